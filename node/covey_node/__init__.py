@@ -1,0 +1,1 @@
+"""Being a Covey node. Internal: nothing here is promised to other programs."""

@@ -1,0 +1,1 @@
+"""Tasks between nodes: the outbox, placement, and what each peer message does."""

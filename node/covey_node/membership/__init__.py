@@ -1,0 +1,1 @@
+"""This node's place in its mesh: its keys, invites, joining and links."""

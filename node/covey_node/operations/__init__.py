@@ -1,0 +1,1 @@
+"""What a caller can ask, each with its permission check."""

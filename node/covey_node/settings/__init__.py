@@ -1,0 +1,1 @@
+"""Reading and editing covey.toml, whatever its sections are."""

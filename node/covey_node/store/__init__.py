@@ -1,0 +1,1 @@
+"""The SQLite file: its connection, group commit and migrations."""

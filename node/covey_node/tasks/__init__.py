@@ -1,0 +1,1 @@
+"""The rules of tasks, whichever node runs them."""

@@ -1,0 +1,1 @@
+"""Waking workers for their turns."""

@@ -1,0 +1,1 @@
+"""Where workers' processes run, and what they can reach."""

@@ -1,0 +1,25 @@
+"""The fixed limits. Those that an owner can change are settings."""
+
+KIB = 1024
+MIB = 1024 * KIB
+
+MAX_PROMPT_BYTES = MIB
+MAX_REPORT_BYTES = 64 * MIB
+PAGE_CHARS = 12_000
+MAX_ID_CHARS = 200
+MAX_LABELS = 32
+MAX_DEPENDENCIES = 2_000
+MAX_PLAN_TASKS = 20_000
+MAX_REQUEST_BYTES = 16 * MIB
+MAX_LIST_PAGE = 1_000
+MAX_TREE_TASKS = 2_000
+MAX_TIMEOUT_S = 30 * 24 * 3600
+MAX_WAIT_S = 3600
+MAX_OPEN_CALLS = 20_000
+MAX_ATTENTION = 20
+MAX_MEMBERS = 500
+MAX_USERS = 10_000
+
+# A batch is closed once it passes BATCH_BYTES, so a message is at most that and one more call.
+BATCH_BYTES = MIB
+MAX_MESSAGE_BYTES = 64 * MIB

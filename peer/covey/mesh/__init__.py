@@ -1,0 +1,1 @@
+"""Being a member of a mesh: certificates, joining and links."""

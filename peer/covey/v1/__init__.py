@@ -1,0 +1,1 @@
+"""The wire contract, generated from proto/covey/v1 by `make generate`."""

@@ -1,0 +1,48 @@
+"""The fixed words of task records. Each equals the string that the wire carries."""
+
+from enum import StrEnum
+
+
+class State(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    WAITING = "waiting"
+    CHECKING = "checking"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    TIMED_OUT = "timed_out"
+    INTERRUPTED = "interrupted"
+    NOT_RUN = "not_run"
+    DROPPED = "dropped"
+
+
+OPEN_STATES = frozenset({State.QUEUED, State.RUNNING, State.WAITING, State.CHECKING})
+ENDINGS = frozenset(State) - OPEN_STATES
+
+
+class Outcome(StrEnum):
+    COMPLETED = "completed"
+    PARTIAL = "partial"
+    BLOCKED = "blocked"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    NO_RESULT = "no_result"
+
+
+class CancelCause(StrEnum):
+    ASKED = "asked"
+    PARENT_STOPPED = "parent_stopped"
+    DEADLINE = "deadline"
+    SHUTDOWN = "shutdown"
+    DROPPED = "dropped"
+    REMOVED = "removed"
+
+
+class RequirementState(StrEnum):
+    PENDING = "pending"
+    SATISFIED = "satisfied"
+    FAILED = "failed"
+    TIMED_OUT = "timed_out"
+    CANCELLED = "cancelled"
+    INDETERMINATE = "indeterminate"
