@@ -1,0 +1,52 @@
+"""The answering side of a batched stream: runs its calls side by side."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+
+from covey.errors import CoveyError, LimitExceeded
+from covey.limits import MAX_OPEN_CALLS
+from covey.v1.batch_pb2 import Answer, Call, CallBatch
+
+log = logging.getLogger(__name__)
+
+
+class OpenCalls:
+    def __init__(self, handle: Callable[[Call], Awaitable[bytes]], send: Callable[[Answer], None]) -> None:
+        self._handle = handle
+        self._send = send
+        self._running: dict[int, asyncio.Task[None]] = {}
+
+    def receive(self, batch: CallBatch) -> None:
+        for call in batch.calls:
+            if len(self._running) >= MAX_OPEN_CALLS:
+                error = LimitExceeded(
+                    f"a stream may have {MAX_OPEN_CALLS:,} open calls", limit="max_open_calls"
+                )
+                self._send(Answer(id=call.id, refusal=error.to_refusal()))
+            elif call.id not in self._running:
+                self._running[call.id] = asyncio.create_task(self._answer(call))
+        for call_id in batch.abandoned:
+            if abandoned := self._running.pop(call_id, None):
+                abandoned.cancel()
+
+    async def finish(self) -> None:
+        if self._running:
+            await asyncio.wait(self._running.values())
+
+    def abandon_all(self) -> None:
+        for running in self._running.values():
+            running.cancel()
+
+    async def _answer(self, call: Call) -> None:
+        try:
+            self._send(Answer(id=call.id, response=await self._handle(call)))
+        except CoveyError as error:
+            self._send(Answer(id=call.id, refusal=error.to_refusal()))
+        except Exception:
+            log.exception("%s failed", call.method)
+            self._send(
+                Answer(id=call.id, refusal=CoveyError(f"{call.method} failed in the node").to_refusal())
+            )
+        finally:
+            self._running.pop(call.id, None)

@@ -1,0 +1,278 @@
+"""The asynchronous client: one typed method for each thing that a node can be asked."""
+
+import asyncio
+import json
+import os
+import time
+from collections.abc import AsyncIterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self, TypedDict, TypeVar, Unpack
+
+from google.protobuf.empty_pb2 import Empty
+from google.protobuf.message import Message
+
+from covey.connection import Connection
+from covey.credentials import decode_credential, default_home, owner_credential
+from covey.errors import LimitExceeded, ShuttingDown, WaitTimeout
+from covey.ids import new_id
+from covey.limits import MAX_REQUEST_BYTES
+from covey.methods import METHODS
+from covey.turn import current_turn
+from covey.v1 import node_pb2 as nodes
+from covey.v1 import task_service_pb2 as tasks
+from covey.v1.task_pb2 import InboxEntry, Task, TaskSpec
+from covey.words import ENDINGS
+
+M = TypeVar("M", bound=Message)
+
+
+class TaskOptions(TypedDict, total=False):
+    """The optional fields of `TaskSpec`, which describes them."""
+
+    labels: Mapping[str, str]
+    timeout_s: float
+    after: Sequence[str]
+    after_any: Sequence[str]
+    required: bool
+    follows: str
+    message: bool
+    type: str
+    due: str
+
+
+class Client:
+    """Talks to one node, as one user. Concurrent calls share one stream.
+
+    With neither `home` nor `credential` it acts as the turn that it runs in, else by `COVEY_CREDENTIAL`,
+    else as the owner of the default home. `address` (or `COVEY_ADDRESS`) takes a credential to another
+    node of its mesh. A call waits `connect_timeout_s` for a node that has never answered, and
+    `reconnect_timeout_s` for one that has.
+    """
+
+    def __init__(
+        self,
+        *,
+        home: Path | str | None = None,
+        credential: str | None = None,
+        address: str | None = None,
+        connect_timeout_s: float = 10,
+        reconnect_timeout_s: float = 120,
+    ) -> None:
+        if home is None and credential is None:
+            turn = current_turn.get()
+            credential = turn.credential if turn else os.environ.get("COVEY_CREDENTIAL") or None
+            address = address or (os.environ.get("COVEY_ADDRESS") if credential and not turn else None)
+
+        def find_node() -> nodes.Credential:
+            # The home is read anew on each try, since a restarted node may listen elsewhere.
+            if credential is None:
+                found = owner_credential(Path(home).expanduser() if home else default_home())
+            else:
+                found = decode_credential(credential)
+            found.address = address or found.address
+            return found
+
+        self._connect_timeout_s = connect_timeout_s
+        self._connection = Connection(find_node, connect_timeout_s, reconnect_timeout_s)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._connection.close()
+
+    async def call(self, method: str, request: Message, response: type[M]) -> M:
+        """Calls any unary method of the wire contract by its name."""
+        body = request.SerializeToString()
+        if len(body) > MAX_REQUEST_BYTES:
+            raise LimitExceeded(
+                f"the request has {len(body):,} bytes; the limit is 16 MiB, and 1 MiB for one prompt",
+                limit="max_request_bytes",
+            )
+        give_up_at = time.monotonic() + self._connect_timeout_s
+        while True:
+            try:
+                answer = await self._connection.call(method, body, repeatable=METHODS[method].repeatable)
+                return response.FromString(answer)
+            except ShuttingDown:
+                if time.monotonic() >= give_up_at:
+                    raise
+                await asyncio.sleep(0.25)
+
+    # Tasks
+
+    async def send(
+        self, worker: str, prompt: str, *, task_id: str = "", **options: Unpack[TaskOptions]
+    ) -> Task:
+        """Returns once the task is on the node's disk."""
+        return (await self._send(worker, prompt, task_id, options, wait=False)).task
+
+    async def run(
+        self, worker: str, prompt: str, *, task_id: str = "", **options: Unpack[TaskOptions]
+    ) -> Task:
+        """Sends, then waits. Look at the task's `outcome`: a failed task is no exception."""
+        reply = await self._send(worker, prompt, task_id, options, wait=True)
+        if reply.task.state in ENDINGS or reply.wait_registered:
+            return reply.task
+        return await self.wait(reply.task.task_id)
+
+    async def _send(
+        self, worker: str, prompt: str, task_id: str, options: TaskOptions, *, wait: bool
+    ) -> tasks.TaskReply:
+        for name in ("after", "after_any"):
+            if isinstance(options.get(name), str):
+                raise TypeError(f"{name} takes a list of ids, not one string")
+        spec = TaskSpec(worker=worker, prompt=prompt, **options)
+        request = tasks.SendTaskRequest(task_id=task_id or new_id(), spec=spec, wait=wait)
+        return await self.call("SendTask", request, tasks.TaskReply)
+
+    async def follow_up(
+        self, follows: str, prompt: str, /, *, task_id: str = "", **options: Unpack[TaskOptions]
+    ) -> Task:
+        """Sends a new task into the session of an earlier one."""
+        options["follows"] = follows
+        return await self.send("", prompt, task_id=task_id, **options)
+
+    async def message(self, worker: str, text: str, *, task_id: str = "") -> Task:
+        return await self.send(worker, text, task_id=task_id, message=True)
+
+    async def wait(self, task_id: str, *, timeout_s: float | None = None) -> Task:
+        """Returns the ended task. In a turn it returns at once, and the turn's task is resumed later."""
+        until = None if timeout_s is None else time.monotonic() + timeout_s
+        while True:
+            left_s = 0 if until is None else max(until - time.monotonic(), 0.001)
+            request = tasks.WaitTaskRequest(task_id=task_id, timeout_s=left_s)
+            reply = await self.call("WaitTask", request, tasks.TaskReply)
+            if reply.task.state in ENDINGS or reply.wait_registered:
+                return reply.task
+            task_id = reply.task.task_id
+            if until is not None and time.monotonic() >= until:
+                raise WaitTimeout(f"task {task_id} is still {reply.task.state} after {timeout_s:g} s")
+
+    async def get(self, task_id: str, *, with_prompt: bool = False) -> Task:
+        return await self.call(
+            "GetTask", tasks.GetTaskRequest(task_id=task_id, with_prompt=with_prompt), Task
+        )
+
+    async def list_tasks(
+        self,
+        *,
+        states: Sequence[str] = (),
+        worker: str = "",
+        node: str = "",
+        parent_id: str = "",
+        plan_id: str = "",
+        page_size: int = 0,
+        page_token: str = "",
+    ) -> tasks.TaskPage:
+        request = tasks.ListTasksRequest(
+            states=states,
+            worker=worker,
+            node=node,
+            parent_id=parent_id,
+            plan_id=plan_id,
+            page_size=page_size,
+            page_token=page_token,
+        )
+        return await self.call("ListTasks", request, tasks.TaskPage)
+
+    async def output_page(self, task_id: str, offset: int = 0, *, wait: bool = False) -> tasks.OutputPage:
+        request = tasks.ReadOutputRequest(task_id=task_id, offset=offset, wait=wait)
+        return await self.call("ReadOutput", request, tasks.OutputPage)
+
+    async def follow(self, task_id: str, *, live: bool = True) -> AsyncIterator[str]:
+        """Yields the report from its start. With `live` it goes on until the attempt ends."""
+        page = await self.output_page(task_id, wait=live)
+        attempt = page.attempt
+        while page.attempt == attempt:
+            if page.text:
+                yield page.text
+            if page.done or (not live and page.next_offset >= page.total_chars):
+                return
+            page = await self.output_page(page.task_id, page.next_offset, wait=live)
+
+    async def output(self, task_id: str) -> str:
+        """The whole report, as far as it has been written."""
+        return "".join([text async for text in self.follow(task_id, live=False)])
+
+    async def cancel(self, task_id: str, *, attempt: int = 0) -> Task:
+        """Asks a task and its descendants to stop. `wait` tells how it ended."""
+        return await self.call("CancelTask", await self._attempt(task_id, attempt), Task)
+
+    async def retry(self, task_id: str, *, attempt: int = 0) -> Task:
+        """Replaces the given attempt, by default the current one."""
+        return await self.call("RetryTask", await self._attempt(task_id, attempt), Task)
+
+    async def _attempt(self, task_id: str, attempt: int) -> tasks.AttemptRequest:
+        # Naming the attempt first is what makes the call safe to repeat after a lost answer.
+        return tasks.AttemptRequest(task_id=task_id, attempt=attempt or (await self.get(task_id)).attempt)
+
+    async def waive(self, task_id: str) -> Task:
+        return await self.call("WaiveTask", tasks.TaskRequest(task_id=task_id), Task)
+
+    async def send_plan(self, plan: tasks.SendPlanRequest, *, revise: bool = False) -> tasks.PlanReply:
+        """Sends a plan, such as one from `covey.plans.read_plan`."""
+        request = tasks.SendPlanRequest(plan_id=plan.plan_id, tasks=plan.tasks, revise=revise or plan.revise)
+        return await self.call("SendPlan", request, tasks.PlanReply)
+
+    async def tree(self, task_or_plan_id: str) -> tasks.TaskTree:
+        return await self.call("GetTree", tasks.TaskRequest(task_id=task_or_plan_id), tasks.TaskTree)
+
+    async def inbox(self, task_id: str) -> Sequence[InboxEntry]:
+        return list((await self.call("ListInbox", tasks.TaskRequest(task_id=task_id), tasks.Inbox)).entries)
+
+    # The node and its mesh
+
+    async def status(self) -> nodes.Status:
+        return await self.call("GetStatus", Empty(), nodes.Status)
+
+    async def wait_for_change(self, revision: str = "") -> str:
+        """Returns a new revision once anything of the caller's has changed since the given one."""
+        return (await self.call("WaitForChange", nodes.Revision(revision=revision), nodes.Revision)).revision
+
+    async def workers(self) -> Sequence[nodes.Worker]:
+        return list((await self.call("ListWorkers", Empty(), nodes.WorkerList)).workers)
+
+    async def add_user(self, name: str, *, admin: bool = False) -> nodes.NewUser:
+        return await self.call("AddUser", nodes.AddUserRequest(name=name, admin=admin), nodes.NewUser)
+
+    async def users(self) -> Sequence[nodes.User]:
+        return list((await self.call("ListUsers", Empty(), nodes.UserList)).users)
+
+    async def remove_user(self, name: str) -> nodes.User:
+        return await self.call("RemoveUser", nodes.NameRequest(name=name), nodes.User)
+
+    async def invite(self, *, address: str = "", valid_s: float = 0) -> nodes.NewInvite:
+        request = nodes.InvitePeerRequest(address=address, valid_s=valid_s)
+        return await self.call("InvitePeer", request, nodes.NewInvite)
+
+    async def join(self, invite: str, *, address: str = "") -> Sequence[nodes.Peer]:
+        request = nodes.JoinMeshRequest(invite=invite, address=address)
+        return list((await self.call("JoinMesh", request, nodes.PeerList)).peers)
+
+    async def enroll_peer(self, name: str, csr: str) -> nodes.Enrollment:
+        return await self.call("EnrollPeer", nodes.EnrollPeerRequest(name=name, csr=csr), nodes.Enrollment)
+
+    async def peers(self) -> Sequence[nodes.Peer]:
+        return list((await self.call("ListPeers", Empty(), nodes.PeerList)).peers)
+
+    async def remove_peer(self, name: str) -> nodes.Peer:
+        return await self.call("RemovePeer", nodes.NameRequest(name=name), nodes.Peer)
+
+    async def settings(self) -> Mapping[str, Any]:
+        reply = await self.call("GetSettings", Empty(), nodes.SettingsReply)
+        return dict(json.loads(reply.json))
+
+    async def configure(self, changes: Mapping[str, object]) -> Sequence[str]:
+        """Sets dotted keys, or unsets those given as None, all or none. Returns the node's notices."""
+        edits = [
+            nodes.SettingEdit(key=key, unset=True)
+            if value is None
+            else nodes.SettingEdit(key=key, json=json.dumps(value))
+            for key, value in changes.items()
+        ]
+        reply = await self.call("EditSettings", nodes.EditSettingsRequest(edits=edits), nodes.SettingsReply)
+        return list(reply.notices)

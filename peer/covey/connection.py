@@ -1,0 +1,146 @@
+"""A client's one stream to its node: batches calls, reconnects, and repeats those that are safe."""
+
+import asyncio
+import contextlib
+import itertools
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import grpc
+
+from covey.batching import Batcher
+from covey.errors import CoveyError, Unauthenticated, Unavailable
+from covey.transport import ANY_NODE, certificate_pem, open_channel
+from covey.v1.batch_pb2 import AnswerBatch, Call, CallBatch
+from covey.v1.node_pb2 import Credential
+
+Stream = grpc.aio.StreamStreamCall[CallBatch, AnswerBatch]
+
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.05, 1.0
+
+
+@dataclass(slots=True)
+class _Pending:
+    call: Call
+    answer: asyncio.Future[bytes]
+    repeatable: bool
+    sent: bool = False
+
+
+class Connection:
+    def __init__(
+        self, find_node: Callable[[], Credential], connect_timeout_s: float, reconnect_timeout_s: float
+    ) -> None:
+        self._find_node = find_node
+        self._patience_s = connect_timeout_s
+        self._reconnect_timeout_s = reconnect_timeout_s
+        self._give_up_at = 0.0
+        self._ids = itertools.count(1)
+        self._pending: dict[int, _Pending] = {}
+        self._outgoing: Batcher[int] = Batcher()
+        self._keeper: asyncio.Task[None] | None = None
+
+    async def call(self, method: str, request: bytes, *, repeatable: bool) -> bytes:
+        call_id = next(self._ids)
+        answer: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
+        self._pending[call_id] = _Pending(
+            Call(id=call_id, method=method, request=request), answer, repeatable
+        )
+        self._outgoing.put(call_id, len(request))
+        if self._keeper is None or self._keeper.done():
+            self._keeper = asyncio.create_task(self._keep_connected())
+        try:
+            return await answer
+        finally:
+            # An id that is no longer pending goes out as abandoned, which frees the node's wait.
+            if (unanswered := self._pending.pop(call_id, None)) and unanswered.sent:
+                self._outgoing.put(call_id, 8)
+
+    async def close(self) -> None:
+        self._fail(list(self._pending), Unavailable("the client was closed", "Keep it open while in use."))
+        if self._keeper:
+            self._keeper.cancel()
+            await asyncio.wait([self._keeper])
+
+    async def _keep_connected(self) -> None:
+        """Runs while the stream is up or calls wait for it. An idle client does not redial."""
+        self._give_up_at = time.monotonic() + self._patience_s
+        pause_s = _FIRST_PAUSE_S
+        while self._pending:
+            try:
+                await self._exchange()
+            except CoveyError as error:
+                if not isinstance(error, Unavailable) or time.monotonic() >= self._give_up_at:
+                    self._fail(list(self._pending), error)
+                    return
+                await asyncio.sleep(pause_s)
+                pause_s = min(pause_s * 2, _LONGEST_PAUSE_S)
+            else:
+                self._give_up_at = time.monotonic() + self._patience_s
+                await asyncio.sleep(pause_s := _FIRST_PAUSE_S)
+
+    async def _exchange(self) -> None:
+        """Raises if no stream could be opened, and returns when an open one has broken."""
+        node = self._find_node()
+        trust = grpc.ssl_channel_credentials(certificate_pem(node.ca_certificate))
+        async with open_channel(node.address, trust, ANY_NODE) as channel:
+            stream: Stream = channel.stream_stream(
+                "/covey.v1.BatchService/Exchange", CallBatch.SerializeToString, AnswerBatch.FromString
+            )(metadata=[("authorization", f"Bearer {node.token}")])
+            await self._await_greeting(stream, node.address)
+            self._patience_s = self._reconnect_timeout_s
+            self._outgoing = Batcher()
+            for call_id, pending in self._pending.items():
+                self._outgoing.put(call_id, pending.call.ByteSize())
+            writer = asyncio.create_task(self._write(stream))
+            try:
+                with contextlib.suppress(grpc.aio.AioRpcError):
+                    await self._read(stream)
+            finally:
+                writer.cancel()
+            self._fail(
+                [call_id for call_id, p in self._pending.items() if p.sent and not p.repeatable],
+                Unavailable("the connection broke before the answer came", "Check whether it took effect."),
+            )
+
+    async def _await_greeting(self, stream: Stream, address: str) -> None:
+        remedy = "Start it with `covey serve`, or check the address."
+        try:
+            async with asyncio.timeout(min(max(self._give_up_at - time.monotonic(), 5), 20)):
+                await stream.read()
+        except TimeoutError:
+            raise Unavailable(f"the node at {address} does not answer", remedy) from None
+        except grpc.aio.AioRpcError as error:
+            if error.code() == grpc.StatusCode.UNAUTHENTICATED:
+                raise Unauthenticated(f"the node at {address} does not know this token") from None
+            if "CERTIFICATE_VERIFY_FAILED" in (error.details() or ""):
+                raise Unavailable(
+                    f"the node at {address} is not of this credential's mesh", "Check the address."
+                ) from None
+            raise Unavailable(f"no node answers at {address}", remedy) from error
+
+    async def _write(self, stream: Stream) -> None:
+        with contextlib.suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):
+            while True:
+                batch = CallBatch()
+                for call_id in await self._outgoing.take():
+                    if pending := self._pending.get(call_id):
+                        pending.sent = True
+                        batch.calls.append(pending.call)
+                    else:
+                        batch.abandoned.append(call_id)
+                await stream.write(batch)
+
+    async def _read(self, stream: Stream) -> None:
+        while isinstance(batch := await stream.read(), AnswerBatch):
+            for answer in batch.answers:
+                if answer.HasField("refusal"):
+                    self._fail([answer.id], CoveyError.from_refusal(answer.refusal))
+                elif (pending := self._pending.pop(answer.id, None)) and not pending.answer.done():
+                    pending.answer.set_result(answer.response)
+
+    def _fail(self, call_ids: list[int], error: CoveyError) -> None:
+        for call_id in call_ids:
+            if (pending := self._pending.pop(call_id, None)) and not pending.answer.done():
+                pending.answer.set_exception(error)

@@ -1,0 +1,62 @@
+"""The joiner's side of an invite."""
+
+import grpc
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding
+
+from covey.credentials import pack, unpack
+from covey.errors import CoveyError, InvalidInvite, Unavailable
+from covey.mesh.certificates import key_bytes, load_key
+from covey.transport import REFUSAL_TRAILER, certificate_pem, open_channel
+from covey.v1.batch_pb2 import Refusal
+from covey.v1.mesh_pb2 import Invite, JoinRequest, JoinResponse
+
+_PREFIX = "covey-invite1."
+_JOIN_TIMEOUT_S = 15
+
+
+def encode_invite(invite: Invite) -> str:
+    return pack(_PREFIX, invite)
+
+
+def decode_invite(text: str) -> Invite:
+    invite = unpack(_PREFIX, text, Invite) or Invite()
+    try:
+        x509.load_der_x509_certificate(invite.ca_certificate)
+        x509.load_der_x509_certificate(invite.certificate)
+        load_key(invite.key)
+    except ValueError:
+        raise InvalidInvite(
+            "this is not a whole invite", f"Copy all of it: it is one long word that starts with {_PREFIX!r}."
+        ) from None
+    return invite
+
+
+def mutual_tls(ca_certificate: bytes, certificate: bytes, key: bytes) -> grpc.ChannelCredentials:
+    """Credentials for the mesh listener, from DER."""
+    key_pem = key_bytes(load_key(key), Encoding.PEM)
+    return grpc.ssl_channel_credentials(
+        certificate_pem(ca_certificate), key_pem, certificate_pem(certificate)
+    )
+
+
+def refusal_of(error: grpc.aio.AioRpcError) -> CoveyError | None:
+    """The refusal that a node sent with a failed call. None if the call failed on the way."""
+    trailer = (error.trailing_metadata() or grpc.aio.Metadata()).get(REFUSAL_TRAILER)
+    return CoveyError.from_refusal(Refusal.FromString(trailer)) if isinstance(trailer, bytes) else None
+
+
+async def ask_to_join(invite: Invite, request: JoinRequest) -> JoinResponse:
+    credentials = mutual_tls(invite.ca_certificate, invite.certificate, invite.key)
+    async with open_channel(invite.address, credentials, invite.server_name) as channel:
+        join: grpc.aio.UnaryUnaryMultiCallable[JoinRequest, JoinResponse] = channel.unary_unary(
+            "/covey.v1.MeshService/Join", JoinRequest.SerializeToString, JoinResponse.FromString
+        )
+        try:
+            return await join(request, timeout=_JOIN_TIMEOUT_S)
+        except grpc.aio.AioRpcError as error:
+            raise refusal_of(error) or Unavailable(
+                f"the founding node does not answer at {invite.address}",
+                "Check that it runs and that its port is open. For another machine, make the invite with "
+                "`covey peer invite --address HOST`.",
+            ) from error

@@ -1,0 +1,36 @@
+"""The unary client methods, read from the wire contract so that no door lists them again."""
+
+from dataclasses import dataclass
+
+from google.protobuf.descriptor_pb2 import MethodOptions
+from google.protobuf.message import Message
+from google.protobuf.message_factory import GetMessageClass
+
+from covey.v1 import node_pb2, task_service_pb2
+
+_FILES = (task_service_pb2, node_pb2)
+
+
+@dataclass(frozen=True, slots=True)
+class Method:
+    name: str
+    service: str
+    request: type[Message]
+    response: type[Message]
+    read_only: bool
+    repeatable: bool
+
+
+METHODS = {
+    method.name: Method(
+        method.name,
+        service.full_name,
+        GetMessageClass(method.input_type),
+        GetMessageClass(method.output_type),
+        read_only=method.GetOptions().idempotency_level == MethodOptions.NO_SIDE_EFFECTS,
+        repeatable=method.GetOptions().idempotency_level != MethodOptions.IDEMPOTENCY_UNKNOWN,
+    )
+    for file in _FILES
+    for service in file.DESCRIPTOR.services_by_name.values()
+    for method in service.methods
+}

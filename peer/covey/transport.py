@@ -1,0 +1,43 @@
+"""The gRPC options that every channel and server of Covey shares."""
+
+import base64
+
+import grpc
+
+from covey.limits import MAX_MESSAGE_BYTES
+
+# Every node's certificate has this name, so a client accepts any node of its mesh at any address.
+ANY_NODE = "node.covey"
+REFUSAL_TRAILER = "covey-refusal-bin"
+
+_COMMON = [
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    # Pings are the only way to learn that the other side has vanished without closing.
+    ("grpc.keepalive_time_ms", 15_000),
+    ("grpc.keepalive_timeout_ms", 15_000),
+    ("grpc.http2.ping_timeout_ms", 15_000),
+    ("grpc.http2.max_pings_without_data", 0),
+]
+SERVER_OPTIONS = [
+    *_COMMON,
+    # Otherwise a second node would silently share the port.
+    ("grpc.so_reuseport", 0),
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
+]
+
+
+def certificate_pem(der: bytes) -> bytes:
+    return b"-----BEGIN CERTIFICATE-----\n" + base64.encodebytes(der) + b"-----END CERTIFICATE-----\n"
+
+
+def open_channel(address: str, credentials: grpc.ChannelCredentials, server_name: str) -> grpc.aio.Channel:
+    """A channel with a connection of its own, so that a new one never inherits an old back-off."""
+    options = [
+        *_COMMON,
+        ("grpc.ssl_target_name_override", server_name),
+        ("grpc.use_local_subchannel_pool", 1),
+        ("grpc.enable_http_proxy", 0),
+        ("grpc.enable_retries", 0),
+    ]
+    return grpc.aio.secure_channel(f"dns:///{address}", credentials, options)
