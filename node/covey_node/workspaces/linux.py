@@ -1,0 +1,146 @@
+"""Runs a command in a PID namespace under bubblewrap; the node's only Linux-only calls are here.
+
+There are three layers: bwrap itself, the namespace's first process ("init"), and the command. The kernel
+empties the namespace before it reports init's end, so init's pidfd tells when every process is gone.
+"""
+
+import asyncio
+import contextlib
+import json
+import os
+import signal
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import psutil
+
+from covey_node.workspaces.sandbox import View, bubblewrap_program
+
+
+class SandboxedTree:
+    """A command and all that it starts, inside a sandbox. It dies with the thread that made it."""
+
+    def __init__(
+        self,
+        argv: Sequence[str],
+        cwd: Path,
+        env: Mapping[str, str],
+        supervisor_env: Mapping[str, str],
+        view: View,
+    ) -> None:
+        self._loop = asyncio.get_running_loop()
+        self.gone: asyncio.Future[int] = self._loop.create_future()
+        self._announced = asyncio.Event()
+        self._announcement = b""
+        self._init_pid = 0
+        self._init_fd: int | None = None
+        self._doomed = False
+
+        # The environment travels in a memory file. On the command line anyone could read it, and as
+        # bwrap's own, LD_PRELOAD and its like would act outside the sandbox.
+        options = [*view.options(), "--chdir", os.path.realpath(cwd), "--clearenv"]
+        for name, value in env.items():
+            options += ["--setenv", name, value]
+        with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
+            file = theirs.enter_context(open(os.memfd_create("bwrap-options"), "w+b"))
+            file.write(b"".join(os.fsencode(option) + b"\0" for option in options))
+            file.seek(0)
+            self._info_fd, info_fd = os.pipe()
+            ours.callback(os.close, self._info_fd)
+            theirs.callback(os.close, info_fd)
+            gate_fd, self._gate_fd = os.pipe()
+            ours.callback(os.close, self._gate_fd)
+            theirs.callback(os.close, gate_fd)
+            channels = ["--args", str(file.fileno()), "--info-fd", str(info_fd), "--block-fd", str(gate_fd)]
+            self.supervisor = subprocess.Popen(
+                [bubblewrap_program(), *channels, "--", *_restoring_pwd(argv, env)],
+                env=supervisor_env,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                bufsize=0,
+                pass_fds=(file.fileno(), info_fd, gate_fd),
+                start_new_session=True,
+            )
+            ours.pop_all()
+        # Opened after three descriptors were given back, so that it cannot fail for want of one.
+        self._bwrap_fd = os.pidfd_open(self.supervisor.pid)
+        self._loop.add_reader(self._bwrap_fd, self._on_bwrap_exit)
+        self._loop.add_reader(self._info_fd, self._on_info)
+
+    async def start(self) -> None:
+        await self._announced.wait()
+
+    def terminate(self) -> None:
+        processes = []
+        if self._init_fd is not None and self.supervisor.returncode is None:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                processes = psutil.Process(self._init_pid).children(recursive=True)
+        if not processes:
+            self.kill()
+            return
+        # bwrap ends the namespace as soon as the command exits. Held still, it leaves the grace to the
+        # command's children too; init ends by itself after the last of them.
+        signal.pidfd_send_signal(self._bwrap_fd, signal.SIGSTOP)
+        for process in processes:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.terminate()
+
+    def kill(self) -> None:
+        self._doomed = True
+        if self._init_fd is not None:
+            with contextlib.suppress(ProcessLookupError):
+                signal.pidfd_send_signal(self._init_fd, signal.SIGKILL)
+
+    def _on_info(self) -> None:
+        if chunk := os.read(self._info_fd, 4096):
+            self._announcement += chunk
+            return
+        self._unwatch(self._info_fd)
+        # bwrap may have failed before it had an init, or init while mounting; its stderr says why.
+        with contextlib.suppress(ValueError, ProcessLookupError):
+            self._init_pid = json.loads(self._announcement)["child-pid"]
+            self._init_fd = os.pidfd_open(self._init_pid)
+            self._loop.add_reader(self._init_fd, self._on_init_exit, self._init_fd)
+        if self._doomed:
+            self.kill()
+        os.close(self._gate_fd)  # The command starts only now that there is a hold on init.
+        self._announced.set()
+        self._finish_if_gone()
+
+    def _on_init_exit(self, init_fd: int) -> None:
+        # A node that is a container's first process inherits init and has to reap it.
+        with contextlib.suppress(OSError):
+            os.waitid(os.P_PIDFD, init_fd, os.WEXITED | os.WNOHANG)
+        self._unwatch(init_fd)
+        self._init_fd = None
+        if self.supervisor.returncode is None:
+            signal.pidfd_send_signal(self._bwrap_fd, signal.SIGCONT)
+        self._finish_if_gone()
+
+    def _on_bwrap_exit(self) -> None:
+        self._unwatch(self._bwrap_fd)
+        # An init that was not yet announced is still in bwrap's group.
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.supervisor.pid, signal.SIGKILL)
+        self.supervisor.wait()
+        self.kill()
+        self._finish_if_gone()
+
+    def _finish_if_gone(self) -> None:
+        status = self.supervisor.returncode
+        if status is not None and self._announced.is_set() and self._init_fd is None:
+            self.gone.set_result(status if status >= 0 else 128 - status)
+
+    def _unwatch(self, fd: int) -> None:
+        self._loop.remove_reader(fd)
+        os.close(fd)
+
+
+def _restoring_pwd(argv: Sequence[str], env: Mapping[str, str]) -> list[str]:
+    """bwrap sets PWD whatever it is told, so env(1) puts it back."""
+    pwd = [f"PWD={env['PWD']}"] if "PWD" in env else []
+    # env(1) would take a program with "=" in its path for a variable.
+    relay = ["/usr/bin/nice", "-n", "0", "--"] if "=" in argv[0] else []
+    return ["/usr/bin/env", "-u", "PWD", "--", *pwd, *relay, *argv]

@@ -1,0 +1,202 @@
+"""Decides what a confined turn sees of the file system, and says it in bubblewrap's options."""
+
+import enum
+import errno
+import functools
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import covey
+import covey_node
+
+DEFAULT_HIDDEN: tuple[str, ...] = (
+    "~/.ssh",
+    "~/.gnupg",
+    "~/.password-store",
+    "~/.local/share/keyrings",
+    "~/.aws",
+    "~/.azure",
+    "~/.config/gcloud",
+    "~/.kube",
+    "~/.docker",
+    "~/.vault-token",
+    "~/.netrc",
+    "~/.pgpass",
+    "~/.git-credentials",
+    "~/.config/git/credentials",
+    "~/.config/gh",
+    "~/.npmrc",
+    "~/.pypirc",
+    "~/.cargo/credentials.toml",
+    "~/.covey",
+    "~/.claude",
+    "~/.claude.json",
+    "~/.codex",
+    "~/.gemini",
+    "~/.local/share/opencode/auth.json",
+    # A read-only mount does not stop a connection to a socket, and these run commands for their callers.
+    "/run/user",
+    "/run/dbus",
+    "/run/systemd/private",
+    "/run/containerd",
+    "/run/podman",
+    "/run/docker.sock",
+    "/var/run/docker.sock",
+)
+
+# A killed node takes the whole tree along only with both of the first two.
+_ISOLATION = ("--unshare-pid", "--die-with-parent", "--unshare-ipc", "--new-session", "--cap-drop", "ALL")
+_PROBE_TIMEOUT_S = 30
+
+
+@dataclass(frozen=True)
+class Confinement:
+    """The exceptions to a read-only file system. The deepest path decides; at a tie, `hidden` does."""
+
+    writable: tuple[Path, ...]
+    readable: tuple[Path, ...] = ()
+    hidden: tuple[Path, ...] = ()
+
+
+class _Mount(enum.Enum):
+    READABLE = enum.auto()
+    WRITABLE = enum.auto()
+    HIDDEN = enum.auto()
+    PRIVATE = enum.auto()
+    PROC = enum.auto()
+    DEV = enum.auto()
+
+
+class View:
+    """The mounts that give a confinement its effect, for the file system as it is now."""
+
+    def __init__(self, confinement: Confinement) -> None:
+        for path in confinement.writable:
+            if not os.path.exists(path):
+                raise FileNotFoundError(errno.ENOENT, "This writable path does not exist", str(path))
+        self._mounts = {
+            Path("/"): _Mount.READABLE,
+            Path("/proc"): _Mount.PROC,
+            Path("/dev"): _Mount.DEV,
+            _real(Path("/tmp")): _Mount.PRIVATE,
+        }
+        for paths, mount in (
+            (confinement.readable, _Mount.READABLE),
+            (confinement.writable, _Mount.WRITABLE),
+            (confinement.hidden, _Mount.HIDDEN),
+        ):
+            self._mounts.update({_real(path): mount for path in paths if os.path.exists(path)})
+        for root in _python_roots():
+            if not self.shows(root):
+                self._mounts.setdefault(_real(root), _Mount.READABLE)
+        for path in [path for path, mount in self._mounts.items() if mount is _Mount.HIDDEN]:
+            self._settle_hidden(path)
+        # A path must also work as it was spelt, when a link on the way to it lies out of sight.
+        self._links = {
+            link: _real(link)
+            for path in (*confinement.writable, *confinement.readable, *_python_roots())
+            if os.path.exists(path)
+            for link in _links_on_the_way(path.absolute())
+            if self._mount_over(link) in (_Mount.HIDDEN, _Mount.PRIVATE)
+        }
+
+    def shows(self, path: Path) -> bool:
+        """Whether the machine's file or folder at `path` can be reached from inside."""
+        return self._mount_over(_real(path)) in (_Mount.READABLE, _Mount.WRITABLE)
+
+    def options(self) -> list[str]:
+        options, sealing = list(_ISOLATION), []
+        for path, mount in sorted(self._mounts.items(), key=lambda item: len(item[0].parts)):
+            place = str(path)
+            match mount:
+                case _Mount.READABLE:
+                    options += ["--ro-bind", place, place]
+                case _Mount.WRITABLE:
+                    options += ["--bind", place, place]
+                case _Mount.PRIVATE:
+                    options += ["--perms", "1777", "--tmpfs", place]
+                case _Mount.PROC:
+                    options += ["--proc", place]
+                case _Mount.DEV:
+                    options += ["--dev", place]
+                case _Mount.HIDDEN if path.is_dir():
+                    options += ["--tmpfs", place]
+                    # Last of all, because deeper mounts have to make their mount points in it.
+                    sealing += ["--remount-ro", place]
+                case _Mount.HIDDEN:
+                    # Such a bind forbids devices, so the file opens for neither reading nor writing.
+                    options += ["--ro-bind", os.devnull, place]
+        for link, target in self._links.items():
+            options += ["--symlink", str(target), str(link)]
+        return options + sealing
+
+    def _mount_over(self, path: Path) -> _Mount:
+        return next(self._mounts[place] for place in (path, *path.parents) if place in self._mounts)
+
+    def _settle_hidden(self, path: Path) -> None:
+        if path.parents and self._mount_over(path.parent) is _Mount.HIDDEN:
+            del self._mounts[path]  # Its mount point would only give its name away.
+            return
+        # A mount point cannot be renamed. Any other folder above could be, which would carry the
+        # secret to a path that the next turn does not hide.
+        for parent in path.parents:
+            if self._mount_over(parent) is _Mount.WRITABLE:
+                self._mounts[parent] = _Mount.WRITABLE
+
+
+@functools.cache
+def bubblewrap_fault() -> str | None:
+    """None if a sandbox really starts on this machine, else a sentence on why it does not."""
+    if sys.platform != "linux":
+        return "The sandbox needs bubblewrap, which runs only on Linux."
+    if shutil.which("bwrap") is None:
+        return "bubblewrap is not installed: there is no bwrap on PATH."
+    try:
+        probe = subprocess.run(
+            [bubblewrap_program(), *View(Confinement(writable=())).options(), "/usr/bin/env"],
+            env={},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+            timeout=_PROBE_TIMEOUT_S,
+        )
+    except subprocess.TimeoutExpired:
+        reason = f"no answer in {_PROBE_TIMEOUT_S} s"
+    except OSError as error:
+        reason = str(error)
+    else:
+        if probe.returncode == 0:
+            return None
+        reason = " ".join(probe.stderr.split()).rstrip(".") or f"exit status {probe.returncode}"
+    return f"bubblewrap is installed but cannot make a sandbox here ({reason})."
+
+
+def bubblewrap_program() -> str:
+    """Finds bwrap on the node's PATH: a worker's settings must not choose its own jailer."""
+    program = shutil.which("bwrap")
+    if program is None:
+        raise FileNotFoundError(errno.ENOENT, "bubblewrap is not installed", "bwrap")
+    return os.path.abspath(program)
+
+
+@functools.cache
+def _python_roots() -> tuple[Path, ...]:
+    sources = (Path(package.__path__[0]).parent for package in (covey, covey_node))
+    return (Path(sys.prefix), Path(sys.base_prefix), *sources)
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _links_on_the_way(path: Path) -> Iterator[Path]:
+    for step in (path, *path.parents):
+        if step.is_symlink():
+            folder = _real(step.parent)
+            yield folder / step.name
+            yield from _links_on_the_way(folder / step.readlink())
