@@ -113,12 +113,15 @@ def _events(text: str) -> Iterator[tuple[int, Any]]:
         raise _refusal([(line, f"the character {unfit[0]!r} is not allowed in YAML")])
     try:
         for event in yaml.parse(text, _LOADER):
-            yield event.start_mark.line + 1, event
+            yield (event.start_mark.line + 1 if event.start_mark else 1), event
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         context = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
+        # Quoting the line shows what an editor hides, such as a tab or a no-break space.
+        typed = text.split("\n", line)[:line][-1].rstrip("\r")[:80]
         hint = "indent with spaces, and quote text that holds ': ' or starts with a symbol"
-        raise _refusal([(line, f"not YAML or JSON: {error.problem}{context} ({hint})")]) from None
+        fault = f"not YAML or JSON at {typed!r}: {error.problem}{context} ({hint})"
+        raise _refusal([(line, fault)]) from None
 
 
 def _compose(text: str) -> _Node:

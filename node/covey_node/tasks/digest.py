@@ -4,7 +4,6 @@ import io
 import re
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import repeat
 
 from covey.v1.task_pb2 import Evidence
 from covey.words import Outcome
@@ -27,12 +26,16 @@ _BLOCK_CHARS = 16_384
 
 # Each pattern starts at the line break before its line: a literal first character searches much faster.
 _MARKER = (
-    r"(?P<heading>\#{1,6}[ \t]*+)?(?P<bold>[*_]{1,3}+)?(?P<name>(?ai:result|summary|evidence|next(?:\ steps)?))"
+    r"(?P<heading>\#{1,6}[ \t]*+)?(?P<bold>[*_]{1,3}+)?"
+    r"(?P<name>(?ai:result|summary|evidence|next(?:\ steps)?))"
     r"(?P<shut>[*_]{1,3}+)?[ \t]*+(?:(?P<colon>[:\uff1a])|(?(heading)\#*+[ \t]*+|(?(bold)|(?!)))(?![^\n]))"
     r"(?(shut)|(?(bold)[*_]*+))"
 )
 _FENCE = r"(?P<lead>\ {0,3}+(?:(?:[-*+]|\d{1,9}[.)])\ {1,4})?)(?P<fence>`{3,}+(?![^\n`]*+`)|~{3,}+)[^\n]*"
-_LINE_START = r"\n(?=[-#*_+`~ 0-9RSENrsen])"
+# Only for speed: it turns most lines away at their first characters.
+_LINE_START = r"\n(?=[-#*_+`~ 0-9RSENrsen][^\n][^\n])(?=\#|[-*_+ 0-9.)]*+[`~RSENrsen])"
+# Every marker, fence and heading holds one of these.
+_SIGNS = ":\uff1a#*_`~"
 _OUTSIDE_SECTION = re.compile(rf"{_LINE_START}(?:{_MARKER}|{_FENCE})")
 _INSIDE_SECTION = re.compile(rf"{_LINE_START}(?:{_MARKER}|{_FENCE}|\#{{1,2}}[ \t])")
 
@@ -52,14 +55,16 @@ _HEDGE = re.compile(
     r"\s*\?|[\s|/,]*(?:fail|block)|\W*(?:no\W*$|with (?:(?!no )\w+ )?(?:error|failure)|"
     r"(?:but|except|or|only|false|partial|partially|partly|mostly|in part|unsuccessfully)\b)"
 )
-_WORD = re.compile(r"[^\W_]")
-_DECORATION = " \t-*_=•"
+_STANDS_ALONE = re.compile(r"\W*$|\s*[.:(\u2013\u2014-]\s*\D")
+_DECORATION = " \t-*_="
+_INK = bytes(byte if byte == ord("\n") else ord("x") for byte in range(256))
 _BULLET = re.compile(r"\s*(?:[-*+•]|\d{1,3}[.)])\s+")
 _NOTHING = re.compile(
-    r"[\W_]*(?:none|nothing|n/a)(?: (?:needed|required|further|else|left))?(?:[\W_]*$|[*_]* [-\u2013\u2014(])",
+    r"[\W_]*(?:none|nothing|n/a)(?: (?:needed|required|further|else|left))?"
+    r"(?:[\W_]*$|[*_]* [-\u2013\u2014(])",
     re.IGNORECASE,
 )
-_KIND = re.compile(r"[*_]*(file|command|test|note)s?[*_]*:(?:[*_]+(?=\s))?\s*(?=\S)", re.IGNORECASE)
+_KIND = re.compile(r"[*_]*((?a:file|command|test|note))s?[*_]*:(?:[*_]+(?=\s))?\s*(?=\S)", re.IGNORECASE)
 _GUESSED_KINDS = (
     ("test", re.compile(r"\b(?:pytest|unittest|jest|tests?)\b(?![/.]\w)", re.IGNORECASE)),
     ("command", re.compile(r"^(?:\$ |[Rr]an |`[^` ]+ [^`]+`)")),
@@ -117,11 +122,11 @@ class _Lines:
         self.more = 0
 
     def add(self, text: str) -> None:
-        lines = text.split("\n")
         if len(self.kept) == MAX_ENTRIES:
-            self.more += len(list(filter(None, map(str.strip, lines, repeat(_DECORATION)))))
+            # Counts millions of lines without making an object for each.
+            self.more += text.encode(errors="replace").translate(_INK, _DECORATION.encode()).count(b"\nx")
         elif text.strip():
-            found = [line for line in lines if line.strip(_DECORATION)]
+            found = [line for line in text.split("\n") if line.strip(_DECORATION)]
             room = MAX_ENTRIES - len(self.kept)
             self.kept += found[:room]
             self.more += len(found[room:])
@@ -137,7 +142,7 @@ class _Lines:
 
 
 class ReportReader:
-    """Feed it one report in pieces of any size, then call `finish` once. The last section of a kind counts."""
+    """Feed it a report in pieces of any size, then call `finish` once. The last section of a kind counts."""
 
     def __init__(self) -> None:
         self._unscanned = ""
@@ -157,7 +162,12 @@ class ReportReader:
         self._unscanned = text[whole_chars:]
 
     def finish(self) -> Digest:
-        self._read(self._unscanned, final=True)
+        text = self._unscanned
+        plain = self._newlines is None and "\r" not in text and "\ufeff" not in text
+        if plain and not _OUTSIDE_SECTION.search("\n" + text):
+            text = text.strip()
+            return Digest(not text, Outcome.COMPLETED, clip(text, MAX_SUMMARY_CHARS))
+        self._read(text, final=True)
         summary = (self._summary and self._summary.clipped()) or self._start.clipped()
         if not self._lists:
             return Digest(not summary, Outcome.COMPLETED, summary)
@@ -189,6 +199,10 @@ class ReportReader:
 
     def _scan(self, text: str) -> None:
         """Takes whole lines, each with the line break before it."""
+        if not any(sign in text for sign in _SIGNS):
+            if self._section:
+                self._section.add(text)
+            return
         at = 0
         while True:
             section = self._section
@@ -222,7 +236,7 @@ class ReportReader:
         # A bare "## Result" often heads an ordinary answer, so it counts only over a lone outcome word.
         heading = self._lists.get("result heading")
         if heading and (word := _RESULT.match(value := _value(heading).lower())):
-            lone = not _WORD.search(value, word.end())
+            lone = _STANDS_ALONE.match(value, word.end())
             if lone and (word.lastgroup != Outcome.COMPLETED or "result" not in self._lists):
                 return Outcome(str(word.lastgroup)), ""
         if "result" not in self._lists:
