@@ -18,6 +18,7 @@ from covey.v1.task_service_pb2 import PlannedTask, SendPlanRequest
 _MAX_DEPTH = 20
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[\[\]{}\n]|[^\s\[\]{},:]+')
+_LOOKS_RIGHT = re.compile(r"(?m)(?:^ *+|:)\xa0|^[ \t]*+/[/*]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _SPAN_PART = re.compile(r"(\d{1,12}(?:\.\d+)?) *(ms|s|m|h|d) *")
 _UNIT_S = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -120,6 +121,10 @@ def _events(text: str) -> Iterator[tuple[int, Any]]:
         # Quoting the line shows what an editor hides, such as a tab or a no-break space.
         typed = text.split("\n", line)[:line][-1].rstrip("\r")[:80]
         hint = "indent with spaces, and quote text that holds ': ' or starts with a symbol"
+        if odd := _LOOKS_RIGHT.search(text):
+            odd_line = text.count("\n", 0, odd.start()) + 1
+            what = "a no-break space" if "\xa0" in odd[0] else "a comment that does not start with #"
+            hint = f"line {odd_line} has {what}" if odd_line <= line else hint
         fault = f"not YAML or JSON at {typed!r}: {error.problem}{context} ({hint})"
         raise _refusal([(line, fault)]) from None
 

@@ -94,6 +94,8 @@ def test_every_fault_is_listed_with_its_line():
         ("- {id: a, prompt: x, required: maybe}", "true or false"),
         ("defaults: {id: a}", "unknown key 'id' in defaults"),
         ("tasks: {a: {id: b, prompt: x}}", "another id"),
+        ("id:\xa0p\ntasks:\n- id: a", "line 1 has a no-break space"),
+        ('{\n// why: this\n"id": "p"}', "line 2 has a comment"),
         ("&a [*a]", "names no anchor"),
         ("a: 1\n---\nb: 2", "line 3: a second document"),
         pytest.param("[" * 100_000, "nested deeper|nesting depth", id="deep"),
