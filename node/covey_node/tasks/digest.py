@@ -34,8 +34,6 @@ _MARKER = (
 _FENCE = r"(?P<lead>\ {0,3}+(?:(?:[-*+]|\d{1,9}[.)])\ {1,4})?)(?P<fence>`{3,}+(?![^\n`]*+`)|~{3,}+)[^\n]*"
 # Only for speed: it turns most lines away at their first characters.
 _LINE_START = r"\n(?=[-#*_+`~ 0-9RSENrsen][^\n][^\n])(?=\#|[-*_+ 0-9.)]*+[`~RSENrsen])"
-# Every marker, fence and heading holds one of these.
-_SIGNS = ":\uff1a#*_`~"
 _OUTSIDE_SECTION = re.compile(rf"{_LINE_START}(?:{_MARKER}|{_FENCE})")
 _INSIDE_SECTION = re.compile(rf"{_LINE_START}(?:{_MARKER}|{_FENCE}|\#{{1,2}}[ \t])")
 
@@ -164,7 +162,7 @@ class ReportReader:
     def finish(self) -> Digest:
         text = self._unscanned
         plain = self._newlines is None and "\r" not in text and "\ufeff" not in text
-        if plain and not _OUTSIDE_SECTION.search("\n" + text):
+        if plain and not (_may_hold_marker(text) and _OUTSIDE_SECTION.search("\n" + text)):
             text = text.strip()
             return Digest(not text, Outcome.COMPLETED, clip(text, MAX_SUMMARY_CHARS))
         self._read(text, final=True)
@@ -199,7 +197,7 @@ class ReportReader:
 
     def _scan(self, text: str) -> None:
         """Takes whole lines, each with the line break before it."""
-        if not any(sign in text for sign in _SIGNS):
+        if not (_may_hold_marker(text) or "`" in text or "~" in text):
             if self._section:
                 self._section.add(text)
             return
@@ -246,6 +244,11 @@ class ReportReader:
         if word and not (word.lastgroup == Outcome.COMPLETED and _HEDGE.match(lowered, word.end())):
             return Outcome(str(word.lastgroup)), ""
         return Outcome.PARTIAL, f"Counted as partial: the result {clip(value, 80)!r} is no clear outcome."
+
+
+def _may_hold_marker(text: str) -> bool:
+    """Far cheaper than the pattern: every marker and heading holds one of these characters."""
+    return ":" in text or "#" in text or "*" in text or "_" in text or "\uff1a" in text
 
 
 def _value(section: _Lines) -> str:
