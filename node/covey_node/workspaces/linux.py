@@ -15,11 +15,21 @@ from pathlib import Path
 
 import psutil
 
-from covey_node.workspaces.sandbox import View, bubblewrap_program
+
+def has_pidfds() -> bool:
+    try:
+        os.close(os.pidfd_open(os.getpid()))
+    except (AttributeError, OSError):
+        return False
+    return True
 
 
 class SandboxedTree:
-    """A command and all that it starts, inside a sandbox. It dies with the thread that made it."""
+    """A command and all that it starts, inside a sandbox. It dies with the thread that made it.
+
+    bwrap ties init to its parent only after mounting. A node killed in those few milliseconds leaves the
+    tree to `kill_strays` at its next start.
+    """
 
     def __init__(
         self,
@@ -27,7 +37,8 @@ class SandboxedTree:
         cwd: Path,
         env: Mapping[str, str],
         supervisor_env: Mapping[str, str],
-        view: View,
+        bwrap: str,
+        options: Sequence[str],
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self.gone: asyncio.Future[int] = self._loop.create_future()
@@ -39,7 +50,7 @@ class SandboxedTree:
 
         # The environment travels in a memory file. On the command line anyone could read it, and as
         # bwrap's own, LD_PRELOAD and its like would act outside the sandbox.
-        options = [*view.options(), "--chdir", os.path.realpath(cwd), "--clearenv"]
+        options = [*options, "--chdir", os.path.realpath(cwd), "--clearenv"]
         for name, value in env.items():
             options += ["--setenv", name, value]
         with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
@@ -54,7 +65,7 @@ class SandboxedTree:
             theirs.callback(os.close, gate_fd)
             channels = ["--args", str(file.fileno()), "--info-fd", str(info_fd), "--block-fd", str(gate_fd)]
             self.supervisor = subprocess.Popen(
-                [bubblewrap_program(), *channels, "--", *_restoring_pwd(argv, env)],
+                [bwrap, *channels, "--", *_restoring_pwd(argv, env)],
                 env=supervisor_env,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -99,7 +110,7 @@ class SandboxedTree:
             return
         self._unwatch(self._info_fd)
         # bwrap may have failed before it had an init, or init while mounting; its stderr says why.
-        with contextlib.suppress(ValueError, ProcessLookupError):
+        with contextlib.suppress(ValueError, OSError):
             self._init_pid = json.loads(self._announcement)["child-pid"]
             self._init_fd = os.pidfd_open(self._init_pid)
             self._loop.add_reader(self._init_fd, self._on_init_exit, self._init_fd)

@@ -18,7 +18,7 @@ from typing import IO
 import psutil
 
 from covey_node.workspaces.linux import SandboxedTree
-from covey_node.workspaces.sandbox import Confinement, View
+from covey_node.workspaces.sandbox import Confinement, View, bubblewrap_program
 
 _MARKER = "COVEY_SESSION_DIR"
 _KEEPER = str(Path(__file__).with_name("keeper.py"))
@@ -200,7 +200,7 @@ def _launch(
     # With the marker on the supervisor, `kill_strays` also finds a command that cleared its environment.
     supervisor_env = {_MARKER: env[_MARKER]} if _MARKER in env else {}
     if view:
-        return SandboxedTree(argv, cwd, env, supervisor_env, view)
+        return SandboxedTree(argv, cwd, env, supervisor_env, bubblewrap_program(), view.options())
     return _KeptTree(program, argv, cwd, env, supervisor_env)
 
 
@@ -239,13 +239,14 @@ async def _stop(tree: SandboxedTree | _KeptTree, grace_s: float) -> None:
 async def _writer(pipe: IO[bytes], streams: contextlib.ExitStack) -> asyncio.StreamWriter:
     loop = asyncio.get_running_loop()
     transport, protocol = await loop.connect_write_pipe(lambda: asyncio.StreamReaderProtocol(None), pipe)  # type: ignore[arg-type]
+    writer = asyncio.StreamWriter(transport, protocol, None, loop)
 
     @streams.callback
     def close() -> None:
-        if not transport.is_closing() or transport.get_write_buffer_size():
+        if not writer.is_closing() or transport.get_write_buffer_size():
             transport.abort()
 
-    return asyncio.StreamWriter(transport, protocol, None, loop)
+    return writer
 
 
 async def _reader(pipe: IO[bytes], limit_bytes: int, streams: contextlib.ExitStack) -> asyncio.StreamReader:

@@ -3,6 +3,7 @@
 import enum
 import errno
 import functools
+import importlib.util
 import os
 import shutil
 import subprocess
@@ -11,8 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import covey
-import covey_node
+from covey_node.workspaces.linux import has_pidfds
 
 DEFAULT_HIDDEN: tuple[str, ...] = (
     "~/.ssh",
@@ -156,6 +156,8 @@ def bubblewrap_fault() -> str | None:
         return "The sandbox needs bubblewrap, which runs only on Linux."
     if shutil.which("bwrap") is None:
         return "bubblewrap is not installed: there is no bwrap on PATH."
+    if not has_pidfds():
+        return "The sandbox needs pidfd_open (Linux 5.3 or later), which is missing or forbidden here."
     try:
         probe = subprocess.run(
             [bubblewrap_program(), *View(Confinement(writable=())).options(), "/usr/bin/env"],
@@ -186,7 +188,8 @@ def bubblewrap_program() -> str:
 
 @functools.cache
 def _python_roots() -> tuple[Path, ...]:
-    sources = (Path(package.__path__[0]).parent for package in (covey, covey_node))
+    specs = map(importlib.util.find_spec, ("covey", "covey_node"))
+    sources = (Path(spec.origin).parent.parent for spec in specs if spec and spec.origin)
     return (Path(sys.prefix), Path(sys.base_prefix), *sources)
 
 
