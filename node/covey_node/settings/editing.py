@@ -126,11 +126,13 @@ def _rendered(path: Path, text: str, old: dict[str, Any], new: dict[str, Any]) -
 
     from covey_node.settings.rewriting import rewritten
 
-    # The file has to say what was validated, and in some layouts tomlkit moves a key to another table.
-    with suppress(TOMLKitError, ValueError):
-        result = rewritten(text, old, new)
-        if _without_empty_tables(tomllib.loads(result)) == _without_empty_tables(new):
-            return result
+    # The file has to say what was validated. Among dotted keys tomlkit puts a new heading in the wrong
+    # place, and only a table in braces comes out right.
+    for inline in (False, True):
+        with suppress(TOMLKitError, ValueError, LookupError):
+            result = rewritten(text, old, new, inline=inline)
+            if _without_empty_tables(tomllib.loads(result)) == _without_empty_tables(new):
+                return result
     raise InvalidSettings(f"{path}: this edit cannot be made in the file's layout", "Edit the file by hand.")
 
 

@@ -1,6 +1,7 @@
 """Saying in plain words what is wrong with a key or its value."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -115,6 +116,8 @@ def _hint(shape: Shape, key: Key, value: object) -> str:
         return f"; the nearest is {quoted(best)}"
     if shape.kind is Kind.TEXT and not isinstance(value, str | list | dict):
         return "; put it in quotes"
+    if shape.kind in (Kind.INTEGER, Kind.NUMBER, Kind.BOOLEAN) and isinstance(value, str):
+        return "; write it without quotes" if re.fullmatch(r"-?[\d.]+|true|false", value) else ""
     if shape.kind is Kind.LIST and shape.holds_sections and isinstance(value, dict):
         return f"; head each one [[{dotted(key)}]]"
     if shape.kind is Kind.SECTION and not isinstance(value, list | dict):

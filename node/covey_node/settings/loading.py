@@ -26,6 +26,7 @@ _SYNTAX_HINTS = {
         'it has curly quotes; use straight ones (")'
     ),
     r"[\u00a0\u200b\u202f\ufeff]": "it has a no-break space or another invisible character; type it again",
+    r"^\s*```": "remove the Markdown fence lines",
     r"\r": "lines must end in LF or CRLF, not in CR alone",
     r'"[^"]*\\[^"\\nt]': "put text with backslashes in single quotes",
     r"=\s*(True|False|TRUE|FALSE)\b": "write true and false in lower case",

@@ -1,34 +1,61 @@
 """Changing TOML text to hold new data, keeping its comments and order."""
 
+import re
+from collections import defaultdict, deque
+from functools import reduce
 from itertools import takewhile
+from operator import getitem
 from typing import Any
 
 import tomlkit
 from tomlkit.items import AoT, InlineTable
 
+from covey_node.settings.keys import Key
 
-def rewritten(text: str, old: dict[str, Any], new: dict[str, Any]) -> str:
-    """`old` is what `text` holds now."""
+_COMMENTED_HEADING = re.compile(r"^(?P<comment>\n(?:#.*\n)+)?(?P<heading>\[.*)", re.MULTILINE)
+_HEADING = re.compile(r"^(?P<gap>\n?)(?P<heading>\[.*)", re.MULTILINE)
+
+
+def rewritten(text: str, old: dict[str, Any], new: dict[str, Any], *, inline: bool) -> str:
+    """`old` is what `text` holds now. With `inline`, new tables are written in braces."""
     newline = "\r\n" if "\r\n" in text else "\n"
     text = text.replace("\r\n", "\n")
     text += "\n" if text and not text.endswith("\n") else ""
-    document = tomlkit.parse(text)
-    if _remove(document, old, new):
-        shorter = tomlkit.dumps(document)
-        document = tomlkit.parse(_with_heading_comments(text, shorter))
-    _update(document, old, new, inline=False)
-    return tomlkit.dumps(document).replace("\r\n", "\n").replace("\n", newline)
+    if _loses_keys(old, new):
+        document = tomlkit.parse(text)
+        _remove(document, old, new)
+        text = _with_heading_comments(text, tomlkit.dumps(document))
+
+    # tomlkit would add a key between the next heading and its comment, so those comments are set aside.
+    comments: dict[str, deque[str]] = defaultdict(deque)
+
+    def set_aside(match: re.Match[str]) -> str:
+        comments[match["heading"]].append(match["comment"] or "")
+        return match["heading"]
+
+    def put_back(match: re.Match[str]) -> str:
+        waiting = comments[match["heading"]]
+        comment = waiting.popleft() if waiting else ""
+        return (comment or match["gap"]) + match["heading"]
+
+    document = tomlkit.parse(_COMMENTED_HEADING.sub(set_aside, text))
+    _update(document, old, new, inline=inline)
+    return _HEADING.sub(put_back, tomlkit.dumps(document).replace("\r\n", "\n")).replace("\n", newline)
 
 
-def _remove(table: Any, old: dict[str, Any], new: dict[str, Any]) -> bool:
-    removed = False
+def _loses_keys(old: object, new: object) -> bool:
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return False
+    return any(name not in new or _loses_keys(value, new[name]) for name, value in old.items())
+
+
+def _remove(top: Any, old: dict[str, Any], new: dict[str, Any], above: Key = ()) -> None:
     for name, value in old.items():
         if name not in new:
-            del table[name]
-            removed = True
+            # Looked up afresh: tomlkit's view of a table written in pieces goes stale with each removal.
+            del reduce(getitem, above, top)[name]
         elif isinstance(value, dict) and isinstance(new[name], dict) and value != new[name]:
-            removed |= _remove(table[name], value, new[name])
-    return removed
+            _remove(top, value, new[name], (*above, name))
 
 
 def _update(table: Any, old: dict[str, Any], new: dict[str, Any], *, inline: bool) -> None:

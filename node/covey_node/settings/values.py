@@ -80,7 +80,7 @@ def put(data: Any, root: Shape, key: Key, value: object, *, merge: bool) -> None
             raise Fault(key[:depth], f"must be {described(shape)} before {dotted(key)} can be set")
         shape = shape.child(part) or shape
         empty: object = [] if shape.kind is Kind.LIST else {}
-        slot: str | int = part
+        slot: Any = part
         if isinstance(data, dict):
             data.setdefault(part, empty)
         elif not is_position(part, len(data) + 1):
