@@ -57,7 +57,7 @@ def test_text_is_read_by_the_type_of_its_key(path, key, text, value):
         'node.name = "a"\nworkers.rook.role = "x"\nworkers.rook.persistent = true',
         'workers = {rook = {role = "x"}}\nhooks = [{url = "a"}]',
         '[workers]\nrook.role = "x"\nwren = {role = "y"}',
-        '[workers.rook]\nrole = "x"\n[node]\n[workers.wren]\n[[hooks]]\nurl = "a"\n[workers.rook.env]\nA = "1"',
+        '[workers.rook]\nrole="x"\n[node]\n[workers.wren]\n[[hooks]]\nurl="a"\n[workers.rook.env]\nA = "1"',
         '[workers.rook.env]\nA = "1"',
     ],
 )
