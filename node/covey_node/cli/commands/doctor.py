@@ -1,0 +1,152 @@
+"""`covey doctor`: checks of the node and its surroundings, each with a remedy."""
+
+import os
+from collections.abc import AsyncIterator, Callable
+from dataclasses import asdict, dataclass
+from enum import StrEnum
+
+import click
+
+from covey.client import Client
+from covey.errors import CoveyError, NoRoute, Unavailable
+from covey.v1.node_pb2 import Status
+from covey_node.cli.kit import Command, connected, fail, has_credential, home_path
+from covey_node.cli.peer_views import clock_remark
+from covey_node.cli.printing import answer
+from covey_node.cli.settings_access import node_is_down
+from covey_node.cli.text import Line, dim, paragraph, table, word
+from covey_node.cli.worker_views import gives_the_node_away, sandbox_words, users_words
+from covey_node.home import Home
+
+
+class Result(StrEnum):
+    OK = "ok"
+    WARN = "warn"
+    FAIL = "fail"
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    result: Result
+    text: str
+    remedy: str = ""
+
+
+@dataclass(frozen=True)
+class Patient:
+    client: Client
+    status: Status | CoveyError
+    """The node's answer, or why there is none."""
+    home: Home | None
+    """None under a credential, whose node may be on another machine."""
+
+
+_GET_BUBBLEWRAP = "Install bubblewrap, let this account make user namespaces, and restart the node."
+
+
+async def _settings(patient: Patient) -> AsyncIterator[Finding]:
+    if patient.home:
+        from covey_node.config import Settings
+        from covey_node.settings.loading import load
+
+        file = patient.home.settings_file
+        load(Settings, file, os.environ)
+        yield Finding("settings", Result.OK, f"{file} loads" if file.exists() else f"no {file} yet")
+
+
+async def _node(patient: Patient) -> AsyncIterator[Finding]:
+    if isinstance(status := patient.status, CoveyError):
+        raise status
+    yield Finding("node", Result.OK, f"{status.node} answers, with covey {status.version}, to {status.user}")
+
+
+async def _bubblewrap(patient: Patient) -> AsyncIterator[Finding]:
+    if patient.home:
+        from covey_node.workspaces.sandbox import bubblewrap_fault
+
+        if fault := bubblewrap_fault():
+            yield Finding("bubblewrap", Result.WARN, fault, _GET_BUBBLEWRAP)
+        else:
+            yield Finding("bubblewrap", Result.OK, "makes sandboxes here")
+
+
+async def _workers(patient: Patient) -> AsyncIterator[Finding]:
+    if isinstance(patient.status, CoveyError):
+        return
+    for worker in await patient.client.workers():
+        if worker.node != patient.status.node:
+            continue
+        result, remedy = Result.OK, ""
+        if worker.sandbox == "missing":
+            result, remedy = Result.FAIL, _GET_BUBBLEWRAP
+        elif gives_the_node_away(worker):
+            result = Result.WARN
+            remedy = (
+                f"These users can act as the owner. Give it a sandbox, or unset workers.{worker.name}.users."
+            )
+        text = f"for {users_words(worker)}. Sandbox: {sandbox_words(worker)}"
+        yield Finding(f"worker {worker.name}", result, text, remedy)
+
+
+async def _peers(patient: Patient) -> AsyncIterator[Finding]:
+    if isinstance(patient.status, CoveyError):
+        return
+    for peer in await patient.client.peers():
+        check = f"peer {peer.name}"
+        if peer.external:
+            yield Finding(check, Result.OK, "is external, and needs no link")
+        elif not peer.connected:
+            no_route = not peer.address and patient.status.listeners.get("mesh", "off") == "off"
+            remedy = f"Start it, check its address, or take it out with `covey peer remove {peer.name}`."
+            text = f"no link: {peer.reason}" if peer.reason else "no link"
+            yield Finding(check, Result.FAIL, text, NoRoute.remedy if no_route else remedy)
+        elif remark := clock_remark(peer):
+            yield Finding(check, Result.WARN, f"is linked, but {remark}", "Set both clocks by NTP.")
+        else:
+            yield Finding(check, Result.OK, "is linked")
+
+
+# A check yields any number of findings. A refusal that it raises is a failure under its name here.
+CHECKS: dict[str, Callable[[Patient], AsyncIterator[Finding]]] = {
+    "settings": _settings,
+    "node": _node,
+    "bubblewrap": _bubblewrap,
+    "workers": _workers,
+    "peers": _peers,
+}
+
+
+@click.command(cls=Command)
+@connected
+async def command(client: Client) -> None:
+    """Check the node, its sandbox and its links. Exit 1 if a check fails."""
+    patient = Patient(client, await _status(client), None if has_credential() else Home(home_path()))
+    findings: list[Finding] = []
+    for name, check in CHECKS.items():
+        try:
+            async for finding in check(patient):
+                findings.append(finding)
+        except CoveyError as error:
+            findings.append(Finding(name, Result.FAIL, error.message, error.remedy))
+    ok = all(finding.result != Result.FAIL for finding in findings)
+    answer({"ok": ok, "checks": [asdict(finding) for finding in findings]}, lambda: _view(findings))
+    if not ok:
+        fail()
+
+
+async def _status(client: Client) -> Status | CoveyError:
+    if node_is_down():
+        return Unavailable(f"no node is running in {home_path()}", "Start it with `covey serve`.")
+    try:
+        return await client.status()
+    except CoveyError as error:
+        return error
+
+
+def _view(findings: list[Finding]) -> list[Line]:
+    rows: list[tuple[Line, Line, Line]] = []
+    for finding in findings:
+        first, *rest = paragraph(finding.text) + paragraph(dim(finding.remedy))
+        rows += [(word(finding.result), finding.check, first), *(("", "", line) for line in rest)]
+    return table(rows)

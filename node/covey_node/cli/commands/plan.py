@@ -1,0 +1,70 @@
+"""`covey plan`: checking and sending a plan file."""
+
+from graphlib import CycleError, TopologicalSorter
+
+import click
+
+from covey.client import Client
+from covey.errors import DependencyCycle
+from covey.plans import read_plan
+from covey.words import State
+from covey_node.cli.kit import Group, connected
+from covey_node.cli.options import wants_json
+from covey_node.cli.printing import answer, as_data, note
+from covey_node.cli.task_views import task_table
+from covey_node.cli.text import Line, Styled, bold, count, dim, some, table
+from covey_node.cli.waiting import wait_for_many
+
+command = Group()
+
+_prefix = click.option(
+    "--prefix", default="", metavar="TEXT", help="Put this before the plan's ids, to use one file again."
+)
+
+
+@command.command()
+@click.argument("file")
+@click.option("--revise", is_flag=True, help="Add the file's new tasks, and drop open ones that it lacks.")
+@click.option("--wait", is_flag=True, help="Wait for all endings. Exit 1 unless all are completed.")
+@_prefix
+@connected
+async def send(client: Client, file: str, revise: bool, wait: bool, prefix: str) -> None:
+    """Send all tasks of a YAML or JSON file, or none."""
+    reply = await client.send_plan(read_plan(file, prefix=prefix), revise=revise)
+    if not wants_json():
+        dropped = f", dropped {some(reply.dropped)}" if reply.dropped else ""
+        news = f"{len(reply.added):,} new" if reply.added else "none new"
+        note(["Plan ", bold(reply.plan_id), f": {count(len(reply.tasks), 'task')}, {news}{dropped}"])
+    if wait:
+        kept = [task.task_id for task in reply.tasks if task.state != State.DROPPED]
+        await wait_for_many(client, kept, record=lambda tasks: as_data(reply) | {"tasks": tasks})
+        return
+    answer(reply, lambda: task_table(reply.tasks))
+    if not wants_json():
+        note(dim(f"Follow it with `covey task tree {reply.plan_id} --watch`."))
+
+
+@command.command()
+@click.argument("file")
+@_prefix
+def check(file: str, prefix: str) -> None:
+    """Read a plan file and look for cycles, without a node."""
+    plan = read_plan(file, prefix=prefix)
+    needs = {task.task_id: [*task.spec.after, *task.spec.after_any] for task in plan.tasks}
+    try:
+        outside = [other for other in TopologicalSorter(needs).static_order() if other not in needs]
+    except CycleError as error:
+        raise DependencyCycle(f"these tasks wait for each other: {some(error.args[1][1:])}") from None
+
+    def view() -> list[Line]:
+        rows = [
+            (task.task_id, task.spec.worker, Styled(some(needs[task.task_id], 4), elastic=True))
+            for task in plan.tasks
+        ]
+        lines = table(rows, ("id", "worker", "after"))
+        lines += ["", ["Plan ", bold(plan.plan_id), f": {count(len(rows), 'task')}, no cycle."]]
+        if outside:
+            lines.append(Styled(f"Not in the file, so the node must have them: {some(outside)}", "yellow"))
+        return lines
+
+    answer(as_data(plan) | {"outside": outside}, view)

@@ -1,0 +1,58 @@
+"""`covey status`: one screen on how things stand for the caller."""
+
+from collections.abc import Mapping
+
+import click
+
+from covey.client import Client
+from covey.v1.node_pb2 import Status
+from covey_node.cli import live
+from covey_node.cli.kit import Command, connected
+from covey_node.cli.printing import answer
+from covey_node.cli.task_views import attention_lines, task_table
+from covey_node.cli.text import Cell, Line, bold, dim, fields, some, word
+
+
+@click.command(cls=Command)
+@click.option("--watch", is_flag=True, help="Keep it current until Ctrl-C.")
+@connected
+async def command(client: Client, watch: bool) -> None:
+    if watch:
+        await live.watch(client, client.status, _view)
+    else:
+        status = await client.status()
+        answer(status, lambda: _view(status))
+
+
+def _view(status: Status) -> list[Line]:
+    linked = [peer.name for peer in status.peers if peer.connected]
+    peers: list[Line] = [[word("connected"), f" {some(linked)}"]] if linked else []
+    if lost := [peer.name for peer in status.peers if not peer.connected and not peer.external]:
+        peers.append([word("unreachable"), f" {some(lost)}"])
+    listeners = ", ".join(f"{name} {address}" for name, address in sorted(status.listeners.items()))
+    lines: list[Line] = [
+        [bold(f"Node {status.node}"), dim(f" · covey {status.version} · you are {status.user or 'nobody'}")],
+        *fields(
+            {
+                "tasks": [_tally(status.open_tasks) or dim("none open")],
+                "workers": [_tally(status.workers) or dim("none")],
+                "watchers": f"{status.open_watchers:,} open" if status.open_watchers else "",
+                "peers": peers or dim("none"),
+                "founder": status.founder if status.peers else "",
+                "listens": listeners,
+            }
+        ),
+    ]
+    if status.attention:
+        lines += ["", bold("Needs you"), *fields({"": attention_lines(status.attention)})]
+    if status.recent:
+        lines += ["", bold("Recent"), *task_table(status.recent, indent="  ")]
+    return lines
+
+
+def _tally(by_state: Mapping[str, int]) -> list[Cell]:
+    cells: list[Cell] = []
+    for state, number in sorted(by_state.items()):
+        if number:
+            cells += [", ", word(state, f"{number:,} {state}")]
+    return cells[1:]

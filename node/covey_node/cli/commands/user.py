@@ -1,0 +1,45 @@
+"""`covey user`: the named users of the mesh."""
+
+import click
+
+from covey.client import Client
+from covey_node.cli.kit import Group, connected
+from covey_node.cli.options import wants_json
+from covey_node.cli.printing import answer, note
+from covey_node.cli.text import dim, fields, moment, table
+
+command = Group()
+
+
+@command.command()
+@click.argument("name")
+@click.option("--admin", is_flag=True, help="They may add and remove users and peers.")
+@connected
+async def add(client: Client, name: str, admin: bool) -> None:
+    """Add a user, on the founding node, and print their secrets."""
+    user = await client.add_user(name, admin=admin)
+    heading = f"Added {user.name}{', an admin' if user.admin else ''}."
+    answer(user, lambda: [heading, *fields({"token": user.token, "credential": user.credential})])
+    if not wants_json():
+        note(
+            dim("Both are shown only now. The credential goes in COVEY_CREDENTIAL; the token is for HTTP."),
+        )
+
+
+@command.command("list")
+@connected
+async def list_users(client: Client) -> None:
+    """List the users."""
+    users = await client.users()
+    rows = [(user.name, "admin" if user.admin else "user", dim(moment(user.created_at))) for user in users]
+    empty = "No users but the owner. Add one with `covey user add NAME`."
+    answer(users, lambda: table(rows, ("name", "role", "added")), empty=empty)
+
+
+@command.command()
+@click.argument("name")
+@connected
+async def remove(client: Client, name: str) -> None:
+    """Remove a user, and stop their open tasks."""
+    user = await client.remove_user(name)
+    answer(user, lambda: [f"Removed {user.name}."])

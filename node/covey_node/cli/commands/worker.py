@@ -1,0 +1,175 @@
+"""`covey worker`: the workers of the mesh, and those of this node."""
+
+import json
+import os
+import shlex
+from collections.abc import Sequence
+from importlib.machinery import PathFinder
+from typing import Any
+
+import click
+
+from covey.client import Client
+from covey.errors import AlreadyExists, UnknownWorker
+from covey.v1.node_pb2 import SettingEdit, Worker
+from covey_node.cli.inputs import POSITIVE, pairs, span, text_or_stdin
+from covey_node.cli.kit import Group, connected
+from covey_node.cli.printing import answer, as_data
+from covey_node.cli.settings_access import edit_settings, node_is_down, read_settings
+from covey_node.cli.text import Cell, Line, Styled, bold, dim, fields, notice_lines
+from covey_node.cli.waiting import acknowledge
+from covey_node.cli.worker_views import gives_the_node_away, sandbox_words, users_words, worker_table
+from covey_node.settings.keys import dotted
+
+command = Group()
+
+
+# An option that `add` does not name as a parameter is stored under its own name, if it was given.
+@command.command()
+@click.argument("name")
+@click.argument("words", metavar="[-- COMMAND...]", nargs=-1)
+@click.option(
+    "--command", "shell_words", metavar="WORDS", help="The command in one string, quoted as for sh."
+)
+@click.option("--function", metavar="MODULE:NAME", help="An async Python function, in place of a command.")
+@click.option("--runner", metavar="NAME", help="[default: python with --function, else command]")
+@click.option("--role", metavar="WORD", help="Tasks may be sent to the role.")
+@click.option("--label", "labels", multiple=True, callback=pairs, metavar="K=V", help="Tasks may ask for it.")
+@click.option("--workspace", metavar="DIR", help="Where it works. [default: a folder for each user]")
+@click.option("--finite", is_flag=True, help="A fresh session for each task, and many tasks at once.")
+@click.option("--concurrency", type=POSITIVE, metavar="N", help="How many at once, with --finite.")
+@click.option("--timeout", "timeout_s", type=span, metavar="SPAN", help="A turn's limit: 90, 5m or 2h.")
+@click.option("--empty-ok", is_flag=True, default=None, help="Exit 0 with no output counts as completed.")
+@click.option("--sandbox", type=click.Choice(["auto", "strict", "off"]), help="[default: auto]")
+@click.option("--user", "users", multiple=True, metavar="NAME", help="Who may use it; '*' is anyone.")
+@click.option("--writable", multiple=True, metavar="PATH", help="Something more that it may write.")
+@click.option("--env", multiple=True, callback=pairs, metavar="K=V", help="A variable to set for it.")
+@click.option("--pass-env", multiple=True, metavar="NAME", help="A variable of the node's to hand on.")
+@click.option("--replace", is_flag=True, help="Replace all settings of a worker that has this name.")
+@connected
+async def add(
+    client: Client,
+    /,
+    name: str,
+    words: tuple[str, ...],
+    shell_words: str | None,
+    finite: bool,
+    replace: bool,
+    **options: Any,
+) -> None:
+    """Add a worker to this node.
+
+    A command gets the prompt as its standard input, and its standard output is the report.
+    """
+    entry = _entry(_command_words(words, shell_words), options | {"persistent": False if finite else None})
+    existed = name in json.loads((await read_settings(client)).json)["workers"]
+    if existed and not replace:
+        raise AlreadyExists(f"there is a worker named {name}", "Choose another name, or add --replace.")
+    reply = await edit_settings(client, [SettingEdit(key=dotted(("workers", name)), json=json.dumps(entry))])
+    worker = await _record(client, name, reply.json)
+
+    def view() -> list[Line]:
+        facts: dict[str, Cell] = {
+            "runs": shlex.join(entry.get("command", ())) or entry.get("function", ""),
+            "workspace": entry.get("workspace", ""),
+            "sandbox": Styled(sandbox_words(worker), "" if worker.sandbox == "bubblewrap" else "yellow"),
+            "users": users_words(worker),
+        }
+        warning = ["With no sandbox, each of these users can read the node's keys and act as its owner."]
+        return [
+            ["Replaced " if existed else "Added ", bold(worker.handle), "."],
+            *fields(facts),
+            *notice_lines([*(warning if gives_the_node_away(worker) else []), *reply.notices]),
+            *([dim("It takes work once you start `covey serve`.")] if node_is_down() else []),
+        ]
+
+    answer(as_data(worker) | {"notices": reply.notices}, view)
+
+
+def _command_words(words: Sequence[str], shell_words: str | None) -> Sequence[str]:
+    if shell_words is None:
+        return words
+    if words:
+        raise click.UsageError("Give the command either with --command or after --, not both.")
+    try:
+        return shlex.split(shell_words)
+    except ValueError as error:
+        raise click.BadParameter(f"{error}.", param_hint="'--command'") from None
+
+
+def _entry(words: Sequence[str], options: dict[str, Any]) -> dict[str, Any]:
+    """The worker's table in covey.toml. The node runs elsewhere, so no path in it is left relative."""
+    entry = {key: value for key, value in options.items() if value not in (None, "", (), {})}
+    if words and "function" in entry:
+        raise click.UsageError("Give a command or --function, not both.")
+    if not words and "function" not in entry and "runner" not in entry:
+        raise click.UsageError("Say what it runs: a command after --, or --command, or --function.")
+    entry = {"runner": "python" if "function" in entry else "command"} | entry
+    if "workspace" in entry:
+        entry["workspace"] = _absolute(entry["workspace"])
+    if "writable" in entry:
+        entry["writable"] = [_absolute(path) for path in entry["writable"]]
+    if words:
+        program = _anchored(words[0], entry.get("workspace")) if "/" in words[0] else words[0]
+        entry["command"] = [program, *(_anchored(word, entry.get("workspace")) for word in words[1:])]
+    package = entry.get("function", "").partition(":")[0].partition(".")[0]
+    if package and PathFinder.find_spec(package, [os.getcwd()]):
+        entry["path"] = os.getcwd()
+    return entry
+
+
+def _absolute(path: str) -> str:
+    if not path:
+        raise click.UsageError("A path is empty.")
+    return os.path.abspath(os.path.expanduser(path))
+
+
+def _anchored(word: str, workspace: str | None) -> str:
+    """Makes a word absolute if it names a file here, and nothing where the command will run."""
+    here = os.path.expanduser(word) if word.startswith("~/") else word
+    # A bare `test` is more likely a subcommand than the file of that name.
+    is_path = ("." in word or "/" in word) and os.path.isfile(here)
+    if not is_path or (workspace and os.path.exists(os.path.join(workspace, word))):
+        return word
+    return os.path.abspath(here)
+
+
+async def _record(client: Client, name: str, settings_json: str) -> Worker:
+    node = (await client.status()).node
+    for worker in await client.workers():
+        if (worker.name, worker.node) == (name, node):
+            return worker
+    raise UnknownWorker(f"{name} was removed again at once")
+
+
+@command.command("list")
+@connected
+async def list_workers(client: Client) -> None:
+    """List every worker of the mesh."""
+    workers = await client.workers()
+    answer(workers, lambda: worker_table(workers), empty="No workers. Add one with `covey worker add`.")
+
+
+@command.command()
+@click.argument("worker", metavar="WORKER[@NODE]")
+@click.argument("text", metavar="TEXT|-")
+@click.option("--id", "task_id", default="", metavar="ID", help="Your own id, which makes repeats safe.")
+@click.option("--wait", is_flag=True, help="Wait until the worker has answered.")
+@connected
+async def message(client: Client, worker: str, text: str, task_id: str, wait: bool) -> None:
+    """Wake a worker with a message, which needs no answer."""
+    await acknowledge(client, await client.message(worker, text_or_stdin(text), task_id=task_id), wait=wait)
+
+
+@command.command()
+@click.argument("name")
+@connected
+async def remove(client: Client, name: str) -> None:
+    """Remove a worker from this node."""
+    if name not in json.loads((await read_settings(client)).json)["workers"]:
+        raise UnknownWorker(f"this node has no worker named {name}", "Give its name alone, on its own node.")
+    reply = await edit_settings(client, [SettingEdit(key=dotted(("workers", name)), unset=True)])
+    done = "Removed {} from the file." if name in json.loads(reply.json)["workers"] else "Removed {}."
+    answer(
+        {"name": name, "notices": reply.notices}, lambda: [done.format(name), *notice_lines(reply.notices)]
+    )

@@ -1,0 +1,149 @@
+"""How tasks look to people. Finished, reported and verified are three facts, and are shown apart."""
+
+from collections.abc import Iterable, Sequence
+
+from covey.limits import PAGE_CHARS
+from covey.v1.task_pb2 import Attention, InboxEntry, Task
+from covey.words import ENDINGS, Outcome, State
+from covey_node.cli.text import (
+    Cell,
+    Line,
+    Styled,
+    bold,
+    count,
+    dim,
+    duration,
+    fields,
+    moment,
+    notice_lines,
+    paragraph,
+    some,
+    table,
+    word,
+)
+
+
+def place(task: Task) -> str:
+    return f"{task.worker}@{task.node}" if task.node else task.worker
+
+
+def standing(task: Task) -> list[Cell]:
+    """The state, and whatever qualifies it."""
+    cells: list[Cell] = [word(task.state)]
+    if task.state == State.COMPLETED and task.outcome != Outcome.COMPLETED:
+        cells += [dim(": "), word(task.outcome)]
+    if task.cancel_requested and task.state not in ENDINGS:
+        cells.append(dim(", stopping"))
+    return cells
+
+
+def took(task: Task) -> str:
+    return duration(task.ended_at - task.started_at) if task.started_at and task.ended_at else ""
+
+
+def headline(task: Task) -> list[Cell]:
+    """One line on how a task stands, and why."""
+    timing = f" in {took(task)}" if took(task) else ""
+    reason = f" · {task.reason}" if task.reason else ""
+    return [*standing(task), "  ", task.task_id, dim(f" on {place(task)}{timing}"), reason]
+
+
+def remarks(task: Task) -> list[Line]:
+    """What its sender must not miss."""
+    return notice_lines(task.notices) + attention_lines(task.attention)
+
+
+def attention_lines(entries: Iterable[Attention]) -> list[Line]:
+    lines: list[Line] = []
+    for entry in entries:
+        lines.append([Styled("! ", "yellow"), entry.text])
+        lines += paragraph(Styled(entry.action, "cyan"), "  ")
+    return lines
+
+
+def task_table(tasks: Sequence[Task], *, indent: str = "", reasons: bool = False) -> list[Line]:
+    rows = [
+        (
+            task.task_id,
+            standing(task),
+            place(task),
+            dim(moment(task.created_at)),
+            dim(took(task)),
+            Styled((reasons and (task.reason or task.summary)) or task.title, elastic=True),
+        )
+        for task in tasks
+    ]
+    return table(
+        rows, ("id", "state", "worker", "sent", "took", "note" if reasons else "title"), indent=indent
+    )
+
+
+def task_details(task: Task) -> list[Line]:
+    state: list[Cell] = [word(task.state)]
+    if task.cancel_cause:
+        state.append(dim(f" ({task.cancel_cause})"))
+    elif task.cancel_requested and task.state not in ENDINGS:
+        state.append(dim(" (a stop was asked for)"))
+    requirement: list[Cell] = [word(task.requirement.state)]
+    if task.requirement.waived_by:
+        requirement.append(f", waived by {task.requirement.waived_by}")
+    evidence: list[Line] = [
+        [dim(f"{entry.kind}  "), entry.text, "  ", word(entry.result)] for entry in task.evidence
+    ]
+    whole = f"`covey task output {task.task_id}`"
+    details: dict[str, Cell | Sequence[Line]] = {
+        "state": [state],
+        "outcome": word(task.outcome),
+        "verification": word(task.verification.label or "unchecked"),
+        "reason": task.reason,
+        "caused by": task.caused_by,
+        "summary": task.summary,
+        "evidence": evidence + _more(task.more_evidence),
+        "open points": [*task.open_points, *_more(task.more_open_points)],
+        "requirement": [requirement] if task.requirement.state else "",
+        "notices": [Styled(notice, "yellow") for notice in task.notices],
+        "needs you": attention_lines(task.attention),
+        "worker": place(task),
+        "user": f"{task.user or 'nobody'}, from node {task.origin}",
+        "type": task.type,
+        "attempt": str(task.attempt) if task.attempt > 1 else "",
+        "turns": str(task.turns) if task.turns > 1 else "",
+        "plan": task.plan_id,
+        "parent": task.parent_id,
+        "children": f"{task.children:,}" if task.children else "",
+        "follows": task.follows,
+        "after": some(task.after),
+        "after any": some(task.after_any),
+        "branch": task.worktree.branch,
+        "sent": moment(task.created_at),
+        "due": moment(task.due_at),
+        "started": moment(task.started_at),
+        "ended": moment(task.ended_at) + (f", after {took(task)}" if took(task) else ""),
+        "report": f"{_size(task.report_chars)}; read it with {whole}" if task.report_chars else "",
+        "prompt": task.prompt,
+    }
+    return [[bold(task.task_id), "  ", Styled(task.title, elastic=True)], *fields(details)]
+
+
+def _more(number: int) -> list[Line]:
+    return [dim(f"and {number:,} more")] if number else []
+
+
+def _size(chars: int) -> str:
+    pages = -(-chars // PAGE_CHARS)
+    return count(chars, "character") + (f" in {pages:,} pages" if pages > 1 else "")
+
+
+def inbox_table(entries: Sequence[InboxEntry]) -> list[Line]:
+    rows = [
+        (
+            dim(moment(entry.created_at)),
+            entry.kind,
+            word(entry.state),
+            entry.task_id,
+            word(entry.handoff.outcome),
+            Styled(entry.text or entry.handoff.reason or entry.handoff.summary, elastic=True),
+        )
+        for entry in entries
+    ]
+    return table(rows, ("at", "kind", "state", "task", "outcome", "text"))

@@ -1,0 +1,171 @@
+"""Waiting for tasks on a command line: what is shown meanwhile, what after, and the exit status."""
+
+import asyncio
+import contextlib
+import sys
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+
+from covey.client import Client
+from covey.errors import CoveyError, WaitTimeout
+from covey.v1.task_pb2 import Task
+from covey.v1.task_service_pb2 import TaskReply, WaitTaskRequest
+from covey.words import ENDINGS, Outcome
+from covey_node.cli.kit import fail
+from covey_node.cli.live import changes, status_line
+from covey_node.cli.options import wants_json
+from covey_node.cli.printing import Report, answer, as_data, is_terminal, note, print_json
+from covey_node.cli.task_views import headline, place, remarks, standing, task_table
+from covey_node.cli.text import Cell, Styled, count, dim, some
+
+# Well below the number of calls that a node lets one client keep open.
+_CALLS_AT_ONCE = 1_000
+
+
+async def acknowledge(client: Client, task: Task, *, wait: bool = False, follow: bool = False) -> None:
+    """Ends a command that has started a task: with its id, or with its result."""
+    if wait or follow:
+        await wait_for_one(client, task.task_id, follow=follow)
+        return
+    answer(task, lambda: [task.task_id])
+    if not wants_json():
+        note(*([headline(task)] if task.reason or task.state in ENDINGS else []), *remarks(task))
+
+
+async def wait_for_one(
+    client: Client, task_id: str, *, follow: bool = False, timeout_s: float | None = None, report: bool = True
+) -> None:
+    reply = await _begin_wait(client, task_id)
+    task = reply.task
+    if reply.wait_registered:
+        answer(as_data(task) | {"wait_registered": True}, lambda: [task.task_id])
+        note(_end_the_turn([task.task_id]))
+        return
+    with _goes_on(f"The task goes on: `covey task wait {task.task_id}`, or `covey task cancel` to stop it."):
+        if follow:
+            await copy_report(client, task.task_id, live=True, err=wants_json())
+        if task.state not in ENDINGS:
+            async with _showing(client, task):
+                task = await client.wait(task.task_id, timeout_s=timeout_s)
+    if wants_json():
+        print_json(task)
+    else:
+        if report and not follow:
+            await _print_report(client, task)
+        note(headline(task), *remarks(task))
+    if task.outcome != Outcome.COMPLETED:
+        fail()
+
+
+async def wait_for_many(
+    client: Client,
+    task_ids: Sequence[str],
+    *,
+    timeout_s: float | None = None,
+    record: Callable[[list[Task]], object] = list,
+) -> None:
+    """`record` makes what `--json` prints out of the tasks."""
+    # Every id is looked at first, so that a wrong one is refused before the wait for the others.
+    replies: list[TaskReply] = []
+    for start in range(0, len(task_ids), _CALLS_AT_ONCE):
+        batch = task_ids[start : start + _CALLS_AT_ONCE]
+        replies += await asyncio.gather(*(_begin_wait(client, task_id) for task_id in batch))
+    tasks = [reply.task for reply in replies]
+    registered = any(reply.wait_registered for reply in replies)
+    if not registered:
+        with _goes_on("The tasks go on: `covey task list --state open` shows them."):
+            await _await_endings(client, tasks, timeout_s)
+    answer(record(tasks), lambda: task_table(tasks, reasons=True))
+    if registered:
+        note(_end_the_turn([task.task_id for task in tasks]))
+        return
+    completed = sum(task.outcome == Outcome.COMPLETED for task in tasks)
+    if not wants_json():
+        note(*([task.task_id, ": ", notice] for task in tasks for notice in task.notices))
+        note(dim(f"{completed:,} of {count(len(tasks), 'task')} completed"))
+    if completed < len(tasks):
+        fail()
+
+
+async def copy_report(client: Client, task_id: str, *, live: bool, err: bool = False) -> None:
+    with Report(err=err) as report:
+        async for text in client.follow(task_id, live=live):
+            report.write(text)
+
+
+async def _print_report(client: Client, task: Task) -> None:
+    if len(task.report) < task.report_chars:
+        await copy_report(client, task.task_id, live=False)
+    else:
+        with Report() as report:
+            report.write(task.report)
+
+
+async def _begin_wait(client: Client, task_id: str) -> TaskReply:
+    """Returns at once, and tells whether the caller is a turn, which must not block."""
+    return await client.call("WaitTask", WaitTaskRequest(task_id=task_id, timeout_s=0.001), TaskReply)
+
+
+async def _await_endings(client: Client, tasks: list[Task], timeout_s: float | None) -> None:
+    """Replaces each open task by its ending."""
+    open_at = {position for position, task in enumerate(tasks) if task.state not in ENDINGS}
+    queue = iter(sorted(open_at))
+    line = status_line() if open_at and _has_audience() else contextlib.nullcontext(lambda _: None)
+    with line as show:
+
+        async def take_turns() -> None:
+            for position in queue:
+                tasks[position] = await client.wait(tasks[position].task_id)
+                open_at.remove(position)
+                show([f"{len(tasks) - len(open_at):,} of {len(tasks):,} ended"])
+
+        show([f"{len(tasks) - len(open_at):,} of {len(tasks):,} ended"])
+        try:
+            async with asyncio.timeout(timeout_s):
+                await asyncio.gather(*(take_turns() for _ in range(min(len(open_at), _CALLS_AT_ONCE))))
+        except TimeoutError:
+            still_open = some([tasks[position].task_id for position in sorted(open_at)])
+            raise WaitTimeout(f"still open after {timeout_s:g} s: {still_open}") from None
+
+
+def _has_audience() -> bool:
+    return is_terminal(sys.stderr) and not wants_json()
+
+
+@contextlib.asynccontextmanager
+async def _showing(client: Client, task: Task) -> AsyncIterator[None]:
+    if not _has_audience():
+        yield
+        return
+    with status_line() as show:
+
+        async def keep_current() -> None:
+            # If the node is gone, the wait itself says so.
+            with contextlib.suppress(CoveyError):
+                async for _ in changes(client):
+                    show(_progress(await client.get(task.task_id)))
+
+        show(_progress(task))
+        updater = asyncio.create_task(keep_current())
+        try:
+            yield
+        finally:
+            updater.cancel()
+
+
+def _progress(task: Task) -> list[Cell]:
+    why = "; ".join(entry.text for entry in task.attention) or task.reason
+    detail = Styled(f" · {why}" if why else "", "yellow" if task.attention else "", elastic=True)
+    return [*standing(task), "  ", task.task_id, dim(f" on {place(task)}"), detail]
+
+
+@contextlib.contextmanager
+def _goes_on(advice: str) -> Iterator[None]:
+    try:
+        yield
+    except asyncio.CancelledError:
+        note("", dim(advice))
+        raise
+
+
+def _end_the_turn(task_ids: Sequence[str]) -> str:
+    return f"Waiting for {some(task_ids)}. End this turn now: your task will be resumed with the result."
