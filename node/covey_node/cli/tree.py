@@ -49,7 +49,7 @@ def _branches(tasks: Sequence[Task]) -> dict[int, list[tuple[int, bool]]]:
     """For each task's position, those drawn under it, and whether they are dependents or children."""
     # An id is unique only at its origin, which is also where its dependencies are and its parent runs.
     at_origin = {(task.origin, task.task_id): position for position, task in enumerate(tasks)}
-    at_executor = {(task.node, task.task_id): position for position, task in enumerate(tasks)}
+    at_executor = {(task.node, task.task_id, task.depth): position for position, task in enumerate(tasks)}
     needs: dict[int, list[int]] = {}
     for position, task in enumerate(tasks):
         found = (at_origin.get((task.origin, other)) for other in (*task.after, *task.after_any))
@@ -62,8 +62,8 @@ def _branches(tasks: Sequence[Task]) -> dict[int, list[tuple[int, bool]]]:
         if needs[position]:
             branches[max(needs[position], key=lambda n: (stage[n], n))].append((position, True))
         else:
-            parent = at_executor.get((task.origin, task.parent_id), _TOP)
-            branches[parent if tasks[parent].depth < task.depth else _TOP].append((position, False))
+            parent = at_executor.get((task.origin, task.parent_id, task.depth - 1), _TOP)
+            branches[parent].append((position, False))
     return branches
 
 

@@ -1,0 +1,49 @@
+"""Text and records, as they are printed."""
+
+import pytest
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from covey.v1.task_pb2 import Task
+from covey_node.cli.inputs import span
+from covey_node.cli.printing import as_data
+from covey_node.cli.text import Styled, harmless, render, table
+
+
+def test_what_a_terminal_would_obey_is_spelt_out():
+    assert harmless("a\x1b[2J\x9b\r\u202eb\r\n\tc") == "a\\x1b[2J\\x9b\\r\\u202eb\n\tc"
+
+
+def test_a_cell_cannot_break_its_line_or_set_a_colour():
+    line = [Styled("[red]x\n\x1b[31m", "dim")]
+    assert render(line, colour=True) == "\x1b[2m[red]x \\x1b[31m\x1b[0m"
+
+
+def test_a_narrow_terminal_cuts_the_title_and_never_the_id():
+    (row,) = table([("i" * 30, Styled("a long title", elastic=True))])
+    assert render(row, columns=39) == "i" * 30 + "  a long…"
+    assert render(row, columns=10) == "i" * 30 + "  …"
+
+
+def test_columns_align_past_wide_characters_and_empty_ones_are_left_out():
+    lines = table([("日本", "", "x"), ("a", "", "y")], ("id", "unused", "v"))
+    assert [render(line) for line in lines] == ["ID    V", "日本  x", "a     y"]
+
+
+def test_json_has_every_field_and_large_numbers_stay_numbers():
+    task = as_data(Task())
+    assert set(task) == {field.name for field in Task.DESCRIPTOR.fields}
+    assert (task["verification"]["label"], task["worktree"]["branch"], task["after"]) == ("", "", [])
+    assert as_data(Timestamp(seconds=2**40))["seconds"] == 2**40
+
+
+@pytest.mark.parametrize(
+    ("typed", "seconds"), [("90", 90), (".5", 0.5), ("5m", 300), ("1h 30M", 5400), ("250ms", 0.25)]
+)
+def test_a_span_is_seconds_or_has_units(typed, seconds):
+    assert span(typed) == seconds
+
+
+@pytest.mark.parametrize("typed", ["", "-1", "nan", "inf", "1e9", "5x", "1,5", "m", "31d", "1.2.3s", "5m3"])
+def test_anything_else_is_no_span(typed):
+    with pytest.raises(ValueError, match=r"span|limit"):
+        span(typed)

@@ -1,0 +1,51 @@
+"""The drawing of children and dependencies."""
+
+from covey.v1.task_pb2 import Task
+from covey.v1.task_service_pb2 import TaskTree
+from covey_node.cli.text import render
+from covey_node.cli.tree import tree_view
+
+
+def task(task_id, **fields):
+    return Task(task_id=task_id, **{"state": "queued", "worker": "w", "node": "a", "origin": "a"} | fields)
+
+
+def drawn(*tasks, **fields):
+    return [render(line) for line in tree_view(TaskTree(tasks=tasks, **fields))]
+
+
+def test_a_task_hangs_from_its_parent_or_from_its_last_dependency():
+    assert drawn(
+        task("join", after=["left", "top"]),
+        task("top", node="b"),
+        task("left", after=["top"]),
+        task("child", parent_id="top", origin="b", depth=1, requirement={"state": "pending"}),
+        task("tidy", after_any=["top"]),
+    ) == [
+        "top         queued  w@b",
+        "├─ child    queued  w@a  required: pending",
+        "├▸ left     queued  w@a",
+        "│  └▸ join  queued  w@a  after left, top",
+        "└▸ tidy     queued  w@a  after any ending of top",
+        "",
+        "5 tasks: 5 queued",
+    ]
+
+
+def test_a_long_chain_is_drawn_whole_and_stays_on_the_screen():
+    lines = drawn(*(task(f"t{n}", after=[f"t{n - 1}"] if n else []) for n in range(2000)))
+    assert len(lines) == 2002
+    assert lines[1999].split() == ["⋯", "t1999", "queued", "w@a", "after", "t1998"]
+    assert max(map(len, lines)) < 80
+
+
+def test_one_id_at_two_origins_is_two_tasks():
+    lines = drawn(task("x", node="b"), task("x", parent_id="x", origin="b", node="b", depth=1))
+    assert [line.split("  ")[0] for line in lines[:2]] == ["x", "└─ x"]
+
+
+def test_a_tree_says_what_it_lacks():
+    text = "\n".join(drawn(task("x", parent_id="gone", depth=2), unreachable=["c"], truncated=True))
+    assert text.startswith("x  queued")
+    assert "no answer from c" in text
+    assert "A tree holds 2,000 tasks" in text
