@@ -66,7 +66,7 @@ async def add(
     if existed and not replace:
         raise AlreadyExists(f"there is a worker named {name}", "Choose another name, or add --replace.")
     reply = await edit_settings(client, [SettingEdit(key=dotted(("workers", name)), json=json.dumps(entry))])
-    worker = await _record(client, name, reply.json)
+    worker = _foreseen(name, json.loads(reply.json)) if node_is_down() else await _record(client, name)
 
     def view() -> list[Line]:
         facts: dict[str, Cell] = {
@@ -134,7 +134,30 @@ def _anchored(word: str, workspace: str | None) -> str:
     return os.path.abspath(here)
 
 
-async def _record(client: Client, name: str, settings_json: str) -> Worker:
+def _foreseen(name: str, settings: dict[str, Any]) -> Worker:
+    """The record that the node will give this worker once it runs."""
+    from covey_node.workspaces.sandbox import bubblewrap_fault
+
+    entry, node = settings["workers"][name], settings["node"]["name"] or ""
+    if entry["runner"] == "python":
+        sandbox = "in_node"
+    elif entry["sandbox"] != "off" and not bubblewrap_fault():
+        sandbox = "bubblewrap"
+    else:
+        sandbox = "missing" if entry["sandbox"] == "strict" else "none"
+    return Worker(
+        handle=f"{name}@{node}" if node else name,
+        name=name,
+        node=node,
+        state="unreachable",
+        sandbox=sandbox,
+        users=entry["users"] or ["owner" if sandbox == "none" else "*"],
+        peers=entry.get("peers", True),
+        **{key: entry[key] for key in ("role", "runner", "persistent", "concurrency", "labels")},
+    )
+
+
+async def _record(client: Client, name: str) -> Worker:
     node = (await client.status()).node
     for worker in await client.workers():
         if (worker.name, worker.node) == (name, node):
