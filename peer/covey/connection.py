@@ -85,9 +85,10 @@ class Connection:
         node = self._find_node()
         trust = grpc.ssl_channel_credentials(certificate_pem(node.ca_certificate))
         async with open_channel(node.address, trust, ANY_NODE) as channel:
-            stream: Stream = channel.stream_stream(
+            exchange: grpc.aio.StreamStreamMultiCallable[CallBatch, AnswerBatch] = channel.stream_stream(
                 "/covey.v1.BatchService/Exchange", CallBatch.SerializeToString, AnswerBatch.FromString
-            )(metadata=[("authorization", f"Bearer {node.token}")])
+            )
+            stream = exchange(metadata=[("authorization", f"Bearer {node.token}")])
             await self._await_greeting(stream, node.address)
             self._patience_s = self._reconnect_timeout_s
             self._outgoing = Batcher()

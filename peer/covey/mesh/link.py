@@ -64,7 +64,8 @@ class Link:
         if self.closed.is_set():
             raise Unavailable(f"the link to {self.peer} is down")
         call_id = next(self._ids)
-        asked = self._asked[call_id] = asyncio.get_running_loop().create_future()
+        asked: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
+        self._asked[call_id] = asked
         self.send(Frame(calls=CallBatch(calls=[Call(id=call_id, method=method, request=request)])))
         try:
             async with asyncio.timeout(timeout_s):

@@ -160,6 +160,7 @@ class Task(_message.Message):
     ATTENTION_FIELD_NUMBER: _builtins.int
     VERIFICATION_FIELD_NUMBER: _builtins.int
     WORKTREE_FIELD_NUMBER: _builtins.int
+    REPORTED_OUTCOME_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     user: _builtins.str
     """Empty for nobody."""
@@ -229,6 +230,8 @@ class Task(_message.Message):
     """How many tasks it has sent."""
     family_revision: _builtins.int
     """Grows whenever a descendant changes state."""
+    reported_outcome: _builtins.str
+    """The outcome that the worker's last answer claims. It becomes `outcome` only if the task completes."""
     @_builtins.property
     def after(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -307,10 +310,11 @@ class Task(_message.Message):
         attention: _abc.Iterable[Global___Attention] | None = ...,
         verification: Global___Verification | None = ...,
         worktree: Global___Worktree | None = ...,
+        reported_outcome: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["requirement", b"requirement", "verification", b"verification", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "after_any", b"after_any", "attempt", b"attempt", "attention", b"attention", "cancel_cause", b"cancel_cause", "cancel_requested", b"cancel_requested", "caused_by", b"caused_by", "children", b"children", "created_at", b"created_at", "depth", b"depth", "due_at", b"due_at", "ended_at", b"ended_at", "evidence", b"evidence", "family_revision", b"family_revision", "follows", b"follows", "kind", b"kind", "more_evidence", b"more_evidence", "more_open_points", b"more_open_points", "node", b"node", "notices", b"notices", "open_points", b"open_points", "origin", b"origin", "outcome", b"outcome", "parent_id", b"parent_id", "plan_id", b"plan_id", "prompt", b"prompt", "queued_at", b"queued_at", "reason", b"reason", "reason_code", b"reason_code", "reminders", b"reminders", "report", b"report", "report_chars", b"report_chars", "requirement", b"requirement", "root_node", b"root_node", "session", b"session", "started_at", b"started_at", "state", b"state", "summary", b"summary", "task_id", b"task_id", "title", b"title", "turns", b"turns", "type", b"type", "updated_at", b"updated_at", "user", b"user", "verification", b"verification", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "after_any", b"after_any", "attempt", b"attempt", "attention", b"attention", "cancel_cause", b"cancel_cause", "cancel_requested", b"cancel_requested", "caused_by", b"caused_by", "children", b"children", "created_at", b"created_at", "depth", b"depth", "due_at", b"due_at", "ended_at", b"ended_at", "evidence", b"evidence", "family_revision", b"family_revision", "follows", b"follows", "kind", b"kind", "more_evidence", b"more_evidence", "more_open_points", b"more_open_points", "node", b"node", "notices", b"notices", "open_points", b"open_points", "origin", b"origin", "outcome", b"outcome", "parent_id", b"parent_id", "plan_id", b"plan_id", "prompt", b"prompt", "queued_at", b"queued_at", "reason", b"reason", "reason_code", b"reason_code", "reminders", b"reminders", "report", b"report", "report_chars", b"report_chars", "reported_outcome", b"reported_outcome", "requirement", b"requirement", "root_node", b"root_node", "session", b"session", "started_at", b"started_at", "state", b"state", "summary", b"summary", "task_id", b"task_id", "title", b"title", "turns", b"turns", "type", b"type", "updated_at", b"updated_at", "user", b"user", "verification", b"verification", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

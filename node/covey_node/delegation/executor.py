@@ -1,0 +1,132 @@
+"""The executor's side of a peer's task: taking it on, and telling its origin how it stands."""
+
+from covey.errors import CoveyError, InvalidArgument, NotFound, UnknownWorker
+from covey.v1.mesh_pb2 import Assignment, CancelRequest, Envelope, Rejection, ReportPiece, TaskKey, TaskUpdate
+from covey.words import CancelCause
+from covey_node.delegation.outbox import Outbox
+from covey_node.delegation.receiving import Receiver
+from covey_node.delegation.vouching import Vouching
+from covey_node.delegation.workers import LocalWorkers
+from covey_node.store.transaction import Reader, Tx
+from covey_node.tasks import reports, rows, specs
+from covey_node.tasks.intake import Intake, Place, conflict, peer_fingerprint
+from covey_node.tasks.ledger import Ledger
+from covey_node.tasks.rows import OPEN_SQL, Row
+from covey_node.tasks.stopping import Stopping
+from covey_node.users.callers import claimed_name, nobody_scope, require_use, user_name
+from covey_node.users.roster import Directory
+
+_CAUSES_OF_PEERS = (CancelCause.ASKED, CancelCause.PARENT_STOPPED, CancelCause.DROPPED, CancelCause.REMOVED)
+_MAX_USER_CHARS = 4000
+
+
+class Executor:
+    def __init__(
+        self,
+        node: str,
+        ledger: Ledger,
+        intake: Intake,
+        stopping: Stopping,
+        task_reports: reports.Reports,
+        outbox: Outbox,
+        receiver: Receiver,
+        vouching: Vouching,
+        directory: Directory,
+        workers: LocalWorkers,
+    ) -> None:
+        self._node, self._intake, self._stopping, self._outbox = node, intake, stopping, outbox
+        self._vouching, self._directory, self._workers = vouching, directory, workers
+        self._changed: dict[int, None] = {}
+        ledger.on_saved.append(self._saved)
+        task_reports.on_piece.append(self._send_piece)
+        receiver.handlers.update(
+            assignment=lambda tx, peer, envelope: self.take(tx, peer, envelope.assignment),
+            cancel=lambda tx, peer, envelope: self.cancel(tx, peer, envelope.cancel),
+        )
+        receiver.on_refused.append(self._reject)
+
+    def key(self, row: Row) -> TaskKey:
+        return TaskKey(task_id=row.task.task_id, acting_user=claimed_name(row.scope, self._node))
+
+    def find(self, db: Reader, peer: str, key: TaskKey | Assignment) -> Row | None:
+        """Whether the name was accepted was decided at first receipt, so both scopes are looked in."""
+        for scope in (nobody_scope(peer, key.acting_user), self._vouching.scope_of(key.acting_user)):
+            if (row := rows.find(db, scope, key.task_id)) and row.sender == peer:
+                return row
+        return None
+
+    def require(self, db: Reader, peer: str, key: TaskKey) -> Row:
+        if row := self.find(db, peer, key):
+            return row
+        raise rows.no_such_task(key.task_id)
+
+    def take(self, tx: Tx, peer: str, assignment: Assignment, *, pulled: bool = False) -> Row:
+        specs.check(assignment.task_id, assignment.spec)
+        if len(assignment.acting_user) > _MAX_USER_CHARS:
+            raise InvalidArgument("acting_user is too long to be a name")
+        if row := self.find(tx, peer, assignment):
+            self._repeat(tx, row, assignment)
+            return row
+        scope, notice = self._vouching.decide(tx, peer, assignment.acting_user, assignment.grant)
+        if rows.find(tx, scope, assignment.task_id):
+            raise conflict(assignment.task_id)
+        name = assignment.worker or assignment.spec.worker.removesuffix(f"@{self._node}")
+        if not (worker := self._workers.get(name)):
+            raise UnknownWorker(f"{self._node} has no worker {name!r}")
+        require_use(worker, user_name(scope, self._node), via_peer=True)
+        place = Place("", name, worker.persistent)
+        return self._intake.take_on(tx, scope, peer, assignment, place, notice=notice, pulled=pulled)
+
+    def cancel(self, tx: Tx, peer: str, request: CancelRequest) -> Row:
+        row = self.require(tx, peer, request.key)
+        if request.attempt > row.task.attempt:
+            raise NotFound(f"attempt {request.attempt} of {row.task.task_id} is not known here")
+        if request.attempt in (0, row.task.attempt):
+            cause = CancelCause(request.cause) if request.cause in _CAUSES_OF_PEERS else CancelCause.ASKED
+            self._stopping.stop(tx, row, cause)
+        return row
+
+    def origin_removed(self, tx: Tx, peer: str) -> None:
+        for row in rows.select(tx, f"WHERE {OPEN_SQL} AND sender = ?", peer):
+            self._stopping.stop(tx, row, CancelCause.REMOVED)
+
+    def send_updates(self, tx: Tx) -> None:
+        """Before each commit: one update for each task, however often it changed in the group."""
+        changed, self._changed = self._changed, {}
+        for seq in changed:
+            row = rows.get(tx, seq)
+            if row.sender in self._directory.members:
+                self._outbox.put(tx, row.sender, Envelope(update=TaskUpdate(key=self.key(row), task=row.task)), seq)
+
+    def _repeat(self, tx: Tx, row: Row, assignment: Assignment) -> None:
+        if rows.fingerprint_of(tx, row) != peer_fingerprint(row.sender, assignment):
+            raise conflict(assignment.task_id)
+        if assignment.attempt > row.task.attempt and row.ended:
+            assignment.root_node = assignment.root_node or row.sender
+            row.store_assignment(tx, assignment)
+            self._intake.retry(tx, row, assignment.attempt)
+        elif not row.pulled:
+            # The origin has forgotten a task that this node still has, and is told all of it again.
+            for start, text in reports.pieces(tx, row):
+                self._send_piece(tx, row, start, text)
+            self._saved(tx, row)
+
+    def _saved(self, tx: Tx, row: Row) -> None:
+        if row.sender and not row.pulled and row.seq not in self._changed:
+            self._changed[row.seq] = None
+            tx.on_rollback(lambda: self._changed.pop(row.seq, None))
+
+    def _send_piece(self, tx: Tx, row: Row, start: int, text: str) -> None:
+        if row.sender in self._directory.members and not row.pulled:
+            piece = ReportPiece(key=self.key(row), attempt=row.task.attempt, offset=start, text=text)
+            self._outbox.put(tx, row.sender, Envelope(piece=piece), row.seq)
+
+    def _reject(self, tx: Tx, peer: str, envelope: Envelope, error: CoveyError) -> None:
+        if envelope.HasField("assignment"):
+            key = TaskKey(task_id=envelope.assignment.task_id, acting_user=envelope.assignment.acting_user)
+            rejection = Rejection(key=key, attempt=envelope.assignment.attempt or 1, refusal=error.to_refusal())
+        elif envelope.HasField("cancel") and isinstance(error, NotFound):
+            rejection = Rejection(key=envelope.cancel.key, attempt=envelope.cancel.attempt, lost=True)
+        else:
+            return
+        self._outbox.put(tx, peer, Envelope(rejection=rejection))

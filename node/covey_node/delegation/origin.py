@@ -1,0 +1,101 @@
+"""The origin's side of a task that runs on a peer: sending it, and believing what the executor says."""
+
+from covey.v1.mesh_pb2 import CancelRequest, Envelope, TaskKey
+from covey.words import CancelCause, State
+from covey_node.delegation.outbox import Outbox
+from covey_node.delegation.receiving import Receiver
+from covey_node.delegation.vouching import Vouching
+from covey_node.store.transaction import Tx
+from covey_node.tasks import rows
+from covey_node.tasks.ledger import Ledger
+from covey_node.tasks.reports import Reports
+from covey_node.tasks.rows import OPEN_SQL, Row
+from covey_node.tasks.stopping import Stopping
+from covey_node.users.callers import OWNER, acting_user
+from covey_node.users.roster import Directory
+
+_STATES = frozenset(State)
+
+
+class Origin:
+    def __init__(
+        self,
+        node: str,
+        ledger: Ledger,
+        stopping: Stopping,
+        reports: Reports,
+        outbox: Outbox,
+        receiver: Receiver,
+        vouching: Vouching,
+        directory: Directory,
+    ) -> None:
+        self._node, self._ledger, self._stopping, self._reports = node, ledger, stopping, reports
+        self._outbox, self._vouching, self._directory = outbox, vouching, directory
+        ledger.on_released.append(self._released)
+        stopping.on_stop_asked.append(self._stop_asked)
+        receiver.handlers.update(update=self._update, piece=self._piece, rejection=self._rejection)
+
+    def key(self, row: Row) -> TaskKey:
+        return TaskKey(task_id=row.task.task_id, acting_user=acting_user(row.scope, self._node))
+
+    def row_of(self, tx: Tx, peer: str, key: TaskKey) -> Row | None:
+        """A peer is heard only about tasks that were placed on it."""
+        row = rows.find(tx, self._vouching.scope_of(key.acting_user), key.task_id)
+        return row if row and row.executor == peer and not row.hold else None
+
+    def executor_removed(self, tx: Tx, peer: str) -> None:
+        for row in rows.select(tx, f"WHERE {OPEN_SQL} AND executor = ? ORDER BY seq DESC", peer):
+            if row.hold or self._outbox.withdraw_assignment(tx, peer, row.seq):
+                self._ledger.end(tx, row, State.NOT_RUN, "peer_removed", f"{peer} was removed before it was sent")
+            else:
+                reason = f"{peer} was removed from the mesh, and may have acted on it"
+                self._ledger.end(tx, row, State.INTERRUPTED, "peer_removed", reason)
+
+    def _released(self, tx: Tx, row: Row) -> None:
+        if not row.executor:
+            return
+        if row.executor not in self._directory.members:
+            self._ledger.end(tx, row, State.NOT_RUN, "peer_removed", f"{row.executor} is no longer a member")
+            return
+        envelope = Envelope(assignment=row.assignment(tx))
+        sent = envelope.assignment
+        sent.acting_user, sent.attempt = acting_user(row.scope, self._node), row.task.attempt
+        if row.scope == OWNER:
+            sent.grant = self._vouching.grant_for(row)
+        self._outbox.put(tx, row.executor, envelope, row.seq)
+
+    def _stop_asked(self, tx: Tx, row: Row, cause: CancelCause) -> None:
+        if not row.executor or row.executor not in self._directory.members:
+            return
+        if not row.ended and self._outbox.withdraw_assignment(tx, row.executor, row.seq):
+            self._stopping.end_stopped(tx, row, cause)
+        elif not row.ended or row.task.children:
+            cancel = CancelRequest(key=self.key(row), attempt=row.task.attempt, cause=cause)
+            self._outbox.put(tx, row.executor, Envelope(cancel=cancel), row.seq)
+
+    def _update(self, tx: Tx, peer: str, envelope: Envelope) -> None:
+        run = envelope.update.task
+        row = self.row_of(tx, peer, envelope.update.key)
+        # A later attempt is one that this node has forgotten, and was asked for again under the same id.
+        if not row or run.attempt < row.task.attempt or run.state not in _STATES:
+            return
+        if not row.ended:
+            run.updated_at = tx.now
+            self._ledger.copy_run(tx, row, run)
+        elif run.family_revision > row.task.family_revision:
+            row.task.family_revision = run.family_revision
+            self._ledger.save(tx, row, moved=True)
+
+    def _piece(self, tx: Tx, peer: str, envelope: Envelope) -> None:
+        piece = envelope.piece
+        if (row := self.row_of(tx, peer, piece.key)) and not row.ended and piece.attempt >= row.task.attempt:
+            self._reports.store_piece(tx, row, piece.offset, piece.text)
+
+    def _rejection(self, tx: Tx, peer: str, envelope: Envelope) -> None:
+        rejection = envelope.rejection
+        if (row := self.row_of(tx, peer, rejection.key)) and rejection.attempt == row.task.attempt:
+            if rejection.lost:
+                self._ledger.end(tx, row, State.INTERRUPTED, "lost", f"{peer} has lost the task, and may have acted")
+            else:
+                refusal = rejection.refusal
+                self._ledger.end(tx, row, State.FAILED, refusal.code, f"{peer} refused it: {refusal.message}")

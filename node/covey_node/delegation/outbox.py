@@ -1,0 +1,139 @@
+"""Messages for peers: stored with the change that causes them, and sent until they are acknowledged.
+
+What must be on disk before what: a message before it is sent, and the mark that it *may* have been
+sent before it first is. Below that mark nothing can be taken back.
+"""
+
+from collections import deque
+from dataclasses import dataclass, field
+
+from covey.limits import BATCH_BYTES, MIB
+from covey.mesh.link import Link
+from covey.v1.mesh_pb2 import Delivery, Envelope, Frame
+from covey_node.clock import Alarm, Clock
+from covey_node.membership.links import Links
+from covey_node.store.database import Store
+from covey_node.store.transaction import Reader, Tx
+
+_WINDOW_BYTES = 4 * MIB
+_MOST_IN_DELIVERY = 500
+_TIDY_AFTER_S = 1.0
+
+
+@dataclass(slots=True)
+class _Stream:
+    """How far the outbox has been sent on one link."""
+
+    link: Link
+    seq: int = 0
+    in_flight: deque[tuple[int, int]] = field(default_factory=deque)
+
+    @property
+    def is_full(self) -> bool:
+        return sum(size_bytes for _, size_bytes in self.in_flight) >= _WINDOW_BYTES
+
+
+class Outbox:
+    def __init__(self, store: Store, links: Links, clock: Clock) -> None:
+        self._store, self._links, self._clock = store, links, clock
+        self._streams: dict[str, _Stream] = {}
+        self._unsent: set[str] = set()
+        # Acknowledged messages are deleted with the next commit, which spares them a sync of their own.
+        self._acknowledged: dict[str, int] = {}
+        self._tidy = Alarm(clock, store.stir)
+        links.on_switched.append(self._switched)
+        links.on_frame.append(self._received)
+
+    def put(self, tx: Tx, peer: str, envelope: Envelope, task: int | None = None) -> None:
+        """`task` is kept from pruning until the message is acknowledged."""
+        kind = envelope.WhichOneof("body")
+        tx.run("INSERT INTO outbox VALUES (NULL, ?, ?, ?, ?)", peer, task, kind, envelope.SerializeToString())
+        self._unsent.add(peer)
+
+    def withdraw_assignment(self, tx: Tx, peer: str, task: int) -> bool:
+        """Succeeds only if the task's newest assignment cannot have left this node."""
+        sql = """DELETE FROM outbox INDEXED BY outbox_by_task WHERE task = ?1 AND kind = 'assignment'
+                 AND seq > ifnull((SELECT seq FROM sent WHERE peer = ?2), 0)"""
+        return tx.run(sql, task, peer).rowcount > 0
+
+    def holds_assignment(self, db: Reader, task: int) -> bool:
+        return bool(db.one("SELECT 1 FROM outbox WHERE task = ? AND kind = 'assignment'", task))
+
+    def refers_to(self, db: Reader, task: int) -> bool:
+        return bool(db.one("SELECT 1 FROM outbox WHERE task = ?", task))
+
+    def depth(self, db: Reader, peer: str) -> int:
+        sql = "SELECT count(*) FROM outbox WHERE peer = ? AND seq > ?"
+        return int(db.one(sql, peer, self._acknowledged.get(peer, 0))[0])
+
+    def discard(self, tx: Tx, peer: str) -> None:
+        tx.run("DELETE FROM outbox WHERE peer = ?", peer)
+
+    def flush(self, tx: Tx) -> None:
+        """The last step before each commit."""
+        if not (self._acknowledged or self._unsent):
+            return
+        acknowledged, self._acknowledged, unsent, self._unsent = self._acknowledged, {}, self._unsent, set()
+
+        def restore() -> None:
+            self._acknowledged = acknowledged | self._acknowledged
+            self._unsent |= unsent
+
+        tx.on_rollback(restore)
+        for peer, seq in acknowledged.items():
+            tx.run(
+                """UPDATE tasks SET settled_at = ? WHERE settled_at < ? AND seq IN
+                   (SELECT task FROM outbox WHERE peer = ? AND seq <= ? AND kind = 'update')""",
+                *(tx.now, tx.now - 2 * _TIDY_AFTER_S, peer, seq),
+            )
+            tx.run("DELETE FROM outbox WHERE peer = ? AND seq <= ?", peer, seq)
+        for peer in unsent:
+            if stream := self._streams.get(peer):
+                while not stream.is_full and self._send_next(tx, peer, stream):
+                    pass
+
+    def _send_next(self, tx: Tx, peer: str, stream: _Stream) -> bool:
+        """Returns whether there may be more."""
+        frame, size_bytes = Frame(delivery=Delivery(after=stream.seq)), 0
+        envelopes = frame.delivery.envelopes
+        sql = "SELECT seq, envelope FROM outbox WHERE peer = ? AND seq > ? ORDER BY seq LIMIT ?"
+        cursor = tx.run(sql, peer, stream.seq, _MOST_IN_DELIVERY)
+        for seq, stored in cursor:
+            envelopes.add(seq=seq).MergeFromString(stored)
+            if (size_bytes := size_bytes + len(stored)) >= BATCH_BYTES:
+                break
+        cursor.close()
+        if not envelopes:
+            return False
+        stream.seq = envelopes[-1].seq
+        stream.in_flight.append((stream.seq, size_bytes))
+        tx.run("INSERT INTO sent VALUES (?1, ?2) ON CONFLICT DO UPDATE SET seq = max(seq, ?2)", peer, stream.seq)
+
+        def restore() -> None:
+            stream.seq = frame.delivery.after
+            stream.in_flight.pop()
+
+        tx.on_rollback(restore)
+        tx.after_commit(lambda: stream.link.send(frame))
+        return size_bytes >= BATCH_BYTES or len(envelopes) == _MOST_IN_DELIVERY
+
+    def _switched(self, peer: str) -> None:
+        self._streams.pop(peer, None)
+        if link := self._links.get(peer):
+            self._streams[peer] = _Stream(link)
+            self._unsent.add(peer)
+            self._store.stir()
+
+    def _received(self, link: Link, frame: Frame) -> None:
+        if not (frame.acknowledged and (stream := self._streams.get(link.peer))):
+            return
+        was_full, seq = stream.is_full, 0
+        # Only what was sent on this link counts, whatever number the peer names.
+        while stream.in_flight and stream.in_flight[0][0] <= frame.acknowledged:
+            seq, _ = stream.in_flight.popleft()
+        if seq:
+            self._acknowledged[link.peer] = seq
+            self._tidy.set(self._clock.now() + _TIDY_AFTER_S)
+        if was_full:
+            self._unsent.add(link.peer)
+            self._store.stir()

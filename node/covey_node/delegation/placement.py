@@ -1,0 +1,148 @@
+"""Chooses the worker and the node for a task, once, when it is accepted."""
+
+import asyncio
+import contextlib
+import difflib
+from collections import Counter
+from collections.abc import Iterable
+
+from covey.errors import CoveyError, NoRoute, UnknownWorker
+from covey.v1.mesh_pb2 import SessionQuery
+from covey.v1.node_pb2 import Worker
+from covey.v1.task_pb2 import TaskSpec
+from covey_node.delegation.vouching import Vouching
+from covey_node.delegation.workers import MeshWorkers
+from covey_node.membership.links import Links
+from covey_node.store.database import Store
+from covey_node.store.transaction import Reader, Tx
+from covey_node.tasks.intake import Place
+from covey_node.tasks.ledger import Ledger
+from covey_node.tasks.rows import OPEN_SQL, Row
+from covey_node.users.callers import Caller, acting_user, may_use, require_use, user_name
+
+_SESSION_QUERY_TIMEOUT_S = 2
+
+
+class Placement:
+    def __init__(
+        self, node: str, store: Store, ledger: Ledger, workers: MeshWorkers, links: Links, vouching: Vouching
+    ) -> None:
+        self._node, self._store, self._workers, self._links, self._vouching = node, store, workers, links, vouching
+        # A peer's word on its load comes late, so a burst is spread by what this node has sent it.
+        sql = f"SELECT executor, worker, count(*) FROM tasks WHERE {OPEN_SQL} GROUP BY 1, 2"
+        self._open = Counter({(executor, worker): count for executor, worker, count in store.reader.all(sql)})
+        ledger.on_accepted.append(self._accepted)
+        ledger.on_reopened.append(lambda tx, row: self._count(tx, row, 1))
+        ledger.on_ended.append(lambda tx, row: self._count(tx, row, -1))
+        links.answer("FindSessions", SessionQuery, self._find_sessions)
+
+    async def prepare(self, caller: Caller, targets: Iterable[str]) -> None:
+        """Asks peers what `place` may need and this node does not know. Mostly that is nothing."""
+        for target in targets:
+            word, at, node = target.partition("@")
+            if at and self._workers.get(node, word):
+                continue
+            matches = [] if at else self._workers.known_as(word)
+            if not matches:
+                await self._workers.refresh([node] if at else self._links.connected())
+            elif len(matches) > 1:
+                persistent = [worker for worker in matches if worker.persistent]
+                if persistent and not self._with_session(self._store.reader, caller.scope, persistent):
+                    await asyncio.gather(*(self._learn_sessions(caller.scope, worker) for worker in persistent))
+
+    def place(self, tx: Tx, caller: Caller, spec: TaskSpec, followed: Row | None) -> Place:
+        if followed:
+            return self.place_again(caller, followed)
+        word, at, node = spec.worker.partition("@")
+        if at and not spec.labels and (self._workers.get(node, word) or not self._workers.is_reachable(node)):
+            return self._place_at(caller, node, word)
+        matches = [
+            worker
+            for worker in self._workers.known_as(word)
+            if (not at or worker.node == node) and all(worker.labels.get(k) == v for k, v in spec.labels.items())
+        ]
+        if not matches:
+            raise self._unknown(spec)
+        chosen = matches[0] if len(matches) == 1 else self._choose(tx, caller, matches)
+        return self._place_at(caller, chosen.node, chosen.name)
+
+    def place_again(self, caller: Caller, row: Row) -> Place:
+        """For a retry or a follow-up, which must be allowed as a new task would be."""
+        return self._place_at(caller, row.executor or self._node, row.task.worker)
+
+    def forget(self, tx: Tx, peer: str) -> None:
+        tx.run("DELETE FROM sessions WHERE executor = ?", peer)
+
+    def _place_at(self, caller: Caller, node: str, name: str) -> Place:
+        worker = self._workers.get(node, name)
+        if node == self._node:
+            if not worker:
+                raise self._unknown(TaskSpec(worker=f"{name}@{node}"))
+            require_use(worker, user_name(caller.scope, node), via_peer=caller.via_peer)
+            return Place("", name, worker.persistent)
+        if not self._workers.is_reachable(node):
+            if node not in self._links.peers():
+                raise UnknownWorker(f"the mesh has no node {node!r}", "`covey peer list` shows the nodes.")
+            self._links.require_route(node)
+        # Whether this user may use it is the executor's decision.
+        return Place(node, name, bool(worker and worker.persistent))
+
+    def _choose(self, db: Reader, caller: Caller, matches: list[Worker]) -> Worker:
+        user = user_name(caller.scope, self._node)
+        usable = [w for w in matches if may_use(w, user, via_peer=caller.via_peer or w.node != self._node)]
+        if not usable:
+            require_use(matches[0], user, via_peer=caller.via_peer or matches[0].node != self._node)
+        candidates = self._with_session(db, caller.scope, usable) or usable
+        reachable = [worker for worker in candidates if self._workers.is_reachable(worker.node)]
+        return min(reachable or list(filter(self._has_route, candidates)) or candidates, key=self._busyness)
+
+    def _has_route(self, worker: Worker) -> bool:
+        with contextlib.suppress(NoRoute):
+            self._links.require_route(worker.node)
+            return True
+        return False
+
+    def _busyness(self, worker: Worker) -> float:
+        sent = self._open[self._executor(worker), worker.name]
+        return max(sent, self._workers.reported_tasks(worker)) / max(worker.concurrency, 1)
+
+    def _executor(self, worker: Worker) -> str:
+        return "" if worker.node == self._node else worker.node
+
+    def _with_session(self, db: Reader, scope: str, workers: list[Worker]) -> list[Worker]:
+        sql = "SELECT 1 FROM sessions WHERE scope = ? AND worker = ? AND executor = ?"
+        return [w for w in workers if w.persistent and db.one(sql, scope, w.name, self._executor(w))]
+
+    async def _learn_sessions(self, scope: str, worker: Worker) -> None:
+        """The user may have begun a session there through another node."""
+        query = SessionQuery(acting_user=acting_user(scope, self._node), workers=[worker.name])
+        with contextlib.suppress(CoveyError):
+            found = await self._links.call(worker.node, "FindSessions", query, SessionQuery, _SESSION_QUERY_TIMEOUT_S)
+            if found.workers:
+                await self._store.write(lambda tx: _note_session(tx, scope, worker.name, worker.node))
+
+    async def _find_sessions(self, peer: str, query: SessionQuery) -> SessionQuery:
+        scope, _ = self._vouching.decide(self._store.reader, peer, query.acting_user, "")
+        asked = [worker for name in query.workers if (worker := self._workers.local.get(name))]
+        return SessionQuery(workers=[worker.name for worker in self._with_session(self._store.reader, scope, asked)])
+
+    def _accepted(self, tx: Tx, row: Row) -> None:
+        self._count(tx, row, 1)
+        if (worker := self._workers.get(row.task.node, row.task.worker)) and worker.persistent:
+            _note_session(tx, row.scope, worker.name, row.executor)
+
+    def _count(self, tx: Tx, row: Row, change: int) -> None:
+        key = (row.executor, row.task.worker)
+        self._open[key] += change
+        tx.on_rollback(lambda: self._open.subtract({key: change}))
+
+    def _unknown(self, spec: TaskSpec) -> UnknownWorker:
+        labels = ", ".join(f"{key}={value}" for key, value in sorted(spec.labels.items()))
+        asked = " with ".join(filter(None, [spec.worker and repr(spec.worker), labels and f"the labels {labels}"]))
+        words = {word for w in self._workers.known_as("")[:1000] for word in (w.handle, w.name, w.role)}
+        near = difflib.get_close_matches(spec.worker, words - {spec.worker, ""}, 1)
+        return UnknownWorker(f"no worker matches {asked}" + (f"; did you mean {near[0]}?" if near else ""))
+
+
+def _note_session(tx: Tx, scope: str, worker: str, executor: str) -> None:
+    tx.run("INSERT OR IGNORE INTO sessions VALUES (?, ?, ?)", scope, worker, executor)

@@ -1,0 +1,72 @@
+"""Applies each of a peer's messages once and in order, and acknowledges it when it is on disk."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from functools import partial
+
+from covey.errors import CoveyError
+from covey.mesh.link import Link
+from covey.v1.mesh_pb2 import Delivery, Envelope, Frame
+from covey_node.clock import Clock
+from covey_node.membership.links import Links
+from covey_node.store.database import Store, is_disk_fault
+from covey_node.store.transaction import Tx
+from covey_node.users.roster import Directory
+
+log = logging.getLogger(__name__)
+
+_RETRY_AFTER_S = 1.0
+
+
+class Receiver:
+    def __init__(self, store: Store, links: Links, directory: Directory, clock: Clock) -> None:
+        self._store, self._links, self._directory, self._clock = store, links, directory, clock
+        # By the name of the envelope's body.
+        self.handlers: dict[str | None, Callable[[Tx, str, Envelope], object]] = {}
+        self.on_refused: list[Callable[[Tx, str, Envelope, CoveyError], None]] = []
+        links.on_frame.append(self._received)
+
+    def forget(self, tx: Tx, peer: str) -> None:
+        tx.run("DELETE FROM applied WHERE peer = ?", peer)
+
+    def _received(self, link: Link, frame: Frame) -> None:
+        if frame.HasField("delivery"):
+            applied = self._store.write(lambda tx: self._apply(tx, link, frame.delivery))
+            applied.add_done_callback(partial(self._stored, link))
+
+    def _stored(self, link: Link, applied: asyncio.Future[int | None]) -> None:
+        if not applied.exception() and (seq := applied.result()) is not None:
+            link.send(Frame(acknowledged=seq))
+        else:
+            # A passing fault only withholds the acknowledgement. A new link brings the messages again.
+            self._clock.call_later(_RETRY_AFTER_S, lambda: self._links.close(link))
+
+    def _apply(self, tx: Tx, link: Link, delivery: Delivery) -> int | None:
+        peer, epoch = link.peer, link.hello.epoch
+        known = tx.one("SELECT seq FROM applied WHERE peer = ? AND epoch = ?", peer, epoch)
+        applied: int = known[0] if known else 0
+        if delivery.after > applied or peer not in self._directory.members:
+            return None
+        for envelope in delivery.envelopes:
+            if envelope.seq > applied:
+                self._apply_one(tx, peer, envelope)
+                applied = envelope.seq
+        tx.run("REPLACE INTO applied VALUES (?, ?, ?)", peer, epoch, applied)
+        return applied
+
+    def _apply_one(self, tx: Tx, peer: str, envelope: Envelope) -> None:
+        """A message that can never be applied is refused, and blocks nothing behind it."""
+        if not (handle := self.handlers.get(envelope.WhichOneof("body"))):
+            log.warning("%s sent a message that this version does not know", peer)
+            return
+        try:
+            tx.attempt(lambda tx: handle(tx, peer, envelope))
+        except Exception as error:
+            if is_disk_fault(error):
+                raise
+            if not isinstance(error, CoveyError):
+                log.exception("A message from %s cannot be applied", peer)
+            refusal = error if isinstance(error, CoveyError) else CoveyError("the executor could not apply it")
+            for listener in self.on_refused:
+                listener(tx, peer, envelope, refusal)

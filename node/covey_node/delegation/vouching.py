@@ -1,0 +1,53 @@
+"""Whom a peer may act for here."""
+
+import hashlib
+import hmac
+from collections.abc import Callable
+
+from covey_node.membership.identity import Identity
+from covey_node.membership.settings import MeshSettings
+from covey_node.store.transaction import Reader
+from covey_node.tasks.rows import OPEN_SQL, Row
+from covey_node.users.callers import OWNER, acting_user, nobody_scope
+from covey_node.users.roster import Directory
+
+
+class Vouching:
+    def __init__(self, identity: Identity, directory: Directory, settings: Callable[[], MeshSettings]) -> None:
+        self._node = identity.name
+        self._secret = hashlib.sha256(b"grants" + identity.key).digest()
+        self._directory = directory
+        self._settings = settings
+
+    def scope_of(self, claimed: str) -> str:
+        """Where a name's records would be, if it were accepted."""
+        return OWNER if claimed == acting_user(OWNER, self._node) else "" if claimed == OWNER else claimed
+
+    def decide(self, db: Reader, peer: str, claimed: str, grant: str) -> tuple[str, str]:
+        """The scope that a peer's work gets, and, if that is nobody's, the notice that says why."""
+        if objection := self._objection(db, peer, claimed, grant):
+            return nobody_scope(peer, claimed), f"it runs for nobody on {self._node}: {objection}"
+        return self.scope_of(claimed), ""
+
+    def grant_for(self, row: Row) -> str:
+        """Good while this attempt of the owner's task is open. It is derived, so none is stored."""
+        return self._grant(row.seq, row.task.attempt, row.task.task_id)
+
+    def _grant(self, seq: int, attempt: int, task_id: str) -> str:
+        return f"{seq}.{hmac.digest(self._secret, f'{seq}.{attempt}.{task_id}'.encode(), 'sha256')[:16].hex()}"
+
+    def _objection(self, db: Reader, peer: str, claimed: str, grant: str) -> str:
+        vouch = self._settings().vouch
+        allowed = vouch.get(peer, vouch.get("*", ("*",)))
+        scope = self.scope_of(claimed)
+        if "*" not in allowed and claimed not in allowed and scope not in allowed:
+            return f"{peer} may not vouch for {claimed!r} (mesh.vouch)"
+        if scope == OWNER:
+            return "" if self._is_granted(db, grant) else f"no open task of {claimed} granted it"
+        is_owner = claimed.startswith(f"{OWNER}@") and claimed.partition("@")[2] in self._directory.members
+        return "" if is_owner or claimed in self._directory.accounts else f"{claimed!r} is no user of the mesh"
+
+    def _is_granted(self, db: Reader, grant: str) -> bool:
+        sql = f"SELECT seq, attempt, task_id FROM tasks WHERE seq = ? AND scope = ? AND executor != '' AND {OPEN_SQL}"
+        task = db.one(sql, grant.partition(".")[0], OWNER)
+        return bool(task) and hmac.compare_digest(self._grant(*task).encode(), grant.encode())

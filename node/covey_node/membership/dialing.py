@@ -1,0 +1,121 @@
+"""Keeps a link to every peer that listens, and carries links over gRPC streams."""
+
+import asyncio
+import contextlib
+import logging
+import random
+from collections.abc import Awaitable, Callable
+
+import grpc
+
+from covey.errors import CoveyError, Unavailable
+from covey.mesh.certificates import server_name
+from covey.mesh.joining import mutual_tls, refusal_of
+from covey.mesh.link import Link
+from covey.transport import open_channel
+from covey.v1.mesh_pb2 import Frame
+from covey_node.membership.identity import Identity
+from covey_node.membership.links import Links
+from covey_node.users.roster import Directory
+
+log = logging.getLogger(__name__)
+
+GREETING_TIMEOUT_S = 10
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.05, 5.0
+_YIELD_S = 0.2
+
+
+async def carry(
+    links: Links, link: Link, read: Callable[[], Awaitable[object]], write: Callable[[Frame], Awaitable[None]]
+) -> None:
+    """Returns when the stream has broken or the link was closed."""
+
+    async def reading() -> None:
+        while isinstance(frame := await read(), Frame):
+            link.receive(frame)
+
+    async def writing() -> None:
+        while True:
+            for frame in await link.next_frames():
+                await write(frame)
+
+    parts = [asyncio.create_task(part) for part in (reading(), writing(), link.closed.wait())]
+    try:
+        await asyncio.wait(parts, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        links.close(link)
+        for part in parts:
+            if not part.cancel() and not part.cancelled() and (error := part.exception()):
+                expected = isinstance(error, grpc.aio.BaseError | grpc.RpcError | asyncio.InvalidStateError)
+                log.log(logging.DEBUG if expected else logging.ERROR, "Link to %s", link.peer, exc_info=error)
+
+
+class Dialer:
+    def __init__(self, identity: Identity, directory: Directory, links: Links) -> None:
+        self._identity, self._directory, self._links = identity, directory, links
+        self._dialing: dict[str, asyncio.Task[None]] = {}
+        self._started = False
+        directory.on_changed.append(self._review)
+        links.on_switched.append(lambda _: self._review())
+
+    def start(self) -> None:
+        self._started = True
+        self._review()
+
+    async def stop(self) -> None:
+        self._started = False
+        for dialing in self._dialing.values():
+            dialing.cancel()
+        await asyncio.gather(*self._dialing.values(), return_exceptions=True)
+
+    def channel(self, peer: str) -> grpc.aio.Channel:
+        """A connection of its own to a peer's mesh listener, beside the link."""
+        if not (address := self._links.address_of(peer)):
+            raise Unavailable(f"{peer} does not listen for peers")
+        own = self._identity
+        credentials = mutual_tls(own.ca_certificate, own.certificate, own.key)
+        return open_channel(address, credentials, server_name(self._directory.members[peer].key_id))
+
+    def _is_wanted(self, peer: str) -> bool:
+        return self._started and bool(self._links.address_of(peer)) and not self._links.get(peer)
+
+    def _review(self) -> None:
+        for peer in self._links.peers():
+            if self._is_wanted(peer) and (peer not in self._dialing or self._dialing[peer].done()):
+                self._dialing[peer] = asyncio.create_task(self._keep_dialing(peer))
+
+    async def _keep_dialing(self, peer: str) -> None:
+        pause_s = _FIRST_PAUSE_S
+        # Where both could dial, one gives way for a moment, so that there is mostly one link.
+        await asyncio.sleep(_YIELD_S if self._links.address and peer < self._identity.name else 0)
+        while self._is_wanted(peer):
+            try:
+                await self._dial(peer)
+                pause_s = _FIRST_PAUSE_S
+            except CoveyError as error:
+                if self._links.faults.get(peer) != error.message and not self._links.get(peer):
+                    self._links.faults[peer] = error.message
+                    log.warning("No link to %s: %s", peer, error.message)
+            await asyncio.sleep(pause_s * random.uniform(0.5, 1))
+            pause_s = min(pause_s * 2, _LONGEST_PAUSE_S)
+
+    async def _dial(self, peer: str) -> None:
+        silent = Unavailable(f"it does not answer at {self._links.address_of(peer)}")
+        key_id = self._directory.members[peer].key_id
+        async with self.channel(peer) as channel:
+            connect: grpc.aio.StreamStreamMultiCallable[Frame, Frame] = channel.stream_stream(
+                "/covey.v1.MeshService/Link", Frame.SerializeToString, Frame.FromString
+            )
+            stream = connect()
+            try:
+                async with asyncio.timeout(GREETING_TIMEOUT_S):
+                    with contextlib.suppress(asyncio.InvalidStateError):
+                        await stream.write(self._links.greeting())
+                    greeting = await stream.read()
+            except grpc.aio.AioRpcError as error:
+                raise refusal_of(error) or silent from None
+            except TimeoutError:
+                raise silent from None
+            if not isinstance(greeting, Frame):
+                raise silent
+            await carry(self._links, self._links.open(key_id, greeting, dialed_here=True), stream.read, stream.write)

@@ -1,0 +1,135 @@
+"""What only the founding node does: it writes the list of members and users."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+
+from covey.errors import AlreadyExists, InvalidArgument, InvalidInvite, LimitExceeded, NotFound, WrongState
+from covey.limits import MAX_MEMBERS, MAX_USERS
+from covey.mesh import certificates
+from covey.transport import certificate_pem
+from covey.v1.mesh_pb2 import Account, Invite, JoinRequest, JoinResponse, Member, Roster
+from covey.v1.node_pb2 import User
+from covey_node.membership.identity import Identity
+from covey_node.membership.settings import split_address
+from covey_node.settings.section import NAME_PATTERN, NAME_RULE
+from covey_node.store.transaction import Tx
+from covey_node.users.callers import OWNER
+from covey_node.users.roster import Directory, stored_roster
+from covey_node.users.tokens import token_digest
+
+
+def _check_name(name: str) -> None:
+    if not re.fullmatch(NAME_PATTERN, name):
+        raise InvalidArgument(f"{name[:80]!r} cannot be a name", f"Use {NAME_RULE}.")
+
+
+class Founder:
+    def __init__(self, identity: Identity, directory: Directory) -> None:
+        self._identity = identity
+        self._directory = directory
+
+    def require_here(self) -> certificates.Key:
+        if self._identity.ca_key is None:
+            raise WrongState(
+                f"only the founding node changes members and users, and that is {self._directory.founder}",
+                f"Run this on {self._directory.founder}.",
+            )
+        return certificates.load_key(self._identity.ca_key)
+
+    def add_user(self, tx: Tx, user: User, token: str) -> None:
+        _check_name(user.name)
+        if user.name.lower() in (OWNER, "nobody"):
+            raise InvalidArgument(f"the name {user.name} is reserved", "Choose another.")
+        with self._editing(tx) as roster:
+            if any(account.user.name.lower() == user.name.lower() for account in roster.accounts):
+                raise AlreadyExists(f"there is a user named {user.name} already")
+            if len(roster.accounts) >= MAX_USERS:
+                raise LimitExceeded(f"a mesh may have {MAX_USERS:,} users", limit="max_users")
+            user.created_at = tx.now
+            roster.accounts.append(Account(user=user, token_sha256=token_digest(token)))
+
+    def remove_user(self, tx: Tx, name: str) -> User:
+        with self._editing(tx) as roster:
+            for at, account in enumerate(roster.accounts):
+                if account.user.name == name:
+                    return roster.accounts.pop(at).user
+            raise NotFound(f"there is no user {name!r}", "`covey user list` shows the users.")
+
+    def invite(self, tx: Tx, address: str, valid_s: float) -> Invite:
+        key, identity = certificates.new_key(), self._identity
+        certificate = certificates.certify(
+            self.require_here(), identity.ca_certificate, "invite", key.public_key(), serves=False
+        )
+        tx.run("DELETE FROM invites WHERE expires_at < ?", tx.now)
+        tx.run("INSERT INTO invites VALUES (?, ?, NULL)", certificates.key_id(key.public_key()), tx.now + valid_s)
+        return Invite(
+            address=address,
+            server_name=certificates.server_name(identity.key_id),
+            ca_certificate=identity.ca_certificate,
+            certificate=certificate,
+            key=certificates.key_bytes(key),
+            expires_at=tx.now + valid_s,
+        )
+
+    def admit(self, tx: Tx, invite_key_id: str, request: JoinRequest) -> JoinResponse:
+        """The same joiner may ask again, in case it never got the answer."""
+        invite = tx.one("SELECT expires_at, used_by FROM invites WHERE key_id = ?", invite_key_id)
+        if not invite or invite[0] < tx.now:
+            raise InvalidInvite("the invite has expired, or is not one of this mesh")
+        key_id = certificates.key_id(certificates.requested_key(request.csr))
+        if invite[1] and (invite[1] != key_id or key_id not in self._directory.member_by_key):
+            raise InvalidInvite("the invite has been used")
+        tx.run("UPDATE invites SET used_by = ? WHERE key_id = ?", key_id, invite_key_id)
+        return JoinResponse(certificate=self.enroll(tx, request, external=False), roster=stored_roster(tx))
+
+    def enroll(self, tx: Tx, request: JoinRequest, *, external: bool) -> str:
+        """Adds a member, and returns its certificate as PEM."""
+        _check_name(request.name)
+        key = certificates.requested_key(request.csr)
+        member = Member(name=request.name, key_id=certificates.key_id(key), external=external)
+        with self._editing(tx) as roster:
+            for other in roster.members:
+                if (other.name == member.name) != (other.key_id == member.key_id):
+                    raise AlreadyExists(
+                        f"the mesh has a member named {other.name} already",
+                        "Give the joining node another `node.name` and restart it, or remove the old member.",
+                    )
+            if len(roster.members) >= MAX_MEMBERS:
+                raise LimitExceeded(f"a mesh may have {MAX_MEMBERS} members", limit="max_members")
+            if all(other.name != member.name for other in roster.members):
+                roster.members.append(member)
+        self.move_member(tx, member.name, request.address)
+        issued = certificates.certify(
+            self.require_here(), self._identity.ca_certificate, member.name, key, serves=not external
+        )
+        return certificate_pem(issued).decode()
+
+    def move_member(self, tx: Tx, name: str, address: str) -> None:
+        try:
+            address and split_address(address)
+        except ValueError as error:
+            raise InvalidArgument(str(error)) from None
+        with self._editing(tx) as roster:
+            for member in roster.members:
+                if member.name == name:
+                    member.address = address
+
+    def remove_member(self, tx: Tx, name: str) -> Member:
+        with self._editing(tx) as roster:
+            if name == roster.founder:
+                raise InvalidArgument("the founding node cannot be removed", "Found a new mesh instead.")
+            for at, member in enumerate(roster.members):
+                if member.name == name:
+                    return roster.members.pop(at)
+            raise NotFound(f"there is no peer {name!r}", "`covey peer list` shows the peers.")
+
+    @contextlib.contextmanager
+    def _editing(self, tx: Tx) -> Iterator[Roster]:
+        self.require_here()
+        before = stored_roster(tx).roster
+        yield (roster := Roster.FromString(before))
+        if roster != Roster.FromString(before):
+            signed = self._identity.signed(roster)
+            self._directory.store(tx, signed)
+            tx.after_commit(lambda: self._directory.show(signed))

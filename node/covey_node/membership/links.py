@@ -1,0 +1,184 @@
+"""The links that are open now, and the greeting that opens one. How frames travel is not its concern."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from google.protobuf.message import DecodeError, Message
+
+from covey.errors import InvalidArgument, NoRoute, PermissionDenied, Unavailable, WrongState
+from covey.ids import new_id
+from covey.mesh.link import OLDEST_PROTOCOL, PROTOCOL, Link
+from covey.v1.batch_pb2 import Call
+from covey.v1.mesh_pb2 import Frame, Hello, Member
+from covey_node.clock import Clock
+from covey_node.membership.founder import Founder
+from covey_node.membership.identity import Identity
+from covey_node.store.database import Store
+from covey_node.users.roster import Directory
+
+M = TypeVar("M", bound=Message)
+R = TypeVar("R", bound=Message)
+log = logging.getLogger(__name__)
+
+CALL_TIMEOUT_S = 15
+
+
+class Links:
+    """Both sides may dial at once. Then both links stay, and each side sends on its older one."""
+
+    def __init__(self, identity: Identity, directory: Directory, founder: Founder, store: Store, clock: Clock) -> None:
+        self._identity, self._directory, self._founder = identity, directory, founder
+        self._store, self._clock = store, clock
+        self._boot_id = new_id()
+        self._open: dict[str, list[tuple[str, Link]]] = {}
+        self._handlers: dict[str, Callable[[str, bytes], Awaitable[bytes]]] = {}
+        self._told_addresses: dict[str, str] = {}
+        # Where peers are told that this node listens. Empty if it only dials out.
+        self.address = ""
+        self.faults: dict[str, str] = {}
+        self.clock_offsets_s: dict[str, float] = {}
+        # Told a peer's name whenever the link to send on has changed, or is gone.
+        self.on_switched: list[Callable[[str], None]] = []
+        self.on_frame: list[Callable[[Link, Frame], None]] = []
+        directory.on_changed.append(self._roster_changed)
+
+    def get(self, peer: str) -> Link | None:
+        return links[0][1] if (links := self._open.get(peer)) else None
+
+    def connected(self) -> list[str]:
+        return list(self._open)
+
+    def peers(self) -> list[str]:
+        """The other members that are Covey nodes."""
+        members = self._directory.members.values()
+        return [member.name for member in members if member.name != self._identity.name and not member.external]
+
+    def address_of(self, peer: str) -> str:
+        member = self._directory.members.get(peer)
+        return self._told_addresses.get(peer, member.address) if member else ""
+
+    def require_route(self, peer: str) -> None:
+        if not (peer in self._open or self.address or self.address_of(peer)):
+            raise NoRoute(f"neither {self._identity.name} nor {peer} listens for peers, so they cannot link")
+
+    def broadcast(self, frame: Callable[[], Frame]) -> None:
+        for links in self._open.values():
+            links[0][1].send(frame())
+
+    def advertise(self, address: str) -> None:
+        if address != self.address:
+            self.address = address
+            self.broadcast(self.greeting)
+        self._record_address(self._identity.name, address)
+
+    def answer(self, method: str, request: type[R], handle: Callable[[str, R], Awaitable[Message]]) -> None:
+        """Serves a direct call. The handler is given the calling peer's name."""
+
+        async def handler(peer: str, data: bytes) -> bytes:
+            return (await handle(peer, request.FromString(data))).SerializeToString()
+
+        self._handlers[method] = handler
+
+    async def call(
+        self, peer: str, method: str, request: Message, response: type[M], timeout_s: float = CALL_TIMEOUT_S
+    ) -> M:
+        if not (link := self.get(peer)):
+            raise Unavailable(f"{peer} is not reachable from {self._identity.name}", node=peer)
+        return response.FromString(await link.call(method, request.SerializeToString(), timeout_s))
+
+    def member(self, key_id: str) -> Member:
+        member = self._directory.member_by_key.get(key_id)
+        if not member or member.name == self._identity.name:
+            raise PermissionDenied(
+                f"{self._identity.name} does not count this certificate as a member of its mesh",
+                "It was removed or never joined. Join with a new invite.",
+            )
+        return member
+
+    def greeting(self) -> Frame:
+        hello = Hello(
+            protocol=PROTOCOL,
+            oldest_protocol=OLDEST_PROTOCOL,
+            boot_id=self._boot_id,
+            epoch=self._identity.epoch,
+            address=self.address,
+            time=self._clock.now(),
+        )
+        return Frame(hello=hello, roster=self._directory.signed)
+
+    def open(self, key_id: str, greeting: Frame, *, dialed_here: bool) -> Link:
+        """Opens a link to the holder of a key, which has just greeted, or refuses."""
+        # The roster first: it may be what makes the peer a member.
+        self._directory.learn(greeting.roster, self._identity.ca_certificate)
+        peer, hello = self.member(key_id).name, greeting.hello
+        if hello.protocol < OLDEST_PROTOCOL or hello.oldest_protocol > PROTOCOL:
+            raise WrongState(
+                f"{peer} speaks protocol {hello.oldest_protocol} to {hello.protocol}, and "
+                f"{self._identity.name} speaks {OLDEST_PROTOCOL} to {PROTOCOL}",
+                "Upgrade the older node.",
+            )
+        link = Link(peer, hello, dialed_here=dialed_here, answer=self._answer, on_frame=self._received)
+        link.send(Frame(roster=self._directory.signed) if dialed_here else self.greeting())
+        for _, old in list(self._open.get(peer, ())):
+            if old.hello.boot_id != hello.boot_id or old.dialed_here == dialed_here:
+                self.close(old)
+        self._open.setdefault(peer, []).append((key_id, link))
+        self.faults.pop(peer, None)
+        self._greeted(peer, hello)
+        if self.get(peer) is link:
+            log.info("Linked to %s", peer)
+            self._switched(peer)
+        return link
+
+    def close(self, link: Link) -> None:
+        if link.closed.is_set():
+            return
+        link.close()
+        was_in_use = self.get(link.peer) is link
+        self._open[link.peer] = [entry for entry in self._open[link.peer] if entry[1] is not link]
+        if not self._open[link.peer]:
+            del self._open[link.peer]
+            log.info("The link to %s is down", link.peer)
+        if was_in_use:
+            self._switched(link.peer)
+
+    def close_all(self) -> None:
+        for _, link in [entry for links in self._open.values() for entry in reversed(links)]:
+            self.close(link)
+
+    def _switched(self, peer: str) -> None:
+        for listener in self.on_switched:
+            listener(peer)
+
+    def _greeted(self, peer: str, hello: Hello) -> None:
+        self._told_addresses[peer] = hello.address
+        self.clock_offsets_s[peer] = hello.time - self._clock.now()
+        self._record_address(peer, hello.address)
+
+    def _record_address(self, name: str, address: str) -> None:
+        if self._identity.ca_key is not None and self._directory.members[name].address != address:
+            self._store.post(lambda tx: self._founder.move_member(tx, name, address))
+
+    def _received(self, link: Link, frame: Frame) -> None:
+        if frame.HasField("hello"):
+            self._greeted(link.peer, frame.hello)
+        if frame.HasField("roster"):
+            self._directory.learn(frame.roster, self._identity.ca_certificate)
+        for listener in self.on_frame:
+            listener(link, frame)
+
+    async def _answer(self, peer: str, call: Call) -> bytes:
+        if not (handler := self._handlers.get(call.method)):
+            raise InvalidArgument(f"{self._identity.name} does not know the call {call.method}", "Upgrade it.")
+        try:
+            return await handler(peer, call.request)
+        except DecodeError:
+            raise InvalidArgument(f"the request of {call.method} cannot be decoded") from None
+
+    def _roster_changed(self) -> None:
+        for key_id, link in [entry for links in self._open.values() for entry in links]:
+            if key_id not in self._directory.member_by_key:
+                self.close(link)
+        self._told_addresses = {peer: at for peer, at in self._told_addresses.items() if peer in self._open}
+        self.broadcast(lambda: Frame(roster=self._directory.signed))

@@ -1,0 +1,70 @@
+"""The settings of a node's listeners and of its trust in peers."""
+
+import ipaddress
+import re
+
+from pydantic import Field, ValidationInfo, field_validator
+
+from covey_node.settings.section import Section
+
+OFF = "off"
+DEFAULT_MESH_PORT = 7401
+_ADDRESS = re.compile(r"(\[[0-9a-fA-F:.]+\]|[A-Za-z0-9_][A-Za-z0-9_.-]{0,252})(?::([0-9]{1,5}))?")
+
+
+def split_address(address: str) -> tuple[str, int | None]:
+    match = _ADDRESS.fullmatch(address)
+    if not match or int(match[2] or 0) > 65_535:
+        raise ValueError(f"{address!r} is not HOST:PORT with a port up to 65535 (IPv6 goes in brackets)")
+    return match[1], int(match[2]) if match[2] else None
+
+
+def _ip(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        return ipaddress.ip_address(host.strip("[]"))
+    except ValueError:
+        return None
+
+
+def is_loopback(host: str) -> bool:
+    return host == "localhost" or bool((ip := _ip(host)) and ip.is_loopback)
+
+
+def is_wildcard(host: str) -> bool:
+    return bool((ip := _ip(host)) and ip.is_unspecified)
+
+
+def local_address(bound: str) -> str:
+    """Where this machine reaches one of its own listeners."""
+    host, port = split_address(bound)
+    return f"127.0.0.1:{port}" if is_wildcard(host) else bound
+
+
+class ListenSettings(Section):
+    api: str = "127.0.0.1:7400"
+    """gRPC for clients: TLS and a token. Port 0 takes any free one."""
+    mesh: str = f"127.0.0.1:{DEFAULT_MESH_PORT}"
+    """gRPC for peers: mutual TLS. `off` for a node that only dials out."""
+    http: str = "127.0.0.1:18800"
+    """HTTP for clients, or `off`."""
+    advertise: str = ""
+    """`HOST` or `HOST:PORT` at which others reach this node's mesh listener, if not at its own address."""
+
+    @field_validator("api", "mesh", "http")
+    @classmethod
+    def _is_address(cls, address: str, info: ValidationInfo) -> str:
+        if (address != OFF or info.field_name == "api") and split_address(address)[1] is None:
+            raise ValueError(f"{address!r} has no port: write HOST:PORT")
+        return address
+
+    @field_validator("advertise")
+    @classmethod
+    def _is_reachable(cls, address: str) -> str:
+        if address and is_wildcard(split_address(address)[0]):
+            raise ValueError(f"{address!r} is not an address that others can dial")
+        return address
+
+
+class MeshSettings(Section):
+    vouch: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    """For a peer's name, or `*` for the others: the only users that it may act for here. By default, any."""

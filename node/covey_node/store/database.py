@@ -1,0 +1,177 @@
+"""Group commit: all writes that arrive during one sync to disk share the next.
+
+The statements run on the event loop's thread, so they need no locks and never fight it for the
+interpreter. Only COMMIT, which waits for the disk, is handed to another thread.
+"""
+
+import asyncio
+import logging
+import sqlite3
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+from covey.errors import CoveyError, ShuttingDown, StorageFailed
+from covey_node.clock import Clock
+from covey_node.store.migrate import migrate
+from covey_node.store.transaction import Reader, Tx
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+_MAX_GROUP = 256
+_RETRY_S = 1.0
+_DISK_FAULTS = {
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_BUSY,
+    sqlite3.SQLITE_READONLY,
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_NOMEM,
+    sqlite3.SQLITE_CORRUPT,
+}
+
+_Write = tuple[Callable[[Tx], Any], asyncio.Future[Any]]
+
+
+def is_disk_fault(error: BaseException) -> bool:
+    """Whether the same write could succeed later."""
+    return isinstance(error, sqlite3.Error) and getattr(error, "sqlite_errorcode", 0) & 0xFF in _DISK_FAULTS
+
+
+def _connect(path: Path, *pragmas: str) -> sqlite3.Connection:
+    connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False, cached_statements=512)
+    for pragma in pragmas:
+        connection.execute(f"PRAGMA {pragma}")
+    return connection
+
+
+class Store:
+    def __init__(self, path: Path, clock: Clock) -> None:
+        path.touch(mode=0o600)
+        try:
+            self._writer = _connect(path, "synchronous=FULL", "foreign_keys=ON", "temp_store=MEMORY")
+            migrate(self._writer, path)
+        except sqlite3.DatabaseError as error:
+            raise StorageFailed(f"{path} cannot be opened: {error}", "Check the disk and the file.") from None
+        self._reading = _connect(path, "query_only=ON")
+        self._scanning = _connect(path, "query_only=ON", "cache_size=-512")
+        self.reader = Reader(self._reading)
+        # These run at the end of every group, in order, inside its transaction.
+        self.before_commit: list[Callable[[Tx], None]] = []
+        self._clock = clock
+        self._commit_thread = ThreadPoolExecutor(1, "covey-commit")
+        self._scan_thread = ThreadPoolExecutor(1, "covey-scan")
+        self._waiting: deque[_Write] = deque()
+        self._committer: asyncio.Task[None] | None = None
+        self._stirred = self._closed = self._retry_set = False
+
+    def write(self, work: Callable[[Tx], T]) -> asyncio.Future[T]:
+        """Runs `work` all or nothing, in order of arrival. Its result or refusal comes after the commit."""
+        done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        if self._closed:
+            done.set_exception(ShuttingDown("the node is stopping"))
+        else:
+            self._waiting.append((work, done))
+            self.stir()
+        return done
+
+    async def write_until_stored(self, work: Callable[[Tx], T]) -> T:
+        """For a fact that nobody would send again, such as the end of a turn."""
+        while True:
+            try:
+                return await self.write(work)
+            except StorageFailed:
+                await asyncio.sleep(_RETRY_S)
+
+    def post(self, work: Callable[[Tx], object]) -> None:
+        """`write_until_stored` for a caller that does not wait."""
+
+        def check(done: asyncio.Future[object]) -> None:
+            if isinstance(error := done.exception(), StorageFailed):
+                self._clock.call_later(_RETRY_S, lambda: self.post(work))
+            elif error and not isinstance(error, ShuttingDown):
+                log.error("A write failed", exc_info=error)
+
+        self.write(work).add_done_callback(check)
+
+    def stir(self) -> None:
+        """Has the `before_commit` steps run soon, even if nothing is written."""
+        self._stirred = True
+        if self._committer is None and not self._closed:
+            self._committer = asyncio.create_task(self._commit_groups())
+
+    async def scan(self, read: Callable[[Reader], T]) -> T:
+        """Runs a read that may visit many rows off the event loop."""
+        return await asyncio.get_running_loop().run_in_executor(self._scan_thread, read, Reader(self._scanning))
+
+    async def close(self) -> None:
+        self._closed = True
+        if self._committer:
+            await self._committer
+        self._commit_thread.shutdown()
+        self._scan_thread.shutdown()
+        for connection in (self._scanning, self._reading, self._writer):
+            connection.close()
+
+    async def _commit_groups(self) -> None:
+        try:
+            while self._waiting or self._stirred:
+                self._stirred = False
+                await self._commit([self._waiting.popleft() for _ in range(min(len(self._waiting), _MAX_GROUP))])
+                # What the commit set off gets to add its writes to the next group.
+                await asyncio.sleep(0)
+        finally:
+            self._committer = None
+
+    async def _commit(self, group: list[_Write]) -> None:
+        tx = Tx(self._writer, self._clock.now())
+        results: list[Any]
+        try:
+            changes = self._writer.total_changes
+            self._writer.execute("BEGIN IMMEDIATE")
+            results = [self._try(tx, work) for work, _ in group]
+            for step in self.before_commit:
+                step(tx)
+            if self._writer.total_changes == changes:
+                self._writer.commit()
+            else:
+                await self._sync()
+        except Exception as error:
+            results = [self._abort(tx, error)] * len(group)
+        else:
+            for effect in tx.effects:
+                try:
+                    effect()
+                except Exception:
+                    log.exception("The effect of a commit failed")
+        for (_, done), result in zip(group, results, strict=True):
+            if not done.cancelled():
+                (done.set_exception if isinstance(result, Exception) else done.set_result)(result)
+
+    async def _sync(self) -> None:
+        await asyncio.get_running_loop().run_in_executor(self._commit_thread, self._writer.commit)
+
+    @staticmethod
+    def _try(tx: Tx, work: Callable[[Tx], Any]) -> Any:
+        try:
+            return tx.attempt(work)
+        except Exception as error:
+            if is_disk_fault(error):
+                raise
+            return error
+
+    def _abort(self, tx: Tx, error: Exception) -> CoveyError:
+        self._writer.rollback()
+        tx.undo()
+        if not self._retry_set:
+            self._retry_set = True
+            self._clock.call_later(_RETRY_S, self._retry)
+            log.error("Nothing can be stored: %s", error, exc_info=not is_disk_fault(error))
+        return StorageFailed(f"the node could not store this: {error}")
+
+    def _retry(self) -> None:
+        self._retry_set = False
+        self.stir()

@@ -1,0 +1,22 @@
+"""Brings a database to today's format. `migrations/NNN_name.sql` takes it to version NNN."""
+
+import sqlite3
+from pathlib import Path
+
+from covey.errors import WrongState
+
+_STEPS = {int(file.name[:3]): file for file in sorted(Path(__file__).with_name("migrations").glob("*.sql"))}
+FORMAT_VERSION = max(_STEPS)
+
+
+def migrate(connection: sqlite3.Connection, path: Path) -> None:
+    (found,) = connection.execute("PRAGMA user_version").fetchone()
+    if found > FORMAT_VERSION:
+        raise WrongState(
+            f"{path} has format {found}, from a newer Covey; this one reads up to {FORMAT_VERSION}",
+            "Upgrade Covey. The file was not changed.",
+        )
+    connection.execute("PRAGMA journal_mode=WAL")
+    connection.execute(f"PRAGMA journal_size_limit={16 * 2**20}")
+    if steps := [file.read_text(encoding="utf-8") for version, file in _STEPS.items() if version > found]:
+        connection.executescript(f"BEGIN IMMEDIATE; {''.join(steps)} PRAGMA user_version={FORMAT_VERSION}; COMMIT")

@@ -1,0 +1,49 @@
+"""What a parent shows of its descendants, so that the user sees it where they sent the work."""
+
+from collections.abc import Callable
+
+from covey.limits import MAX_ATTENTION
+from covey.v1.task_pb2 import Attention
+from covey_node.store.transaction import Tx
+from covey_node.tasks import rows
+from covey_node.tasks.ledger import Ledger
+from covey_node.tasks.rows import Row
+
+
+class Family:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        # Each says what an open task that runs here needs from its user, of itself.
+        self.attention_sources: list[Callable[[Tx, Row], list[Attention]]] = []
+        ledger.on_accepted.append(self._accepted)
+        ledger.on_moved.append(self._moved)
+
+    def refresh_attention(self, tx: Tx, row: Row) -> None:
+        if self._gather_attention(tx, row):
+            self._ledger.save(tx, row, moved=True)
+
+    def _gather_attention(self, tx: Tx, row: Row) -> bool:
+        if row.ended:
+            return False
+        attention = [item for source in self.attention_sources for item in source(tx, row)]
+        where = "INDEXED BY tasks_with_attention WHERE scope = ? AND parent = ? AND has_attention LIMIT ?"
+        for child in rows.select(tx, where, row.scope, row.seq, MAX_ATTENTION):
+            attention.extend(child.task.attention)
+        if attention[:MAX_ATTENTION] == list(row.task.attention):
+            return False
+        row.task.ClearField("attention")
+        row.task.attention.extend(attention[:MAX_ATTENTION])
+        return True
+
+    def _accepted(self, tx: Tx, row: Row) -> None:
+        if row.parent is not None:
+            rows.get(tx, row.parent).task.children += 1
+            self._moved(tx, row)
+
+    def _moved(self, tx: Tx, row: Row) -> None:
+        if row.parent is not None:
+            parent = rows.get(tx, row.parent)
+            parent.task.family_revision += 1
+            if row.task.attention or parent.task.attention:
+                self._gather_attention(tx, parent)
+            self._ledger.save(tx, parent, moved=True)

@@ -1,0 +1,213 @@
+"""Accepting tasks and retries: from a caller, at the origin, and from a peer, at the executor."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from covey.errors import DependencyCycle, LimitExceeded, QueueFull, TaskIdConflict, WrongState
+from covey.ids import new_id
+from covey.v1.mesh_pb2 import Assignment
+from covey.v1.task_pb2 import Task, TaskSpec
+from covey.words import RequirementState, State
+from covey_node.store.transaction import Tx
+from covey_node.tasks import requirements, rows, specs
+from covey_node.tasks.ledger import Ledger
+from covey_node.tasks.readiness import Need, Readiness
+from covey_node.tasks.rows import Hold, Row
+from covey_node.tasks.settings import DelegationSettings, TaskSettings
+from covey_node.users.callers import Caller, user_name
+
+_MAIN_SESSION = "main"
+_MESSAGE_SESSION = "messages"
+SHARED_SESSIONS = (_MAIN_SESSION, _MESSAGE_SESSION)
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    # A peer, or '' for this node.
+    executor: str
+    worker: str
+    persistent: bool
+
+
+# Chooses where a task runs, or refuses it. It is given the task that a follow-up continues.
+Placer = Callable[[Tx, Caller, TaskSpec, Row | None], Place]
+
+
+def conflict(task_id: str) -> TaskIdConflict:
+    return TaskIdConflict(f"task {task_id} exists with other content, another parent or another origin")
+
+
+def running_task(tx: Tx, caller: Caller) -> Row | None:
+    """The task whose turn is calling."""
+    if caller.turn_of is None:
+        return None
+    row = rows.get(tx, caller.turn_of)
+    if row.task.state != State.RUNNING or row.task.cancel_cause:
+        raise WrongState(f"the turn of {row.task.task_id} is ending, and can start nothing more", "End the turn.")
+    return row
+
+
+class Intake:
+    def __init__(
+        self,
+        node: str,
+        ledger: Ledger,
+        readiness: Readiness,
+        place: Placer,
+        task_settings: Callable[[], TaskSettings],
+        delegation_settings: Callable[[], DelegationSettings],
+    ) -> None:
+        self._node = node
+        self._ledger = ledger
+        self._readiness = readiness
+        self._place = place
+        self._task_settings = task_settings
+        self._delegation_settings = delegation_settings
+
+    def accept(
+        self, tx: Tx, caller: Caller, task_id: str, spec: TaskSpec, *, plan_id: str = "", kind: str = ""
+    ) -> tuple[Row, bool]:
+        """Returns the task, and whether it is new. The spec must have passed `specs.check`."""
+        parent = running_task(tx, caller)
+        fingerprint = specs.fingerprint(spec, parent.task.task_id if parent else "", "", plan_id)
+        if existing := rows.find(tx, caller.scope, task_id):
+            if rows.fingerprint_of(tx, existing) != fingerprint:
+                raise conflict(task_id)
+            return existing, False
+        self._require_room(caller.scope)
+
+        required, followed = spec.required, None
+        if spec.follows:
+            followed = rows.require(tx, caller.scope, spec.follows)
+            requirements.require_may_redo(caller, followed)
+            if heir_of := self._parent_in_need(tx, followed, parent):
+                parent, required = heir_of, True
+        place = self._place(tx, caller, spec, followed)
+        assignment = Assignment(
+            task_id=task_id,
+            spec=spec,
+            worker=place.worker,
+            root_node=caller.forwarded_by or self._node,
+            follows=followed.task.task_id if followed else "",
+            due_at=specs.read_time(spec.due, tx.now) if spec.due else 0,
+        )
+        if parent:
+            self._inherit(tx, assignment, parent)
+        row = self._draft(caller.scope, assignment, place, followed, origin=self._node)
+        row.task.plan_id, row.task.kind = plan_id, kind or row.task.kind
+        row.via_peer = caller.via_peer or bool(parent and parent.via_peer)
+        row.parent = parent.seq if parent else None
+        if required and parent:
+            row.task.requirement.state = RequirementState.PENDING
+        needs = self._needs(tx, row, assignment) if spec.after or spec.after_any else []
+        if followed:
+            needs.append((Need.FOLLOWS, followed))
+        if needs or parent:
+            row.hold = Hold.DEPENDENCIES
+
+        self._ledger.insert(tx, row, assignment, fingerprint)
+        if needs:
+            self._readiness.depend(tx, row, needs)
+        self._readiness.advance(tx, row)
+        return row, True
+
+    def take_on(
+        self, tx: Tx, scope: str, sender: str, assignment: Assignment, place: Place, *, notice: str, pulled: bool
+    ) -> Row:
+        """Stores a peer's task. Its origin has already seen to its dependencies."""
+        self._require_room(scope)
+        self._require_depth(assignment)
+        assignment.root_node = assignment.root_node or sender
+        followed = rows.find(tx, scope, assignment.follows) if assignment.follows else None
+        if followed and (followed.executor or followed.task.worker != place.worker):
+            followed = None
+        row = self._draft(scope, assignment, place, followed, origin=sender)
+        row.sender, row.via_peer, row.pulled = sender, True, pulled
+        if notice:
+            row.task.notices.append(notice)
+        if assignment.follows and not (followed or place.persistent):
+            row.task.notices.append(f"{self._node} has no session of {assignment.follows}, so a new one was started")
+        self._ledger.insert(tx, row, assignment, peer_fingerprint(sender, assignment))
+        if followed:
+            self._readiness.depend(tx, row, [(Need.FOLLOWS, followed)])
+        self._readiness.advance(tx, row)
+        return row
+
+    def retry(self, tx: Tx, row: Row, attempt: int) -> None:
+        """Starts the given attempt of an ended task, in its old place."""
+        self._require_room(row.scope)
+        self._ledger.reopen(tx, row, attempt, Hold.NONE if row.sender else Hold.DEPENDENCIES)
+        self._readiness.advance(tx, row)
+
+    def _draft(self, scope: str, assignment: Assignment, place: Place, followed: Row | None, *, origin: str) -> Row:
+        spec, ancestors = assignment.spec, assignment.ancestors
+        task = Task(
+            task_id=assignment.task_id,
+            user=user_name(scope, self._node),
+            worker=place.worker,
+            node=place.executor or self._node,
+            origin=origin,
+            title=specs.title(spec.prompt),
+            kind="message" if spec.message else "delegation" if ancestors else "dispatch",
+            type=spec.type,
+            attempt=assignment.attempt or 1,
+            due_at=assignment.due_at,
+            parent_id=ancestors[-1] if ancestors else "",
+            depth=len(ancestors),
+            root_node=assignment.root_node,
+            follows=assignment.follows,
+        )
+        if not place.executor:
+            shared = _MAIN_SESSION if place.persistent else _MESSAGE_SESSION if spec.message else ""
+            task.session = followed.task.session if followed else shared or new_id()
+        return Row(0, scope, "", place.executor, False, False, None, "", State.QUEUED, task.attempt, task, assignment)
+
+    def _parent_in_need(self, tx: Tx, followed: Row, sender: Row | None) -> Row | None:
+        """A follow-up of unmet work is required by the same parent, also when the user sends it."""
+        if followed.parent is None or not (followed.ended and followed.unmet):
+            return None
+        parent = rows.get(tx, followed.parent)
+        return parent if not parent.ended and sender in (None, parent) else None
+
+    def _inherit(self, tx: Tx, assignment: Assignment, parent: Row) -> None:
+        inherited = parent.assignment(tx)
+        assignment.ancestors.extend([*inherited.ancestors, parent.task.task_id])
+        assignment.root_node, assignment.grant = inherited.root_node, inherited.grant
+        self._require_depth(assignment)
+
+    def _needs(self, tx: Tx, row: Row, assignment: Assignment) -> list[tuple[Need, Row]]:
+        needs: dict[int, tuple[Need, Row]] = {}
+        for need, given, resolved in (
+            (Need.AFTER, assignment.spec.after, row.task.after),
+            (Need.AFTER_ANY, assignment.spec.after_any, row.task.after_any),
+        ):
+            for task_id in given:
+                if task_id == assignment.task_id:
+                    raise DependencyCycle(f"{task_id} cannot depend on itself")
+                upstream = rows.require(tx, row.scope, task_id)
+                if upstream.task.task_id in assignment.ancestors:
+                    raise DependencyCycle(f"{assignment.task_id} cannot depend on its ancestor {task_id}")
+                if upstream.seq not in needs:
+                    needs[upstream.seq] = (need, upstream)
+                    resolved.append(upstream.task.task_id)
+        return list(needs.values())
+
+    def _require_room(self, scope: str) -> None:
+        if self._ledger.open_counts[scope] >= (limit := self._task_settings().max_open):
+            raise QueueFull(
+                f"this user has {limit:,} open tasks on {self._node}, the limit (tasks.max_open)",
+                limit="tasks.max_open",
+                retry_after_s=5,
+            )
+
+    def _require_depth(self, assignment: Assignment) -> None:
+        if len(assignment.ancestors) > (limit := self._delegation_settings().max_depth):
+            raise LimitExceeded(
+                f"delegation on {self._node} may go {limit} deep (delegation.max_depth)",
+                "Do this part yourself.",
+                limit="delegation.max_depth",
+            )
+
+
+def peer_fingerprint(sender: str, assignment: Assignment) -> bytes:
+    return specs.fingerprint(assignment.spec, assignment.ancestors[-1] if assignment.ancestors else "", sender)

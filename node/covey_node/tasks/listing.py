@@ -1,0 +1,72 @@
+"""Reads that look at many tasks. They run through `Store.scan`."""
+
+from covey.errors import InvalidArgument, LimitExceeded
+from covey.limits import MAX_LIST_PAGE, MAX_TREE_TASKS
+from covey.v1.task_service_pb2 import ListTasksRequest
+from covey.words import OPEN_STATES, State
+from covey_node.store.transaction import Reader
+from covey_node.tasks import plans, rows
+from covey_node.tasks.rows import Row
+
+_DEFAULT_PAGE = 50
+_NEWEST = 2**63 - 1
+
+
+def page(db: Reader, scope: str, node: str, wanted: ListTasksRequest) -> tuple[list[Row], str]:
+    """One page, newest first, and the token of the next."""
+    if (size := wanted.page_size or _DEFAULT_PAGE) > MAX_LIST_PAGE:
+        raise LimitExceeded(f"a page may have {MAX_LIST_PAGE:,} tasks", limit="max_list_page")
+    token = wanted.page_token
+    if token and not (token.isascii() and token.isdigit() and len(token) < 19):
+        raise InvalidArgument("page_token is not one that this node gave out")
+    index, filters = "tasks_by_state", dict[str, object](scope=scope)
+    if wanted.worker:
+        filters["worker"], _, at = wanted.worker.partition("@")
+        wanted.node = wanted.node or at
+    if wanted.node:
+        filters["executor"] = "" if wanted.node == node else wanted.node
+    if wanted.plan_id:
+        index, filters["plan_id"] = "tasks_by_plan", wanted.plan_id
+    if wanted.parent_id:
+        index, filters["parent"] = "tasks_by_parent", rows.require(db, scope, wanted.parent_id).seq
+    # Within a state the index is in order of arrival, so each state gives its newest without a sort.
+    sql = f"""SELECT seq FROM tasks INDEXED BY {index}
+              WHERE state = ? AND seq < ? AND {" AND ".join(f"{column} = ?" for column in filters)}
+              ORDER BY seq DESC LIMIT ?"""
+    found = {
+        seq
+        for state in _states(wanted)
+        for seq in db.column(sql, state, int(token or _NEWEST), *filters.values(), size + 1)
+    }
+    newest = sorted(found, reverse=True)[:size]
+    return [rows.get(db, seq) for seq in newest], str(newest[-1]) if len(found) > size else ""
+
+
+def _states(wanted: ListTasksRequest) -> set[str]:
+    if unknown := set(wanted.states) - {"open", *State}:
+        raise InvalidArgument(f"{min(unknown)!r} is not a state", f"Use one of: open, {', '.join(State)}.")
+    return {*(wanted.states or State), *(OPEN_STATES if "open" in wanted.states else ())} - {"open"}
+
+
+def open_counts(db: Reader, scope: str) -> dict[str, int]:
+    return dict(db.all(f"SELECT state, count(*) FROM tasks WHERE {rows.OPEN_SQL} AND scope = ? GROUP BY 1", scope))
+
+
+def with_attention(db: Reader, scope: str, limit: int) -> list[Row]:
+    return rows.select(db, "INDEXED BY tasks_with_attention WHERE scope = ? AND has_attention LIMIT ?", scope, limit)
+
+
+def tied_together(db: Reader, scope: str, given: str) -> list[Row]:
+    """A plan's tasks, or a task with all that dependencies tie to it. One more than a tree may hold."""
+    exact = rows.find(db, scope, given)
+    if not exact and (planned := plans.members(db, scope, given, MAX_TREE_TASKS + 1)):
+        return planned
+    if not (start := exact or rows.resolve(db, scope, given)):
+        return []
+    sql = """WITH RECURSIVE tied(seq) AS (
+                 VALUES (?)
+                 UNION SELECT needs FROM dependencies JOIN tied ON task = seq WHERE needs IS NOT NULL
+                 UNION SELECT task FROM dependencies JOIN tied ON needs = seq
+                 LIMIT ?)
+             SELECT seq FROM tied ORDER BY seq"""
+    return [rows.get(db, seq) for seq in db.column(sql, start.seq, MAX_TREE_TASKS + 1)]

@@ -1,0 +1,116 @@
+"""What becomes of a task whose worker has answered: it waits, is resumed, or completes."""
+
+import shlex
+from collections.abc import Callable
+
+from covey.limits import MAX_ATTENTION
+from covey.v1.task_pb2 import Attention
+from covey.words import State
+from covey_node.store.transaction import Tx
+from covey_node.tasks import inbox, requirements, rows, waits
+from covey_node.tasks.family import Family
+from covey_node.tasks.ledger import Ledger
+from covey_node.tasks.readiness import Readiness
+from covey_node.tasks.rows import Row
+from covey_node.tasks.settings import DelegationSettings
+
+_FOR_AWAITED = "waiting for the tasks that it asked to wait for"
+_FOR_REQUIRED = "waiting for its required work"
+_FOR_USER = "waiting for the user: required work is unmet"
+
+
+class Resuming:
+    def __init__(
+        self, ledger: Ledger, readiness: Readiness, family: Family, settings: Callable[[], DelegationSettings]
+    ) -> None:
+        self._ledger = ledger
+        self._readiness = readiness
+        self._family = family
+        self._settings = settings
+        # Each may take over a task that is about to complete, and then says so.
+        self.gates: list[Callable[[Tx, Row], bool]] = []
+        family.attention_sources.append(_unmet_attention)
+        ledger.on_ended.append(self._ended)
+        ledger.on_reopened.append(self._reopened)
+
+    def has_more_to_do(self, tx: Tx, row: Row) -> bool:
+        if waits.has_any(tx, row):
+            return True
+        return bool(row.task.children and (requirements.any_pending(tx, row) or requirements.ended_unmet(tx, row, 1)))
+
+    def answered(self, tx: Tx, row: Row) -> None:
+        if self.has_more_to_do(tx, row):
+            self._ledger.move(tx, row, State.WAITING)
+            self._reconsider(tx, row)
+        elif not any(gate(tx, row) for gate in self.gates):
+            self._ledger.end(tx, row, State.COMPLETED)
+
+    def resume(self, tx: Tx, row: Row) -> None:
+        """Queues another turn in the same session. Its inbox says why."""
+        if row.task.turns > (limit := self._settings().max_resumes):
+            reason = f"it was resumed {limit:,} times, the limit (delegation.max_resumes)"
+            self._ledger.end(tx, row, State.FAILED, "limit_exceeded", reason)
+            return
+        self._ledger.move(tx, row, State.QUEUED)
+        self._family.refresh_attention(tx, row)
+        self._readiness.advance(tx, row)
+
+    def waive(self, tx: Tx, row: Row, user: str) -> None:
+        was_unmet = row.unmet
+        requirements.waive(tx, self._ledger, row, user)
+        if was_unmet and row.parent is not None and not (parent := rows.get(tx, row.parent)).ended:
+            inbox.add_note(tx, parent, f"The user waived the required task {row.task.task_id}: finish without it.")
+            self._reconsider(tx, parent)
+
+    def _reconsider(self, tx: Tx, row: Row) -> None:
+        if row.task.state != State.WAITING:
+            return
+        if waits.has_open(tx, row):
+            self._keep_waiting(tx, row, _FOR_AWAITED)
+        elif waits.has_any(tx, row):
+            self.resume(tx, row)
+        elif requirements.any_pending(tx, row):
+            self._keep_waiting(tx, row, _FOR_REQUIRED)
+        elif not requirements.ended_unmet(tx, row, 1):
+            self.resume(tx, row)
+        elif row.task.reminders < self._settings().max_turns:
+            row.task.reminders += 1
+            self.resume(tx, row)
+        else:
+            self._keep_waiting(tx, row, _FOR_USER)
+
+    def _keep_waiting(self, tx: Tx, row: Row, reason: str) -> None:
+        if row.task.reason != reason:
+            row.task.reason = reason
+            self._ledger.save(tx, row)
+            self._family.refresh_attention(tx, row)
+
+    def _ended(self, tx: Tx, row: Row) -> None:
+        if row.parent is not None:
+            requirements.satisfy_followed(tx, self._ledger, row)
+        self._tell_waiters(tx, row)
+
+    def _reopened(self, tx: Tx, row: Row) -> None:
+        waits.forget(tx, row)
+        self._tell_waiters(tx, row)
+
+    def _tell_waiters(self, tx: Tx, row: Row) -> None:
+        concerned = waits.mark(tx, row)
+        if row.parent is not None and row.task.HasField("requirement"):
+            concerned.append(row.parent)
+        for seq in concerned:
+            self._reconsider(tx, rows.get(tx, seq))
+
+
+def _unmet_attention(tx: Tx, row: Row) -> list[Attention]:
+    if row.task.state != State.WAITING or row.task.reason != _FOR_USER:
+        return []
+    return [
+        Attention(
+            kind="unmet_requirement",
+            task_id=task.task_id,
+            text=f"{row.task.task_id} cannot complete: its required task {task.task_id} is {task.requirement.state}",
+            action=f"covey task retry {shlex.quote(task.task_id)}, or covey task waive {shlex.quote(task.task_id)}",
+        )
+        for task in (child.task for child in requirements.ended_unmet(tx, row, MAX_ATTENTION))
+    ]

@@ -1,0 +1,124 @@
+"""A task as this node stores it, and the ways to look one up."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from covey.errors import AmbiguousId, NotFound
+from covey.ids import ID_CHARS, ID_GLOB
+from covey.v1.mesh_pb2 import Assignment
+from covey.v1.task_pb2 import Task
+from covey.words import ENDINGS, OPEN_STATES, RequirementState
+from covey_node.store.transaction import Reader, Tx
+
+OPEN_SQL = "state IN ({})".format(", ".join(f"'{state}'" for state in sorted(OPEN_STATES)))
+_SELECT = "SELECT seq, scope, sender, executor, via_peer, pulled, parent, hold, state, attempt, record FROM tasks"
+_SHORTEST_PREFIX = 4
+
+
+class Hold(StrEnum):
+    NONE = ""
+    DEPENDENCIES = "dependencies"
+    SLOT = "slot"
+
+
+@dataclass(slots=True, eq=False)
+class Row:
+    """The columns are described in store/migrations/002_tasks.sql."""
+
+    seq: int
+    scope: str
+    sender: str
+    executor: str
+    via_peer: bool
+    pulled: bool
+    parent: int | None
+    hold: str
+    # As they are in the store, which is what the next write is guarded on.
+    stored_state: str
+    stored_attempt: int
+    task: Task
+    _assignment: Assignment | None = None
+
+    @property
+    def ended(self) -> bool:
+        return self.task.state in ENDINGS
+
+    @property
+    def unmet(self) -> bool:
+        """Whether it keeps its parent from completing."""
+        if self.parent is None or not self.task.HasField("requirement"):
+            return False
+        return self.task.requirement.state != RequirementState.SATISFIED and not self.task.requirement.waived_by
+
+    def assignment(self, db: Reader) -> Assignment:
+        if self._assignment is None:
+            (stored,) = db.one("SELECT assignment FROM assignments WHERE task = ?", self.seq)
+            self._assignment = Assignment.FromString(stored)
+        return self._assignment
+
+    def store_assignment(self, tx: Tx, assignment: Assignment) -> None:
+        self._assignment = assignment
+        tx.run("UPDATE assignments SET assignment = ? WHERE task = ?", assignment.SerializeToString(), self.seq)
+
+
+def _row(db: Reader, columns: Any) -> Row:
+    known: dict[int, Row] = db.rows if isinstance(db, Tx) else {}
+    if (row := known.get(columns[0])) is None:
+        *plain, record = columns
+        row = known[columns[0]] = Row(*plain, task=Task.FromString(record))  # type: ignore[misc]
+    return row
+
+
+def select(db: Reader, where: str, *values: object) -> list[Row]:
+    return [_row(db, columns) for columns in db.all(f"{_SELECT} {where}", *values)]
+
+
+def get(db: Reader, seq: int) -> Row:
+    if isinstance(db, Tx) and (known := db.rows.get(seq)):
+        assert isinstance(known, Row)
+        return known
+    if columns := db.one(f"{_SELECT} WHERE seq = ?", seq):
+        return _row(db, columns)
+    raise NotFound("the task is no longer kept")
+
+
+def find(db: Reader, scope: str, task_id: str) -> Row | None:
+    columns = db.one(f"{_SELECT} WHERE scope = ? AND task_id = ?", scope, task_id)
+    return _row(db, columns) if columns else None
+
+
+def resolve(db: Reader, scope: str, given: str) -> Row | None:
+    """Finds a task by its id, or by the start of an id that Covey generated."""
+    row = find(db, scope, given)
+    if row or not _SHORTEST_PREFIX <= len(given) < ID_CHARS:
+        return row
+    where = "WHERE scope = ? AND task_id > ? AND task_id < ? AND task_id GLOB ? LIMIT 2"
+    matches = select(db, where, scope, given, given + "~", ID_GLOB)
+    if len(matches) > 1:
+        raise AmbiguousId(f"{given} is the start of both {matches[0].task.task_id} and {matches[1].task.task_id}")
+    return matches[0] if matches else None
+
+
+def no_such_task(given: str) -> NotFound:
+    return NotFound(f"there is no task {given!r}", "`covey task list` shows your tasks.")
+
+
+def require(db: Reader, scope: str, given: str) -> Row:
+    if row := resolve(db, scope, given):
+        return row
+    raise no_such_task(given)
+
+
+def fingerprint_of(db: Reader, row: Row) -> bytes:
+    return bytes(db.one("SELECT fingerprint FROM assignments WHERE task = ?", row.seq)[0])
+
+
+def listed(task: Task) -> Task:
+    """A copy without the parts that can be long, for lists and trees."""
+    brief = Task()
+    brief.CopyFrom(task)
+    for field in ("report", "evidence", "open_points"):
+        brief.ClearField(field)
+    brief.summary, brief.reason = task.summary[:400], task.reason[:400]
+    return brief

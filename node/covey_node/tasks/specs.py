@@ -1,0 +1,81 @@
+"""Checking a request as its caller wrote it, and telling whether two are the same."""
+
+import hashlib
+import re
+from datetime import datetime
+
+from covey import limits
+from covey.errors import InvalidArgument, LimitExceeded
+from covey.v1.task_pb2 import TaskSpec
+
+_TITLE_CHARS = 80
+_SPAN = re.compile(r"(\d{1,9}(?:\.\d+)?) ?([smhd])", re.ASCII)
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+_EARLIEST_MS, _LATEST_S = 10**11, 32_503_680_000
+
+
+def check_word(what: str, word: str) -> None:
+    if len(word) > limits.MAX_ID_CHARS:
+        raise LimitExceeded(
+            f"{what} has {len(word):,} characters; the limit is {limits.MAX_ID_CHARS}", limit="max_id_chars"
+        )
+    if not word.isprintable() or word != word.strip():
+        raise InvalidArgument(f"{what} {word!r} has a control character, or a space at one end")
+
+
+def check(task_id: str, spec: TaskSpec) -> None:
+    if not task_id:
+        raise InvalidArgument("task_id is missing")
+    check_word("task_id", task_id)
+    if spec.ByteSize() > limits.MAX_PROMPT_BYTES and (size := len(spec.prompt.encode())) > limits.MAX_PROMPT_BYTES:
+        raise LimitExceeded(
+            f"the prompt has {size:,} bytes; the limit is 1 MiB ({limits.MAX_PROMPT_BYTES:,} bytes)",
+            "Put the material in a file that the worker can read.",
+            limit="max_prompt_bytes",
+        )
+    if not (spec.worker or spec.labels or spec.follows):
+        raise InvalidArgument("the task names no worker, role or labels")
+    if spec.follows and (spec.worker or spec.labels):
+        raise InvalidArgument("a follow-up goes to the worker of the task that it follows, so it names none")
+    if not 0 <= spec.timeout_s <= limits.MAX_TIMEOUT_S:
+        raise InvalidArgument(f"timeout_s must be from 0 to {limits.MAX_TIMEOUT_S:,} (30 days)")
+    if len(spec.labels) > limits.MAX_LABELS:
+        raise LimitExceeded(f"a task may ask for {limits.MAX_LABELS} labels", limit="max_labels")
+    if len(spec.after) + len(spec.after_any) > limits.MAX_DEPENDENCIES:
+        raise LimitExceeded(f"a task may depend on {limits.MAX_DEPENDENCIES:,} others", limit="max_dependencies")
+    check_word("worker", spec.worker)
+    if spec.type or spec.due:
+        check_word("type", spec.type)
+        check_word("due", spec.due)
+
+
+def fingerprint(spec: TaskSpec, parent_id: str, sender: str, plan_id: str = "") -> bytes:
+    context = f"\n{parent_id}\n{sender}\n{plan_id}".encode()
+    return hashlib.sha256(spec.SerializeToString(deterministic=True) + context).digest()
+
+
+def title(prompt: str) -> str:
+    line = prompt[:1000].lstrip().partition("\n")[0].rstrip()
+    return line if len(line) <= _TITLE_CHARS else line[: _TITLE_CHARS - 1] + "…"
+
+
+def read_time(text: str, now: float, what: str = "due") -> float:
+    """A moment from ISO 8601 with a zone, milliseconds since 1970, or a span from now."""
+    forms = "Write a span such as 30m or 2h, a time such as 2030-01-31T09:00Z, or milliseconds since 1970."
+    if span := _SPAN.fullmatch(text):
+        moment = now + float(span[1]) * _SECONDS[span[2]]
+    elif text.isascii() and text.isdigit():
+        if int(text[:20]) < _EARLIEST_MS:
+            raise InvalidArgument(f"{what} {text!r} is too small to be milliseconds since 1970", forms)
+        moment = int(text[:20]) / 1000
+    else:
+        try:
+            parsed = datetime.fromisoformat(text)
+        except ValueError:
+            raise InvalidArgument(f"{what} {text!r} cannot be read as a time", forms) from None
+        if parsed.tzinfo is None:
+            raise InvalidArgument(f"{what} {text!r} has no time zone", "End it with Z or an offset such as +01:00.")
+        moment = parsed.timestamp()
+    if not 0 < moment < _LATEST_S:
+        raise InvalidArgument(f"{what} {text!r} is not between the years 1970 and 3000", forms)
+    return moment

@@ -1,0 +1,53 @@
+"""Stopping a task and its descendants."""
+
+from collections.abc import Callable
+
+from covey.words import CancelCause, State
+from covey_node.store.transaction import Tx
+from covey_node.tasks import rows
+from covey_node.tasks.ledger import Ledger
+from covey_node.tasks.rows import Row
+from covey_node.tasks.states import ENDING_OF_CAUSE
+
+_WHY: dict[str, str] = {
+    CancelCause.ASKED: "it was cancelled on request",
+    CancelCause.PARENT_STOPPED: "its parent was stopped",
+    CancelCause.DROPPED: "it was dropped from its plan",
+    CancelCause.REMOVED: "its user or its origin was removed from the mesh",
+    CancelCause.SHUTDOWN: "the node shut down during its turn, which may have acted",
+}
+
+
+class Stopping:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        # Told of a task that is at work here or may be on a peer. Whoever holds it ends it.
+        self.on_stop_asked: list[Callable[[Tx, Row, CancelCause], None]] = []
+
+    def stop(self, tx: Tx, row: Row, cause: CancelCause) -> None:
+        """An ended task stays as it is, but descendants that outlived it are stopped."""
+        if not row.ended:
+            row.task.cancel_requested = True
+            row.task.cancel_cause = row.task.cancel_cause or cause
+            at_work = row.task.state in (State.RUNNING, State.CHECKING)
+            if row.hold or not (row.executor or at_work):
+                self.end_stopped(tx, row, cause)
+                return
+            self._ledger.save(tx, row)
+        for listener in self.on_stop_asked:
+            listener(tx, row, cause)
+        self._stop_children(tx, row)
+
+    def end_stopped(self, tx: Tx, row: Row, cause: str, reason: str = "") -> None:
+        row.task.cancel_cause = cause
+        self._ledger.end(tx, row, ENDING_OF_CAUSE[cause], cause, reason or _WHY[cause])
+        # The children of an interrupted task go on: its retry will find them under the same ids.
+        if cause != CancelCause.SHUTDOWN:
+            self._stop_children(tx, row)
+
+    def _stop_children(self, tx: Tx, row: Row) -> None:
+        if row.task.children:
+            # Newest first, so that a child is cancelled before a sibling's ending can fail it.
+            where = f"WHERE parent = ? AND ({rows.OPEN_SQL} OR has_children) ORDER BY seq DESC"
+            for child in rows.select(tx, where, row.seq):
+                self.stop(tx, child, CancelCause.PARENT_STOPPED)

@@ -1,0 +1,73 @@
+"""Who a call acts for.
+
+Records are kept by *scope*: a user's name, `owner@NODE` for another node's owner, `owner` for this
+node's, or `nobody:SENDER:NAME` for a name that a peer gave and this node did not accept.
+"""
+
+from dataclasses import dataclass
+
+from covey.errors import PermissionDenied
+from covey.v1.node_pb2 import Worker
+
+OWNER = "owner"
+_NOBODY = "nobody:"
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    scope: str
+    # The user's own token made the call. Only then may it waive or approve.
+    in_person: bool = False
+    admin: bool = False
+    # The task whose turn made the call.
+    turn_of: int | None = None
+    # The call, or the work that made it, came from a peer.
+    via_peer: bool = False
+    # The peer that passed the call on.
+    forwarded_by: str = ""
+    grant: str = ""
+
+    def require_admin(self, action: str) -> None:
+        if not self.admin:
+            raise PermissionDenied(f"only an admin, with their own credential, may {action}")
+
+    def require_owner(self, action: str) -> None:
+        if not (self.admin and self.scope == OWNER):
+            raise PermissionDenied(f"only this node's owner, with their own credential, may {action}")
+
+
+def nobody_scope(sender: str, claimed: str) -> str:
+    return f"{_NOBODY}{sender}:{claimed}"
+
+
+def is_nobody(scope: str) -> bool:
+    return scope.startswith(_NOBODY)
+
+
+def acting_user(scope: str, node: str) -> str:
+    """The name under which a scope's work goes to a peer. No peer accepts that of nobody."""
+    return f"{OWNER}@{node}" if scope == OWNER else scope
+
+
+def claimed_name(scope: str, node: str) -> str:
+    """The name under which a peer's task came here."""
+    return scope.split(":", 2)[2] if is_nobody(scope) else acting_user(scope, node)
+
+
+def user_name(scope: str, node: str) -> str:
+    return "" if is_nobody(scope) else acting_user(scope, node)
+
+
+def may_use(worker: Worker, user: str, *, via_peer: bool) -> bool:
+    return (worker.peers or not via_peer) and ("*" in worker.users or user in worker.users)
+
+
+def require_use(worker: Worker, user: str, *, via_peer: bool) -> None:
+    if not may_use(worker, user, via_peer=via_peer):
+        peers = via_peer and not worker.peers
+        raise PermissionDenied(
+            f"{worker.handle} takes no work that comes through a peer"
+            if peers
+            else f"{user or 'a task for nobody'} may not use {worker.handle}",
+            f"The owner of {worker.node} decides that with `workers.{worker.name}.{'peers' if peers else 'users'}`.",
+        )

@@ -1,0 +1,62 @@
+"""This node's copy of the signed list of members and users."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from covey.mesh.certificates import is_signed
+from covey.v1.mesh_pb2 import Account, Member, Roster, SignedRoster
+from covey_node.store.database import Store
+from covey_node.store.transaction import Reader, Tx
+
+
+@dataclass(frozen=True, slots=True)
+class Removals:
+    members: frozenset[str]
+    users: frozenset[str]
+
+
+def stored_roster(db: Reader) -> SignedRoster:
+    found = db.one("SELECT signed FROM roster")
+    return SignedRoster.FromString(found[0]) if found else SignedRoster()
+
+
+class Directory:
+    """The newest roster that this node has seen, indexed."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.on_removed: list[Callable[[Tx, Removals], None]] = []
+        self.on_changed: list[Callable[[], None]] = []
+        self.show(stored_roster(store.reader))
+
+    def show(self, signed: SignedRoster) -> None:
+        roster = Roster.FromString(signed.roster)
+        self.signed, self.version, self.founder = signed, roster.version, roster.founder
+        self.members: dict[str, Member] = {member.name: member for member in roster.members}
+        self.member_by_key: dict[str, Member] = {member.key_id: member for member in roster.members}
+        self.accounts: dict[str, Account] = {account.user.name: account for account in roster.accounts}
+        self.account_by_token: dict[bytes, Account] = {a.token_sha256: a for a in roster.accounts}
+        for listener in self.on_changed:
+            listener()
+
+    def learn(self, signed: SignedRoster, ca_certificate: bytes) -> None:
+        """Takes a roster that a peer passed on. It holds at once: the founder has it on disk."""
+        if signed == self.signed or not is_signed(ca_certificate, signed.roster, signed.signature):
+            return
+        if Roster.FromString(signed.roster).version > self.version:
+            self._store.post(lambda tx: self.store(tx, self.signed))
+            self.show(signed)
+
+    def store(self, tx: Tx, signed: SignedRoster) -> None:
+        old, new = Roster.FromString(stored_roster(tx).roster), Roster.FromString(signed.roster)
+        tx.run("REPLACE INTO roster VALUES (1, ?)", signed.SerializeToString())
+        # A name that comes back with another key or date is another node or user.
+        keys = {member.key_id for member in new.members}
+        users = {(account.user.name, account.user.created_at) for account in new.accounts}
+        removals = Removals(
+            frozenset(member.name for member in old.members if member.key_id not in keys),
+            frozenset(a.user.name for a in old.accounts if (a.user.name, a.user.created_at) not in users),
+        )
+        if removals.members or removals.users:
+            for listener in self.on_removed:
+                listener(tx, removals)

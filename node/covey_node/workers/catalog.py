@@ -1,0 +1,64 @@
+"""This node's workers as their settings describe them now."""
+
+from collections.abc import Callable, Mapping
+
+from covey.v1.node_pb2 import Worker
+from covey_node.users.callers import OWNER, acting_user
+from covey_node.workers.settings import NodeSettings, WorkerSettings
+from covey_node.workspaces.sandbox import bubblewrap_fault
+
+SANDBOX_MEANING = {
+    "bubblewrap": "in a bubblewrap sandbox",
+    "none": "with NO sandbox: it can do all that this account can",
+    "missing": "not at all: it demands a sandbox, and bubblewrap does not work here",
+    "in_node": "inside the node's own process",
+}
+
+
+class Catalog:
+    def __init__(
+        self,
+        node: str,
+        node_settings: Callable[[], NodeSettings],
+        worker_settings: Callable[[], Mapping[str, WorkerSettings]],
+    ) -> None:
+        self.node = node
+        self.node_settings = node_settings
+        self.worker_settings = worker_settings
+        self._described: dict[str, Worker] = {}
+
+    def settings_changed(self) -> None:
+        self._described.clear()
+
+    def get(self, name: str) -> Worker | None:
+        if name not in self._described and (settings := self.worker_settings().get(name)):
+            self._described[name] = self._describe(name, settings)
+        return self._described.get(name)
+
+    def all(self) -> list[Worker]:
+        return [worker for name in self.worker_settings() if (worker := self.get(name))]
+
+    def _describe(self, name: str, settings: WorkerSettings) -> Worker:
+        sandbox = self._sandbox(settings)
+        users = settings.users if settings.users is not None else [OWNER if sandbox == "none" else "*"]
+        return Worker(
+            handle=f"{name}@{self.node}",
+            name=name,
+            node=self.node,
+            role=settings.role,
+            runner=settings.runner,
+            persistent=settings.persistent,
+            concurrency=settings.slots,
+            labels=self.node_settings().labels | settings.labels,
+            users=[acting_user(user, self.node) for user in users],
+            peers=settings.peers,
+            sandbox=sandbox,
+        )
+
+    def _sandbox(self, settings: WorkerSettings) -> str:
+        wanted = settings.sandbox or self.node_settings().sandbox
+        if not settings.uses_process:
+            return "in_node"
+        if wanted != "off" and bubblewrap_fault() is None:
+            return "bubblewrap"
+        return "missing" if wanted == "strict" else "none"

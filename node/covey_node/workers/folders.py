@@ -1,0 +1,44 @@
+"""Where sessions and workspaces lie."""
+
+import asyncio
+import hashlib
+import re
+import shutil
+from pathlib import Path
+
+from covey_node.home import Home
+from covey_node.store.transaction import Tx
+from covey_node.tasks.intake import SHARED_SESSIONS
+from covey_node.tasks.rows import Row
+from covey_node.workers.settings import WorkerSettings
+
+
+def user_folder(scope: str) -> str:
+    """A peer chooses part of a scope, and some disks ignore letter case, so odd ones get a digest."""
+    if re.fullmatch(r"[a-z0-9][a-z0-9_@-]{0,100}", scope):
+        return scope
+    return f"{re.sub(r'[^A-Za-z0-9]', '_', scope)[:40]}.{hashlib.sha256(scope.encode()).hexdigest()[:24]}"
+
+
+class Folders:
+    def __init__(self, home: Home) -> None:
+        self.home = home
+
+    def path(self, written: str) -> Path:
+        """A path as the settings give it."""
+        return self.home.path / Path(written).expanduser()
+
+    def session(self, row: Row) -> Path:
+        return self.home.sessions / row.task.worker / user_folder(row.scope) / row.task.session
+
+    def workspace(self, row: Row, settings: WorkerSettings) -> Path:
+        if settings.workspace:
+            return self.path(settings.workspace)
+        return self.home.workspaces / row.task.worker / user_folder(row.scope)
+
+    def forget_session(self, tx: Tx, row: Row) -> None:
+        """A session made for one task goes when that task is pruned, which is after its follow-ups."""
+        task = row.task
+        if task.session and task.session not in SHARED_SESSIONS and not (row.executor or task.follows):
+            folder, loop = self.session(row), asyncio.get_running_loop()
+            tx.after_commit(lambda: folder.exists() and loop.run_in_executor(None, shutil.rmtree, folder, True))

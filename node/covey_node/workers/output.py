@@ -1,0 +1,67 @@
+"""Carries what a worker writes into its task's report while the turn goes on."""
+
+from covey.limits import MAX_REPORT_BYTES
+from covey.words import State
+from covey_node.clock import Clock, Timer
+from covey_node.store.database import Store
+from covey_node.store.transaction import Tx
+from covey_node.tasks import rows
+from covey_node.tasks.digest import ReportReader
+from covey_node.tasks.ledger import Ledger
+from covey_node.tasks.reports import Reports
+from covey_node.tasks.rows import Row
+
+_FLUSH_CHARS = 256 * 1024
+_FLUSH_AFTER_S = 0.2
+_CUT = "the report was cut at the limit of 64 MiB (max_report_bytes)"
+
+
+class Output:
+    """Followers read the stored report, so a slow one costs no memory and a late one misses nothing."""
+
+    def __init__(self, store: Store, clock: Clock, ledger: Ledger, reports: Reports, row: Row) -> None:
+        self.reader = ReportReader()
+        self._store, self._clock, self._ledger, self._reports = store, clock, ledger, reports
+        self._seq, self._turn = row.seq, (row.task.attempt, row.task.turns)
+        self._room_bytes = MAX_REPORT_BYTES - row.task.report_chars
+        self._needs_break = row.task.report_chars > 0
+        self._unstored: list[str] = []
+        self._unstored_chars = 0
+        self._timer: Timer | None = None
+        self._cut = False
+
+    async def write(self, text: str, *, last: bool = False) -> None:
+        for at in range(0, len(text), _FLUSH_CHARS):
+            self._add(text[at : at + _FLUSH_CHARS])
+            if self._unstored_chars >= _FLUSH_CHARS:
+                await self._store.write_until_stored(self._flush)
+        if self._unstored and not (last or self._timer):
+            self._timer = self._clock.call_later(_FLUSH_AFTER_S, lambda: self._store.post(self._flush))
+
+    def move_into(self, tx: Tx, row: Row) -> None:
+        """The caller saves the row."""
+        if self._timer:
+            self._timer.cancel()
+        taken, self._unstored, self._unstored_chars, self._timer = self._unstored, [], 0, None
+        tx.on_rollback(lambda: self._unstored.insert(0, "".join(taken)))
+        self._reports.append(tx, row, "".join(taken))
+        if self._cut and _CUT not in row.task.notices:
+            row.task.notices.append(_CUT)
+
+    def _add(self, text: str) -> None:
+        data = text.encode(errors="replace")
+        # The reader sees what is cut too, since a report ends with its RESULT: line.
+        self.reader.feed(data.decode())
+        if self._needs_break:
+            data, self._needs_break = b"\n" + data, False
+        self._cut |= len(data) > self._room_bytes
+        if kept := data[: max(self._room_bytes, 0)].decode(errors="ignore"):
+            self._unstored.append(kept)
+            self._unstored_chars += len(kept)
+        self._room_bytes -= len(data)
+
+    def _flush(self, tx: Tx) -> None:
+        row = rows.get(tx, self._seq)
+        if row.task.state == State.RUNNING and (row.task.attempt, row.task.turns) == self._turn:
+            self.move_into(tx, row)
+            self._ledger.save(tx, row)

@@ -1,0 +1,115 @@
+"""The settings of a node as a host of workers, and of each worker."""
+
+import re
+from typing import Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from covey.limits import MAX_TIMEOUT_S
+from covey_node.settings.section import NAME_PATTERN, Name, Section
+from covey_node.workspaces.sandbox import DEFAULT_HIDDEN
+
+Sandbox = Literal["auto", "strict", "off"]
+OnRestart = Literal["run", "not_run"]
+
+_VARIABLE = re.compile(r"[^=\0]+")
+# The key without which a runner has nothing to run.
+_ESSENTIAL = {"command": "command", "python": "function"}
+
+
+class NodeSettings(Section):
+    name: Name | None = None
+    """The node's name in its mesh: at first the host's. It is read at start, and fixed once it has peers."""
+    labels: dict[str, str] = Field(default_factory=dict)
+    """Labels of all its workers, by which tasks can be placed."""
+    max_processes: int = Field(8, ge=1, le=10_000)
+    """How many turns that need a process run at once."""
+    sandbox: Sandbox = "auto"
+    """`auto` uses bubblewrap where it works, `strict` refuses to run without it, and `off` never uses it."""
+    hidden: tuple[str, ...] = DEFAULT_HIDDEN
+    """What no sandbox can read, besides the node's home."""
+    on_restart: OnRestart = "run"
+    """Whether tasks that were queued here when the node stopped run afterwards, or end `not_run`."""
+    shutdown_grace_s: float = Field(20, ge=0, le=86_400)
+    """How long running turns get to finish after SIGTERM."""
+
+
+class WorkerSettings(Section):
+    role: str = Field("", max_length=64)
+    """A word by which tasks can ask for any worker of this kind."""
+    runner: Literal["command", "python"] = "command"
+    """How it is driven."""
+    command: tuple[str, ...] = ()
+    """The program and its arguments. The prompt is its standard input, and the report its standard output."""
+    context: Literal["stdin", "file"] = "stdin"
+    """Where a `command` gets handoffs and notes: as `#` lines ahead of its prompt, or only in the JSON file
+    that `COVEY_CONTEXT_FILE` names."""
+    function: str = ""
+    """For `python`: `module:name` of an `async def name(turn) -> str`. It runs inside the node."""
+    path: str = "."
+    """For `python`: a folder to import from, relative to the home."""
+    persistent: bool = True
+    """One task at a time and one session for each user. Otherwise many at once, each in a fresh session."""
+    concurrency: int = Field(8, ge=1, le=100_000)
+    """How many tasks a worker that is not persistent takes at once."""
+    empty_ok: bool = False
+    """An empty answer counts as `completed`, not as `no_result`."""
+    timeout_s: float | None = Field(None, gt=0, le=MAX_TIMEOUT_S)
+    """The time limit of a turn whose task has none. By default `tasks.timeout_s`."""
+    workspace: str = ""
+    """The folder that it works in, relative to the home. By default each user has one of their own."""
+    writable: tuple[str, ...] = ()
+    """What its sandbox may write besides the session, the workspace and a private /tmp."""
+    readable: tuple[str, ...] = ()
+    """What its sandbox may read although it lies in the home, a hidden folder or /tmp."""
+    hidden: tuple[str, ...] | None = None
+    """By default `node.hidden`."""
+    sandbox: Sandbox | None = None
+    """By default `node.sandbox`."""
+    on_restart: OnRestart | None = None
+    """By default `node.on_restart`."""
+    env: dict[str, str] = Field(default_factory=dict)
+    """Variables for its processes. `$COVEY_SESSION_DIR` in a value stands for the session's folder."""
+    pass_env: tuple[str, ...] = ()
+    """Variables of the node's own environment that its processes get."""
+    users: tuple[str, ...] | None = None
+    """Who may use it: user names, `owner`, `owner@NODE`, or `*` for anyone in the mesh. By default `*`, but
+    `owner` for a process with no sandbox, whose users would own the node."""
+    peers: bool = True
+    """Whether it takes work that came through a peer."""
+    labels: dict[str, str] = Field(default_factory=dict)
+    """Labels by which tasks can be placed."""
+
+    @property
+    def uses_process(self) -> bool:
+        return self.runner != "python"
+
+    @property
+    def slots(self) -> int:
+        return 1 if self.persistent else self.concurrency
+
+    @field_validator("function")
+    @classmethod
+    def _names_a_function(cls, function: str) -> str:
+        if function and not re.fullmatch(r"\w[\w.]*:\w[\w.]*", function):
+            raise ValueError("must be written as module:name")
+        return function
+
+    @field_validator("users")
+    @classmethod
+    def _names_users(cls, users: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        for user in users or ():
+            if user != "*" and not re.fullmatch(NAME_PATTERN, user.removeprefix("owner@")):
+                raise ValueError(f"{user!r} is not a user's name, owner, owner@NODE or *")
+        return users
+
+    @model_validator(mode="after")
+    def _can_run(self) -> Self:
+        if (key := _ESSENTIAL.get(self.runner)) and not getattr(self, key):
+            raise ValueError(f'runner = "{self.runner}" needs `{key}`')
+        if not all(_VARIABLE.fullmatch(name) for name in (*self.env, *self.pass_env)):
+            raise ValueError("a name in `env` or `pass_env` is empty or has a =")
+        texts = (*self.command, *self.env.values(), *self.writable, *self.readable, self.workspace, self.path)
+        if any("\0" in text for text in texts):
+            raise ValueError("a command, path or variable has a NUL character")
+        return self

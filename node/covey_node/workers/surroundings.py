@@ -1,0 +1,65 @@
+"""The environment and the sandbox that a turn's processes get."""
+
+import os
+import shutil
+import string
+import sysconfig
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from covey_node.workers.turn import ActiveTurn, TurnFailed
+from covey_node.workspaces.sandbox import Confinement, bubblewrap_fault
+
+
+def base_environment(passed: Iterable[str] = ()) -> dict[str, str]:
+    """PATH, HOME, the locale and the named variables of the node's own."""
+    names = {"HOME", "LANG", "LANGUAGE", *passed}
+    env = {name: value for name, value in os.environ.items() if name in names or name.startswith("LC_")}
+    # So that `covey` works in a turn even if the node was started by its full path.
+    folders = [*os.get_exec_path(), sysconfig.get_path("scripts")]
+    return env | {"PATH": os.pathsep.join(dict.fromkeys(folders))}
+
+
+def environment(turn: ActiveTurn) -> dict[str, str]:
+    own = {
+        "COVEY_TASK_ID": turn.task_id,
+        "COVEY_USER": turn.user,
+        "COVEY_SESSION_DIR": str(turn.session_dir),
+        "COVEY_TURN": str(turn.number),
+        "COVEY_ATTEMPT": str(turn.attempt),
+    }
+    given = {
+        name: string.Template(value).safe_substitute(own) if "COVEY_" in value else value
+        for name, value in turn.settings.env.items()
+    }
+    return base_environment(turn.settings.pass_env) | given | own | {"COVEY_CREDENTIAL": turn.credential}
+
+
+def confinement(turn: ActiveTurn) -> Confinement | None:
+    """None where the worker runs without a sandbox."""
+    settings, folders, catalog = turn.settings, turn.host.folders, turn.host.catalog
+    wanted = settings.sandbox or catalog.node_settings().sandbox
+    if wanted == "off":
+        return None
+    if fault := bubblewrap_fault():
+        if wanted == "strict":
+            raise TurnFailed("no_sandbox", f'sandbox = "strict", and there is none: {fault}')
+        return None
+    hidden = catalog.node_settings().hidden if settings.hidden is None else settings.hidden
+    hidden_paths = (folders.home.path, *map(folders.path, hidden))
+    return Confinement(
+        writable=(turn.session_dir, turn.workspace, *map(folders.path, settings.writable)),
+        readable=(*map(folders.path, settings.readable), *_own_program(settings.command, hidden_paths)),
+        hidden=hidden_paths,
+    )
+
+
+def _own_program(command: Sequence[str], hidden: Sequence[Path]) -> list[Path]:
+    """A worker's program or script may lie in /tmp, which its sandbox replaces."""
+    files = [Path(word) for word in command[:2] if os.path.isabs(word) and os.path.isfile(word)]
+    files += [Path(found) for word in command[:1] if (found := shutil.which(word))]
+    return [
+        file
+        for file in files
+        if file.is_relative_to("/tmp") and not any(file.resolve().is_relative_to(path) for path in hidden)
+    ]

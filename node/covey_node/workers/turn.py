@@ -1,0 +1,176 @@
+"""One turn while it is awake: what its runner is given, and how it is stopped."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from covey.errors import CoveyError
+from covey.v1.mesh_pb2 import Assignment
+from covey.v1.task_pb2 import Handoff
+from covey.words import CancelCause
+from covey_node.clock import Clock, Timer
+from covey_node.tasks.briefing import Briefing
+from covey_node.tasks.rows import Row
+from covey_node.users.callers import Caller
+from covey_node.users.tokens import Tokens
+from covey_node.workers.catalog import Catalog
+from covey_node.workers.folders import Folders
+from covey_node.workers.output import Output
+from covey_node.workers.settings import WorkerSettings
+
+log = logging.getLogger(__name__)
+
+_INSIST_AFTER_S = 5
+
+
+class TurnFailed(Exception):
+    """Raised by a runner. The task fails with this code and reason."""
+
+    def __init__(self, code: str, reason: str) -> None:
+        super().__init__(reason)
+        self.code, self.reason = code, reason
+
+
+@dataclass(frozen=True, slots=True)
+class Host:
+    """What all turns of a node share."""
+
+    clock: Clock
+    catalog: Catalog
+    folders: Folders
+    tokens: Tokens
+    credential_for: Callable[[str], str]
+
+
+class ActiveTurn:
+    """The node's side of `covey.Turn`. `row` is the task as it stood when the turn began."""
+
+    def __init__(
+        self,
+        host: Host,
+        row: Row,
+        assignment: Assignment,
+        settings: WorkerSettings,
+        briefing: Briefing,
+        output: Output,
+        timeout_s: float,
+    ) -> None:
+        self.host, self.row, self.assignment, self.settings = host, row, assignment, settings
+        self.briefing, self.output, self.timeout_s = briefing, output, timeout_s
+        self.task_id, self.user = row.task.task_id, row.task.user
+        self.attempt, self.number = row.task.attempt, row.task.turns
+        # Set before the runner starts, to work somewhere other than the worker's workspace.
+        self.checkout: Path | None = None
+        self.stop_cause: CancelCause | None = None
+        self.failure: TurnFailed | None = None
+        self._running: asyncio.Task[object] | None = None
+        self._timer: Timer | None = None
+        self._deadline = 0.0
+        self._pauses = 0
+        self._left_s = timeout_s
+        self._token = ""
+        self._over = False
+
+    @property
+    def request(self) -> str:
+        return self.assignment.spec.prompt
+
+    @property
+    def prompt(self) -> str:
+        return "\n\n".join(filter(None, (self.briefing.text, self.request if self.number == 1 else "")))
+
+    @property
+    def handoffs(self) -> Sequence[Handoff]:
+        return self.briefing.handoffs
+
+    @property
+    def session_dir(self) -> Path:
+        return _made(self.host.folders.session(self.row))
+
+    @property
+    def workspace(self) -> Path:
+        return self.checkout or _made(self.host.folders.workspace(self.row, self.settings))
+
+    @property
+    def caller(self) -> Caller:
+        return Caller(self.row.scope, turn_of=self.row.seq, via_peer=self.row.via_peer, grant=self.assignment.grant)
+
+    @property
+    def token(self) -> str:
+        if not (self._token or self._over):
+            self._token = self.host.tokens.issue(self.caller)
+        return self._token or "ended"
+
+    @property
+    def credential(self) -> str:
+        return self.host.credential_for(self.token)
+
+    async def write(self, text: str) -> None:
+        if not self._over:
+            await self.output.write(text)
+
+    @contextlib.contextmanager
+    def clock_stopped(self) -> Iterator[None]:
+        """Time spent in this block does not count against the turn's limit."""
+        if not (self._pauses or self.stop_cause):
+            self._left_s = self._deadline - self.host.clock.now()
+            self._set_timer(None)
+        self._pauses += 1
+        try:
+            yield
+        finally:
+            self._pauses -= 1
+            if not (self._pauses or self.stop_cause or self._over):
+                self._start_clock()
+
+    def stop(self, cause: CancelCause) -> None:
+        if not self._over:
+            self.stop_cause = self.stop_cause or cause
+        if self._running:
+            self._running.cancel()
+            self._set_timer(self.host.clock.call_later(_INSIST_AFTER_S, lambda: self.stop(cause)))
+
+    async def run(self, runner: Callable[["ActiveTurn"], Awaitable[None]]) -> None:
+        """Never raises: afterwards `stop_cause` or `failure` says if the worker did not get to answer."""
+        self._running = asyncio.current_task()
+        try:
+            if not self.stop_cause:
+                self._start_clock()
+                await runner(self)
+        except asyncio.CancelledError:
+            self.failure = TurnFailed("worker_error", "the worker cancelled itself")
+        except TurnFailed as failure:
+            self.failure = failure
+        except CoveyError as error:
+            self.failure = TurnFailed(error.code, error.message)
+        except OSError as error:
+            self.failure = TurnFailed("cannot_start", f"the worker could not be run: {error}")
+        except Exception as error:
+            log.exception("The runner of %s failed", self.task_id)
+            self.failure = TurnFailed("internal", f"the runner failed with {type(error).__name__}; see the node's log")
+        finally:
+            self._over, self._running = True, None
+            self._set_timer(None)
+            if self._token:
+                self.host.tokens.revoke(self._token)
+
+    def _start_clock(self) -> None:
+        self._deadline = self.host.clock.now() + self._left_s
+        self._set_timer(self.host.clock.call_later(self._left_s, lambda: self.stop(CancelCause.DEADLINE)))
+
+    def _set_timer(self, timer: Timer | None) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = timer
+
+
+# A runner writes the answer to the turn and returns, or raises TurnFailed. A stop reaches it as cancellation.
+Runner = Callable[[ActiveTurn], Awaitable[None]]
+
+
+def _made(folder: Path) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
