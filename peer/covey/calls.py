@@ -20,9 +20,7 @@ class OpenCalls:
     def receive(self, batch: CallBatch) -> None:
         for call in batch.calls:
             if len(self._running) >= MAX_OPEN_CALLS:
-                error = LimitExceeded(
-                    f"a stream may have {MAX_OPEN_CALLS:,} open calls", limit="max_open_calls"
-                )
+                error = LimitExceeded(f"a stream may have {MAX_OPEN_CALLS:,} open calls", limit="max_open_calls")
                 self._send(Answer(id=call.id, refusal=error.to_refusal()))
             elif call.id not in self._running:
                 self._running[call.id] = asyncio.create_task(self._answer(call))
@@ -45,8 +43,6 @@ class OpenCalls:
             self._send(Answer(id=call.id, refusal=error.to_refusal()))
         except Exception:
             log.exception("%s failed", call.method)
-            self._send(
-                Answer(id=call.id, refusal=CoveyError(f"{call.method} failed in the node").to_refusal())
-            )
+            self._send(Answer(id=call.id, refusal=CoveyError(f"{call.method} failed in the node").to_refusal()))
         finally:
             self._running.pop(call.id, None)

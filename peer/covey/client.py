@@ -104,15 +104,11 @@ class Client:
 
     # Tasks
 
-    async def send(
-        self, worker: str, prompt: str, *, task_id: str = "", **options: Unpack[TaskOptions]
-    ) -> Task:
+    async def send(self, worker: str, prompt: str, *, task_id: str = "", **options: Unpack[TaskOptions]) -> Task:
         """Returns once the task is on the node's disk."""
         return (await self._send(worker, prompt, task_id, options, wait=False)).task
 
-    async def run(
-        self, worker: str, prompt: str, *, task_id: str = "", **options: Unpack[TaskOptions]
-    ) -> Task:
+    async def run(self, worker: str, prompt: str, *, task_id: str = "", **options: Unpack[TaskOptions]) -> Task:
         """Sends, then waits. Look at the task's `outcome`: a failed task is no exception."""
         reply = await self._send(worker, prompt, task_id, options, wait=True)
         if reply.task.state in ENDINGS or reply.wait_registered:
@@ -153,9 +149,7 @@ class Client:
                 raise WaitTimeout(f"task {task_id} is still {reply.task.state} after {timeout_s:g} s")
 
     async def get(self, task_id: str, *, with_prompt: bool = False) -> Task:
-        return await self.call(
-            "GetTask", tasks.GetTaskRequest(task_id=task_id, with_prompt=with_prompt), Task
-        )
+        return await self.call("GetTask", tasks.GetTaskRequest(task_id=task_id, with_prompt=with_prompt), Task)
 
     async def list_tasks(
         self,

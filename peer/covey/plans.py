@@ -224,9 +224,7 @@ class _PlanReader:
         return span_s
 
     def labels(self, node: _Node, name: str) -> dict[str, str]:
-        return {
-            key: self.text(value, f"the label {key!r}") for key, value in self.mapping(node, name).items()
-        }
+        return {key: self.text(value, f"the label {key!r}") for key, value in self.mapping(node, name).items()}
 
     def mapping(self, node: _Node, name: str, known: Collection[str] = ()) -> dict[str, _Node]:
         """With `known`, other keys are faults, and a hyphen in a key stands for an underscore."""

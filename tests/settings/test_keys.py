@@ -20,9 +20,7 @@ def test_an_unknown_key_names_the_nearest(key):
         value_at(DATA, key)
 
 
-@pytest.mark.parametrize(
-    ("module", "heavy"), [("keys", "pydantic"), ("keys", "tomlkit"), ("editing", "tomlkit")]
-)
+@pytest.mark.parametrize(("module", "heavy"), [("keys", "pydantic"), ("keys", "tomlkit"), ("editing", "tomlkit")])
 def test_slow_imports_wait_until_needed(module, heavy):
     code = f"import sys, covey_node.settings.{module}; print({heavy!r} in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

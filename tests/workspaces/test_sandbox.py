@@ -33,9 +33,7 @@ async def run(confinement, *argv):
 
 async def access(confinement, *files):
     script = 'for f; do grep -q text "$f" && printf r; (echo >>"$f") && printf w; printf ". "; done'
-    return [
-        word[:-1] for word in (await run(confinement, "sh", "-c", script, "sh", *map(str, files))).split()
-    ]
+    return [word[:-1] for word in (await run(confinement, "sh", "-c", script, "sh", *map(str, files))).split()]
 
 
 async def test_only_the_turns_own_part_of_the_home_is_there(root):

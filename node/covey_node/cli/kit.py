@@ -56,9 +56,7 @@ def _print_refusal(error: CoveyError) -> None:
     first, *rest = error.message.splitlines() or [""]
     note([Styled(error.code, "red"), ": ", first], *rest, *paragraph(dim(error.remedy), "  "))
     if wants_json():
-        print_json(
-            {"error": error.code, "message": error.message, "remedy": error.remedy, "details": error.details}
-        )
+        print_json({"error": error.code, "message": error.message, "remedy": error.remedy, "details": error.details})
 
 
 def fail() -> NoReturn:

@@ -73,9 +73,7 @@ def task_table(tasks: Sequence[Task], *, indent: str = "", reasons: bool = False
         )
         for task in tasks
     ]
-    return table(
-        rows, ("id", "state", "worker", "sent", "took", "note" if reasons else "title"), indent=indent
-    )
+    return table(rows, ("id", "state", "worker", "sent", "took", "note" if reasons else "title"), indent=indent)
 
 
 def task_details(task: Task) -> list[Line]:
@@ -87,9 +85,7 @@ def task_details(task: Task) -> list[Line]:
     requirement: list[Cell] = [word(task.requirement.state)]
     if task.requirement.waived_by:
         requirement.append(f", waived by {task.requirement.waived_by}")
-    evidence: list[Line] = [
-        [dim(f"{entry.kind}  "), entry.text, "  ", word(entry.result)] for entry in task.evidence
-    ]
+    evidence: list[Line] = [[dim(f"{entry.kind}  "), entry.text, "  ", word(entry.result)] for entry in task.evidence]
     whole = f"`covey task output {task.task_id}`"
     details: dict[str, Cell | Sequence[Line]] = {
         "state": [state],

@@ -37,10 +37,7 @@ def worker_table(workers: Sequence[Worker]) -> list[Line]:
             worker.role,
             word(worker.state),
             _load(worker),
-            dim(
-                f"{worker.runner}, "
-                + ("persistent" if worker.persistent else f"{worker.concurrency} at once")
-            ),
+            dim(f"{worker.runner}, " + ("persistent" if worker.persistent else f"{worker.concurrency} at once")),
             Styled(" ".join(f"{key}={value}" for key, value in sorted(worker.labels.items())), "dim", True),
         )
         for worker in workers

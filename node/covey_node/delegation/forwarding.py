@@ -23,11 +23,24 @@ class Forwarding:
         vouching: Vouching,
         serve: Callable[[Caller, str, bytes], Awaitable[Message]],
     ) -> None:
-        self._node, self._store, self._links, self._vouching, self._serve = node, store, links, vouching, serve
+        self._node, self._store, self._links, self._vouching, self._serve = (
+            node,
+            store,
+            links,
+            vouching,
+            serve,
+        )
         links.answer("Forward", ForwardedCall, self._forwarded)
 
     async def call(
-        self, caller: Caller, peer: str, method: str, request: Message, response: type[M], *, wait_s: float = 0
+        self,
+        caller: Caller,
+        peer: str,
+        method: str,
+        request: Message,
+        response: type[M],
+        *,
+        wait_s: float = 0,
     ) -> M:
         """Raises `Unavailable` if the peer cannot be asked. `wait_s` is how long it may rightly take."""
         call = ForwardedCall(

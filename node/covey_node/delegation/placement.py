@@ -27,7 +27,13 @@ class Placement:
     def __init__(
         self, node: str, store: Store, ledger: Ledger, workers: MeshWorkers, links: Links, vouching: Vouching
     ) -> None:
-        self._node, self._store, self._workers, self._links, self._vouching = node, store, workers, links, vouching
+        self._node, self._store, self._workers, self._links, self._vouching = (
+            node,
+            store,
+            workers,
+            links,
+            vouching,
+        )
         # A peer's word on its load comes late, so a burst is spread by what this node has sent it.
         sql = f"SELECT executor, worker, count(*) FROM tasks WHERE {OPEN_SQL} GROUP BY 1, 2"
         self._open = Counter({(executor, worker): count for executor, worker, count in store.reader.all(sql)})

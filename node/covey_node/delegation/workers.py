@@ -50,7 +50,10 @@ class MeshWorkers:
     def known_as(self, name_or_role: str) -> list[Worker]:
         """The workers of that name or, if there are none, of that role. All of them for an empty word."""
         if self._index is None:
-            everyone = [*self.local.all(), *(w for catalog in self._catalogs.values() for w in catalog.values())]
+            everyone = [
+                *self.local.all(),
+                *(w for catalog in self._catalogs.values() for w in catalog.values()),
+            ]
             by_name: dict[str, list[Worker]] = {"": everyone}
             by_role: dict[str, list[Worker]] = {}
             for worker in everyone:

@@ -72,7 +72,12 @@ def _founder(name: str) -> Identity:
     ca_certificate = certificates.new_authority(ca_key)
     certificate = certificates.certify(ca_key, ca_certificate, name, key.public_key(), serves=True)
     return Identity(
-        name, new_id(), certificates.key_bytes(key), certificate, ca_certificate, certificates.key_bytes(ca_key)
+        name,
+        new_id(),
+        certificates.key_bytes(key),
+        certificate,
+        ca_certificate,
+        certificates.key_bytes(ca_key),
     )
 
 

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Hashable
 from typing import Any
 
-from covey.errors import ShuttingDown
 from covey.ids import new_id
 from covey_node.clock import Clock
 from covey_node.store.transaction import Tx
@@ -21,7 +20,6 @@ class Changes:
         self._boot = new_id()
         self._revisions: dict[str, int] = {}
         self._shared_revision = 0
-        self._closed = False
         ledger.on_saved.append(lambda tx, row: tx.after_commit(lambda: self._saved(row)))
 
     def ending(self, seq: int, timeout_s: float) -> asyncio.Future[Row | None]:
@@ -49,20 +47,11 @@ class Changes:
         for scope in [key for key in self._waiting if isinstance(key, str)]:
             self._wake(scope, None)
 
-    def close(self) -> None:
-        self._closed = True
-        for waiters in self._waiting.values():
-            for waiter in waiters:
-                if not waiter.done():
-                    waiter.set_exception(ShuttingDown("the node is stopping"))
-
     def _expect(self, key: Hashable, timeout_s: float) -> asyncio.Future[Row | None]:
-        if self._closed:
-            raise ShuttingDown("the node is stopping")
         waiter: asyncio.Future[Row | None] = asyncio.get_running_loop().create_future()
         waiters = self._waiting.setdefault(key, set())
         waiters.add(waiter)
-        timer = self._clock.call_later(timeout_s, lambda: waiter.done() or waiter.set_result(None))
+        timer = self._clock.call_later(timeout_s, lambda: None if waiter.done() else waiter.set_result(None))
 
         def forget(_: object) -> None:
             timer.cancel()

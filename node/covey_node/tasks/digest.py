@@ -74,9 +74,7 @@ _FAILED = re.compile(
     r"(?<![\w/.-])(?:fail(?:s|ed|ures?)?|\d+ errors?|(?:not|\w+n't) (?:pass(?:ed)?|ok))\b(?![/.]\w)|[❌✗]"
 )
 _PASSED = re.compile(r"(?<![\w/.-])(?:pass(?:es|ed|ing)?|ok|succeeded|success)\b(?![/.]\w)|[✅✓✔]")
-_VERDICT = re.compile(
-    r"\s*(?:\((passed|failed)\)|(?:[:\u2013\u2014]|\s-|->)\s+(passed|failed))\.?$", re.IGNORECASE
-)
+_VERDICT = re.compile(r"\s*(?:\((passed|failed)\)|(?:[:\u2013\u2014]|\s-|->)\s+(passed|failed))\.?$", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)

@@ -42,9 +42,7 @@ def handoff_of(task: Task) -> Handoff:
 
 def missing(task_id: str) -> Handoff:
     """Stands in for a task of which there is no record."""
-    return Handoff(
-        task_id=task_id, outcome=Outcome.NO_RESULT, reason="There is no such task.", checks="unchecked"
-    )
+    return Handoff(task_id=task_id, outcome=Outcome.NO_RESULT, reason="There is no such task.", checks="unchecked")
 
 
 def render(handoffs: Sequence[Handoff], budget_chars: int) -> str:
@@ -64,9 +62,7 @@ def render(handoffs: Sequence[Handoff], budget_chars: int) -> str:
         yield from (entry.line(summary_chars) for entry in entries)
         yield _HOW_TO_READ
 
-    if text := _longest(
-        range(MAX_SUMMARY_CHARS, SHORT_SUMMARY_CHARS - 1, -1), lambda n: full(n, MAX_ENTRIES)
-    ):
+    if text := _longest(range(MAX_SUMMARY_CHARS, SHORT_SUMMARY_CHARS - 1, -1), lambda n: full(n, MAX_ENTRIES)):
         return text
     if text := _longest(range(MAX_ENTRIES - 1, -1, -1), lambda n: full(SHORT_SUMMARY_CHARS, n)):
         return text
@@ -124,9 +120,7 @@ class _Entry:
             self._outcome += f" ({_flat(handoff.state)})"
         self._reason = _flat(handoff.reason)
         self._summary = _flat(handoff.summary)
-        self._summary_says_why = handoff.outcome in _UNMET and (
-            handoff.state == State.COMPLETED or not handoff.reason
-        )
+        self._summary_says_why = handoff.outcome in _UNMET and (handoff.state == State.COMPLETED or not handoff.reason)
         self._notices = [f"Notice: {_flat(notice)}" for notice in handoff.notices]
 
     @cached_property

@@ -112,7 +112,15 @@ class Intake:
         return row, True
 
     def take_on(
-        self, tx: Tx, scope: str, sender: str, assignment: Assignment, place: Place, *, notice: str, pulled: bool
+        self,
+        tx: Tx,
+        scope: str,
+        sender: str,
+        assignment: Assignment,
+        place: Place,
+        *,
+        notice: str,
+        pulled: bool,
     ) -> Row:
         """Stores a peer's task. Its origin has already seen to its dependencies."""
         self._require_room(scope)

@@ -52,7 +52,14 @@ class Ledger:
             _INSERT,
             (
                 *(row.scope, task.task_id, row.sender, row.executor, row.via_peer, row.pulled, task.worker),
-                *(row.parent, task.plan_id or None, task.attempt, row.hold, _unmet(row), task.SerializeToString()),
+                *(
+                    row.parent,
+                    task.plan_id or None,
+                    task.attempt,
+                    row.hold,
+                    _unmet(row),
+                    task.SerializeToString(),
+                ),
             ),
         )
         assert inserted.lastrowid is not None
@@ -69,7 +76,14 @@ class Ledger:
         updated = tx.execute(
             _UPDATE_IF_UNCHANGED,
             (
-                *(task.state, task.attempt, row.hold, _unmet(row), task.children > 0, len(task.attention) > 0),
+                *(
+                    task.state,
+                    task.attempt,
+                    row.hold,
+                    _unmet(row),
+                    task.children > 0,
+                    len(task.attention) > 0,
+                ),
                 *(tx.now if task.ended_at else None, task.SerializeToString()),
                 *(row.seq, row.stored_state, row.stored_attempt),
             ),

@@ -8,7 +8,15 @@ _STOPS = {State.FAILED, State.CANCELLED, State.DROPPED}
 TRANSITIONS: dict[str, frozenset[State]] = {
     State.QUEUED: frozenset({State.RUNNING, State.NOT_RUN, *_STOPS}),
     State.RUNNING: frozenset(
-        {State.QUEUED, State.WAITING, State.CHECKING, State.COMPLETED, State.TIMED_OUT, State.INTERRUPTED, *_STOPS}
+        {
+            State.QUEUED,
+            State.WAITING,
+            State.CHECKING,
+            State.COMPLETED,
+            State.TIMED_OUT,
+            State.INTERRUPTED,
+            *_STOPS,
+        }
     ),
     State.WAITING: frozenset({State.QUEUED, *_STOPS}),
     State.CHECKING: frozenset({State.QUEUED, State.COMPLETED, State.INTERRUPTED, *_STOPS}),

@@ -22,7 +22,7 @@ class NodeSettings(Section):
     """The node's name in its mesh: at first the host's. It is read at start, and fixed once it has peers."""
     labels: dict[str, str] = Field(default_factory=dict)
     """Labels of all its workers, by which tasks can be placed."""
-    max_processes: int = Field(8, ge=1, le=10_000)
+    max_processes: int = Field(default=8, ge=1, le=10_000)
     """How many turns that need a process run at once."""
     sandbox: Sandbox = "auto"
     """`auto` uses bubblewrap where it works, `strict` refuses to run without it, and `off` never uses it."""
@@ -30,12 +30,12 @@ class NodeSettings(Section):
     """What no sandbox can read, besides the node's home."""
     on_restart: OnRestart = "run"
     """Whether tasks that were queued here when the node stopped run afterwards, or end `not_run`."""
-    shutdown_grace_s: float = Field(20, ge=0, le=86_400)
+    shutdown_grace_s: float = Field(default=20, ge=0, le=86_400)
     """How long running turns get to finish after SIGTERM."""
 
 
 class WorkerSettings(Section):
-    role: str = Field("", max_length=64)
+    role: str = Field(default="", max_length=64)
     """A word by which tasks can ask for any worker of this kind."""
     runner: Literal["command", "python"] = "command"
     """How it is driven."""
@@ -50,11 +50,11 @@ class WorkerSettings(Section):
     """For `python`: a folder to import from, relative to the home."""
     persistent: bool = True
     """One task at a time and one session for each user. Otherwise many at once, each in a fresh session."""
-    concurrency: int = Field(8, ge=1, le=100_000)
+    concurrency: int = Field(default=8, ge=1, le=100_000)
     """How many tasks a worker that is not persistent takes at once."""
     empty_ok: bool = False
     """An empty answer counts as `completed`, not as `no_result`."""
-    timeout_s: float | None = Field(None, gt=0, le=MAX_TIMEOUT_S)
+    timeout_s: float | None = Field(default=None, gt=0, le=MAX_TIMEOUT_S)
     """The time limit of a turn whose task has none. By default `tasks.timeout_s`."""
     workspace: str = ""
     """The folder that it works in, relative to the home. By default each user has one of their own."""

@@ -56,9 +56,7 @@ def _subject(name: str) -> x509.Name:
     return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)])
 
 
-def _draft(
-    name: str, issuer: x509.Name, key: CertificatePublicKeyTypes, *, ca: bool
-) -> x509.CertificateBuilder:
+def _draft(name: str, issuer: x509.Name, key: CertificatePublicKeyTypes, *, ca: bool) -> x509.CertificateBuilder:
     now = datetime.now(UTC)
     return x509.CertificateBuilder(
         issuer, _subject(name), key, x509.random_serial_number(), now - _CLOCK_SLACK, now + _LIFETIME
@@ -72,17 +70,13 @@ def new_authority(key: Key) -> bytes:
     return draft.sign(key, hashes.SHA256()).public_bytes(Encoding.DER)
 
 
-def certify(
-    ca_key: Key, ca_certificate: bytes, name: str, key: CertificatePublicKeyTypes, *, serves: bool
-) -> bytes:
+def certify(ca_key: Key, ca_certificate: bytes, name: str, key: CertificatePublicKeyTypes, *, serves: bool) -> bytes:
     """A certificate as DER. Only one that `serves` can stand behind a listener."""
     draft = _draft(name, x509.load_der_x509_certificate(ca_certificate).subject, key, ca=False)
     uses = [ExtendedKeyUsageOID.CLIENT_AUTH]
     if serves:
         uses.append(ExtendedKeyUsageOID.SERVER_AUTH)
-        names: list[x509.GeneralName] = [
-            x509.DNSName(n) for n in (ANY_NODE, server_name(key_id(key)), "localhost")
-        ]
+        names: list[x509.GeneralName] = [x509.DNSName(n) for n in (ANY_NODE, server_name(key_id(key)), "localhost")]
         names += [x509.IPAddress(ip_address(loopback)) for loopback in ("127.0.0.1", "::1")]
         draft = draft.add_extension(x509.SubjectAlternativeName(names), critical=False)
     draft = draft.add_extension(x509.ExtendedKeyUsage(uses), critical=False)
@@ -101,9 +95,7 @@ def requested_key(csr_pem: str) -> CertificatePublicKeyTypes:
             return request.public_key()
     except (ValueError, UnsupportedAlgorithm):
         pass
-    raise InvalidArgument(
-        "csr is not a signed certificate request in PEM", "Make one with `openssl req -new`."
-    )
+    raise InvalidArgument("csr is not a signed certificate request in PEM", "Make one with `openssl req -new`.")
 
 
 def certified_key_id(certificate_pem: bytes) -> str:

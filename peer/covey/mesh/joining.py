@@ -35,9 +35,7 @@ def decode_invite(text: str) -> Invite:
 def mutual_tls(ca_certificate: bytes, certificate: bytes, key: bytes) -> grpc.ChannelCredentials:
     """Credentials for the mesh listener, from DER."""
     key_pem = key_bytes(load_key(key), Encoding.PEM)
-    return grpc.ssl_channel_credentials(
-        certificate_pem(ca_certificate), key_pem, certificate_pem(certificate)
-    )
+    return grpc.ssl_channel_credentials(certificate_pem(ca_certificate), key_pem, certificate_pem(certificate))
 
 
 def refusal_of(error: grpc.aio.AioRpcError) -> CoveyError | None:

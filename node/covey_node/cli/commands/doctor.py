@@ -82,9 +82,7 @@ async def _workers(patient: Patient) -> AsyncIterator[Finding]:
             result, remedy = Result.FAIL, _GET_BUBBLEWRAP
         elif gives_the_node_away(worker):
             result = Result.WARN
-            remedy = (
-                f"These users can act as the owner. Give it a sandbox, or unset workers.{worker.name}.users."
-            )
+            remedy = f"These users can act as the owner. Give it a sandbox, or unset workers.{worker.name}.users."
         text = f"for {users_words(worker)}. Sandbox: {sandbox_words(worker)}"
         yield Finding(f"worker {worker.name}", result, text, remedy)
 

@@ -58,8 +58,7 @@ def check(file: str, prefix: str) -> None:
 
     def view() -> list[Line]:
         rows = [
-            (task.task_id, task.spec.worker, Styled(some(needs[task.task_id], 4), elastic=True))
-            for task in plan.tasks
+            (task.task_id, task.spec.worker, Styled(some(needs[task.task_id], 4), elastic=True)) for task in plan.tasks
         ]
         lines = table(rows, ("id", "worker", "after"))
         lines += ["", ["Plan ", bold(plan.plan_id), f": {count(len(rows), 'task')}, no cycle."]]

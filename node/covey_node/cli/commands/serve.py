@@ -24,7 +24,7 @@ def command(**flags: str | None) -> None:
 
     The options override covey.toml for this run. Ctrl-C or SIGTERM lets running turns finish first.
     """
-    from covey_node.app import serve
+    from covey_node.app.process import serve
 
     # Through the environment, so that they also hold when the settings are read again.
     os.environ.update({_VARIABLES[flag]: value for flag, value in flags.items() if value is not None})

@@ -53,9 +53,7 @@ def _send_options(function: F) -> F:
 @click.argument("worker", metavar="WORKER[@NODE]")
 @click.argument("prompt", metavar="PROMPT|-")
 @_send_options
-@click.option(
-    "--label", "labels", multiple=True, callback=pairs, metavar="K=V", help="Only a worker with this label."
-)
+@click.option("--label", "labels", multiple=True, callback=pairs, metavar="K=V", help="Only a worker with this label.")
 @connected
 async def send(
     client: Client,
@@ -104,9 +102,7 @@ async def follow_up(
 @click.option("--page-token", default="", metavar="TOKEN", help="Go on where an earlier list stopped.")
 @click.option("--all", "everything", is_flag=True, help="Every page.")
 @connected
-async def list_tasks(
-    client: Client, /, limit: int | None, page_token: str, everything: bool, **filters: Any
-) -> None:
+async def list_tasks(client: Client, /, limit: int | None, page_token: str, everything: bool, **filters: Any) -> None:
     """List your tasks, newest first."""
     limit = limit or (UINT32_MAX if everything else 50)
     tasks: list[Task] = []
@@ -156,9 +152,7 @@ async def wait(client: Client, task_ids: tuple[str, ...], timeout_s: float | Non
     metavar="N",
     help=f"Only this page of {PAGE_CHARS:,} characters; the first is 1.",
 )
-@click.option(
-    "--offset", type=click.IntRange(0, UINT32_MAX), metavar="N", help="One page from this character."
-)
+@click.option("--offset", type=click.IntRange(0, UINT32_MAX), metavar="N", help="One page from this character.")
 @click.option("--follow", is_flag=True, help="Go on printing until the task ends.")
 @connected
 async def output(client: Client, task_id: str, page: int | None, offset: int | None, follow: bool) -> None:

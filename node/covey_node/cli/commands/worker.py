@@ -28,9 +28,7 @@ command = Group()
 @command.command()
 @click.argument("name")
 @click.argument("words", metavar="[-- COMMAND...]", nargs=-1)
-@click.option(
-    "--command", "shell_words", metavar="WORDS", help="The command in one string, quoted as for sh."
-)
+@click.option("--command", "shell_words", metavar="WORDS", help="The command in one string, quoted as for sh.")
 @click.option("--function", metavar="MODULE:NAME", help="An async Python function, in place of a command.")
 @click.option("--runner", metavar="NAME", help="[default: python with --function, else command]")
 @click.option("--role", metavar="WORD", help="Tasks may be sent to the role.")
@@ -193,6 +191,4 @@ async def remove(client: Client, name: str) -> None:
         raise UnknownWorker(f"this node has no worker named {name}", "Give its name alone, on its own node.")
     reply = await edit_settings(client, [SettingEdit(key=dotted(("workers", name)), unset=True)])
     done = "Removed {} from the file." if name in json.loads(reply.json)["workers"] else "Removed {}."
-    answer(
-        {"name": name, "notices": reply.notices}, lambda: [done.format(name), *notice_lines(reply.notices)]
-    )
+    answer({"name": name, "notices": reply.notices}, lambda: [done.format(name), *notice_lines(reply.notices)])

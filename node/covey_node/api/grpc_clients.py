@@ -1,0 +1,93 @@
+"""The gRPC door for clients: each method as a unary call, and all of them on one batched stream."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import grpc
+
+from covey.batching import Batcher
+from covey.calls import OpenCalls
+from covey.errors import CoveyError
+from covey.limits import MAX_MESSAGE_BYTES
+from covey.methods import METHODS
+from covey.v1.batch_pb2 import Answer, AnswerBatch, Call, CallBatch
+from covey_node.api.grpc_common import Context, StandardServices, refuse
+from covey_node.operations.registry import Operations
+from covey_node.users.tokens import Tokens
+
+_BATCH_SERVICE = "covey.v1.BatchService"
+
+
+class ClientDoor:
+    def __init__(self, operations: Operations, tokens: Tokens) -> None:
+        self._operations, self._tokens = operations, tokens
+        self._services = sorted({method.service for method in METHODS.values()})
+        self.standard = StandardServices([*self._services, _BATCH_SERVICE])
+
+    def add_to(self, server: grpc.aio.Server) -> None:
+        handlers: dict[str, dict[str, grpc.RpcMethodHandler[Any, Any]]] = {service: {} for service in self._services}
+        for method in METHODS.values():
+            handlers[method.service][method.name] = grpc.unary_unary_rpc_method_handler(self._unary(method.name))
+        exchange: Any = grpc.stream_stream_rpc_method_handler(
+            self._exchange, CallBatch.FromString, AnswerBatch.SerializeToString
+        )
+        handlers[_BATCH_SERVICE] = {"Exchange": exchange}
+        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(*item) for item in handlers.items()])
+        self.standard.add_to(server)
+
+    async def _serve(self, authorization: str, method: str, request: bytes) -> bytes:
+        # Asked anew for each call, since a stream can outlast a turn or a user.
+        caller = self._tokens.bearer(authorization)
+        return (await self._operations.serve(caller, method, request)).SerializeToString()
+
+    def _unary(self, method: str) -> Callable[[bytes, Context], Awaitable[bytes]]:
+        async def handle(request: bytes, context: Context) -> bytes:
+            try:
+                return await self._serve(_authorization(context), method, request)
+            except CoveyError as error:
+                await refuse(context, error)
+
+        return handle
+
+    async def _exchange(self, _: object, context: Context) -> None:
+        authorization = _authorization(context)
+        try:
+            self._tokens.bearer(authorization)
+        except CoveyError as error:
+            await refuse(context, error)
+        answers, written = Batcher[Answer | None](), asyncio.Event()
+
+        def serve(call: Call) -> Awaitable[bytes]:
+            return self._serve(authorization, call.method, call.request)
+
+        calls = OpenCalls(serve, lambda answer: answers.put(answer, answer.ByteSize()))
+
+        async def read() -> None:
+            try:
+                while isinstance(batch := await context.read(), CallBatch):
+                    calls.receive(batch)
+                    # A client that does not read its answers is not listened to.
+                    while answers.queued_bytes > MAX_MESSAGE_BYTES:
+                        written.clear()
+                        await written.wait()
+                await calls.finish()
+            finally:
+                answers.put(None, 0)
+
+        reader, taken = asyncio.create_task(read()), list[Answer | None]()
+        try:
+            while True:
+                await context.write(AnswerBatch(answers=[answer for answer in taken if answer is not None]))
+                written.set()
+                if taken and taken[-1] is None:
+                    return
+                taken = await answers.take()
+        finally:
+            reader.cancel()
+            calls.abandon_all()
+            await asyncio.gather(reader, return_exceptions=True)
+
+
+def _authorization(context: Context) -> str:
+    return next((str(value) for key, value in context.invocation_metadata() or () if key == "authorization"), "")

@@ -1,0 +1,1 @@
+"""Builds a node's parts, wires them, and starts and stops them."""

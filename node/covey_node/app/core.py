@@ -1,0 +1,156 @@
+"""The parts that every feature stands on, wired together."""
+
+from collections.abc import Awaitable, Callable
+
+from covey.words import CancelCause
+from covey_node.clock import Clock
+from covey_node.config import LiveSettings
+from covey_node.delegation.executor import Executor
+from covey_node.delegation.forwarding import Forwarding
+from covey_node.delegation.origin import Origin
+from covey_node.delegation.outbox import Outbox
+from covey_node.delegation.placement import Placement
+from covey_node.delegation.receiving import Receiver
+from covey_node.delegation.vouching import Vouching
+from covey_node.delegation.workers import LocalWorkers, MeshWorkers
+from covey_node.home import Home
+from covey_node.membership.mesh import Mesh
+from covey_node.membership.reach import owner_token
+from covey_node.operations.admin import Admin
+from covey_node.operations.finding import Finder
+from covey_node.operations.overview import Overview
+from covey_node.operations.reading import Reading
+from covey_node.operations.registry import Operations
+from covey_node.operations.sending import Sending
+from covey_node.operations.steering import Steering
+from covey_node.store.database import Store
+from covey_node.store.transaction import Tx
+from covey_node.tasks import inbox, rows, waits
+from covey_node.tasks.changes import Changes
+from covey_node.tasks.family import Family
+from covey_node.tasks.intake import Intake
+from covey_node.tasks.ledger import Ledger
+from covey_node.tasks.plans import Plans
+from covey_node.tasks.pruning import Pruning
+from covey_node.tasks.readiness import Readiness
+from covey_node.tasks.reports import Reports
+from covey_node.tasks.resuming import Resuming
+from covey_node.tasks.stopping import Stopping
+from covey_node.users.roster import Removals
+from covey_node.users.tokens import Tokens
+from covey_node.workers.catalog import Catalog
+from covey_node.workers.dispatcher import Dispatcher
+from covey_node.workers.folders import Folders
+from covey_node.workers.runners import command, python
+from covey_node.workers.turn import ActiveTurn, Host, Runner
+from covey_node.workers.turns import Turns
+
+
+class Core:
+    """Only wiring. A feature's `install` takes from it the parts that it needs."""
+
+    def __init__(self, home: Home, settings: LiveSettings, clock: Clock, store: Store, mesh: Mesh) -> None:
+        self.home, self.settings, self.clock, self.store, self.mesh = home, settings, clock, store, mesh
+        self.name = mesh.identity.name
+        self.tokens = Tokens(mesh.directory, owner_token(home))
+        self.operations = Operations()
+        self.runners: dict[str, Runner] = {"command": command.run, "python": python.run}
+        # Each wraps every turn: it is given the turn and what would have run it.
+        self.around_turns: list[Callable[[ActiveTurn, Runner], Awaitable[None]]] = []
+        # The first run in the transaction that recovers tasks, before any turn or link. The last at the end.
+        self.on_recovering: list[Callable[[Tx], None]] = []
+        self.on_started: list[Callable[[], Awaitable[None]]] = []
+        self.on_stopping: list[Callable[[], Awaitable[None]]] = []
+        self._build_tasks()
+        self._build_workers()
+        self._build_delegation()
+        self._build_operations()
+        mesh.directory.on_removed.append(self._removed)
+
+    def _build_tasks(self) -> None:
+        live = self.settings
+        self.ledger = ledger = Ledger(self.store.reader)
+        inbox.listen(ledger)
+        self.reports = Reports(ledger)
+        self.readiness = Readiness(ledger, lambda: live.current.delegation)
+        self.family = Family(ledger)
+        self.resuming = Resuming(ledger, self.readiness, self.family, lambda: live.current.delegation)
+        self.stopping = Stopping(ledger)
+        self.changes = Changes(ledger, self.clock)
+        self.pruning = Pruning(self.store, ledger, self.clock, lambda: live.current.tasks)
+        self.pruning.keepers += [self.readiness.is_needed, waits.is_awaited]
+        live.on_changed.append(self.pruning.run)
+
+    def _build_workers(self) -> None:
+        live = self.settings
+        self.catalog = Catalog(self.name, lambda: live.current.node, lambda: live.current.workers)
+        self.folders = Folders(self.home)
+        self.host = Host(self.clock, self.catalog, self.folders, self.tokens, self.mesh.reach.local_credential)
+        self.turns = Turns(
+            *(self.host, self.store, self.ledger, self.reports, self.resuming, self.stopping),
+            task_settings=lambda: live.current.tasks,
+            delegation_settings=lambda: live.current.delegation,
+        )
+        self.dispatcher = Dispatcher(self.store, self.ledger, self.stopping, self.catalog, self.turns, self._run_turn)
+        self.pruning.on_pruned.append(self.folders.forget_session)
+        live.on_changed += [self.catalog.settings_changed, self.dispatcher.settings_changed]
+
+    def _build_delegation(self) -> None:
+        live, store, links, directory = self.settings, self.store, self.mesh.links, self.mesh.directory
+        local = LocalWorkers(self.catalog.get, self.catalog.all, self.dispatcher.load, self.dispatcher.tasks_held_by)
+        self.workers = MeshWorkers(self.name, local, links, store, self.clock)
+        self.vouching = vouching = Vouching(self.mesh.identity, directory, lambda: live.current.mesh)
+        self.placement = Placement(self.name, store, self.ledger, self.workers, links, vouching)
+        self.intake = Intake(
+            *(self.name, self.ledger, self.readiness, self.placement.place),
+            task_settings=lambda: live.current.tasks,
+            delegation_settings=lambda: live.current.delegation,
+        )
+        self.outbox = Outbox(store, links, self.clock)
+        self.receiver = Receiver(store, links, directory, self.clock)
+        shared = (self.stopping, self.reports, self.outbox, self.receiver, vouching, directory)
+        self.origin = Origin(self.name, self.ledger, *shared)
+        self.executor = Executor(self.name, self.ledger, self.intake, *shared, local)
+        self.forwarding = Forwarding(self.name, store, links, vouching, self.operations.serve)
+        store.before_commit += [self.executor.send_updates, self.outbox.flush]
+        self.pruning.keepers.append(lambda db, row: self.outbox.refers_to(db, row.seq))
+        self.dispatcher.on_load_changed.append(self.workers.load_changed)
+        self.workers.on_changed.append(self.changes.touch_everyone)
+        directory.on_changed.append(self.changes.touch_everyone)
+        live.on_changed.append(self.workers.settings_changed)
+
+    def _build_operations(self) -> None:
+        store, mesh, changes = self.store, self.mesh, self.changes
+        self.finder = finder = Finder(self.name, store, mesh.links, self.outbox, self.forwarding)
+        self.sending = Sending(store, finder, self.intake, Plans(self.intake, self.stopping), self.placement, changes)
+        self.overview = Overview(
+            store, finder, changes, mesh.directory, mesh.links, mesh.reach, self.outbox, self.workers
+        )
+        for group in (
+            self.sending,
+            self.overview,
+            Reading(store, finder, changes),
+            Steering(store, finder, self.intake, self.placement, self.stopping, self.resuming),
+            Admin(store, self.settings, mesh, self.tokens, self.overview),
+        ):
+            self.operations.add(group)
+
+    def _run_turn(self, turn: ActiveTurn, wrapped: int = 0) -> Awaitable[None]:
+        if wrapped == len(self.around_turns):
+            return self.runners[turn.settings.runner](turn)
+        return self.around_turns[wrapped](turn, lambda turn: self._run_turn(turn, wrapped + 1))
+
+    def _removed(self, tx: Tx, removals: Removals) -> None:
+        for peer in removals.members:
+            self.origin.executor_removed(tx, peer)
+            self.executor.origin_removed(tx, peer)
+            for forget in (
+                self.outbox.discard,
+                self.receiver.forget,
+                self.workers.forget,
+                self.placement.forget,
+            ):
+                forget(tx, peer)
+        for user in removals.users:
+            for row in rows.select(tx, f"WHERE {rows.OPEN_SQL} AND scope = ? ORDER BY seq DESC", user):
+                self.stopping.stop(tx, row, CancelCause.REMOVED)

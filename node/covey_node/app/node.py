@@ -1,0 +1,87 @@
+"""Starts a node and stops it."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable
+
+from covey_node.api.grpc_clients import ClientDoor
+from covey_node.api.grpc_peers import PeerDoor
+from covey_node.app.core import Core
+from covey_node.clock import Clock
+from covey_node.config import FIRST_SETTINGS, LiveSettings
+from covey_node.home import Home
+from covey_node.membership.identity import establish
+from covey_node.membership.mesh import Mesh
+from covey_node.store.database import Store
+from covey_node.store.transaction import Tx
+from covey_node.users.roster import Directory
+from covey_node.workers.recovery import recover
+from covey_node.workspaces.processes import kill_strays
+
+# Each adds one feature to the core, before anything runs.
+FEATURES: tuple[Callable[[Core], None], ...] = ()
+
+_LAST_WORDS_S = 0.2
+
+
+async def build(home: Home, clock: Clock, store: Store, settings: LiveSettings) -> Core:
+    """A node that has settled what its last run left, and neither listens nor runs turns yet."""
+    directory = Directory(store)
+    identity = await store.write(lambda tx: establish(tx, directory, settings.current.node.name))
+    core = Core(home, settings, clock, store, Mesh(home, store, clock, identity, directory))
+    for install in FEATURES:
+        install(core)
+
+    def settle(tx: Tx) -> None:
+        recover(tx, core.ledger, core.stopping, core.catalog)
+        for step in core.on_recovering:
+            step(tx)
+
+    await store.write_until_stored(settle)
+    core.pruning.run()
+    return core
+
+
+@contextlib.asynccontextmanager
+async def running(home: Home, clock: Clock, hurry: asyncio.Event) -> AsyncIterator[Core]:
+    """A node that serves. Leaving the block stops it, and `hurry` cuts its turns' grace short."""
+    home.create(FIRST_SETTINGS)
+    async with contextlib.AsyncExitStack() as stack:
+        stack.enter_context(home.locked())
+        settings = LiveSettings(home)
+        if home.sessions.exists():
+            kill_strays(home.sessions)
+        store = Store(home.database_file, clock)
+        stack.push_async_callback(store.close)
+        core = await build(home, clock, store, settings)
+        reach = core.mesh.reach
+        clients = ClientDoor(core.operations, core.tokens)
+        peers = PeerDoor(store, core.mesh, core.executor, core.changes)
+        reach.api.services.append(clients.add_to)
+        reach.mesh.services.append(peers.add_to)
+        for standard in (clients.standard, peers.standard):
+            await standard.set_serving(True)
+        stack.push_async_callback(_close_doors, core)
+        settings.appliers.append(lambda new: reach.apply(new.listen))
+        for apply in settings.appliers:
+            await apply(settings.current)
+        core.dispatcher.start()
+        core.mesh.dialer.start()
+        for start in core.on_started:
+            await start()
+        try:
+            yield core
+        finally:
+            core.sending.stopping = True
+            for standard in (clients.standard, peers.standard):
+                await standard.set_serving(False)
+            await core.dispatcher.stop(settings.current.node.shutdown_grace_s, hurry)
+            await core.mesh.catch_up_peers()
+
+
+async def _close_doors(core: Core) -> None:
+    for stop in reversed(core.on_stopping):
+        await stop()
+    await core.mesh.dialer.stop()
+    core.mesh.links.close_all()
+    await asyncio.gather(core.mesh.reach.api.stop(_LAST_WORDS_S), core.mesh.reach.mesh.stop(0))

@@ -1,0 +1,87 @@
+"""A node as a process: its log, its signals, and what it prints."""
+
+import asyncio
+import gc
+import logging
+import shlex
+import signal
+from pathlib import Path
+
+from covey.credentials import default_home
+from covey.errors import CoveyError
+from covey_node.app.core import Core
+from covey_node.app.node import running
+from covey_node.clock import Clock
+from covey_node.home import Home
+from covey_node.workers.catalog import SANDBOX_MEANING
+from covey_node.workspaces.sandbox import bubblewrap_fault
+
+log = logging.getLogger(__name__)
+
+_MOST_WORKERS_LOGGED = 50
+
+
+def serve(home: Path) -> None:
+    """Runs until SIGTERM or SIGINT. A second one ends the grace of running turns; SIGHUP rereads the settings."""
+    logging.basicConfig(format="%(asctime)s %(levelname)-7s %(message)s", level=logging.WARNING)
+    for package in ("covey", "covey_node"):
+        logging.getLogger(package).setLevel(logging.INFO)
+    asyncio.run(_serve(Home(home)))
+
+
+async def _serve(home: Home) -> None:
+    loop, stop, hurry = asyncio.get_running_loop(), asyncio.Event(), asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, lambda: (hurry if stop.is_set() else stop).set())
+    async with running(home, Clock(), hurry) as core:
+        loop.add_signal_handler(signal.SIGHUP, lambda: loop.create_task(_reload(core)))
+        _log_workers(core)
+        print(_welcome(core), flush=True)
+        # What start-up made lives for good, and the collector need not look at it again.
+        gc.freeze()
+        gc.set_threshold(20_000)
+        await stop.wait()
+        log.info("Stopping: no new work is taken")
+
+
+async def _reload(core: Core) -> None:
+    try:
+        log.info("The settings were read again. %s", " ".join(await core.settings.edit([])))
+    except CoveyError as error:
+        log.error("The running settings stay in force: %s", error.message)
+
+
+def _log_workers(core: Core) -> None:
+    names = list(core.settings.current.workers)
+    workers = [worker for name in names[:_MOST_WORKERS_LOGGED] if (worker := core.catalog.get(name))]
+    if any(worker.sandbox in ("none", "missing") for worker in workers) and (fault := bubblewrap_fault()):
+        log.warning("There is no sandbox on this machine: %s", fault)
+    for worker in workers:
+        users = "anyone in the mesh" if "*" in worker.users else ", ".join(worker.users) or "no one"
+        log.log(
+            logging.WARNING if worker.sandbox in ("none", "missing") else logging.INFO,
+            "Worker %s runs %s. It may be used by %s%s",
+            *(
+                worker.name,
+                SANDBOX_MEANING[worker.sandbox],
+                users,
+                "" if worker.peers else ", never through a peer",
+            ),
+        )
+    if len(names) > len(workers):
+        log.info("`covey doctor` says the same of %d more workers", len(names) - len(workers))
+
+
+def _welcome(core: Core) -> str:
+    home = core.home.path
+    covey = "covey" if home == default_home().resolve() else f"covey --home {shlex.quote(str(home))}"
+    first = 'shell "echo hello"' if "shell" in core.settings.current.workers else 'WORKER "a prompt"'
+    return "\n".join(
+        [
+            f"Covey node {core.name} is running in {home}",
+            *(f"  {name:<5} {address}" for name, address in core.mesh.reach.listeners().items()),
+            "Try, in another terminal:",
+            f"  {covey} task send {first} --wait",
+            f"  {covey} peer invite --address HOST    # to add another machine",
+        ]
+    )

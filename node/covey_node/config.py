@@ -1,0 +1,79 @@
+"""All the sections of covey.toml, and the settings that are in force."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable, Sequence
+
+from pydantic import Field
+
+from covey.errors import CoveyError
+from covey.v1.node_pb2 import SettingEdit
+from covey_node.home import Home
+from covey_node.membership.settings import ListenSettings, MeshSettings
+from covey_node.settings.editing import edited
+from covey_node.settings.loading import load
+from covey_node.settings.section import Name, Section
+from covey_node.tasks.settings import DelegationSettings, TaskSettings
+from covey_node.workers.settings import NodeSettings, WorkerSettings
+
+FIRST_SETTINGS = """\
+# The settings of this Covey node. Every key is optional, and `covey config get` shows them all.
+# `covey config set KEY VALUE` changes one at once. After an edit by hand, run `covey config reload`.
+
+[node]
+# name = "laptop"
+# sandbox = "auto"         # "strict" refuses to run without bubblewrap; "off" never uses it
+
+[listen]
+# api = "127.0.0.1:7400"   # gRPC for clients: TLS and a token
+# mesh = "127.0.0.1:7401"  # gRPC for peers: mutual TLS; "off" for a node that only dials out
+
+# Runs its prompt as a shell script. Only this node's owner may use it, and never through a peer.
+[workers.shell]
+command = ["sh"]
+empty_ok = true
+users = ["owner"]
+peers = false
+"""
+
+
+class Settings(Section):
+    node: NodeSettings = Field(default_factory=NodeSettings)
+    listen: ListenSettings = Field(default_factory=ListenSettings)
+    mesh: MeshSettings = Field(default_factory=MeshSettings)
+    tasks: TaskSettings = Field(default_factory=TaskSettings)
+    delegation: DelegationSettings = Field(default_factory=DelegationSettings)
+    workers: dict[Name, WorkerSettings] = Field(default_factory=dict)
+
+
+class LiveSettings:
+    def __init__(self, home: Home) -> None:
+        self._file = home.settings_file
+        self._editing = asyncio.Lock()
+        self.current = load(Settings, self._file, os.environ)
+        # These put settings into effect and may refuse them, as a listener does whose port is taken.
+        self.appliers: list[Callable[[Settings], Awaitable[None]]] = []
+        self.on_changed: list[Callable[[], None]] = []
+
+    async def edit(self, edits: Sequence[SettingEdit]) -> list[str]:
+        """Changes the file and the running node, or neither. With no edits it reads the file again."""
+        return await asyncio.shield(self._edit(edits))
+
+    async def _edit(self, edits: Sequence[SettingEdit]) -> list[str]:
+        async with self._editing:
+            draft = await asyncio.to_thread(edited, Settings, self._file, os.environ, edits)
+            try:
+                await self._apply(draft.settings)
+                await asyncio.to_thread(draft.save)
+            except CoveyError:
+                await self._apply(self.current)
+                raise
+            renamed = draft.settings.node.name != self.current.node.name
+            self.current = draft.settings
+            for listener in self.on_changed:
+                listener()
+            return [*draft.notices, *(["node.name takes effect at the next start"] if renamed else [])]
+
+    async def _apply(self, settings: Settings) -> None:
+        for apply in self.appliers:
+            await apply(settings)

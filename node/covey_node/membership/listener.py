@@ -1,0 +1,82 @@
+"""A gRPC listener with this node's certificate, which can move to another address while the node runs."""
+
+import asyncio
+import socket
+from collections.abc import Callable
+
+import grpc
+
+from covey.errors import InvalidSettings
+from covey.transport import SERVER_OPTIONS, certificate_pem
+from covey_node.membership.identity import Identity
+from covey_node.membership.settings import OFF, split_address
+
+_MOVE_GRACE_S = 1.0
+
+
+def cannot_listen(key: str, address: str, why: str) -> InvalidSettings:
+    return InvalidSettings(
+        f"{key}: cannot listen on {address}: {why}",
+        f"If another node has the port, stop it, or choose another with `covey config set {key} HOST:PORT`.",
+    )
+
+
+class Listener:
+    def __init__(self, key: str, identity: Identity, *, mutual: bool) -> None:
+        self._key, self._identity, self._mutual = key, identity, mutual
+        self._server: grpc.aio.Server | None = None
+        self._leaving: set[asyncio.Task[None]] = set()
+        self._wanted = OFF
+        self.services: list[Callable[[grpc.aio.Server], None]] = []
+        # With the port that it really has, or empty.
+        self.bound = ""
+
+    async def move_to(self, address: str) -> None:
+        """Calls in progress get a moment to finish. After a failure it is off."""
+        if address == self._wanted:
+            return
+        if self._server:
+            leaving = asyncio.create_task(self._server.stop(_MOVE_GRACE_S))
+            self._leaving.add(leaving)
+            leaving.add_done_callback(self._leaving.discard)
+            # The old socket closes as the stop begins, on another thread.
+            await asyncio.wait([leaving], timeout=_MOVE_GRACE_S / 5)
+        self._server, self._wanted, self.bound = None, OFF, ""
+        if address != OFF:
+            await self._start(address)
+
+    async def stop(self, grace_s: float) -> None:
+        await asyncio.gather(*self._leaving, *([self._server.stop(grace_s)] if self._server else []))
+
+    async def _start(self, address: str) -> None:
+        host, port = split_address(address)
+        server = grpc.aio.server(options=SERVER_OPTIONS)
+        for add_service in self.services:
+            add_service(server)
+        try:
+            # gRPC says that it could not bind, but not why.
+            family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
+            socket.create_server((host.strip("[]"), port), family=family).close()
+            port = server.add_secure_port(address, self._credentials())
+        except (OSError, RuntimeError) as error:
+            why = (getattr(error, "strerror", "") or "the port is taken").partition(" (while")[0]
+            raise cannot_listen(self._key, address, why) from None
+        await server.start()
+        self._server, self._wanted, self.bound = server, address, f"{host}:{port}"
+
+    def _credentials(self) -> grpc.ServerCredentials:
+        """Asked at each handshake, so that the certificate of a mesh just joined needs no restart."""
+        identity, shown = self._identity, self._identity.certificate
+
+        def configuration() -> grpc.ServerCertificateConfiguration:
+            roots = certificate_pem(identity.ca_certificate) if self._mutual else None
+            return grpc.ssl_server_certificate_configuration([identity.key_pair_pem], roots)
+
+        def if_changed() -> grpc.ServerCertificateConfiguration | None:
+            nonlocal shown
+            if shown is identity.certificate:
+                return None
+            shown = identity.certificate
+            return configuration()
+
+        return grpc.dynamic_ssl_server_credentials(configuration(), if_changed, self._mutual)  # type: ignore[arg-type]

@@ -1,0 +1,94 @@
+"""This node as a member: its parts together, and its move into another mesh."""
+
+import asyncio
+import contextlib
+from dataclasses import replace
+
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding
+from google.protobuf.empty_pb2 import Empty
+
+from covey.errors import InvalidInvite, WrongState
+from covey.mesh import certificates
+from covey.mesh.joining import ask_to_join
+from covey.v1.mesh_pb2 import Invite, JoinRequest
+from covey_node.clock import Clock
+from covey_node.home import Home
+from covey_node.membership.dialing import Dialer
+from covey_node.membership.founder import Founder
+from covey_node.membership.identity import Identity
+from covey_node.membership.links import Links
+from covey_node.membership.reach import Reach
+from covey_node.store.database import Store
+from covey_node.store.transaction import Tx
+from covey_node.users.roster import Directory
+
+_FIRST_LINKS_S = 5
+_SPREAD_S = 1
+
+
+class Mesh:
+    def __init__(self, home: Home, store: Store, clock: Clock, identity: Identity, directory: Directory) -> None:
+        self._store = store
+        self._joining = asyncio.Lock()
+        self.identity, self.directory = identity, directory
+        self.founder = Founder(identity, directory)
+        self.links = Links(identity, directory, self.founder, store, clock)
+        self.dialer = Dialer(identity, directory, self.links)
+        self.reach = Reach(home, identity, directory, self.links)
+        self.links.answer("Ping", Empty, _pong)
+
+    async def catch_up_peers(self) -> None:
+        """Returns when the linked peers have read all that was sent to them, such as a new roster."""
+        pings = [self.links.call(peer, "Ping", Empty(), Empty, _SPREAD_S) for peer in self.links.connected()]
+        await asyncio.gather(*pings, return_exceptions=True)
+
+    def require_free_to_join(self, invite: Invite) -> None:
+        """A member may use a new invite of its own mesh, which is how a removed node comes back."""
+        if invite.ca_certificate == self.identity.ca_certificate:
+            if self.identity.ca_key is not None:
+                raise InvalidInvite("this node made that invite", "Use it on the node that is to join.")
+        elif len(self.directory.members) > 1 or self.directory.accounts:
+            raise WrongState(
+                "this node has peers or users of another mesh",
+                "Remove them first, or start a new node in another home and join that.",
+            )
+
+    async def join(self, invite: Invite) -> None:
+        async with self._joining:
+            self.require_free_to_join(invite)
+            own = self.identity
+            csr = certificates.signing_request(certificates.load_key(own.key), own.name)
+            request = JoinRequest(name=own.name, csr=csr, address=self.reach.advertised(invite.address))
+            response = await ask_to_join(invite, request)
+            certificate = x509.load_pem_x509_certificate(response.certificate.encode()).public_bytes(Encoding.DER)
+
+            def adopt(tx: Tx) -> None:
+                replace(own, certificate=certificate, ca_certificate=invite.ca_certificate, ca_key=None).store(tx)
+                self.directory.store(tx, response.roster)
+
+            await self._store.write(adopt)
+            own.ca_certificate, own.ca_key, own.certificate = invite.ca_certificate, None, certificate
+            self.directory.show(response.roster)
+            self.reach.publish()
+        await self._await_links()
+
+    async def _await_links(self) -> None:
+        """So that the command after `peer join` finds the peers and their workers."""
+        links, switched = self.links, asyncio.Event()
+
+        def wake(peer: str) -> None:
+            switched.set()
+
+        links.on_switched.append(wake)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_FIRST_LINKS_S):
+                while any(not links.get(peer) and (links.address or links.address_of(peer)) for peer in links.peers()):
+                    await switched.wait()
+                    switched.clear()
+        links.on_switched.remove(wake)
+        await self.catch_up_peers()
+
+
+async def _pong(peer: str, request: Empty) -> Empty:
+    return request

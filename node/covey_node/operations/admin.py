@@ -1,0 +1,126 @@
+"""Changing users, peers and settings."""
+
+import asyncio
+
+from google.protobuf.empty_pb2 import Empty
+
+from covey.errors import InvalidArgument, WrongState
+from covey.limits import MAX_TIMEOUT_S
+from covey.mesh.joining import decode_invite, encode_invite
+from covey.transport import certificate_pem
+from covey.v1 import node_pb2 as wire
+from covey.v1.mesh_pb2 import JoinRequest
+from covey_node.config import LiveSettings
+from covey_node.membership.mesh import Mesh
+from covey_node.membership.settings import is_loopback, split_address
+from covey_node.operations.overview import Overview
+from covey_node.operations.registry import operation
+from covey_node.store.database import Store
+from covey_node.users.callers import Caller
+from covey_node.users.tokens import Tokens, new_token
+
+_INVITE_VALID_S = 3600
+
+
+class Admin:
+    def __init__(self, store: Store, settings: LiveSettings, mesh: Mesh, tokens: Tokens, overview: Overview) -> None:
+        self._store, self._settings, self._mesh, self._tokens, self._overview = (
+            store,
+            settings,
+            mesh,
+            tokens,
+            overview,
+        )
+        self._founder = mesh.founder
+
+    @operation("AddUser")
+    async def add_user(self, caller: Caller, request: wire.AddUserRequest) -> wire.NewUser:
+        caller.require_admin("add users")
+        user, token = wire.User(name=request.name, admin=request.admin), new_token()
+        await self._store.write(lambda tx: self._founder.add_user(tx, user, token))
+        await self._mesh.catch_up_peers()
+        return wire.NewUser(
+            name=user.name, admin=user.admin, token=token, credential=self._mesh.reach.credential(token)
+        )
+
+    @operation("ListUsers")
+    async def list_users(self, caller: Caller, request: Empty) -> wire.UserList:
+        caller.require_admin("list users")
+        return wire.UserList(users=[account.user for _, account in sorted(self._mesh.directory.accounts.items())])
+
+    @operation("RemoveUser")
+    async def remove_user(self, caller: Caller, request: wire.NameRequest) -> wire.User:
+        caller.require_admin("remove users")
+        user = await self._store.write(lambda tx: self._founder.remove_user(tx, request.name))
+        await self._mesh.catch_up_peers()
+        return user
+
+    @operation("InvitePeer")
+    async def invite(self, caller: Caller, request: wire.InvitePeerRequest) -> wire.NewInvite:
+        caller.require_admin("invite peers")
+        self._founder.require_here()
+        if not 0 <= request.valid_s <= MAX_TIMEOUT_S:
+            raise InvalidArgument("an invite may be valid for up to 30 days")
+        if request.address:
+            caller.require_owner("open a listener")
+            await self._open_listener(request.address)
+        if not (address := self._mesh.links.address):
+            raise WrongState("this node does not listen for peers", "Give --address HOST, where the joiner reaches it.")
+        invite = await self._store.write(
+            lambda tx: self._founder.invite(tx, address, request.valid_s or _INVITE_VALID_S)
+        )
+        return wire.NewInvite(invite=encode_invite(invite), expires_at=invite.expires_at, address=address)
+
+    @operation("JoinMesh")
+    async def join(self, caller: Caller, request: wire.JoinMeshRequest) -> wire.PeerList:
+        caller.require_owner("join a mesh")
+        invite = decode_invite(request.invite)
+        self._mesh.require_free_to_join(invite)
+        if self._tokens.any_issued():
+            raise WrongState("a turn is running, and joining would void its credential", "Join when it has ended.")
+        if request.address:
+            await self._open_listener(request.address)
+        await asyncio.shield(self._mesh.join(invite))
+        return wire.PeerList(peers=self._overview.peers())
+
+    @operation("EnrollPeer")
+    async def enroll(self, caller: Caller, request: wire.EnrollPeerRequest) -> wire.Enrollment:
+        caller.require_admin("enroll peers")
+        joining = JoinRequest(name=request.name, csr=request.csr)
+        certificate = await self._store.write(lambda tx: self._founder.enroll(tx, joining, external=True))
+        await self._mesh.catch_up_peers()
+        return wire.Enrollment(
+            certificate=certificate,
+            ca_certificate=certificate_pem(self._mesh.identity.ca_certificate).decode(),
+        )
+
+    @operation("RemovePeer")
+    async def remove_peer(self, caller: Caller, request: wire.NameRequest) -> wire.Peer:
+        caller.require_admin("remove peers")
+        member = await self._store.write(lambda tx: self._founder.remove_member(tx, request.name))
+        await self._mesh.catch_up_peers()
+        return wire.Peer(name=member.name, address=member.address, external=member.external)
+
+    @operation("GetSettings")
+    async def get_settings(self, caller: Caller, request: Empty) -> wire.SettingsReply:
+        caller.require_owner("read the settings")
+        return wire.SettingsReply(json=self._settings.current.model_dump_json())
+
+    @operation("EditSettings")
+    async def edit_settings(self, caller: Caller, request: wire.EditSettingsRequest) -> wire.SettingsReply:
+        caller.require_owner("change the settings")
+        notices = await self._settings.edit(request.edits)
+        return wire.SettingsReply(json=self._settings.current.model_dump_json(), notices=notices)
+
+    async def _open_listener(self, address: str) -> None:
+        await self._settings.edit(self._mesh.reach.edits_to_open(address))
+        listen, (host, _) = self._settings.current.listen, split_address(address)
+        if (
+            not self._mesh.reach.mesh.bound
+            or split_address(self._mesh.reach.advertised())[0] != host
+            or (is_loopback(split_address(listen.mesh)[0]) and not is_loopback(host))
+        ):
+            raise WrongState(
+                f"the environment or a flag keeps the mesh listener at {listen.mesh}",
+                "Start the node without COVEY_LISTEN__MESH, COVEY_LISTEN__ADVERTISE and --mesh.",
+            )

@@ -1,0 +1,78 @@
+"""Finds the task that a caller names, here or among the descendants of what they sent to peers."""
+
+import asyncio
+from typing import TypeVar
+
+from google.protobuf.message import Message
+
+from covey.errors import AmbiguousId, Unavailable
+from covey.v1.task_pb2 import Task
+from covey.v1.task_service_pb2 import GetTaskRequest
+from covey_node.delegation.forwarding import Forwarding
+from covey_node.delegation.outbox import Outbox
+from covey_node.membership.links import Links
+from covey_node.store.database import Store
+from covey_node.tasks import rows
+from covey_node.tasks.rows import Row
+from covey_node.users.callers import Caller
+
+M = TypeVar("M", bound=Message)
+
+
+class Finder:
+    def __init__(self, node: str, store: Store, links: Links, outbox: Outbox, forwarding: Forwarding) -> None:
+        self.node = node
+        self._store, self._links, self._outbox, self._forwarding = store, links, outbox, forwarding
+
+    async def find(self, caller: Caller, given: str) -> Row | Task:
+        """This node's row, or else a peer's record."""
+        return rows.resolve(self._store.reader, caller.scope, given) or await self._ask_peers(caller, given)
+
+    async def ask(
+        self,
+        caller: Caller,
+        peer: str,
+        method: str,
+        request: Message,
+        response: type[M],
+        *,
+        wait_s: float = 0,
+    ) -> M:
+        """Passes a call on, but never a second time."""
+        if caller.forwarded_by or peer == self.node:
+            raise rows.no_such_task(getattr(request, "task_id", ""))
+        return await self._forwarding.call(caller, peer, method, request, response, wait_s=wait_s)
+
+    def shown(self, row: Row) -> Task:
+        """The record, which says so if it is a copy that cannot be kept current."""
+        if not row.executor or row.ended or row.hold or self._links.get(row.executor):
+            return row.task
+        task = Task()
+        task.CopyFrom(row.task)
+        if self._outbox.holds_assignment(self._store.reader, row.seq):
+            task.reason_code = "in_outbox"
+            task.reason = f"{row.executor} is unreachable; the task waits in the outbox and goes when it returns"
+        else:
+            task.reason_code = "peer_unreachable"
+            task.reason = f"{row.executor} is unreachable; this is how the task stood at updated_at"
+        return task
+
+    async def _ask_peers(self, caller: Caller, given: str) -> Task:
+        sql = "SELECT DISTINCT executor FROM tasks WHERE scope = ? AND has_children AND executor != ''"
+        holders = [] if caller.forwarded_by else self._store.reader.column(sql, caller.scope)
+        if not holders:
+            raise rows.no_such_task(given)
+        peers, request = self._links.peers(), GetTaskRequest(task_id=given)
+        asked = [self.ask(caller, peer, "GetTask", request, Task) for peer in peers]
+        answers = dict(zip(peers, await asyncio.gather(*asked, return_exceptions=True), strict=True))
+        found = [a for a in answers.values() if isinstance(a, Task) and (a.depth or a.root_node == self.node)]
+        exact = [task for task in found if task.task_id == given]
+        if not exact and (
+            len({task.task_id for task in found}) > 1 or any(isinstance(a, AmbiguousId) for a in answers.values())
+        ):
+            raise AmbiguousId(f"{given} is the start of more than one id")
+        if found:
+            return max(exact or found, key=lambda task: (task.root_node == self.node, task.HasField("requirement")))
+        if silent := [peer for peer in holders if isinstance(answers.get(peer), Unavailable)]:
+            raise Unavailable(f"there is no task {given!r} here, and {', '.join(silent)} could not be asked")
+        raise rows.no_such_task(given)

@@ -1,0 +1,123 @@
+"""Looking at the node and its mesh."""
+
+import importlib.metadata
+import shlex
+from collections import Counter
+from collections.abc import Callable
+
+from google.protobuf.empty_pb2 import Empty
+
+from covey.limits import MAX_ATTENTION, MAX_WAIT_S
+from covey.v1.node_pb2 import Peer, PeerList, Revision, Status, WorkerList
+from covey.v1.task_pb2 import Attention
+from covey.v1.task_service_pb2 import ListTasksRequest
+from covey.words import State
+from covey_node.delegation.outbox import Outbox
+from covey_node.delegation.workers import MeshWorkers
+from covey_node.membership.links import Links
+from covey_node.membership.reach import Reach
+from covey_node.operations.finding import Finder
+from covey_node.operations.registry import operation
+from covey_node.store.database import Store
+from covey_node.store.transaction import Reader
+from covey_node.tasks import listing, rows
+from covey_node.tasks.changes import Changes
+from covey_node.tasks.rows import Row
+from covey_node.users.callers import Caller, user_name
+from covey_node.users.roster import Directory
+
+_RECENT = 10
+_INTERRUPTED = 5
+
+
+class Overview:
+    def __init__(
+        self,
+        store: Store,
+        finder: Finder,
+        changes: Changes,
+        directory: Directory,
+        links: Links,
+        reach: Reach,
+        outbox: Outbox,
+        workers: MeshWorkers,
+    ) -> None:
+        self._store, self._finder, self._changes, self._directory = store, finder, changes, directory
+        self._links, self._reach, self._outbox, self._workers = links, reach, outbox, workers
+        # Each adds its feature's part to a status. They run through `Store.scan`.
+        self.status_parts: list[Callable[[Reader, Caller, Status], None]] = []
+
+    @operation("GetStatus")
+    async def status(self, caller: Caller, request: Empty) -> Status:
+        node = self._finder.node
+        status = Status(
+            node=node,
+            user=user_name(caller.scope, node),
+            version=importlib.metadata.version("covey"),
+            founder=self._directory.founder,
+            listeners=self._reach.listeners(),
+            workers=Counter(worker.state for worker in self._workers.listing()),
+            peers=self.peers(),
+        )
+
+        def read(db: Reader) -> list[Row]:
+            status.open_tasks.update(listing.open_counts(db, caller.scope))
+            status.attention.extend(_attention(db, caller.scope, node))
+            for add_part in self.status_parts:
+                add_part(db, caller, status)
+            return listing.page(db, caller.scope, node, ListTasksRequest(page_size=_RECENT))[0]
+
+        recent = await self._store.scan(read)
+        status.recent.extend(rows.listed(self._finder.shown(row)) for row in recent)
+        return status
+
+    @operation("WaitForChange")
+    async def wait_for_change(self, caller: Caller, request: Revision) -> Revision:
+        return Revision(revision=await self._changes.next_revision(caller.scope, request.revision, MAX_WAIT_S))
+
+    @operation("ListWorkers")
+    async def list_workers(self, caller: Caller, request: Empty) -> WorkerList:
+        await self._workers.refresh(self._links.connected())
+        return WorkerList(workers=self._workers.listing())
+
+    @operation("ListPeers")
+    async def list_peers(self, caller: Caller, request: Empty) -> PeerList:
+        return PeerList(peers=self.peers())
+
+    def peers(self) -> list[Peer]:
+        return [self._peer(name) for name in sorted(self._directory.members) if name != self._finder.node]
+
+    def _peer(self, name: str) -> Peer:
+        peer = Peer(
+            name=name,
+            connected=self._links.get(name) is not None,
+            address=self._links.address_of(name),
+            founder=name == self._directory.founder,
+            external=self._directory.members[name].external,
+            outbox=self._outbox.depth(self._store.reader, name),
+            clock_offset_s=self._links.clock_offsets_s.get(name, 0),
+        )
+        if not (peer.connected or peer.external):
+            unlinkable = "no_route: neither node listens for peers"
+            waiting = "it only dials out, and has not" if self._links.address else unlinkable
+            peer.reason = self._links.faults.get(name, "dialling") if peer.address else waiting
+        return peer
+
+
+def _attention(db: Reader, scope: str, node: str) -> list[Attention]:
+    # A parent repeats what its descendants need.
+    needs = {
+        (a.kind, a.task_id): a for row in listing.with_attention(db, scope, MAX_ATTENTION) for a in row.task.attention
+    }
+    cut_off, _ = listing.page(db, scope, node, ListTasksRequest(states=[State.INTERRUPTED], page_size=_INTERRUPTED))
+    interrupted = [
+        Attention(
+            kind="interrupted",
+            task_id=task.task_id,
+            text=f"{task.task_id} was interrupted on {task.node}, and may have acted",
+            action=f"covey task retry {shlex.quote(task.task_id)}",
+        )
+        for task in (row.task for row in cut_off)
+        if not task.parent_id
+    ]
+    return [*needs.values(), *interrupted][:MAX_ATTENTION]

@@ -1,0 +1,53 @@
+"""Binds each method of the wire contract to its operation. Every door calls through here."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from google.protobuf.message import DecodeError, Message
+
+from covey.errors import InvalidArgument, LimitExceeded, PermissionDenied
+from covey.limits import MAX_REQUEST_BYTES
+from covey.methods import METHODS
+from covey_node.users.callers import Caller
+
+F = TypeVar("F", bound=Callable[..., Awaitable[Message]])
+
+# By function: the method that it serves, and whether a peer may pass that call on.
+_MARKED: dict[object, tuple[str, bool]] = {}
+
+
+def operation(method: str, *, forwardable: bool = False) -> Callable[[F], F]:
+    """Marks `async def name(self, caller, request)`. It does its own permission check."""
+
+    def mark(function: F) -> F:
+        _MARKED[function] = (METHODS[method].name, forwardable)
+        return function
+
+    return mark
+
+
+class Operations:
+    def __init__(self) -> None:
+        self._bound: dict[str, tuple[Callable[[Caller, Any], Awaitable[Message]], bool]] = {}
+
+    def add(self, group: object) -> None:
+        for name, function in vars(type(group)).items():
+            if callable(function) and function in _MARKED:
+                method, forwardable = _MARKED[function]
+                self._bound[method] = (getattr(group, name), forwardable)
+
+    def call(self, caller: Caller, method: str, request: Message) -> Awaitable[Message]:
+        run, forwardable = self._bound[method]
+        if caller.forwarded_by and not forwardable:
+            raise PermissionDenied(f"{method} cannot be called through a peer")
+        return run(caller, request)
+
+    def serve(self, caller: Caller, method: str, request: bytes) -> Awaitable[Message]:
+        if method not in self._bound:
+            raise InvalidArgument(f"this node has no method {method[:80]!r}", "Upgrade the node.")
+        if len(request) > MAX_REQUEST_BYTES:
+            raise LimitExceeded("a request may have 16 MiB", limit="max_request_bytes")
+        try:
+            return self.call(caller, method, METHODS[method].request.FromString(request))
+        except DecodeError:
+            raise InvalidArgument(f"the request of {method} cannot be decoded") from None

@@ -1,0 +1,110 @@
+"""Starting work and waiting for it."""
+
+from collections.abc import Awaitable
+
+from covey.errors import InvalidArgument, ShuttingDown
+from covey.ids import new_id
+from covey.limits import MAX_WAIT_S
+from covey.v1.task_pb2 import Task
+from covey.v1.task_service_pb2 import PlanReply, SendPlanRequest, SendTaskRequest, TaskReply, WaitTaskRequest
+from covey_node.delegation.placement import Placement
+from covey_node.operations.finding import Finder
+from covey_node.operations.registry import operation
+from covey_node.store.database import Store
+from covey_node.store.transaction import Tx
+from covey_node.tasks import plans, rows, specs, waits
+from covey_node.tasks.changes import Changes
+from covey_node.tasks.intake import Intake, running_task
+from covey_node.tasks.rows import Row
+from covey_node.users.callers import Caller
+
+
+class Sending:
+    def __init__(
+        self,
+        store: Store,
+        finder: Finder,
+        intake: Intake,
+        planner: plans.Plans,
+        placement: Placement,
+        changes: Changes,
+    ) -> None:
+        self._store, self._finder, self._intake, self._planner = store, finder, intake, planner
+        self._placement, self._changes = placement, changes
+        self.stopping = False
+
+    @operation("SendTask", forwardable=True)
+    async def send(self, caller: Caller, request: SendTaskRequest) -> TaskReply:
+        task_id, spec = request.task_id or new_id(), request.spec
+        specs.check(task_id, spec)
+        if self.stopping and not rows.find(self._store.reader, caller.scope, task_id):
+            self._refuse_new_work(caller)
+        if not spec.follows:
+            await self._placement.prepare(caller, [spec.worker])
+        elif origin := await self._origin_of_followed(caller, task_id, spec.follows):
+            request.task_id = task_id
+            return await self._finder.ask(
+                caller, origin, "SendTask", request, TaskReply, wait_s=MAX_WAIT_S * request.wait
+            )
+
+        def accept(tx: Tx) -> Row:
+            row, _ = self._intake.accept(tx, caller, task_id, spec)
+            if request.wait and (waiter := running_task(tx, caller)):
+                waits.register(tx, waiter, row)
+            return row
+
+        row = await self._store.write(accept)
+        if not request.wait:
+            return TaskReply(task=self._finder.shown(row))
+        return await self._reply_when_ended(caller, row, MAX_WAIT_S)
+
+    @operation("WaitTask", forwardable=True)
+    async def wait(self, caller: Caller, request: WaitTaskRequest) -> TaskReply:
+        if not request.timeout_s >= 0:
+            raise InvalidArgument("timeout_s must not be negative")
+        timeout_s = min(request.timeout_s or MAX_WAIT_S, MAX_WAIT_S)
+        if caller.turn_of is not None:
+            return await self._reply_when_ended(caller, await self._register(caller, request.task_id), timeout_s)
+        found = await self._finder.find(caller, request.task_id)
+        if isinstance(found, Task):
+            return await self._finder.ask(caller, found.origin, "WaitTask", request, TaskReply, wait_s=timeout_s)
+        return await self._reply_when_ended(caller, found, timeout_s)
+
+    @operation("SendPlan")
+    async def send_plan(self, caller: Caller, request: SendPlanRequest) -> PlanReply:
+        ordered = plans.in_order(request)
+        if self.stopping:
+            self._refuse_new_work(caller)
+        await self._placement.prepare(caller, {spec.worker for spec in ordered.values() if not spec.follows})
+        return await self._store.write(lambda tx: self._planner.send(tx, caller, request, ordered))
+
+    def _register(self, caller: Caller, given: str) -> Awaitable[Row]:
+        def register(tx: Tx) -> Row:
+            awaited, waiter = rows.require(tx, caller.scope, given), running_task(tx, caller)
+            assert waiter is not None
+            waits.register(tx, waiter, awaited)
+            return awaited
+
+        return self._store.write(register)
+
+    async def _reply_when_ended(self, caller: Caller, row: Row, timeout_s: float) -> TaskReply:
+        # The row is current: nothing else is committed between a read, or a write's result, and this line.
+        if caller.turn_of is not None:
+            return TaskReply(task=self._finder.shown(row), wait_registered=True)
+        if not row.ended:
+            row = await self._changes.ending(row.seq, timeout_s) or rows.get(self._store.reader, row.seq)
+        return TaskReply(task=self._finder.shown(row))
+
+    async def _origin_of_followed(self, caller: Caller, task_id: str, follows: str) -> str:
+        """A user's follow-up of a child goes to the node that knows whether its parent requires it."""
+        if not caller.in_person or caller.forwarded_by or rows.find(self._store.reader, caller.scope, task_id):
+            return ""
+        found = await self._finder.find(caller, follows)
+        if isinstance(found, Task):
+            return found.origin
+        return found.sender if found.task.parent_id and found.task.root_node == self._finder.node else ""
+
+    def _refuse_new_work(self, caller: Caller) -> None:
+        # A turn that is finishing within the grace may still hand out work; it runs after the restart.
+        if caller.turn_of is None:
+            raise ShuttingDown(f"{self._finder.node} is shutting down and takes no new work")

@@ -1,0 +1,110 @@
+"""Cancelling, retrying and waiving. Each is done by the task's origin."""
+
+from covey.errors import InvalidArgument, PermissionDenied, WrongState
+from covey.v1.task_pb2 import Task
+from covey.v1.task_service_pb2 import AttemptRequest, TaskRequest
+from covey.words import CancelCause, Outcome
+from covey_node.delegation.placement import Placement
+from covey_node.operations.finding import Finder
+from covey_node.operations.registry import operation
+from covey_node.store.database import Store
+from covey_node.store.transaction import Tx
+from covey_node.tasks import requirements, rows
+from covey_node.tasks.intake import Intake, running_task
+from covey_node.tasks.resuming import Resuming
+from covey_node.tasks.rows import Row
+from covey_node.tasks.stopping import Stopping
+from covey_node.users.callers import Caller
+
+
+class Steering:
+    def __init__(
+        self,
+        store: Store,
+        finder: Finder,
+        intake: Intake,
+        placement: Placement,
+        stopping: Stopping,
+        resuming: Resuming,
+    ) -> None:
+        self._store, self._finder, self._intake, self._placement = store, finder, intake, placement
+        self._stopping, self._resuming = stopping, resuming
+
+    @operation("CancelTask", forwardable=True)
+    async def cancel(self, caller: Caller, request: AttemptRequest) -> Task:
+        found = await self._finder.find(caller, request.task_id)
+        if isinstance(found, Task):
+            return await self._finder.ask(caller, found.origin, "CancelTask", request, Task)
+
+        def cancel(tx: Tx) -> Row:
+            row = rows.get(tx, found.seq)
+            _require_known(row, request.attempt)
+            if request.attempt in (0, row.task.attempt):
+                self._stopping.stop(tx, row, CancelCause.ASKED)
+            return row
+
+        return self._finder.shown(await self._store.write(cancel))
+
+    @operation("RetryTask", forwardable=True)
+    async def retry(self, caller: Caller, request: AttemptRequest) -> Task:
+        if not request.attempt:
+            raise InvalidArgument("a retry must name the attempt that it replaces")
+        found = await self._at_origin(caller, request.task_id)
+        if isinstance(found, str):
+            return await self._finder.ask(caller, found, "RetryTask", request, Task)
+
+        def retry(tx: Tx) -> Row:
+            running_task(tx, caller)
+            row = rows.get(tx, found.seq)
+            _require_known(row, request.attempt)
+            if request.attempt == row.task.attempt:
+                _require_retryable(row)
+                requirements.require_may_redo(self._as_trusted(caller, row), row)
+                self._placement.place_again(caller, row)
+                self._intake.retry(tx, row, request.attempt + 1)
+            return row
+
+        return self._finder.shown(await self._store.write(retry))
+
+    @operation("WaiveTask", forwardable=True)
+    async def waive(self, caller: Caller, request: TaskRequest) -> Task:
+        if not caller.in_person:
+            raise PermissionDenied("only the user may waive required work, never a worker", "Ask the user.")
+        found = await self._at_origin(caller, request.task_id)
+        if isinstance(found, str):
+            return await self._finder.ask(caller, found, "WaiveTask", request, Task)
+        if not self._as_trusted(caller, found).in_person:
+            root = found.task.root_node
+            raise PermissionDenied(f"this work was sent at {root}", f"Waive it on {root} or {self._finder.node}.")
+
+        def waive(tx: Tx) -> Row:
+            row = rows.get(tx, found.seq)
+            self._resuming.waive(tx, row, row.task.user)
+            return row
+
+        return self._finder.shown(await self._store.write(waive))
+
+    async def _at_origin(self, caller: Caller, given: str) -> Row | str:
+        """The row, if this node is the task's origin, or else the origin's name."""
+        found = await self._finder.find(caller, given)
+        return found.origin if isinstance(found, Task) else found.sender or found
+
+    @staticmethod
+    def _as_trusted(caller: Caller, row: Row) -> Caller:
+        """Only the node at which the user sent the work is believed when it says that the user is asking."""
+        return caller if caller.forwarded_by in ("", row.task.root_node) else Caller(caller.scope)
+
+
+def _require_known(row: Row, attempt: int) -> None:
+    if attempt > row.task.attempt:
+        raise InvalidArgument(f"{row.task.task_id} has no attempt {attempt}; its last is {row.task.attempt}")
+
+
+def _require_retryable(row: Row) -> None:
+    task = row.task
+    if not row.ended:
+        raise WrongState(
+            f"{task.task_id} is {task.state}, and only an ended task can be retried", "Wait, or cancel it."
+        )
+    if task.outcome == Outcome.COMPLETED:
+        raise WrongState(f"{task.task_id} has completed", "To do the work again, send it under a new id.")
