@@ -38,6 +38,11 @@ class TaskOptions(TypedDict, total=False):
     message: bool
     type: str
     due: str
+    model: str
+    reasoning_effort: str
+    max_tokens: int
+    max_calls: int
+    channel: str
 
 
 class Client:

@@ -1,14 +1,18 @@
 """The unary client methods, read from the wire contract so that no door lists them again."""
 
+import importlib
+import pkgutil
 from dataclasses import dataclass
 
 from google.protobuf.descriptor_pb2 import MethodOptions
 from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
-from covey.v1 import node_pb2, task_service_pb2
+from covey import v1
 
-_FILES = (task_service_pb2, node_pb2)
+_FILES = [importlib.import_module(f"covey.v1.{module.name}") for module in pkgutil.iter_modules(v1.__path__)]
+# These are for peers, or carry the others.
+_NOT_FOR_CALLING = ("Mesh", "Batch")
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,5 +36,6 @@ METHODS = {
     )
     for file in _FILES
     for service in file.DESCRIPTOR.services_by_name.values()
+    if not service.name.startswith(_NOT_FOR_CALLING)
     for method in service.methods
 }

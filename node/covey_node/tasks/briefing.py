@@ -34,7 +34,8 @@ def brief(tx: Tx, row: Row, budget_chars: int) -> Briefing:
     entries = inbox.deliver(tx, row)
     given = [handoff_of(awaited.task) for awaited in waits.take_ended(tx, row)] if resumed else []
     given += [] if resumed else row.assignment(tx).handoffs
-    if not (entries or given or resumed or row.task.children):
+    notes = [] if resumed else list(row.assignment(tx).notes)
+    if not (entries or given or notes or resumed or row.task.children):
         return _NOTHING
     # An awaited child's ending is in the inbox too, and is told once, at its place in the order of asking.
     endings = [entry.handoff for entry in entries if entry.kind == inbox.Kind.ENDING]
@@ -45,7 +46,7 @@ def brief(tx: Tx, row: Row, budget_chars: int) -> Briefing:
         parts.append(f"How the tasks that you sent, waited for or depend on ended:\n{render(handoffs, budget_chars)}")
     if any(handoff.state == State.INTERRUPTED for handoff in handoffs):
         parts.append(_INTERRUPTED)
-    parts += [entry.text for entry in entries if entry.kind == inbox.Kind.NOTE]
+    parts += notes + [entry.text for entry in entries if entry.kind == inbox.Kind.NOTE]
     if row.task.children and (unmet := requirements.ended_unmet(tx, row, _MOST_UNMET_NAMED)):
         parts.append("\n".join(["You cannot complete while this required work is unmet:", *map(_advice, unmet)]))
     return Briefing("\n\n".join([_PREAMBLE, *parts]) if parts else "", handoffs, bool(entries))

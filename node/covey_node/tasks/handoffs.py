@@ -36,7 +36,7 @@ def handoff_of(task: Task) -> Handoff:
         more_open_points=task.more_open_points,
         checks=task.verification.label or "unchecked",
         report_chars=task.report_chars,
-        notices=task.notices,
+        notices=[*task.notices, *task.origin_notices],
     )
 
 

@@ -44,9 +44,9 @@ def check(task_id: str, spec: TaskSpec) -> None:
     if len(spec.after) + len(spec.after_any) > limits.MAX_DEPENDENCIES:
         raise LimitExceeded(f"a task may depend on {limits.MAX_DEPENDENCIES:,} others", limit="max_dependencies")
     check_word("worker", spec.worker)
-    if spec.type or spec.due:
-        check_word("type", spec.type)
-        check_word("due", spec.due)
+    for field in ("type", "due", "model", "reasoning_effort", "channel"):
+        if word := getattr(spec, field):
+            check_word(field, word)
 
 
 def fingerprint(spec: TaskSpec, parent_id: str, sender: str, plan_id: str = "") -> bytes:

@@ -1,6 +1,9 @@
 """Carries what a worker writes into its task's report while the turn goes on."""
 
+from collections.abc import Callable
+
 from covey.limits import MAX_REPORT_BYTES
+from covey.v1.task_pb2 import Task
 from covey.words import State
 from covey_node.clock import Clock, Timer
 from covey_node.store.database import Store
@@ -60,8 +63,14 @@ class Output:
             self._unstored_chars += len(kept)
         self._room_bytes -= len(data)
 
-    def _flush(self, tx: Tx) -> None:
+    async def update(self, change: Callable[[Task], None]) -> None:
+        """Changes the running task's record, such as its usage. The origin sees it as it does output."""
+        await self._store.write_until_stored(lambda tx: self._flush(tx, change))
+
+    def _flush(self, tx: Tx, change: Callable[[Task], None] | None = None) -> None:
         row = rows.get(tx, self._seq)
         if row.task.state == State.RUNNING and (row.task.attempt, row.task.turns) == self._turn:
+            if change:
+                change(row.task)
             self.move_into(tx, row)
             self._ledger.save(tx, row)

@@ -14,7 +14,7 @@ OnRestart = Literal["run", "not_run"]
 
 _VARIABLE = re.compile(r"[^=\0]+")
 # The key without which a runner has nothing to run.
-_ESSENTIAL = {"command": "command", "python": "function"}
+_ESSENTIAL = {"command": "command", "python": "function", "acp": "command"}
 
 
 class NodeSettings(Section):
@@ -37,7 +37,7 @@ class NodeSettings(Section):
 class WorkerSettings(Section):
     role: str = Field(default="", max_length=64)
     """A word by which tasks can ask for any worker of this kind."""
-    runner: Literal["command", "python"] = "command"
+    runner: Literal["command", "python", "model", "acp"] = "command"
     """How it is driven."""
     command: tuple[str, ...] = ()
     """The program and its arguments. The prompt is its standard input, and the report its standard output."""
@@ -48,6 +48,20 @@ class WorkerSettings(Section):
     """For `python`: `module:name` of an `async def name(turn) -> str`. It runs inside the node."""
     path: str = "."
     """For `python`: a folder to import from, relative to the home."""
+    model: str = ""
+    """For `model`: the named model that it uses unless a task names another. By default the first."""
+    max_tokens: int = Field(default=0, ge=0, le=2**32 - 1)
+    """For `model`: the token budget of an attempt, or 0 for none. A task can only lower it."""
+    max_calls: int = Field(default=200, ge=1, le=1_000_000)
+    """For `model`: how many model calls an attempt may make. A task can only lower it."""
+    prompt_file: str = ""
+    """For agents: a file of instructions, relative to the home, in place of its role's."""
+    tools: tuple[str, ...] | None = None
+    """For agents: the only tools that it gets. By default those of its role, or all."""
+    orchestrator: bool = False
+    """For agents: leaves only the tools for delegating."""
+    permissions: Literal["allow", "deny", "ask"] = "ask"
+    """For `acp`: how the agent's requests for permission are answered. `ask` asks the task's user."""
     persistent: bool = True
     """One task at a time and one session for each user. Otherwise many at once, each in a fresh session."""
     concurrency: int = Field(default=8, ge=1, le=100_000)
@@ -82,7 +96,7 @@ class WorkerSettings(Section):
 
     @property
     def uses_process(self) -> bool:
-        return self.runner != "python"
+        return self.runner in ("command", "acp", "model")
 
     @property
     def slots(self) -> int:

@@ -3,9 +3,10 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from covey.errors import CoveyError
 from covey.v1.mesh_pb2 import Assignment
@@ -13,6 +14,7 @@ from covey.v1.task_pb2 import Handoff
 from covey.words import CancelCause
 from covey_node.clock import Clock, Timer
 from covey_node.tasks.briefing import Briefing
+from covey_node.tasks.digest import REPORT_INSTRUCTIONS
 from covey_node.tasks.rows import Row
 from covey_node.users.callers import Caller
 from covey_node.users.tokens import Tokens
@@ -35,6 +37,17 @@ class TurnFailed(Exception):
 
 
 @dataclass(frozen=True, slots=True)
+class Tool:
+    """Something that an agent may call. `run` answers a refusal as text that the agent can act on."""
+
+    name: str
+    description: str
+    # A JSON Schema of the arguments.
+    parameters: Mapping[str, Any]
+    run: Callable[[Mapping[str, Any]], Awaitable[str]]
+
+
+@dataclass(frozen=True, slots=True)
 class Host:
     """What all turns of a node share."""
 
@@ -43,6 +56,9 @@ class Host:
     folders: Folders
     tokens: Tokens
     credential_for: Callable[[str], str]
+    # For agents. A runner does not know where its tools and standing instructions come from.
+    tool_sources: list[Callable[["ActiveTurn"], list[Tool]]] = field(default_factory=list)
+    instruction_sources: list[Callable[["ActiveTurn"], str]] = field(default_factory=list)
 
 
 class ActiveTurn:
@@ -64,6 +80,7 @@ class ActiveTurn:
         self.attempt, self.number = row.task.attempt, row.task.turns
         # Set before the runner starts, to work somewhere other than the worker's workspace.
         self.checkout: Path | None = None
+        self.began_at = host.clock.now()
         self.stop_cause: CancelCause | None = None
         self.failure: TurnFailed | None = None
         self._running: asyncio.Task[object] | None = None
@@ -107,6 +124,13 @@ class ActiveTurn:
     @property
     def credential(self) -> str:
         return self.host.credential_for(self.token)
+
+    def tools(self) -> list[Tool]:
+        return [tool for source in self.host.tool_sources for tool in source(self)]
+
+    def instructions(self) -> str:
+        parts = [source(self) for source in self.host.instruction_sources]
+        return "\n\n".join([*filter(None, parts), REPORT_INSTRUCTIONS])
 
     async def write(self, text: str) -> None:
         if not self._over:

@@ -61,6 +61,7 @@ class Turns:
         row = rows.get(tx, turn.row.seq)
         turn.output.move_into(tx, row)
         _record_digest(row, turn)
+        row.task.usage.duration_s += max(tx.now - turn.began_at, 0)
         for listener in self.on_concluding:
             listener(tx, row, turn)
         if turn.stop_cause:

@@ -4,6 +4,7 @@ isort:skip_file
 The task record and its parts. Times are seconds since 1970, and 0 means "not yet"."""
 
 from collections import abc as _abc
+from covey.v1 import coding_pb2 as _coding_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
@@ -55,6 +56,12 @@ class TaskSpec(_message.Message):
     MESSAGE_FIELD_NUMBER: _builtins.int
     TYPE_FIELD_NUMBER: _builtins.int
     DUE_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    REASONING_EFFORT_FIELD_NUMBER: _builtins.int
+    MAX_TOKENS_FIELD_NUMBER: _builtins.int
+    MAX_CALLS_FIELD_NUMBER: _builtins.int
+    WORKTREE_FIELD_NUMBER: _builtins.int
+    CHANNEL_FIELD_NUMBER: _builtins.int
     worker: _builtins.str
     """`WORKER@NODE` names a place. A bare name or role, or nothing beside `labels`, is placed by the origin."""
     prompt: _builtins.str
@@ -70,6 +77,16 @@ class TaskSpec(_message.Message):
     """A word of the caller's for the sort of work, such as `review`."""
     due: _builtins.str
     """When a result is due: ISO 8601 with a zone, milliseconds since 1970, or a span such as `30m`."""
+    model: _builtins.str
+    """For a `model` worker: a named model of the executor's, and `low`, `medium` or `high`."""
+    reasoning_effort: _builtins.str
+    max_tokens: _builtins.int
+    """For a `model` worker: the attempt's budget. 0 takes the worker's."""
+    max_calls: _builtins.int
+    worktree: _builtins.bool
+    """Work in a new git checkout, on a branch of its own."""
+    channel: _builtins.str
+    """Where the request came from, such as `slack`. Watching can be skipped by channel."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Only a worker that has all of these labels, itself or on its node, may take the task."""
@@ -96,10 +113,16 @@ class TaskSpec(_message.Message):
         message: _builtins.bool = ...,
         type: _builtins.str = ...,
         due: _builtins.str = ...,
+        model: _builtins.str = ...,
+        reasoning_effort: _builtins.str = ...,
+        max_tokens: _builtins.int = ...,
+        max_calls: _builtins.int = ...,
+        worktree: _builtins.bool = ...,
+        channel: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "after_any", b"after_any", "due", b"due", "follows", b"follows", "labels", b"labels", "message", b"message", "prompt", b"prompt", "required", b"required", "timeout_s", b"timeout_s", "type", b"type", "worker", b"worker"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "after_any", b"after_any", "channel", b"channel", "due", b"due", "follows", b"follows", "labels", b"labels", "max_calls", b"max_calls", "max_tokens", b"max_tokens", "message", b"message", "model", b"model", "prompt", b"prompt", "reasoning_effort", b"reasoning_effort", "required", b"required", "timeout_s", b"timeout_s", "type", b"type", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -134,6 +157,7 @@ class Task(_message.Message):
     REQUIREMENT_FIELD_NUMBER: _builtins.int
     CANCEL_REQUESTED_FIELD_NUMBER: _builtins.int
     PROMPT_FIELD_NUMBER: _builtins.int
+    ORIGIN_NOTICES_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
     OUTCOME_FIELD_NUMBER: _builtins.int
     SUMMARY_FIELD_NUMBER: _builtins.int
@@ -161,6 +185,7 @@ class Task(_message.Message):
     VERIFICATION_FIELD_NUMBER: _builtins.int
     WORKTREE_FIELD_NUMBER: _builtins.int
     REPORTED_OUTCOME_FIELD_NUMBER: _builtins.int
+    USAGE_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     user: _builtins.str
     """Empty for nobody."""
@@ -241,6 +266,10 @@ class Task(_message.Message):
         """Set when the parent cannot complete without this task."""
 
     @_builtins.property
+    def origin_notices(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What the origin adds to the task's handoff, such as which watcher its reader must close."""
+
+    @_builtins.property
     def evidence(self) -> _containers.RepeatedCompositeFieldContainer[Global___Evidence]:
         """What the worker says that it did, from its `EVIDENCE:` section."""
 
@@ -257,9 +286,11 @@ class Task(_message.Message):
         """What this task or a descendant needs from the user now."""
 
     @_builtins.property
-    def verification(self) -> Global___Verification: ...
+    def verification(self) -> _coding_pb2.Verification: ...
     @_builtins.property
-    def worktree(self) -> Global___Worktree: ...
+    def worktree(self) -> _coding_pb2.Worktree: ...
+    @_builtins.property
+    def usage(self) -> Global___Usage: ...
     def __init__(
         self,
         *,
@@ -284,6 +315,7 @@ class Task(_message.Message):
         requirement: Global___Requirement | None = ...,
         cancel_requested: _builtins.bool = ...,
         prompt: _builtins.str = ...,
+        origin_notices: _abc.Iterable[_builtins.str] | None = ...,
         state: _builtins.str = ...,
         outcome: _builtins.str = ...,
         summary: _builtins.str = ...,
@@ -308,17 +340,63 @@ class Task(_message.Message):
         children: _builtins.int = ...,
         family_revision: _builtins.int = ...,
         attention: _abc.Iterable[Global___Attention] | None = ...,
-        verification: Global___Verification | None = ...,
-        worktree: Global___Worktree | None = ...,
+        verification: _coding_pb2.Verification | None = ...,
+        worktree: _coding_pb2.Worktree | None = ...,
         reported_outcome: _builtins.str = ...,
+        usage: Global___Usage | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["requirement", b"requirement", "verification", b"verification", "worktree", b"worktree"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["requirement", b"requirement", "usage", b"usage", "verification", b"verification", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "after_any", b"after_any", "attempt", b"attempt", "attention", b"attention", "cancel_cause", b"cancel_cause", "cancel_requested", b"cancel_requested", "caused_by", b"caused_by", "children", b"children", "created_at", b"created_at", "depth", b"depth", "due_at", b"due_at", "ended_at", b"ended_at", "evidence", b"evidence", "family_revision", b"family_revision", "follows", b"follows", "kind", b"kind", "more_evidence", b"more_evidence", "more_open_points", b"more_open_points", "node", b"node", "notices", b"notices", "open_points", b"open_points", "origin", b"origin", "outcome", b"outcome", "parent_id", b"parent_id", "plan_id", b"plan_id", "prompt", b"prompt", "queued_at", b"queued_at", "reason", b"reason", "reason_code", b"reason_code", "reminders", b"reminders", "report", b"report", "report_chars", b"report_chars", "reported_outcome", b"reported_outcome", "requirement", b"requirement", "root_node", b"root_node", "session", b"session", "started_at", b"started_at", "state", b"state", "summary", b"summary", "task_id", b"task_id", "title", b"title", "turns", b"turns", "type", b"type", "updated_at", b"updated_at", "user", b"user", "verification", b"verification", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "after_any", b"after_any", "attempt", b"attempt", "attention", b"attention", "cancel_cause", b"cancel_cause", "cancel_requested", b"cancel_requested", "caused_by", b"caused_by", "children", b"children", "created_at", b"created_at", "depth", b"depth", "due_at", b"due_at", "ended_at", b"ended_at", "evidence", b"evidence", "family_revision", b"family_revision", "follows", b"follows", "kind", b"kind", "more_evidence", b"more_evidence", "more_open_points", b"more_open_points", "node", b"node", "notices", b"notices", "open_points", b"open_points", "origin", b"origin", "origin_notices", b"origin_notices", "outcome", b"outcome", "parent_id", b"parent_id", "plan_id", b"plan_id", "prompt", b"prompt", "queued_at", b"queued_at", "reason", b"reason", "reason_code", b"reason_code", "reminders", b"reminders", "report", b"report", "report_chars", b"report_chars", "reported_outcome", b"reported_outcome", "requirement", b"requirement", "root_node", b"root_node", "session", b"session", "started_at", b"started_at", "state", b"state", "summary", b"summary", "task_id", b"task_id", "title", b"title", "turns", b"turns", "type", b"type", "updated_at", b"updated_at", "usage", b"usage", "user", b"user", "verification", b"verification", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Task: _TypeAlias = Task  # noqa: Y015
+
+@_typing.final
+class Usage(_message.Message):
+    """What an agent has spent on an attempt, as far as its runner can tell."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INPUT_TOKENS_FIELD_NUMBER: _builtins.int
+    OUTPUT_TOKENS_FIELD_NUMBER: _builtins.int
+    CONTEXT_TOKENS_FIELD_NUMBER: _builtins.int
+    CONTEXT_LIMIT_FIELD_NUMBER: _builtins.int
+    MODEL_CALLS_FIELD_NUMBER: _builtins.int
+    TOOL_CALLS_FIELD_NUMBER: _builtins.int
+    DURATION_S_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    input_tokens: _builtins.int
+    output_tokens: _builtins.int
+    context_tokens: _builtins.int
+    """The size of the last request and its answer, and the most that the model takes, if known."""
+    context_limit: _builtins.int
+    model_calls: _builtins.int
+    tool_calls: _builtins.int
+    duration_s: _builtins.float
+    """Time awake, over all turns."""
+    model: _builtins.str
+    """The named model that answered last."""
+    def __init__(
+        self,
+        *,
+        input_tokens: _builtins.int = ...,
+        output_tokens: _builtins.int = ...,
+        context_tokens: _builtins.int = ...,
+        context_limit: _builtins.int = ...,
+        model_calls: _builtins.int = ...,
+        tool_calls: _builtins.int = ...,
+        duration_s: _builtins.float = ...,
+        model: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["context_limit", b"context_limit", "context_tokens", b"context_tokens", "duration_s", b"duration_s", "input_tokens", b"input_tokens", "model", b"model", "model_calls", b"model_calls", "output_tokens", b"output_tokens", "tool_calls", b"tool_calls"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Usage: _TypeAlias = Usage  # noqa: Y015
 
 @_typing.final
 class Requirement(_message.Message):
@@ -407,50 +485,6 @@ class Evidence(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Evidence: _TypeAlias = Evidence  # noqa: Y015
-
-@_typing.final
-class Verification(_message.Message):
-    """What a node's own checks found, as opposed to what the worker said."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    LABEL_FIELD_NUMBER: _builtins.int
-    label: _builtins.str
-    """`unchecked` where no check covers the task."""
-    def __init__(
-        self,
-        *,
-        label: _builtins.str = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["label", b"label"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___Verification: _TypeAlias = Verification  # noqa: Y015
-
-@_typing.final
-class Worktree(_message.Message):
-    """The git checkout in which a task works."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    BRANCH_FIELD_NUMBER: _builtins.int
-    branch: _builtins.str
-    """Empty for a task that has none."""
-    def __init__(
-        self,
-        *,
-        branch: _builtins.str = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["branch", b"branch"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___Worktree: _TypeAlias = Worktree  # noqa: Y015
 
 @_typing.final
 class Handoff(_message.Message):

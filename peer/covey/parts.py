@@ -1,0 +1,59 @@
+"""What the client's parts, such as `Client.items`, and their blocking twins are made of."""
+
+import asyncio
+import functools
+import threading
+from collections.abc import Callable, Coroutine
+from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar
+
+from google.protobuf.message import Message
+
+A = TypeVar("A")
+M = TypeVar("M", bound=Message)
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Caller(Protocol):
+    async def __call__(self, method: str, request: Message, response: type[M]) -> M: ...
+
+
+class Part:
+    def __init__(self, call: Caller) -> None:
+        self._call = call
+
+
+class Twin(Generic[A]):
+    """The blocking face of `inner`. Each method is declared as `name = blocking(Inner.name)`."""
+
+    def __init__(self, inner: A) -> None:
+        self.inner = inner
+
+
+def blocking(method: Callable[Concatenate[A, P], Coroutine[Any, Any, T]]) -> Callable[Concatenate[Twin[A], P], T]:
+    @functools.wraps(method)
+    def twin(self: Twin[A], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return finish(method(self.inner, *args, **kwargs))
+
+    return twin
+
+
+def finish(work: Coroutine[Any, Any, T]) -> T:
+    with _starting:
+        loop = _background_loop()
+    future = asyncio.run_coroutine_threadsafe(work, loop)
+    try:
+        return future.result()
+    finally:
+        future.cancel()
+
+
+_starting = threading.Lock()
+
+
+@functools.cache
+def _background_loop() -> asyncio.AbstractEventLoop:
+    """One for the process, never closed: gRPC goes on posting to every loop that it has seen."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="covey-client", daemon=True).start()
+    return loop
