@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Self
 
 from covey.client import Client
+from covey.items import BlockingItems
 from covey.parts import Twin, blocking, finish
 
 
@@ -27,6 +28,7 @@ class BlockingClient(Twin[Client]):
             connect_timeout_s=connect_timeout_s,
             reconnect_timeout_s=reconnect_timeout_s,
         )
+        self.items = BlockingItems(self.inner.items)
 
     def __enter__(self) -> Self:
         return self

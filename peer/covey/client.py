@@ -15,6 +15,7 @@ from covey.connection import Connection
 from covey.credentials import decode_credential, default_home, owner_credential
 from covey.errors import LimitExceeded, ShuttingDown, WaitTimeout
 from covey.ids import new_id
+from covey.items import Items
 from covey.limits import MAX_REQUEST_BYTES
 from covey.methods import METHODS
 from covey.turn import current_turn
@@ -79,6 +80,7 @@ class Client:
 
         self._connect_timeout_s = connect_timeout_s
         self._connection = Connection(find_node, connect_timeout_s, reconnect_timeout_s)
+        self.items = Items(self.call)
 
     async def __aenter__(self) -> Self:
         return self

@@ -16,6 +16,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "status": ("status", "Show what is open, and what needs you."),
     "task": ("task", "Send tasks, wait for them and read their reports."),
     "plan": ("plan", "Send many tasks at once, from a file."),
+    "item": ("item", "Keep a checklist whose items have one owner each."),
     "worker": ("worker", "Add, list and message workers."),
     "user": ("user", "Add and remove the people who use the mesh."),
     "peer": ("peer", "Join nodes into a mesh."),

@@ -47,7 +47,7 @@ class Identity:
 def establish(tx: Tx, directory: Directory, wanted_name: str | None) -> Identity:
     """A new node founds a mesh of one, and may change its name for as long as it is alone in it."""
     stored = tx.one("SELECT name, epoch, key, certificate, ca_certificate, ca_key FROM identity")
-    identity = Identity(*stored) if stored else _founder(wanted_name or _host_name())
+    identity = Identity(*stored) if stored else _founder(wanted_name or host_name())
     if stored and wanted_name in (None, identity.name):
         return identity
     roster = Roster.FromString(stored_roster(tx).roster)
@@ -81,5 +81,5 @@ def _founder(name: str) -> Identity:
     )
 
 
-def _host_name() -> str:
+def host_name() -> str:
     return re.sub(r"[^a-z0-9_-]", "-", socket.gethostname().partition(".")[0].lower()).strip("-_")[:63] or "node"

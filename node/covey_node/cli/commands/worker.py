@@ -64,7 +64,7 @@ async def add(
     if existed and not replace:
         raise AlreadyExists(f"there is a worker named {name}", "Choose another name, or add --replace.")
     reply = await edit_settings(client, [SettingEdit(key=dotted(("workers", name)), json=json.dumps(entry))])
-    worker = _foreseen(name, json.loads(reply.json)) if node_is_down() else await _record(client, name)
+    worker = _foreseen(name, reply.json) if node_is_down() else await _record(client, name)
 
     def view() -> list[Line]:
         facts: dict[str, Cell] = {
@@ -132,27 +132,17 @@ def _anchored(word: str, workspace: str | None) -> str:
     return os.path.abspath(here)
 
 
-def _foreseen(name: str, settings: dict[str, Any]) -> Worker:
+def _foreseen(name: str, settings_json: str) -> Worker:
     """The record that the node will give this worker once it runs."""
-    from covey_node.workspaces.sandbox import bubblewrap_fault
+    from covey_node.config import Settings
+    from covey_node.membership.identity import host_name
+    from covey_node.workers.catalog import Catalog
 
-    entry, node = settings["workers"][name], settings["node"]["name"] or ""
-    if entry["runner"] == "python":
-        sandbox = "in_node"
-    elif entry["sandbox"] != "off" and not bubblewrap_fault():
-        sandbox = "bubblewrap"
-    else:
-        sandbox = "missing" if entry["sandbox"] == "strict" else "none"
-    return Worker(
-        handle=f"{name}@{node}" if node else name,
-        name=name,
-        node=node,
-        state="unreachable",
-        sandbox=sandbox,
-        users=entry["users"] or ["owner" if sandbox == "none" else "*"],
-        peers=entry.get("peers", True),
-        **{key: entry[key] for key in ("role", "runner", "persistent", "concurrency", "labels")},
-    )
+    settings = Settings.model_validate_json(settings_json)
+    worker = Catalog(settings.node.name or host_name(), lambda: settings.node, lambda: settings.workers).get(name)
+    assert worker is not None
+    worker.state = "unreachable"
+    return worker
 
 
 async def _record(client: Client, name: str) -> Worker:

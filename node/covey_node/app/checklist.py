@@ -1,0 +1,12 @@
+"""Wires the checklist."""
+
+from covey_node.app.core import Core
+from covey_node.checklist.writing import Checklist, stands_for
+from covey_node.operations.items import Items
+
+
+def install(core: Core) -> None:
+    checklist = Checklist(core.name, core.store, core.clock, core.changes)
+    core.on_recovering.append(checklist.expire_leases)
+    core.pruning.keepers.append(stands_for)
+    core.operations.add(Items(core.name, core.store, checklist, core.mesh.links, core.forwarding))

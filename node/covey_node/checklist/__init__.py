@@ -1,0 +1,1 @@
+"""Items with owners, claimed atomically at the node that created them."""
