@@ -1,0 +1,70 @@
+# Every target sets up .venv by itself. `make` alone lists them.
+
+BIN := .venv/bin
+PYTHON ?= $(shell for name in python3 python3.14 python3.13 python3.12 python3.11; do \
+	$$name -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$name && break; done)
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+export PATH := $(CURDIR)/.tools/bin:$(PATH)
+
+.PHONY: help install demo test test-system lint generate constraints bench wheel
+.NOTPARALLEL:
+
+help:
+	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "make %-12s %s\n", $$1, $$2}'
+
+install: .venv/.dev ## Install Covey and the development tools into .venv
+
+demo: .venv/.runtime ## Spread work over three nodes, and kill one on the way
+	@$(BIN)/covey demo $(ARGS)
+
+test: .venv/.dev ## Run the tests that need only Python and git
+	$(BIN)/pytest -m "not system" -n auto --maxprocesses 8 --dist loadfile $(ARGS)
+
+test-system: .venv/.dev ## Run the tests that need more: see CONTRIBUTING.md
+	$(BIN)/pytest -m system $(ARGS)
+
+lint: .venv/.dev ## Check style, types, imports, the wire contract and the generated files
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python scripts/generate.py --check
+	$(BIN)/python scripts/settings_page.py --check
+	@command -v buf >/dev/null || { echo "buf is not on PATH. CONTRIBUTING.md says how to get it." >&2; exit 1; }
+	cd proto && env buf lint
+
+generate: .venv/.dev ## Write peer/covey/v1 from proto/, and docs/settings.md from the settings
+	$(BIN)/python scripts/generate.py
+	$(BIN)/python scripts/settings_page.py
+
+# It does not install the old pins, since it must work when they no longer fit pyproject.toml.
+constraints: .venv/.made ## Pin the newest versions that pyproject.toml allows
+	$(BIN)/python scripts/pin.py
+
+bench: .venv/.bench ## Print the tables of docs/benchmarks.md; ARGS=--quick takes about a minute
+	@$(BIN)/python -m benchmarks $(ARGS)
+
+wheel: .venv/.made ## Build dist/covey-*.whl
+	$(BIN)/python -m pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir dist .
+
+.venv/.made:
+	@test -n "$(PYTHON)" || { echo "Covey needs Python 3.11 or later. Name yours: make PYTHON=/path/to/python" >&2; exit 1; }
+	$(PYTHON) -m venv .venv
+	@touch $@
+
+.venv/.runtime: .venv/.made pyproject.toml constraints.txt
+	@echo "Installing Covey into .venv"
+	@$(INSTALL) --editable .
+	@# pip compiles the libraries but not an editable package, and every node that starts would pay for it.
+	@$(BIN)/python -m compileall -q peer node
+	@touch $@
+
+.venv/.dev: .venv/.made pyproject.toml constraints.txt
+	@echo "Installing Covey and the development tools into .venv"
+	@$(INSTALL) --editable '.[dev]'
+	@$(BIN)/python -m compileall -q peer node
+	@touch .venv/.runtime $@
+
+.venv/.bench: .venv/.runtime benchmarks/requirements.txt
+	@$(INSTALL) --requirement benchmarks/requirements.txt
+	@touch $@
