@@ -1,0 +1,1 @@
+"""Agents as workers: their roles and their runners."""
