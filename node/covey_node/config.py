@@ -14,6 +14,7 @@ from covey_node.settings.editing import edited
 from covey_node.settings.loading import load
 from covey_node.settings.section import Name, Section
 from covey_node.tasks.settings import DelegationSettings, TaskSettings
+from covey_node.telemetry.settings import TelemetrySettings
 from covey_node.workers.settings import NodeSettings, WorkerSettings
 
 FIRST_SETTINGS = """\
@@ -27,6 +28,7 @@ FIRST_SETTINGS = """\
 [listen]
 # api = "127.0.0.1:7400"   # gRPC for clients: TLS and a token
 # mesh = "127.0.0.1:7401"  # gRPC for peers: mutual TLS; "off" for a node that only dials out
+# http = "127.0.0.1:18800" # JSON and metrics, with a token; or "off"
 
 # Runs its prompt as a shell script. Only this node's owner may use it, and never through a peer.
 [workers.shell]
@@ -43,6 +45,7 @@ class Settings(Section):
     mesh: MeshSettings = Field(default_factory=MeshSettings)
     tasks: TaskSettings = Field(default_factory=TaskSettings)
     delegation: DelegationSettings = Field(default_factory=DelegationSettings)
+    telemetry: TelemetrySettings = Field(default_factory=TelemetrySettings)
     workers: dict[Name, WorkerSettings] = Field(default_factory=dict)
 
 

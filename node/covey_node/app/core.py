@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 
 from covey.words import CancelCause
+from covey_node.api.http.listener import HttpListener
 from covey_node.clock import Clock
 from covey_node.config import LiveSettings
 from covey_node.delegation.executor import Executor
@@ -54,6 +55,7 @@ class Core:
         self.name = mesh.identity.name
         self.tokens = Tokens(mesh.directory, owner_token(home))
         self.operations = Operations()
+        self.http = HttpListener(home, mesh.identity, mesh.reach, self.tokens)
         self.runners: dict[str, Runner] = {"command": command.run, "python": python.run}
         # Each wraps every turn: it is given the turn and what would have run it.
         self.around_turns: list[Callable[[ActiveTurn, Runner], Awaitable[None]]] = []

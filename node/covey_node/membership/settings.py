@@ -47,6 +47,12 @@ class ListenSettings(Section):
     """gRPC for peers: mutual TLS. `off` for a node that only dials out."""
     http: str = "127.0.0.1:18800"
     """HTTP for clients, or `off`."""
+    http_tls: bool = False
+    """Serve HTTPS, with the node's own certificate unless `http_certificate` names another."""
+    http_certificate: str = ""
+    """A PEM file with a certificate and its chain. Setting it turns HTTPS on."""
+    http_key: str = ""
+    """A PEM file with that certificate's key, if the key is not in the same file."""
     advertise: str = ""
     """`HOST` or `HOST:PORT` at which others reach this node's mesh listener, if not at its own address."""
 

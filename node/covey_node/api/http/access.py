@@ -1,0 +1,29 @@
+"""Who makes a request. Every route needs a bearer token, unless its handler is marked `public`."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from aiohttp import hdrs, web
+
+from covey_node.users.callers import Caller
+from covey_node.users.tokens import Tokens
+
+F = TypeVar("F", bound=Callable[..., object])
+
+TOKENS = web.AppKey("tokens", Tokens)
+_PUBLIC = "covey_public"
+
+
+def public(handler: F) -> F:
+    """For a handler that shows nothing private, or that checks a credential of another kind itself."""
+    setattr(handler, _PUBLIC, True)
+    return handler
+
+
+def is_public(handler: object) -> bool:
+    return hasattr(handler, _PUBLIC)
+
+
+def caller_of(request: web.Request) -> Caller:
+    """Looks the token up anew each time, so a long stream can ask again whether it still holds."""
+    return request.app[TOKENS].bearer(request.headers.get(hdrs.AUTHORIZATION, ""))

@@ -1,0 +1,30 @@
+"""Records and refusals as JSON answers."""
+
+import json
+from typing import Any
+
+from aiohttp import hdrs, web
+from google.protobuf.json_format import MessageToDict
+from google.protobuf.message import Message
+
+from covey.errors import CoveyError, Unauthenticated
+
+
+def to_json(message: Message) -> dict[str, Any]:
+    return MessageToDict(message, always_print_fields_with_no_presence=True, preserving_proto_field_name=True)
+
+
+def answer(body: Message | dict[str, Any] | list[Any], status: int = 200) -> web.Response:
+    text = json.dumps(to_json(body) if isinstance(body, Message) else body)
+    return web.json_response(text=text + "\n", status=status, headers={hdrs.CACHE_CONTROL: "no-store"})
+
+
+def refusal_json(error: CoveyError) -> dict[str, Any]:
+    return error.details | {"error": error.code, "message": error.to_refusal().message, "remedy": error.remedy}
+
+
+def refusal(error: CoveyError) -> web.Response:
+    response = answer(refusal_json(error), error.http_status)
+    if isinstance(error, Unauthenticated):
+        response.headers[hdrs.WWW_AUTHENTICATE] = "Bearer"
+    return response

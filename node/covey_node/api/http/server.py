@@ -1,0 +1,94 @@
+"""The aiohttp server behind the port: it checks the token, and turns every refusal into JSON."""
+
+import asyncio
+import logging
+import socket
+import ssl
+from collections.abc import Iterable
+
+from aiohttp import hdrs, web
+from aiohttp.http import HttpProcessingError
+from aiohttp.typedefs import Handler
+
+from covey.errors import CoveyError, LimitExceeded, NotFound
+from covey.limits import MAX_REQUEST_BYTES
+from covey_node.api.http.access import TOKENS, caller_of, is_public
+from covey_node.api.http.answers import answer, refusal
+from covey_node.users.tokens import Tokens
+
+log = logging.getLogger(__name__)
+
+_IDLE_CONNECTION_S = 75
+_SEE_ROUTES = "GET /v1/openapi.json describes the routes."
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """aiohttp logs what is not HTTP as an error, and quotes it, with any token in it."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError | web.RequestPayloadError))
+
+
+log.addFilter(_is_our_fault)
+
+
+class Server:
+    def __init__(self, routes: Iterable[web.AbstractRouteDef], tokens: Tokens) -> None:
+        app = web.Application(middlewares=[_guard], client_max_size=MAX_REQUEST_BYTES)
+        app[TOKENS] = tokens
+        app.add_routes(routes)
+        app.on_response_prepare.append(_forbid_sniffing)
+        # With handler_cancellation, a client that goes away frees whatever it was waiting for.
+        self._runner = web.AppRunner(
+            app, handler_cancellation=True, access_log=None, logger=log, keepalive_timeout=_IDLE_CONNECTION_S
+        )
+
+    async def start(self, bound: socket.socket, tls: ssl.SSLContext | None, backlog: int) -> None:
+        await self._runner.setup()
+        assert self._runner.server is not None
+        self._connections = self._runner.server
+        loop = asyncio.get_running_loop()
+        self._listening = await loop.create_server(self._connections, sock=bound, ssl=tls, backlog=backlog)
+
+    def stop_listening(self) -> None:
+        self._listening.close()
+        self._connections.pre_shutdown()
+
+    async def finish(self, grace_s: float) -> None:
+        # aiohttp waits this long twice: before it cancels a request's body, and before it cancels the handler.
+        await self._connections.shutdown(grace_s / 2)
+        await self._runner.cleanup()
+
+
+async def _forbid_sniffing(_: web.Request, response: web.StreamResponse) -> None:
+    response.headers["X-Content-Type-Options"] = "nosniff"
+
+
+@web.middleware
+async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+    match = request.match_info
+    try:
+        if isinstance(match.http_exception, web.HTTPMethodNotAllowed):
+            return _wrong_method(request, sorted(match.http_exception.allowed_methods))
+        if match.http_exception:
+            raise NotFound(f"there is no route {request.path[:200]}", _SEE_ROUTES)
+        if not is_public(match.handler):
+            caller_of(request)
+        return await handler(request)
+    except CoveyError as error:
+        return refusal(error)
+    except web.HTTPRequestEntityTooLarge:
+        return refusal(LimitExceeded("a request may have 16 MiB", limit="max_request_bytes"))
+    except web.HTTPException:
+        raise
+    except ConnectionError:
+        # The client has gone, so no one reads this.
+        return web.Response(status=400)
+    except Exception:
+        log.exception("%s %s failed", request.method, match.route.resource and match.route.resource.canonical)
+        return refusal(CoveyError("the node met a fault of its own"))
+
+
+def _wrong_method(request: web.Request, allowed: list[str]) -> web.Response:
+    message = f"{request.path[:200]} takes {' or '.join(allowed)}"
+    response = answer({"error": "method_not_allowed", "message": message, "remedy": _SEE_ROUTES}, 405)
+    response.headers[hdrs.ALLOW] = ", ".join(allowed)
+    return response
