@@ -1,38 +1,21 @@
 """Writing records, lines and reports. The answer goes to stdout, and all talk about it to stderr."""
 
-import base64
 import json
 import os
 import sys
 from collections.abc import Callable, Iterable
-from typing import Any, TextIO
+from typing import TextIO
 
 import click
-from google.protobuf.message import Message
 
+from covey.records import as_data as as_data
+from covey.records import plain
 from covey_node.cli.options import wants_json
 from covey_node.cli.text import Line, dim, harmless, render
 
 
-def as_data(message: Message) -> dict[str, Any]:
-    """Unlike protobuf's own JSON, this has every field, and 64-bit numbers stay numbers."""
-    return {field.name: _plain(getattr(message, field.name)) for field in message.DESCRIPTOR.fields}
-
-
-def _plain(value: Any) -> object:
-    if isinstance(value, str | int | float):
-        return value
-    if isinstance(value, Message):
-        return as_data(value)
-    if isinstance(value, bytes):
-        return base64.b64encode(value).decode()
-    if hasattr(value, "items"):
-        return {key: _plain(inner) for key, inner in sorted(value.items())}
-    return [_plain(inner) for inner in value]
-
-
 def to_json(record: object, *, indent: int | None = None) -> str:
-    return json.dumps(record, default=_plain, indent=indent)
+    return json.dumps(record, default=plain, indent=indent)
 
 
 def print_json(record: object) -> None:

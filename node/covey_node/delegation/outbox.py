@@ -47,7 +47,9 @@ class Outbox:
     def put(self, tx: Tx, peer: str, envelope: Envelope, task: int | None = None) -> None:
         """`task` is kept from pruning until the message is acknowledged."""
         kind = envelope.WhichOneof("body")
-        tx.run("INSERT INTO outbox VALUES (NULL, ?, ?, ?, ?)", peer, task, kind, envelope.SerializeToString())
+        tx.run(
+            "INSERT INTO outbox VALUES (NULL, ?, ?, ?, ?, ?)", peer, task, kind, tx.now, envelope.SerializeToString()
+        )
         self._unsent.add(peer)
 
     def withdraw_assignment(self, tx: Tx, peer: str, task: int) -> bool:
@@ -65,6 +67,12 @@ class Outbox:
     def depth(self, db: Reader, peer: str) -> int:
         sql = "SELECT count(*) FROM outbox WHERE peer = ? AND seq > ?"
         return int(db.one(sql, peer, self._acknowledged.get(peer, 0))[0])
+
+    def waiting_since(self, db: Reader, peer: str) -> float | None:
+        """When the oldest message that the peer has not acknowledged was stored."""
+        sql = "SELECT created_at FROM outbox WHERE peer = ? AND seq > ? ORDER BY seq LIMIT 1"
+        oldest = db.one(sql, peer, self._acknowledged.get(peer, 0))
+        return float(oldest[0]) if oldest else None
 
     def discard(self, tx: Tx, peer: str) -> None:
         tx.run("DELETE FROM outbox WHERE peer = ?", peer)

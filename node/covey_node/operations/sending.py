@@ -48,7 +48,7 @@ class Sending:
             )
 
         def accept(tx: Tx) -> Row:
-            row, _ = self._intake.accept(tx, caller, task_id, spec)
+            row, _ = self._intake.accept(tx, caller, task_id, spec, trace=request.trace)
             if request.wait and (waiter := running_task(tx, caller)):
                 waits.register(tx, waiter, row)
             return row

@@ -7,6 +7,7 @@ interpreter. Only COMMIT, which waits for the disk, is handed to another thread.
 import asyncio
 import logging
 import sqlite3
+import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -61,6 +62,10 @@ class Store:
         self.reader = Reader(self._reading)
         # These run at the end of every group, in order, inside its transaction.
         self.before_commit: list[Callable[[Tx], None]] = []
+        # Each is told how many seconds a commit took to reach the disk.
+        self.on_synced: list[Callable[[float], None]] = []
+        # When a commit last failed, if none has reached the disk since.
+        self.failed_at: float | None = None
         self._clock = clock
         self._commit_thread = ThreadPoolExecutor(1, "covey-commit")
         self._scan_thread = ThreadPoolExecutor(1, "covey-scan")
@@ -152,7 +157,11 @@ class Store:
                 (done.set_exception if isinstance(result, Exception) else done.set_result)(result)
 
     async def _sync(self) -> None:
+        began = time.monotonic()
         await asyncio.get_running_loop().run_in_executor(self._commit_thread, self._writer.commit)
+        self.failed_at = None
+        for listener in self.on_synced:
+            listener(time.monotonic() - began)
 
     @staticmethod
     def _try(tx: Tx, work: Callable[[Tx], Any]) -> Any:
@@ -166,6 +175,7 @@ class Store:
     def _abort(self, tx: Tx, error: Exception) -> CoveyError:
         self._writer.rollback()
         tx.undo()
+        self.failed_at = self._clock.now()
         if not self._retry_set:
             self._retry_set = True
             self._clock.call_later(_RETRY_S, self._retry)

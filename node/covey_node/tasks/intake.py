@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from covey.errors import DependencyCycle, LimitExceeded, QueueFull, TaskIdConflict, WrongState
 from covey.ids import new_id
 from covey.v1.mesh_pb2 import Assignment
-from covey.v1.task_pb2 import Task, TaskSpec
+from covey.v1.task_pb2 import Task, TaskSpec, TraceContext
 from covey.words import RequirementState, State
 from covey_node.store.transaction import Tx
 from covey_node.tasks import requirements, rows, specs
@@ -16,6 +16,7 @@ from covey_node.tasks.rows import Hold, Row
 from covey_node.tasks.settings import DelegationSettings, TaskSettings
 from covey_node.users.callers import Caller, user_name
 
+_MAX_TRACE_BYTES = 1024
 _MAIN_SESSION = "main"
 _MESSAGE_SESSION = "messages"
 SHARED_SESSIONS = (_MAIN_SESSION, _MESSAGE_SESSION)
@@ -65,7 +66,15 @@ class Intake:
         self._delegation_settings = delegation_settings
 
     def accept(
-        self, tx: Tx, caller: Caller, task_id: str, spec: TaskSpec, *, plan_id: str = "", kind: str = ""
+        self,
+        tx: Tx,
+        caller: Caller,
+        task_id: str,
+        spec: TaskSpec,
+        *,
+        plan_id: str = "",
+        kind: str = "",
+        trace: TraceContext | None = None,
     ) -> tuple[Row, bool]:
         """Returns the task, and whether it is new. The spec must have passed `specs.check`."""
         parent = running_task(tx, caller)
@@ -93,6 +102,9 @@ class Intake:
         )
         if parent:
             self._inherit(tx, assignment, parent)
+        # As W3C asks, a trace context that cannot be right is dropped, and never fails the request.
+        if trace and trace.traceparent and trace.ByteSize() <= _MAX_TRACE_BYTES:
+            assignment.trace.CopyFrom(trace)
         row = self._draft(caller.scope, assignment, place, followed, origin=self._node)
         row.task.plan_id, row.task.kind = plan_id, kind or row.task.kind
         row.via_peer = caller.via_peer or bool(parent and parent.via_peer)
@@ -181,6 +193,8 @@ class Intake:
         inherited = parent.assignment(tx)
         assignment.ancestors.extend([*inherited.ancestors, parent.task.task_id])
         assignment.root_node, assignment.grant = inherited.root_node, inherited.grant
+        if inherited.HasField("trace"):
+            assignment.trace.CopyFrom(inherited.trace)
         self._require_depth(assignment)
 
     def _needs(self, tx: Tx, row: Row, assignment: Assignment) -> list[tuple[Need, Row]]:

@@ -500,6 +500,7 @@ class Assignment(_message.Message):
     FOLLOWS_FIELD_NUMBER: _builtins.int
     DUE_AT_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
+    TRACE_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     acting_user: _builtins.str
     """A named user, or `owner@NODE`. A name that the executor does not accept runs for nobody."""
@@ -530,6 +531,10 @@ class Assignment(_message.Message):
     def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What the origin tells the run on its first turn, such as which proof closes its watcher."""
 
+    @_builtins.property
+    def trace(self) -> _task_pb2.TraceContext:
+        """The trace that the task belongs to, if any."""
+
     def __init__(
         self,
         *,
@@ -545,10 +550,11 @@ class Assignment(_message.Message):
         follows: _builtins.str = ...,
         due_at: _builtins.float = ...,
         notes: _abc.Iterable[_builtins.str] | None = ...,
+        trace: _task_pb2.TraceContext | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["spec", b"spec"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["spec", b"spec", "trace", b"trace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["acting_user", b"acting_user", "ancestors", b"ancestors", "attempt", b"attempt", "due_at", b"due_at", "follows", b"follows", "grant", b"grant", "handoffs", b"handoffs", "notes", b"notes", "root_node", b"root_node", "spec", b"spec", "task_id", b"task_id", "worker", b"worker"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acting_user", b"acting_user", "ancestors", b"ancestors", "attempt", b"attempt", "due_at", b"due_at", "follows", b"follows", "grant", b"grant", "handoffs", b"handoffs", "notes", b"notes", "root_node", b"root_node", "spec", b"spec", "task_id", b"task_id", "trace", b"trace", "worker", b"worker"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -30,22 +30,28 @@ class SendTaskRequest(_message.Message):
     TASK_ID_FIELD_NUMBER: _builtins.int
     SPEC_FIELD_NUMBER: _builtins.int
     WAIT_FIELD_NUMBER: _builtins.int
+    TRACE_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     """Make one before the first try, and repeats are safe. If empty, the node makes one."""
     wait: _builtins.bool
     """Go on as WaitTask does."""
     @_builtins.property
     def spec(self) -> _task_pb2.TaskSpec: ...
+    @_builtins.property
+    def trace(self) -> _task_pb2.TraceContext:
+        """The caller's trace. A child that names none is in its parent's."""
+
     def __init__(
         self,
         *,
         task_id: _builtins.str = ...,
         spec: _task_pb2.TaskSpec | None = ...,
         wait: _builtins.bool = ...,
+        trace: _task_pb2.TraceContext | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["spec", b"spec"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["spec", b"spec", "trace", b"trace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["spec", b"spec", "task_id", b"task_id", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["spec", b"spec", "task_id", b"task_id", "trace", b"trace", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -4,18 +4,14 @@ import json
 from typing import Any
 
 from aiohttp import hdrs, web
-from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 
 from covey.errors import CoveyError, Unauthenticated
-
-
-def to_json(message: Message) -> dict[str, Any]:
-    return MessageToDict(message, always_print_fields_with_no_presence=True, preserving_proto_field_name=True)
+from covey.records import plain
 
 
 def answer(body: Message | dict[str, Any] | list[Any], status: int = 200) -> web.Response:
-    text = json.dumps(to_json(body) if isinstance(body, Message) else body)
+    text = json.dumps(body, default=plain)
     return web.json_response(text=text + "\n", status=status, headers={hdrs.CACHE_CONTROL: "no-store"})
 
 

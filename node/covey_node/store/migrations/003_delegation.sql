@@ -4,6 +4,7 @@ CREATE TABLE outbox (
     peer TEXT NOT NULL,
     task INTEGER,
     kind TEXT NOT NULL,
+    created_at REAL NOT NULL,
     envelope BLOB NOT NULL -- Envelope
 ) STRICT;
 CREATE INDEX outbox_by_peer ON outbox (peer);
