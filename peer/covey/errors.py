@@ -27,6 +27,10 @@ class CoveyError(Exception):
     def __str__(self) -> str:
         return f"{self.code}: {self.message}"
 
+    def in_full(self) -> str:
+        """The code, the message and the remedy, as one text that an agent can act on."""
+        return f"{self.code}: {self.to_refusal().message}\n{self.remedy}"
+
     def to_refusal(self) -> Refusal:
         # A message may quote what the caller sent, and a refusal has to fit in a gRPC trailer.
         message = self.message.encode(errors="replace")[:2000].decode(errors="ignore")

@@ -24,6 +24,7 @@ from covey_node.operations.reading import Reading
 from covey_node.operations.registry import Operations
 from covey_node.operations.sending import Sending
 from covey_node.operations.steering import Steering
+from covey_node.operations.tools.toolset import ToolSet
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.tasks import inbox, rows, waits
@@ -67,6 +68,7 @@ class Core:
         self._build_workers()
         self._build_delegation()
         self._build_operations()
+        self.tools = ToolSet(self.name, self.operations, self.dispatcher.active)
         mesh.directory.on_removed.append(self._removed)
 
     def _build_tasks(self) -> None:

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable
 
 from covey_node.api.grpc_clients import ClientDoor
 from covey_node.api.grpc_peers import PeerDoor
-from covey_node.app import checklist, http
+from covey_node.app import checklist, http, tools
 from covey_node.app.core import Core
 from covey_node.clock import Clock
 from covey_node.config import FIRST_SETTINGS, LiveSettings
@@ -23,6 +23,7 @@ from covey_node.workspaces.processes import kill_strays
 FEATURES: tuple[Callable[[Core], None], ...] = (
     http.install,
     checklist.install,
+    tools.install,
 )
 
 _LAST_WORDS_S = 0.2
