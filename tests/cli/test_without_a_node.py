@@ -72,7 +72,7 @@ def test_a_worker_is_saved_with_its_paths_made_absolute(alone, tmp_path):
         "sandbox": "off",
     }
     assert "sandbox    none" in said.stdout
-    assert "only the owner" in said.stdout
+    assert "only owner@" in said.stdout
 
 
 def test_a_worker_is_replaced_only_when_asked(alone, tmp_path):

@@ -13,10 +13,6 @@ from covey_node.tasks.rows import OPEN_SQL, Hold, Row
 from covey_node.tasks.settings import DelegationSettings
 
 _MOST_FULL_HANDOFFS = 100
-_WHY_HELD = {
-    Hold.DEPENDENCIES: "waiting for the tasks that it depends on",
-    Hold.SLOT: "waiting for one of its parent's running children to end",
-}
 
 
 class Need(StrEnum):
@@ -55,10 +51,10 @@ class Readiness:
         if row.hold:
             if broken := self._first(tx, row, Verdict.BROKEN):
                 self._fail(tx, row, *broken)
-            elif self._first(tx, row, Verdict.OPEN):
-                self._hold(tx, row, Hold.DEPENDENCIES)
+            elif awaited := self._first(tx, row, Verdict.OPEN):
+                self._hold(tx, row, Hold.DEPENDENCIES, f"waiting for its dependency {awaited[1]}")
             elif row.parent is not None and not self._has_slot(tx, row.parent):
-                self._hold(tx, row, Hold.SLOT)
+                self._hold(tx, row, Hold.SLOT, "waiting for one of its parent's running children to end")
             else:
                 self._let_go(tx, row)
         else:
@@ -85,9 +81,9 @@ class Readiness:
         (running,) = tx.one(f"SELECT count(*) FROM tasks WHERE parent = ? AND hold = '' AND {OPEN_SQL}", parent)
         return bool(running < self._settings().max_running_children)
 
-    def _hold(self, tx: Tx, row: Row, hold: Hold) -> None:
-        if row.task.reason != _WHY_HELD[hold]:
-            row.hold, row.task.reason = hold, _WHY_HELD[hold]
+    def _hold(self, tx: Tx, row: Row, hold: Hold, reason: str) -> None:
+        if row.task.reason != reason:
+            row.hold, row.task.reason = hold, reason
             self._ledger.save(tx, row)
 
     def _let_go(self, tx: Tx, row: Row) -> None:

@@ -70,7 +70,7 @@ async def claim(client: Client, item_id: str | None, owner: str, take_next: bool
 @click.option("--task", "task_id", metavar="ID", help="A task whose state it shows.")
 @click.option("--revision", type=click.IntRange(1, 2**32 - 1), help="Refuse unless it is still at this revision.")
 @connected
-async def update(client: Client, item_id: str, revision: int | None, **changes: str | None) -> None:
+async def update(client: Client, /, item_id: str, revision: int | None, **changes: str | None) -> None:
     """Change an item."""
     if all(value is None for value in changes.values()):
         raise click.UsageError("Name something to change, such as --status or --owner.")

@@ -1,0 +1,103 @@
+import pytest
+
+from covey import errors
+from tests.cluster import until_task
+from tests.tasks.scripts import FAIL, FAIL_ONCE, HANG, OK, planner
+
+anywhere = pytest.mark.parametrize("at", ["a", "b"])
+
+
+def requiring(child, more=""):
+    return planner(f'await covey.send("py@c", {child!r}, task_id="kid", required=True{more})')
+
+
+async def stuck(covey, task_id="parent"):
+    return await until_task(covey, task_id, lambda task: task.attention)
+
+
+@anywhere
+async def test_a_parent_completes_only_after_its_required_child(covey, at):
+    parent = await covey.run(f"py@{at}", requiring("await asyncio.sleep(0.05)\nreturn 'built it'"))
+    kid = await covey.get("kid")
+    assert (parent.outcome, parent.reminders, kid.requirement.state) == ("completed", 0, "satisfied")
+    assert parent.ended_at >= kid.ended_at
+
+
+@anywhere
+async def test_a_parent_is_reminded_three_times_then_waits_for_the_user_who_retries(covey, at):
+    await covey.send(f"py@{at}", requiring(FAIL_ONCE), task_id="parent")
+    parent = await stuck(covey)
+    assert (parent.state, parent.turns, parent.reminders) == ("waiting", 4, 3)
+    assert parent.report.count("kid is failed") == 3
+    [need] = (await covey.status()).attention
+    assert (need.kind, need.task_id) == ("unmet_requirement", "kid") and "covey task waive kid" in need.action
+    await covey.retry("kid")
+    parent = await covey.wait("parent")
+    assert (parent.outcome, parent.attention) == ("completed", []) and "mended" in parent.report
+
+
+async def test_the_user_sees_and_waives_a_grandchild_from_where_they_sent_the_work(covey, mesh, user):
+    middle = planner(f'await covey.send("py@b", {FAIL!r}, task_id="kid", required=True)')
+    await covey.send("py@b", planner(f'await covey.run("py@c", {middle!r}, required=True)'), task_id="parent")
+    assert [need.task_id for need in (await stuck(covey)).attention] == ["kid"]
+    async with mesh[1].client(user) as elsewhere:
+        with pytest.raises(errors.PermissionDenied, match="sent at a"):
+            await elsewhere.waive("kid")
+    waived = await covey.waive("kid")
+    assert (waived.requirement.state, waived.requirement.waived_by) == ("failed", user.name)
+    assert (await covey.wait("parent")).outcome == "completed"
+
+
+async def test_the_owner_waives_their_own_descendant_on_a_peer(mesh):
+    async with mesh[0].client() as owner:
+        await owner.send("py@b", requiring(FAIL), task_id="parent")
+        await stuck(owner)
+        await owner.waive("kid")
+        assert (await owner.wait("parent")).outcome == "completed"
+
+
+async def test_a_worker_can_never_waive(covey):
+    script = f"""
+        if turn.number == 1:
+            await covey.run("py@a", {FAIL!r}, task_id="kid", required=True)
+        else:
+            await covey.waive("kid")
+    """
+    parent = await covey.run("py@a", script)
+    assert (parent.state, parent.reason_code) == ("failed", "permission_denied")
+
+
+@pytest.mark.parametrize(
+    ("child", "more", "state"),
+    [(HANG, ", timeout_s=0.05", "timed_out"), ("return 'RESULT: blocked'", "", "failed"), (HANG, "", "cancelled")],
+)
+async def test_a_requirement_says_how_it_was_missed(covey, child, more, state):
+    await covey.send("py@a", requiring(child, more), task_id="parent")
+    if state == "cancelled":
+        await until_task(covey, "parent", "waiting")
+        assert (await covey.get("kid")).requirement.state == "pending"
+        await covey.cancel("kid")
+    await stuck(covey)
+    assert (await covey.get("kid")).requirement.state == state
+
+
+@anywhere
+async def test_a_users_follow_up_of_unmet_work_is_required_and_makes_it_good(covey, at):
+    await covey.send(f"py@{at}", requiring(FAIL), task_id="parent")
+    await stuck(covey)
+    follow_up = await covey.follow_up("kid", OK)
+    assert (follow_up.parent_id, follow_up.requirement.state) == ("parent", "pending")
+    assert (await covey.wait("parent")).outcome == "completed"
+    assert (await covey.get("kid")).requirement.state == "satisfied"
+
+
+async def test_a_workers_retry_is_required_by_itself(covey):
+    script = f"""
+        if turn.number == 1:
+            await covey.run("py@b", {FAIL_ONCE!r}, task_id="kid", required=True)
+        elif turn.number == 2:
+            assert (await covey.retry("kid")).requirement.state == "pending"
+        return "done"
+    """
+    parent, kid = await covey.run("py@a", script), await covey.get("kid")
+    assert (parent.outcome, kid.attempt, kid.requirement.state) == ("completed", 2, "satisfied")
