@@ -22,7 +22,8 @@ tasks:
   # A dependent is given the handoffs of what it depended on.
   - id: report
     after: [count-primes, add-up]
-    prompt: grep -o '"summary": "[^"]*"' "$COVEY_CONTEXT_FILE"
+    prompt: |
+      grep -o '"summary": "[^"]*"' "$COVEY_CONTEXT_FILE"
 
   - id: tidy-up
     after_any: report

@@ -25,7 +25,7 @@ async def test_a_parent_sleeps_and_is_told_how_each_part_ended_in_its_order_of_a
     await covey.cancel("slow")
     parent = await covey.wait("parent")
     assert (parent.outcome, parent.turns, parent.children) == ("completed", 2, 3)
-    assert re.findall(r"^\W*(quick|slow|broken)\b", parent.report, re.MULTILINE) == ["quick", "slow", "broken"]
+    assert re.findall(r"covey task output (\w+)", parent.report) == ["quick", "slow", "broken"]
     assert "it broke" in parent.report and "cancelled" in parent.report
     quick = await covey.get("quick")
     assert (quick.report, quick.parent_id, quick.origin, quick.depth) == (user.name, "parent", at, 1)
@@ -120,9 +120,9 @@ async def test_a_thousand_way_fan_out_wakes_its_parent_once_with_all_accounted_f
 
 
 async def test_another_user_cannot_reach_a_descendant(covey, mesh):
-    await covey.run("py@b", planner(f'await covey.run("py@c", {OK!r}, task_id="kid")'))
+    await covey.run("py@b", planner(f'await covey.run("py@c", {OK!r}, task_id="theirs")'))
     async with mesh[0].client() as owner:
         await owner.run("py@b", planner(f'await covey.run("py@c", {OK!r})'))
         for call in (owner.get, owner.cancel, owner.waive, owner.tree, owner.output, owner.inbox):
             with pytest.raises(errors.NotFound):
-                await call("kid")
+                await call("theirs")

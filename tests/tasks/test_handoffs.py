@@ -3,7 +3,8 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from covey.v1.task_pb2 import Evidence, Handoff, Task, Verification
+from covey.v1.coding_pb2 import Verification
+from covey.v1.task_pb2 import Evidence, Handoff, Task
 from covey_node.tasks.handoffs import handoff_of, missing, render
 
 FIELDS = {
