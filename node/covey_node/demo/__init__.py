@@ -1,0 +1,1 @@
+"""`covey demo`: real nodes, real work and a real crash, with every claim checked."""

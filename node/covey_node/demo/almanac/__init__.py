@@ -1,0 +1,1 @@
+"""Almanac, a small calendar library: the project whose tests the demo runs."""

@@ -1,0 +1,1 @@
+"""One file of unittest cases for each module."""

@@ -1,0 +1,54 @@
+"""What the demo prints, and the list of what it has claimed."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import click
+
+_INDENT = "   "
+_COLOURS = {"completed": "green", "interrupted": "yellow", "failed": "red"}
+
+
+@dataclass(frozen=True)
+class Claim:
+    text: str
+    held: bool
+
+
+class Narrator:
+    def __init__(self, *, to_stderr: bool = False) -> None:
+        self._to_stderr = to_stderr
+        self.claims: list[Claim] = []
+
+    def heading(self, number: int, title: str) -> None:
+        self._print(("\n" if number > 1 else "") + click.style(f"{number}. {title}", bold=True))
+
+    def say(self, text: str) -> None:
+        self._print(_INDENT + text)
+
+    def claim(self, text: str, held: bool) -> None:
+        """One that does not hold fails the demo."""
+        self.claims.append(Claim(text, held))
+        mark = click.style("ok", fg="green") if held else click.style("FAILED", fg="red", bold=True)
+        self.say(f"{mark}  {text}")
+
+    def table(self, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+        grid = [[title.upper() for title in header], *([" ".join(cell.split()) for cell in row] for row in rows)]
+        widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
+        for number, row in enumerate(grid):
+            cells = (_coloured(cell) + " " * (width - len(cell)) for cell, width in zip(row, widths, strict=True))
+            line = "  ".join(cells).rstrip()
+            self.say(line if number else click.style(line, dim=True))
+
+    def close(self, verdict: str, *more: str) -> None:
+        self._print("\n".join(["", click.style(verdict, bold=True), *more]))
+
+    def _print(self, text: str) -> None:
+        plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+        click.echo(text, err=self._to_stderr, color=False if plain else None)
+
+
+def _coloured(cell: str) -> str:
+    colour = _COLOURS.get(cell.partition(",")[0])
+    return click.style(cell, fg=colour) if colour else cell

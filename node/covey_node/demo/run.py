@@ -1,0 +1,68 @@
+"""Plays the acts in order, and clears the stage however they end."""
+
+import asyncio
+import signal
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Protocol
+
+from covey.errors import CoveyError
+from covey_node.demo.acts import audit, crash, mesh, restart, retry, spread
+from covey_node.demo.narrator import Narrator
+from covey_node.demo.stage import Stage
+
+_ACT_TIMEOUT_S = 120
+_LOG_LINES = 10
+
+
+class Act(Protocol):
+    TITLE: str
+
+    async def play(self, stage: Stage) -> None: ...
+
+
+ACTS: tuple[Act, ...] = (mesh, spread, crash, restart, retry, audit)
+
+
+async def perform(narrator: Narrator, acts: Sequence[Act] = ACTS) -> int:
+    """Returns an exit status: 0 if every claim held, 1 if not, or 128 and the signal that stopped it."""
+    loop, signals = asyncio.get_running_loop(), list[int]()
+
+    def stop(number: int) -> None:
+        signals.append(number)
+        show.cancel()
+
+    # Only the show is cancelled, so a second Ctrl-C cannot cut the clearing short.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        loop.add_signal_handler(number, stop, number)
+    with tempfile.TemporaryDirectory(prefix="covey-demo-") as folder:
+        async with Stage(Path(folder).resolve(), narrator) as stage:
+            show = asyncio.create_task(_play(acts, stage))
+            await asyncio.wait([show])
+    if signals:
+        narrator.close("Stopped. The nodes and their folder are gone.")
+        return 128 + signals[0]
+    show.result()
+    if failed := sum(not claim.held for claim in narrator.claims):
+        narrator.close(f"{failed} of {len(narrator.claims)} checks failed.")
+        return 1
+    narrator.close(
+        f"All {len(narrator.claims)} checks held. The nodes and their folder are gone.",
+        "To start a node of your own: covey serve",
+    )
+    return 0
+
+
+async def _play(acts: Sequence[Act], stage: Stage) -> None:
+    for number, act in enumerate(acts, 1):
+        stage.narrator.heading(number, act.TITLE)
+        try:
+            async with asyncio.timeout(_ACT_TIMEOUT_S):
+                await act.play(stage)
+        except (CoveyError, TimeoutError) as error:
+            stage.narrator.claim(f"The act broke off: {str(error) or f'no end after {_ACT_TIMEOUT_S} s'}", False)
+            for node in stage.nodes.values():
+                for line in node.log().splitlines()[-_LOG_LINES:]:
+                    stage.narrator.say(f"{node.name}: {line}")
+            return
