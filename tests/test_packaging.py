@@ -16,7 +16,7 @@ def run(*argv, cwd):
 
 
 def wheel(folder):
-    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, ROOT, cwd=folder)
+    run(folder / "venv/bin/pip", "wheel", "--no-deps", "--wheel-dir", folder, ROOT, cwd=folder)
     return next(folder.glob("covey-*.whl"))
 
 

@@ -11,8 +11,8 @@ _TESTERS = {ORIGIN: "wren", BYSTANDER: "lark", VICTIM: "rook"}
 
 
 async def play(stage: Stage) -> None:
-    for name, worker in _TESTERS.items():
-        stage.nodes[name] = Node(stage.folder / name, {worker: stage.work.tester(name, f"owner@{ORIGIN}")})
+    for name, tester in _TESTERS.items():
+        stage.nodes[name] = Node(stage.folder / name, {tester: stage.work.tester(name, f"owner@{ORIGIN}")})
     await asyncio.gather(*(node.start() for node in stage.nodes.values()))
     for name in (BYSTANDER, VICTIM):
         await stage.nodes[name].client.join((await stage.client.invite()).invite)

@@ -7,7 +7,7 @@ TITLE = "Only a retry runs a task again"
 
 
 async def play(stage: Stage) -> None:
-    stage.narrator.say(f"$ covey task retry {stage.cut_off}")
+    stage.narrator.say(f"That is the user's decision, as in `covey task retry {stage.cut_off}`.")
     await stage.client.retry(stage.cut_off)
     task = await stage.client.wait(stage.cut_off)
     stage.narrator.claim("Its second attempt completed", (task.attempt, task.state) == (2, State.COMPLETED))
