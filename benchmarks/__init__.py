@@ -1,0 +1,1 @@
+"""Measures Covey beside other systems. docs/benchmarks.md has the method."""
