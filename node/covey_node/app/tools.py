@@ -1,8 +1,13 @@
 """Adds the agents' tool set."""
 
+from typing import TYPE_CHECKING
+
 from covey_node.agents import roles
 from covey_node.app.core import Core
 from covey_node.operations.tools import delegating, items, looking, waiting
+
+if TYPE_CHECKING:
+    from aiohttp import web
 
 
 def install(core: Core) -> None:
@@ -15,3 +20,10 @@ def install(core: Core) -> None:
     core.tools.filters.append(lambda turn, name: roles.allows(turn.settings, name))
     core.host.tool_sources.append(core.tools.for_turn)
     core.operations.add(core.tools)
+    core.http.routes.append(lambda: _routes(core))
+
+
+def _routes(core: Core) -> "list[web.RouteDef]":
+    from covey_node.api.mcp_http import McpDoor
+
+    return McpDoor(core.operations).routes()

@@ -44,7 +44,7 @@ async def list_items(call: Call, given: WhichItems) -> str:
     if given.item_id:
         return as_json(items=[_shown(await call.ask("GetItem", ItemRequest(id=given.item_id), Item))])
     request = ListItemsRequest(
-        status=given.status, free=given.free, page_size=MAX_LISTED_ITEMS, page_token=given.page_token
+        status=given.status or "", free=given.free, page_size=MAX_LISTED_ITEMS, page_token=given.page_token
     )
     page = await call.ask("ListItems", request, ItemPage)
     return as_json(items=[_shown(item) for item in page.items], **fields_of(page, "next_page_token", "unreachable"))

@@ -1,0 +1,53 @@
+"""`/mcp`: the tool set over streamable HTTP."""
+
+import asyncio
+import importlib
+import logging
+from typing import TypeVar
+
+from aiohttp import web
+from google.protobuf.message import Message
+
+from covey.limits import MAX_REQUEST_BYTES
+from covey_node.api.http.access import caller_of
+from covey_node.api.http.asgi import Event, Receive, Send, serve_asgi
+from covey_node.operations.registry import Operations
+
+M = TypeVar("M", bound=Message)
+
+# The SDK logs a line for each request.
+logging.getLogger("mcp").setLevel(logging.WARNING)
+
+
+class McpDoor:
+    """Keeps no MCP session: each request stands on its own token, and a restart loses nothing."""
+
+    def __init__(self, operations: Operations) -> None:
+        self._operations = operations
+        self._sdk_loaded = False
+
+    def routes(self) -> list[web.RouteDef]:
+        return [web.post(path, self._answer) for path in ("/mcp", "/mcp/")]
+
+    async def _answer(self, posted: web.Request) -> web.StreamResponse:
+        if not self._sdk_loaded:
+            # It takes a second, in which the node should go on.
+            await asyncio.to_thread(importlib.import_module, "covey_node.api.mcp_server")
+            self._sdk_loaded = True
+        from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+
+        from covey_node.api.mcp_server import tool_server
+
+        async def ask(method: str, request: Message, response: type[M]) -> M:
+            answer = await self._operations.call(caller_of(posted), method, request)
+            assert isinstance(answer, response)
+            return answer
+
+        async def application(scope: Event, receive: Receive, send: Send) -> None:
+            manager = StreamableHTTPSessionManager(
+                tool_server(ask), stateless=True, json_response=True, max_request_body_size=MAX_REQUEST_BYTES
+            )
+            async with manager.run():
+                await manager.handle_request(scope, receive, send)
+
+        return await serve_asgi(application, posted)
