@@ -6,6 +6,7 @@ from typing import Self
 
 from covey.client import Client
 from covey.items import BlockingItems
+from covey.memory import BlockingRemembering
 from covey.parts import Twin, blocking, finish
 
 
@@ -29,6 +30,7 @@ class BlockingClient(Twin[Client]):
             reconnect_timeout_s=reconnect_timeout_s,
         )
         self.items = BlockingItems(self.inner.items)
+        self.memory = BlockingRemembering(self.inner.memory)
 
     def __enter__(self) -> Self:
         return self

@@ -17,6 +17,7 @@ from covey.errors import LimitExceeded, ShuttingDown, WaitTimeout
 from covey.ids import new_id
 from covey.items import Items
 from covey.limits import MAX_REQUEST_BYTES
+from covey.memory import Remembering
 from covey.methods import METHODS
 from covey.turn import current_turn
 from covey.v1 import node_pb2 as nodes
@@ -81,6 +82,7 @@ class Client:
         self._connect_timeout_s = connect_timeout_s
         self._connection = Connection(find_node, connect_timeout_s, reconnect_timeout_s)
         self.items = Items(self.call)
+        self.memory = Remembering(self.call)
 
     async def __aenter__(self) -> Self:
         return self

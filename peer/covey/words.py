@@ -21,6 +21,16 @@ OPEN_STATES = frozenset({State.QUEUED, State.RUNNING, State.WAITING, State.CHECK
 ENDINGS = frozenset(State) - OPEN_STATES
 
 
+class Upkeep(StrEnum):
+    """The kinds of task that a node starts by itself, for a worker to tend its memory."""
+
+    CLOSING = "closing"
+    FREE_TIME = "free_time"
+
+
+UPKEEP = frozenset(Upkeep)
+
+
 class Outcome(StrEnum):
     COMPLETED = "completed"
     PARTIAL = "partial"

@@ -20,6 +20,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "worker": ("worker", "Add, list and message workers."),
     "user": ("user", "Add and remove the people who use the mesh."),
     "peer": ("peer", "Join nodes into a mesh."),
+    "memory": ("memory", "Search and edit what is remembered for you."),
     "mcp": ("mcp", "Give an agent Covey's tools, over standard input and output."),
     "config": ("config", "Read and change the settings."),
     "doctor": ("doctor", "Check the node, its sandbox and its links."),

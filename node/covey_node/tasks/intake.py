@@ -7,7 +7,7 @@ from covey.errors import DependencyCycle, LimitExceeded, QueueFull, TaskIdConfli
 from covey.ids import new_id
 from covey.v1.mesh_pb2 import Assignment
 from covey.v1.task_pb2 import Task, TaskSpec, TraceContext
-from covey.words import RequirementState, State
+from covey.words import UPKEEP, RequirementState, State
 from covey_node.store.transaction import Tx
 from covey_node.tasks import requirements, rows, specs
 from covey_node.tasks.ledger import Ledger
@@ -45,6 +45,9 @@ def running_task(tx: Tx, caller: Caller) -> Row | None:
     row = rows.get(tx, caller.turn_of)
     if row.task.state != State.RUNNING or row.task.cancel_cause:
         raise WrongState(f"the turn of {row.task.task_id} is ending, and can start nothing more", "End the turn.")
+    # Work that it started would end in another such turn, and so on without end.
+    if row.task.kind in UPKEEP:
+        raise WrongState(f"a {row.task.kind} turn can start no work, and wait for none", "End the turn.")
     return row
 
 

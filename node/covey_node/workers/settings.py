@@ -34,6 +34,21 @@ class NodeSettings(Section):
     """How long running turns get to finish after SIGTERM."""
 
 
+class FreeTimeSettings(Section):
+    turns_per_day: int = Field(default=0, ge=0, le=1000)
+    """How often in any 24 hours the idle worker is woken. 0 is never."""
+    idle_minutes: float = Field(default=60, gt=0, le=525_600)
+    """How long it must have had nothing to do."""
+    timeout_s: float = Field(default=300, gt=0, le=MAX_TIMEOUT_S)
+    """The time limit of each such turn."""
+    max_tokens: int = Field(default=50_000, ge=1, le=2**32 - 1)
+    """For `model`: the token budget of each such turn."""
+    prompt: str = Field(default="", max_length=100_000)
+    """What it is asked. By default, to tend its memory and notes."""
+    user: Name = "owner"
+    """Whose session and memory it has."""
+
+
 class WorkerSettings(Section):
     role: str = Field(default="", max_length=64)
     """A word by which tasks can ask for any worker of this kind."""
@@ -64,6 +79,9 @@ class WorkerSettings(Section):
     """For `acp`: how the agent's requests for permission are answered. `ask` asks the task's user."""
     persistent: bool = True
     """One task at a time and one session for each user. Otherwise many at once, each in a fresh session."""
+    closing_turn: bool = False
+    """Before a persistent worker sleeps, it gets one more turn to save memory and revise its standing notes."""
+    free_time: FreeTimeSettings = Field(default_factory=FreeTimeSettings)
     concurrency: int = Field(default=8, ge=1, le=100_000)
     """How many tasks a worker that is not persistent takes at once."""
     empty_ok: bool = False
@@ -121,6 +139,8 @@ class WorkerSettings(Section):
     def _can_run(self) -> Self:
         if (key := _ESSENTIAL.get(self.runner)) and not getattr(self, key):
             raise ValueError(f'runner = "{self.runner}" needs `{key}`')
+        if not self.persistent and (self.closing_turn or self.free_time.turns_per_day):
+            raise ValueError("`closing_turn` and `free_time` need a persistent worker")
         if not all(_VARIABLE.fullmatch(name) for name in (*self.env, *self.pass_env)):
             raise ValueError("a name in `env` or `pass_env` is empty or has a =")
         texts = (*self.command, *self.env.values(), *self.writable, *self.readable, self.workspace, self.path)
