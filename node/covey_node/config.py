@@ -15,6 +15,7 @@ from covey_node.settings.loading import load
 from covey_node.settings.section import Name, Section
 from covey_node.tasks.settings import DelegationSettings, TaskSettings
 from covey_node.telemetry.settings import TelemetrySettings
+from covey_node.watchers.settings import WatcherSettings
 from covey_node.workers.settings import NodeSettings, WorkerSettings
 
 FIRST_SETTINGS = """\
@@ -46,6 +47,7 @@ class Settings(Section):
     tasks: TaskSettings = Field(default_factory=TaskSettings)
     delegation: DelegationSettings = Field(default_factory=DelegationSettings)
     telemetry: TelemetrySettings = Field(default_factory=TelemetrySettings)
+    watchers: WatcherSettings = Field(default_factory=WatcherSettings)
     workers: dict[Name, WorkerSettings] = Field(default_factory=dict)
 
 

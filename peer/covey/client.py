@@ -23,6 +23,7 @@ from covey.turn import current_turn
 from covey.v1 import node_pb2 as nodes
 from covey.v1 import task_service_pb2 as tasks
 from covey.v1.task_pb2 import InboxEntry, Task, TaskSpec
+from covey.watchers import Watchers
 from covey.words import ENDINGS
 
 M = TypeVar("M", bound=Message)
@@ -82,6 +83,7 @@ class Client:
         self._connect_timeout_s = connect_timeout_s
         self._connection = Connection(find_node, connect_timeout_s, reconnect_timeout_s)
         self.items = Items(self.call)
+        self.watchers = Watchers(self.call)
         self.memory = Remembering(self.call)
 
     async def __aenter__(self) -> Self:

@@ -83,6 +83,13 @@ class DependencyCycle(CoveyError):
     remedy = "Remove one of the dependencies."
 
 
+class EvidenceRefused(CoveyError):
+    """`details["required"]` says what proof would close the watcher."""
+
+    code, grpc_status, http_status = "evidence_refused", "INVALID_ARGUMENT", 422
+    remedy = "Send the proof that the task's rule asks for."
+
+
 # The caller is not allowed.
 
 

@@ -19,6 +19,9 @@ MAX_OPEN_CALLS = 20_000
 MAX_ATTENTION = 20
 MAX_MEMBERS = 500
 MAX_USERS = 10_000
+MAX_EVIDENCE_BYTES = 64 * KIB
+MAX_WAITING_CHARS = 400
+MAX_NOTIFICATIONS = 10_000
 
 # A batch is closed once it passes BATCH_BYTES, so a message is at most that and one more call.
 BATCH_BYTES = MIB

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable
 
 from covey_node.api.grpc_clients import ClientDoor
 from covey_node.api.grpc_peers import PeerDoor
-from covey_node.app import checklist, http, memory, tools
+from covey_node.app import checklist, http, memory, tools, watchers
 from covey_node.app.core import Core
 from covey_node.clock import Clock
 from covey_node.config import FIRST_SETTINGS, LiveSettings
@@ -24,6 +24,7 @@ FEATURES: tuple[Callable[[Core], None], ...] = (
     http.install,
     checklist.install,
     tools.install,
+    watchers.install,
     memory.install,
 )
 

@@ -23,9 +23,12 @@ class Vouching:
         """Where a name's records would be, if it were accepted."""
         return OWNER if claimed == acting_user(OWNER, self._node) else "" if claimed == OWNER else claimed
 
-    def decide(self, db: Reader, peer: str, claimed: str, grant: str) -> tuple[str, str]:
-        """The scope that a peer's work gets, and, if that is nobody's, the notice that says why."""
-        if objection := self._objection(db, peer, claimed, grant):
+    def decide(self, db: Reader, peer: str, claimed: str, grant: str, *, also_ended: bool = False) -> tuple[str, str]:
+        """The scope that a peer's work gets, and, if that is nobody's, the notice that says why.
+
+        `also_ended` honours the grant of an attempt that has ended, for what only informs the owner.
+        """
+        if objection := self._objection(db, peer, claimed, grant, also_ended):
             return nobody_scope(peer, claimed), f"it runs for nobody on {self._node}: {objection}"
         return self.scope_of(claimed), ""
 
@@ -36,18 +39,18 @@ class Vouching:
     def _grant(self, seq: int, attempt: int, task_id: str) -> str:
         return f"{seq}.{hmac.digest(self._secret, f'{seq}.{attempt}.{task_id}'.encode(), 'sha256')[:16].hex()}"
 
-    def _objection(self, db: Reader, peer: str, claimed: str, grant: str) -> str:
+    def _objection(self, db: Reader, peer: str, claimed: str, grant: str, also_ended: bool) -> str:
         vouch = self._settings().vouch
         allowed = vouch.get(peer, vouch.get("*", ("*",)))
         scope = self.scope_of(claimed)
         if "*" not in allowed and claimed not in allowed and scope not in allowed:
             return f"{peer} may not vouch for {claimed!r} (mesh.vouch)"
         if scope == OWNER:
-            return "" if self._is_granted(db, grant) else f"no open task of {claimed} granted it"
+            return "" if self._is_granted(db, grant, also_ended) else f"no open task of {claimed} granted it"
         is_owner = claimed.startswith(f"{OWNER}@") and claimed.partition("@")[2] in self._directory.members
         return "" if is_owner or claimed in self._directory.accounts else f"{claimed!r} is no user of the mesh"
 
-    def _is_granted(self, db: Reader, grant: str) -> bool:
-        sql = f"SELECT seq, attempt, task_id FROM tasks WHERE seq = ? AND scope = ? AND executor != '' AND {OPEN_SQL}"
-        task = db.one(sql, grant.partition(".")[0], OWNER)
+    def _is_granted(self, db: Reader, grant: str, also_ended: bool) -> bool:
+        sql = "SELECT seq, attempt, task_id FROM tasks WHERE seq = ? AND scope = ? AND executor != ''"
+        task = db.one(sql if also_ended else f"{sql} AND {OPEN_SQL}", grant.partition(".")[0], OWNER)
         return bool(task) and hmac.compare_digest(self._grant(*task).encode(), grant.encode())

@@ -19,7 +19,8 @@ from covey_node.users.callers import Caller, user_name
 _MAX_TRACE_BYTES = 1024
 _MAIN_SESSION = "main"
 _MESSAGE_SESSION = "messages"
-SHARED_SESSIONS = (_MAIN_SESSION, _MESSAGE_SESSION)
+WATCHERS_SESSION = "watchers"
+SHARED_SESSIONS = (_MAIN_SESSION, _MESSAGE_SESSION, WATCHERS_SESSION)
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +78,7 @@ class Intake:
         *,
         plan_id: str = "",
         kind: str = "",
+        session: str = "",
         trace: TraceContext | None = None,
     ) -> tuple[Row, bool]:
         """Returns the task, and whether it is new. The spec must have passed `specs.check`."""
@@ -110,6 +112,7 @@ class Intake:
             assignment.trace.CopyFrom(trace)
         row = self._draft(caller.scope, assignment, place, followed, origin=self._node)
         row.task.plan_id, row.task.kind = plan_id, kind or row.task.kind
+        row.task.session = session or row.task.session
         row.via_peer = caller.via_peer or bool(parent and parent.via_peer)
         row.parent = parent.seq if parent else None
         if required and parent:

@@ -39,6 +39,7 @@ class Folders:
     def forget_session(self, tx: Tx, row: Row) -> None:
         """A session made for one task goes when that task is pruned, which is after its follow-ups."""
         task = row.task
-        if task.session and task.session not in SHARED_SESSIONS and not (row.executor or task.follows):
+        borrowed = task.follows or task.kind == "alert"
+        if task.session and task.session not in SHARED_SESSIONS and not (row.executor or borrowed):
             folder, loop = self.session(row), asyncio.get_running_loop()
             tx.after_commit(lambda: folder.exists() and loop.run_in_executor(None, shutil.rmtree, folder, True))

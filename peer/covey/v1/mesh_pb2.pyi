@@ -7,6 +7,7 @@ from collections import abc as _abc
 from covey.v1 import batch_pb2 as _batch_pb2
 from covey.v1 import node_pb2 as _node_pb2
 from covey.v1 import task_pb2 as _task_pb2
+from covey.v1 import watcher_pb2 as _watcher_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
@@ -426,6 +427,7 @@ class Envelope(_message.Message):
     UPDATE_FIELD_NUMBER: _builtins.int
     PIECE_FIELD_NUMBER: _builtins.int
     REJECTION_FIELD_NUMBER: _builtins.int
+    NOTIFICATION_FIELD_NUMBER: _builtins.int
     seq: _builtins.int
     @_builtins.property
     def assignment(self) -> Global___Assignment: ...
@@ -437,6 +439,8 @@ class Envelope(_message.Message):
     def piece(self) -> Global___ReportPiece: ...
     @_builtins.property
     def rejection(self) -> Global___Rejection: ...
+    @_builtins.property
+    def notification(self) -> Global___RelayedNotification: ...
     def __init__(
         self,
         *,
@@ -446,16 +450,48 @@ class Envelope(_message.Message):
         update: Global___TaskUpdate | None = ...,
         piece: Global___ReportPiece | None = ...,
         rejection: Global___Rejection | None = ...,
+        notification: Global___RelayedNotification | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "body", b"body", "cancel", b"cancel", "piece", b"piece", "rejection", b"rejection", "update", b"update"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "body", b"body", "cancel", b"cancel", "notification", b"notification", "piece", b"piece", "rejection", b"rejection", "update", b"update"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "body", b"body", "cancel", b"cancel", "piece", b"piece", "rejection", b"rejection", "seq", b"seq", "update", b"update"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "body", b"body", "cancel", b"cancel", "notification", b"notification", "piece", b"piece", "rejection", b"rejection", "seq", b"seq", "update", b"update"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["assignment", "cancel", "update", "piece", "rejection"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["assignment", "cancel", "update", "piece", "rejection", "notification"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
 Global___Envelope: _TypeAlias = Envelope  # noqa: Y015
+
+@_typing.final
+class RelayedNotification(_message.Message):
+    """Tells a user, at the node where they sent the top task, about a watcher of the sender's."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACTING_USER_FIELD_NUMBER: _builtins.int
+    GRANT_FIELD_NUMBER: _builtins.int
+    NOTIFICATION_FIELD_NUMBER: _builtins.int
+    acting_user: _builtins.str
+    grant: _builtins.str
+    """As the watched task's assignment has it."""
+    @_builtins.property
+    def notification(self) -> _watcher_pb2.Notification:
+        """One that is `resolved` takes back the earlier one about the same watcher."""
+
+    def __init__(
+        self,
+        *,
+        acting_user: _builtins.str = ...,
+        grant: _builtins.str = ...,
+        notification: _watcher_pb2.Notification | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["notification", b"notification"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acting_user", b"acting_user", "grant", b"grant", "notification", b"notification"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RelayedNotification: _TypeAlias = RelayedNotification  # noqa: Y015
 
 @_typing.final
 class TaskKey(_message.Message):

@@ -23,10 +23,11 @@ _sym_db = _symbol_database.Default()
 
 
 from covey.v1 import task_pb2 as covey_dot_v1_dot_task__pb2
+from covey.v1 import watcher_pb2 as covey_dot_v1_dot_watcher__pb2
 from google.protobuf import empty_pb2 as google_dot_protobuf_dot_empty__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x13\x63ovey/v1/node.proto\x12\x08\x63ovey.v1\x1a\x13\x63ovey/v1/task.proto\x1a\x1bgoogle/protobuf/empty.proto\"\xf1\x03\n\x06Status\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x0c\n\x04user\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\t\x12\x0f\n\x07\x66ounder\x18\x04 \x01(\t\x12\x32\n\tlisteners\x18\x05 \x03(\x0b\x32\x1f.covey.v1.Status.ListenersEntry\x12\x33\n\nopen_tasks\x18\x06 \x03(\x0b\x32\x1f.covey.v1.Status.OpenTasksEntry\x12&\n\tattention\x18\x07 \x03(\x0b\x32\x13.covey.v1.Attention\x12\x1e\n\x06recent\x18\x08 \x03(\x0b\x32\x0e.covey.v1.Task\x12.\n\x07workers\x18\t \x03(\x0b\x32\x1d.covey.v1.Status.WorkersEntry\x12\x1d\n\x05peers\x18\n \x03(\x0b\x32\x0e.covey.v1.Peer\x12\x15\n\ropen_watchers\x18\x0b \x01(\r\x1a\x30\n\x0eListenersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x30\n\x0eOpenTasksEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\x1a.\n\x0cWorkersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\"\x1c\n\x08Revision\x12\x10\n\x08revision\x18\x01 \x01(\t\"\xb7\x02\n\x06Worker\x12\x0e\n\x06handle\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0c\n\x04node\x18\x03 \x01(\t\x12\x0c\n\x04role\x18\x04 \x01(\t\x12\x0e\n\x06runner\x18\x05 \x01(\t\x12\x12\n\npersistent\x18\x06 \x01(\x08\x12\r\n\x05state\x18\x07 \x01(\t\x12\x0f\n\x07running\x18\x08 \x01(\r\x12\x0e\n\x06queued\x18\t \x01(\r\x12\x13\n\x0b\x63oncurrency\x18\n \x01(\r\x12,\n\x06labels\x18\x0b \x03(\x0b\x32\x1c.covey.v1.Worker.LabelsEntry\x12\r\n\x05users\x18\x0c \x03(\t\x12\r\n\x05peers\x18\r \x01(\x08\x12\x0f\n\x07sandbox\x18\x0e \x01(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"/\n\nWorkerList\x12!\n\x07workers\x18\x01 \x03(\x0b\x32\x10.covey.v1.Worker\"7\n\x04User\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x61\x64min\x18\x02 \x01(\x08\x12\x12\n\ncreated_at\x18\x03 \x01(\x01\"-\n\x0e\x41\x64\x64UserRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x61\x64min\x18\x02 \x01(\x08\"I\n\x07NewUser\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x61\x64min\x18\x02 \x01(\x08\x12\r\n\x05token\x18\x03 \x01(\t\x12\x12\n\ncredential\x18\x04 \x01(\t\")\n\x08UserList\x12\x1d\n\x05users\x18\x01 \x03(\x0b\x32\x0e.covey.v1.User\"\x1b\n\x0bNameRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x93\x01\n\x04Peer\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tconnected\x18\x02 \x01(\x08\x12\x0f\n\x07\x61\x64\x64ress\x18\x03 \x01(\t\x12\x0f\n\x07\x66ounder\x18\x04 \x01(\x08\x12\x10\n\x08\x65xternal\x18\x05 \x01(\x08\x12\x0e\n\x06outbox\x18\x06 \x01(\r\x12\x0e\n\x06reason\x18\x07 \x01(\t\x12\x16\n\x0e\x63lock_offset_s\x18\x08 \x01(\x01\")\n\x08PeerList\x12\x1d\n\x05peers\x18\x01 \x03(\x0b\x32\x0e.covey.v1.Peer\"5\n\x11InvitePeerRequest\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12\x0f\n\x07valid_s\x18\x02 \x01(\x01\"@\n\tNewInvite\x12\x0e\n\x06invite\x18\x01 \x01(\t\x12\x12\n\nexpires_at\x18\x02 \x01(\x01\x12\x0f\n\x07\x61\x64\x64ress\x18\x03 \x01(\t\"2\n\x0fJoinMeshRequest\x12\x0e\n\x06invite\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\".\n\x11\x45nrollPeerRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03\x63sr\x18\x02 \x01(\t\"9\n\nEnrollment\x12\x13\n\x0b\x63\x65rtificate\x18\x01 \x01(\t\x12\x16\n\x0e\x63\x61_certificate\x18\x02 \x01(\t\"U\n\x0bSettingEdit\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x0e\n\x04text\x18\x02 \x01(\tH\x00\x12\x0e\n\x04json\x18\x03 \x01(\tH\x00\x12\x0f\n\x05unset\x18\x04 \x01(\x08H\x00\x42\x08\n\x06\x63hange\";\n\x13\x45\x64itSettingsRequest\x12$\n\x05\x65\x64its\x18\x01 \x03(\x0b\x32\x15.covey.v1.SettingEdit\".\n\rSettingsReply\x12\x0c\n\x04json\x18\x01 \x01(\t\x12\x0f\n\x07notices\x18\x02 \x03(\t\"D\n\nCredential\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12\x16\n\x0e\x63\x61_certificate\x18\x02 \x01(\x0c\x12\r\n\x05token\x18\x03 \x01(\t2\xb5\x06\n\x0bNodeService\x12:\n\tGetStatus\x12\x16.google.protobuf.Empty\x1a\x10.covey.v1.Status\"\x03\x90\x02\x01\x12<\n\rWaitForChange\x12\x12.covey.v1.Revision\x1a\x12.covey.v1.Revision\"\x03\x90\x02\x01\x12@\n\x0bListWorkers\x12\x16.google.protobuf.Empty\x1a\x14.covey.v1.WorkerList\"\x03\x90\x02\x01\x12\x36\n\x07\x41\x64\x64User\x12\x18.covey.v1.AddUserRequest\x1a\x11.covey.v1.NewUser\x12<\n\tListUsers\x12\x16.google.protobuf.Empty\x1a\x12.covey.v1.UserList\"\x03\x90\x02\x01\x12\x33\n\nRemoveUser\x12\x15.covey.v1.NameRequest\x1a\x0e.covey.v1.User\x12>\n\nInvitePeer\x12\x1b.covey.v1.InvitePeerRequest\x1a\x13.covey.v1.NewInvite\x12\x39\n\x08JoinMesh\x12\x19.covey.v1.JoinMeshRequest\x1a\x12.covey.v1.PeerList\x12?\n\nEnrollPeer\x12\x1b.covey.v1.EnrollPeerRequest\x1a\x14.covey.v1.Enrollment\x12<\n\tListPeers\x12\x16.google.protobuf.Empty\x1a\x12.covey.v1.PeerList\"\x03\x90\x02\x01\x12\x33\n\nRemovePeer\x12\x15.covey.v1.NameRequest\x1a\x0e.covey.v1.Peer\x12\x43\n\x0bGetSettings\x12\x16.google.protobuf.Empty\x1a\x17.covey.v1.SettingsReply\"\x03\x90\x02\x01\x12K\n\x0c\x45\x64itSettings\x12\x1d.covey.v1.EditSettingsRequest\x1a\x17.covey.v1.SettingsReply\"\x03\x90\x02\x02\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x13\x63ovey/v1/node.proto\x12\x08\x63ovey.v1\x1a\x13\x63ovey/v1/task.proto\x1a\x16\x63ovey/v1/watcher.proto\x1a\x1bgoogle/protobuf/empty.proto\"\xa0\x04\n\x06Status\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x0c\n\x04user\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\t\x12\x0f\n\x07\x66ounder\x18\x04 \x01(\t\x12\x32\n\tlisteners\x18\x05 \x03(\x0b\x32\x1f.covey.v1.Status.ListenersEntry\x12\x33\n\nopen_tasks\x18\x06 \x03(\x0b\x32\x1f.covey.v1.Status.OpenTasksEntry\x12&\n\tattention\x18\x07 \x03(\x0b\x32\x13.covey.v1.Attention\x12\x1e\n\x06recent\x18\x08 \x03(\x0b\x32\x0e.covey.v1.Task\x12.\n\x07workers\x18\t \x03(\x0b\x32\x1d.covey.v1.Status.WorkersEntry\x12\x1d\n\x05peers\x18\n \x03(\x0b\x32\x0e.covey.v1.Peer\x12\x15\n\ropen_watchers\x18\x0b \x01(\r\x12-\n\rnotifications\x18\x14 \x03(\x0b\x32\x16.covey.v1.Notification\x1a\x30\n\x0eListenersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x30\n\x0eOpenTasksEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\x1a.\n\x0cWorkersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\"\x1c\n\x08Revision\x12\x10\n\x08revision\x18\x01 \x01(\t\"\xb7\x02\n\x06Worker\x12\x0e\n\x06handle\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0c\n\x04node\x18\x03 \x01(\t\x12\x0c\n\x04role\x18\x04 \x01(\t\x12\x0e\n\x06runner\x18\x05 \x01(\t\x12\x12\n\npersistent\x18\x06 \x01(\x08\x12\r\n\x05state\x18\x07 \x01(\t\x12\x0f\n\x07running\x18\x08 \x01(\r\x12\x0e\n\x06queued\x18\t \x01(\r\x12\x13\n\x0b\x63oncurrency\x18\n \x01(\r\x12,\n\x06labels\x18\x0b \x03(\x0b\x32\x1c.covey.v1.Worker.LabelsEntry\x12\r\n\x05users\x18\x0c \x03(\t\x12\r\n\x05peers\x18\r \x01(\x08\x12\x0f\n\x07sandbox\x18\x0e \x01(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"/\n\nWorkerList\x12!\n\x07workers\x18\x01 \x03(\x0b\x32\x10.covey.v1.Worker\"7\n\x04User\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x61\x64min\x18\x02 \x01(\x08\x12\x12\n\ncreated_at\x18\x03 \x01(\x01\"-\n\x0e\x41\x64\x64UserRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x61\x64min\x18\x02 \x01(\x08\"I\n\x07NewUser\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x61\x64min\x18\x02 \x01(\x08\x12\r\n\x05token\x18\x03 \x01(\t\x12\x12\n\ncredential\x18\x04 \x01(\t\")\n\x08UserList\x12\x1d\n\x05users\x18\x01 \x03(\x0b\x32\x0e.covey.v1.User\"\x1b\n\x0bNameRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x93\x01\n\x04Peer\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tconnected\x18\x02 \x01(\x08\x12\x0f\n\x07\x61\x64\x64ress\x18\x03 \x01(\t\x12\x0f\n\x07\x66ounder\x18\x04 \x01(\x08\x12\x10\n\x08\x65xternal\x18\x05 \x01(\x08\x12\x0e\n\x06outbox\x18\x06 \x01(\r\x12\x0e\n\x06reason\x18\x07 \x01(\t\x12\x16\n\x0e\x63lock_offset_s\x18\x08 \x01(\x01\")\n\x08PeerList\x12\x1d\n\x05peers\x18\x01 \x03(\x0b\x32\x0e.covey.v1.Peer\"5\n\x11InvitePeerRequest\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12\x0f\n\x07valid_s\x18\x02 \x01(\x01\"@\n\tNewInvite\x12\x0e\n\x06invite\x18\x01 \x01(\t\x12\x12\n\nexpires_at\x18\x02 \x01(\x01\x12\x0f\n\x07\x61\x64\x64ress\x18\x03 \x01(\t\"2\n\x0fJoinMeshRequest\x12\x0e\n\x06invite\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\".\n\x11\x45nrollPeerRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03\x63sr\x18\x02 \x01(\t\"9\n\nEnrollment\x12\x13\n\x0b\x63\x65rtificate\x18\x01 \x01(\t\x12\x16\n\x0e\x63\x61_certificate\x18\x02 \x01(\t\"U\n\x0bSettingEdit\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x0e\n\x04text\x18\x02 \x01(\tH\x00\x12\x0e\n\x04json\x18\x03 \x01(\tH\x00\x12\x0f\n\x05unset\x18\x04 \x01(\x08H\x00\x42\x08\n\x06\x63hange\";\n\x13\x45\x64itSettingsRequest\x12$\n\x05\x65\x64its\x18\x01 \x03(\x0b\x32\x15.covey.v1.SettingEdit\".\n\rSettingsReply\x12\x0c\n\x04json\x18\x01 \x01(\t\x12\x0f\n\x07notices\x18\x02 \x03(\t\"D\n\nCredential\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12\x16\n\x0e\x63\x61_certificate\x18\x02 \x01(\x0c\x12\r\n\x05token\x18\x03 \x01(\t2\xb5\x06\n\x0bNodeService\x12:\n\tGetStatus\x12\x16.google.protobuf.Empty\x1a\x10.covey.v1.Status\"\x03\x90\x02\x01\x12<\n\rWaitForChange\x12\x12.covey.v1.Revision\x1a\x12.covey.v1.Revision\"\x03\x90\x02\x01\x12@\n\x0bListWorkers\x12\x16.google.protobuf.Empty\x1a\x14.covey.v1.WorkerList\"\x03\x90\x02\x01\x12\x36\n\x07\x41\x64\x64User\x12\x18.covey.v1.AddUserRequest\x1a\x11.covey.v1.NewUser\x12<\n\tListUsers\x12\x16.google.protobuf.Empty\x1a\x12.covey.v1.UserList\"\x03\x90\x02\x01\x12\x33\n\nRemoveUser\x12\x15.covey.v1.NameRequest\x1a\x0e.covey.v1.User\x12>\n\nInvitePeer\x12\x1b.covey.v1.InvitePeerRequest\x1a\x13.covey.v1.NewInvite\x12\x39\n\x08JoinMesh\x12\x19.covey.v1.JoinMeshRequest\x1a\x12.covey.v1.PeerList\x12?\n\nEnrollPeer\x12\x1b.covey.v1.EnrollPeerRequest\x1a\x14.covey.v1.Enrollment\x12<\n\tListPeers\x12\x16.google.protobuf.Empty\x1a\x12.covey.v1.PeerList\"\x03\x90\x02\x01\x12\x33\n\nRemovePeer\x12\x15.covey.v1.NameRequest\x1a\x0e.covey.v1.Peer\x12\x43\n\x0bGetSettings\x12\x16.google.protobuf.Empty\x1a\x17.covey.v1.SettingsReply\"\x03\x90\x02\x01\x12K\n\x0c\x45\x64itSettings\x12\x1d.covey.v1.EditSettingsRequest\x1a\x17.covey.v1.SettingsReply\"\x03\x90\x02\x02\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -55,54 +56,54 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_NODESERVICE'].methods_by_name['GetSettings']._serialized_options = b'\220\002\001'
   _globals['_NODESERVICE'].methods_by_name['EditSettings']._loaded_options = None
   _globals['_NODESERVICE'].methods_by_name['EditSettings']._serialized_options = b'\220\002\002'
-  _globals['_STATUS']._serialized_start=84
-  _globals['_STATUS']._serialized_end=581
-  _globals['_STATUS_LISTENERSENTRY']._serialized_start=435
-  _globals['_STATUS_LISTENERSENTRY']._serialized_end=483
-  _globals['_STATUS_OPENTASKSENTRY']._serialized_start=485
-  _globals['_STATUS_OPENTASKSENTRY']._serialized_end=533
-  _globals['_STATUS_WORKERSENTRY']._serialized_start=535
-  _globals['_STATUS_WORKERSENTRY']._serialized_end=581
-  _globals['_REVISION']._serialized_start=583
-  _globals['_REVISION']._serialized_end=611
-  _globals['_WORKER']._serialized_start=614
-  _globals['_WORKER']._serialized_end=925
-  _globals['_WORKER_LABELSENTRY']._serialized_start=880
-  _globals['_WORKER_LABELSENTRY']._serialized_end=925
-  _globals['_WORKERLIST']._serialized_start=927
-  _globals['_WORKERLIST']._serialized_end=974
-  _globals['_USER']._serialized_start=976
-  _globals['_USER']._serialized_end=1031
-  _globals['_ADDUSERREQUEST']._serialized_start=1033
-  _globals['_ADDUSERREQUEST']._serialized_end=1078
-  _globals['_NEWUSER']._serialized_start=1080
-  _globals['_NEWUSER']._serialized_end=1153
-  _globals['_USERLIST']._serialized_start=1155
-  _globals['_USERLIST']._serialized_end=1196
-  _globals['_NAMEREQUEST']._serialized_start=1198
-  _globals['_NAMEREQUEST']._serialized_end=1225
-  _globals['_PEER']._serialized_start=1228
-  _globals['_PEER']._serialized_end=1375
-  _globals['_PEERLIST']._serialized_start=1377
-  _globals['_PEERLIST']._serialized_end=1418
-  _globals['_INVITEPEERREQUEST']._serialized_start=1420
-  _globals['_INVITEPEERREQUEST']._serialized_end=1473
-  _globals['_NEWINVITE']._serialized_start=1475
-  _globals['_NEWINVITE']._serialized_end=1539
-  _globals['_JOINMESHREQUEST']._serialized_start=1541
-  _globals['_JOINMESHREQUEST']._serialized_end=1591
-  _globals['_ENROLLPEERREQUEST']._serialized_start=1593
-  _globals['_ENROLLPEERREQUEST']._serialized_end=1639
-  _globals['_ENROLLMENT']._serialized_start=1641
-  _globals['_ENROLLMENT']._serialized_end=1698
-  _globals['_SETTINGEDIT']._serialized_start=1700
-  _globals['_SETTINGEDIT']._serialized_end=1785
-  _globals['_EDITSETTINGSREQUEST']._serialized_start=1787
-  _globals['_EDITSETTINGSREQUEST']._serialized_end=1846
-  _globals['_SETTINGSREPLY']._serialized_start=1848
-  _globals['_SETTINGSREPLY']._serialized_end=1894
-  _globals['_CREDENTIAL']._serialized_start=1896
-  _globals['_CREDENTIAL']._serialized_end=1964
-  _globals['_NODESERVICE']._serialized_start=1967
-  _globals['_NODESERVICE']._serialized_end=2788
+  _globals['_STATUS']._serialized_start=108
+  _globals['_STATUS']._serialized_end=652
+  _globals['_STATUS_LISTENERSENTRY']._serialized_start=506
+  _globals['_STATUS_LISTENERSENTRY']._serialized_end=554
+  _globals['_STATUS_OPENTASKSENTRY']._serialized_start=556
+  _globals['_STATUS_OPENTASKSENTRY']._serialized_end=604
+  _globals['_STATUS_WORKERSENTRY']._serialized_start=606
+  _globals['_STATUS_WORKERSENTRY']._serialized_end=652
+  _globals['_REVISION']._serialized_start=654
+  _globals['_REVISION']._serialized_end=682
+  _globals['_WORKER']._serialized_start=685
+  _globals['_WORKER']._serialized_end=996
+  _globals['_WORKER_LABELSENTRY']._serialized_start=951
+  _globals['_WORKER_LABELSENTRY']._serialized_end=996
+  _globals['_WORKERLIST']._serialized_start=998
+  _globals['_WORKERLIST']._serialized_end=1045
+  _globals['_USER']._serialized_start=1047
+  _globals['_USER']._serialized_end=1102
+  _globals['_ADDUSERREQUEST']._serialized_start=1104
+  _globals['_ADDUSERREQUEST']._serialized_end=1149
+  _globals['_NEWUSER']._serialized_start=1151
+  _globals['_NEWUSER']._serialized_end=1224
+  _globals['_USERLIST']._serialized_start=1226
+  _globals['_USERLIST']._serialized_end=1267
+  _globals['_NAMEREQUEST']._serialized_start=1269
+  _globals['_NAMEREQUEST']._serialized_end=1296
+  _globals['_PEER']._serialized_start=1299
+  _globals['_PEER']._serialized_end=1446
+  _globals['_PEERLIST']._serialized_start=1448
+  _globals['_PEERLIST']._serialized_end=1489
+  _globals['_INVITEPEERREQUEST']._serialized_start=1491
+  _globals['_INVITEPEERREQUEST']._serialized_end=1544
+  _globals['_NEWINVITE']._serialized_start=1546
+  _globals['_NEWINVITE']._serialized_end=1610
+  _globals['_JOINMESHREQUEST']._serialized_start=1612
+  _globals['_JOINMESHREQUEST']._serialized_end=1662
+  _globals['_ENROLLPEERREQUEST']._serialized_start=1664
+  _globals['_ENROLLPEERREQUEST']._serialized_end=1710
+  _globals['_ENROLLMENT']._serialized_start=1712
+  _globals['_ENROLLMENT']._serialized_end=1769
+  _globals['_SETTINGEDIT']._serialized_start=1771
+  _globals['_SETTINGEDIT']._serialized_end=1856
+  _globals['_EDITSETTINGSREQUEST']._serialized_start=1858
+  _globals['_EDITSETTINGSREQUEST']._serialized_end=1917
+  _globals['_SETTINGSREPLY']._serialized_start=1919
+  _globals['_SETTINGSREPLY']._serialized_end=1965
+  _globals['_CREDENTIAL']._serialized_start=1967
+  _globals['_CREDENTIAL']._serialized_end=2035
+  _globals['_NODESERVICE']._serialized_start=2038
+  _globals['_NODESERVICE']._serialized_end=2859
 # @@protoc_insertion_point(module_scope)

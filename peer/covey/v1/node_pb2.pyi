@@ -5,6 +5,7 @@ The node itself: its workers, users, peers and settings."""
 
 from collections import abc as _abc
 from covey.v1 import task_pb2 as _task_pb2
+from covey.v1 import watcher_pb2 as _watcher_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
@@ -96,6 +97,7 @@ class Status(_message.Message):
     WORKERS_FIELD_NUMBER: _builtins.int
     PEERS_FIELD_NUMBER: _builtins.int
     OPEN_WATCHERS_FIELD_NUMBER: _builtins.int
+    NOTIFICATIONS_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     user: _builtins.str
     """The caller."""
@@ -126,6 +128,10 @@ class Status(_message.Message):
 
     @_builtins.property
     def peers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Peer]: ...
+    @_builtins.property
+    def notifications(self) -> _containers.RepeatedCompositeFieldContainer[_watcher_pb2.Notification]:
+        """The caller's newest notifications that are not resolved."""
+
     def __init__(
         self,
         *,
@@ -140,10 +146,11 @@ class Status(_message.Message):
         workers: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         peers: _abc.Iterable[Global___Peer] | None = ...,
         open_watchers: _builtins.int = ...,
+        notifications: _abc.Iterable[_watcher_pb2.Notification] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attention", b"attention", "founder", b"founder", "listeners", b"listeners", "node", b"node", "open_tasks", b"open_tasks", "open_watchers", b"open_watchers", "peers", b"peers", "recent", b"recent", "user", b"user", "version", b"version", "workers", b"workers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attention", b"attention", "founder", b"founder", "listeners", b"listeners", "node", b"node", "notifications", b"notifications", "open_tasks", b"open_tasks", "open_watchers", b"open_watchers", "peers", b"peers", "recent", b"recent", "user", b"user", "version", b"version", "workers", b"workers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

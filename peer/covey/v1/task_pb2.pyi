@@ -182,6 +182,7 @@ class Task(_message.Message):
     CANCEL_REQUESTED_FIELD_NUMBER: _builtins.int
     PROMPT_FIELD_NUMBER: _builtins.int
     ORIGIN_NOTICES_FIELD_NUMBER: _builtins.int
+    WATCH_DECISION_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
     OUTCOME_FIELD_NUMBER: _builtins.int
     SUMMARY_FIELD_NUMBER: _builtins.int
@@ -210,6 +211,7 @@ class Task(_message.Message):
     WORKTREE_FIELD_NUMBER: _builtins.int
     REPORTED_OUTCOME_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
+    WAITING_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     user: _builtins.str
     """Empty for nobody."""
@@ -221,7 +223,7 @@ class Task(_message.Message):
     title: _builtins.str
     """The start of the prompt's first line."""
     kind: _builtins.str
-    """`dispatch`, `delegation` (sent by another task) or `message`."""
+    """`dispatch`, `delegation` (sent by another task), `message`, `cron` or `alert` (of a watcher)."""
     type: _builtins.str
     attempt: _builtins.int
     """Starts at 1, and each retry adds one."""
@@ -294,6 +296,10 @@ class Task(_message.Message):
         """What the origin adds to the task's handoff, such as which watcher its reader must close."""
 
     @_builtins.property
+    def watch_decision(self) -> Global___WatchDecision:
+        """What the decision model made of it, if one was asked."""
+
+    @_builtins.property
     def evidence(self) -> _containers.RepeatedCompositeFieldContainer[Global___Evidence]:
         """What the worker says that it did, from its `EVIDENCE:` section."""
 
@@ -315,6 +321,10 @@ class Task(_message.Message):
     def worktree(self) -> _coding_pb2.Worktree: ...
     @_builtins.property
     def usage(self) -> Global___Usage: ...
+    @_builtins.property
+    def waiting(self) -> Global___Waiting:
+        """Set when the worker has said that its answer is not the end of the work."""
+
     def __init__(
         self,
         *,
@@ -340,6 +350,7 @@ class Task(_message.Message):
         cancel_requested: _builtins.bool = ...,
         prompt: _builtins.str = ...,
         origin_notices: _abc.Iterable[_builtins.str] | None = ...,
+        watch_decision: Global___WatchDecision | None = ...,
         state: _builtins.str = ...,
         outcome: _builtins.str = ...,
         summary: _builtins.str = ...,
@@ -368,10 +379,11 @@ class Task(_message.Message):
         worktree: _coding_pb2.Worktree | None = ...,
         reported_outcome: _builtins.str = ...,
         usage: Global___Usage | None = ...,
+        waiting: Global___Waiting | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["requirement", b"requirement", "usage", b"usage", "verification", b"verification", "worktree", b"worktree"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["requirement", b"requirement", "usage", b"usage", "verification", b"verification", "waiting", b"waiting", "watch_decision", b"watch_decision", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "after_any", b"after_any", "attempt", b"attempt", "attention", b"attention", "cancel_cause", b"cancel_cause", "cancel_requested", b"cancel_requested", "caused_by", b"caused_by", "children", b"children", "created_at", b"created_at", "depth", b"depth", "due_at", b"due_at", "ended_at", b"ended_at", "evidence", b"evidence", "family_revision", b"family_revision", "follows", b"follows", "kind", b"kind", "more_evidence", b"more_evidence", "more_open_points", b"more_open_points", "node", b"node", "notices", b"notices", "open_points", b"open_points", "origin", b"origin", "origin_notices", b"origin_notices", "outcome", b"outcome", "parent_id", b"parent_id", "plan_id", b"plan_id", "prompt", b"prompt", "queued_at", b"queued_at", "reason", b"reason", "reason_code", b"reason_code", "reminders", b"reminders", "report", b"report", "report_chars", b"report_chars", "reported_outcome", b"reported_outcome", "requirement", b"requirement", "root_node", b"root_node", "session", b"session", "started_at", b"started_at", "state", b"state", "summary", b"summary", "task_id", b"task_id", "title", b"title", "turns", b"turns", "type", b"type", "updated_at", b"updated_at", "usage", b"usage", "user", b"user", "verification", b"verification", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "after_any", b"after_any", "attempt", b"attempt", "attention", b"attention", "cancel_cause", b"cancel_cause", "cancel_requested", b"cancel_requested", "caused_by", b"caused_by", "children", b"children", "created_at", b"created_at", "depth", b"depth", "due_at", b"due_at", "ended_at", b"ended_at", "evidence", b"evidence", "family_revision", b"family_revision", "follows", b"follows", "kind", b"kind", "more_evidence", b"more_evidence", "more_open_points", b"more_open_points", "node", b"node", "notices", b"notices", "open_points", b"open_points", "origin", b"origin", "origin_notices", b"origin_notices", "outcome", b"outcome", "parent_id", b"parent_id", "plan_id", b"plan_id", "prompt", b"prompt", "queued_at", b"queued_at", "reason", b"reason", "reason_code", b"reason_code", "reminders", b"reminders", "report", b"report", "report_chars", b"report_chars", "reported_outcome", b"reported_outcome", "requirement", b"requirement", "root_node", b"root_node", "session", b"session", "started_at", b"started_at", "state", b"state", "summary", b"summary", "task_id", b"task_id", "title", b"title", "turns", b"turns", "type", b"type", "updated_at", b"updated_at", "usage", b"usage", "user", b"user", "verification", b"verification", "waiting", b"waiting", "watch_decision", b"watch_decision", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -421,6 +433,75 @@ class Usage(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Usage: _TypeAlias = Usage  # noqa: Y015
+
+@_typing.final
+class Waiting(_message.Message):
+    """Work that goes on after its worker has answered."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WHAT_FIELD_NUMBER: _builtins.int
+    UNTIL_FIELD_NUMBER: _builtins.int
+    what: _builtins.str
+    """What it waits for."""
+    until: _builtins.float
+    def __init__(
+        self,
+        *,
+        what: _builtins.str = ...,
+        until: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["until", b"until", "what", b"what"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Waiting: _TypeAlias = Waiting  # noqa: Y015
+
+@_typing.final
+class WatchDecision(_message.Message):
+    """A model's answer to whether a task needs a watcher."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODE_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    VERDICT_FIELD_NUMBER: _builtins.int
+    PROBABILITY_FIELD_NUMBER: _builtins.int
+    LEFT_OFF_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    DECIDED_AT_FIELD_NUMBER: _builtins.int
+    mode: _builtins.str
+    """`shadow` or `active`."""
+    model: _builtins.str
+    verdict: _builtins.str
+    """`watch`, `skip`, or `failed` where the model gave no usable answer."""
+    probability: _builtins.float
+    """The chance that the task carries a deadline, a promise or a hand-off."""
+    left_off: _builtins.bool
+    """The verdict was acted on, and the task has no watcher."""
+    reason: _builtins.str
+    """Why it failed, or why a `skip` was not acted on."""
+    decided_at: _builtins.float
+    def __init__(
+        self,
+        *,
+        mode: _builtins.str = ...,
+        model: _builtins.str = ...,
+        verdict: _builtins.str = ...,
+        probability: _builtins.float = ...,
+        left_off: _builtins.bool = ...,
+        reason: _builtins.str = ...,
+        decided_at: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["decided_at", b"decided_at", "left_off", b"left_off", "mode", b"mode", "model", b"model", "probability", b"probability", "reason", b"reason", "verdict", b"verdict"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WatchDecision: _TypeAlias = WatchDecision  # noqa: Y015
 
 @_typing.final
 class Requirement(_message.Message):

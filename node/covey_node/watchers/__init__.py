@@ -1,0 +1,1 @@
+"""Seeing to it that no task is silently forgotten."""

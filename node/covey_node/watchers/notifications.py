@@ -1,0 +1,73 @@
+"""Keeps what each user was told, on the node at which they sent the work."""
+
+import re
+from collections.abc import Callable
+
+from covey.errors import InvalidArgument
+from covey.limits import MAX_LIST_PAGE, MAX_NOTIFICATIONS
+from covey.v1.watcher_pb2 import ListNotificationsRequest, Notification, NotificationPage
+from covey_node.store.transaction import Reader, Tx
+from covey_node.tasks.changes import Changes
+from covey_node.tasks.rows import Row
+from covey_node.watchers.records import DEFAULT_PAGE
+
+_SELECT = "SELECT seq, subject IS NULL, record FROM notifications"
+
+
+class Notifications:
+    def __init__(self, changes: Changes) -> None:
+        self._changes = changes
+        # Told the scope and the row number of each new one.
+        self.on_added: list[Callable[[Tx, str, int], None]] = []
+        # Passes one on to the node at which the task's user is, and says whether it did.
+        self.relay: Callable[[Tx, Row, Notification], bool] = lambda tx, row, notification: False
+
+    def add_for(self, tx: Tx, row: Row, notification: Notification) -> None:
+        if not self.relay(tx, row, notification):
+            self.add(tx, row.scope, notification.watcher_id, notification)
+
+    def resolve_for(self, tx: Tx, row: Row, watcher_id: str) -> None:
+        if not self.relay(tx, row, Notification(watcher_id=watcher_id, resolved=True)):
+            self.resolve(tx, row.scope, watcher_id)
+
+    def add(self, tx: Tx, scope: str, subject: str, notification: Notification) -> None:
+        (last,) = tx.one("SELECT coalesce(max(number), 0) FROM notifications WHERE scope = ?", scope)
+        notification.number, notification.created_at = last + 1, tx.now
+        sql = "INSERT INTO notifications VALUES (NULL, ?, ?, ?, ?)"
+        seq = tx.run(sql, scope, notification.number, subject, notification.SerializeToString()).lastrowid
+        assert seq is not None
+        tx.run("DELETE FROM notifications WHERE scope = ? AND number <= ?", scope, last + 1 - MAX_NOTIFICATIONS)
+        self._changes.touch(tx, scope)
+        for listener in self.on_added:
+            listener(tx, scope, seq)
+
+    def resolve(self, tx: Tx, scope: str, subject: str) -> None:
+        if tx.run("UPDATE notifications SET subject = NULL WHERE subject = ? AND scope = ?", subject, scope).rowcount:
+            self._changes.touch(tx, scope)
+
+
+def is_unresolved(db: Reader, scope: str, subject: str) -> bool:
+    return bool(db.one("SELECT 1 FROM notifications WHERE subject = ? AND scope = ?", subject, scope))
+
+
+def unresolved(db: Reader, scope: str, limit: int) -> list[Notification]:
+    return _select(db, "WHERE scope = ? AND subject IS NOT NULL ORDER BY number DESC LIMIT ?", scope, limit)
+
+
+def page(db: Reader, scope: str, request: ListNotificationsRequest) -> NotificationPage:
+    if not re.fullmatch(r"[0-9]{0,18}", request.page_token):
+        raise InvalidArgument("page_token is not one that a list of notifications gave")
+    size, before = min(request.page_size or DEFAULT_PAGE, MAX_LIST_PAGE), int(request.page_token or 2**62)
+    found = _select(db, "WHERE scope = ? AND number < ? ORDER BY number DESC LIMIT ?", scope, before, size + 1)
+    token = str(found[size - 1].number) if len(found) > size else ""
+    return NotificationPage(notifications=found[:size], next_page_token=token)
+
+
+def _select(db: Reader, where: str, *values: object) -> list[Notification]:
+    found = []
+    for seq, resolved, record in db.all(f"{_SELECT} {where}", *values):
+        found.append(notification := Notification.FromString(record))
+        states = db.column("SELECT state FROM deliveries WHERE notification = ?", seq)
+        notification.resolved, notification.targets_sent = bool(resolved), states.count("sent")
+        notification.targets_pending, notification.targets_failed = states.count("pending"), states.count("failed")
+    return found

@@ -1,0 +1,51 @@
+"""Carries a notification about delegated work to the node at which its user sent the top task."""
+
+from covey.v1.mesh_pb2 import Envelope, RelayedNotification
+from covey.v1.watcher_pb2 import Notification
+from covey_node.delegation.outbox import Outbox
+from covey_node.delegation.receiving import Receiver
+from covey_node.delegation.vouching import Vouching
+from covey_node.store.transaction import Tx
+from covey_node.tasks.rows import Row
+from covey_node.users.callers import claimed_name, is_nobody
+from covey_node.users.roster import Directory
+from covey_node.watchers.notifications import Notifications
+
+_MAX_BYTES = 16 * 1024
+
+
+class Relay:
+    def __init__(
+        self,
+        node: str,
+        notifications: Notifications,
+        outbox: Outbox,
+        receiver: Receiver,
+        vouching: Vouching,
+        directory: Directory,
+    ) -> None:
+        self._node, self._notifications, self._outbox = node, notifications, outbox
+        self._vouching, self._directory = vouching, directory
+        notifications.relay = self._send
+        receiver.handlers.update(notification=self._received)
+
+    def _send(self, tx: Tx, row: Row, notification: Notification) -> bool:
+        root = row.task.root_node
+        if root == self._node or root not in self._directory.members or self._directory.members[root].external:
+            return False
+        relayed = RelayedNotification(
+            acting_user=claimed_name(row.scope, self._node), grant=row.assignment(tx).grant, notification=notification
+        )
+        self._outbox.put(tx, root, Envelope(notification=relayed))
+        return True
+
+    def _received(self, tx: Tx, peer: str, envelope: Envelope) -> None:
+        relayed, notification = envelope.notification, envelope.notification.notification
+        # A child may outlive the task that brought the grant, and a notification does nothing in the user's name.
+        scope, _ = self._vouching.decide(tx, peer, relayed.acting_user, relayed.grant, also_ended=True)
+        if is_nobody(scope) or notification.ByteSize() > _MAX_BYTES or not notification.watcher_id.endswith(f"@{peer}"):
+            return
+        if notification.resolved:
+            self._notifications.resolve(tx, scope, notification.watcher_id)
+        else:
+            self._notifications.add(tx, scope, notification.watcher_id, notification)

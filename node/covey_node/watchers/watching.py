@@ -1,0 +1,192 @@
+"""Attaches a watcher to each task that starts here, and tells it how the task ended.
+
+All of this runs inside the task's own transaction. Whatever may be refused or take long is left to `Firing`.
+"""
+
+import logging
+from collections.abc import Callable
+
+from covey.v1.task_pb2 import Task
+from covey.words import CancelCause, Outcome, State
+from covey_node.store.database import is_disk_fault
+from covey_node.store.transaction import Tx
+from covey_node.tasks import rows
+from covey_node.tasks.ledger import Ledger, Listener
+from covey_node.tasks.rows import Row
+from covey_node.tasks.stopping import Stopping
+from covey_node.watchers import records, wording
+from covey_node.watchers.firing import ALERT, Firing
+from covey_node.watchers.proof import Demand
+from covey_node.watchers.records import Cause, ClosedBy, Watch
+from covey_node.watchers.settings import WatcherSettings
+
+log = logging.getLogger(__name__)
+
+_WATCHED_KINDS = frozenset({"dispatch", "delegation", "cron"})
+_CUT_OFF_BY_RESTART = ("restart", CancelCause.SHUTDOWN)
+_CAUSE_OF_ENDING: dict[str, Cause] = {
+    State.COMPLETED: Cause.NO_RESULT,
+    State.FAILED: Cause.FAILED,
+    State.TIMED_OUT: Cause.TIMED_OUT,
+    State.INTERRUPTED: Cause.LOST,
+    State.NOT_RUN: Cause.LOST,
+}
+
+
+class Watching:
+    def __init__(
+        self, ledger: Ledger, stopping: Stopping, firing: Firing, settings: Callable[[], WatcherSettings]
+    ) -> None:
+        self._ledger, self._firing, self._settings = ledger, firing, settings
+        self.on_attached: list[Listener] = []
+        # The failures for which a dependent has fired in this transaction.
+        self._reported: set[tuple[str, str]] = set()
+        ledger.on_accepted.append(_contained(self._attempt_began))
+        ledger.on_reopened.append(_contained(self._reopened))
+        # These two come first: the assignment is sent, and the handoff made, by the listeners after them.
+        ledger.on_released.insert(0, _contained(self._released))
+        ledger.on_ended.insert(0, _contained(self._ended))
+        given_up = _contained(self._given_up)
+        stopping.on_stop_asked.append(lambda tx, row, cause: given_up(tx, row) if cause == CancelCause.ASKED else None)
+
+    def _is_for_watching(self, tx: Tx, row: Row) -> bool:
+        settings = self._settings()
+        if row.sender or row.task.kind not in _WATCHED_KINDS or not settings.enabled:
+            return False
+        return not settings.skip_channels or row.assignment(tx).spec.channel not in settings.skip_channels
+
+    def _attempt_began(self, tx: Tx, row: Row) -> None:
+        if self._is_for_watching(tx, row) and not self._is_followed_by_plan(tx, row):
+            self._attach(tx, row)
+
+    def _is_followed_by_plan(self, tx: Tx, row: Row) -> bool:
+        """It can only be late because a watched task before it is, so it gets its watcher when it starts."""
+        if not _has_dependencies(row.task) or row.task.due_at:
+            return False
+        needs = (rows.find(tx, row.scope, task_id) for task_id in (*row.task.after, *row.task.after_any))
+        return all(need is None or need.ended or self._is_for_watching(tx, need) for need in needs)
+
+    def _released(self, tx: Tx, row: Row) -> None:
+        if _has_dependencies(row.task) and not row.task.turns and self._is_for_watching(tx, row):
+            self._attach(tx, row)
+
+    def _attach(self, tx: Tx, row: Row) -> None:
+        task, settings = row.task, self._settings()
+        due_at = task.due_at
+        if not due_at or (task.attempt > 1 and due_at <= tx.now):
+            due_at = tx.now + settings.default_due_minutes * 60
+        if not records.insert_unless_watched(tx, row, due_at):
+            return
+        self._firing.wake_at(tx, due_at)
+        if not task.parent_id and settings.needs_signal(task):
+            _instruct(tx, row, wording.for_the_run(records.id_of(row, task.attempt), Demand(settings, task)))
+        for listener in self.on_attached:
+            listener(tx, row)
+
+    def _reopened(self, tx: Tx, row: Row) -> None:
+        if watch := records.pending(tx, row):
+            self._firing.close(tx, watch, ClosedBy.RETRY)
+        self._firing.set_notice(tx, row, "")
+        _instruct(tx, row, "")
+        self._attempt_began(tx, row)
+
+    def _given_up(self, tx: Tx, row: Row) -> None:
+        """Cancelling a task that gave nothing back is how its user says that it is no longer wanted."""
+        if row.ended and not _replied(row.task) and (watch := records.pending(tx, row)):
+            self._firing.close(tx, watch, ClosedBy.CANCEL)
+
+    def _ended(self, tx: Tx, row: Row) -> None:
+        task = row.task
+        if task.kind == ALERT:
+            self._firing.alert_ended(tx, row)
+        elif _replied(task):
+            self._answered(tx, row)
+        elif task.state in (State.CANCELLED, State.DROPPED):
+            if watch := records.pending(tx, row):
+                self._firing.close(tx, watch, ClosedBy.CANCEL)
+        else:
+            self._gave_nothing(tx, row)
+
+    def _answered(self, tx: Tx, row: Row) -> None:
+        task, settings = row.task, self._settings()
+        if task.HasField("waiting"):
+            if watch := records.pending(tx, row):
+                self._firing.wait(tx, watch)
+            notice = wording.still_waiting(task, watch.id if watch else "", Demand(settings, task))
+            self._firing.set_notice(tx, row, notice)
+        elif settings.needs_signal(task):
+            if task.parent_id and (watch := records.pending(tx, row)):
+                self._firing.set_notice(tx, row, wording.for_the_parent(watch.id, Demand(settings, task)))
+        else:
+            if not records.close_if_open(tx, row) and (watch := records.pending(tx, row)):
+                self._firing.close(tx, watch, ClosedBy.RESULT)
+            if task.follows and task.outcome == Outcome.COMPLETED:
+                self._finish_followed(tx, row)
+
+    def _finish_followed(self, tx: Tx, row: Row) -> None:
+        """Stops at the first task with nothing open, so that a long conversation is not walked again and again."""
+        while (followed := rows.find(tx, row.scope, row.task.follows)) and followed.ended:
+            if self._settings().needs_signal(followed.task) or not (watch := records.pending(tx, followed)):
+                return
+            self._firing.close(tx, watch, ClosedBy.FOLLOW_UP)
+            row = followed
+
+    def _gave_nothing(self, tx: Tx, row: Row) -> None:
+        task = row.task
+        watch: Watch | None
+        if task.caused_by and self._upstream_is_reported(tx, row):
+            if watch := records.pending(tx, row):
+                self._firing.close(tx, watch, ClosedBy.UPSTREAM)
+            return
+        if _has_dependencies(task) and not task.turns and self._is_for_watching(tx, row):
+            self._attach(tx, row)
+        if not task.parent_id and task.reason_code in _CUT_OFF_BY_RESTART:
+            return
+        if watch := records.pending(tx, row):
+            self._firing.fire(tx, watch, _CAUSE_OF_ENDING[task.state], wording.brief(task.reason))
+
+    def _upstream_is_reported(self, tx: Tx, row: Row) -> bool:
+        """One failure is told once, however many tasks it takes down."""
+        failure = (row.scope, row.task.caused_by)
+        if failure in self._reported:
+            return True
+        root = rows.find(tx, *failure)
+        if root and (root.task.state in (State.CANCELLED, State.DROPPED) or records.pending(tx, root)):
+            return True
+        if self._is_for_watching(tx, row):
+            self._reported.add(failure)
+            tx.after_commit(self._reported.clear)
+            tx.on_rollback(self._reported.clear)
+        return False
+
+
+def _contained(listener: Listener) -> Listener:
+    """A fault in watching never fails a task. One of the disk fails the whole commit, which is tried again."""
+
+    def listen(tx: Tx, row: Row) -> None:
+        if row.sender:
+            return
+        try:
+            listener(tx, row)
+        except Exception as error:
+            if is_disk_fault(error):
+                raise
+            log.exception("Watching task %s failed", row.task.task_id)
+
+    return listen
+
+
+def _has_dependencies(task: Task) -> bool:
+    return bool(task.after or task.after_any)
+
+
+def _replied(task: Task) -> bool:
+    return task.state == State.COMPLETED and (task.outcome != Outcome.NO_RESULT or task.HasField("waiting"))
+
+
+def _instruct(tx: Tx, row: Row, note: str) -> None:
+    assignment = row.assignment(tx)
+    notes = [*(other for other in assignment.notes if not other.startswith(wording.MARK)), *filter(None, [note])]
+    if notes != list(assignment.notes):
+        assignment.notes[:] = notes
+        row.store_assignment(tx, assignment)
