@@ -9,7 +9,7 @@ from pydantic import Field
 from covey.errors import CoveyError
 from covey.v1.node_pb2 import SettingEdit
 from covey_node.home import Home
-from covey_node.membership.settings import ListenSettings, MeshSettings
+from covey_node.membership.settings import ClusterSettings, ListenSettings, MeshSettings
 from covey_node.settings.editing import edited
 from covey_node.settings.loading import load
 from covey_node.settings.section import Name, Section
@@ -44,6 +44,7 @@ class Settings(Section):
     node: NodeSettings = Field(default_factory=NodeSettings)
     listen: ListenSettings = Field(default_factory=ListenSettings)
     mesh: MeshSettings = Field(default_factory=MeshSettings)
+    cluster: ClusterSettings = Field(default_factory=ClusterSettings)
     tasks: TaskSettings = Field(default_factory=TaskSettings)
     delegation: DelegationSettings = Field(default_factory=DelegationSettings)
     telemetry: TelemetrySettings = Field(default_factory=TelemetrySettings)

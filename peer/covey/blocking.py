@@ -78,5 +78,6 @@ class BlockingClient(Twin[Client]):
     enroll_peer = blocking(Client.enroll_peer)
     peers = blocking(Client.peers)
     remove_peer = blocking(Client.remove_peer)
+    drain = blocking(Client.drain)
     settings = blocking(Client.settings)
     configure = blocking(Client.configure)

@@ -241,8 +241,8 @@ class Client:
     async def workers(self) -> Sequence[nodes.Worker]:
         return list((await self.call("ListWorkers", Empty(), nodes.WorkerList)).workers)
 
-    async def add_user(self, name: str, *, admin: bool = False) -> nodes.NewUser:
-        return await self.call("AddUser", nodes.AddUserRequest(name=name, admin=admin), nodes.NewUser)
+    async def add_user(self, name: str, *, admin: bool = False, node: str = "") -> nodes.NewUser:
+        return await self.call("AddUser", nodes.AddUserRequest(name=name, admin=admin, node=node), nodes.NewUser)
 
     async def users(self) -> Sequence[nodes.User]:
         return list((await self.call("ListUsers", Empty(), nodes.UserList)).users)
@@ -266,6 +266,9 @@ class Client:
 
     async def remove_peer(self, name: str) -> nodes.Peer:
         return await self.call("RemovePeer", nodes.NameRequest(name=name), nodes.Peer)
+
+    async def drain(self, *, wait_s: float = 0, undo: bool = False) -> nodes.DrainReply:
+        return await self.call("Drain", nodes.DrainRequest(wait_s=wait_s, undo=undo), nodes.DrainReply)
 
     async def settings(self) -> Mapping[str, Any]:
         reply = await self.call("GetSettings", Empty(), nodes.SettingsReply)

@@ -154,6 +154,11 @@ class ShuttingDown(Unavailable):
     remedy = "Send it again when the node is back."
 
 
+class Draining(Unavailable):
+    code = "draining"
+    remedy = "Send it to another worker, or again when the node has restarted."
+
+
 class QueueFull(CoveyError):
     code, grpc_status, http_status = "queue_full", "RESOURCE_EXHAUSTED", 429
     remedy = "Send it again when some of your tasks have ended."

@@ -109,14 +109,14 @@ async def test_a_thousand_way_fan_out_wakes_its_parent_once_with_all_accounted_f
     script = """
         import json
         if turn.number == 1:
-            await asyncio.gather(*(covey.run("echo@" + "abc"[n % 3], f"part {n}", task_id=f"k{n}") for n in range(1000)))
+            await asyncio.gather(*(covey.run("echo@" + "abc"[n % 3], str(n), task_id=f"k{n}") for n in range(1000)))
             return ""
         assert all(f"k{n}" in turn.prompt for n in range(1000))
         return json.dumps([(handoff.task_id, handoff.outcome, handoff.summary) for handoff in turn.handoffs])
     """
     parent = await covey.run("py@b", script)
     assert (parent.turns, parent.children) == (2, 1000)
-    assert json.loads(await covey.output(parent.task_id)) == [[f"k{n}", "completed", f"part {n}"] for n in range(1000)]
+    assert json.loads(await covey.output(parent.task_id)) == [[f"k{n}", "completed", str(n)] for n in range(1000)]
 
 
 async def test_another_user_cannot_reach_a_descendant(covey, mesh):

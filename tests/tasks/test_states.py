@@ -18,7 +18,7 @@ def test_any_walk_ends_at_most_once_and_what_may_have_acted_is_never_called_not_
     while TRANSITIONS[walk[-1]] and len(walk) < 30:
         walk.append(data.draw(st.sampled_from(sorted(TRANSITIONS[walk[-1]]))))
     assert not ENDINGS & set(walk[:-1])
-    if walk[-1] in (State.COMPLETED, State.TIMED_OUT, State.INTERRUPTED):
+    if walk[-1] in (State.COMPLETED, State.TIMED_OUT):
         assert State.RUNNING in walk
     if walk[-1] == State.NOT_RUN:
         assert walk[-2] == State.QUEUED

@@ -60,6 +60,7 @@ class PeerDoor:
         await carry(self._mesh.links, link, context.read, context.write)
 
     async def _join(self, key_id: str, request: wire.JoinRequest) -> wire.JoinResponse:
+        self._mesh.directory.learn(request.roster, self._mesh.identity.ca_certificate)
         response = await self._store.write(lambda tx: self._mesh.founder.admit(tx, key_id, request))
         await self._mesh.catch_up_peers()
         return response

@@ -12,12 +12,15 @@ from covey_node.delegation.origin import Origin
 from covey_node.delegation.outbox import Outbox
 from covey_node.delegation.placement import Placement
 from covey_node.delegation.receiving import Receiver
+from covey_node.delegation.relaying import Relaying
+from covey_node.delegation.resyncing import Resyncing
 from covey_node.delegation.vouching import Vouching
 from covey_node.delegation.workers import LocalWorkers, MeshWorkers
 from covey_node.home import Home
 from covey_node.membership.mesh import Mesh
 from covey_node.membership.reach import owner_token
 from covey_node.operations.admin import Admin
+from covey_node.operations.draining import Draining
 from covey_node.operations.finding import Finder
 from covey_node.operations.overview import Overview
 from covey_node.operations.reading import Reading
@@ -55,11 +58,14 @@ class Core:
         self.home, self.settings, self.clock, self.store, self.mesh = home, settings, clock, store, mesh
         self.name = mesh.identity.name
         self.tokens = Tokens(mesh.directory, owner_token(home))
-        self.operations = Operations()
+        relaying = Relaying(mesh.links, self.tokens, lambda *call: self.operations.serve(*call))
+        self.operations: Operations = Operations(self.name, lambda: mesh.directory.founder, relaying.relay)
         self.http = HttpListener(home, mesh.identity, mesh.reach, self.tokens)
         self.runners: dict[str, Runner] = {"command": command.run, "python": python.run}
         # Each wraps every turn: it is given the turn and what would have run it.
         self.around_turns: list[Callable[[ActiveTurn, Runner], Awaitable[None]]] = []
+        # Run once, ahead of recovery, when the database is a copy whose node may have gone on since.
+        self.on_restored: list[Callable[[Tx], None]] = []
         # The first run in the transaction that recovers tasks, before any turn or link. The last at the end.
         self.on_recovering: list[Callable[[Tx], None]] = []
         self.on_started: list[Callable[[], Awaitable[None]]] = []
@@ -115,6 +121,8 @@ class Core:
         shared = (self.stopping, self.reports, self.outbox, self.receiver, vouching, directory)
         self.origin = Origin(self.name, self.ledger, *shared)
         self.executor = Executor(self.name, self.ledger, self.intake, *shared, local)
+        resyncing = Resyncing(self.mesh.identity, self.ledger, self.outbox, self.origin, self.executor)
+        self.on_restored.append(resyncing.restored)
         self.forwarding = Forwarding(self.name, store, links, vouching, self.operations.serve)
         store.before_commit += [self.executor.send_updates, self.outbox.flush]
         self.pruning.keepers.append(lambda db, row: self.outbox.refers_to(db, row.seq))
@@ -130,7 +138,9 @@ class Core:
         self.overview = Overview(
             store, finder, changes, mesh.directory, mesh.links, mesh.reach, self.outbox, self.workers
         )
+        self.draining = Draining(store, self.ledger, self.catalog, self.workers, mesh)
         for group in (
+            self.draining,
             self.sending,
             self.overview,
             Reading(store, finder, changes),

@@ -11,8 +11,11 @@ from covey_node.app.core import Core
 from covey_node.clock import Clock
 from covey_node.config import FIRST_SETTINGS, LiveSettings
 from covey_node.home import Home
+from covey_node.membership.cluster import cluster_of
 from covey_node.membership.identity import establish
 from covey_node.membership.mesh import Mesh
+from covey_node.membership.self_joining import SelfJoining
+from covey_node.store.copying import take_mark
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.users.roster import Directory
@@ -33,13 +36,19 @@ _LAST_WORDS_S = 0.2
 
 async def build(home: Home, clock: Clock, store: Store, settings: LiveSettings) -> Core:
     """A node that has settled what its last run left, and neither listens nor runs turns yet."""
-    directory = Directory(store)
-    identity = await store.write(lambda tx: establish(tx, directory, settings.current.node.name))
-    core = Core(home, settings, clock, store, Mesh(home, store, clock, identity, directory))
+    directory, cluster = Directory(store), cluster_of(settings.current.cluster)
+    identity = await store.write(lambda tx: establish(tx, directory, settings.current.node.name, cluster))
+    core = Core(home, settings, clock, store, Mesh(home, store, clock, identity, directory, cluster))
+    if cluster and identity.ca_key is None:
+        joining = SelfJoining(cluster, core.mesh)
+        core.on_started.append(joining.start)
+        core.on_stopping.append(joining.stop)
     for install in FEATURES:
         install(core)
 
     def settle(tx: Tx) -> None:
+        for step in core.on_restored if take_mark(tx) else ():
+            step(tx)
         recover(tx, core.ledger, core.stopping, core.catalog)
         for step in core.on_recovering:
             step(tx)

@@ -23,6 +23,9 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "memory": ("memory", "Search and edit what is remembered for you."),
     "mcp": ("mcp", "Give an agent Covey's tools, over standard input and output."),
     "config": ("config", "Read and change the settings."),
+    "drain": ("drain", "Stop new work on this node, and finish what it holds."),
+    "backup": ("backup", "Copy the node, also while it runs."),
+    "restore": ("restore", "Bring a node back from a copy."),
     "doctor": ("doctor", "Check the node, its sandbox and its links."),
     "demo": ("demo", "Spread work over three nodes, and kill one on the way."),
 }

@@ -1,7 +1,7 @@
 """The executor's side of a peer's task: taking it on, and telling its origin how it stands."""
 
 from covey.errors import CoveyError, InvalidArgument, NotFound, UnknownWorker
-from covey.v1.mesh_pb2 import Assignment, CancelRequest, Envelope, Rejection, ReportPiece, TaskKey, TaskUpdate
+from covey.v1.mesh_pb2 import Assignment, CancelRequest, Envelope, Inquiry, Rejection, ReportPiece, TaskKey, TaskUpdate
 from covey.words import CancelCause
 from covey_node.delegation.outbox import Outbox
 from covey_node.delegation.receiving import Receiver
@@ -42,6 +42,7 @@ class Executor:
         receiver.handlers.update(
             assignment=lambda tx, peer, envelope: self.take(tx, peer, envelope.assignment),
             cancel=lambda tx, peer, envelope: self.cancel(tx, peer, envelope.cancel),
+            inquiry=lambda tx, peer, envelope: self._tell_again(tx, self._attempt(tx, peer, envelope.inquiry)),
         )
         receiver.on_refused.append(self._reject)
 
@@ -78,9 +79,7 @@ class Executor:
         return self._intake.take_on(tx, scope, peer, assignment, place, notice=notice, pulled=pulled)
 
     def cancel(self, tx: Tx, peer: str, request: CancelRequest) -> Row:
-        row = self.require(tx, peer, request.key)
-        if request.attempt > row.task.attempt:
-            raise NotFound(f"attempt {request.attempt} of {row.task.task_id} is not known here")
+        row = self._attempt(tx, peer, request)
         if request.attempt in (0, row.task.attempt):
             cause = CancelCause(request.cause) if request.cause in _CAUSES_OF_PEERS else CancelCause.ASKED
             self._stopping.stop(tx, row, cause)
@@ -94,9 +93,17 @@ class Executor:
         """Before each commit: one update for each task, however often it changed in the group."""
         changed, self._changed = self._changed, {}
         for seq in changed:
-            row = rows.get(tx, seq)
-            if row.sender in self._directory.members:
-                self._outbox.put(tx, row.sender, Envelope(update=TaskUpdate(key=self.key(row), task=row.task)), seq)
+            self.send_update(tx, rows.get(tx, seq))
+
+    def send_update(self, tx: Tx, row: Row) -> None:
+        if row.sender in self._directory.members:
+            self._outbox.put(tx, row.sender, Envelope(update=TaskUpdate(key=self.key(row), task=row.task)), row.seq)
+
+    def _attempt(self, db: Reader, peer: str, named: CancelRequest | Inquiry) -> Row:
+        row = self.require(db, peer, named.key)
+        if named.attempt > row.task.attempt:
+            raise NotFound(f"attempt {named.attempt} of {row.task.task_id} is not known here")
+        return row
 
     def _repeat(self, tx: Tx, row: Row, assignment: Assignment) -> None:
         if rows.fingerprint_of(tx, row) != peer_fingerprint(row.sender, assignment):
@@ -106,10 +113,13 @@ class Executor:
             row.store_assignment(tx, assignment)
             self._intake.retry(tx, row, assignment.attempt)
         elif not row.pulled:
-            # The origin has forgotten a task that this node still has, and is told all of it again.
-            for start, text in reports.pieces(tx, row):
-                self._send_piece(tx, row, start, text)
-            self._saved(tx, row)
+            self._tell_again(tx, row)
+
+    def _tell_again(self, tx: Tx, row: Row) -> None:
+        """For an origin that has forgotten what it was told."""
+        for start, text in reports.pieces(tx, row):
+            self._send_piece(tx, row, start, text)
+        self._saved(tx, row)
 
     def _saved(self, tx: Tx, row: Row) -> None:
         if row.sender and not row.pulled and row.seq not in self._changed:
@@ -125,8 +135,9 @@ class Executor:
         if envelope.HasField("assignment"):
             key = TaskKey(task_id=envelope.assignment.task_id, acting_user=envelope.assignment.acting_user)
             rejection = Rejection(key=key, attempt=envelope.assignment.attempt or 1, refusal=error.to_refusal())
-        elif envelope.HasField("cancel") and isinstance(error, NotFound):
-            rejection = Rejection(key=envelope.cancel.key, attempt=envelope.cancel.attempt, lost=True)
+        elif envelope.WhichOneof("body") in ("cancel", "inquiry") and isinstance(error, NotFound):
+            named = envelope.cancel if envelope.HasField("cancel") else envelope.inquiry
+            rejection = Rejection(key=named.key, attempt=named.attempt, lost=True)
         else:
             return
         self._outbox.put(tx, peer, Envelope(rejection=rejection))

@@ -76,6 +76,10 @@ class Origin:
     def _update(self, tx: Tx, peer: str, envelope: Envelope) -> None:
         run = envelope.update.task
         row = self.row_of(tx, peer, envelope.update.key)
+        if not row and run.attention:
+            # This node has lost the task, so no user will ever give it what it waits for.
+            cancel = CancelRequest(key=envelope.update.key, attempt=run.attempt, cause=CancelCause.REMOVED)
+            self._outbox.put(tx, peer, Envelope(cancel=cancel))
         # A later attempt is one that this node has forgotten, and was asked for again under the same id.
         if not row or run.attempt < row.task.attempt or run.state not in _STATES:
             return

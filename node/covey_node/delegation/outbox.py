@@ -5,6 +5,7 @@ sent before it first is. Below that mark nothing can be taken back.
 """
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from covey.limits import BATCH_BYTES, MIB
@@ -26,6 +27,7 @@ class _Stream:
 
     link: Link
     seq: int = 0
+    epoch_checked: bool = False
     in_flight: deque[tuple[int, int]] = field(default_factory=deque)
 
     @property
@@ -41,6 +43,8 @@ class Outbox:
         # Acknowledged messages are deleted with the next commit, which spares them a sync of their own.
         self._acknowledged: dict[str, int] = {}
         self._tidy = Alarm(clock, store.stir)
+        # Told that a peer has lost its memory, once all that may have reached it is out of the outbox.
+        self.on_new_epoch: list[Callable[[Tx, str], None]] = []
         links.on_switched.append(self._switched)
         links.on_frame.append(self._received)
 
@@ -97,8 +101,21 @@ class Outbox:
             tx.run("DELETE FROM outbox WHERE peer = ? AND seq <= ?", peer, seq)
         for peer in unsent:
             if stream := self._streams.get(peer):
+                if not stream.epoch_checked:
+                    self._check_epoch(tx, peer, stream)
                 while not stream.is_full and self._send_next(tx, peer, stream):
                     pass
+
+    def _check_epoch(self, tx: Tx, peer: str, stream: _Stream) -> None:
+        stream.epoch_checked, epoch = True, stream.link.hello.epoch
+        tx.on_rollback(lambda: setattr(stream, "epoch_checked", False))
+        known, sent = tx.one("SELECT epoch, seq FROM sent WHERE peer = ?", peer) or (None, 0)
+        if known != epoch:
+            tx.run("REPLACE INTO sent VALUES (?, ?, ?)", peer, epoch, sent)
+        if known not in (None, epoch):
+            tx.run("DELETE FROM outbox WHERE peer = ? AND seq <= ? AND kind = 'assignment'", peer, sent)
+            for listener in self.on_new_epoch:
+                listener(tx, peer)
 
     def _send_next(self, tx: Tx, peer: str, stream: _Stream) -> bool:
         """Returns whether there may be more."""
@@ -115,7 +132,7 @@ class Outbox:
             return False
         stream.seq = envelopes[-1].seq
         stream.in_flight.append((stream.seq, size_bytes))
-        tx.run("INSERT INTO sent VALUES (?1, ?2) ON CONFLICT DO UPDATE SET seq = max(seq, ?2)", peer, stream.seq)
+        tx.run("UPDATE sent SET seq = max(seq, ?2) WHERE peer = ?1", peer, stream.seq)
 
         def restore() -> None:
             stream.seq = frame.delivery.after

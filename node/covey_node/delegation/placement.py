@@ -6,7 +6,7 @@ import difflib
 from collections import Counter
 from collections.abc import Iterable
 
-from covey.errors import CoveyError, NoRoute, UnknownWorker
+from covey.errors import CoveyError, Draining, NoRoute, UnknownWorker
 from covey.v1.mesh_pb2 import SessionQuery
 from covey.v1.node_pb2 import Worker
 from covey.v1.task_pb2 import TaskSpec
@@ -81,6 +81,10 @@ class Placement:
 
     def _place_at(self, caller: Caller, node: str, name: str) -> Place:
         worker = self._workers.get(node, name)
+        # A draining node's own tasks may still use its workers, or they could not finish.
+        own_work = node == self._node and caller.turn_of is not None
+        if worker and worker.draining and self._workers.is_reachable(node) and not own_work:
+            raise Draining(f"{node} is draining, and takes no new work", retry_after_s=30)
         if node == self._node:
             if not worker:
                 raise self._unknown(TaskSpec(worker=f"{name}@{node}"))
@@ -98,6 +102,7 @@ class Placement:
         usable = [w for w in matches if may_use(w, user, via_peer=caller.via_peer or w.node != self._node)]
         if not usable:
             require_use(matches[0], user, via_peer=caller.via_peer or matches[0].node != self._node)
+        usable = [worker for worker in usable if not worker.draining] or usable
         candidates = self._with_session(db, caller.scope, usable) or usable
         reachable = [worker for worker in candidates if self._workers.is_reachable(worker.node)]
         return min(reachable or list(filter(self._has_route, candidates)) or candidates, key=self._busyness)

@@ -10,6 +10,7 @@ from covey.mesh import certificates
 from covey.transport import certificate_pem
 from covey.v1.mesh_pb2 import Account, Invite, JoinRequest, JoinResponse, Member, Roster
 from covey.v1.node_pb2 import User
+from covey_node.membership.cluster import Cluster
 from covey_node.membership.identity import Identity
 from covey_node.membership.settings import split_address
 from covey_node.settings.section import NAME_PATTERN, NAME_RULE
@@ -25,7 +26,8 @@ def _check_name(name: str) -> None:
 
 
 class Founder:
-    def __init__(self, identity: Identity, directory: Directory) -> None:
+    def __init__(self, identity: Identity, directory: Directory, cluster: Cluster | None) -> None:
+        self._cluster = cluster
         self._identity = identity
         self._directory = directory
 
@@ -46,7 +48,9 @@ class Founder:
                 raise AlreadyExists(f"there is a user named {user.name} already")
             if len(roster.accounts) >= MAX_USERS:
                 raise LimitExceeded(f"a mesh may have {MAX_USERS:,} users", limit="max_users")
-            user.created_at = tx.now
+            user.created_at, user.node = tx.now, user.node or roster.founder
+            if not any(member.name == user.node and not member.external for member in roster.members):
+                raise NotFound(f"the mesh has no node {user.node!r}", "`covey peer list` shows the nodes.")
             roster.accounts.append(Account(user=user, token_sha256=token_digest(token)))
 
     def remove_user(self, tx: Tx, name: str) -> User:
@@ -74,6 +78,11 @@ class Founder:
 
     def admit(self, tx: Tx, invite_key_id: str, request: JoinRequest) -> JoinResponse:
         """The same joiner may ask again, in case it never got the answer."""
+        if not (self._cluster and invite_key_id == self._cluster.key_id_of(request.name)):
+            self._spend_invite(tx, invite_key_id, request)
+        return JoinResponse(certificate=self.enroll(tx, request, external=False), roster=stored_roster(tx))
+
+    def _spend_invite(self, tx: Tx, invite_key_id: str, request: JoinRequest) -> None:
         invite = tx.one("SELECT expires_at, used_by FROM invites WHERE key_id = ?", invite_key_id)
         if not invite or invite[0] < tx.now:
             raise InvalidInvite("the invite has expired, or is not one of this mesh")
@@ -81,7 +90,6 @@ class Founder:
         if invite[1] and (invite[1] != key_id or key_id not in self._directory.member_by_key):
             raise InvalidInvite("the invite has been used")
         tx.run("UPDATE invites SET used_by = ? WHERE key_id = ?", key_id, invite_key_id)
-        return JoinResponse(certificate=self.enroll(tx, request, external=False), roster=stored_roster(tx))
 
     def enroll(self, tx: Tx, request: JoinRequest, *, external: bool) -> str:
         """Adds a member, and returns its certificate as PEM."""
@@ -119,6 +127,9 @@ class Founder:
         with self._editing(tx) as roster:
             if name == roster.founder:
                 raise InvalidArgument("the founding node cannot be removed", "Found a new mesh instead.")
+            for account in roster.accounts:
+                if account.user.node == name:
+                    account.user.node = roster.founder
             for at, member in enumerate(roster.members):
                 if member.name == name:
                     return roster.members.pop(at)

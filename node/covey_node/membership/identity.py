@@ -11,6 +11,7 @@ from covey.ids import new_id
 from covey.mesh import certificates
 from covey.transport import certificate_pem
 from covey.v1.mesh_pb2 import Member, Roster, SignedRoster
+from covey_node.membership.cluster import Cluster
 from covey_node.store.transaction import Tx
 from covey_node.users.roster import Directory, stored_roster
 
@@ -44,41 +45,53 @@ class Identity:
         return SignedRoster(roster=data, signature=certificates.sign(certificates.load_key(self.ca_key), data))
 
 
-def establish(tx: Tx, directory: Directory, wanted_name: str | None) -> Identity:
+def establish(tx: Tx, directory: Directory, wanted_name: str | None, cluster: Cluster | None) -> Identity:
     """A new node founds a mesh of one, and may change its name for as long as it is alone in it."""
     stored = tx.one("SELECT name, epoch, key, certificate, ca_certificate, ca_key FROM identity")
-    identity = Identity(*stored) if stored else _founder(wanted_name or host_name())
+    identity = Identity(*stored) if stored else _new(wanted_name or host_name(), cluster)
+    if cluster and identity.key_id != cluster.key_id_of(wanted_name or identity.name):
+        raise InvalidSettings(
+            f"this home was made for {identity.name!r}, under another name or without this cluster's secret",
+            "Give it its old name and secret, or start with an empty home.",
+        )
     if stored and wanted_name in (None, identity.name):
         return identity
     roster = Roster.FromString(stored_roster(tx).roster)
-    if len(roster.members) > 1 or identity.ca_key is None:
+    if stored and (len(roster.members) > 1 or identity.ca_key is None):
         raise InvalidSettings(
             f"node.name is {wanted_name!r}, but its peers know this node as {identity.name!r}",
             "Set the name back, or start a new node in another home and join it.",
         )
     identity = replace(identity, name=wanted_name or identity.name)
-    roster.founder = identity.name
-    del roster.members[:]
-    roster.members.append(Member(name=identity.name, key_id=identity.key_id))
     identity.store(tx)
-    signed = identity.signed(roster)
+    signed = _first_roster(identity, roster, cluster, tx.now)
     directory.store(tx, signed)
     tx.after_commit(lambda: directory.show(signed))
     return identity
 
 
-def _founder(name: str) -> Identity:
-    key, ca_key = certificates.new_key(), certificates.new_key()
+def _first_roster(identity: Identity, roster: Roster, cluster: Cluster | None, now: float) -> SignedRoster:
+    del roster.members[:]
+    roster.members.append(Member(name=identity.name, key_id=identity.key_id))
+    if cluster and identity.ca_key is None:
+        # Unsigned and without a version: it says only whom to ask for the real one.
+        roster.founder = name = cluster.founder
+        roster.members.append(Member(name=name, key_id=cluster.key_id_of(name), address=cluster.founder_address))
+        return SignedRoster(roster=roster.SerializeToString())
+    roster.founder, roster.begun_at = identity.name, roster.begun_at or now
+    for account in roster.accounts:
+        account.user.node = identity.name
+    return identity.signed(roster)
+
+
+def _new(name: str, cluster: Cluster | None) -> Identity:
+    key, ca_key = (
+        (cluster.key_of(name), cluster.ca_key()) if cluster else (certificates.new_key(), certificates.new_key())
+    )
     ca_certificate = certificates.new_authority(ca_key)
     certificate = certificates.certify(ca_key, ca_certificate, name, key.public_key(), serves=True)
-    return Identity(
-        name,
-        new_id(),
-        certificates.key_bytes(key),
-        certificate,
-        ca_certificate,
-        certificates.key_bytes(ca_key),
-    )
+    kept_ca_key = None if cluster and name != cluster.founder else certificates.key_bytes(ca_key)
+    return Identity(name, new_id(), certificates.key_bytes(key), certificate, ca_certificate, kept_ca_key)
 
 
 def host_name() -> str:

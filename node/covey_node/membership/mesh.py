@@ -14,6 +14,7 @@ from covey.mesh.joining import ask_to_join
 from covey.v1.mesh_pb2 import Invite, JoinRequest
 from covey_node.clock import Clock
 from covey_node.home import Home
+from covey_node.membership.cluster import Cluster
 from covey_node.membership.dialing import Dialer
 from covey_node.membership.founder import Founder
 from covey_node.membership.identity import Identity
@@ -28,11 +29,13 @@ _SPREAD_S = 1
 
 
 class Mesh:
-    def __init__(self, home: Home, store: Store, clock: Clock, identity: Identity, directory: Directory) -> None:
+    def __init__(
+        self, home: Home, store: Store, clock: Clock, identity: Identity, directory: Directory, cluster: Cluster | None
+    ) -> None:
         self._store = store
         self._joining = asyncio.Lock()
         self.identity, self.directory = identity, directory
-        self.founder = Founder(identity, directory)
+        self.founder = Founder(identity, directory, cluster)
         self.links = Links(identity, directory, self.founder, store, clock)
         self.dialer = Dialer(identity, directory, self.links)
         self.reach = Reach(home, identity, directory, self.links)

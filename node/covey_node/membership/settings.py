@@ -2,10 +2,11 @@
 
 import ipaddress
 import re
+from typing import Self
 
-from pydantic import Field, ValidationInfo, field_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from covey_node.settings.section import Section
+from covey_node.settings.section import Name, Section
 
 OFF = "off"
 DEFAULT_MESH_PORT = 7401
@@ -74,3 +75,17 @@ class ListenSettings(Section):
 class MeshSettings(Section):
     vouch: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     """For a peer's name, or `*` for the others: the only users that it may act for here. By default, any."""
+
+
+class ClusterSettings(Section):
+    founder: Name | None = None
+    """Nodes that name the same founder and have the same `COVEY_CLUSTER_SECRET` in their environment form a mesh by
+    themselves. It is read at start, and takes a new home."""
+    founder_address: str = ""
+    """`HOST:PORT` of that node's mesh listener."""
+
+    @model_validator(mode="after")
+    def _can_find_founder(self) -> Self:
+        if self.founder and not (self.founder_address and split_address(self.founder_address)[1]):
+            raise ValueError("`founder` needs `founder_address`, as HOST:PORT")
+        return self

@@ -14,7 +14,7 @@ from covey_node.config import LiveSettings
 from covey_node.membership.mesh import Mesh
 from covey_node.membership.settings import is_loopback, split_address
 from covey_node.operations.overview import Overview
-from covey_node.operations.registry import operation
+from covey_node.operations.registry import Where, operation
 from covey_node.store.database import Store
 from covey_node.users.callers import Caller
 from covey_node.users.tokens import Tokens, new_token
@@ -33,29 +33,29 @@ class Admin:
         )
         self._founder = mesh.founder
 
-    @operation("AddUser")
+    @operation("AddUser", at=Where.FOUNDER)
     async def add_user(self, caller: Caller, request: wire.AddUserRequest) -> wire.NewUser:
         caller.require_admin("add users")
-        user, token = wire.User(name=request.name, admin=request.admin), new_token()
+        user, token = wire.User(name=request.name, admin=request.admin, node=request.node), new_token()
         await self._store.write(lambda tx: self._founder.add_user(tx, user, token))
         await self._mesh.catch_up_peers()
         return wire.NewUser(
-            name=user.name, admin=user.admin, token=token, credential=self._mesh.reach.credential(token)
+            name=user.name, admin=user.admin, node=user.node, token=token, credential=self._mesh.reach.credential(token)
         )
 
-    @operation("ListUsers")
+    @operation("ListUsers", at=Where.HERE)
     async def list_users(self, caller: Caller, request: Empty) -> wire.UserList:
         caller.require_admin("list users")
         return wire.UserList(users=[account.user for _, account in sorted(self._mesh.directory.accounts.items())])
 
-    @operation("RemoveUser")
+    @operation("RemoveUser", at=Where.FOUNDER)
     async def remove_user(self, caller: Caller, request: wire.NameRequest) -> wire.User:
         caller.require_admin("remove users")
         user = await self._store.write(lambda tx: self._founder.remove_user(tx, request.name))
         await self._mesh.catch_up_peers()
         return user
 
-    @operation("InvitePeer")
+    @operation("InvitePeer", at=Where.FOUNDER)
     async def invite(self, caller: Caller, request: wire.InvitePeerRequest) -> wire.NewInvite:
         caller.require_admin("invite peers")
         self._founder.require_here()
@@ -71,7 +71,7 @@ class Admin:
         )
         return wire.NewInvite(invite=encode_invite(invite), expires_at=invite.expires_at, address=address)
 
-    @operation("JoinMesh")
+    @operation("JoinMesh", at=Where.HERE)
     async def join(self, caller: Caller, request: wire.JoinMeshRequest) -> wire.PeerList:
         caller.require_owner("join a mesh")
         invite = decode_invite(request.invite)
@@ -83,7 +83,7 @@ class Admin:
         await asyncio.shield(self._mesh.join(invite))
         return wire.PeerList(peers=self._overview.peers())
 
-    @operation("EnrollPeer")
+    @operation("EnrollPeer", at=Where.FOUNDER)
     async def enroll(self, caller: Caller, request: wire.EnrollPeerRequest) -> wire.Enrollment:
         caller.require_admin("enroll peers")
         joining = JoinRequest(name=request.name, csr=request.csr)
@@ -94,19 +94,19 @@ class Admin:
             ca_certificate=certificate_pem(self._mesh.identity.ca_certificate).decode(),
         )
 
-    @operation("RemovePeer")
+    @operation("RemovePeer", at=Where.FOUNDER)
     async def remove_peer(self, caller: Caller, request: wire.NameRequest) -> wire.Peer:
         caller.require_admin("remove peers")
         member = await self._store.write(lambda tx: self._founder.remove_member(tx, request.name))
         await self._mesh.catch_up_peers()
         return wire.Peer(name=member.name, address=member.address, external=member.external)
 
-    @operation("GetSettings")
+    @operation("GetSettings", at=Where.HERE)
     async def get_settings(self, caller: Caller, request: Empty) -> wire.SettingsReply:
         caller.require_owner("read the settings")
         return wire.SettingsReply(json=self._settings.current.model_dump_json())
 
-    @operation("EditSettings")
+    @operation("EditSettings", at=Where.HERE)
     async def edit_settings(self, caller: Caller, request: wire.EditSettingsRequest) -> wire.SettingsReply:
         caller.require_owner("change the settings")
         notices = await self._settings.edit(request.edits)

@@ -17,7 +17,7 @@ from covey_node.delegation.workers import MeshWorkers
 from covey_node.membership.links import Links
 from covey_node.membership.reach import Reach
 from covey_node.operations.finding import Finder
-from covey_node.operations.registry import operation
+from covey_node.operations.registry import Where, operation
 from covey_node.store.database import Store
 from covey_node.store.transaction import Reader
 from covey_node.tasks import listing, rows
@@ -80,7 +80,7 @@ class Overview:
         await self._workers.refresh(self._links.connected())
         return WorkerList(workers=self._workers.listing())
 
-    @operation("ListPeers")
+    @operation("ListPeers", at=Where.HERE)
     async def list_peers(self, caller: Caller, request: Empty) -> PeerList:
         return PeerList(peers=self.peers())
 

@@ -1,6 +1,7 @@
 """Binds each method of the wire contract to its operation. Every door calls through here."""
 
 from collections.abc import Awaitable, Callable
+from enum import Enum, auto
 from typing import Any, TypeVar
 
 from google.protobuf.message import DecodeError, Message
@@ -12,34 +13,50 @@ from covey_node.users.callers import Caller
 
 F = TypeVar("F", bound=Callable[..., Awaitable[Message]])
 
-# By function: the method that it serves, and whether a peer may pass that call on.
-_MARKED: dict[object, tuple[str, bool]] = {}
+
+class Where(Enum):
+    """Which node answers a named user, whichever one they call."""
+
+    HOME = auto()
+    HERE = auto()
+    FOUNDER = auto()
 
 
-def operation(method: str, *, forwardable: bool = False) -> Callable[[F], F]:
+# By function: the method that it serves, whether a peer may pass that call on, and where it is answered.
+_MARKED: dict[object, tuple[str, bool, Where]] = {}
+
+
+def operation(method: str, *, forwardable: bool = False, at: Where = Where.HOME) -> Callable[[F], F]:
     """Marks `async def name(self, caller, request)`. It does its own permission check."""
 
     def mark(function: F) -> F:
-        _MARKED[function] = (METHODS[method].name, forwardable)
+        _MARKED[function] = (METHODS[method].name, forwardable, at)
         return function
 
     return mark
 
 
 class Operations:
-    def __init__(self) -> None:
-        self._bound: dict[str, tuple[Callable[[Caller, Any], Awaitable[Message]], bool]] = {}
+    def __init__(
+        self, node: str, founder: Callable[[], str], relay: Callable[[Caller, str, str, Message], Awaitable[Message]]
+    ) -> None:
+        self._node, self._founder, self._relay = node, founder, relay
+        self._bound: dict[str, tuple[Callable[[Caller, Any], Awaitable[Message]], bool, Where]] = {}
 
     def add(self, group: object) -> None:
         for name, function in vars(type(group)).items():
             if callable(function) and function in _MARKED:
-                method, forwardable = _MARKED[function]
-                self._bound[method] = (getattr(group, name), forwardable)
+                method, forwardable, at = _MARKED[function]
+                self._bound[method] = (getattr(group, name), forwardable, at)
 
     def call(self, caller: Caller, method: str, request: Message) -> Awaitable[Message]:
-        run, forwardable = self._bound[method]
+        run, forwardable, at = self._bound[method]
         if caller.forwarded_by and not forwardable:
             raise PermissionDenied(f"{method} cannot be called through a peer")
+        if caller.home and at != Where.HERE:
+            node = caller.home if at == Where.HOME else self._founder()
+            if node != self._node:
+                return self._relay(caller, node, method, request)
         return run(caller, request)
 
     def serve(self, caller: Caller, method: str, request: bytes) -> Awaitable[Message]:

@@ -2,7 +2,8 @@
 
 from covey.words import ENDINGS, CancelCause, Outcome, RequirementState, State
 
-_STOPS = {State.FAILED, State.CANCELLED, State.DROPPED}
+# A restore interrupts even a queued task, since that may have run after the copy was made.
+_STOPS = {State.FAILED, State.CANCELLED, State.DROPPED, State.INTERRUPTED}
 
 # An origin's copy may skip steps, since it is told only how the task stood at each of the executor's commits.
 TRANSITIONS: dict[str, frozenset[State]] = {
@@ -19,7 +20,7 @@ TRANSITIONS: dict[str, frozenset[State]] = {
         }
     ),
     State.WAITING: frozenset({State.QUEUED, *_STOPS}),
-    State.CHECKING: frozenset({State.QUEUED, State.COMPLETED, State.INTERRUPTED, *_STOPS}),
+    State.CHECKING: frozenset({State.QUEUED, State.COMPLETED, *_STOPS}),
     # Only a retry leaves an ending, and it is another attempt.
     **dict.fromkeys(ENDINGS, frozenset()),
 }

@@ -13,7 +13,7 @@ _WHY: dict[str, str] = {
     CancelCause.ASKED: "it was cancelled on request",
     CancelCause.PARENT_STOPPED: "its parent was stopped",
     CancelCause.DROPPED: "it was dropped from its plan",
-    CancelCause.REMOVED: "its user or its origin was removed from the mesh",
+    CancelCause.REMOVED: "its user or its origin was removed from the mesh, or its origin has lost it",
     CancelCause.SHUTDOWN: "the node shut down during its turn, which may have acted",
 }
 

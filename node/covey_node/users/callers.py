@@ -4,7 +4,7 @@ Records are kept by *scope*: a user's name, `owner@NODE` for another node's owne
 node's, or `nobody:SENDER:NAME` for a name that a peer gave and this node did not accept.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from covey.errors import PermissionDenied
 from covey.v1.node_pb2 import Worker
@@ -26,6 +26,9 @@ class Caller:
     # The peer that passed the call on.
     forwarded_by: str = ""
     grant: str = ""
+    # Of a named user who called this node: their home, and the token with which the call goes there.
+    home: str = ""
+    token: str = field(default="", repr=False)
 
     def require_admin(self, action: str) -> None:
         if not self.admin:

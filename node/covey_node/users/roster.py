@@ -1,5 +1,6 @@
 """This node's copy of the signed list of members and users."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -18,6 +19,12 @@ class Removals:
 def stored_roster(db: Reader) -> SignedRoster:
     found = db.one("SELECT signed FROM roster")
     return SignedRoster.FromString(found[0]) if found else SignedRoster()
+
+
+def _rank(signed: SignedRoster) -> tuple[float, int, bytes]:
+    """The bytes decide between two lists of one version, which only a restored founder can write."""
+    roster = Roster.FromString(signed.roster)
+    return -roster.begun_at if roster.version else -math.inf, roster.version, signed.roster
 
 
 class Directory:
@@ -43,7 +50,7 @@ class Directory:
         """Takes a roster that a peer passed on. It holds at once: the founder has it on disk."""
         if signed == self.signed or not is_signed(ca_certificate, signed.roster, signed.signature):
             return
-        if Roster.FromString(signed.roster).version > self.version:
+        if _rank(signed) > _rank(self.signed):
             self._store.post(lambda tx: self.store(tx, self.signed))
             self.show(signed)
 

@@ -4,6 +4,7 @@ import hashlib
 import secrets
 
 from covey.errors import Unauthenticated
+from covey.v1.node_pb2 import User
 from covey_node.users.callers import OWNER, Caller
 from covey_node.users.roster import Directory
 
@@ -22,11 +23,19 @@ class Tokens:
         self._local = {token_digest(owner_token): Caller(OWNER, in_person=True, admin=True)}
 
     def caller(self, token: str) -> Caller:
-        digest = token_digest(token)
-        if caller := self._local.get(digest):
+        if caller := self._local.get(token_digest(token)):
             return caller
-        if account := self._directory.account_by_token.get(digest):
-            return Caller(account.user.name, in_person=True, admin=account.user.admin)
+        user = self._user(token)
+        return Caller(user.name, in_person=True, admin=user.admin, home=user.node, token=token)
+
+    def named_user(self, token: str) -> Caller:
+        """For a call that has come to its user's home, and goes no further."""
+        user = self._user(token)
+        return Caller(user.name, in_person=True, admin=user.admin)
+
+    def _user(self, token: str) -> User:
+        if account := self._directory.account_by_token.get(token_digest(token)):
+            return account.user
         raise Unauthenticated("the token is missing, unknown, or was good only for a turn that has ended")
 
     def bearer(self, authorization: str) -> Caller:

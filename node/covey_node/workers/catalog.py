@@ -25,6 +25,7 @@ class Catalog:
         self.node = node
         self.node_settings = node_settings
         self.worker_settings = worker_settings
+        self.draining = False
         self._described: dict[str, Worker] = {}
 
     def settings_changed(self) -> None:
@@ -53,6 +54,7 @@ class Catalog:
             users=[acting_user(user, self.node) for user in users],
             peers=settings.peers,
             sandbox=sandbox,
+            draining=self.draining,
         )
 
     def _sandbox(self, settings: WorkerSettings) -> str:

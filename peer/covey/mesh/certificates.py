@@ -32,6 +32,11 @@ def new_key() -> Key:
     return ec.generate_private_key(ec.SECP256R1())
 
 
+def derived_key(digest: bytes) -> Key:
+    """The same key for the same 32 secret bytes. Below 2**255 every number is a valid one."""
+    return ec.derive_private_key(int.from_bytes(digest) % 2**255 or 1, ec.SECP256R1())
+
+
 def key_bytes(key: Key, encoding: Encoding = Encoding.DER) -> bytes:
     return key.private_bytes(encoding, PrivateFormat.PKCS8, NoEncryption())
 

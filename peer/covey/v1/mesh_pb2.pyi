@@ -69,20 +69,26 @@ class JoinRequest(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     CSR_FIELD_NUMBER: _builtins.int
     ADDRESS_FIELD_NUMBER: _builtins.int
+    ROSTER_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     csr: _builtins.str
     """A certificate signing request, as PEM. The key stays with the joiner."""
     address: _builtins.str
+    @_builtins.property
+    def roster(self) -> Global___SignedRoster:
+        """In a cluster: the newest that the joiner has, in case the founder has lost its own."""
+
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
         csr: _builtins.str = ...,
         address: _builtins.str = ...,
+        roster: Global___SignedRoster | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["roster", b"roster"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "csr", b"csr", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "csr", b"csr", "name", b"name", "roster", b"roster"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -124,8 +130,13 @@ class Roster(_message.Message):
     FOUNDER_FIELD_NUMBER: _builtins.int
     MEMBERS_FIELD_NUMBER: _builtins.int
     ACCOUNTS_FIELD_NUMBER: _builtins.int
+    BEGUN_AT_FIELD_NUMBER: _builtins.int
     version: _builtins.int
     founder: _builtins.str
+    begun_at: _builtins.float
+    """Of two lists the one begun earlier counts, and then the higher version. So a founder that was
+    reborn empty takes its old list back from its peers.
+    """
     @_builtins.property
     def members(self) -> _containers.RepeatedCompositeFieldContainer[Global___Member]: ...
     @_builtins.property
@@ -137,10 +148,11 @@ class Roster(_message.Message):
         founder: _builtins.str = ...,
         members: _abc.Iterable[Global___Member] | None = ...,
         accounts: _abc.Iterable[Global___Account] | None = ...,
+        begun_at: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accounts", b"accounts", "founder", b"founder", "members", b"members", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accounts", b"accounts", "begun_at", b"begun_at", "founder", b"founder", "members", b"members", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -427,6 +439,7 @@ class Envelope(_message.Message):
     UPDATE_FIELD_NUMBER: _builtins.int
     PIECE_FIELD_NUMBER: _builtins.int
     REJECTION_FIELD_NUMBER: _builtins.int
+    INQUIRY_FIELD_NUMBER: _builtins.int
     NOTIFICATION_FIELD_NUMBER: _builtins.int
     seq: _builtins.int
     @_builtins.property
@@ -440,6 +453,8 @@ class Envelope(_message.Message):
     @_builtins.property
     def rejection(self) -> Global___Rejection: ...
     @_builtins.property
+    def inquiry(self) -> Global___Inquiry: ...
+    @_builtins.property
     def notification(self) -> Global___RelayedNotification: ...
     def __init__(
         self,
@@ -450,13 +465,14 @@ class Envelope(_message.Message):
         update: Global___TaskUpdate | None = ...,
         piece: Global___ReportPiece | None = ...,
         rejection: Global___Rejection | None = ...,
+        inquiry: Global___Inquiry | None = ...,
         notification: Global___RelayedNotification | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "body", b"body", "cancel", b"cancel", "notification", b"notification", "piece", b"piece", "rejection", b"rejection", "update", b"update"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "body", b"body", "cancel", b"cancel", "inquiry", b"inquiry", "notification", b"notification", "piece", b"piece", "rejection", b"rejection", "update", b"update"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "body", b"body", "cancel", b"cancel", "notification", b"notification", "piece", b"piece", "rejection", b"rejection", "seq", b"seq", "update", b"update"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "body", b"body", "cancel", b"cancel", "inquiry", b"inquiry", "notification", b"notification", "piece", b"piece", "rejection", b"rejection", "seq", b"seq", "update", b"update"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["assignment", "cancel", "update", "piece", "rejection", "notification"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["assignment", "cancel", "update", "piece", "rejection", "inquiry", "notification"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
@@ -626,6 +642,31 @@ class CancelRequest(_message.Message):
 Global___CancelRequest: _TypeAlias = CancelRequest  # noqa: Y015
 
 @_typing.final
+class Inquiry(_message.Message):
+    """Asks an executor to say again how a task stands, without starting it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KEY_FIELD_NUMBER: _builtins.int
+    ATTEMPT_FIELD_NUMBER: _builtins.int
+    attempt: _builtins.int
+    @_builtins.property
+    def key(self) -> Global___TaskKey: ...
+    def __init__(
+        self,
+        *,
+        key: Global___TaskKey | None = ...,
+        attempt: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["key", b"key"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "key", b"key"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Inquiry: _TypeAlias = Inquiry  # noqa: Y015
+
+@_typing.final
 class TaskUpdate(_message.Message):
     """Tells an origin how its task stands."""
 
@@ -774,6 +815,33 @@ class ForwardedCall(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ForwardedCall: _TypeAlias = ForwardedCall  # noqa: Y015
+
+@_typing.final
+class RelayedCall(_message.Message):
+    """The direct call `Relay`: a named user's call, taken to their home node."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TOKEN_FIELD_NUMBER: _builtins.int
+    METHOD_FIELD_NUMBER: _builtins.int
+    REQUEST_FIELD_NUMBER: _builtins.int
+    token: _builtins.str
+    method: _builtins.str
+    request: _builtins.bytes
+    def __init__(
+        self,
+        *,
+        token: _builtins.str = ...,
+        method: _builtins.str = ...,
+        request: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["method", b"method", "request", b"request", "token", b"token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RelayedCall: _TypeAlias = RelayedCall  # noqa: Y015
 
 @_typing.final
 class SessionQuery(_message.Message):

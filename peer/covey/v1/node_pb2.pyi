@@ -218,6 +218,7 @@ class Worker(_message.Message):
     USERS_FIELD_NUMBER: _builtins.int
     PEERS_FIELD_NUMBER: _builtins.int
     SANDBOX_FIELD_NUMBER: _builtins.int
+    DRAINING_FIELD_NUMBER: _builtins.int
     handle: _builtins.str
     """`WORKER@NODE`."""
     name: _builtins.str
@@ -234,6 +235,8 @@ class Worker(_message.Message):
     """Whether it takes work that came through a peer."""
     sandbox: _builtins.str
     """`bubblewrap`; `none`; `missing` (strict, and refusing to run); or `in_node` for code in the node."""
+    draining: _builtins.bool
+    """Its node takes no new work."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Its own and its node's."""
@@ -259,10 +262,11 @@ class Worker(_message.Message):
         users: _abc.Iterable[_builtins.str] | None = ...,
         peers: _builtins.bool = ...,
         sandbox: _builtins.str = ...,
+        draining: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["concurrency", b"concurrency", "handle", b"handle", "labels", b"labels", "name", b"name", "node", b"node", "peers", b"peers", "persistent", b"persistent", "queued", b"queued", "role", b"role", "runner", b"runner", "running", b"running", "sandbox", b"sandbox", "state", b"state", "users", b"users"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["concurrency", b"concurrency", "draining", b"draining", "handle", b"handle", "labels", b"labels", "name", b"name", "node", b"node", "peers", b"peers", "persistent", b"persistent", "queued", b"queued", "role", b"role", "runner", b"runner", "running", b"running", "sandbox", b"sandbox", "state", b"state", "users", b"users"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -299,19 +303,23 @@ class User(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     ADMIN_FIELD_NUMBER: _builtins.int
     CREATED_AT_FIELD_NUMBER: _builtins.int
+    NODE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     admin: _builtins.bool
     created_at: _builtins.float
+    node: _builtins.str
+    """Their home: the origin of their tasks, to which every other node takes their calls."""
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
         admin: _builtins.bool = ...,
         created_at: _builtins.float = ...,
+        node: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admin", b"admin", "created_at", b"created_at", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admin", b"admin", "created_at", b"created_at", "name", b"name", "node", b"node"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -325,17 +333,21 @@ class AddUserRequest(_message.Message):
 
     NAME_FIELD_NUMBER: _builtins.int
     ADMIN_FIELD_NUMBER: _builtins.int
+    NODE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     admin: _builtins.bool
+    node: _builtins.str
+    """Their home. By default the founding node."""
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
         admin: _builtins.bool = ...,
+        node: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admin", b"admin", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admin", b"admin", "name", b"name", "node", b"node"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -351,12 +363,14 @@ class NewUser(_message.Message):
     ADMIN_FIELD_NUMBER: _builtins.int
     TOKEN_FIELD_NUMBER: _builtins.int
     CREDENTIAL_FIELD_NUMBER: _builtins.int
+    NODE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     admin: _builtins.bool
     token: _builtins.str
     """The bearer token, good on every node."""
     credential: _builtins.str
     """This node's address, the trust root and the token in one string."""
+    node: _builtins.str
     def __init__(
         self,
         *,
@@ -364,10 +378,11 @@ class NewUser(_message.Message):
         admin: _builtins.bool = ...,
         token: _builtins.str = ...,
         credential: _builtins.str = ...,
+        node: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admin", b"admin", "credential", b"credential", "name", b"name", "token", b"token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admin", b"admin", "credential", b"credential", "name", b"name", "node", b"node", "token", b"token"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -613,6 +628,92 @@ class Enrollment(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Enrollment: _TypeAlias = Enrollment  # noqa: Y015
+
+@_typing.final
+class DrainRequest(_message.Message):
+    """How to drain."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WAIT_S_FIELD_NUMBER: _builtins.int
+    UNDO_FIELD_NUMBER: _builtins.int
+    wait_s: _builtins.float
+    """How long to wait for the tasks that the node holds."""
+    undo: _builtins.bool
+    """Take new work again."""
+    def __init__(
+        self,
+        *,
+        wait_s: _builtins.float = ...,
+        undo: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["undo", b"undo", "wait_s", b"wait_s"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DrainRequest: _TypeAlias = DrainRequest  # noqa: Y015
+
+@_typing.final
+class DrainReply(_message.Message):
+    """What is left on a node."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class ResidentsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    NODE_FIELD_NUMBER: _builtins.int
+    DRAINING_FIELD_NUMBER: _builtins.int
+    HELD_FIELD_NUMBER: _builtins.int
+    RESIDENTS_FIELD_NUMBER: _builtins.int
+    USERS_FIELD_NUMBER: _builtins.int
+    node: _builtins.str
+    draining: _builtins.bool
+    held: _builtins.int
+    """Open tasks that run here."""
+    @_builtins.property
+    def residents(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """How many records live here, by kind, such as `watchers`, `items` and `sessions`."""
+
+    @_builtins.property
+    def users(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The named users whose home it is."""
+
+    def __init__(
+        self,
+        *,
+        node: _builtins.str = ...,
+        draining: _builtins.bool = ...,
+        held: _builtins.int = ...,
+        residents: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        users: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["draining", b"draining", "held", b"held", "node", b"node", "residents", b"residents", "users", b"users"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DrainReply: _TypeAlias = DrainReply  # noqa: Y015
 
 @_typing.final
 class SettingEdit(_message.Message):

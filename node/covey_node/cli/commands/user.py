@@ -14,11 +14,12 @@ command = Group()
 @command.command()
 @click.argument("name")
 @click.option("--admin", is_flag=True, help="They may add and remove users and peers.")
+@click.option("--node", default="", help="Their home, which keeps their tasks. By default the founding node.")
 @connected
-async def add(client: Client, name: str, admin: bool) -> None:
+async def add(client: Client, name: str, admin: bool, node: str) -> None:
     """Add a user, on the founding node, and print their secrets."""
-    user = await client.add_user(name, admin=admin)
-    heading = f"Added {user.name}{', an admin' if user.admin else ''}."
+    user = await client.add_user(name, admin=admin, node=node)
+    heading = f"Added {user.name}{', an admin' if user.admin else ''}, at home on {user.node}."
     answer(user, lambda: [heading, *fields({"token": user.token, "credential": user.credential})])
     if not wants_json():
         note(
@@ -31,9 +32,9 @@ async def add(client: Client, name: str, admin: bool) -> None:
 async def list_users(client: Client) -> None:
     """List the users."""
     users = await client.users()
-    rows = [(user.name, "admin" if user.admin else "user", dim(moment(user.created_at))) for user in users]
+    rows = [(user.name, "admin" if user.admin else "user", user.node, dim(moment(user.created_at))) for user in users]
     empty = "No users but the owner. Add one with `covey user add NAME`."
-    answer(users, lambda: table(rows, ("name", "role", "added")), empty=empty)
+    answer(users, lambda: table(rows, ("name", "role", "home", "added")), empty=empty)
 
 
 @command.command()

@@ -10,8 +10,8 @@ CREATE TABLE outbox (
 CREATE INDEX outbox_by_peer ON outbox (peer);
 CREATE INDEX outbox_by_task ON outbox (task) WHERE task IS NOT NULL;
 
--- Up to where a peer's outbox may have reached it.
-CREATE TABLE sent (peer TEXT PRIMARY KEY, seq INTEGER NOT NULL) STRICT;
+-- Up to where a peer's outbox may have reached it, and the epoch that it was last seen in.
+CREATE TABLE sent (peer TEXT PRIMARY KEY, epoch TEXT NOT NULL, seq INTEGER NOT NULL) STRICT;
 
 -- Up to where a peer's messages have been applied here.
 CREATE TABLE applied (peer TEXT PRIMARY KEY, epoch TEXT NOT NULL, seq INTEGER NOT NULL) STRICT;

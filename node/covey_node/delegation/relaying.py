@@ -1,0 +1,27 @@
+"""Takes a named user's call to their home node, so that all their tasks have one origin."""
+
+from collections.abc import Awaitable, Callable
+
+from google.protobuf.message import Message
+
+from covey.limits import MAX_WAIT_S
+from covey.methods import METHODS
+from covey.v1.mesh_pb2 import RelayedCall
+from covey_node.membership.links import CALL_TIMEOUT_S, Links
+from covey_node.users.callers import Caller
+from covey_node.users.tokens import Tokens
+
+
+class Relaying:
+    """The user's token goes with the call, so the home node takes nobody's word for who is asking."""
+
+    def __init__(self, links: Links, tokens: Tokens, serve: Callable[[Caller, str, bytes], Awaitable[Message]]) -> None:
+        self._links, self._tokens, self._serve = links, tokens, serve
+        links.answer("Relay", RelayedCall, self._relayed)
+
+    def relay(self, caller: Caller, node: str, method: str, request: Message) -> Awaitable[Message]:
+        call = RelayedCall(token=caller.token, method=method, request=request.SerializeToString())
+        return self._links.call(node, "Relay", call, METHODS[method].response, MAX_WAIT_S + CALL_TIMEOUT_S)
+
+    async def _relayed(self, peer: str, call: RelayedCall) -> Message:
+        return await self._serve(self._tokens.named_user(call.token), call.method, call.request)

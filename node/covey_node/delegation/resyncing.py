@@ -1,0 +1,55 @@
+"""Settles tasks between two nodes after one of them has lost part of its memory.
+
+A node that was restored, or reborn empty, has a new epoch. It may have run what it no longer knows of,
+so nothing that may have reached it, or left it, is sent again. The origin asks instead.
+"""
+
+from covey.ids import new_id
+from covey.v1.mesh_pb2 import CancelRequest, Envelope, Inquiry
+from covey.words import State
+from covey_node.delegation.executor import Executor
+from covey_node.delegation.origin import Origin
+from covey_node.delegation.outbox import Outbox
+from covey_node.membership.identity import Identity
+from covey_node.store.transaction import Tx
+from covey_node.tasks import rows
+from covey_node.tasks.ledger import Ledger
+from covey_node.tasks.rows import OPEN_SQL, Hold, Row
+
+_RESTORED = "the node was restored from a copy in which the task was open, and it may have run since"
+
+
+class Resyncing:
+    def __init__(self, identity: Identity, ledger: Ledger, outbox: Outbox, origin: Origin, executor: Executor) -> None:
+        self._identity, self._ledger, self._outbox = identity, ledger, outbox
+        self._origin, self._executor = origin, executor
+        outbox.on_new_epoch.append(self._peer_forgot)
+
+    def restored(self, tx: Tx) -> None:
+        self._identity.epoch = new_id()
+        self._identity.store(tx)
+        tx.run("DELETE FROM outbox")
+        open_rows = rows.select(tx, f"WHERE {OPEN_SQL} ORDER BY seq DESC")
+        # Even one that was held here may have been sent since, and must not be released by the endings below.
+        for row in open_rows:
+            if row.executor:
+                row.hold, row.task.reason = Hold.NONE, f"this node was restored, and is asking {row.executor}"
+                self._ledger.save(tx, row)
+                self._inquire(tx, row)
+        for row in open_rows:
+            if not row.executor:
+                self._ledger.end(tx, row, State.INTERRUPTED, "restored", _RESTORED)
+
+    def _peer_forgot(self, tx: Tx, peer: str) -> None:
+        for row in rows.select(tx, f"WHERE {OPEN_SQL} AND executor = ? AND hold = ''", peer):
+            if not self._outbox.holds_assignment(tx, row.seq):
+                self._inquire(tx, row)
+        for row in rows.select(tx, f"WHERE {OPEN_SQL} AND sender = ? AND NOT pulled", peer):
+            self._executor.send_update(tx, row)
+
+    def _inquire(self, tx: Tx, row: Row) -> None:
+        key, task = self._origin.key(row), row.task
+        self._outbox.put(tx, row.executor, Envelope(inquiry=Inquiry(key=key, attempt=task.attempt)), row.seq)
+        if task.cancel_requested:
+            cancel = CancelRequest(key=key, attempt=task.attempt, cause=task.cancel_cause)
+            self._outbox.put(tx, row.executor, Envelope(cancel=cancel), row.seq)
