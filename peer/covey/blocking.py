@@ -64,6 +64,8 @@ class BlockingClient(Twin[Client]):
     cancel = blocking(Client.cancel)
     retry = blocking(Client.retry)
     waive = blocking(Client.waive)
+    approve = blocking(Client.approve)
+    deny = blocking(Client.deny)
     send_plan = blocking(Client.send_plan)
     tree = blocking(Client.tree)
     inbox = blocking(Client.inbox)

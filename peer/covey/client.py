@@ -22,6 +22,7 @@ from covey.methods import METHODS
 from covey.turn import current_turn
 from covey.v1 import node_pb2 as nodes
 from covey.v1 import task_service_pb2 as tasks
+from covey.v1.approval_pb2 import ApprovalRequest
 from covey.v1.task_pb2 import InboxEntry, Task, TaskSpec
 from covey.watchers import Watchers
 from covey.words import ENDINGS
@@ -217,6 +218,13 @@ class Client:
 
     async def waive(self, task_id: str) -> Task:
         return await self.call("WaiveTask", tasks.TaskRequest(task_id=task_id), Task)
+
+    async def approve(self, task_id: str, request_id: str) -> Task:
+        """Grants an agent's request for permission. Both ids are in its entry of `Task.attention`."""
+        return await self.call("ApproveTask", ApprovalRequest(task_id=task_id, request_id=request_id), Task)
+
+    async def deny(self, task_id: str, request_id: str) -> Task:
+        return await self.call("DenyTask", ApprovalRequest(task_id=task_id, request_id=request_id), Task)
 
     async def send_plan(self, plan: tasks.SendPlanRequest, *, revise: bool = False) -> tasks.PlanReply:
         """Sends a plan, such as one from `covey.plans.read_plan`."""

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable
 
 from covey_node.api.grpc_clients import ClientDoor
 from covey_node.api.grpc_peers import PeerDoor
-from covey_node.app import checklist, http, memory, tools, watchers
+from covey_node.app import acp, checklist, http, memory, tools, watchers
 from covey_node.app.core import Core
 from covey_node.clock import Clock
 from covey_node.config import FIRST_SETTINGS, LiveSettings
@@ -26,6 +26,7 @@ from covey_node.workspaces.processes import kill_strays
 FEATURES: tuple[Callable[[Core], None], ...] = (
     http.install,
     checklist.install,
+    acp.install,
     tools.install,
     watchers.install,
     memory.install,

@@ -10,6 +10,7 @@ from covey.errors import CoveyError, WaitTimeout
 from covey.v1.task_pb2 import Task
 from covey.v1.task_service_pb2 import TaskReply, WaitTaskRequest
 from covey.words import ENDINGS, Outcome
+from covey_node.cli.approvals import telling_requests
 from covey_node.cli.kit import fail
 from covey_node.cli.live import changes, status_line
 from covey_node.cli.options import wants_json
@@ -41,11 +42,12 @@ async def wait_for_one(
         note(_end_the_turn([task.task_id]))
         return
     with _goes_on(f"The task goes on: `covey task wait {task.task_id}`, or `covey task cancel` to stop it."):
-        if follow:
-            await copy_report(client, task.task_id, live=True, err=wants_json())
-        if task.state not in ENDINGS:
-            async with _showing(client, task):
-                task = await client.wait(task.task_id, timeout_s=timeout_s)
+        async with telling_requests(client, task):
+            if follow:
+                await copy_report(client, task.task_id, live=True, err=wants_json())
+            if task.state not in ENDINGS:
+                async with _showing(client, task):
+                    task = await client.wait(task.task_id, timeout_s=timeout_s)
     if wants_json():
         print_json(task)
     else:

@@ -107,7 +107,9 @@ class Overview:
 def _attention(db: Reader, scope: str, node: str) -> list[Attention]:
     # A parent repeats what its descendants need.
     needs = {
-        (a.kind, a.task_id): a for row in listing.with_attention(db, scope, MAX_ATTENTION) for a in row.task.attention
+        (a.kind, a.task_id, a.request_id): a
+        for row in listing.with_attention(db, scope, MAX_ATTENTION)
+        for a in row.task.attention
     }
     cut_off, _ = listing.page(db, scope, node, ListTasksRequest(states=[State.INTERRUPTED], page_size=_INTERRUPTED))
     interrupted = [

@@ -77,6 +77,14 @@ class WorkerSettings(Section):
     """For agents: leaves only the tools for delegating."""
     permissions: Literal["allow", "deny", "ask"] = "ask"
     """For `acp`: how the agent's requests for permission are answered. `ask` asks the task's user."""
+    approval_timeout_s: float = Field(default=3600, gt=0, le=MAX_TIMEOUT_S)
+    """For `acp`: how long a request waits for the user before it is denied."""
+    start_timeout_s: float = Field(default=60, gt=0, le=3600)
+    """For `acp`: how long the agent may take to start, and to open or load a session."""
+    login: dict[str, str] = Field(default_factory=dict)
+    """For `acp`: files that are copied into each session's folder, as the path there and the original's."""
+    auth_method: str = ""
+    """For `acp`: the agent's id for the way to log in that is tried when it asks for one."""
     persistent: bool = True
     """One task at a time and one session for each user. Otherwise many at once, each in a fresh session."""
     closing_turn: bool = False
@@ -101,7 +109,8 @@ class WorkerSettings(Section):
     on_restart: OnRestart | None = None
     """By default `node.on_restart`."""
     env: dict[str, str] = Field(default_factory=dict)
-    """Variables for its processes. `$COVEY_SESSION_DIR` in a value stands for the session's folder."""
+    """Variables for its processes. `$COVEY_SESSION_DIR` in a value stands for the session's folder,
+    and `$COVEY_RANDOM` for a secret that is new each time."""
     pass_env: tuple[str, ...] = ()
     """Variables of the node's own environment that its processes get."""
     users: tuple[str, ...] | None = None
@@ -126,6 +135,14 @@ class WorkerSettings(Section):
         if function and not re.fullmatch(r"\w[\w.]*:\w[\w.]*", function):
             raise ValueError("must be written as module:name")
         return function
+
+    @field_validator("login")
+    @classmethod
+    def _stays_in_the_session(cls, login: dict[str, str]) -> dict[str, str]:
+        for name, source in login.items():
+            if {"", ".", ".."} & set(name.split("/")) or "\0" in name + source:
+                raise ValueError(f"{name!r} must be a plain path inside the session's folder, such as agent/auth.json")
+        return login
 
     @field_validator("users")
     @classmethod

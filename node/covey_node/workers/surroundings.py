@@ -1,6 +1,7 @@
 """The environment and the sandbox that a turn's processes get."""
 
 import os
+import secrets
 import shutil
 import string
 import sysconfig
@@ -29,7 +30,9 @@ def environment(turn: ActiveTurn) -> dict[str, str]:
         "COVEY_ATTEMPT": str(turn.attempt),
     }
     given = {
-        name: string.Template(value).safe_substitute(own) if "COVEY_" in value else value
+        name: string.Template(value).safe_substitute(own, COVEY_RANDOM=secrets.token_hex(16))
+        if "COVEY_" in value
+        else value
         for name, value in turn.settings.env.items()
     }
     return base_environment(turn.settings.pass_env) | given | own | {"COVEY_CREDENTIAL": turn.credential}

@@ -539,13 +539,16 @@ class Attention(_message.Message):
     TASK_ID_FIELD_NUMBER: _builtins.int
     TEXT_FIELD_NUMBER: _builtins.int
     ACTION_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
     kind: _builtins.str
-    """`unmet_requirement` or `interrupted`."""
+    """`approval`, `unmet_requirement` or `interrupted`."""
     task_id: _builtins.str
     """The task to act on."""
     text: _builtins.str
     action: _builtins.str
     """The command that deals with it."""
+    request_id: _builtins.str
+    """For `approval`: names the request in ApproveTask and DenyTask."""
     def __init__(
         self,
         *,
@@ -553,10 +556,11 @@ class Attention(_message.Message):
         task_id: _builtins.str = ...,
         text: _builtins.str = ...,
         action: _builtins.str = ...,
+        request_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "kind", b"kind", "task_id", b"task_id", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "kind", b"kind", "request_id", b"request_id", "task_id", b"task_id", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -8,8 +8,9 @@ from enum import StrEnum
 import click
 
 from covey.client import Client
-from covey.errors import CoveyError, NoRoute, Unavailable
+from covey.errors import CoveyError, NoRoute, PermissionDenied, Unavailable
 from covey.v1.node_pb2 import Status
+from covey.v1.probe_pb2 import Probe, ProbeWorkerRequest
 from covey_node.cli.kit import Command, connected, fail, has_credential, home_path
 from covey_node.cli.peer_views import clock_remark
 from covey_node.cli.printing import answer
@@ -87,6 +88,22 @@ async def _workers(patient: Patient) -> AsyncIterator[Finding]:
         yield Finding(f"worker {worker.name}", result, text, remedy)
 
 
+async def _back_ends(patient: Patient) -> AsyncIterator[Finding]:
+    if isinstance(patient.status, CoveyError):
+        return
+    for worker in await patient.client.workers():
+        if worker.node != patient.status.node:
+            continue
+        try:
+            probe = await patient.client.call("ProbeWorker", ProbeWorkerRequest(worker=worker.name), Probe)
+        except PermissionDenied:
+            yield Finding("back ends", Result.WARN, "were not started", "Only an admin may start them.")
+            return
+        if probe.result != "skipped":
+            remedy = "" if probe.result == Result.OK else f"Mend that, or see `covey config get workers.{worker.name}`."
+            yield Finding(f"back end {worker.name}", Result(probe.result), probe.text, remedy)
+
+
 async def _peers(patient: Patient) -> AsyncIterator[Finding]:
     if isinstance(patient.status, CoveyError):
         return
@@ -111,6 +128,7 @@ CHECKS: dict[str, Callable[[Patient], AsyncIterator[Finding]]] = {
     "node": _node,
     "bubblewrap": _bubblewrap,
     "workers": _workers,
+    "back ends": _back_ends,
     "peers": _peers,
 }
 

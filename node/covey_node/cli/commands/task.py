@@ -10,6 +10,7 @@ from covey.limits import MAX_LIST_PAGE, PAGE_CHARS
 from covey.v1.task_pb2 import Task
 from covey.words import ENDINGS, State
 from covey_node.cli import live
+from covey_node.cli.approvals import chosen_request
 from covey_node.cli.inputs import POSITIVE, UINT32_MAX, pairs, span, text_or_stdin
 from covey_node.cli.kit import Group, connected
 from covey_node.cli.options import wants_json
@@ -27,6 +28,9 @@ _task_id = click.argument("task_id", metavar="ID")
 _wait = click.option("--wait", is_flag=True, help="Wait for the ending. Exit 1 unless it is completed.")
 _attempt = click.option(
     "--attempt", type=POSITIVE, metavar="N", help="Act on this attempt only. [default: the current one]"
+)
+_request = click.option(
+    "--request", "request_id", default="", metavar="ID", help="Answer this request only. [default: the open one]"
 )
 
 # Those after --follow are named as in `TaskOptions`, and reach the client as they are.
@@ -225,6 +229,28 @@ async def waive(client: Client, task_id: str) -> None:
     """Let a parent complete without this required task."""
     task = await client.waive(task_id)
     answer(task, lambda: [f"Waived {task.task_id}: {task.parent_id} may complete without it."])
+
+
+@command.command()
+@_task_id
+@_request
+@connected
+async def approve(client: Client, task_id: str, request_id: str) -> None:
+    """Grant an agent's request for permission."""
+    request = await chosen_request(client, task_id, request_id)
+    task = await client.approve(request.task_id, request.request_id)
+    answer(task, lambda: [["Approved. ", dim(request.text)]])
+
+
+@command.command()
+@_task_id
+@_request
+@connected
+async def deny(client: Client, task_id: str, request_id: str) -> None:
+    """Refuse an agent's request for permission. Its turn goes on."""
+    request = await chosen_request(client, task_id, request_id)
+    task = await client.deny(request.task_id, request.request_id)
+    answer(task, lambda: [["Denied. ", dim(request.text)]])
 
 
 @command.command()

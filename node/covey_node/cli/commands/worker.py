@@ -12,6 +12,7 @@ import click
 from covey.client import Client
 from covey.errors import AlreadyExists, UnknownWorker
 from covey.v1.node_pb2 import SettingEdit, Worker
+from covey_node.agents.acp.presets import PRESETS
 from covey_node.cli.inputs import POSITIVE, pairs, span, text_or_stdin
 from covey_node.cli.kit import Group, connected
 from covey_node.cli.printing import answer, as_data
@@ -30,6 +31,10 @@ command = Group()
 @click.argument("words", metavar="[-- COMMAND...]", nargs=-1)
 @click.option("--command", "shell_words", metavar="WORDS", help="The command in one string, quoted as for sh.")
 @click.option("--function", metavar="MODULE:NAME", help="An async Python function, in place of a command.")
+@click.option("--preset", type=click.Choice(list(PRESETS)), help="A known agent, with this account's login.")
+@click.option(
+    "--permissions", type=click.Choice(["allow", "deny", "ask"]), help="How an agent's requests go. [default: ask]"
+)
 @click.option("--runner", metavar="NAME", help="[default: python with --function, else command]")
 @click.option("--role", metavar="WORD", help="Tasks may be sent to the role.")
 @click.option("--label", "labels", multiple=True, callback=pairs, metavar="K=V", help="Tasks may ask for it.")
@@ -51,6 +56,7 @@ async def add(
     name: str,
     words: tuple[str, ...],
     shell_words: str | None,
+    preset: str | None,
     finite: bool,
     replace: bool,
     **options: Any,
@@ -59,11 +65,21 @@ async def add(
 
     A command gets the prompt as its standard input, and its standard output is the report.
     """
+    if preset and (options["function"] or options["runner"] not in (None, "acp")):
+        raise click.UsageError("A preset is run by the acp runner, so it takes no --function or --runner.")
+    if preset:
+        options["runner"] = "acp"
+    if options["permissions"] and options["runner"] != "acp":
+        raise click.UsageError("--permissions is for agents: add --preset, or --runner acp.")
     entry = _entry(_command_words(words, shell_words), options | {"persistent": False if finite else None})
+    if preset:
+        entry = PRESETS[preset].applied_to(entry)
     existed = name in json.loads((await read_settings(client)).json)["workers"]
     if existed and not replace:
         raise AlreadyExists(f"there is a worker named {name}", "Choose another name, or add --replace.")
     reply = await edit_settings(client, [SettingEdit(key=dotted(("workers", name)), json=json.dumps(entry))])
+    if preset:
+        reply.notices.extend(PRESETS[preset].notices(entry["command"][0]))
     worker = _foreseen(name, reply.json) if node_is_down() else await _record(client, name)
 
     def view() -> list[Line]:
@@ -72,6 +88,7 @@ async def add(
             "workspace": entry.get("workspace", ""),
             "sandbox": Styled(sandbox_words(worker), "" if worker.sandbox == "bubblewrap" else "yellow"),
             "users": users_words(worker),
+            "permissions": entry.get("permissions", "ask") if worker.runner == "acp" else "",
         }
         warning = ["With no sandbox, each of these users can read the node's keys and act as its owner."]
         return [
@@ -101,7 +118,7 @@ def _entry(words: Sequence[str], options: dict[str, Any]) -> dict[str, Any]:
     if words and "function" in entry:
         raise click.UsageError("Give a command or --function, not both.")
     if not words and "function" not in entry and "runner" not in entry:
-        raise click.UsageError("Say what it runs: a command after --, or --command, or --function.")
+        raise click.UsageError("Say what it runs: a command after --, or --command, --function or --preset.")
     entry = {"runner": "python" if "function" in entry else "command"} | entry
     if "workspace" in entry:
         entry["workspace"] = _absolute(entry["workspace"])

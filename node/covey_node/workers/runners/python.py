@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 async def run(turn: ActiveTurn) -> None:
     name = turn.settings.function
-    function = _load(name, turn.settings.path, turn.host.folders)
+    function = load(name, turn.settings.path, turn.host.folders)
     current_turn.set(turn)
     try:
         answer = await function(turn)
@@ -36,7 +36,7 @@ async def run(turn: ActiveTurn) -> None:
 
 
 @functools.cache
-def _load(name: str, path: str, folders: Folders) -> Callable[[Turn], Awaitable[object]]:
+def load(name: str, path: str, folders: Folders) -> Callable[[Turn], Awaitable[object]]:
     if (folder := str(folders.path(path))) not in sys.path:
         sys.path.append(folder)
     importlib.invalidate_caches()

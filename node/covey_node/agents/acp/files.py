@@ -1,0 +1,59 @@
+"""The files that the node keeps in an agent's session folder: the session's id, and copies of its login.
+
+The agent can write that folder and the node has no sandbox, so no link in it is ever followed.
+"""
+
+import os
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+_SESSION_ID = "acp-session-id"
+_MAX_ID_BYTES = 4096
+
+
+def session_id(folder: Path) -> str:
+    """Empty if the session has not begun."""
+    file = folder / _SESSION_ID
+    if not _is_plain_file(file):
+        return ""
+    with file.open("rb") as stored:
+        return stored.read(_MAX_ID_BYTES).decode(errors="replace")
+
+
+def keep_session_id(folder: Path, session: str) -> None:
+    _write(folder / _SESSION_ID, session.encode(errors="replace"))
+
+
+def copy_logins(folder: Path, logins: Mapping[str, Path]) -> None:
+    """A copy that the agent has renewed stays until the original is newer, and goes when the original does."""
+    for name, source in logins.items():
+        copy = folder
+        for part in Path(name).parts[:-1]:
+            copy /= part
+            if copy.is_symlink() or not copy.is_dir():
+                _remove(copy)
+                copy.mkdir(mode=0o700)
+        copy = folder / name
+        if not source.is_file():
+            _remove(copy)
+        elif not _is_plain_file(copy) or source.stat().st_mtime_ns >= copy.stat().st_mtime_ns:
+            _write(copy, source.read_bytes())
+
+
+def _is_plain_file(path: Path) -> bool:
+    return not path.is_symlink() and path.is_file()
+
+
+def _remove(path: Path) -> None:
+    if not path.is_symlink() and path.is_dir():
+        shutil.rmtree(path)
+    path.unlink(missing_ok=True)
+
+
+def _write(file: Path, data: bytes) -> None:
+    _remove(file)
+    with open(file, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as out:
+        out.write(data)
+        out.flush()
+        os.fsync(out.fileno())

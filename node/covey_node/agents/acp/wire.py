@@ -1,0 +1,91 @@
+"""Carries messages between the SDK and an agent's pipes.
+
+The SDK's own transport takes a line of any length, and gives each update a task of its own. This one has
+a limit, and hands updates over in order and no faster than they are stored.
+"""
+
+import asyncio
+import contextlib
+import json
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from acp.schema import SessionNotification
+from pydantic import ValidationError
+
+from covey_node.workspaces.processes import Process
+
+MAX_LINE_BYTES = 16 * 1024 * 1024
+_LAST_WORDS_BYTES = 1200
+
+
+class Wire:
+    def __init__(self, process: Process) -> None:
+        self._process = process
+        # While it is None updates are dropped, which keeps replayed history out of the report.
+        self.on_update: Callable[[SessionNotification], Awaitable[None]] | None = None
+        self.lines_read = 0
+        self.line_too_long = False
+        # The end of all that it printed besides messages.
+        self.last_words = b""
+
+    async def send(self, message: dict[str, Any]) -> None:
+        if self._process.stdin.is_closing():
+            raise ConnectionError("the agent's standard input is closed")
+        self._process.stdin.write(json.dumps(message, default=str).encode() + b"\n")
+        await self._process.stdin.drain()
+
+    async def receive(self) -> dict[str, Any] | None:
+        while line := await self._read_line():
+            if not (message := _decoded(line)):
+                self._keep(line)
+            elif "id" in message or message.get("method") == "$/cancel_request":
+                if "method" in message:
+                    # An agent that asks and never reads must not pile up answers.
+                    with contextlib.suppress(ConnectionError):
+                        await self._process.stdin.drain()
+                return message
+            elif self.on_update and (notification := _update_in(message)):
+                await self.on_update(notification)
+        return None
+
+    async def close(self) -> None:
+        self._process.stdin.close()
+
+    async def read_stderr(self) -> None:
+        while data := await self._process.stderr.read(65536):
+            self._keep(data)
+
+    async def _read_line(self) -> bytes:
+        # A full buffer gives line after line without a pause, and the node has other work.
+        await asyncio.sleep(0)
+        try:
+            line = await self._process.stdout.readline()
+        except ValueError:
+            self.line_too_long = True
+            return b""
+        self.lines_read += 1
+        return line
+
+    def _keep(self, data: bytes) -> None:
+        self.last_words = (self.last_words + data[-_LAST_WORDS_BYTES:])[-_LAST_WORDS_BYTES:]
+
+
+def _decoded(line: bytes) -> dict[str, Any] | None:
+    """None for what is no JSON-RPC message, such as a banner."""
+    try:
+        message = json.loads(line)
+    except (ValueError, RecursionError):
+        return None
+    if not (isinstance(message, dict) and "jsonrpc" in message):
+        return None
+    well_formed = isinstance(message.get("method", ""), str) and isinstance(message.get("error") or {}, dict)
+    return message if well_formed else None
+
+
+def _update_in(message: dict[str, Any]) -> SessionNotification | None:
+    """None also for a kind of update that is newer than the SDK."""
+    if message.get("method") == "session/update":
+        with contextlib.suppress(ValidationError):
+            return SessionNotification.model_validate(message.get("params"))
+    return None

@@ -1,0 +1,1 @@
+"""Agents' requests for permission, and the user's answers."""

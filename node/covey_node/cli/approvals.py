@@ -1,0 +1,56 @@
+"""Agents' requests for permission on a command line: showing them, and finding the one that is meant."""
+
+import asyncio
+import contextlib
+import sys
+from collections.abc import AsyncIterator
+
+from covey.client import Client
+from covey.errors import AmbiguousId, CoveyError, WrongState
+from covey.v1.task_pb2 import Attention, Task
+from covey.words import ENDINGS
+from covey_node.cli.live import changes
+from covey_node.cli.printing import is_terminal, note
+from covey_node.cli.task_views import attention_lines
+
+
+def open_requests(task: Task) -> list[Attention]:
+    """Its own, and those of its descendants."""
+    return [entry for entry in task.attention if entry.kind == "approval"]
+
+
+async def chosen_request(client: Client, task_id: str, request_id: str) -> Attention:
+    task = await client.get(task_id)
+    matches = [entry for entry in open_requests(task) if request_id in ("", entry.request_id)]
+    if len(matches) > 1:
+        listed = "".join(f"\n  {entry.request_id}  {entry.text}" for entry in matches)
+        raise AmbiguousId(f"{task.task_id} has {len(matches)} open requests:{listed}", "Name one with --request.")
+    if matches:
+        return matches[0]
+    if request_id:
+        # This record may be a copy that is behind. The executor knows.
+        return Attention(task_id=task.task_id, request_id=request_id)
+    raise WrongState(f"{task.task_id} is {task.state}, and asks for no permission", "`covey status` shows what does.")
+
+
+@contextlib.asynccontextmanager
+async def telling_requests(client: Client, task: Task) -> AsyncIterator[None]:
+    """During a wait, prints each request once, since the task will not end until it is answered."""
+
+    async def tell() -> None:
+        told: set[str] = set()
+        # If the node is gone, the wait itself says so.
+        with contextlib.suppress(CoveyError):
+            async for _ in changes(client):
+                requests = open_requests(await client.get(task.task_id))
+                if new := [entry for entry in requests if entry.request_id not in told]:
+                    told.update(entry.request_id for entry in new)
+                    # The cursor may stand at the end of a status line or of a piece of the report.
+                    note(*[""] * is_terminal(sys.stderr), *attention_lines(new))
+
+    teller = None if task.state in ENDINGS else asyncio.create_task(tell())
+    try:
+        yield
+    finally:
+        if teller:
+            teller.cancel()
