@@ -1,0 +1,85 @@
+"""Every method of the wire contract as JSON under /v1."""
+
+import asyncio
+import re
+from dataclasses import dataclass
+
+from aiohttp import web
+from google.protobuf.message import Message
+
+from covey.limits import KIB
+from covey.methods import METHODS, Method
+from covey.v1.task_service_pb2 import SendTaskRequest
+from covey_node.api.http import fields, inputs
+from covey_node.api.http.access import caller_of
+from covey_node.api.http.answers import answer
+from covey_node.operations.registry import Operations
+
+# The field that the Idempotency-Key header stands for.
+KEYED = {"SendTask": "task_id", "SendPlan": "plan_id"}
+_LARGE_BYTES = 64 * KIB
+
+
+@dataclass(frozen=True, slots=True)
+class Spelling:
+    """One way to call a method. A `{name}` in the path is that field of its request."""
+
+    verb: str
+    path: str
+    method: Method
+
+    @property
+    def path_fields(self) -> list[str]:
+        return re.findall(r"{(\w+)}", self.path)
+
+
+_REST = (
+    ("GET", "/v1/status", "GetStatus"),
+    ("GET", "/v1/workers", "ListWorkers"),
+    ("GET", "/v1/peers", "ListPeers"),
+    ("GET", "/v1/tasks", "ListTasks"),
+    ("POST", "/v1/tasks", "SendTask"),
+    ("GET", "/v1/tasks/{task_id}", "GetTask"),
+    ("GET", "/v1/tasks/{task_id}/output", "ReadOutput"),
+    ("POST", "/v1/tasks/{task_id}/wait", "WaitTask"),
+    ("POST", "/v1/tasks/{task_id}/cancel", "CancelTask"),
+    ("POST", "/v1/tasks/{task_id}/retry", "RetryTask"),
+)
+SPELLINGS = (
+    *(Spelling("POST", f"/v1/{name}", method) for name, method in METHODS.items()),
+    *(Spelling("GET", f"/v1/{name}", method) for name, method in METHODS.items() if method.read_only),
+    *(Spelling(verb, path, METHODS[name]) for verb, path, name in _REST),
+)
+
+
+def pattern(path: str) -> str:
+    """aiohttp's own pattern leaves out ids with braces in them."""
+    return path.replace("}", ":[^/]+}")
+
+
+def routes(operations: Operations) -> list[web.RouteDef]:
+    def route(spelling: Spelling) -> web.RouteDef:
+        async def handle(request: web.Request) -> web.Response:
+            message = await _read(request, spelling)
+            return answer(await operations.call(caller_of(request), spelling.method.name, message))
+
+        return web.route(spelling.verb, pattern(spelling.path), handle)
+
+    return [route(spelling) for spelling in SPELLINGS]
+
+
+async def _read(request: web.Request, spelling: Spelling) -> Message:
+    method = spelling.method
+    data = await inputs.json_body(request) if spelling.verb == "POST" else inputs.query_fields(request, method.request)
+    for name, value in request.match_info.items():
+        data[name] = inputs.agreed(name, data.get(name), "the path", value)
+    if keyed := KEYED.get(method.name):
+        data[keyed] = inputs.chosen_id(request, keyed, data.get(keyed))
+    message = method.request()
+    if request.content.total_bytes > _LARGE_BYTES:
+        await asyncio.to_thread(fields.fill, message, data)
+    else:
+        fields.fill(message, data)
+    if isinstance(message, SendTaskRequest) and not message.trace.traceparent and (trace := inputs.trace_of(request)):
+        message.trace.CopyFrom(trace)
+    return message

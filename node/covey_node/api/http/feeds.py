@@ -1,0 +1,55 @@
+"""Which of a user's tasks have changed, for each reader that follows them all."""
+
+import contextlib
+from collections.abc import Iterator
+
+from covey_node.store.transaction import Tx
+from covey_node.tasks.ledger import Ledger
+from covey_node.tasks.rows import Row
+
+MAX_BEHIND = 10_000
+
+
+class Feed:
+    """It keeps which tasks changed and not how, so a reader that falls behind costs little."""
+
+    def __init__(self) -> None:
+        self._changed: dict[int, None] = {}
+        self._missed = False
+
+    def add(self, seq: int) -> None:
+        if len(self._changed) == MAX_BEHIND:
+            self._changed, self._missed = {}, True
+        self._changed[seq] = None
+
+    def take(self) -> tuple[list[int], bool]:
+        """The tasks that changed, and whether others did that were too many to keep."""
+        taken = list(self._changed), self._missed
+        self._changed, self._missed = {}, False
+        return taken
+
+
+class Feeds:
+    def __init__(self, ledger: Ledger) -> None:
+        self._by_scope: dict[str, set[Feed]] = {}
+        ledger.on_accepted.append(self._moved)
+        ledger.on_moved.append(self._moved)
+
+    @contextlib.contextmanager
+    def following(self, scope: str) -> Iterator[Feed]:
+        feeds = self._by_scope.setdefault(scope, set())
+        feeds.add(feed := Feed())
+        try:
+            yield feed
+        finally:
+            feeds.remove(feed)
+            if not feeds:
+                del self._by_scope[scope]
+
+    def _moved(self, tx: Tx, row: Row) -> None:
+        if row.scope in self._by_scope:
+            tx.after_commit(lambda: self._tell(row))
+
+    def _tell(self, row: Row) -> None:
+        for feed in self._by_scope.get(row.scope, ()):
+            feed.add(row.seq)

@@ -1,0 +1,101 @@
+"""Reads a request's body, query and headers. Nothing that a caller sent is silently left out."""
+
+import asyncio
+import json
+from collections import Counter
+from typing import Any
+
+from aiohttp import web
+from google.protobuf.message import Message
+
+from covey.errors import InvalidArgument, LimitExceeded
+from covey.limits import KIB, MAX_REQUEST_BYTES
+from covey.v1.task_pb2 import TraceContext
+from covey_node.api.http import fields
+
+IDEMPOTENCY_KEY = "Idempotency-Key"
+# The largest plan has fewer, and millions of tiny values would cost far more than their 16 MiB.
+_MAX_VALUES = 1_000_000
+_LARGE_BYTES = 64 * KIB
+_FLAGS = {"true": True, "1": True, "": True, "false": False, "0": False}
+
+
+async def json_body(request: web.Request) -> dict[str, Any]:
+    """An empty body is an empty object. The content type is not looked at, since `curl -d` gets it wrong."""
+    if request.query:
+        name = next(iter(request.query))[:80]
+        raise InvalidArgument(f"a POST takes its fields in the JSON body, and {name!r} is in the query", field=name)
+    if (request.content_length or 0) > MAX_REQUEST_BYTES:
+        raise web.HTTPRequestEntityTooLarge(MAX_REQUEST_BYTES, request.content_length or 0)
+    try:
+        body = await request.read()
+    except web.RequestPayloadError:
+        raise InvalidArgument("the body does not match its Content-Encoding or Transfer-Encoding") from None
+    return await asyncio.to_thread(_parse, body) if len(body) > _LARGE_BYTES else _parse(body)
+
+
+def _parse(body: bytes) -> dict[str, Any]:
+    values = 0
+
+    def as_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        nonlocal values
+        values += 1 + sum(len(value) if isinstance(value, list) else 1 for _, value in pairs)
+        if values > _MAX_VALUES:
+            raise LimitExceeded(f"a JSON body may hold {_MAX_VALUES:,} values", limit="max_json_values")
+        if len(made := dict(pairs)) < len(pairs):
+            twice = Counter(name for name, _ in pairs).most_common(1)[0][0][:80]
+            raise InvalidArgument(f"the body gives {twice!r} twice", field=twice)
+        return made
+
+    try:
+        data = json.loads(body, object_pairs_hook=as_object) if body.strip() else {}
+    except RecursionError:
+        raise InvalidArgument("the body is nested too deeply") from None
+    except ValueError as error:
+        raise InvalidArgument(f"the body is not JSON: {error}", "Send one JSON object, in UTF-8.") from None
+    if not isinstance(data, dict):
+        raise fields.wrong("the body", "a JSON object")
+    return data
+
+
+def query_fields(request: web.Request, record: type[Message]) -> dict[str, Any]:
+    """The query as the JSON object that it stands for. A list is written by repeating its name."""
+    known = {field.name: field for field in record.DESCRIPTOR.fields if not field.message_type}
+    data: dict[str, Any] = {}
+    for name, text in request.query.items():
+        if name not in known:
+            raise fields.unknown_field("", name, known)
+        value = _typed(text, fields.scalar_of(known[name]).schema["type"])
+        if known[name].is_repeated:
+            data.setdefault(name, []).append(value)
+        elif name in data:
+            raise InvalidArgument(f"the query gives {name} twice", field=name)
+        else:
+            data[name] = value
+    return data
+
+
+def _typed(text: str, kind: str) -> object:
+    """Text that is not of the kind stays text, and is refused where the field is read."""
+    try:
+        return _FLAGS[text.lower()] if kind == "boolean" else {"integer": int, "number": float}[kind](text)
+    except (KeyError, ValueError):
+        return text
+
+
+def agreed(name: str, given: object, source: str, value: str) -> str:
+    """For an id that can be given in two places."""
+    if given not in (None, "", value):
+        raise InvalidArgument(f"{name} and {source} differ", "Give one of them, or the same in both.", field=name)
+    return value
+
+
+def chosen_id(request: web.Request, name: str, given: Any) -> Any:
+    """The id of what a request makes: its Idempotency-Key, or else the body's field."""
+    key = fields.read(fields.TEXT, request.headers.get(IDEMPOTENCY_KEY, ""), IDEMPOTENCY_KEY)
+    return agreed(name, given, f"the {IDEMPOTENCY_KEY} header", key) if key else given
+
+
+def trace_of(request: web.Request) -> TraceContext | None:
+    parent, state = request.headers.get("traceparent", ""), ",".join(request.headers.getall("tracestate", ()))
+    return TraceContext(traceparent=parent, tracestate=state) if parent and (parent + state).isascii() else None

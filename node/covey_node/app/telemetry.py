@@ -1,0 +1,68 @@
+"""Wires up logs, metrics, traces and the probes."""
+
+from typing import TYPE_CHECKING
+
+from covey.errors import CoveyError, ShuttingDown, StorageFailed, Unavailable
+from covey_node.app.core import Core
+from covey_node.telemetry import logs, task_log, tracer
+from covey_node.telemetry.meters import Meters
+
+if TYPE_CHECKING:
+    from aiohttp import web
+
+# An unready node may be sent nothing more, and so never learn that its disk has room again.
+_UNREADY_AFTER_FAULT_S = 30
+
+
+def install(core: Core) -> None:
+    def configure_logs() -> None:
+        logs.configure(core.name, core.settings.current.telemetry)
+
+    configure_logs()
+    core.settings.on_changed.append(configure_logs)
+    task_log.listen(core.ledger)
+    meters = Meters(core.store, core.ledger)
+    core.around_turns += [task_log.naming_the_task, meters.turn_begins]
+    core.turns.on_concluding.append(meters.turn_ends)
+    _install_tracing(core)
+    _install_probes(core, meters)
+
+
+def _install_tracing(core: Core) -> None:
+    if provider := tracer.provider(core.name):
+        from covey_node.telemetry.spans import Spans
+
+        spans = Spans(provider, core.name, core.ledger)
+        core.around_turns.append(spans.around_turn)
+        core.on_stopping.append(lambda: tracer.flush(provider))
+
+
+def _install_probes(core: Core, meters: Meters) -> None:
+    started = False
+
+    async def start() -> None:
+        nonlocal started
+        started = True
+
+    def why_unready() -> CoveyError | None:
+        if core.sending.stopping:
+            return ShuttingDown("the node is shutting down", "Send new work to another node.")
+        if not started:
+            return Unavailable("the node is starting", "Ask again in a moment.")
+        if core.store.failed_at and core.clock.now() - core.store.failed_at < _UNREADY_AFTER_FAULT_S:
+            return StorageFailed("the node's last commit failed", "See its log, and make room on its disk.")
+        return None
+
+    def routes() -> "list[web.RouteDef]":
+        from covey_node.api.http import probes
+
+        return probes.routes(why_unready, lambda: core.settings.current.telemetry.open_metrics, scrape)
+
+    async def scrape() -> bytes:
+        from covey_node.telemetry.metrics import Sources, exposition
+
+        mesh = core.mesh
+        return await exposition(Sources(core.name, core.store, core.clock, meters, mesh.directory, mesh.links, core.outbox))
+
+    core.on_started.append(start)
+    core.http.routes.append(routes)

@@ -1,0 +1,66 @@
+"""Decides whether this node makes spans. If it does not, nothing of OpenTelemetry is imported."""
+
+import asyncio
+import importlib.metadata
+import logging
+import os
+import sys
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import TracerProvider
+
+log = logging.getLogger(__name__)
+
+_ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
+_FLUSH_S = 3
+
+
+def provider(node: str) -> "TracerProvider | None":
+    """The provider that the process already has, as under `opentelemetry-instrument`, or one for the OTEL_ variables."""
+    if trace := sys.modules.get("opentelemetry.trace"):
+        present: TracerProvider = trace.get_tracer_provider()
+        if not isinstance(present, trace.ProxyTracerProvider | trace.NoOpTracerProvider):
+            return present
+    exporters = _wanted_exporters()
+    try:
+        return _sdk_provider(node, exporters) if exporters else None
+    except ImportError as error:
+        log.warning(
+            "There will be no traces: %s. Install opentelemetry-sdk and the exporter, such as "
+            "opentelemetry-exporter-otlp-proto-http",
+            error,
+        )
+        return None
+
+
+async def flush(provider: "TracerProvider") -> None:
+    if force_flush := getattr(provider, "force_flush", None):
+        await asyncio.to_thread(force_flush, _FLUSH_S * 1000)
+
+
+def _wanted_exporters() -> list[str]:
+    """By the names of their entry points."""
+    env = os.environ
+    wanted = env.get("OTEL_TRACES_EXPORTER") or ("otlp" if any(map(env.get, _ENDPOINTS)) else "none")
+    protocol = env.get("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or env.get("OTEL_EXPORTER_OTLP_PROTOCOL")
+    otlp = "otlp_proto_grpc" if protocol == "grpc" else "otlp_proto_http"
+    return [otlp if name == "otlp" else name for name in wanted.replace(",", " ").split() if name != "none"]
+
+
+def _sdk_provider(node: str, exporters: list[str]) -> "TracerProvider":
+    from opentelemetry import trace
+    from opentelemetry.sdk.resources import OTELResourceDetector, Resource
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+    defaults = Resource.create({"service.name": "covey", "service.instance.id": node})
+    made = TracerProvider(resource=defaults.merge(OTELResourceDetector().detect()))
+    for name in exporters:
+        found = importlib.metadata.entry_points(group="opentelemetry_traces_exporter", name=name)
+        if not found:
+            raise ImportError(f"there is no exporter {name}")
+        made.add_span_processor(BatchSpanProcessor(found[name].load()()))
+    # So that spans made by a worker's own code are exported too.
+    trace.set_tracer_provider(made)
+    return made
