@@ -13,6 +13,7 @@ from covey_node.app.core import Core
 from covey_node.app.node import running
 from covey_node.clock import Clock
 from covey_node.home import Home
+from covey_node.telemetry import logs
 from covey_node.workers.catalog import SANDBOX_MEANING
 from covey_node.workspaces.sandbox import bubblewrap_fault
 
@@ -23,9 +24,7 @@ _MOST_WORKERS_LOGGED = 50
 
 def serve(home: Path) -> None:
     """Runs until SIGTERM or SIGINT. A second one ends the grace of running turns; SIGHUP rereads the settings."""
-    logging.basicConfig(format="%(asctime)s %(levelname)-7s %(message)s", level=logging.WARNING)
-    for package in ("covey", "covey_node"):
-        logging.getLogger(package).setLevel(logging.INFO)
+    logs.start()
     asyncio.run(_serve(Home(home)))
 
 

@@ -20,7 +20,7 @@ from covey_node.cli.findings import Finding, Patient, Result
 from covey_node.cli.settings_access import read_settings
 from covey_node.config import Settings
 from covey_node.home import Home
-from covey_node.membership.listener import bind
+from covey_node.api.http.listener import bind
 from covey_node.membership.settings import OFF, ListenSettings, is_loopback, split_address
 from covey_node.settings.loading import load
 from covey_node.store.migrate import FORMAT_VERSION
@@ -102,7 +102,7 @@ async def ports(patient: Patient) -> AsyncIterator[Finding]:
                 yield Finding(check, Result.FAIL, error.message, error.remedy)
                 continue
             text = f"{address} is free"
-        if door == "http" and not (listen.serves_https or is_loopback(split_address(address)[0])):
+        if door == "http" and not (tls.is_on(listen) or is_loopback(split_address(address)[0])):
             remedy = "Run `covey config set listen.http_tls true`, unless a proxy in front of it has TLS."
             yield Finding(check, Result.WARN, f"{text}, beyond loopback and without TLS", remedy)
         else:

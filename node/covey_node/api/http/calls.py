@@ -17,7 +17,6 @@ from covey_node.operations.registry import Operations
 
 # The field that the Idempotency-Key header stands for.
 KEYED = {"SendTask": "task_id", "SendPlan": "plan_id"}
-_LARGE_BYTES = 64 * KIB
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,12 +70,11 @@ def routes(operations: Operations) -> list[web.RouteDef]:
 async def _read(request: web.Request, spelling: Spelling) -> Message:
     method = spelling.method
     data = await inputs.json_body(request) if spelling.verb == "POST" else inputs.query_fields(request, method.request)
-    for name, value in request.match_info.items():
-        data[name] = inputs.agreed(name, data.get(name), "the path", value)
+    data = inputs.with_path(request, data)
     if keyed := KEYED.get(method.name):
         data[keyed] = inputs.chosen_id(request, keyed, data.get(keyed))
     message = method.request()
-    if request.content.total_bytes > _LARGE_BYTES:
+    if request.content.total_bytes > inputs.LARGE_BYTES:
         await asyncio.to_thread(fields.fill, message, data)
     else:
         fields.fill(message, data)

@@ -11,11 +11,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from google.protobuf.descriptor import FieldDescriptor as Field
+from google.protobuf.json_format import ParseDict, ParseError
 from google.protobuf.message import Message
 
 from covey.errors import InvalidArgument
 
 Schema = dict[str, Any]
+
+# Messages that stand for JSON of any shape, with their schemas.
+FREE_FORM: dict[str, Schema] = {"google.protobuf.Value": {}, "google.protobuf.Struct": {"type": "object"}}
+_MAX_FREE_DEPTH = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,6 +98,9 @@ def read(scalar: Scalar, value: object, path: str) -> Any:
 
 def fill(message: Message, data: object, path: str = "") -> None:
     """Sets the fields that a JSON object names. A null is the same as leaving the field out."""
+    if message.DESCRIPTOR.full_name in FREE_FORM:
+        _fill_freely(message, data, path.rstrip("."))
+        return
     if not isinstance(data, dict):
         raise wrong(path.rstrip("."), "an object")
     message.SetInParent()
@@ -105,6 +113,13 @@ def fill(message: Message, data: object, path: str = "") -> None:
         if (oneof := fields[name].containing_oneof) and (other := message.WhichOneof(oneof.name)):
             raise InvalidArgument(f"{path}{other} and {path}{name} cannot both be given", field=path + name)
         _set(message, fields[name], value, path + name)
+
+
+def _fill_freely(message: Message, data: Any, path: str) -> None:
+    try:
+        ParseDict(data, message, max_recursion_depth=_MAX_FREE_DEPTH)
+    except (ParseError, ValueError, OverflowError, SystemError):
+        raise wrong(path, f"valid Unicode, with finite numbers, nested at most {_MAX_FREE_DEPTH} deep") from None
 
 
 def _set(message: Message, field: Any, value: Any, path: str) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 from aiohttp import web
@@ -16,7 +17,8 @@ from covey_node.api.http import fields
 IDEMPOTENCY_KEY = "Idempotency-Key"
 # The largest plan has fewer, and millions of tiny values would cost far more than their 16 MiB.
 _MAX_VALUES = 1_000_000
-_LARGE_BYTES = 64 * KIB
+# A larger body is read off the event loop.
+LARGE_BYTES = 64 * KIB
 _FLAGS = {"true": True, "1": True, "": True, "false": False, "0": False}
 
 
@@ -31,7 +33,7 @@ async def json_body(request: web.Request) -> dict[str, Any]:
         body = await request.read()
     except web.RequestPayloadError:
         raise InvalidArgument("the body does not match its Content-Encoding or Transfer-Encoding") from None
-    return await asyncio.to_thread(_parse, body) if len(body) > _LARGE_BYTES else _parse(body)
+    return await asyncio.to_thread(_parse, body) if len(body) > LARGE_BYTES else _parse(body)
 
 
 def _parse(body: bytes) -> dict[str, Any]:
@@ -58,11 +60,12 @@ def _parse(body: bytes) -> dict[str, Any]:
     return data
 
 
-def query_fields(request: web.Request, record: type[Message]) -> dict[str, Any]:
+def query_fields(request: web.Request, record: type[Message], aliases: Mapping[str, str] | None = None) -> dict[str, Any]:
     """The query as the JSON object that it stands for. A list is written by repeating its name."""
     known = {field.name: field for field in record.DESCRIPTOR.fields if not field.message_type}
     data: dict[str, Any] = {}
-    for name, text in request.query.items():
+    for given, text in request.query.items():
+        name = (aliases or {}).get(given, given)
         if name not in known:
             raise fields.unknown_field("", name, known)
         value = _typed(text, fields.scalar_of(known[name]).schema["type"])
@@ -83,17 +86,21 @@ def _typed(text: str, kind: str) -> object:
         return text
 
 
-def agreed(name: str, given: object, source: str, value: str) -> str:
+def _agreed(name: str, given: object, source: str, value: str) -> str:
     """For an id that can be given in two places."""
     if given not in (None, "", value):
         raise InvalidArgument(f"{name} and {source} differ", "Give one of them, or the same in both.", field=name)
     return value
 
 
+def with_path(request: web.Request, data: dict[str, Any]) -> dict[str, Any]:
+    return data | {name: _agreed(name, data.get(name), "the path", value) for name, value in request.match_info.items()}
+
+
 def chosen_id(request: web.Request, name: str, given: Any) -> Any:
     """The id of what a request makes: its Idempotency-Key, or else the body's field."""
     key = fields.read(fields.TEXT, request.headers.get(IDEMPOTENCY_KEY, ""), IDEMPOTENCY_KEY)
-    return agreed(name, given, f"the {IDEMPOTENCY_KEY} header", key) if key else given
+    return _agreed(name, given, f"the {IDEMPOTENCY_KEY} header", key) if key else given
 
 
 def trace_of(request: web.Request) -> TraceContext | None:

@@ -12,7 +12,7 @@ import socket
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
-from covey_node.api.http.tls import Tls
+from covey_node.api.http.tls import Tls, is_on
 from covey_node.home import Home
 from covey_node.membership.identity import Identity
 from covey_node.membership.listener import cannot_listen
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 _MOVE_GRACE_S = 1.0
 _LAST_WORDS_S = 0.2
-BACKLOG = 1024
+_BACKLOG = 1024
 
 
 class HttpListener:
@@ -51,7 +51,7 @@ class HttpListener:
 
     async def apply(self, settings: ListenSettings) -> None:
         """Requests in progress get a moment to finish. After a failure to bind it is off."""
-        secure = settings.http != OFF and (settings.http_tls or bool(settings.http_certificate))
+        secure = is_on(settings)
         if secure:
             self._tls.load(settings)
         if (settings.http, secure) == self._wanted:
@@ -59,8 +59,8 @@ class HttpListener:
         await self._close(_MOVE_GRACE_S)
         if settings.http == OFF:
             return
-        host, port = split_address(settings.http)
-        self._socket = bound = _bind(host, port or 0)
+        host, _ = split_address(settings.http)
+        self._socket = bound = bind("listen.http", settings.http)
         self._wanted = (settings.http, secure)
         self._reach.others["http"] = f"{host}:{bound.getsockname()[1]}"
         asyncio.get_running_loop().add_reader(bound, self._first_connection, bound, secure)
@@ -89,7 +89,7 @@ class HttpListener:
 
         try:
             server = Server(self._all_routes, self._tokens)
-            await server.start(bound, self._tls.context() if secure else None, BACKLOG)
+            await server.start(bound, self._tls.context() if secure else None, _BACKLOG)
         except Exception:
             log.exception("The HTTP listener could not start")
             bound.close()
@@ -111,12 +111,13 @@ class HttpListener:
             leaving.add_done_callback(self._leaving.discard)
 
 
-def _bind(host: str, port: int) -> socket.socket:
+def bind(key: str, address: str) -> socket.socket:
+    host, port = split_address(address)
     family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
     try:
         return socket.create_server(
-            (host.strip("[]"), port), family=family, backlog=BACKLOG, dualstack_ipv6=host == "[::]"
+            (host.strip("[]"), port), family=family, backlog=_BACKLOG, dualstack_ipv6=host == "[::]"
         )
     except (OSError, ValueError) as error:
         why = (getattr(error, "strerror", "") or str(error)).partition(" (while")[0]
-        raise cannot_listen("listen.http", f"{host}:{port}", why) from None
+        raise cannot_listen(key, address, why) from None

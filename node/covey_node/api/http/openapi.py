@@ -36,9 +36,12 @@ class _Document:
         self.paths: dict[str, dict[str, Schema]] = {}
 
     def record(self, descriptor: Any) -> Schema:
+        if descriptor.full_name in fields.FREE_FORM:
+            return fields.FREE_FORM[descriptor.full_name]
         if descriptor.name not in self.schemas:
-            schema = self.schemas[descriptor.name] = {"type": "object", "additionalProperties": False}
-            schema["properties"] = {field.name: self.field(field) for field in descriptor.fields}  # type: ignore[assignment]
+            # Entered before its fields are, since a record may hold its own kind.
+            self.schemas[descriptor.name] = {"type": "object", "additionalProperties": False}
+            self.schemas[descriptor.name]["properties"] = {field.name: self.field(field) for field in descriptor.fields}
         return {"$ref": f"#/components/schemas/{descriptor.name}"}
 
     def field(self, field: Any) -> Schema:

@@ -1,5 +1,6 @@
 """The certificate that the HTTP listener shows: the node's own, or the owner's files."""
 
+import os
 import ssl
 import tempfile
 from pathlib import Path
@@ -7,19 +8,27 @@ from pathlib import Path
 from covey.errors import InvalidSettings
 from covey_node.home import Home
 from covey_node.membership.identity import Identity
-from covey_node.membership.settings import ListenSettings
+from covey_node.membership.settings import OFF, ListenSettings
+
+
+def is_on(settings: ListenSettings) -> bool:
+    return settings.http != OFF and (settings.http_tls or bool(settings.http_certificate))
+
+
+def located(home: Home, given: str) -> Path:
+    return home.path / os.path.expanduser(given)
 
 
 def from_files(home: Home, settings: ListenSettings) -> ssl.SSLContext:
     """Paths are taken from the home. With no key file, the key is in the certificate's."""
     files = {
-        key: home.path / Path(given).expanduser()
+        key: located(home, given)
         for key, given in (("http_certificate", settings.http_certificate), ("http_key", settings.http_key))
         if given
     }
     remedy = "Name PEM files: the certificate with its chain, and its key with no passphrase."
     for key, file in files.items():
-        if not file.is_file():
+        if not os.path.isfile(file):
             raise InvalidSettings(f"listen.{key}: there is no file {file}", remedy)
     try:
         return _context(files["http_certificate"], files.get("http_key"))
