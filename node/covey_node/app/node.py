@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable
 
 from covey_node.api.grpc_clients import ClientDoor
 from covey_node.api.grpc_peers import PeerDoor
-from covey_node.app import acp, checklist, http, memory, tools, watchers
+from covey_node.app import acp, checklist, http, memory, telemetry, tools, watchers
 from covey_node.app.core import Core
 from covey_node.clock import Clock
 from covey_node.config import FIRST_SETTINGS, LiveSettings
@@ -24,6 +24,7 @@ from covey_node.workspaces.processes import kill_strays
 
 # Each adds one feature to the core, before anything runs.
 FEATURES: tuple[Callable[[Core], None], ...] = (
+    telemetry.install,
     http.install,
     checklist.install,
     acp.install,

@@ -62,7 +62,9 @@ def _install_probes(core: Core, meters: Meters) -> None:
         from covey_node.telemetry.metrics import Sources, exposition
 
         mesh = core.mesh
-        return await exposition(Sources(core.name, core.store, core.clock, meters, mesh.directory, mesh.links, core.outbox))
+        return await exposition(
+            Sources(core.name, core.store, core.clock, meters, mesh.directory, mesh.links, core.outbox)
+        )
 
     core.on_started.append(start)
     core.http.routes.append(routes)

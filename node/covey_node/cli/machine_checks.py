@@ -16,11 +16,11 @@ from cryptography import x509
 from covey.errors import CoveyError, InvalidSettings
 from covey.limits import MIB
 from covey_node.api.http import tls
+from covey_node.api.http.listener import bind
 from covey_node.cli.findings import Finding, Patient, Result
 from covey_node.cli.settings_access import read_settings
 from covey_node.config import Settings
 from covey_node.home import Home
-from covey_node.api.http.listener import bind
 from covey_node.membership.settings import OFF, ListenSettings, is_loopback, split_address
 from covey_node.settings.loading import load
 from covey_node.store.migrate import FORMAT_VERSION

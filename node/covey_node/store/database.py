@@ -5,6 +5,7 @@ interpreter. Only COMMIT, which waits for the disk, is handed to another thread.
 """
 
 import asyncio
+import contextvars
 import logging
 import sqlite3
 import time
@@ -106,7 +107,8 @@ class Store:
         """Has the `before_commit` steps run soon, even if nothing is written."""
         self._stirred = True
         if self._committer is None and not self._closed:
-            self._committer = asyncio.create_task(self._commit_groups())
+            # It works for every writer, so it takes nothing from the context of the one that happened to start it.
+            self._committer = asyncio.create_task(self._commit_groups(), context=contextvars.Context())
 
     async def scan(self, read: Callable[[Reader], T]) -> T:
         """Runs a read that may visit many rows off the event loop."""

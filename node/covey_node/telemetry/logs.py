@@ -40,7 +40,9 @@ class LineFormatter(logging.Formatter):
         if self.as_json:
             time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
             line = {"time": time, "level": record.levelname.lower(), "node": self.node, "task_id": task_id or None}
-            return json.dumps(line | {"logger": record.name, "message": message} | ({"exception": trouble} if trouble else {}))
+            return json.dumps(
+                line | {"logger": record.name, "message": message} | ({"exception": trouble} if trouble else {})
+            )
         where = f"{self.node} task_id={task_id}" if task_id else self.node
         text = f"{self.formatTime(record)} {record.levelname:<7} [{where}] {message}\n{trouble}".rstrip()
         # Further lines are indented, so that text from a user cannot pass for a line of the node's.

@@ -85,4 +85,6 @@ def _filled(family: GaugeMetricFamily | CounterMetricFamily, values: Mapping[str
 
 def _histogram(name: str, meaning: str, histogram: Histogram) -> Metric:
     bounds = [*map(floatToGoString, histogram.bounds_s), "+Inf"]
-    return HistogramMetricFamily(name, meaning, list(zip(bounds, accumulate(histogram.counts), strict=True)), histogram.sum_s)
+    return HistogramMetricFamily(
+        name, meaning, list(zip(bounds, accumulate(histogram.counts), strict=True)), histogram.sum_s
+    )

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from aiohttp import web
 from google.protobuf.message import Message
 
-from covey.limits import KIB
 from covey.methods import METHODS, Method
 from covey.v1.task_service_pb2 import SendTaskRequest
 from covey_node.api.http import fields, inputs

@@ -60,7 +60,9 @@ def _parse(body: bytes) -> dict[str, Any]:
     return data
 
 
-def query_fields(request: web.Request, record: type[Message], aliases: Mapping[str, str] | None = None) -> dict[str, Any]:
+def query_fields(
+    request: web.Request, record: type[Message], aliases: Mapping[str, str] | None = None
+) -> dict[str, Any]:
     """The query as the JSON object that it stands for. A list is written by repeating its name."""
     known = {field.name: field for field in record.DESCRIPTOR.fields if not field.message_type}
     data: dict[str, Any] = {}

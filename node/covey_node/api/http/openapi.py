@@ -71,7 +71,9 @@ class _Document:
         others = [field for field in request.fields if field.name not in spelling.path_fields]
         name, body = method.name, None
         if spelling.verb == "GET":
-            parameters += [{"name": f.name, "in": "query", "schema": self.field(f)} for f in others if not f.message_type]
+            parameters += [
+                {"name": f.name, "in": "query", "schema": self.field(f)} for f in others if not f.message_type
+            ]
         elif spelling.path_fields:
             body = {"type": "object", "properties": {field.name: self.field(field) for field in others}}
         else:

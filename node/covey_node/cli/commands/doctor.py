@@ -2,8 +2,7 @@
 
 import os
 from collections.abc import AsyncIterator, Callable
-from dataclasses import asdict, dataclass
-from enum import StrEnum
+from dataclasses import asdict
 
 import click
 
@@ -11,6 +10,8 @@ from covey.client import Client
 from covey.errors import CoveyError, NoRoute, PermissionDenied, Unavailable
 from covey.v1.node_pb2 import Status
 from covey.v1.probe_pb2 import Probe, ProbeWorkerRequest
+from covey_node.cli import machine_checks
+from covey_node.cli.findings import Finding, Patient, Result
 from covey_node.cli.kit import Command, connected, fail, has_credential, home_path
 from covey_node.cli.peer_views import clock_remark
 from covey_node.cli.printing import answer
@@ -18,30 +19,6 @@ from covey_node.cli.settings_access import node_is_down
 from covey_node.cli.text import Line, dim, paragraph, table, word
 from covey_node.cli.worker_views import gives_the_node_away, sandbox_words, users_words
 from covey_node.home import Home
-
-
-class Result(StrEnum):
-    OK = "ok"
-    WARN = "warn"
-    FAIL = "fail"
-
-
-@dataclass(frozen=True)
-class Finding:
-    check: str
-    result: Result
-    text: str
-    remedy: str = ""
-
-
-@dataclass(frozen=True)
-class Patient:
-    client: Client
-    status: Status | CoveyError
-    """The node's answer, or why there is none."""
-    home: Home | None
-    """None under a credential, whose node may be on another machine."""
-
 
 _GET_BUBBLEWRAP = "Install bubblewrap, let this account make user namespaces, and restart the node."
 
@@ -119,13 +96,17 @@ async def _peers(patient: Patient) -> AsyncIterator[Finding]:
         elif remark := clock_remark(peer):
             yield Finding(check, Result.WARN, f"is linked, but {remark}", "Set both clocks by NTP.")
         else:
-            yield Finding(check, Result.OK, "is linked")
+            yield Finding(check, Result.OK, f"is linked, and its clock is {abs(peer.clock_offset_s):.1f} s from ours")
 
 
 # A check yields any number of findings. A refusal that it raises is a failure under its name here.
 CHECKS: dict[str, Callable[[Patient], AsyncIterator[Finding]]] = {
     "settings": _settings,
     "node": _node,
+    "storage": machine_checks.storage,
+    "ports": machine_checks.ports,
+    "certificates": machine_checks.certificates,
+    "git": machine_checks.git,
     "bubblewrap": _bubblewrap,
     "workers": _workers,
     "back ends": _back_ends,
@@ -136,7 +117,7 @@ CHECKS: dict[str, Callable[[Patient], AsyncIterator[Finding]]] = {
 @click.command(cls=Command)
 @connected
 async def command(client: Client) -> None:
-    """Check the node, its sandbox and its links. Exit 1 if a check fails."""
+    """Check the node, its storage, ports, certificates, sandbox, git and peers. Exit 1 if a check fails."""
     patient = Patient(client, await _status(client), None if has_credential() else Home(home_path()))
     findings: list[Finding] = []
     for name, check in CHECKS.items():
