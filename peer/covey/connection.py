@@ -18,6 +18,8 @@ from covey.v1.node_pb2 import Credential
 Stream = grpc.aio.StreamStreamCall[CallBatch, AnswerBatch]
 
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.05, 1.0
+# No call has this id.
+_GOODBYE, _GOODBYE_S = 0, 1.0
 
 
 @dataclass(slots=True)
@@ -56,10 +58,15 @@ class Connection:
                 self._outgoing.put(call_id, 8)
 
     async def close(self) -> None:
-        self._fail(list(self._pending), Unavailable("the client was closed", "Keep it open while in use."))
-        if self._keeper:
-            self._keeper.cancel()
-            await asyncio.wait([self._keeper])
+        """Ends the stream in order if it can: gRPC reports a cancelled one late, maybe to a loop that is gone."""
+        unanswered = list(self._pending)
+        self._fail(unanswered, Unavailable("the client was closed", "Keep it open while in use."))
+        for call_id in (*unanswered, _GOODBYE):
+            self._outgoing.put(call_id, 8)
+        if keeper := self._keeper:
+            await asyncio.wait([keeper], timeout=_GOODBYE_S)
+            keeper.cancel()
+            await asyncio.wait([keeper])
 
     async def _keep_connected(self) -> None:
         """Runs while the stream is up or calls wait for it. An idle client does not redial."""
@@ -76,7 +83,8 @@ class Connection:
                 pause_s = min(pause_s * 2, _LONGEST_PAUSE_S)
             else:
                 self._give_up_at = time.monotonic() + self._patience_s
-                await asyncio.sleep(pause_s := _FIRST_PAUSE_S)
+                pause_s = _FIRST_PAUSE_S
+                await asyncio.sleep(pause_s if self._pending else 0)
 
     async def _exchange(self) -> None:
         """Raises if no stream could be opened, and returns when an open one has broken."""
@@ -96,6 +104,7 @@ class Connection:
             try:
                 with contextlib.suppress(grpc.aio.AioRpcError):
                     await self._read(stream)
+                    await stream.code()
             finally:
                 writer.cancel()
             self._fail(
@@ -130,6 +139,9 @@ class Connection:
                     else:
                         batch.abandoned.append(call_id)
                 await stream.write(batch)
+                if _GOODBYE in batch.abandoned and not self._pending:
+                    await stream.done_writing()
+                    return
 
     async def _read(self, stream: Stream) -> None:
         while isinstance(batch := await stream.read(), AnswerBatch):
