@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import accumulate
+from typing import Any
 
 from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
@@ -69,15 +70,15 @@ def _counted(meters: Meters) -> Iterator[Metric]:
     yield _histogram("covey_commit_seconds", "How long commits take to reach the disk.", meters.commit_time)
 
 
-def _gauge(name: str, meaning: str, label: str, values: Mapping[str, float]) -> Metric:
+def _gauge(name: str, meaning: str, label: str, values: Mapping[Any, float]) -> Metric:
     return _filled(GaugeMetricFamily(name, meaning, labels=[label]), values)
 
 
-def _counter(name: str, meaning: str, label: str, values: Mapping[str, float]) -> Metric:
+def _counter(name: str, meaning: str, label: str, values: Mapping[Any, float]) -> Metric:
     return _filled(CounterMetricFamily(name, meaning, labels=[label]), values)
 
 
-def _filled(family: GaugeMetricFamily | CounterMetricFamily, values: Mapping[str, float]) -> Metric:
+def _filled(family: GaugeMetricFamily | CounterMetricFamily, values: Mapping[Any, float]) -> Metric:
     for word, value in sorted(values.items()):
         family.add_metric([str(word)], value)
     return family

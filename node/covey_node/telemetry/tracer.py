@@ -17,7 +17,7 @@ _FLUSH_S = 3
 
 
 def provider(node: str) -> "TracerProvider | None":
-    """The provider that the process already has, as under `opentelemetry-instrument`, or one for the OTEL_ variables."""
+    """The one that the process has, as under `opentelemetry-instrument`, or one made from the OTEL_ variables."""
     if trace := sys.modules.get("opentelemetry.trace"):
         present: TracerProvider = trace.get_tracer_provider()
         if not isinstance(present, trace.ProxyTracerProvider | trace.NoOpTracerProvider):
