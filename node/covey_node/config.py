@@ -10,6 +10,7 @@ from covey.errors import CoveyError
 from covey.v1.node_pb2 import SettingEdit
 from covey_node.home import Home
 from covey_node.membership.settings import ClusterSettings, ListenSettings, MeshSettings
+from covey_node.schedules.settings import ScheduleSettings
 from covey_node.settings.editing import edited
 from covey_node.settings.loading import load
 from covey_node.settings.section import Name, Section
@@ -49,6 +50,7 @@ class Settings(Section):
     delegation: DelegationSettings = Field(default_factory=DelegationSettings)
     telemetry: TelemetrySettings = Field(default_factory=TelemetrySettings)
     watchers: WatcherSettings = Field(default_factory=WatcherSettings)
+    schedules: dict[Name, ScheduleSettings] = Field(default_factory=dict)
     workers: dict[Name, WorkerSettings] = Field(default_factory=dict)
 
 

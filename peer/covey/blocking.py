@@ -8,6 +8,7 @@ from covey.client import Client
 from covey.items import BlockingItems
 from covey.memory import BlockingRemembering
 from covey.parts import Twin, blocking, finish
+from covey.schedules import BlockingSchedules
 from covey.watchers import BlockingWatchers
 
 
@@ -31,6 +32,7 @@ class BlockingClient(Twin[Client]):
             reconnect_timeout_s=reconnect_timeout_s,
         )
         self.items = BlockingItems(self.inner.items)
+        self.schedules = BlockingSchedules(self.inner.schedules)
         self.watchers = BlockingWatchers(self.inner.watchers)
         self.memory = BlockingRemembering(self.inner.memory)
 

@@ -19,6 +19,7 @@ from covey.items import Items
 from covey.limits import MAX_REQUEST_BYTES
 from covey.memory import Remembering
 from covey.methods import METHODS
+from covey.schedules import Schedules
 from covey.turn import current_turn
 from covey.v1 import node_pb2 as nodes
 from covey.v1 import task_service_pb2 as tasks
@@ -84,6 +85,7 @@ class Client:
         self._connect_timeout_s = connect_timeout_s
         self._connection = Connection(find_node, connect_timeout_s, reconnect_timeout_s)
         self.items = Items(self.call)
+        self.schedules = Schedules(self.call)
         self.watchers = Watchers(self.call)
         self.memory = Remembering(self.call)
 

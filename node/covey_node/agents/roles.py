@@ -18,6 +18,8 @@ DELEGATING = frozenset(
         "retry_task",
         "stop_task",
         "wait_for_tasks",
+        "waiting",
+        "watcher_done",
     }
 )
 _WRITING = frozenset({"write_file", "edit_file"})

@@ -43,6 +43,7 @@ from covey_node.tasks.resuming import Resuming
 from covey_node.tasks.stopping import Stopping
 from covey_node.users.roster import Removals
 from covey_node.users.tokens import Tokens
+from covey_node.watchers.notifications import Notifications
 from covey_node.workers.catalog import Catalog
 from covey_node.workers.dispatcher import Dispatcher
 from covey_node.workers.folders import Folders
@@ -87,6 +88,7 @@ class Core:
         self.resuming = Resuming(ledger, self.readiness, self.family, lambda: live.current.delegation)
         self.stopping = Stopping(ledger)
         self.changes = Changes(ledger, self.clock)
+        self.notifications = Notifications(self.changes)
         self.pruning = Pruning(self.store, ledger, self.clock, lambda: live.current.tasks)
         self.pruning.keepers += [self.readiness.is_needed, waits.is_awaited]
         live.on_changed.append(self.pruning.run)

@@ -56,7 +56,8 @@ def _print_refusal(error: CoveyError) -> None:
     first, *rest = error.message.splitlines() or [""]
     note([Styled(error.code, "red"), ": ", first], *rest, *paragraph(dim(error.remedy), "  "))
     if wants_json():
-        print_json({"error": error.code, "message": error.message, "remedy": error.remedy, "details": error.details})
+        refusal = {"error": error.code, "message": error.message, "remedy": error.remedy, "details": error.details}
+        print_json(refusal | ({"required": error.details["required"]} if "required" in error.details else {}))
 
 
 def fail() -> NoReturn:

@@ -17,6 +17,8 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "task": ("task", "Send tasks, wait for them and read their reports."),
     "plan": ("plan", "Send many tasks at once, from a file."),
     "item": ("item", "Keep a checklist whose items have one owner each."),
+    "watcher": ("watcher", "See which tasks must still finish, and say that one is done."),
+    "schedule": ("schedule", "List the tasks that the node sends by itself."),
     "worker": ("worker", "Add, list and message workers."),
     "user": ("user", "Add and remove the people who use the mesh."),
     "peer": ("peer", "Join nodes into a mesh."),

@@ -21,6 +21,7 @@ from covey_node.cli.text import (
     table,
     word,
 )
+from covey_node.cli.watcher_views import decision_text, waiting_text
 
 
 def place(task: Task) -> str:
@@ -50,7 +51,7 @@ def headline(task: Task) -> list[Cell]:
 
 def remarks(task: Task) -> list[Line]:
     """What its sender must not miss."""
-    return notice_lines(task.notices) + attention_lines(task.attention)
+    return notice_lines([*task.notices, *task.origin_notices]) + attention_lines(task.attention)
 
 
 def attention_lines(entries: Iterable[Attention]) -> list[Line]:
@@ -97,7 +98,7 @@ def task_details(task: Task) -> list[Line]:
         "evidence": evidence + _more(task.more_evidence),
         "open points": [*task.open_points, *_more(task.more_open_points)],
         "requirement": [requirement] if task.requirement.state else "",
-        "notices": [Styled(notice, "yellow") for notice in task.notices],
+        "notices": [Styled(notice, "yellow") for notice in (*task.notices, *task.origin_notices)],
         "needs you": attention_lines(task.attention),
         "worker": place(task),
         "user": f"{task.user or 'nobody'}, from node {task.origin}",
@@ -113,6 +114,8 @@ def task_details(task: Task) -> list[Line]:
         "branch": task.worktree.branch,
         "sent": moment(task.created_at),
         "due": moment(task.due_at),
+        "waits for": waiting_text(task.waiting),
+        "watch decision": decision_text(task.watch_decision),
         "started": moment(task.started_at),
         "ended": moment(task.ended_at) + (f", after {took(task)}" if took(task) else ""),
         "report": f"{_size(task.report_chars)}; read it with {whole}" if task.report_chars else "",

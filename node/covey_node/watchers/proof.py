@@ -1,9 +1,10 @@
 """Reads the proof that comes with a done signal, and judges it by the task's rule."""
 
 import json
+import re
 from urllib.parse import urlsplit
 
-from google.protobuf.json_format import MessageToDict
+from google.protobuf.json_format import MessageToDict, Parse, ParseError
 from google.protobuf.struct_pb2 import Value
 
 from covey.errors import EvidenceRefused, LimitExceeded
@@ -14,6 +15,8 @@ from covey_node.watchers.settings import WatcherSettings
 
 _VERIFIED = "verified"
 _MOST_TESTS = 2**32 - 1
+# A command line, and often an agent, can only pass an object as text.
+_OBJECT_AS_TEXT = re.compile(r'\s*\{.*"type"\s*:\s*"(test|output|link|verified)"', re.DOTALL)
 _EXAMPLES = {
     "test": '{"type": "test", "passed": N, "failed": 0}',
     "output": "OUTPUT",
@@ -91,6 +94,8 @@ def _read(evidence: Value) -> Proof:
         raise _Wrong("evidence has a number that is not finite") from None
     if given is None:
         return Proof()
+    if isinstance(given, str) and _OBJECT_AS_TEXT.match(given):
+        given = _parse_object(given)
     if isinstance(given, str):
         text = given.strip()
         return Proof(type="link", url=text) if _is_url(text) else Proof(type="output" if text else "", text=text)
@@ -106,6 +111,13 @@ def _read(evidence: Value) -> Proof:
     if (rest := {key: value for key, value in given.items() if key != "type"}) and sort != "output":
         proof.text = f"{proof.text} {json.dumps(rest, ensure_ascii=False, sort_keys=True)}".strip()
     return proof
+
+
+def _parse_object(text: str) -> object:
+    try:
+        return MessageToDict(Parse(text, Value()))
+    except (ParseError, ValueError) as error:
+        raise _Wrong(f"evidence looks like an object, but is not JSON ({str(error)[:200]})") from None
 
 
 def _take_count(given: dict[str, object], field: str) -> int:

@@ -11,6 +11,7 @@ from covey_node.cli.kit import Command, connected
 from covey_node.cli.printing import answer
 from covey_node.cli.task_views import attention_lines, task_table
 from covey_node.cli.text import Cell, Line, bold, dim, fields, some, word
+from covey_node.cli.watcher_views import notification_lines
 
 
 @click.command(cls=Command)
@@ -45,6 +46,8 @@ def _view(status: Status) -> list[Line]:
     ]
     if status.attention:
         lines += ["", bold("Needs you"), *fields({"": attention_lines(status.attention)})]
+    if status.notifications:
+        lines += ["", bold("Notifications"), *fields({"": notification_lines(status.notifications)})]
     if status.recent:
         lines += ["", bold("Recent"), *task_table(status.recent, indent="  ")]
     return lines

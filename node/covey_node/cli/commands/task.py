@@ -19,6 +19,7 @@ from covey_node.cli.task_views import headline, inbox_table, task_details, task_
 from covey_node.cli.text import dim
 from covey_node.cli.tree import tree_view
 from covey_node.cli.waiting import acknowledge, copy_report, wait_for_many, wait_for_one
+from covey_node.cli.watcher_views import waiting_text
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -44,6 +45,7 @@ _SEND_OPTIONS = (
     click.option("--required", is_flag=True, help="In a turn: its task cannot complete without this one."),
     click.option("--due", metavar="TIME", help="When a result is due: 30m, or ISO 8601 with a zone."),
     click.option("--type", metavar="TYPE", help="Your word for the sort of work, such as review."),
+    click.option("--channel", metavar="NAME", help="Where the request came from, such as slack."),
 )
 
 
@@ -273,3 +275,13 @@ async def inbox(client: Client, task_id: str) -> None:
     """List what is kept for a task's session."""
     entries = await client.inbox(task_id)
     answer(entries, lambda: inbox_table(entries), empty="The inbox is empty.")
+
+
+@command.command()
+@click.argument("what")
+@click.option("--until", required=True, metavar="TIME", help="The new deadline: 30m, or ISO 8601 with a zone.")
+@connected
+async def waiting(client: Client, what: str, until: str) -> None:
+    """In a turn: say that its answer is not the end of the work, which waits for WHAT."""
+    task = await client.watchers.waiting(what, until)
+    answer(task, list, empty=f"{task.task_id} waits for {waiting_text(task.waiting)}.")

@@ -1,0 +1,1 @@
+"""Tasks that a node sends by itself, at set times."""

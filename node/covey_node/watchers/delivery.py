@@ -1,0 +1,140 @@
+"""Sends notifications to their users' targets through apprise, and tries again when that fails."""
+
+import asyncio
+import hashlib
+import logging
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+
+from covey.v1.watcher_pb2 import Notification
+from covey_node.clock import Alarm, Clock
+from covey_node.store.database import Store
+from covey_node.store.transaction import Tx
+from covey_node.tasks.changes import Changes
+from covey_node.watchers.settings import WatcherSettings
+
+log = logging.getLogger(__name__)
+
+RETRY_AFTER_S = (10, 60, 300, 1800, 7200, 21_600)
+_TIMEOUT_S = 20
+_THREADS = 4
+_MOST_SPELT_OUT = 20
+_DUE = "target = ? AND state = 'pending' AND send_at <= ?"
+
+
+@dataclass(slots=True)
+class _Target:
+    scope: str
+    url: str
+    alarm: Alarm
+    sending: asyncio.Task[None] | None = None
+
+
+class Delivery:
+    """Each target gets one message at a time, with all that is due for it, so a flood becomes a digest."""
+
+    def __init__(
+        self, node: str, store: Store, clock: Clock, changes: Changes, settings: Callable[[], WatcherSettings]
+    ) -> None:
+        self._node, self._store, self._clock, self._changes, self._settings = node, store, clock, changes, settings
+        self._threads = ThreadPoolExecutor(_THREADS, "covey-notify")
+        self._targets: dict[str, _Target] = {}
+        self._started = False
+
+    async def start(self) -> None:
+        self._started = True
+        self.settings_changed()
+
+    async def stop(self) -> None:
+        """What was not confirmed stays pending, and goes again after the next start."""
+        self._started = False
+        for key in list(self._targets):
+            self._drop(key)
+        self._threads.shutdown(wait=False, cancel_futures=True)
+
+    def settings_changed(self) -> None:
+        if not self._started:
+            return
+        wanted = {_key(scope, url): (scope, url) for scope, urls in self._settings().notify.items() for url in urls}
+        for key in self._targets.keys() - wanted.keys():
+            self._drop(key)
+        for key in wanted.keys() - self._targets.keys():
+            self._targets[key] = _Target(*wanted[key], Alarm(self._clock, partial(self._wake, key)))
+            self._wake(key)
+        self._store.post(self._give_up_removed_targets)
+
+    def queue(self, tx: Tx, scope: str, notification: int) -> None:
+        for key in {_key(scope, url) for url in self._settings().notify.get(scope, ())}:
+            tx.run("INSERT INTO deliveries VALUES (?, ?, 'pending', 0, ?)", notification, key, tx.now)
+            tx.after_commit(partial(self._wake, key))
+
+    def _drop(self, key: str) -> None:
+        target = self._targets.pop(key)
+        target.alarm.cancel()
+        if target.sending:
+            target.sending.cancel()
+
+    def _give_up_removed_targets(self, tx: Tx) -> None:
+        for key in tx.column("SELECT DISTINCT target FROM deliveries WHERE state = 'pending'"):
+            if self._started and key not in self._targets:
+                tx.run("UPDATE deliveries SET state = 'failed' WHERE target = ? AND state = 'pending'", key)
+
+    def _wake(self, key: str) -> None:
+        if (target := self._targets.get(key)) and not target.sending:
+            target.sending = asyncio.create_task(self._send_all(key, target))
+
+    async def _send_all(self, key: str, target: _Target) -> None:
+        db = self._store.reader
+        try:
+            while due := db.all(f"SELECT notification, tries FROM deliveries WHERE {_DUE}", key, self._clock.now()):
+                title, body = self._message(sorted(seq for seq, _ in due))
+                fault = await asyncio.get_running_loop().run_in_executor(self._threads, _send, target.url, title, body)
+                if fault:
+                    # The rest of the URL may be a secret.
+                    log.warning("Notifying %s by %s failed: %s", target.scope, target.url.partition(":")[0], fault)
+                await self._store.write_until_stored(partial(self._record, key=key, due=due, sent=not fault))
+            (next_at,) = db.one("SELECT min(send_at) FROM deliveries WHERE target = ? AND state = 'pending'", key)
+            if next_at is not None:
+                target.alarm.set(next_at)
+        finally:
+            target.sending = None
+
+    def _message(self, due: list[int]) -> tuple[str, str]:
+        sql = "SELECT record FROM notifications WHERE seq = ?"
+        shown = [Notification.FromString(self._store.reader.one(sql, seq)[0]) for seq in due[:_MOST_SPELT_OUT]]
+        parts = [f"{each.title}\n{each.text}\n{each.action}" for each in shown]
+        if more := len(due) - len(shown):
+            parts.append(f"And {more:,} more: covey watcher notifications")
+        headline = shown[0].title if len(due) == 1 else f"{len(due):,} things need you"
+        return f"Covey on {self._node}: {headline}", "\n\n".join(parts)
+
+    def _record(self, tx: Tx, key: str, due: list[tuple[int, int]], sent: bool) -> None:
+        def after(tries: int) -> tuple[str, float]:
+            if sent or tries >= len(RETRY_AFTER_S):
+                return "sent" if sent else "failed", tx.now
+            return "pending", tx.now + RETRY_AFTER_S[tries]
+
+        sql = "UPDATE deliveries SET state = ?, send_at = ?, tries = tries + 1 WHERE notification = ? AND target = ?"
+        tx.execute_many(sql, [(*after(tries), seq, key) for seq, tries in due])
+        if target := self._targets.get(key):
+            self._changes.touch(tx, target.scope)
+
+
+def _key(scope: str, url: str) -> str:
+    return hashlib.sha256(f"{scope} {url}".encode()).hexdigest()[:24]
+
+
+def _send(url: str, title: str, body: str) -> str:
+    """Runs on a thread, since both the import and the sending block. Returns what went wrong."""
+    try:
+        import apprise
+
+        sender = apprise.Apprise()
+        if not sender.add(url):
+            return "apprise cannot use this URL; see `watchers.notify`"
+        taken = sender.notify(body, title, apprise.NotifyType.WARNING, apprise.NotifyFormat.TEXT, timeout=_TIMEOUT_S)
+    except Exception as error:
+        return f"apprise raised {type(error).__name__}"
+    return "" if taken else "the service did not take it"
