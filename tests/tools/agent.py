@@ -8,6 +8,7 @@ import httpx2
 from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
+import covey
 from covey.v1.tool_pb2 import CallToolRequest, ToolAnswer
 
 
@@ -41,3 +42,13 @@ async def use(client, name, /, **arguments):
     answer = await attempt(client, name, **arguments)
     assert not answer.error, answer.text
     return json.loads(answer.text) if answer.text.startswith("{") else answer.text
+
+
+@contextlib.asynccontextmanager
+async def turn_of(client, worker):
+    """A client with the credential of a turn of a `script` worker, which stays awake for the block."""
+    task = await client.send(worker, "await turn.write(turn.credential)\nawait asyncio.Event().wait()")
+    async with covey.Client(credential=(await client.output_page(task.task_id, wait=True)).text) as turn:
+        yield turn
+    await client.cancel(task.task_id)
+    await client.wait(task.task_id)

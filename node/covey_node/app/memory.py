@@ -6,6 +6,7 @@ from covey_node.app.core import Core
 from covey_node.memory import closing, entries, notes
 from covey_node.memory.free_time import FreeTime
 from covey_node.memory.upkeep import UpkeepTurns
+from covey_node.operations.draining import counted
 from covey_node.operations.memory import Remembering
 from covey_node.operations.tools import remembering
 from covey_node.store.transaction import Tx
@@ -21,6 +22,8 @@ def install(core: Core) -> None:
     core.tools.filters.append(_fits_the_turn)
     core.host.instruction_sources.append(lambda turn: notes.as_instructions(store.reader, turn.row))
     ledger.on_ended.append(entries.task_ended)
+    core.draining.residents["memories"] = counted("FROM memories")
+    core.draining.residents["standing_notes"] = counted("FROM standing_notes WHERE text != ''")
     directory.on_removed.append(_forget_removed)
 
     upkeep = UpkeepTurns(core.name, core.intake, ledger)

@@ -20,6 +20,7 @@ _NOTE = (
 )
 # A worker that was stopped or cut off is not woken again: it might go on with the work.
 _ANSWERED = (State.COMPLETED, State.FAILED)
+_NOT_WORK = UPKEEP | {"alert"}
 
 
 class ClosingTurns:
@@ -30,7 +31,7 @@ class ClosingTurns:
         task = row.task
         if row.executor or not self._has_one(task.worker) or task.state == State.RUNNING:
             return
-        if task.state in _ANSWERED and task.turns and task.kind not in UPKEEP and not is_nobody(row.scope):
+        if task.state in _ANSWERED and task.turns and task.kind not in _NOT_WORK and not is_nobody(row.scope):
             tx.run("REPLACE INTO closings_owed VALUES (?, ?, ?, ?)", task.worker, row.scope, task.session, row.seq)
         # The worker's queue is only settled when this transaction is.
         tx.after_commit(lambda: self._store.post(self.start_owed))

@@ -3,7 +3,7 @@
 import logging
 
 from covey.v1.task_pb2 import TaskSpec
-from covey.words import UPKEEP, CancelCause, Upkeep
+from covey.words import CancelCause, Upkeep
 from covey_node.clock import Alarm, Clock
 from covey_node.memory.upkeep import HOW_TO_SAVE, UpkeepTurns
 from covey_node.store.database import Store
@@ -63,7 +63,7 @@ class FreeTime:
             return
         if row.task.kind == Upkeep.FREE_TIME:
             self._latest[row.task.worker] = (row.scope, row.task.task_id)
-        elif row.task.kind not in UPKEEP and (latest := self._latest.pop(row.task.worker, None)):
+        elif latest := self._latest.pop(row.task.worker, None):
             tx.on_rollback(lambda: self._latest.setdefault(row.task.worker, latest))
             if free := rows.find(tx, *latest):
                 self._stopping.stop(tx, free, CancelCause.ASKED)
@@ -87,6 +87,8 @@ class FreeTime:
     def _start(self, tx: Tx, worker: str, policy: FreeTimeSettings) -> None:
         # A turn that cannot start counts too, which bounds the warnings.
         tx.run("INSERT INTO free_time_turns VALUES (?, ?)", worker, tx.now)
+        if self._catalog.draining:
+            return
         if policy.user != OWNER and policy.user not in self._directory.accounts:
             log.warning("%s gets no free time: there is no user %s", worker, policy.user)
             return

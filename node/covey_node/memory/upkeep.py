@@ -31,11 +31,11 @@ class UpkeepTurns:
         spec.worker, spec.message = f"{spec.worker}@{self._node}", True
 
         def accept(tx: Tx) -> None:
-            row, _ = self._intake.accept(tx, caller, new_id(), spec, kind=kind)
+            row, _ = self._intake.accept(tx, caller, new_id(), spec, kind=kind, session=session)
             assignment = row.assignment(tx)
             assignment.notes.append(note)
             row.store_assignment(tx, assignment)
-            row.task.title, row.task.session = title, session or row.task.session
+            row.task.title = title
             self._ledger.save(tx, row)
 
         try:
