@@ -1,0 +1,104 @@
+"""The probes and the metrics."""
+
+import asyncio
+import resource
+import signal
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.cluster import python_worker, until_linked, until_task
+from tests.http.web import Web, with_http
+
+WORKERS = {"script": python_worker("script", concurrency=1)}
+SPEND = """
+def spend(task):
+    task.usage.input_tokens += 30
+    task.usage.output_tokens += 4
+await turn.output.update(spend)
+return "spent"
+"""
+
+
+async def scrape(web):
+    answer = await web.get("/metrics")
+    assert answer.status == 200
+    samples = [sample for family in text_string_to_metric_families(answer.text) for sample in family.samples]
+    return {" ".join([sample.name, *sample.labels.values()]): sample.value for sample in samples}
+
+
+async def test_the_metrics_count_work_and_follow_a_peer(cluster):
+    a, b = cluster.mesh(a=with_http(workers=WORKERS), b={"workers": WORKERS})
+    web = Web(a)
+    async with a.client() as covey:
+        await covey.run("script@a", SPEND, task_id="secret-1")
+        await covey.run("script@a", "raise ValueError('secret')", task_id="secret-2")
+        await covey.run("script@b", SPEND)
+        for task_id in ("secret-3", "secret-4"):
+            await covey.send("script@a", "await asyncio.Event().wait()", task_id=task_id)
+        await until_task(covey, "secret-3", "running")
+        seen = await scrape(web)
+        assert {
+            "covey_tasks running": 1,
+            "covey_tasks queued": 1,
+            "covey_tasks_accepted_total": 5,
+            "covey_tasks_ended_total completed": 2,
+            "covey_tasks_ended_total failed": 1,
+            "covey_queue_wait_seconds_count": 3,
+            "covey_turn_seconds_count": 2,
+            "covey_turn_seconds_bucket +Inf": 2,
+            "covey_tokens_total input": 30,
+            "covey_tokens_total output": 4,
+            "covey_peer_connected b": 1,
+            "covey_outbox_depth b": 0,
+            "covey_outbox_age_seconds b": 0,
+        }.items() <= seen.items()
+        assert min(seen["covey_commit_seconds_sum"], seen["covey_turn_seconds_sum"]) > 0
+
+        b.kill()
+        await until_linked(covey, "b", connected=False)
+        await covey.send("script@b", "return 'later'")
+    seen = await scrape(web)
+    assert (seen["covey_peer_connected b"], seen["covey_outbox_depth b"]) == (0, 1)
+    assert 0 < seen["covey_outbox_age_seconds b"] < 120
+    assert not [name for name in seen if "secret" in name or "owner" in name or "script" in name]
+
+
+@pytest.fixture(scope="module")
+def node(shared_cluster):
+    return shared_cluster.node(**with_http(workers=WORKERS))
+
+
+async def test_the_metrics_take_an_admins_token_unless_a_setting_opens_them(node):
+    owner, nobody = Web(node), Web(node, "")
+    user = Web(node, (await owner.post("/v1/AddUser", {"name": "plain"})).ok["token"])
+    assert [(await web.get("/metrics")).status for web in (nobody, user, owner)] == [401, 403, 200]
+    await owner.post("/v1/EditSettings", {"edits": [{"key": "telemetry.open_metrics", "text": "true"}]})
+    assert "covey_tasks queued" in await scrape(nobody)
+
+
+async def test_a_node_that_cannot_store_is_alive_but_not_ready(node):
+    owner, nobody = Web(node), Web(node, "")
+    node.may_err = True
+    assert [(await nobody.get(path)).status for path in ("/healthz", "/readyz")] == [200, 200]
+    limits = resource.prlimit(node.process.pid, resource.RLIMIT_FSIZE)
+    resource.prlimit(node.process.pid, resource.RLIMIT_FSIZE, (4096, limits[1]))
+    assert (await owner.post("/task", {"agentId": "script", "message": "pass"})).refusal == (507, "storage_failed")
+    assert (await nobody.get("/readyz")).refusal == (503, "storage_failed")
+    assert (await nobody.get("/healthz")).status == 200
+    resource.prlimit(node.process.pid, resource.RLIMIT_FSIZE, limits)
+    await owner.send("script", "return 'stored'", wait=True)
+    assert (await nobody.get("/readyz")).status == 200
+
+
+async def test_a_node_that_is_stopping_is_alive_but_not_ready(node):
+    web = Web(node, "")
+    async with node.client() as covey:
+        await covey.send("script", "await asyncio.Event().wait()", task_id="holding")
+        await until_task(covey, "holding", "running")
+    node.process.send_signal(signal.SIGTERM)
+    async with asyncio.timeout(60):
+        while (answer := await web.get("/readyz")).status == 200:
+            pass
+    assert answer.refusal == (503, "shutting_down")
+    assert (await web.get("/healthz")).status == 200
