@@ -7,7 +7,6 @@ import json
 import urllib.parse
 
 import pytest
-from yarl import URL
 
 from covey.limits import MAX_PROMPT_BYTES, MAX_REQUEST_BYTES
 from covey.methods import METHODS
@@ -55,8 +54,7 @@ async def test_an_id_with_any_signs_goes_in_a_path(web):
     task_id = "a/b {c}?#%é"
     await web.send("script@a", "await asyncio.Event().wait()", task_id=task_id)
     path = f"/v1/tasks/{urllib.parse.quote(task_id, safe='')}"
-    assert str(URL(web.url + path)).endswith(path)
-    (await web.post(f"{path}/cancel")).ok  # noqa: B018
+    assert (await web.post(f"{path}/cancel")).ok["task_id"] == task_id
     assert (await web.post(f"{path}/wait")).ok["task"]["state"] == "cancelled"
 
 

@@ -37,7 +37,9 @@ def write_certificate(home):
     """Returns the certificate of its authority."""
     key, ca_key = certificates.new_key(), certificates.new_key()
     ca = certificates.new_authority(ca_key)
-    (home / "web.pem").write_bytes(certificate_pem(certificates.certify(ca_key, ca, "w", key.public_key(), serves=True)))
+    (home / "web.pem").write_bytes(
+        certificate_pem(certificates.certify(ca_key, ca, "w", key.public_key(), serves=True))
+    )
     (home / "web.key").write_bytes(certificates.key_bytes(key, Encoding.PEM))
     return certificate_pem(ca).decode()
 
@@ -91,7 +93,9 @@ def test_listening_beyond_loopback_without_tls_draws_a_warning(tmp_path, tls, wa
 
 async def test_aiohttp_is_not_loaded_before_the_first_connection(cluster):
     node = cluster.node(**with_http(workers={"script": python_worker("script")}))
-    loaded = "import sys; return str([name in sys.modules for name in ('aiohttp', 'prometheus_client', 'opentelemetry')])"
+    loaded = (
+        "import sys; return str([name in sys.modules for name in ('aiohttp', 'prometheus_client', 'opentelemetry')])"
+    )
     async with node.client() as covey:
         assert (await covey.run("script", loaded)).report == "[False, False, False]"
     assert (await Web(node).send("script", loaded, wait=True))["report"].startswith("[True, False")

@@ -49,6 +49,8 @@ async def test_the_metrics_count_work_and_follow_a_peer(cluster):
             "covey_turn_seconds_bucket +Inf": 2,
             "covey_tokens_total input": 30,
             "covey_tokens_total output": 4,
+            "covey_watchers open": 2,
+            "covey_watchers escalated": 1,
             "covey_peer_connected b": 1,
             "covey_outbox_depth b": 0,
             "covey_outbox_age_seconds b": 0,

@@ -38,7 +38,9 @@ async def test_one_trace_covers_a_delegation_across_two_nodes(cluster):
     assert (await send(a, "lone", "script@a", "raise ValueError('private')", "nonsense")).status == 200
     for node in (a, b):
         assert await asyncio.to_thread(node.kill, signal.SIGTERM) == 0
-        await asyncio.to_thread(node.draining.join)
+        # What it printed last is read on another thread, which closes the pipe when it is done.
+        while not node.process.stdout.closed:
+            await asyncio.sleep(0.01)
 
     def label(span):
         about = span["attributes"]

@@ -13,12 +13,13 @@ def install(core: Core) -> None:
     feeds = Feeds(core.ledger)
 
     def routes() -> "list[web.RouteDef]":
-        from covey_node.api.http import calls, events, openapi, short_tasks
+        from covey_node.api.http import calls, events, openapi, short_tasks, short_watchers
 
         return [
             *calls.routes(core.operations),
             *events.Events(core.operations, core.finder, core.changes, core.store.reader, feeds).routes(),
             *short_tasks.routes(core.operations),
+            *short_watchers.routes(core.operations),
             *openapi.routes(),
         ]
 

@@ -18,6 +18,7 @@ from covey_node.store.database import Store
 from covey_node.store.transaction import Reader
 from covey_node.telemetry.meters import Histogram, Meters
 from covey_node.users.roster import Directory
+from covey_node.watchers.records import WatcherState
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +54,9 @@ def _stored(db: Reader, sources: Sources, peers: list[str]) -> Iterator[Metric]:
     """Each count walks an index over what is open, so the ended records cost nothing."""
     tasks = {state: db.one("SELECT count(*) FROM tasks WHERE state = ?", state)[0] for state in OPEN_STATES}
     yield _gauge("covey_tasks", "Open tasks that this node holds.", "state", tasks)
+    watchers = dict.fromkeys(set(WatcherState) - {WatcherState.DONE}, 0)
+    watchers.update(db.all("SELECT state, count(*) FROM watchers WHERE state != 'done' GROUP BY state"))
+    yield _gauge("covey_watchers", "Watchers that are not done.", "state", watchers)
     now, outbox = sources.clock.now(), sources.outbox
     depths = {peer: outbox.depth(db, peer) for peer in peers}
     yield _gauge("covey_outbox_depth", "Messages that the peer has not acknowledged.", "peer", depths)

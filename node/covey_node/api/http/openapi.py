@@ -7,7 +7,8 @@ from typing import Any
 from aiohttp import web
 
 from covey.v1.task_pb2 import Task
-from covey_node.api.http import calls, events, fields, short_tasks
+from covey.v1.watcher_pb2 import Watcher
+from covey_node.api.http import calls, events, fields, short_tasks, short_watchers
 from covey_node.api.http.access import public
 from covey_node.api.http.answers import answer
 from covey_node.api.http.fields import Schema
@@ -86,6 +87,22 @@ class _Document:
         self.add(spelling.verb, spelling.path, tag, name, given, parameters, body)
 
 
+def _add_short_routes(made: _Document) -> None:
+    sent = _json(made.widened(Task.DESCRIPTOR, {"taskId": _TEXT, "agentId": _TEXT}))
+    for path, shape in short_tasks.BODIES.items():
+        made.add("POST", path, "Short", "Short" + path.title().replace("/", ""), sent, [_KEY], shape.schema)
+    own = Watcher.DESCRIPTOR.fields_by_name
+    again = {camel: made.field(own[snake]) for camel, snake in short_watchers.CAMEL_CASE.items()}
+    watcher, by_id = made.widened(Watcher.DESCRIPTOR, again), [_in_path("id")]
+    filters = [{"name": name, "in": "query", "schema": _TEXT} for name in ("state", "taskId", "page_token")]
+    made.add(
+        "GET", short_watchers.LIST, "Short", "ShortWatchers", _json({"type": "array", "items": watcher}), filters, None
+    )
+    made.add("GET", short_watchers.SHOW, "Short", "ShortWatcher", _json(watcher), by_id, None)
+    done = {"type": "object", "properties": {"evidence": {"type": ["string", "object"]}}}
+    made.add("POST", short_watchers.DONE, "Short", "ShortWatcherDone", _json(watcher), by_id, done)
+
+
 @functools.cache
 def document() -> Schema:
     made = _Document()
@@ -94,9 +111,7 @@ def document() -> Schema:
     stream = {"content": {"text/event-stream": {"schema": _TEXT}}}
     made.add("GET", events.ALL_TASKS, "Events", "FollowTasks", stream, [], None)
     made.add("GET", events.ONE_TASK, "Events", "FollowTask", stream, [_in_path("task_id")], None)
-    sent = _json(made.widened(Task.DESCRIPTOR, {"taskId": _TEXT, "agentId": _TEXT}))
-    for path, shape in short_tasks.BODIES.items():
-        made.add("POST", path, "Short", "Short" + path.title().replace("/", ""), sent, [_KEY], shape.schema)
+    _add_short_routes(made)
     return {
         "openapi": "3.1.0",
         "info": {"title": "Covey", "version": importlib.metadata.version("covey")},
