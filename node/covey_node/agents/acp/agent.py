@@ -97,7 +97,8 @@ class Agent:
         """Streams the answer into the report, and returns why the agent stopped."""
         self._listener.begin(session_id)
         self._wire.on_update = self._listener.on_update
-        answering = asyncio.create_task(self._connection.prompt(session_id=session_id, prompt=[acp.text_block(text)]))
+        block = schema.TextContentBlock(type="text", text=text)
+        answering = asyncio.create_task(self._connection.prompt(session_id=session_id, prompt=[block]))
         try:
             response = await self._call("session/prompt", lambda: asyncio.shield(answering), patient=True)
         except asyncio.CancelledError:
