@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
+from covey_node.workers.folders import Folders
 from covey_node.workers.settings import WorkerSettings
-from covey_node.workers.turn import ActiveTurn, TurnFailed
+from covey_node.workers.turn import TurnFailed
 
 MAX_PROMPT_FILE_BYTES = 256 * 1024
 
@@ -87,13 +88,12 @@ def allows(settings: WorkerSettings, tool_name: str) -> bool:
     return role is None or tool_name not in role.withheld
 
 
-def instructions(turn: ActiveTurn) -> str:
+def standing_text(settings: WorkerSettings, folders: Folders) -> str:
     """The worker's prompt file as it is now, or else the text of its role."""
-    settings = turn.settings
     if not settings.prompt_file:
         role = ROLES.get(settings.role)
         return role.instructions if role else ""
-    file = turn.host.folders.path(settings.prompt_file)
+    file = folders.path(settings.prompt_file)
     try:
         if not file.is_file():
             fault = "is not a file"

@@ -1,0 +1,1 @@
+"""The built-in agent and the named models. What imports pydantic-ai is loaded by `models.load_library`."""

@@ -1,0 +1,135 @@
+"""A turn of the built-in agent: ask the model, run the tools that it calls, and ask again until it has answered."""
+
+from pydantic_ai import messages as ai
+
+from covey.errors import CoveyError
+from covey_node.agents.model.chain import Chain, Listener, Overflow
+from covey_node.agents.model.compaction import compacted, size_chars
+from covey_node.agents.model.endpoint import Question
+from covey_node.agents.model.history import History
+from covey_node.agents.model.keys import Keys
+from covey_node.agents.model.settings import EFFORTS, Effort
+from covey_node.agents.model.spending import Spending
+from covey_node.tasks.digest import ReportReader
+from covey_node.workers.turn import ActiveTurn, Tool, TurnFailed
+
+# Some servers drop the start of a long history without a word, so an overflow alone would not bound it.
+MAX_HISTORY_CHARS = 4_000_000
+_CHARS_PER_TOKEN = 4
+
+
+class Report(Listener):
+    """Streams the model's words into the task's report."""
+
+    def __init__(self, turn: ActiveTurn, keys: Keys) -> None:
+        self._turn, self._scrubber = turn, keys.scrubber()
+        self._whole: list[str] = []
+        self._pieces: list[str] = []
+
+    async def text(self, piece: str) -> None:
+        await self._write(self._scrubber.feed(piece))
+
+    async def answered(self) -> None:
+        await self._write(self._scrubber.flush())
+        self._whole, self._pieces = self._whole + self._pieces, []
+
+    async def broke_off(self) -> None:
+        self._scrubber.flush()
+        if self._pieces:
+            await self._write("\n[The model's answer broke off here.]\n")
+            # The words have been shown, but an outcome or an open code fence in them must not reach the handoff.
+            self._pieces, self._turn.output.reader = [], ReportReader()
+            self._turn.output.reader.feed("".join(self._whole))
+
+    async def _write(self, text: str) -> None:
+        if text:
+            text = f"\n\n{text}" if self._whole and not self._pieces else text
+            self._pieces.append(text)
+            await self._turn.write(text)
+
+
+class Agent:
+    def __init__(self, turn: ActiveTurn, chain: Chain, history: History, tools: list[Tool], keys: Keys) -> None:
+        self._turn, self._chain, self._history, self._keys = turn, chain, history, keys
+        self._effort = _effort(turn.assignment.spec.reasoning_effort)
+        self._instructions = turn.instructions()
+        self._tools = {tool.name: tool for tool in tools}
+        self._spending, self._report = Spending(turn), Report(turn, keys)
+
+    async def run(self) -> None:
+        self._spending.require_room()
+        await self._history.begin_turn(self._turn.prompt if self._turn.prompt.strip() else "[an empty message]")
+        while True:
+            response = await self._answer()
+            if not (calls := await self._history.add_response(response)):
+                _require_whole(response)
+                return
+            # Before the calls: no model would get to see their results.
+            self._spending.require_room()
+            for position, call in calls:
+                await self._spending.tool_call()
+                await self._history.begin_call(position, call)
+                result = self._keys.scrubber().clean(await self._call(call))
+                await self._history.end_call(position, call, result.encode(errors="replace").decode() or "[no output]")
+
+    async def _answer(self) -> ai.ModelResponse:
+        if size_chars(self._history.messages) > MAX_HISTORY_CHARS:
+            await self._compact(0)
+        try:
+            response, endpoint = await self._chain.answer(self._question(), self._report)
+        except Overflow as overflow:
+            await self._compact(overflow.context_tokens)
+            response, endpoint = await self._chain.answer(self._question(), self._report)
+        await self._report.answered()
+        input_tokens, output_tokens = max(response.usage.input_tokens, 0), max(response.usage.output_tokens, 0)
+        if not input_tokens:
+            # A budget must also hold against a server that does not count.
+            input_tokens = (len(self._instructions) + size_chars(self._history.messages)) // _CHARS_PER_TOKEN
+            output_tokens = output_tokens or size_chars([response]) // _CHARS_PER_TOKEN
+        await self._spending.model_call(endpoint.name, input_tokens, output_tokens, endpoint.context_tokens)
+        return response
+
+    def _question(self) -> Question:
+        return Question(self._instructions, self._history.messages, list(self._tools.values()), self._effort)
+
+    async def _compact(self, context_tokens: int) -> None:
+        """Leaves a quarter of the history, and no more than about a quarter of a context whose size is known."""
+        turn, messages = self._turn, self._history.messages
+        room_chars = min(size_chars(messages) // 4, context_tokens or MAX_HISTORY_CHARS)
+        # A resumed turn's prompt does not repeat the request, which may be in the part that goes.
+        task = turn.prompt if turn.number == 1 else f"The request of your task:\n{turn.request}\n\n{turn.prompt}"
+        await self._history.replace(compacted(messages, room_chars, task))
+
+    async def _call(self, call: ai.ToolCallPart) -> str:
+        if not (tool := self._tools.get(call.tool_name)):
+            return f"error: you have no tool named {call.tool_name}. Yours are: {', '.join(self._tools) or 'none'}."
+        try:
+            arguments = call.args_as_dict(raise_if_invalid=True)
+        except (ValueError, AssertionError):
+            return "error: the arguments are not a whole JSON object, so the tool was not run."
+        try:
+            return await tool.run(arguments)
+        except CoveyError as error:
+            return f"error: {error.code}: {error.message}"
+
+
+def _effort(asked: str) -> Effort | None:
+    for effort in EFFORTS:
+        if effort == asked.lower():
+            return effort
+    if asked:
+        raise TurnFailed("invalid_argument", f"reasoning_effort is {asked!r}; it can be {', '.join(EFFORTS)}")
+    return None
+
+
+def _require_whole(response: ai.ModelResponse) -> None:
+    if response.finish_reason == "length":
+        raise TurnFailed(
+            "output_limit",
+            "the model's answer was cut off at its length limit; "
+            "follow the task up, or raise the model's max_output_tokens or its server's context",
+        )
+    if response.finish_reason == "content_filter":
+        raise TurnFailed("model_refused", "the provider refused to answer, or filtered the answer")
+    if response.finish_reason == "error":
+        raise TurnFailed("model_error", "the provider ended the answer with an error")

@@ -1,0 +1,60 @@
+"""The sessions' messages in the store, where no tool of a worker can reach them."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import NamedTuple
+from weakref import WeakValueDictionary
+
+from covey_node.store.database import Store
+from covey_node.store.transaction import Tx
+from covey_node.tasks.rows import Row
+from covey_node.users.callers import OWNER, acting_user
+from covey_node.users.roster import Removals
+from covey_node.workers.folders import owns_its_session
+
+_OF_SESSION = "scope = ? AND worker = ? AND session = ?"
+
+
+class Session(NamedTuple):
+    scope: str
+    worker: str
+    name: str
+
+
+def session_of(row: Row) -> Session:
+    return Session(row.scope, row.task.worker, row.task.session)
+
+
+class Transcripts:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._locks: WeakValueDictionary[Session, asyncio.Lock] = WeakValueDictionary()
+
+    def lock(self, session: Session) -> asyncio.Lock:
+        """Two follow-ups of one task share its session, and may be started together."""
+        return self._locks.setdefault(session, asyncio.Lock())
+
+    async def read(self, session: Session) -> list[bytes]:
+        query = f"SELECT message FROM model_messages WHERE {_OF_SESSION} ORDER BY position"
+        return await self._store.scan(lambda db: db.column(query, *session))
+
+    async def write(self, session: Session, start: int, messages: Sequence[bytes], length: int) -> None:
+        """Puts messages at the positions from `start`, and leaves `length` in all. All of it or nothing."""
+
+        def put(tx: Tx) -> None:
+            tx.run(f"DELETE FROM model_messages WHERE {_OF_SESSION} AND position >= ?", *session, length)
+            rows = [(*session, position, message) for position, message in enumerate(messages, start)]
+            tx.execute_many("INSERT OR REPLACE INTO model_messages VALUES (?, ?, ?, ?, ?)", rows)
+
+        await self._store.write_until_stored(put)
+
+
+def forget_removed(tx: Tx, removals: Removals) -> None:
+    """Whoever gets the name next is another person."""
+    for scope in (*removals.users, *(acting_user(OWNER, member) for member in removals.members)):
+        tx.run("DELETE FROM model_messages WHERE scope = ?", scope)
+
+
+def forget_pruned(tx: Tx, row: Row) -> None:
+    if owns_its_session(row):
+        tx.run(f"DELETE FROM model_messages WHERE {_OF_SESSION}", *session_of(row))

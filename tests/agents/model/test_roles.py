@@ -1,0 +1,68 @@
+import pytest
+
+from covey_node.agents.roles import DELEGATING, ROLES, allows, standing_text
+from covey_node.home import Home
+from covey_node.workers.folders import Folders
+from covey_node.workers.settings import WorkerSettings
+from covey_node.workers.turn import TurnFailed
+from tests.agents.model.rig import agent
+from tests.scripted_model import call
+
+
+@pytest.mark.parametrize(
+    ("role", "writes", "runs"),
+    [
+        ("planner", False, False),
+        ("researcher", False, True),
+        ("architect", True, False),
+        ("coder", True, True),
+        ("reviewer", False, True),
+        ("tester", True, True),
+        ("executor", False, True),
+        ("security_guard", False, False),
+    ],
+)
+def test_each_role_has_instructions_and_fitting_tools(role, writes, runs):
+    settings = WorkerSettings(runner="model", role=role)
+    given = [allows(settings, tool) for tool in ("read_file", "delegate", "write_file", "edit_file", "run_command")]
+    assert given == [True, True, writes, writes, runs]
+    assert role.replace("_", " ") in standing_text(settings, None)
+
+
+async def test_a_worker_is_offered_and_can_call_only_its_own_tools(rig, workspace):
+    workers = {
+        "reviewer": {"role": "reviewer"},
+        "listed": {"role": "planner", "tools": ["run_command", "recall_nothing", "delegate"]},
+        "boss": {"orchestrator": True},
+    }
+    async with rig.settings({f"workers.{n}": agent(workspace=str(workspace), **more) for n, more in workers.items()}):
+        for name in workers:
+            await rig.run(call("write_file", path=rig.mark, content=""), "Done.", worker=name)
+            assert rig.results[0].startswith("error: you have no tool named write_file")
+    reviewer, listed, boss = rig.requests[::2]
+    assert reviewer.instructions.startswith(ROLES["reviewer"].instructions)
+    assert {"read_file", "delegate"} < set(reviewer.tools) and "write_file" not in reviewer.tools
+    assert (set(listed.tools), set(boss.tools)) == ({"run_command", "delegate"}, DELEGATING)
+    assert not (workspace / rig.mark).exists()
+
+
+async def test_a_prompt_file_takes_the_place_of_the_roles_text_and_is_read_each_turn(rig, node):
+    (file := node.home / "own.md").write_bytes("\ufeffSpeak\r\nlike a café owner.\r\n".encode())
+    async with rig.settings({"workers.own": agent(role="coder", prompt_file="own.md")}):
+        await rig.run("Done.", worker="own")
+        file.unlink()
+        failed = await rig.run(worker="own")
+    (request,) = rig.requests
+    assert request.instructions.startswith("Speak\nlike a café owner.\n\n") and "a coder" not in request.instructions
+    assert failed.reason_code == "bad_prompt_file" and "own.md" in failed.reason
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [("é".encode("latin-1"), "not UTF-8"), ("a".encode("utf-16-le"), "not UTF-8"), (b"a" * 300_000, "256 KiB")],
+    ids=["latin-1", "utf-16", "huge"],
+)
+def test_an_unfit_prompt_file_is_refused_with_its_cause(tmp_path, content, cause):
+    (tmp_path / "own.md").write_bytes(content)
+    with pytest.raises(TurnFailed, match=cause):
+        standing_text(WorkerSettings(runner="model", prompt_file="own.md"), Folders(Home(tmp_path)))
