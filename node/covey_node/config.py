@@ -3,11 +3,13 @@
 import asyncio
 import os
 from collections.abc import Awaitable, Callable, Sequence
+from typing import Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from covey.errors import CoveyError
 from covey.v1.node_pb2 import SettingEdit
+from covey_node.agents.model.settings import ModelSettings, require_known_models
 from covey_node.home import Home
 from covey_node.membership.settings import ClusterSettings, ListenSettings, MeshSettings
 from covey_node.schedules.settings import ScheduleSettings
@@ -51,7 +53,13 @@ class Settings(Section):
     telemetry: TelemetrySettings = Field(default_factory=TelemetrySettings)
     watchers: WatcherSettings = Field(default_factory=WatcherSettings)
     schedules: dict[Name, ScheduleSettings] = Field(default_factory=dict)
+    models: dict[Name, ModelSettings] = Field(default_factory=dict)
     workers: dict[Name, WorkerSettings] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _names_known_models(self) -> Self:
+        require_known_models(self.models, self.workers)
+        return self
 
 
 class LiveSettings:

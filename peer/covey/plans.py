@@ -223,6 +223,18 @@ class _PlanReader:
             self.fault(node, f"{name} may be at most {MAX_TIMEOUT_S // _UNIT_S['d']:.0f} days")
         return span_s
 
+    def budget(self, node: _Node, name: str) -> int:
+        digits = "0" if node.null else (node.text or "").strip().replace("_", "")
+        if not re.fullmatch(r"[0-9]{1,10}", digits) or int(digits) >= 2**32:
+            self.fault(node, f"{name} must be a whole number below {2**32}, such as 50000")
+            return 0
+        return int(digits)
+
+    def effort(self, node: _Node, name: str) -> str:
+        if (word := self.word(node, name).lower()) not in ("", "low", "medium", "high"):
+            self.fault(node, f"{name} must be low, medium or high")
+        return word
+
     def labels(self, node: _Node, name: str) -> dict[str, str]:
         return {key: self.text(value, f"the label {key!r}") for key, value in self.mapping(node, name).items()}
 
@@ -318,6 +330,10 @@ _SPEC_KEYS: dict[str, tuple[str, Callable[[_PlanReader, _Node, str], object]]] =
     "timeout": ("timeout_s", _PlanReader.seconds),
     "type": ("type", _PlanReader.word),
     "due": ("due", _PlanReader.word),
+    "model": ("model", _PlanReader.word),
+    "effort": ("reasoning_effort", _PlanReader.effort),
+    "max_tokens": ("max_tokens", _PlanReader.budget),
+    "max_calls": ("max_calls", _PlanReader.budget),
 }
 _DEPENDENCY_KEYS = ("after", "after_any")
 _TASK_KEYS = ("id", *_SPEC_KEYS)

@@ -28,8 +28,8 @@ def install(core: Core) -> None:
 
     core.runners["acp"] = run
     core.operations.add(Approving(core.store, core.finder, approvals))
-    by_runner: dict[str, probes.ProbeRun] = {"command": probes.command, "python": probes.python, "acp": probe}
-    core.operations.add(Probing(probes.Prober(core.host, core.store, core.ledger, core.reports, by_runner)))
+    core.probes["acp"] = probe
+    core.operations.add(Probing(probes.Prober(core.host, core.store, core.ledger, core.reports, core.probes)))
 
 
 async def _import_sdk() -> None:

@@ -44,6 +44,7 @@ from covey_node.tasks.stopping import Stopping
 from covey_node.users.roster import Removals
 from covey_node.users.tokens import Tokens
 from covey_node.watchers.notifications import Notifications
+from covey_node.workers import probes
 from covey_node.workers.catalog import Catalog
 from covey_node.workers.dispatcher import Dispatcher
 from covey_node.workers.folders import Folders
@@ -63,6 +64,8 @@ class Core:
         self.operations: Operations = Operations(self.name, lambda: mesh.directory.founder, relaying.relay)
         self.http = HttpListener(home, mesh.identity, mesh.reach, self.tokens)
         self.runners: dict[str, Runner] = {"command": command.run, "python": python.run}
+        # By runner: how `covey doctor` tries a worker's back end.
+        self.probes: dict[str, probes.ProbeRun] = {"command": probes.command, "python": probes.python}
         # Each wraps every turn: it is given the turn and what would have run it.
         self.around_turns: list[Callable[[ActiveTurn, Runner], Awaitable[None]]] = []
         # Run once, ahead of recovery, when the database is a copy whose node may have gone on since.

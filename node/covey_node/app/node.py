@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable
 
 from covey_node.api.grpc_clients import ClientDoor
 from covey_node.api.grpc_peers import PeerDoor
-from covey_node.app import acp, checklist, http, memory, schedules, telemetry, tools, watchers
+from covey_node.app import acp, checklist, http, memory, model, schedules, telemetry, tools, watchers
 from covey_node.app.core import Core
 from covey_node.clock import Clock
 from covey_node.config import FIRST_SETTINGS, LiveSettings
@@ -29,6 +29,7 @@ FEATURES: tuple[Callable[[Core], None], ...] = (
     checklist.install,
     acp.install,
     tools.install,
+    model.install,
     watchers.install,
     schedules.install,
     memory.install,

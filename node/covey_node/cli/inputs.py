@@ -12,6 +12,7 @@ from covey.limits import MAX_PROMPT_BYTES, MAX_TIMEOUT_S, MIB
 
 UINT32_MAX = 2**32 - 1
 POSITIVE = click.IntRange(1, UINT32_MAX)
+EFFORT = click.Choice(["low", "medium", "high"])
 
 _SPAN_PART = re.compile(r"(\d{1,12}(?:\.\d*)?|\.\d+) *(ms|s|m|h|d) *")
 _UNIT_S = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}

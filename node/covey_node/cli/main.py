@@ -20,6 +20,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "watcher": ("watcher", "See which tasks must still finish, and say that one is done."),
     "schedule": ("schedule", "List the tasks that the node sends by itself."),
     "worker": ("worker", "Add, list and message workers."),
+    "model": ("model", "Name the models that built-in agents use."),
     "user": ("user", "Add and remove the people who use the mesh."),
     "peer": ("peer", "Join nodes into a mesh."),
     "memory": ("memory", "Search and edit what is remembered for you."),

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from covey.limits import PAGE_CHARS
-from covey.v1.task_pb2 import Attention, InboxEntry, Task
+from covey.v1.task_pb2 import Attention, InboxEntry, Task, Usage
 from covey.words import ENDINGS, Outcome, State
 from covey_node.cli.text import (
     Cell,
@@ -105,6 +105,7 @@ def task_details(task: Task) -> list[Line]:
         "type": task.type,
         "attempt": str(task.attempt) if task.attempt > 1 else "",
         "turns": str(task.turns) if task.turns > 1 else "",
+        "usage": _usage(task.usage),
         "plan": task.plan_id,
         "parent": task.parent_id,
         "children": f"{task.children:,}" if task.children else "",
@@ -122,6 +123,21 @@ def task_details(task: Task) -> list[Line]:
         "prompt": task.prompt,
     }
     return [[bold(task.task_id), "  ", Styled(task.title, elastic=True)], *fields(details)]
+
+
+def _usage(usage: Usage) -> list[Line]:
+    """Only what the runner could tell."""
+    lines: list[Line] = []
+    if usage.model_calls or usage.tool_calls:
+        calls = [count(usage.model_calls, "model call")] if usage.model_calls else []
+        awake = f"awake {duration(usage.duration_s)}" if usage.duration_s else ""
+        lines.append(", ".join(filter(None, [usage.model, *calls, count(usage.tool_calls, "tool call"), awake])))
+    if usage.input_tokens or usage.output_tokens:
+        lines.append(f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out")
+    if usage.context_tokens:
+        limit = f" of {usage.context_limit:,}" if usage.context_limit else ""
+        lines.append(f"context {usage.context_tokens:,}{limit} tokens")
+    return lines
 
 
 def _more(number: int) -> list[Line]:

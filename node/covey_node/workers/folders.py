@@ -20,6 +20,13 @@ def user_folder(scope: str) -> str:
     return f"{re.sub(r'[^A-Za-z0-9]', '_', scope)[:40]}.{hashlib.sha256(scope.encode()).hexdigest()[:24]}"
 
 
+def owns_its_session(row: Row) -> bool:
+    """Whether a session was made on this node for this one task."""
+    task = row.task
+    borrowed = task.follows or task.kind == "alert"
+    return bool(task.session and task.session not in SHARED_SESSIONS and not (row.executor or borrowed))
+
+
 class Folders:
     def __init__(self, home: Home) -> None:
         self.home = home
@@ -38,8 +45,6 @@ class Folders:
 
     def forget_session(self, tx: Tx, row: Row) -> None:
         """A session made for one task goes when that task is pruned, which is after its follow-ups."""
-        task = row.task
-        borrowed = task.follows or task.kind == "alert"
-        if task.session and task.session not in SHARED_SESSIONS and not (row.executor or borrowed):
+        if owns_its_session(row):
             folder, loop = self.session(row), asyncio.get_running_loop()
             tx.after_commit(lambda: folder.exists() and loop.run_in_executor(None, shutil.rmtree, folder, True))

@@ -38,6 +38,13 @@ def environment(turn: ActiveTurn) -> dict[str, str]:
     return base_environment(turn.settings.pass_env) | given | own | {"COVEY_CREDENTIAL": turn.credential}
 
 
+def hidden_paths(turn: ActiveTurn) -> tuple[Path, ...]:
+    host = turn.host
+    hidden = host.catalog.node_settings().hidden if turn.settings.hidden is None else turn.settings.hidden
+    keys = (path for source in host.secret_sources for path in source())
+    return (host.folders.home.path, *map(host.folders.path, hidden), *keys)
+
+
 def confinement(turn: ActiveTurn) -> Confinement | None:
     """None where the worker runs without a sandbox."""
     settings, folders, catalog = turn.settings, turn.host.folders, turn.host.catalog
@@ -48,12 +55,11 @@ def confinement(turn: ActiveTurn) -> Confinement | None:
         if wanted == "strict":
             raise TurnFailed("no_sandbox", f'sandbox = "strict", and there is none: {fault}')
         return None
-    hidden = catalog.node_settings().hidden if settings.hidden is None else settings.hidden
-    hidden_paths = (folders.home.path, *map(folders.path, hidden))
+    hidden = hidden_paths(turn)
     return Confinement(
         writable=(turn.session_dir, turn.workspace, *map(folders.path, settings.writable)),
-        readable=(*map(folders.path, settings.readable), *_own_program(settings.command, hidden_paths)),
-        hidden=hidden_paths,
+        readable=(*map(folders.path, settings.readable), *_own_program(settings.command, hidden)),
+        hidden=hidden,
     )
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -59,6 +59,8 @@ class Host:
     # For agents. A runner does not know where its tools and standing instructions come from.
     tool_sources: list[Callable[["ActiveTurn"], list[Tool]]] = field(default_factory=list)
     instruction_sources: list[Callable[["ActiveTurn"], str]] = field(default_factory=list)
+    # Files that no sandbox may read, whatever a worker's `hidden` says.
+    secret_sources: list[Callable[[], Iterable[Path]]] = field(default_factory=list)
 
 
 class ActiveTurn:

@@ -11,7 +11,7 @@ from covey.v1.task_pb2 import Task
 from covey.words import ENDINGS, State
 from covey_node.cli import live
 from covey_node.cli.approvals import chosen_request
-from covey_node.cli.inputs import POSITIVE, UINT32_MAX, pairs, span, text_or_stdin
+from covey_node.cli.inputs import EFFORT, POSITIVE, UINT32_MAX, pairs, span, text_or_stdin
 from covey_node.cli.kit import Group, connected
 from covey_node.cli.options import wants_json
 from covey_node.cli.printing import Report, answer, as_data, note, print_json
@@ -45,6 +45,10 @@ _SEND_OPTIONS = (
     click.option("--required", is_flag=True, help="In a turn: its task cannot complete without this one."),
     click.option("--due", metavar="TIME", help="When a result is due: 30m, or ISO 8601 with a zone."),
     click.option("--type", metavar="TYPE", help="Your word for the sort of work, such as review."),
+    click.option("--model", metavar="NAME", help="For a model worker: a named model of its node."),
+    click.option("--effort", "reasoning_effort", type=EFFORT, help="For a model worker: how hard it reasons."),
+    click.option("--max-tokens", type=POSITIVE, metavar="N", help="For a model worker: its budget of tokens."),
+    click.option("--max-calls", type=POSITIVE, metavar="N", help="For a model worker: its budget of model calls."),
     click.option("--channel", metavar="NAME", help="Where the request came from, such as slack."),
 )
 

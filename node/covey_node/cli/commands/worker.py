@@ -37,6 +37,10 @@ command = Group()
 )
 @click.option("--runner", metavar="NAME", help="[default: python with --function, else command]")
 @click.option("--role", metavar="WORD", help="Tasks may be sent to the role.")
+@click.option("--model", metavar="NAME", help="Run the built-in agent on this named model.")
+@click.option("--prompt-file", metavar="FILE", help="An agent's instructions, in place of its role's.")
+@click.option("--tool", "tools", multiple=True, metavar="NAME", help="Give an agent only the tools so named.")
+@click.option("--orchestrator", is_flag=True, default=None, help="Give an agent only the tools for delegating.")
 @click.option("--label", "labels", multiple=True, callback=pairs, metavar="K=V", help="Tasks may ask for it.")
 @click.option("--workspace", metavar="DIR", help="Where it works. [default: a folder for each user]")
 @click.option("--finite", is_flag=True, help="A fresh session for each task, and many tasks at once.")
@@ -85,6 +89,7 @@ async def add(
     def view() -> list[Line]:
         facts: dict[str, Cell] = {
             "runs": shlex.join(entry.get("command", ())) or entry.get("function", ""),
+            "model": entry.get("model", "the node's first") if worker.runner == "model" else "",
             "workspace": entry.get("workspace", ""),
             "sandbox": Styled(sandbox_words(worker), "" if worker.sandbox == "bubblewrap" else "yellow"),
             "users": users_words(worker),
@@ -115,10 +120,18 @@ def _command_words(words: Sequence[str], shell_words: str | None) -> Sequence[st
 def _entry(words: Sequence[str], options: dict[str, Any]) -> dict[str, Any]:
     """The worker's table in covey.toml. The node runs elsewhere, so no path in it is left relative."""
     entry = {key: value for key, value in options.items() if value not in (None, "", (), {})}
+    if "model" in entry and (words or "function" in entry or entry.setdefault("runner", "model") != "model"):
+        raise click.UsageError(
+            "--model is for the built-in agent, so it takes no command, --function or --preset."
+        )
+    if "prompt_file" in entry:
+        entry["prompt_file"] = _absolute(entry["prompt_file"])
+        if not os.path.isfile(entry["prompt_file"]):
+            raise click.BadParameter(f"{entry['prompt_file']} is not a file.", param_hint="'--prompt-file'")
     if words and "function" in entry:
         raise click.UsageError("Give a command or --function, not both.")
     if not words and "function" not in entry and "runner" not in entry:
-        raise click.UsageError("Say what it runs: a command after --, or --command, --function or --preset.")
+        raise click.UsageError("Say what it runs: a command after --, or --command, --function, --model or --preset.")
     entry = {"runner": "python" if "function" in entry else "command"} | entry
     if "workspace" in entry:
         entry["workspace"] = _absolute(entry["workspace"])
