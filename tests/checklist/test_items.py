@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from covey import errors
+from covey import Client, errors
 from tests.cluster import python_worker, until, until_linked
 
 _names = (f"user{number}" for number in itertools.count())
@@ -13,15 +13,19 @@ _names = (f"user{number}" for number in itertools.count())
 
 @pytest.fixture(scope="module")
 def mesh(shared_cluster):
-    return shared_cluster.mesh(a={}, b={"workers": {"py": python_worker("script")}}, c={})
+    return shared_cluster.mesh(**dict.fromkeys("abc", {"workers": {"py": python_worker("script", concurrency=64)}}))
 
 
 @pytest.fixture
 async def on(mesh):
-    """One new user's clients, by node."""
+    """One new user's clients: in person at their home, a, and as running turns of theirs on b and c."""
     async with mesh[0].client() as owner, contextlib.AsyncExitStack() as stack:
-        user = await owner.add_user(next(_names))
-        yield {node.name: await stack.enter_async_context(node.client(user)) for node in mesh}
+        clients = {"a": await stack.enter_async_context(mesh[0].client(await owner.add_user(next(_names))))}
+        for node in "bc":
+            turn = await clients["a"].send(f"py@{node}", "await turn.write(turn.credential)\nawait asyncio.Future()")
+            credential = await anext(clients["a"].follow(turn.task_id))
+            clients[node] = await stack.enter_async_context(Client(credential=credential))
+        yield clients
 
 
 async def test_32_claimants_on_three_nodes_have_one_winner_in_each_of_100_rounds(on):
