@@ -62,7 +62,12 @@ async def test_a_restored_executor_runs_nothing_twice_and_leaves_nothing_hanging
         assert (await local.get("queued-in-the-copy")).state == "interrupted"
         assert await local.output("before") == "before"
         assert (await local.run("solo", "return (turn.session_dir / 'note').read_text()")).report == "kept"
-    assert sorted(runs.read_text().split()) == ["never-sent", "not-in-the-copy", "queued-in-the-copy", "running-in-the-copy"]
+    assert sorted(runs.read_text().split()) == [
+        "never-sent",
+        "not-in-the-copy",
+        "queued-in-the-copy",
+        "running-in-the-copy",
+    ]
 
 
 async def test_a_restored_founder_asks_for_results_and_takes_the_newer_member_list(cluster, runs, tmp_path):

@@ -1,0 +1,112 @@
+"""Seeded runs of a mesh under faults. Replay one with `COVEY_SEEDS=17`, or run more with `COVEY_SEEDS=0-5000`."""
+
+import asyncio
+import inspect
+import logging
+import os
+import shutil
+import sys
+import textwrap
+from collections import Counter
+
+import pytest
+
+from covey_node.delegation.executor import Executor
+from covey_node.delegation.receiving import Receiver
+from covey_node.operations import steering
+from covey_node.operations.registry import _MARKED
+from tests.simulation import promises
+from tests.simulation.timeless import TimelessLoop
+from tests.simulation.workload import Workload
+from tests.simulation.world import SECRET, World
+
+_first, _, _last = os.environ.get("COVEY_SEEDS", "0-199").partition("-")
+SEEDS = range(int(_first), int(_last or _first) + 1)
+
+
+def run(world, main):
+    async def then_end_all():
+        try:
+            await main
+        finally:
+            await world.end()
+
+    with asyncio.Runner(loop_factory=TimelessLoop) as runner:
+        runner.run(then_end_all())
+
+
+@pytest.fixture
+def simulate(tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("COVEY_CLUSTER_SECRET", SECRET)
+    template = World(tmp_path / "template", "template", lambda core: None)
+    run(template, template.found())
+
+    def simulate(seed):
+        shutil.rmtree(tmp_path / "run", ignore_errors=True)
+        seen = Workload()
+        seen.world = world = World(shutil.copytree(template.folder, tmp_path / "run"), seed, seen.prepare)
+
+        async def main():
+            await world.start()
+            world.faulty = True
+            asyncio.get_running_loop().call_later(15, setattr, world, "faulty", False)
+            await asyncio.wait_for(seen.run(), 600)
+            world.faulty = False
+            await asyncio.sleep(60)
+            await seen.finish_orphans()
+            world.raise_failures()
+            assert not [record.getMessage() for record in caplog.records if record.levelno >= logging.ERROR]
+            promises.check(world.cores, seen)
+
+        try:
+            run(world, main())
+        except Exception as error:
+            error.add_note(f"Replay it with COVEY_SEEDS={seed}")
+            raise
+        return seen
+
+    return simulate
+
+
+@pytest.mark.timeout(30 + len(SEEDS))
+def test_every_promise_holds_through_crashes_and_a_bad_network(simulate):
+    faults, states = Counter(), Counter()
+    for seed in SEEDS:
+        seen = simulate(seed)
+        faults.update(kind for kind, _ in seen.world.faults)
+        states.update(endings[0][1] for endings in seen.endings.values())
+    print(dict(faults), dict(states))
+    if len(SEEDS) >= 100:
+        assert set(faults) == {"crash", "drop", "repeat", "delay", "cut"}
+        assert {"completed", "failed", "cancelled", "interrupted"} <= set(states)
+
+
+def test_a_seed_replays(simulate):
+    for seed in range(3):
+        first, second = simulate(seed), simulate(seed)
+        assert (first.world.faults, list(first.starts)) == (second.world.faults, list(second.starts))
+
+
+def sabotage(monkeypatch, owner, method, sound, broken):
+    source = textwrap.dedent(inspect.getsource(getattr(owner, method)))
+    assert sound in source
+    monkeypatch.setattr("covey_node.operations.registry._MARKED", dict(_MARKED))
+    exec(source.replace(sound, broken), vars(sys.modules[owner.__module__]), made := {})
+    monkeypatch.setattr(owner, method, made[method])
+
+
+def test_it_fails_without_deduplication(simulate, monkeypatch):
+    sabotage(monkeypatch, Receiver, "_apply", "envelope.seq > applied", "True")
+    sabotage(monkeypatch, Executor, "_repeat", "assignment.attempt > row.task.attempt and row.ended", "row.ended")
+    with pytest.raises(AssertionError, match="nothing starts twice"):
+        for seed in range(50):
+            simulate(seed)
+
+
+def test_it_fails_without_the_attempt_fence(simulate, monkeypatch):
+    fence = "if request.attempt == row.task.attempt:"
+    unfenced = "request.attempt = row.task.attempt\n        if row.ended and row.task.outcome != 'completed':"
+    sabotage(monkeypatch, steering.Steering, "retry", fence, unfenced)
+    with pytest.raises(AssertionError, match="an attempt unasked"):
+        for seed in range(50):
+            simulate(seed)
