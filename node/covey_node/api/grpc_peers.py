@@ -18,7 +18,7 @@ from covey_node.delegation.executor import Executor
 from covey_node.membership.dialing import GREETING_TIMEOUT_S, carry
 from covey_node.membership.mesh import Mesh
 from covey_node.store.database import Store
-from covey_node.tasks import reports
+from covey_node.tasks import reports, rows
 from covey_node.tasks.changes import Changes
 
 R = TypeVar("R", bound=Message)
@@ -67,7 +67,7 @@ class PeerDoor:
 
     async def _enqueue(self, key_id: str, assignment: wire.Assignment) -> Task:
         peer = self._mesh.links.member(key_id).name
-        return (await self._store.write(lambda tx: self._executor.take(tx, peer, assignment, pulled=True))).task
+        return (await rows.written(self._store, lambda tx: self._executor.take(tx, peer, assignment, pulled=True))).task
 
     async def _await_result(self, key_id: str, key: wire.TaskKey) -> Task:
         row = self._executor.require(self._store.reader, self._mesh.links.member(key_id).name, key)
@@ -82,7 +82,7 @@ class PeerDoor:
 
     async def _cancel(self, key_id: str, request: wire.CancelRequest) -> Task:
         peer = self._mesh.links.member(key_id).name
-        return (await self._store.write(lambda tx: self._executor.cancel(tx, peer, request))).task
+        return (await rows.written(self._store, lambda tx: self._executor.cancel(tx, peer, request))).task
 
 
 def _unary(kind: type[R], handle: Callable[[str, R], Awaitable[Message]]) -> "grpc.RpcMethodHandler[Any, Any]":

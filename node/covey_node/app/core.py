@@ -127,6 +127,7 @@ class Core:
         self.origin = Origin(self.name, self.ledger, *shared)
         self.executor = Executor(self.name, self.ledger, self.intake, *shared, local)
         resyncing = Resyncing(self.mesh.identity, self.ledger, self.outbox, self.origin, self.executor)
+        self.mesh.on_joined.append(resyncing.rejoined)
         self.on_restored.append(resyncing.restored)
         self.forwarding = Forwarding(self.name, store, links, vouching, self.operations.serve)
         store.before_commit += [self.executor.send_updates, self.outbox.flush]

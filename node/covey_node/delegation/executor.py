@@ -1,6 +1,6 @@
 """The executor's side of a peer's task: taking it on, and telling its origin how it stands."""
 
-from covey.errors import CoveyError, InvalidArgument, NotFound, UnknownWorker
+from covey.errors import CoveyError, InvalidArgument, NotFound, UnknownWorker, WrongState
 from covey.v1.mesh_pb2 import Assignment, CancelRequest, Envelope, Inquiry, Rejection, ReportPiece, TaskKey, TaskUpdate
 from covey.words import CancelCause
 from covey_node.delegation.outbox import Outbox
@@ -97,6 +97,7 @@ class Executor:
 
     def send_update(self, tx: Tx, row: Row) -> None:
         if row.sender in self._directory.members:
+            self._outbox.drop_stale_updates(tx, row.sender, row.seq)
             self._outbox.put(tx, row.sender, Envelope(update=TaskUpdate(key=self.key(row), task=row.task)), row.seq)
 
     def _attempt(self, db: Reader, peer: str, named: CancelRequest | Inquiry) -> Row:
@@ -108,7 +109,12 @@ class Executor:
     def _repeat(self, tx: Tx, row: Row, assignment: Assignment) -> None:
         if rows.fingerprint_of(tx, row) != peer_fingerprint(row.sender, assignment):
             raise conflict(assignment.task_id)
-        if assignment.attempt > row.task.attempt and row.ended:
+        if assignment.attempt > row.task.attempt:
+            if not row.ended:
+                raise WrongState(
+                    f"attempt {row.task.attempt} of {row.task.task_id} is still {row.task.state} on {self._node}",
+                    "Retry when it has ended.",
+                )
             assignment.root_node = assignment.root_node or row.sender
             row.store_assignment(tx, assignment)
             self._intake.retry(tx, row, assignment.attempt)

@@ -62,6 +62,11 @@ class Outbox:
                  AND seq > ifnull((SELECT seq FROM sent WHERE peer = ?2), 0)"""
         return tx.run(sql, task, peer).rowcount > 0
 
+    def drop_stale_updates(self, tx: Tx, peer: str, task: int) -> None:
+        """Each update holds the whole record, so a peer that is down needs only the one that comes next."""
+        if peer not in self._streams:
+            tx.run("DELETE FROM outbox INDEXED BY outbox_by_task WHERE task = ? AND kind = 'update'", task)
+
     def holds_assignment(self, db: Reader, task: int) -> bool:
         return bool(db.one("SELECT 1 FROM outbox WHERE task = ? AND kind = 'assignment'", task))
 

@@ -40,6 +40,11 @@ class Resyncing:
             if not row.executor:
                 self._ledger.end(tx, row, State.INTERRUPTED, "restored", _RESTORED)
 
+    def rejoined(self, tx: Tx) -> None:
+        """When they removed this node, its peers stopped its tasks and dropped what they had to tell it."""
+        for peer in tx.column(f"SELECT DISTINCT executor FROM tasks WHERE {OPEN_SQL} AND executor != ''"):
+            self._peer_forgot(tx, peer)
+
     def _peer_forgot(self, tx: Tx, peer: str) -> None:
         for row in rows.select(tx, f"WHERE {OPEN_SQL} AND executor = ? AND hold = ''", peer):
             if not self._outbox.holds_assignment(tx, row.seq):

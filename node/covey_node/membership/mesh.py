@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Callable
 from dataclasses import replace
 
 from cryptography import x509
@@ -35,6 +36,7 @@ class Mesh:
         self._store = store
         self._joining = asyncio.Lock()
         self.identity, self.directory = identity, directory
+        self.on_joined: list[Callable[[Tx], None]] = []
         self.founder = Founder(identity, directory, cluster)
         self.links = Links(identity, directory, self.founder, store, clock)
         self.dialer = Dialer(identity, directory, self.links)
@@ -69,6 +71,8 @@ class Mesh:
             def adopt(tx: Tx) -> None:
                 replace(own, certificate=certificate, ca_certificate=invite.ca_certificate, ca_key=None).store(tx)
                 self.directory.store(tx, response.roster)
+                for listener in self.on_joined:
+                    listener(tx)
 
             await self._store.write(adopt)
             own.ca_certificate, own.ca_key, own.certificate = invite.ca_certificate, None, certificate

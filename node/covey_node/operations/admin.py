@@ -76,7 +76,7 @@ class Admin:
         caller.require_owner("join a mesh")
         invite = decode_invite(request.invite)
         self._mesh.require_free_to_join(invite)
-        if self._tokens.any_issued():
+        if self._tokens.any_issued() and invite.ca_certificate != self._mesh.identity.ca_certificate:
             raise WrongState("a turn is running, and joining would void its credential", "Join when it has ended.")
         if request.address:
             await self._open_listener(request.address)

@@ -49,7 +49,7 @@ class Finder:
             return row.task
         task = Task()
         task.CopyFrom(row.task)
-        if self._outbox.holds_assignment(self._store.reader, row.seq):
+        if not task.started_at and self._outbox.holds_assignment(self._store.reader, row.seq):
             task.reason_code = "in_outbox"
             task.reason = f"{row.executor} is unreachable; the task waits in the outbox and goes when it returns"
         else:

@@ -53,7 +53,7 @@ class Sending:
                 waits.register(tx, waiter, row)
             return row
 
-        row = await self._store.write(accept)
+        row = await rows.written(self._store, accept)
         if not request.wait:
             return TaskReply(task=self._finder.shown(row))
         return await self._reply_when_ended(caller, row, MAX_WAIT_S)
@@ -85,7 +85,7 @@ class Sending:
             waits.register(tx, waiter, awaited)
             return awaited
 
-        return self._store.write(register)
+        return rows.written(self._store, register)
 
     async def _reply_when_ended(self, caller: Caller, row: Row, timeout_s: float) -> TaskReply:
         # The row is current: nothing else is committed between a read, or a write's result, and this line.

@@ -43,7 +43,7 @@ class Steering:
                 self._stopping.stop(tx, row, CancelCause.ASKED)
             return row
 
-        return self._finder.shown(await self._store.write(cancel))
+        return self._finder.shown(await rows.written(self._store, cancel))
 
     @operation("RetryTask", forwardable=True)
     async def retry(self, caller: Caller, request: AttemptRequest) -> Task:
@@ -64,7 +64,7 @@ class Steering:
                 self._intake.retry(tx, row, request.attempt + 1)
             return row
 
-        return self._finder.shown(await self._store.write(retry))
+        return self._finder.shown(await rows.written(self._store, retry))
 
     @operation("WaiveTask", forwardable=True)
     async def waive(self, caller: Caller, request: TaskRequest) -> Task:
@@ -82,7 +82,7 @@ class Steering:
             self._resuming.waive(tx, row, row.task.user)
             return row
 
-        return self._finder.shown(await self._store.write(waive))
+        return self._finder.shown(await rows.written(self._store, waive))
 
     async def _at_origin(self, caller: Caller, given: str) -> Row | str:
         """The row, if this node is the task's origin, or else the origin's name."""

@@ -7,6 +7,7 @@ from typing import Any
 from covey.ids import new_id
 from covey_node.clock import Clock
 from covey_node.store.transaction import Tx
+from covey_node.tasks import rows
 from covey_node.tasks.ledger import Ledger
 from covey_node.tasks.rows import Row
 
@@ -20,7 +21,8 @@ class Changes:
         self._boot = new_id()
         self._revisions: dict[str, int] = {}
         self._shared_revision = 0
-        ledger.on_saved.append(lambda tx, row: tx.after_commit(lambda: self._saved(row)))
+        # Looked up again, since a refusal later in the group makes the saved object stale.
+        ledger.on_saved.append(lambda tx, row: tx.after_commit(lambda: self._saved(rows.get(tx, row.seq))))
 
     def ending(self, seq: int, timeout_s: float) -> asyncio.Future[Row | None]:
         """The ended task, or None when the time is up."""

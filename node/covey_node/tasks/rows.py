@@ -1,5 +1,6 @@
 """A task as this node stores it, and the ways to look one up."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
@@ -9,6 +10,7 @@ from covey.ids import ID_CHARS, ID_GLOB
 from covey.v1.mesh_pb2 import Assignment
 from covey.v1.task_pb2 import Task
 from covey.words import ENDINGS, OPEN_STATES, RequirementState
+from covey_node.store.database import Store
 from covey_node.store.transaction import Reader, Tx
 
 OPEN_SQL = "state IN ({})".format(", ".join(f"'{state}'" for state in sorted(OPEN_STATES)))
@@ -81,6 +83,12 @@ def get(db: Reader, seq: int) -> Row:
     if columns := db.one(f"{_SELECT} WHERE seq = ?", seq):
         return _row(db, columns)
     raise NotFound("the task is no longer kept")
+
+
+async def written(store: Store, work: Callable[[Tx], Row]) -> Row:
+    """The row as it was committed. After a refusal in the same group, the object that `work` had is stale."""
+    tx, row = await store.write(lambda tx: (tx, work(tx)))
+    return row if tx.rows.get(row.seq) is row else get(store.reader, row.seq)
 
 
 def find(db: Reader, scope: str, task_id: str) -> Row | None:

@@ -1,6 +1,6 @@
 -- The record is the truth. The other columns are what statements guard on and indexes need.
 CREATE TABLE tasks (
-    seq INTEGER PRIMARY KEY,
+    seq INTEGER PRIMARY KEY AUTOINCREMENT, -- never reused, since calls in progress hold it
     scope TEXT NOT NULL, -- whose it is: see users/callers.py
     task_id TEXT NOT NULL,
     sender TEXT NOT NULL, -- the peer that is its origin, or ''
