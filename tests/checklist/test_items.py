@@ -8,12 +8,13 @@ import pytest
 from covey import Client, errors
 from tests.cluster import python_worker, until, until_linked
 
+NODE = {"workers": {"py": python_worker("script", concurrency=64)}}
 _names = (f"user{number}" for number in itertools.count())
 
 
 @pytest.fixture(scope="module")
 def mesh(shared_cluster):
-    return shared_cluster.mesh(**dict.fromkeys("abc", {"workers": {"py": python_worker("script", concurrency=64)}}))
+    return shared_cluster.mesh(a=NODE, b=NODE, c=NODE)
 
 
 @pytest.fixture

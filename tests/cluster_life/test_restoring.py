@@ -71,7 +71,7 @@ async def test_a_restored_executor_runs_nothing_twice_and_leaves_nothing_hanging
 
 
 async def test_a_restored_founder_asks_for_results_and_takes_the_newer_member_list(cluster, runs, tmp_path):
-    a, b = cluster.mesh(a=NODE, b=NODE)
+    a, _ = cluster.mesh(a=NODE, b=NODE)
     async with a.client() as covey:
         await covey.send("py@a", HANG, task_id="gate")
         await covey.send("py@b", counted(runs, "return 'x' * 100_000"), task_id="sent-since", after_any=["gate"])
