@@ -5,6 +5,7 @@ from covey import ENDINGS, Outcome, State, Task
 from covey.words import OPEN_STATES, CancelCause, RequirementState
 from covey_node.tasks.readiness import Need, Verdict, judge
 from covey_node.tasks.states import ENDING_OF_CAUSE, TRANSITIONS, outcome_of, requirement_of
+from tests.cluster import ROOT
 
 seeded = settings(derandomize=True, deadline=None, max_examples=200)
 endings = st.sampled_from(sorted(ENDINGS))
@@ -51,3 +52,10 @@ def test_after_needs_success_and_after_any_only_an_ending(state, word):
     assert after_any == (Verdict.MET if state in ENDINGS else Verdict.OPEN)
     assert (after == Verdict.MET) == (state == word == "completed")
     assert (after == Verdict.OPEN) == (state in OPEN_STATES)
+
+
+def test_the_docs_show_the_table():
+    page = (ROOT / "docs/architecture.md").read_text()
+    for state in OPEN_STATES:
+        onward = ", ".join(f"`{other}`" for other in State if other in TRANSITIONS[state])
+        assert f"| `{state}` | {onward} |" in page
