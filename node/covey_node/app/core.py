@@ -68,6 +68,8 @@ class Core:
         self.probes: dict[str, probes.ProbeRun] = {"command": probes.command, "python": probes.python}
         # Each wraps every turn: it is given the turn and what would have run it.
         self.around_turns: list[Callable[[ActiveTurn, Runner], Awaitable[None]]] = []
+        # Each adds a named moment, with facts about it, to a task's trace. Empty while tracing is off.
+        self.tracers: list[Callable[[Tx, rows.Row, str, dict[str, str | float]], None]] = []
         # Run once, ahead of recovery, when the database is a copy whose node may have gone on since.
         self.on_restored: list[Callable[[Tx], None]] = []
         # The first run in the transaction that recovers tasks, before any turn or link. The last at the end.

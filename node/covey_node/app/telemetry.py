@@ -34,6 +34,7 @@ def _install_tracing(core: Core) -> None:
 
         spans = Spans(provider, core.name, core.ledger)
         core.around_turns.append(spans.around_turn)
+        core.tracers.append(spans.moment)
         core.on_stopping.append(lambda: tracer.flush(provider))
 
 

@@ -45,6 +45,10 @@ class Spans:
             finally:
                 del self._turns[turn.row.seq]
 
+    def moment(self, tx: Tx, row: Row, name: str, facts: dict[str, str | float]) -> None:
+        attributes = {**self._attributes(row), **facts}
+        tx.after_commit(self._tracer.start_span(name, _context(row.assignment(tx).trace), attributes=attributes).end)
+
     def _accepted(self, tx: Tx, row: Row) -> None:
         if row.sender:
             return
