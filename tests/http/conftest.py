@@ -26,8 +26,10 @@ def web(node):
 
 @pytest.fixture
 async def guest(node, web, request):
-    """A new user, who has no tasks."""
+    """A new user of node a, who has no tasks. A parameter names another home."""
     name = f"user{abs(hash(request.node.nodeid))}"
-    guest = Web(node, (await web.post("/v1/AddUser", {"name": name})).ok["token"])
+    guest = Web(
+        node, (await web.post("/v1/AddUser", {"name": name, "node": getattr(request, "param", "a")})).ok["token"]
+    )
     guest.name = name
     return guest

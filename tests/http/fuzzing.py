@@ -32,6 +32,9 @@ def with_real_names(value):
 def before_call(context, case, kwargs):
     case.body, case.query = with_real_names(case.body), with_real_names(case.query)
     case.path_parameters = with_real_names(case.path_parameters)
+    # A drained node rightly answers 503 to all the tasks that follow.
+    if case.path == "/v1/Drain":
+        case.body = case.body | {"undo": True} if isinstance(case.body, dict) else {"undo": True}
 
 
 def main(folder):
@@ -47,7 +50,14 @@ def main(folder):
                 *(Path(sys.executable).with_name("schemathesis"), "run", f"{web.url}/v1/openapi.json"),
                 *("--header", f"Authorization: Bearer {web.token}", "--checks", checks),
                 *("--phases", "coverage,fuzzing", "--max-examples", os.environ.get("FUZZ_EXAMPLES", "20")),
-                *("--seed", "1", "--generation-database", "none", "--suppress-health-check", "all"),
+                *(
+                    "--seed",
+                    os.environ.get("FUZZ_SEED", "1"),
+                    "--generation-database",
+                    "none",
+                    "--suppress-health-check",
+                    "all",
+                ),
                 # These two wait for a change, and none comes.
                 *("--exclude-path-regex", "^/v1/(events|WaitForChange)$"),
             ],

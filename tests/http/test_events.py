@@ -3,8 +3,12 @@
 import asyncio
 import os
 
+import pytest
+
 from covey_node.api.http.feeds import MAX_BEHIND, Feed
 from tests.http.web import first
+
+at_home_or_away = pytest.mark.parametrize("guest", ["a", "b"], indirect=True, ids=["at_home", "away"])
 
 
 def gated(tmp_path):
@@ -13,6 +17,7 @@ def gated(tmp_path):
     return f"echo one; cat {gate}; echo two", lambda: asyncio.to_thread(gate.write_text, "")
 
 
+@at_home_or_away
 async def test_a_stream_tells_state_and_output_as_they_come_and_resumes(guest, tmp_path):
     script, release = gated(tmp_path)
     await guest.send("sh@b", script, task_id="live")
@@ -48,6 +53,7 @@ async def test_a_child_on_another_node_is_followed_live(guest, tmp_path):
         await first(events, "end", state="completed")
 
 
+@at_home_or_away
 async def test_the_stream_of_all_tasks_has_only_the_users_own(web, guest):
     async with guest.events("/v1/events") as events:
         assert (await anext(events)).name == "ready"
@@ -59,6 +65,7 @@ async def test_the_stream_of_all_tasks_has_only_the_users_own(web, guest):
                 break
 
 
+@at_home_or_away
 async def test_removing_a_user_ends_their_streams(web, guest):
     await guest.send("script@a", "await asyncio.Event().wait()", task_id="endless")
     async with guest.events("/v1/events") as all_tasks, guest.events("/v1/tasks/endless/events") as one_task:

@@ -93,6 +93,16 @@ async def test_a_node_that_cannot_store_is_alive_but_not_ready(node):
     assert (await nobody.get("/readyz")).status == 200
 
 
+async def test_a_node_that_is_draining_is_not_ready_and_says_when_to_come_back(node):
+    web = Web(node)
+    assert (await web.post("/v1/Drain")).status == 200
+    assert (await web.get("/readyz")).refusal == (503, "draining")
+    refused = await web.post("/task", {"agentId": "script", "message": "pass"})
+    assert (refused.status, refused.headers["Retry-After"]) == (503, refused.json["retry_after_s"])
+    assert (await web.post("/v1/Drain", {"undo": True})).status == 200
+    assert (await web.get("/readyz")).status == 200
+
+
 async def test_a_node_that_is_stopping_is_alive_but_not_ready(node):
     web = Web(node, "")
     async with node.client() as covey:

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from covey.errors import CoveyError, ShuttingDown, StorageFailed, Unavailable
+from covey.errors import CoveyError, Draining, ShuttingDown, StorageFailed, Unavailable
 from covey_node.app.core import Core
 from covey_node.telemetry import logs, task_log, tracer
 from covey_node.telemetry.meters import Meters
@@ -48,6 +48,8 @@ def _install_probes(core: Core, meters: Meters) -> None:
     def why_unready() -> CoveyError | None:
         if core.sending.stopping:
             return ShuttingDown("the node is shutting down", "Send new work to another node.")
+        if core.catalog.draining:
+            return Draining("the node is draining", "`covey drain --undo` lets it take work again.")
         if not started:
             return Unavailable("the node is starting", "Ask again in a moment.")
         if core.store.failed_at and core.clock.now() - core.store.failed_at < _UNREADY_AFTER_FAULT_S:

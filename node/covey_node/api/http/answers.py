@@ -23,4 +23,6 @@ def refusal(error: CoveyError) -> web.Response:
     response = answer(refusal_json(error), error.http_status)
     if isinstance(error, Unauthenticated):
         response.headers[hdrs.WWW_AUTHENTICATE] = "Bearer"
+    if retry_after_s := error.details.get("retry_after_s"):
+        response.headers[hdrs.RETRY_AFTER] = retry_after_s
     return response

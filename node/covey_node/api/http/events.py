@@ -7,15 +7,17 @@ import asyncio
 import contextlib
 import json
 import re
-from collections.abc import AsyncGenerator
-from typing import Any
+from collections.abc import AsyncGenerator, Coroutine
+from typing import Any, TypeVar
 
 from aiohttp import hdrs, web
+from google.protobuf.message import Message
 
 from covey.errors import CoveyError, NotFound
 from covey.records import plain
+from covey.v1.node_pb2 import Revision
 from covey.v1.task_pb2 import Task
-from covey.v1.task_service_pb2 import OutputPage, ReadOutputRequest
+from covey.v1.task_service_pb2 import GetTaskRequest, ListTasksRequest, OutputPage, ReadOutputRequest, TaskPage
 from covey.words import ENDINGS
 from covey_node.api.http.access import caller_of
 from covey_node.api.http.answers import refusal_json
@@ -28,11 +30,14 @@ from covey_node.tasks import rows
 from covey_node.tasks.changes import Changes
 from covey_node.users.callers import Caller
 
+M = TypeVar("M", bound=Message)
+
 ALL_TASKS, ONE_TASK = "/v1/events", "/v1/tasks/{task_id}/events"
 
 # Proxies close a connection that has been silent for about a minute.
 _HEARTBEAT_S = 15
 _HEARTBEAT = b":\n\n"
+_COMPARED = 200
 _PLACE = re.compile(r"(\d{1,9}):(\d{1,9})", re.ASCII)
 _HEADERS = {hdrs.CONTENT_TYPE: "text/event-stream", hdrs.CACHE_CONTROL: "no-store", "X-Accel-Buffering": "no"}
 
@@ -72,7 +77,10 @@ class Events:
         ]
 
     async def _serve_all(self, request: web.Request) -> web.StreamResponse:
-        return await _stream(request, self._of_all(caller_of(request).scope))
+        caller = caller_of(request)
+        return await _stream(
+            request, self._of_all_at_home(caller) if self._is_away(caller) else self._of_all(caller.scope)
+        )
 
     async def _serve_one(self, request: web.Request) -> web.StreamResponse:
         place = _PLACE.fullmatch(request.headers.get(hdrs.LAST_EVENT_ID, ""))
@@ -96,19 +104,48 @@ class Events:
                     yield _HEARTBEAT
                 await self._changes.next_revision(scope, revision, _HEARTBEAT_S)
 
+    async def _of_all_at_home(self, caller: Caller) -> _Events:
+        """The user's home tells only that something changed, so its lists are compared with how they were."""
+        revision = await self._call(caller, "WaitForChange", Revision(), Revision)
+        known = await self._newest_and_open(caller)
+        yield _event("ready", {})
+        while True:
+            try:
+                async with asyncio.timeout(_HEARTBEAT_S):
+                    revision = await self._call(caller, "WaitForChange", revision, Revision)
+            except TimeoutError:
+                yield _HEARTBEAT
+                continue
+            before, known = known, await self._newest_and_open(caller)
+            if len(known.keys() - before.keys()) >= _COMPARED:
+                yield _event("missed", {})
+            for task_id, task in before.items():
+                if task_id not in known and task.state not in ENDINGS:
+                    with contextlib.suppress(NotFound):
+                        yield _event("task", rows.listed(await self._get(caller, task_id)))
+            for task_id, task in reversed(known.items()):
+                if task != before.get(task_id):
+                    yield _event("task", task)
+            yield _HEARTBEAT
+
+    async def _newest_and_open(self, caller: Caller) -> dict[str, Task]:
+        requests = [ListTasksRequest(states=states, page_size=_COMPARED) for states in ([], ["open"])]
+        pages = [await self._call(caller, "ListTasks", request, TaskPage) for request in requests]
+        return {task.task_id: task for page in pages for task in page.tasks}
+
     async def _of_one(self, caller: Caller, task_id: str, attempt: int, offset: int) -> _Events:
         told = None
         while True:
-            revision = self._changes.revision(caller.scope)
-            found = await self._finder.find(caller, task_id)
-            task = found if isinstance(found, Task) else self._finder.shown(found)
+            row = None if self._is_away(caller) else rows.resolve(self._db, caller.scope, task_id)
+            # The next change is asked for before anything is written, so that none can be missed.
+            wakes: list[asyncio.Future[Any]]
+            if row:
+                task, wakes = self._finder.shown(row), [self._changes.change(row.seq, _HEARTBEAT_S)]
+            else:
+                revision = await self._call(caller, "WaitForChange", Revision(), Revision)
+                task = await self._get(caller, task_id)
+                wakes = [asyncio.create_task(self._call(caller, "WaitForChange", revision, Revision))]
             task_id, quiet = task.task_id, True
-            # Asked for before anything is written, so that no change can be missed.
-            wakes: list[asyncio.Future[Any]] = [
-                asyncio.ensure_future(self._changes.next_revision(caller.scope, revision, _HEARTBEAT_S))
-                if isinstance(found, Task)
-                else self._changes.change(found.seq, _HEARTBEAT_S)
-            ]
             try:
                 if task.attempt != attempt:
                     attempt, offset = task.attempt, 0
@@ -127,20 +164,34 @@ class Events:
                     return
                 if quiet:
                     yield _HEARTBEAT
-                # A descendant's text on another node changes nothing here, so that node is asked to wait for it.
-                if isinstance(found, Task) and caller.turn_of is None:
-                    wakes.append(asyncio.ensure_future(self._read(caller, task_id, offset, wait=True)))
-                for woken in (await asyncio.wait(wakes, return_when=asyncio.FIRST_COMPLETED))[0]:
-                    woken.result()
+                # A descendant's text changes no revision, so the node that has it is asked to wait for more.
+                if not row and caller.turn_of is None:
+                    wakes.append(asyncio.create_task(self._read(caller, task_id, offset, wait=True)))
+                woken, _ = await asyncio.wait(wakes, timeout=_HEARTBEAT_S, return_when=asyncio.FIRST_COMPLETED)
+                await asyncio.gather(*woken)
             finally:
                 for wake in wakes:
-                    wake.cancel()
+                    # One that failed while the reader was being written to would be logged as forgotten.
+                    if not (wake.cancel() or wake.cancelled()):
+                        wake.exception()
 
-    async def _read(self, caller: Caller, task_id: str, offset: int, *, wait: bool = False) -> OutputPage:
-        request = ReadOutputRequest(task_id=task_id, offset=offset, wait=wait)
-        page = await self._operations.call(caller, "ReadOutput", request)
-        assert isinstance(page, OutputPage)
-        return page
+    def _is_away(self, caller: Caller) -> bool:
+        return caller.home not in ("", self._finder.node)
+
+    def _get(self, caller: Caller, task_id: str) -> Coroutine[Any, Any, Task]:
+        return self._call(caller, "GetTask", GetTaskRequest(task_id=task_id), Task)
+
+    def _read(
+        self, caller: Caller, task_id: str, offset: int, *, wait: bool = False
+    ) -> Coroutine[Any, Any, OutputPage]:
+        return self._call(
+            caller, "ReadOutput", ReadOutputRequest(task_id=task_id, offset=offset, wait=wait), OutputPage
+        )
+
+    async def _call(self, caller: Caller, method: str, request: Message, response: type[M]) -> M:
+        reply = await self._operations.call(caller, method, request)
+        assert isinstance(reply, response)
+        return reply
 
 
 def _standing(task: Task) -> Task:

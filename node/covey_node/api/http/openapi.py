@@ -20,6 +20,14 @@ _REFUSAL = {
     "properties": {"error": _TEXT, "message": _TEXT, "remedy": _TEXT},
     "required": ["error", "message", "remedy"],
 }
+_EVENT = {
+    "type": "object",
+    "properties": {
+        "event": {"enum": ["ready", "task", "output", "end", "missed", "refusal"]},
+        "id": _TEXT,
+        "data": _TEXT,
+    },
+}
 _KEY = {"name": IDEMPOTENCY_KEY, "in": "header", "schema": _TEXT, "description": "The id of what the request makes."}
 
 
@@ -108,7 +116,7 @@ def document() -> Schema:
     made = _Document()
     for spelling in calls.SPELLINGS:
         made.add_call(spelling)
-    stream = {"content": {"text/event-stream": {"schema": _TEXT}}}
+    stream = {"content": {"text/event-stream": {"schema": _EVENT}}}
     made.add("GET", events.ALL_TASKS, "Events", "FollowTasks", stream, [], None)
     made.add("GET", events.ONE_TASK, "Events", "FollowTask", stream, [_in_path("task_id")], None)
     _add_short_routes(made)
