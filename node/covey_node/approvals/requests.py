@@ -13,6 +13,7 @@ from enum import Enum, auto
 
 from covey.errors import WrongState
 from covey.v1.task_pb2 import Attention, Task
+from covey.words import UPKEEP
 from covey_node.clock import Clock
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
@@ -146,6 +147,9 @@ def _why_not_ask(asker: _Asker) -> str:
         return 'permissions = "deny"'
     if not asker.turn.user:
         return "the task runs for nobody, so there is no user to ask"
+    # No one is waiting for such a turn, and with its clock stopped it would hold the worker.
+    if asker.turn.row.task.kind in UPKEEP:
+        return f"a {asker.turn.row.task.kind} turn asks no one"
     if asker.unattended:
         return "an earlier request got no answer"
     if len(asker.open) >= MAX_OPEN_REQUESTS:

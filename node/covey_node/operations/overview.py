@@ -11,7 +11,7 @@ from covey.limits import MAX_ATTENTION, MAX_WAIT_S
 from covey.v1.node_pb2 import Peer, PeerList, Revision, Status, WorkerList
 from covey.v1.task_pb2 import Attention
 from covey.v1.task_service_pb2 import ListTasksRequest
-from covey.words import State
+from covey.words import UPKEEP, State
 from covey_node.delegation.outbox import Outbox
 from covey_node.delegation.workers import MeshWorkers
 from covey_node.membership.links import Links
@@ -120,6 +120,6 @@ def _attention(db: Reader, scope: str, node: str) -> list[Attention]:
             action=f"covey task retry {shlex.quote(task.task_id)}",
         )
         for task in (row.task for row in cut_off)
-        if not task.parent_id
+        if not task.parent_id and task.kind not in UPKEEP
     ]
     return [*needs.values(), *interrupted][:MAX_ATTENTION]

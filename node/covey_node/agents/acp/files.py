@@ -3,26 +3,32 @@
 The agent can write that folder and the node has no sandbox, so no link in it is ever followed.
 """
 
+import hashlib
 import os
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
 _SESSION_ID = "acp-session-id"
+_INSTRUCTIONS = "acp-instructions-digest"
 _MAX_ID_BYTES = 4096
 
 
 def session_id(folder: Path) -> str:
     """Empty if the session has not begun."""
-    file = folder / _SESSION_ID
-    if not _is_plain_file(file):
-        return ""
-    with file.open("rb") as stored:
-        return stored.read(_MAX_ID_BYTES).decode(errors="replace")
+    return _read(folder / _SESSION_ID)
 
 
 def keep_session_id(folder: Path, session: str) -> None:
     _write(folder / _SESSION_ID, session.encode(errors="replace"))
+
+
+def was_told(folder: Path, instructions: str) -> bool:
+    return _read(folder / _INSTRUCTIONS) == _digest(instructions)
+
+
+def keep_told(folder: Path, instructions: str) -> None:
+    _write(folder / _INSTRUCTIONS, _digest(instructions).encode())
 
 
 def copy_logins(folder: Path, logins: Mapping[str, Path]) -> None:
@@ -39,6 +45,17 @@ def copy_logins(folder: Path, logins: Mapping[str, Path]) -> None:
             _remove(copy)
         elif not _is_plain_file(copy) or source.stat().st_mtime_ns >= copy.stat().st_mtime_ns:
             _write(copy, source.read_bytes())
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _read(file: Path) -> str:
+    if not _is_plain_file(file):
+        return ""
+    with file.open("rb") as stored:
+        return stored.read(_MAX_ID_BYTES).decode(errors="replace")
 
 
 def _is_plain_file(path: Path) -> bool:

@@ -14,6 +14,7 @@ from covey_node.workers.turn import ActiveTurn, TurnFailed
 
 _LOST = "the agent's session was lost, and a new one began without its history"
 _TELL_LOST = "From Covey: your earlier session was lost. Work that you do not remember may already have been done."
+_TELL_CHANGED = "From Covey: your instructions or standing notes have changed. These replace the earlier ones."
 _UNFINISHED = {
     "max_tokens": "the agent reached its limit of tokens",
     "max_turn_requests": "the agent reached its limit of model calls",
@@ -23,22 +24,27 @@ _UNFINISHED = {
 
 
 async def run(turn: ActiveTurn, permits: Permits) -> None:
-    why_lost = ""
+    why_lost, instructions = "", turn.instructions()
     if session_id := files.session_id(turn.session_dir):
         async with started(turn, permits) as agent:
             if not (why_lost := await _load(agent, turn, session_id)):
-                await _prompt(agent, session_id, turn.prompt)
+                if files.was_told(turn.session_dir, instructions):
+                    await _prompt(agent, session_id, turn.prompt)
+                else:
+                    await _prompt(agent, session_id, "\n\n".join([_TELL_CHANGED, instructions, turn.prompt]))
+                    await asyncio.to_thread(files.keep_told, turn.session_dir, instructions)
                 return
     # A process that failed to load may hang, or replay late, so the new session gets a new one.
     async with started(turn, permits) as agent:
         session_id = await agent.new_session(_mesh_tools(turn))
-        parts = [turn.instructions()]
+        parts = [instructions]
         if why_lost:
             await turn.output.update(lambda task: _note(task, f"{_LOST}: {clip(why_lost, 300)}"))
             parts.append(_TELL_LOST)
         if turn.number > 1:
             parts.append(f"Your task was:\n{turn.request}")
         await asyncio.to_thread(files.keep_session_id, turn.session_dir, session_id)
+        await asyncio.to_thread(files.keep_told, turn.session_dir, instructions)
         await _prompt(agent, session_id, "\n\n".join([*parts, turn.prompt]))
 
 
