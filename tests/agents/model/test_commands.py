@@ -56,6 +56,7 @@ def test_doctor_really_calls_each_workers_models(node):
         ('api_key = "sk-secret"', "api_key"),
         ('api_key_env = "sk-secret"', "name of a variable"),
         ('base_url = "https://me:sk-secret@example.com/v1"', "cannot hold a password"),
+        ('api_key_file = "~keys/a"', "no user's home"),
         ('base_url = "localhost:11434"', "must be a URL"),
         ('fallbacks = ["gone"]', "models.m.fallbacks names 'gone'"),
     ],

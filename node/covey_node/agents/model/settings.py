@@ -1,5 +1,6 @@
 """The settings of a named model."""
 
+import os
 import re
 from collections.abc import Mapping
 from typing import Literal, Self, get_args
@@ -78,8 +79,9 @@ class ModelSettings(Section):
             raise ValueError("give `api_key_env` or `api_key_file`, not both")
         if not re.fullmatch(r"([A-Za-z_][A-Za-z0-9_]*)?", self.api_key_env):
             raise ValueError("`api_key_env` must be the name of a variable, such as MY_API_KEY, and not the key")
-        if "\0" in self.api_key_file:
-            raise ValueError("`api_key_file` has a NUL character")
+        # Every sandbox hides this path, so one that cannot be read as a path would stop every worker.
+        if "\0" in self.api_key_file or os.path.expanduser(self.api_key_file).startswith("~"):
+            raise ValueError("`api_key_file` has a NUL character, or starts with a ~ that is no user's home")
         return self
 
 
