@@ -25,11 +25,12 @@ def install(core: Core) -> None:
             core.notifications.resolve(tx, OWNER, subject)
 
     scheduler = Scheduler(
-        core.store, core.clock, core.intake, core.placement, core.mesh.directory, core.changes, settings
+        core.name, core.store, core.clock, core.intake, core.placement, core.mesh.directory, core.changes, settings
     )
     scheduler.on_trouble.append(tell_the_owner)
     core.operations.add(Schedules(core.name, core.store, scheduler, settings))
     core.settings.on_changed.append(scheduler.settings_changed)
+    core.on_restored.append(scheduler.skip_past_ticks)
     core.on_recovering.append(scheduler.adopt_settings)
     core.on_started.append(scheduler.start)
     core.on_stopping.append(scheduler.stop)

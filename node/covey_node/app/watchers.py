@@ -1,6 +1,12 @@
 """Adds watchers and notifications to a node."""
 
+from covey.v1.task_pb2 import WatchDecision
 from covey_node.app.core import Core
+from covey_node.app.model import models_of
+from covey_node.store.transaction import Tx
+from covey_node.tasks.rows import Row
+from covey_node.watchers.decision import Deciding
+from covey_node.operations.draining import counted
 from covey_node.operations.tools.watching import waiting, watcher_done
 from covey_node.operations.watchers import Watchers, add_to_status
 from covey_node.watchers import records
@@ -15,6 +21,13 @@ def install(core: Core) -> None:
     def settings() -> WatcherSettings:
         return core.settings.current.watchers
 
+    def trace_decision(tx: Tx, row: Row, decision: WatchDecision) -> None:
+        facts = {f"covey.decision.{name}": getattr(decision, name) for name in ("mode", "model", "verdict", "left_off")}
+        if decision.verdict != "failed":
+            facts["covey.decision.probability"] = decision.probability
+        for trace in core.tracers:
+            trace(tx, row, "watch decision", facts)
+
     store, ledger, notifications = core.store, core.ledger, core.notifications
     delivery = Delivery(core.name, store, core.clock, core.changes, settings)
     notifications.on_added.append(delivery.queue)
@@ -24,10 +37,13 @@ def install(core: Core) -> None:
         *(store, core.clock, ledger, core.intake, core.stopping, core.changes, notifications, settings),
         is_linked=lambda peer: core.mesh.links.get(peer) is not None,
     )
-    Watching(ledger, core.stopping, firing, settings)
+    deciding = Deciding(store, ledger, models_of(core).ask, settings)
+    deciding.on_decided.append(trace_decision)
+    Watching(ledger, core.stopping, firing, settings).on_attached.append(deciding.attached)
     core.pruning.keepers.append(records.has_steps_left)
+    core.draining.residents["watchers"] = counted("FROM watchers WHERE state != 'done'")
     core.operations.add(Watchers(store, ledger, core.finder, core.mesh.directory, firing, settings))
     core.overview.status_parts.append(add_to_status)
     core.tools.add(waiting, watcher_done)
     core.on_started += [firing.start, delivery.start]
-    core.on_stopping += [firing.stop, delivery.stop]
+    core.on_stopping += [firing.stop, delivery.stop, deciding.stop]

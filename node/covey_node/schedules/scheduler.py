@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from enum import StrEnum
 from functools import partial
 
-from covey.errors import CoveyError, NotFound
+from covey.errors import CoveyError, NotFound, WrongState
 from covey.v1.schedule_pb2 import Schedule
 from covey_node.clock import Clock
 from covey_node.delegation.placement import Placement
@@ -42,6 +42,7 @@ class Tick(StrEnum):
 class Scheduler:
     def __init__(
         self,
+        node: str,
         store: Store,
         clock: Clock,
         intake: Intake,
@@ -51,7 +52,7 @@ class Scheduler:
         settings: Callable[[], Mapping[str, ScheduleSettings]],
     ) -> None:
         self._store, self._clock, self._intake, self._placement = store, clock, intake, placement
-        self._directory, self._changes, self._settings = directory, changes, settings
+        self._node, self._directory, self._changes, self._settings = node, directory, changes, settings
         # Told a schedule's name and why its ticks have begun to be refused, or '' once that is over.
         self.on_trouble: list[Callable[[Tx, str, str], None]] = []
         self._stirred = asyncio.Event()
@@ -84,6 +85,10 @@ class Scheduler:
                 sql = """INSERT INTO schedules VALUES (?1, ?2, ?3, x'')
                          ON CONFLICT DO UPDATE SET timing = ?2, handled_until = max(handled_until, ?3)"""
                 tx.run(sql, name, timing, tx.now)
+
+    def skip_past_ticks(self, tx: Tx) -> None:
+        """After a restore: the node that the copy was made of may have run them."""
+        tx.run("UPDATE schedules SET handled_until = max(handled_until, ?)", tx.now)
 
     def shown(self, db: Reader, name: str, schedule: ScheduleSettings) -> Schedule:
         handled_until, record = _stored(db, name, self._clock.now())
@@ -156,8 +161,8 @@ class Scheduler:
     def _send(self, tx: Tx, name: str, schedule: ScheduleSettings, record: Schedule) -> Tick:
         if schedule.missed == "skip" and tx.now - record.last_tick_at > _ON_TIME_S:
             return Tick.MISSED
-        if schedule.user != OWNER and schedule.user not in self._directory.accounts:
-            raise NotFound(f"the mesh has no user {schedule.user!r}")
+        if schedule.user != OWNER:
+            self._require_at_home(schedule.user)
         task_id = ticks.task_id(name, record.last_tick_at)
         if not rows.find(tx, schedule.user, task_id):
             before = rows.find(tx, schedule.user, record.last_task_id)
@@ -166,6 +171,13 @@ class Scheduler:
             self._intake.accept(tx, Caller(schedule.user), task_id, schedule.spec(), kind="cron")
         record.last_task_id = task_id
         return Tick.SENT
+
+    def _require_at_home(self, user: str) -> None:
+        """A user's tasks all start at one node, which is where their ids are compared and their lists are read."""
+        if not (account := self._directory.accounts.get(user)):
+            raise NotFound(f"the mesh has no user {user!r}")
+        if account.user.node != self._node:
+            raise WrongState(f"{user} lives on {account.user.node}, so their schedule belongs in that node's settings")
 
     def _tell(self, tx: Tx, name: str, reason: str) -> None:
         for listener in self.on_trouble:

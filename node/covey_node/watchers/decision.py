@@ -14,6 +14,7 @@ from covey.v1.task_pb2 import WatchDecision
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.tasks.ledger import Ledger
+from covey_node.tasks.readiness import Verdict
 from covey_node.tasks.rows import Row
 from covey_node.watchers import records, wording
 from covey_node.watchers.records import Watch, WatcherState
@@ -38,6 +39,7 @@ _CHANCE = re.compile(r"[\s*`]*(0?\.\d+|0|1(?:\.0+)?)[\s*`.]*", re.ASCII)
 class Deciding:
     def __init__(self, store: Store, ledger: Ledger, ask: Ask, settings: Callable[[], WatcherSettings]) -> None:
         self._store, self._ledger, self._ask, self._settings = store, ledger, ask, settings
+        self.on_decided: list[Callable[[Tx, Row, WatchDecision], None]] = []
         self._questions: set[asyncio.Task[None]] = set()
         self._slots = asyncio.Semaphore(_AT_ONCE)
 
@@ -90,7 +92,7 @@ class Deciding:
             return
         decision.decided_at = tx.now
         if decision.verdict == "skip" and decision.mode == "active":
-            decision.reason = self._objection(watch) if seen_whole else "the model saw only the start of the prompt"
+            decision.reason = self._objection(tx, watch) if seen_whole else "the model saw only the start of the prompt"
             decision.left_off = not decision.reason
         if decision.left_off:
             records.delete(tx, watch)
@@ -100,14 +102,18 @@ class Deciding:
         if watch.row.task.attempt == attempt:
             watch.row.task.watch_decision.CopyFrom(decision)
             self._ledger.save(tx, watch.row)
+        for listener in self.on_decided:
+            listener(tx, watch.row, decision)
 
-    def _objection(self, watch: Watch) -> str:
+    def _objection(self, tx: Tx, watch: Watch) -> str:
         """What the node knows for certain outweighs the model."""
         task = watch.row.task
         if task.due_at:
             return "the task has a due time of its own"
         if self._settings().needs_signal(task):
             return "the task needs a done signal"
+        if records.has_dependents(tx, watch.row, Verdict.OPEN):
+            return "other tasks wait for this one"
         if watch.row.ended or watch.watcher.state != WatcherState.OPEN:
             return "the answer came after the task had ended or its watcher had fired"
         return ""

@@ -14,6 +14,7 @@ from covey_node.tasks import inbox, rows
 from covey_node.tasks.changes import Changes
 from covey_node.tasks.intake import WATCHERS_SESSION, Intake
 from covey_node.tasks.ledger import Ledger
+from covey_node.tasks.readiness import Verdict
 from covey_node.tasks.rows import Row
 from covey_node.tasks.stopping import Stopping
 from covey_node.users.callers import Caller
@@ -178,10 +179,11 @@ class Firing:
             TaskSpec(worker=f"{parent.task.worker}@{parent.task.node}", message=True, timeout_s=_ALERT_TIMEOUT_S),
             kind=ALERT,
             session=parent.task.session,
+            trace=watch.row.assignment(tx).trace,
         )
         alert.task.title = f"Alert about {watch.row.task.task_id}"
         self._ledger.save(tx, alert)
-        note = wording.alert_note(watch, Demand(settings, watch.row.task), settings.escalate_after_minutes)
+        note = wording.alert_note(watch, _why(tx, watch), Demand(settings, watch.row.task), settings.escalate_after_minutes)
         inbox.add_note(tx, alert, note)
         return alert.task.task_id
 
@@ -199,7 +201,7 @@ class Firing:
     def _escalate(self, tx: Tx, watch: Watch) -> None:
         watch.watcher.state, watch.watcher.escalated_at = WatcherState.ESCALATED, tx.now
         self._save(tx, watch, None)
-        notification = wording.notification(watch, Demand(self._settings(), watch.row.task))
+        notification = wording.notification(watch, _why(tx, watch), Demand(self._settings(), watch.row.task))
         self._notifications.add_for(tx, watch.row, notification)
 
     def _escalates_at(self, watch: Watch) -> float:
@@ -212,3 +214,9 @@ class Firing:
 
 def _has_not_started(alert: Row) -> bool:
     return alert.task.state == State.QUEUED and not alert.task.turns
+
+
+def _why(tx: Tx, watch: Watch) -> str:
+    """The tasks that a failure took down are not reported one by one, so its own report points to them."""
+    took_down = records.has_dependents(tx, watch.row, Verdict.BROKEN)
+    return watch.watcher.reason + (wording.dependents_never_ran(watch.row.task) if took_down else "")

@@ -4,12 +4,12 @@ import re
 from collections.abc import Callable
 
 from covey.errors import InvalidArgument
-from covey.limits import MAX_LIST_PAGE, MAX_NOTIFICATIONS
+from covey.limits import MAX_NOTIFICATIONS
 from covey.v1.watcher_pb2 import ListNotificationsRequest, Notification, NotificationPage
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks.changes import Changes
 from covey_node.tasks.rows import Row
-from covey_node.watchers.records import DEFAULT_PAGE
+from covey_node.watchers.records import page_size
 
 _SELECT = "SELECT seq, subject IS NULL, record FROM notifications"
 
@@ -46,10 +46,6 @@ class Notifications:
             self._changes.touch(tx, scope)
 
 
-def is_unresolved(db: Reader, scope: str, subject: str) -> bool:
-    return bool(db.one("SELECT 1 FROM notifications WHERE subject = ? AND scope = ?", subject, scope))
-
-
 def unresolved(db: Reader, scope: str, limit: int) -> list[Notification]:
     return _select(db, "WHERE scope = ? AND subject IS NOT NULL ORDER BY number DESC LIMIT ?", scope, limit)
 
@@ -57,7 +53,7 @@ def unresolved(db: Reader, scope: str, limit: int) -> list[Notification]:
 def page(db: Reader, scope: str, request: ListNotificationsRequest) -> NotificationPage:
     if not re.fullmatch(r"[0-9]{0,18}", request.page_token):
         raise InvalidArgument("page_token is not one that a list of notifications gave")
-    size, before = min(request.page_size or DEFAULT_PAGE, MAX_LIST_PAGE), int(request.page_token or 2**62)
+    size, before = page_size(request.page_size), int(request.page_token or 2**62)
     found = _select(db, "WHERE scope = ? AND number < ? ORDER BY number DESC LIMIT ?", scope, before, size + 1)
     token = str(found[size - 1].number) if len(found) > size else ""
     return NotificationPage(notifications=found[:size], next_page_token=token)

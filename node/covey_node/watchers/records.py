@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
-from covey.errors import InvalidArgument, NotFound
+from covey.errors import InvalidArgument, LimitExceeded, NotFound
 from covey.limits import MAX_LIST_PAGE
 from covey.v1.watcher_pb2 import ListWatchersRequest, Watcher
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks import rows
+from covey_node.tasks.readiness import Verdict
 from covey_node.tasks.rows import Row
 
 
@@ -44,7 +45,7 @@ _PAGE_TOKEN = re.compile(r"(\d{1,18})\.(\d{1,9})", re.ASCII)
 _PLAIN_FIELDS = ("attempt", "state", "created_at", "due_at", "closed_at", "closed_by")
 _SELECT = f"SELECT task, wake_at, record, {', '.join(_PLAIN_FIELDS)} FROM watchers"
 _NOT_DONE = "INDEXED BY watchers_not_done WHERE state != 'done'"
-DEFAULT_PAGE = 50
+_DEFAULT_PAGE = 50
 
 
 @dataclass(slots=True)
@@ -150,12 +151,22 @@ def has_steps_left(db: Reader, row: Row) -> bool:
     return bool(db.one("SELECT 1 FROM watchers WHERE task = ? AND wake_at IS NOT NULL", row.seq))
 
 
+def has_dependents(db: Reader, row: Row, verdict: Verdict) -> bool:
+    return bool(db.one("SELECT 1 FROM dependencies WHERE needs = ? AND verdict = ?", row.seq, verdict))
+
+
+def page_size(asked: int) -> int:
+    if asked > MAX_LIST_PAGE:
+        raise LimitExceeded(f"page_size may be at most {MAX_LIST_PAGE:,}", limit="max_list_page")
+    return asked or _DEFAULT_PAGE
+
+
 def page(db: Reader, scope: str, request: ListWatchersRequest) -> tuple[list[Watch], str]:
     """The watchers, and the token of the next page."""
     states = sorted(set(request.states))
     if unknown := set(states) - set(WatcherState):
         raise InvalidArgument(f"state {min(unknown)[:80]!r} is none of {', '.join(WatcherState)}")
-    size = min(request.page_size or DEFAULT_PAGE, MAX_LIST_PAGE)
+    size = page_size(request.page_size)
     where: dict[str, tuple[object, ...]] = {"scope = ?": (scope,)}
     if states:
         where[f"state IN ({', '.join('?' * len(states))})"] = tuple(states)

@@ -64,7 +64,8 @@ class Watching:
         if not _has_dependencies(row.task) or row.task.due_at:
             return False
         needs = (rows.find(tx, row.scope, task_id) for task_id in (*row.task.after, *row.task.after_any))
-        return all(need is None or need.ended or self._is_for_watching(tx, need) for need in needs)
+        still_open = (need for need in needs if need and not need.ended)
+        return all(self._is_for_watching(tx, need) and not need.task.watch_decision.left_off for need in still_open)
 
     def _released(self, tx: Tx, row: Row) -> None:
         if _has_dependencies(row.task) and not row.task.turns and self._is_for_watching(tx, row):
@@ -86,6 +87,7 @@ class Watching:
     def _reopened(self, tx: Tx, row: Row) -> None:
         if watch := records.pending(tx, row):
             self._firing.close(tx, watch, ClosedBy.RETRY)
+        row.task.ClearField("watch_decision")
         self._firing.set_notice(tx, row, "")
         _instruct(tx, row, "")
         self._attempt_began(tx, row)
@@ -110,6 +112,9 @@ class Watching:
     def _answered(self, tx: Tx, row: Row) -> None:
         task, settings = row.task, self._settings()
         if task.HasField("waiting"):
+            # The worker has made a promise after all.
+            if task.watch_decision.left_off:
+                self._attach(tx, row)
             if watch := records.pending(tx, row):
                 self._firing.wait(tx, watch)
             notice = wording.still_waiting(task, watch.id if watch else "", Demand(settings, task))
@@ -117,7 +122,7 @@ class Watching:
         elif settings.needs_signal(task):
             if task.parent_id and (watch := records.pending(tx, row)):
                 self._firing.set_notice(tx, row, wording.for_the_parent(watch.id, Demand(settings, task)))
-        else:
+        elif task.kind in _WATCHED_KINDS:
             if not records.close_if_open(tx, row) and (watch := records.pending(tx, row)):
                 self._firing.close(tx, watch, ClosedBy.RESULT)
             if task.follows and task.outcome == Outcome.COMPLETED:

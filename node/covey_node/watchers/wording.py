@@ -51,10 +51,14 @@ def why_overdue(watch: Watch, *, reachable: bool) -> str:
     return f"it was due at {_moment(watch.watcher.due_at)}, and {how}"
 
 
-def alert_note(watch: Watch, demand: Demand, escalate_after_minutes: float) -> str:
+def dependents_never_ran(task: Task) -> str:
+    return f"; tasks that depend on it never ran (covey task tree {shlex.quote(task.task_id)})"
+
+
+def alert_note(watch: Watch, why: str, demand: Demand, escalate_after_minutes: float) -> str:
     task = watch.row.task
     return (
-        f"{MARK}{_headline(watch)}: {watch.watcher.reason}\n"
+        f"{MARK}{_headline(watch)}: {why}\n"
         f"You handed it to {task.worker}@{task.node} during your task {task.parent_id}, as {task.title!r}.\n"
         f"This turn is only for that, so be brief, and do not start your own task again. "
         f"See how it stands with: covey task show {shlex.quote(task.task_id)}\n"
@@ -63,11 +67,11 @@ def alert_note(watch: Watch, demand: Demand, escalate_after_minutes: float) -> s
     )
 
 
-def notification(watch: Watch, demand: Demand) -> Notification:
+def notification(watch: Watch, why: str, demand: Demand) -> Notification:
     task = watch.row.task
     return Notification(
         title=_headline(watch),
-        text=f"{task.title!r} on {task.worker}@{task.node}: {watch.watcher.reason}",
+        text=f"{task.title!r} on {task.worker}@{task.node}: {why}",
         action=done_command(watch.id, demand),
         watcher_id=watch.id,
         task_id=task.task_id,

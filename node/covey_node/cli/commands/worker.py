@@ -121,9 +121,7 @@ def _entry(words: Sequence[str], options: dict[str, Any]) -> dict[str, Any]:
     """The worker's table in covey.toml. The node runs elsewhere, so no path in it is left relative."""
     entry = {key: value for key, value in options.items() if value not in (None, "", (), {})}
     if "model" in entry and (words or "function" in entry or entry.setdefault("runner", "model") != "model"):
-        raise click.UsageError(
-            "--model is for the built-in agent, so it takes no command, --function or --preset."
-        )
+        raise click.UsageError("--model is for the built-in agent, so it takes no command, --function or --preset.")
     if "prompt_file" in entry:
         entry["prompt_file"] = _absolute(entry["prompt_file"])
         if not os.path.isfile(entry["prompt_file"]):
