@@ -91,7 +91,13 @@ def test_without_a_rule_evidence_is_optional_but_verified_must_be_true():
         judge("x" * 70_000, None)
 
 
-LEAVES = st.none() | st.booleans() | st.floats() | st.text('{}":/[@ .htp', max_size=20) | st.sampled_from(["test", "link", "output", "http://"])
+LEAVES = (
+    st.none()
+    | st.booleans()
+    | st.floats()
+    | st.text('{}":/[@ .htp', max_size=20)
+    | st.sampled_from(["test", "link", "output", "http://"])
+)
 KEYS = st.sampled_from(["type", "passed", "failed", "url", "text", "other"])
 
 

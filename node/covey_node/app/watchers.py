@@ -3,13 +3,13 @@
 from covey.v1.task_pb2 import WatchDecision
 from covey_node.app.core import Core
 from covey_node.app.model import models_of
-from covey_node.store.transaction import Tx
-from covey_node.tasks.rows import Row
-from covey_node.watchers.decision import Deciding
 from covey_node.operations.draining import counted
 from covey_node.operations.tools.watching import waiting, watcher_done
 from covey_node.operations.watchers import Watchers, add_to_status
+from covey_node.store.transaction import Tx
+from covey_node.tasks.rows import Row
 from covey_node.watchers import records
+from covey_node.watchers.decision import Deciding
 from covey_node.watchers.delivery import Delivery
 from covey_node.watchers.firing import Firing
 from covey_node.watchers.relay import Relay

@@ -183,7 +183,9 @@ class Firing:
         )
         alert.task.title = f"Alert about {watch.row.task.task_id}"
         self._ledger.save(tx, alert)
-        note = wording.alert_note(watch, _why(tx, watch), Demand(settings, watch.row.task), settings.escalate_after_minutes)
+        note = wording.alert_note(
+            watch, _why(tx, watch), Demand(settings, watch.row.task), settings.escalate_after_minutes
+        )
         inbox.add_note(tx, alert, note)
         return alert.task.task_id
 

@@ -1,9 +1,11 @@
 """`covey schedule`: the tasks that a node sends by itself."""
 
+from collections.abc import Sequence
+
 from covey.client import Client
 from covey_node.cli.kit import Group, connected
 from covey_node.cli.printing import answer
-from covey_node.cli.text import Styled, dim, moment, table
+from covey_node.cli.text import Line, Styled, dim, moment, table
 
 command = Group()
 
@@ -13,7 +15,7 @@ command = Group()
 async def list_schedules(client: Client) -> None:
     """List the schedules, with their next and last ticks."""
     schedules = await client.schedules.list()
-    rows = [
+    rows: list[Sequence[Line]] = [
         (
             each.name,
             [each.cron, dim(f" {each.timezone}")],
