@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 from covey.errors import CoveyError
 from covey.v1.node_pb2 import SettingEdit
 from covey_node.agents.model.settings import ModelSettings, require_known_models
+from covey_node.checks.settings import AcceptanceSettings
 from covey_node.home import Home
 from covey_node.membership.settings import ClusterSettings, ListenSettings, MeshSettings
 from covey_node.schedules.settings import ScheduleSettings
@@ -20,6 +21,7 @@ from covey_node.tasks.settings import DelegationSettings, TaskSettings
 from covey_node.telemetry.settings import TelemetrySettings
 from covey_node.watchers.settings import WatcherSettings
 from covey_node.workers.settings import NodeSettings, WorkerSettings
+from covey_node.worktrees.settings import WorktreeSettings
 
 FIRST_SETTINGS = """\
 # The settings of this Covey node. Every key is optional, and `covey config get` shows them all.
@@ -54,6 +56,8 @@ class Settings(Section):
     watchers: WatcherSettings = Field(default_factory=WatcherSettings)
     schedules: dict[Name, ScheduleSettings] = Field(default_factory=dict)
     models: dict[Name, ModelSettings] = Field(default_factory=dict)
+    worktrees: WorktreeSettings = Field(default_factory=WorktreeSettings)
+    task_acceptance: AcceptanceSettings = Field(default_factory=AcceptanceSettings)
     workers: dict[Name, WorkerSettings] = Field(default_factory=dict)
 
     @model_validator(mode="after")

@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
 
+from covey.checks import BlockingChecks
 from covey.client import Client
 from covey.items import BlockingItems
 from covey.memory import BlockingRemembering
 from covey.parts import Twin, blocking, finish
 from covey.schedules import BlockingSchedules
 from covey.watchers import BlockingWatchers
+from covey.worktrees import BlockingWorktrees
 
 
 class BlockingClient(Twin[Client]):
@@ -32,6 +34,8 @@ class BlockingClient(Twin[Client]):
             reconnect_timeout_s=reconnect_timeout_s,
         )
         self.items = BlockingItems(self.inner.items)
+        self.worktrees = BlockingWorktrees(self.inner.worktrees)
+        self.checks = BlockingChecks(self.inner.checks)
         self.schedules = BlockingSchedules(self.inner.schedules)
         self.watchers = BlockingWatchers(self.inner.watchers)
         self.memory = BlockingRemembering(self.inner.memory)

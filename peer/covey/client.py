@@ -11,6 +11,7 @@ from typing import Any, Self, TypedDict, TypeVar, Unpack
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import Message
 
+from covey.checks import Checks
 from covey.connection import Connection
 from covey.credentials import decode_credential, default_home, owner_credential
 from covey.errors import LimitExceeded, ShuttingDown, WaitTimeout
@@ -27,6 +28,7 @@ from covey.v1.approval_pb2 import ApprovalRequest
 from covey.v1.task_pb2 import InboxEntry, Task, TaskSpec
 from covey.watchers import Watchers
 from covey.words import ENDINGS
+from covey.worktrees import Worktrees
 
 M = TypeVar("M", bound=Message)
 
@@ -48,6 +50,9 @@ class TaskOptions(TypedDict, total=False):
     max_tokens: int
     max_calls: int
     channel: str
+    worktree: bool
+    # Not of the spec: the repository at whose HEAD a worktree starts. By default the current folder's.
+    repository: Path | str | None
 
 
 class Client:
@@ -85,6 +90,8 @@ class Client:
         self._connect_timeout_s = connect_timeout_s
         self._connection = Connection(find_node, connect_timeout_s, reconnect_timeout_s)
         self.items = Items(self.call)
+        self.worktrees = Worktrees(self.call)
+        self.checks = Checks(self.call)
         self.schedules = Schedules(self.call)
         self.watchers = Watchers(self.call)
         self.memory = Remembering(self.call)
@@ -125,9 +132,10 @@ class Client:
     async def run(self, worker: str, prompt: str, *, task_id: str = "", **options: Unpack[TaskOptions]) -> Task:
         """Sends, then waits. Look at the task's `outcome`: a failed task is no exception."""
         reply = await self._send(worker, prompt, task_id, options, wait=True)
-        if reply.task.state in ENDINGS or reply.wait_registered:
+        if reply.wait_registered:
             return reply.task
-        return await self.wait(reply.task.task_id)
+        task = reply.task if reply.task.state in ENDINGS else await self.wait(reply.task.task_id)
+        return await self.worktrees.bring_home(task, options.get("repository"))
 
     async def _send(
         self, worker: str, prompt: str, task_id: str, options: TaskOptions, *, wait: bool
@@ -135,8 +143,11 @@ class Client:
         for name in ("after", "after_any"):
             if isinstance(options.get(name), str):
                 raise TypeError(f"{name} takes a list of ids, not one string")
-        spec = TaskSpec(worker=worker, prompt=prompt, **options)
-        request = tasks.SendTaskRequest(task_id=task_id or new_id(), spec=spec, wait=wait)
+        fields: dict[str, Any] = dict(options)
+        repository = fields.pop("repository", None)
+        spec = TaskSpec(worker=worker, prompt=prompt, **fields)
+        base = await self.worktrees.offer(repository) if spec.worktree else None
+        request = tasks.SendTaskRequest(task_id=task_id or new_id(), spec=spec, base=base, wait=wait)
         return await self.call("SendTask", request, tasks.TaskReply)
 
     async def follow_up(
@@ -228,9 +239,12 @@ class Client:
     async def deny(self, task_id: str, request_id: str) -> Task:
         return await self.call("DenyTask", ApprovalRequest(task_id=task_id, request_id=request_id), Task)
 
-    async def send_plan(self, plan: tasks.SendPlanRequest, *, revise: bool = False) -> tasks.PlanReply:
+    async def send_plan(
+        self, plan: tasks.SendPlanRequest, *, revise: bool = False, repository: Path | str | None = None
+    ) -> tasks.PlanReply:
         """Sends a plan, such as one from `covey.plans.read_plan`."""
-        request = tasks.SendPlanRequest(plan_id=plan.plan_id, tasks=plan.tasks, revise=revise or plan.revise)
+        base = await self.worktrees.offer(repository) if any(task.spec.worktree for task in plan.tasks) else None
+        request = tasks.SendPlanRequest(plan_id=plan.plan_id, tasks=plan.tasks, base=base, revise=revise or plan.revise)
         return await self.call("SendPlan", request, tasks.PlanReply)
 
     async def tree(self, task_or_plan_id: str) -> tasks.TaskTree:

@@ -326,6 +326,7 @@ _SPEC_KEYS: dict[str, tuple[str, Callable[[_PlanReader, _Node, str], object]]] =
     "after": ("after", _PlanReader.ids),
     "after_any": ("after_any", _PlanReader.ids),
     "required": ("required", _PlanReader.flag),
+    "worktree": ("worktree", _PlanReader.flag),
     "labels": ("labels", _PlanReader.labels),
     "timeout": ("timeout_s", _PlanReader.seconds),
     "type": ("type", _PlanReader.word),

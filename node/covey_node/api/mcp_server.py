@@ -12,6 +12,7 @@ from covey.errors import CoveyError
 from covey.ids import new_id
 from covey.parts import Caller
 from covey.v1.tool_pb2 import CallToolRequest, ToolAnswer, ToolList
+from covey.worktrees import Worktrees
 
 _VERSION = importlib.metadata.version("covey")
 _INSTRUCTIONS = (
@@ -21,8 +22,11 @@ _INSTRUCTIONS = (
 )
 
 
-def tool_server(ask: Caller) -> Server[Any]:
-    """`ask` calls the node as one user or turn. No argument of a tool can change that."""
+def tool_server(ask: Caller, worktrees: Worktrees | None = None) -> Server[Any]:
+    """`ask` calls the node as one user or turn. No argument of a tool can change that.
+
+    With `worktrees`, a delegated worktree starts from the repository that this process runs in.
+    """
 
     async def list_tools(context: ServerRequestContext[Any], params: object) -> types.ListToolsResult:
         try:
@@ -46,6 +50,9 @@ def tool_server(ask: Caller) -> Server[Any]:
         name = params.name.encode(errors="replace").decode()
         request = CallToolRequest(name=name, arguments_json=json.dumps(params.arguments or {}), call_id=new_id())
         try:
+            wants_worktree = (params.arguments or {}).get("isolation") == "worktree"
+            if worktrees and wants_worktree and (base := await worktrees.offer()):
+                request.base.CopyFrom(base)
             answer = await ask("CallTool", request, ToolAnswer)
         except CoveyError as error:
             answer = ToolAnswer(text=error.in_full(), error=error.code)

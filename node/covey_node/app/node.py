@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable
 
 from covey_node.api.grpc_clients import ClientDoor
 from covey_node.api.grpc_peers import PeerDoor
-from covey_node.app import acp, checklist, http, memory, model, schedules, telemetry, tools, watchers
+from covey_node.app import acp, checklist, http, memory, model, schedules, telemetry, tools, watchers, worktrees
 from covey_node.app.core import Core
 from covey_node.clock import Clock
 from covey_node.config import FIRST_SETTINGS, LiveSettings
@@ -33,6 +33,7 @@ FEATURES: tuple[Callable[[Core], None], ...] = (
     watchers.install,
     schedules.install,
     memory.install,
+    worktrees.install,
 )
 
 _LAST_WORDS_S = 0.2

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from covey.limits import PAGE_CHARS
 from covey.v1.task_pb2 import Attention, InboxEntry, Task, Usage
 from covey.words import ENDINGS, Outcome, State
+from covey_node.cli.coding_views import verification_lines
 from covey_node.cli.text import (
     Cell,
     Line,
@@ -91,7 +92,7 @@ def task_details(task: Task) -> list[Line]:
     details: dict[str, Cell | Sequence[Line]] = {
         "state": [state],
         "outcome": word(task.outcome),
-        "verification": word(task.verification.label or "unchecked"),
+        "verification": verification_lines(task),
         "reason": task.reason,
         "caused by": task.caused_by,
         "summary": task.summary,
@@ -113,6 +114,9 @@ def task_details(task: Task) -> list[Line]:
         "after": some(task.after),
         "after any": some(task.after_any),
         "branch": task.worktree.branch,
+        "base": task.worktree.base,
+        "commit": task.worktree.commit,
+        "diffstat": task.worktree.diffstat,
         "sent": moment(task.created_at),
         "due": moment(task.due_at),
         "waits for": waiting_text(task.waiting),

@@ -24,10 +24,20 @@ Line = Cell | Sequence[Cell]
 # Control characters, and the marks that reorder or break the text around them.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _COLOURS = {
-    "green": ("completed", "satisfied", "connected", "passed", "ok"),
-    "cyan": ("running", "checking", "busy"),
-    "yellow": ("waiting", "partial", "blocked", "no_result", "interrupted", "indeterminate", "warn"),
-    "red": ("failed", "timed_out", "unreachable", "missing", "fail"),
+    "green": ("verified", "accepted", "completed", "satisfied", "connected", "passed", "ok"),
+    "cyan": ("pending", "running", "checking", "busy"),
+    "yellow": (
+        "out_of_date",
+        "evidence_unavailable",
+        "waiting",
+        "partial",
+        "blocked",
+        "no_result",
+        "interrupted",
+        "indeterminate",
+        "warn",
+    ),
+    "red": ("rejected", "failed", "timed_out", "unreachable", "missing", "fail"),
     "dim": ("queued", "cancelled", "dropped", "not_run", "asleep", "unchecked"),
 }
 _STYLE_OF_WORD = {word: style for style, words in _COLOURS.items() for word in words}

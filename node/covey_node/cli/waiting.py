@@ -11,6 +11,7 @@ from covey.v1.task_pb2 import Task
 from covey.v1.task_service_pb2 import TaskReply, WaitTaskRequest
 from covey.words import ENDINGS, Outcome
 from covey_node.cli.approvals import telling_requests
+from covey_node.cli.coding_views import result_lines
 from covey_node.cli.kit import fail
 from covey_node.cli.live import changes, status_line
 from covey_node.cli.options import wants_json
@@ -48,12 +49,13 @@ async def wait_for_one(
             if task.state not in ENDINGS:
                 async with _showing(client, task):
                     task = await client.wait(task.task_id, timeout_s=timeout_s)
+    task = await client.worktrees.bring_home(task)
     if wants_json():
         print_json(task)
     else:
         if report and not follow:
             await _print_report(client, task)
-        note(headline(task), *remarks(task))
+        note(headline(task), *result_lines(task), *remarks(task))
     if task.outcome != Outcome.COMPLETED:
         fail()
 
@@ -76,6 +78,7 @@ async def wait_for_many(
     if not registered:
         with _goes_on("The tasks go on: `covey task list --state open` shows them."):
             await _await_endings(client, tasks, timeout_s)
+        tasks = [await client.worktrees.bring_home(task) for task in tasks]
     answer(record(tasks), lambda: task_table(tasks, reasons=True))
     if registered:
         note(_end_the_turn([task.task_id for task in tasks]))

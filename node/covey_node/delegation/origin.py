@@ -1,11 +1,14 @@
 """The origin's side of a task that runs on a peer: sending it, and believing what the executor says."""
 
+from collections.abc import Callable
+
 from covey.v1.mesh_pb2 import CancelRequest, Envelope, TaskKey
+from covey.v1.task_pb2 import Task
 from covey.words import CancelCause, State
 from covey_node.delegation.outbox import Outbox
 from covey_node.delegation.receiving import Receiver
 from covey_node.delegation.vouching import Vouching
-from covey_node.store.transaction import Tx
+from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks import rows
 from covey_node.tasks.ledger import Ledger
 from covey_node.tasks.reports import Reports
@@ -31,6 +34,8 @@ class Origin:
     ) -> None:
         self._node, self._ledger, self._stopping, self._reports = node, ledger, stopping, reports
         self._outbox, self._vouching, self._directory = outbox, vouching, directory
+        # Each may correct what an executor says of a task, or say that it will have that copied later.
+        self.interceptors: list[Callable[[Tx, Row, Task], bool]] = []
         ledger.on_released.append(self._released)
         stopping.on_stop_asked.append(self._stop_asked)
         receiver.handlers.update(update=self._update, piece=self._piece, rejection=self._rejection)
@@ -38,9 +43,9 @@ class Origin:
     def key(self, row: Row) -> TaskKey:
         return TaskKey(task_id=row.task.task_id, acting_user=acting_user(row.scope, self._node))
 
-    def row_of(self, tx: Tx, peer: str, key: TaskKey) -> Row | None:
+    def row_of(self, db: Reader, peer: str, key: TaskKey) -> Row | None:
         """A peer is heard only about tasks that were placed on it."""
-        row = rows.find(tx, self._vouching.scope_of(key.acting_user), key.task_id)
+        row = rows.find(db, self._vouching.scope_of(key.acting_user), key.task_id)
         return row if row and row.executor == peer and not row.hold else None
 
     def executor_removed(self, tx: Tx, peer: str) -> None:
@@ -85,7 +90,8 @@ class Origin:
             return
         if not row.ended:
             run.updated_at = tx.now
-            self._ledger.copy_run(tx, row, run)
+            if not any(intercept(tx, row, run) for intercept in self.interceptors):
+                self._ledger.copy_run(tx, row, run)
         elif run.family_revision > row.task.family_revision:
             row.task.family_revision = run.family_revision
             self._ledger.save(tx, row, moved=True)

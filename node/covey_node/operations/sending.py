@@ -1,10 +1,11 @@
 """Starting work and waiting for it."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 
 from covey.errors import InvalidArgument, ShuttingDown
 from covey.ids import new_id
 from covey.limits import MAX_WAIT_S
+from covey.v1.coding_pb2 import Base
 from covey.v1.task_pb2 import Task
 from covey.v1.task_service_pb2 import PlanReply, SendPlanRequest, SendTaskRequest, TaskReply, WaitTaskRequest
 from covey_node.delegation.placement import Placement
@@ -32,6 +33,8 @@ class Sending:
         self._store, self._finder, self._intake, self._planner = store, finder, intake, planner
         self._placement, self._changes = placement, changes
         self.stopping = False
+        # Turns what a caller names as the start of a worktree into a base that this node holds.
+        self.settle_base: Callable[[Caller, Base], Awaitable[Base | None]] | None = None
 
     @operation("SendTask", forwardable=True)
     async def send(self, caller: Caller, request: SendTaskRequest) -> TaskReply:
@@ -46,9 +49,10 @@ class Sending:
             return await self._finder.ask(
                 caller, origin, "SendTask", request, TaskReply, wait_s=MAX_WAIT_S * request.wait
             )
+        base = await self.settle_base(caller, request.base) if spec.worktree and self.settle_base else None
 
         def accept(tx: Tx) -> Row:
-            row, _ = self._intake.accept(tx, caller, task_id, spec, trace=request.trace)
+            row, _ = self._intake.accept(tx, caller, task_id, spec, trace=request.trace, base=base)
             if request.wait and (waiter := running_task(tx, caller)):
                 waits.register(tx, waiter, row)
             return row
@@ -76,7 +80,9 @@ class Sending:
         if self.stopping:
             self._refuse_new_work(caller)
         await self._placement.prepare(caller, {spec.worker for spec in ordered.values() if not spec.follows})
-        return await self._store.write(lambda tx: self._planner.send(tx, caller, request, ordered))
+        wants_base = any(spec.worktree for spec in ordered.values())
+        base = await self.settle_base(caller, request.base) if wants_base and self.settle_base else None
+        return await self._store.write(lambda tx: self._planner.send(tx, caller, request, ordered, base))
 
     def _register(self, caller: Caller, given: str) -> Awaitable[Row]:
         def register(tx: Tx) -> Row:

@@ -6,6 +6,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 
+from covey.v1.coding_pb2 import Verification
 from covey.v1.task_pb2 import Evidence, Handoff, Task
 from covey.words import Outcome, State
 from covey_node.tasks.digest import MAX_ENTRIES, MAX_SUMMARY_CHARS, clip
@@ -34,10 +35,19 @@ def handoff_of(task: Task) -> Handoff:
         open_points=task.open_points,
         more_evidence=task.more_evidence,
         more_open_points=task.more_open_points,
-        checks=task.verification.label or "unchecked",
+        checks=_checks_line(task.verification),
+        worktree=task.worktree if task.worktree.commit else None,
         report_chars=task.report_chars,
         notices=[*task.notices, *task.origin_notices],
     )
+
+
+def _checks_line(found: Verification) -> str:
+    if not found.decision_id:
+        return found.label or "unchecked"
+    receipts = ", ".join(f"{check.name} {check.ending} {check.receipt[:12]}".strip() for check in found.checks)
+    facts = (f"decision {found.decision_id} on {found.node}", f"revision {found.revision[:12] or 'none'}")
+    return clip(f"{found.label} ({'; '.join(facts)}; receipts: {receipts or 'none'})", WHY_CHARS)
 
 
 def missing(task_id: str) -> Handoff:
@@ -147,6 +157,7 @@ class _Entry:
         handoff = self._handoff
         place = _flat("@".join(filter(None, (handoff.worker, handoff.node))))
         attempt = f", attempt {handoff.attempt}" if handoff.attempt > 1 else ""
+        work = handoff.worktree
         end_of_options = "-- " if handoff.task_id.startswith("-") else ""
         return "\n  ".join(
             [
@@ -155,6 +166,7 @@ class _Entry:
                 *self._prose(summary_chars),
                 *_listing("Evidence", self._evidence, handoff.more_evidence, shown),
                 *_listing("Open points", self._open_points, handoff.more_open_points, shown),
+                *([_flat(f"Branch: {work.branch} at {work.commit[:12]} ({work.diffstat})")] if work.commit else []),
                 f"Checks: {_flat(handoff.checks) or 'unchecked'}",
                 f"Whole report: covey task output {end_of_options}{self._id}",
             ]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from covey.errors import DependencyCycle, LimitExceeded, QueueFull, TaskIdConflict, WrongState
 from covey.ids import new_id
+from covey.v1.coding_pb2 import Base
 from covey.v1.mesh_pb2 import Assignment
 from covey.v1.task_pb2 import Task, TaskSpec, TraceContext
 from covey.words import UPKEEP, RequirementState, State
@@ -80,6 +81,7 @@ class Intake:
         kind: str = "",
         session: str = "",
         trace: TraceContext | None = None,
+        base: Base | None = None,
     ) -> tuple[Row, bool]:
         """Returns the task, and whether it is new. The spec must have passed `specs.check`."""
         parent = running_task(tx, caller)
@@ -107,6 +109,10 @@ class Intake:
         )
         if parent:
             self._inherit(tx, assignment, parent)
+        if followed and followed.task.worktree.branch:
+            assignment.base.CopyFrom(followed.assignment(tx).base)
+        elif base and spec.worktree:
+            assignment.base.CopyFrom(base)
         # As W3C asks, a trace context that cannot be right is dropped, and never fails the request.
         if trace and trace.traceparent and trace.ByteSize() <= _MAX_TRACE_BYTES:
             assignment.trace.CopyFrom(trace)

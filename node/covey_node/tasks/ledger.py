@@ -106,14 +106,14 @@ class Ledger:
             row.task.queued_at = tx.now
         self.save(tx, row, moved=True)
 
-    def end(self, tx: Tx, row: Row, ending: State, code: str = "", reason: str = "") -> None:
+    def end(self, tx: Tx, row: Row, ending: State, code: str = "", reason: str = "", *, outcome: str = "") -> None:
         """Does nothing to an attempt that has ended."""
         if row.ended:
             return
         if not row.executor:
             _check(row, ending)
         task = row.task
-        task.state, task.outcome = ending, outcome_of(ending, task.reported_outcome)
+        task.state, task.outcome = ending, outcome or outcome_of(ending, task.reported_outcome)
         task.reason_code, task.reason = code, reason[:_MAX_REASON_CHARS]
         if task.outcome == Outcome.NO_RESULT:
             task.reason_code, task.reason = "no_result", "the worker answered nothing"

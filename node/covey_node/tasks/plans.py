@@ -4,6 +4,7 @@ import graphlib
 
 from covey.errors import CoveyError, DependencyCycle, InvalidArgument, LimitExceeded, TaskIdConflict
 from covey.limits import MAX_PLAN_TASKS
+from covey.v1.coding_pb2 import Base
 from covey.v1.task_pb2 import TaskSpec
 from covey.v1.task_service_pb2 import PlanReply, SendPlanRequest
 from covey.words import CancelCause, State
@@ -51,7 +52,9 @@ class Plans:
         self._intake = intake
         self._stopping = stopping
 
-    def send(self, tx: Tx, caller: Caller, plan: SendPlanRequest, ordered: dict[str, TaskSpec]) -> PlanReply:
+    def send(
+        self, tx: Tx, caller: Caller, plan: SendPlanRequest, ordered: dict[str, TaskSpec], base: Base | None = None
+    ) -> PlanReply:
         stored = {row.task.task_id: row for row in members(tx, caller.scope, plan.plan_id)}
         left_out = {task_id: row for task_id, row in stored.items() if task_id not in ordered}
         to_drop = [row for row in left_out.values() if not row.ended and not row.task.cancel_requested]
@@ -68,7 +71,9 @@ class Plans:
                 if (gone := left_out.get(need)) and (not gone.ended or gone.task.state == State.DROPPED):
                     raise InvalidArgument(f"{task_id} depends on {need}, which this revision drops")
             try:
-                accepted[task_id], is_new = self._intake.accept(tx, caller, task_id, spec, plan_id=plan.plan_id)
+                accepted[task_id], is_new = self._intake.accept(
+                    tx, caller, task_id, spec, plan_id=plan.plan_id, base=base
+                )
             except CoveyError as error:
                 raise _about(task_id, error) from None
             if is_new:

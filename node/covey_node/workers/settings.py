@@ -98,6 +98,8 @@ class WorkerSettings(Section):
     """The time limit of a turn whose task has none. By default `tasks.timeout_s`."""
     workspace: str = ""
     """The folder that it works in, relative to the home. By default each user has one of their own."""
+    setup: str = ""
+    """A shell command that prepares each new worktree, in the sandbox, before its first turn."""
     writable: tuple[str, ...] = ()
     """What its sandbox may write besides the session, the workspace and a private /tmp."""
     readable: tuple[str, ...] = ()
@@ -160,7 +162,15 @@ class WorkerSettings(Section):
             raise ValueError("`closing_turn` and `free_time` need a persistent worker")
         if not all(_VARIABLE.fullmatch(name) for name in (*self.env, *self.pass_env)):
             raise ValueError("a name in `env` or `pass_env` is empty or has a =")
-        texts = (*self.command, *self.env.values(), *self.writable, *self.readable, self.workspace, self.path)
+        texts = (
+            *self.command,
+            *self.env.values(),
+            *self.writable,
+            *self.readable,
+            self.workspace,
+            self.path,
+            self.setup,
+        )
         if any("\0" in text for text in texts):
             raise ValueError("a command, path or variable has a NUL character")
         return self

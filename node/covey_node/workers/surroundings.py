@@ -8,7 +8,8 @@ import sysconfig
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from covey_node.workers.turn import ActiveTurn, TurnFailed
+from covey_node.workers.settings import WorkerSettings
+from covey_node.workers.turn import ActiveTurn, Host, TurnFailed
 from covey_node.workspaces.sandbox import Confinement, bubblewrap_fault
 
 
@@ -39,15 +40,25 @@ def environment(turn: ActiveTurn) -> dict[str, str]:
 
 
 def hidden_paths(turn: ActiveTurn) -> tuple[Path, ...]:
-    host = turn.host
-    hidden = host.catalog.node_settings().hidden if turn.settings.hidden is None else turn.settings.hidden
+    return _hidden_from(turn.host, turn.settings)
+
+
+def _hidden_from(host: Host, worker: WorkerSettings) -> tuple[Path, ...]:
+    hidden = host.catalog.node_settings().hidden if worker.hidden is None else worker.hidden
     keys = (path for source in host.secret_sources for path in source())
     return (host.folders.home.path, *map(host.folders.path, hidden), *keys)
 
 
 def confinement(turn: ActiveTurn) -> Confinement | None:
     """None where the worker runs without a sandbox."""
-    settings, folders, catalog = turn.settings, turn.host.folders, turn.host.catalog
+    return confine(turn.host, turn.settings, writable=(turn.session_dir, turn.workspace), readable=turn.readable)
+
+
+def confine(
+    host: Host, worker: WorkerSettings | None, *, writable: Iterable[Path], readable: Iterable[Path]
+) -> Confinement | None:
+    """A worker's sandbox, or with no worker the node's plain one, with these paths added."""
+    settings, folders, catalog = worker or WorkerSettings.model_construct(), host.folders, host.catalog
     wanted = settings.sandbox or catalog.node_settings().sandbox
     if wanted == "off":
         return None
@@ -55,10 +66,10 @@ def confinement(turn: ActiveTurn) -> Confinement | None:
         if wanted == "strict":
             raise TurnFailed("no_sandbox", f'sandbox = "strict", and there is none: {fault}')
         return None
-    hidden = hidden_paths(turn)
+    hidden = _hidden_from(host, settings)
     return Confinement(
-        writable=(turn.session_dir, turn.workspace, *map(folders.path, settings.writable)),
-        readable=(*map(folders.path, settings.readable), *_own_program(settings.command, hidden)),
+        writable=(*writable, *map(folders.path, settings.writable)),
+        readable=(*readable, *map(folders.path, settings.readable), *_own_program(settings.command, hidden)),
         hidden=hidden,
     )
 

@@ -82,6 +82,8 @@ class ActiveTurn:
         self.attempt, self.number = row.task.attempt, row.task.turns
         # Set before the runner starts, to work somewhere other than the worker's workspace.
         self.checkout: Path | None = None
+        # What its sandbox may read besides the paths in its worker's settings.
+        self.readable: list[Path] = []
         self.began_at = host.clock.now()
         self.stop_cause: CancelCause | None = None
         self.failure: TurnFailed | None = None

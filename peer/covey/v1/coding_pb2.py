@@ -24,15 +24,19 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15\x63ovey/v1/coding.proto\x12\x08\x63ovey.v1\"\x1d\n\x0cVerification\x12\r\n\x05label\x18\x01 \x01(\t\"\x1a\n\x08Worktree\x12\x0e\n\x06\x62ranch\x18\x01 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15\x63ovey/v1/coding.proto\x12\x08\x63ovey.v1\"\x94\x01\n\x0cVerification\x12\r\n\x05label\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x02 \x01(\t\x12\x0c\n\x04node\x18\x03 \x01(\t\x12\x0f\n\x07profile\x18\x04 \x01(\t\x12\x10\n\x08revision\x18\x05 \x01(\t\x12\x1f\n\x06\x63hecks\x18\x06 \x03(\x0b\x32\x0f.covey.v1.Check\x12\x0e\n\x06reason\x18\x07 \x01(\t\"\x9f\x01\n\x05\x43heck\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06\x65nding\x18\x02 \x01(\t\x12\x13\n\x0b\x65xit_status\x18\x03 \x01(\r\x12\x11\n\ttests_run\x18\x04 \x01(\r\x12\x14\n\x0ctests_failed\x18\x05 \x01(\r\x12\x15\n\rtests_skipped\x18\x06 \x01(\r\x12\x12\n\nduration_s\x18\x07 \x01(\x01\x12\x0f\n\x07receipt\x18\x08 \x01(\t\"n\n\x08Worktree\x12\x0e\n\x06\x62ranch\x18\x01 \x01(\t\x12\x0c\n\x04\x62\x61se\x18\x02 \x01(\t\x12\x0e\n\x06\x63ommit\x18\x03 \x01(\t\x12\x10\n\x08\x64iffstat\x18\x04 \x01(\t\x12\x11\n\tdelivered\x18\x05 \x01(\x08\x12\x0f\n\x07omitted\x18\x06 \x01(\t\"f\n\x04\x42\x61se\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0e\n\x06\x63ommit\x18\x02 \x01(\t\x12\x13\n\x0buncommitted\x18\x03 \x01(\x08\x12\x0c\n\x04node\x18\n \x01(\t\x12\x0f\n\x07\x64\x65liver\x18\x0b \x01(\x08\x12\x0c\n\x04name\x18\x0c \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'covey.v1.coding_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_VERIFICATION']._serialized_start=35
-  _globals['_VERIFICATION']._serialized_end=64
-  _globals['_WORKTREE']._serialized_start=66
-  _globals['_WORKTREE']._serialized_end=92
+  _globals['_VERIFICATION']._serialized_start=36
+  _globals['_VERIFICATION']._serialized_end=184
+  _globals['_CHECK']._serialized_start=187
+  _globals['_CHECK']._serialized_end=346
+  _globals['_WORKTREE']._serialized_start=348
+  _globals['_WORKTREE']._serialized_end=458
+  _globals['_BASE']._serialized_start=460
+  _globals['_BASE']._serialized_end=562
 # @@protoc_insertion_point(module_scope)

@@ -3,8 +3,10 @@
 isort:skip_file
 The parts of a task record that concern git and acceptance checks."""
 
+from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf.internal import containers as _containers
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -23,20 +25,88 @@ class Verification(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     LABEL_FIELD_NUMBER: _builtins.int
+    DECISION_ID_FIELD_NUMBER: _builtins.int
+    NODE_FIELD_NUMBER: _builtins.int
+    PROFILE_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
+    CHECKS_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
     label: _builtins.str
-    """`unchecked` where no check covers the task."""
+    """`verified`, `pending`, `failed`, `blocked`, `out_of_date`, `cancelled`, `evidence_unavailable` or `unchecked`."""
+    decision_id: _builtins.str
+    node: _builtins.str
+    """The node that checked, or is to."""
+    profile: _builtins.str
+    revision: _builtins.str
+    """What was checked: a worktree's commit, or else the digest of the workspace."""
+    reason: _builtins.str
+    """Why it is not verified."""
+    @_builtins.property
+    def checks(self) -> _containers.RepeatedCompositeFieldContainer[Global___Check]: ...
     def __init__(
         self,
         *,
         label: _builtins.str = ...,
+        decision_id: _builtins.str = ...,
+        node: _builtins.str = ...,
+        profile: _builtins.str = ...,
+        revision: _builtins.str = ...,
+        checks: _abc.Iterable[Global___Check] | None = ...,
+        reason: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["label", b"label"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checks", b"checks", "decision_id", b"decision_id", "label", b"label", "node", b"node", "profile", b"profile", "reason", b"reason", "revision", b"revision"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Verification: _TypeAlias = Verification  # noqa: Y015
+
+@_typing.final
+class Check(_message.Message):
+    """One command of a decision, and how it ended."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    ENDING_FIELD_NUMBER: _builtins.int
+    EXIT_STATUS_FIELD_NUMBER: _builtins.int
+    TESTS_RUN_FIELD_NUMBER: _builtins.int
+    TESTS_FAILED_FIELD_NUMBER: _builtins.int
+    TESTS_SKIPPED_FIELD_NUMBER: _builtins.int
+    DURATION_S_FIELD_NUMBER: _builtins.int
+    RECEIPT_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """`setup`, the profile's name, or `command-0`, `command-1` and so on."""
+    ending: _builtins.str
+    """`running`, `passed`, `failed`, `timed_out`, `cancelled`, `interrupted` or `not_run`."""
+    exit_status: _builtins.int
+    tests_run: _builtins.int
+    """Skipped tests are not among those run."""
+    tests_failed: _builtins.int
+    tests_skipped: _builtins.int
+    duration_s: _builtins.float
+    receipt: _builtins.str
+    """The SHA-256 of its output, which stays on the node that ran it."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        ending: _builtins.str = ...,
+        exit_status: _builtins.int = ...,
+        tests_run: _builtins.int = ...,
+        tests_failed: _builtins.int = ...,
+        tests_skipped: _builtins.int = ...,
+        duration_s: _builtins.float = ...,
+        receipt: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["duration_s", b"duration_s", "ending", b"ending", "exit_status", b"exit_status", "name", b"name", "receipt", b"receipt", "tests_failed", b"tests_failed", "tests_run", b"tests_run", "tests_skipped", b"tests_skipped"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Check: _TypeAlias = Check  # noqa: Y015
 
 @_typing.final
 class Worktree(_message.Message):
@@ -45,17 +115,81 @@ class Worktree(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     BRANCH_FIELD_NUMBER: _builtins.int
+    BASE_FIELD_NUMBER: _builtins.int
+    COMMIT_FIELD_NUMBER: _builtins.int
+    DIFFSTAT_FIELD_NUMBER: _builtins.int
+    DELIVERED_FIELD_NUMBER: _builtins.int
+    OMITTED_FIELD_NUMBER: _builtins.int
     branch: _builtins.str
     """Empty for a task that has none."""
+    base: _builtins.str
+    """The commit at which the branch began."""
+    commit: _builtins.str
+    """All of the work so far. Empty until a turn has ended."""
+    diffstat: _builtins.str
+    """From `base` to `commit`, as `git diff --shortstat` words it."""
+    delivered: _builtins.bool
+    """The origin has put the branch in the caller's repository. Otherwise `covey task fetch` does."""
+    omitted: _builtins.str
+    """What the worker left that the commit does not hold."""
     def __init__(
         self,
         *,
         branch: _builtins.str = ...,
+        base: _builtins.str = ...,
+        commit: _builtins.str = ...,
+        diffstat: _builtins.str = ...,
+        delivered: _builtins.bool = ...,
+        omitted: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["branch", b"branch"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "branch", b"branch", "commit", b"commit", "delivered", b"delivered", "diffstat", b"diffstat", "omitted", b"omitted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Worktree: _TypeAlias = Worktree  # noqa: Y015
+
+@_typing.final
+class Base(_message.Message):
+    """Where a worktree starts. It travels beside the spec, so a repeat after HEAD has moved is the same task."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PATH_FIELD_NUMBER: _builtins.int
+    COMMIT_FIELD_NUMBER: _builtins.int
+    UNCOMMITTED_FIELD_NUMBER: _builtins.int
+    NODE_FIELD_NUMBER: _builtins.int
+    DELIVER_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    path: _builtins.str
+    """The caller's repository, as a path on the caller's machine."""
+    commit: _builtins.str
+    uncommitted: _builtins.bool
+    """The caller had changes that `commit` lacks."""
+    node: _builtins.str
+    """The fields from 10 on are the origin's to write.
+
+    The node to which the caller named `path`.
+    """
+    deliver: _builtins.bool
+    """The origin's owner asked in person, so the origin writes the branch to `path`."""
+    name: _builtins.str
+    """Names the checkout. Its branch is `covey/` and this."""
+    def __init__(
+        self,
+        *,
+        path: _builtins.str = ...,
+        commit: _builtins.str = ...,
+        uncommitted: _builtins.bool = ...,
+        node: _builtins.str = ...,
+        deliver: _builtins.bool = ...,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "deliver", b"deliver", "name", b"name", "node", b"node", "path", b"path", "uncommitted", b"uncommitted"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Base: _TypeAlias = Base  # noqa: Y015

@@ -23,13 +23,14 @@ _sym_db = _symbol_database.Default()
 
 
 from covey.v1 import batch_pb2 as covey_dot_v1_dot_batch__pb2
+from covey.v1 import coding_pb2 as covey_dot_v1_dot_coding__pb2
 from covey.v1 import node_pb2 as covey_dot_v1_dot_node__pb2
 from covey.v1 import task_pb2 as covey_dot_v1_dot_task__pb2
 from covey.v1 import task_service_pb2 as covey_dot_v1_dot_task__service__pb2
 from covey.v1 import watcher_pb2 as covey_dot_v1_dot_watcher__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x13\x63ovey/v1/mesh.proto\x12\x08\x63ovey.v1\x1a\x14\x63ovey/v1/batch.proto\x1a\x13\x63ovey/v1/node.proto\x1a\x13\x63ovey/v1/task.proto\x1a\x1b\x63ovey/v1/task_service.proto\x1a\x16\x63ovey/v1/watcher.proto\"|\n\x06Invite\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12\x13\n\x0bserver_name\x18\x02 \x01(\t\x12\x16\n\x0e\x63\x61_certificate\x18\x03 \x01(\x0c\x12\x13\n\x0b\x63\x65rtificate\x18\x04 \x01(\x0c\x12\x0b\n\x03key\x18\x05 \x01(\x0c\x12\x12\n\nexpires_at\x18\x06 \x01(\x01\"a\n\x0bJoinRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03\x63sr\x18\x02 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x03 \x01(\t\x12&\n\x06roster\x18\x04 \x01(\x0b\x32\x16.covey.v1.SignedRoster\"K\n\x0cJoinResponse\x12\x13\n\x0b\x63\x65rtificate\x18\x01 \x01(\t\x12&\n\x06roster\x18\x02 \x01(\x0b\x32\x16.covey.v1.SignedRoster\"\x84\x01\n\x06Roster\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x0f\n\x07\x66ounder\x18\x02 \x01(\t\x12!\n\x07members\x18\x03 \x03(\x0b\x32\x10.covey.v1.Member\x12#\n\x08\x61\x63\x63ounts\x18\x04 \x03(\x0b\x32\x11.covey.v1.Account\x12\x10\n\x08\x62\x65gun_at\x18\x05 \x01(\x01\"1\n\x0cSignedRoster\x12\x0e\n\x06roster\x18\x01 \x01(\x0c\x12\x11\n\tsignature\x18\x02 \x01(\x0c\"I\n\x06Member\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06key_id\x18\x02 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x03 \x01(\t\x12\x10\n\x08\x65xternal\x18\x04 \x01(\x08\"=\n\x07\x41\x63\x63ount\x12\x1c\n\x04user\x18\x01 \x01(\x0b\x32\x0e.covey.v1.User\x12\x14\n\x0ctoken_sha256\x18\x02 \x01(\x0c\"\x97\x02\n\x05\x46rame\x12\x1e\n\x05hello\x18\x01 \x01(\x0b\x32\x0f.covey.v1.Hello\x12&\n\x06roster\x18\x02 \x01(\x0b\x32\x16.covey.v1.SignedRoster\x12%\n\x07\x63\x61talog\x18\x03 \x01(\x0b\x32\x14.covey.v1.WorkerList\x12\x1c\n\x04load\x18\x04 \x01(\x0b\x32\x0e.covey.v1.Load\x12\x14\n\x0c\x61\x63knowledged\x18\x05 \x01(\x04\x12$\n\x08\x64\x65livery\x18\x06 \x01(\x0b\x32\x12.covey.v1.Delivery\x12\"\n\x05\x63\x61lls\x18\x07 \x01(\x0b\x32\x13.covey.v1.CallBatch\x12!\n\x07\x61nswers\x18\x08 \x03(\x0b\x32\x10.covey.v1.Answer\"q\n\x05Hello\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\x17\n\x0foldest_protocol\x18\x02 \x01(\r\x12\x0f\n\x07\x62oot_id\x18\x03 \x01(\t\x12\r\n\x05\x65poch\x18\x04 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x05 \x01(\t\x12\x0c\n\x04time\x18\x06 \x01(\x01\"\xbf\x01\n\x04Load\x12,\n\x07running\x18\x01 \x03(\x0b\x32\x1b.covey.v1.Load.RunningEntry\x12*\n\x06queued\x18\x02 \x03(\x0b\x32\x1a.covey.v1.Load.QueuedEntry\x1a.\n\x0cRunningEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\x1a-\n\x0bQueuedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\"@\n\x08\x44\x65livery\x12\r\n\x05\x61\x66ter\x18\x01 \x01(\x04\x12%\n\tenvelopes\x18\x02 \x03(\x0b\x32\x12.covey.v1.Envelope\"\xcd\x02\n\x08\x45nvelope\x12\x0b\n\x03seq\x18\x01 \x01(\x04\x12*\n\nassignment\x18\x02 \x01(\x0b\x32\x14.covey.v1.AssignmentH\x00\x12)\n\x06\x63\x61ncel\x18\x03 \x01(\x0b\x32\x17.covey.v1.CancelRequestH\x00\x12&\n\x06update\x18\x04 \x01(\x0b\x32\x14.covey.v1.TaskUpdateH\x00\x12&\n\x05piece\x18\x05 \x01(\x0b\x32\x15.covey.v1.ReportPieceH\x00\x12(\n\trejection\x18\x06 \x01(\x0b\x32\x13.covey.v1.RejectionH\x00\x12$\n\x07inquiry\x18\x07 \x01(\x0b\x32\x11.covey.v1.InquiryH\x00\x12\x35\n\x0cnotification\x18\x0c \x01(\x0b\x32\x1d.covey.v1.RelayedNotificationH\x00\x42\x06\n\x04\x62ody\"g\n\x13RelayedNotification\x12\x13\n\x0b\x61\x63ting_user\x18\x01 \x01(\t\x12\r\n\x05grant\x18\x02 \x01(\t\x12,\n\x0cnotification\x18\x03 \x01(\x0b\x32\x16.covey.v1.Notification\"/\n\x07TaskKey\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x13\n\x0b\x61\x63ting_user\x18\x02 \x01(\t\"\xa6\x02\n\nAssignment\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x13\n\x0b\x61\x63ting_user\x18\x02 \x01(\t\x12 \n\x04spec\x18\x03 \x01(\x0b\x32\x12.covey.v1.TaskSpec\x12\x0e\n\x06worker\x18\x04 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x05 \x01(\r\x12\x11\n\tancestors\x18\x06 \x03(\t\x12\x11\n\troot_node\x18\x07 \x01(\t\x12\r\n\x05grant\x18\x08 \x01(\t\x12#\n\x08handoffs\x18\t \x03(\x0b\x32\x11.covey.v1.Handoff\x12\x0f\n\x07\x66ollows\x18\n \x01(\t\x12\x0e\n\x06\x64ue_at\x18\x0b \x01(\x01\x12\r\n\x05notes\x18\x0c \x03(\t\x12%\n\x05trace\x18\x0f \x01(\x0b\x32\x16.covey.v1.TraceContext\"O\n\rCancelRequest\x12\x1e\n\x03key\x18\x01 \x01(\x0b\x32\x11.covey.v1.TaskKey\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\r\x12\r\n\x05\x63\x61use\x18\x03 \x01(\t\":\n\x07Inquiry\x12\x1e\n\x03key\x18\x01 \x01(\x0b\x32\x11.covey.v1.TaskKey\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\r\"J\n\nTaskUpdate\x12\x1e\n\x03key\x18\x01 \x01(\x0b\x32\x11.covey.v1.TaskKey\x12\x1c\n\x04task\x18\x02 \x01(\x0b\x32\x0e.covey.v1.Task\"\\\n\x0bReportPiece\x12\x1e\n\x03key\x18\x01 \x01(\x0b\x32\x11.covey.v1.TaskKey\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\r\x12\x0e\n\x06offset\x18\x03 \x01(\r\x12\x0c\n\x04text\x18\x04 \x01(\t\"n\n\tRejection\x12\x1e\n\x03key\x18\x01 \x01(\x0b\x32\x11.covey.v1.TaskKey\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\r\x12\"\n\x07refusal\x18\x03 \x01(\x0b\x32\x11.covey.v1.Refusal\x12\x0c\n\x04lost\x18\x04 \x01(\x08\"C\n\x11ReadReportRequest\x12\x1e\n\x03key\x18\x01 \x01(\x0b\x32\x11.covey.v1.TaskKey\x12\x0e\n\x06offset\x18\x02 \x01(\r\"g\n\rForwardedCall\x12\x13\n\x0b\x61\x63ting_user\x18\x01 \x01(\t\x12\r\n\x05grant\x18\x02 \x01(\t\x12\x11\n\tin_person\x18\x03 \x01(\x08\x12\x0e\n\x06method\x18\x04 \x01(\t\x12\x0f\n\x07request\x18\x05 \x01(\x0c\"=\n\x0bRelayedCall\x12\r\n\x05token\x18\x01 \x01(\t\x12\x0e\n\x06method\x18\x02 \x01(\t\x12\x0f\n\x07request\x18\x03 \x01(\x0c\"4\n\x0cSessionQuery\x12\x13\n\x0b\x61\x63ting_user\x18\x01 \x01(\t\x12\x0f\n\x07workers\x18\x02 \x03(\t2\xc9\x02\n\x0bMeshService\x12\x35\n\x04Join\x12\x15.covey.v1.JoinRequest\x1a\x16.covey.v1.JoinResponse\x12,\n\x04Link\x12\x0f.covey.v1.Frame\x1a\x0f.covey.v1.Frame(\x01\x30\x01\x12/\n\x07\x45nqueue\x12\x14.covey.v1.Assignment\x1a\x0e.covey.v1.Task\x12\x30\n\x0b\x41waitResult\x12\x11.covey.v1.TaskKey\x1a\x0e.covey.v1.Task\x12?\n\nReadReport\x12\x1b.covey.v1.ReadReportRequest\x1a\x14.covey.v1.OutputPage\x12\x31\n\x06\x43\x61ncel\x12\x17.covey.v1.CancelRequest\x1a\x0e.covey.v1.Taskb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x13\x63ovey/v1/mesh.proto\x12\x08\x63ovey.v1\x1a\x14\x63ovey/v1/batch.proto\x1a\x15\x63ovey/v1/coding.proto\x1a\x13\x63ovey/v1/node.proto\x1a\x13\x63ovey/v1/task.proto\x1a\x1b\x63ovey/v1/task_service.proto\x1a\x16\x63ovey/v1/watcher.proto\"|\n\x06Invite\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12\x13\n\x0bserver_name\x18\x02 \x01(\t\x12\x16\n\x0e\x63\x61_certificate\x18\x03 \x01(\x0c\x12\x13\n\x0b\x63\x65rtificate\x18\x04 \x01(\x0c\x12\x0b\n\x03key\x18\x05 \x01(\x0c\x12\x12\n\nexpires_at\x18\x06 \x01(\x01\"a\n\x0bJoinRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03\x63sr\x18\x02 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x03 \x01(\t\x12&\n\x06roster\x18\x04 \x01(\x0b\x32\x16.covey.v1.SignedRoster\"K\n\x0cJoinResponse\x12\x13\n\x0b\x63\x65rtificate\x18\x01 \x01(\t\x12&\n\x06roster\x18\x02 \x01(\x0b\x32\x16.covey.v1.SignedRoster\"\x84\x01\n\x06Roster\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x0f\n\x07\x66ounder\x18\x02 \x01(\t\x12!\n\x07members\x18\x03 \x03(\x0b\x32\x10.covey.v1.Member\x12#\n\x08\x61\x63\x63ounts\x18\x04 \x03(\x0b\x32\x11.covey.v1.Account\x12\x10\n\x08\x62\x65gun_at\x18\x05 \x01(\x01\"1\n\x0cSignedRoster\x12\x0e\n\x06roster\x18\x01 \x01(\x0c\x12\x11\n\tsignature\x18\x02 \x01(\x0c\"I\n\x06Member\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06key_id\x18\x02 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x03 \x01(\t\x12\x10\n\x08\x65xternal\x18\x04 \x01(\x08\"=\n\x07\x41\x63\x63ount\x12\x1c\n\x04user\x18\x01 \x01(\x0b\x32\x0e.covey.v1.User\x12\x14\n\x0ctoken_sha256\x18\x02 \x01(\x0c\"\x97\x02\n\x05\x46rame\x12\x1e\n\x05hello\x18\x01 \x01(\x0b\x32\x0f.covey.v1.Hello\x12&\n\x06roster\x18\x02 \x01(\x0b\x32\x16.covey.v1.SignedRoster\x12%\n\x07\x63\x61talog\x18\x03 \x01(\x0b\x32\x14.covey.v1.WorkerList\x12\x1c\n\x04load\x18\x04 \x01(\x0b\x32\x0e.covey.v1.Load\x12\x14\n\x0c\x61\x63knowledged\x18\x05 \x01(\x04\x12$\n\x08\x64\x65livery\x18\x06 \x01(\x0b\x32\x12.covey.v1.Delivery\x12\"\n\x05\x63\x61lls\x18\x07 \x01(\x0b\x32\x13.covey.v1.CallBatch\x12!\n\x07\x61nswers\x18\x08 \x03(\x0b\x32\x10.covey.v1.Answer\"q\n\x05Hello\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\x17\n\x0foldest_protocol\x18\x02 \x01(\r\x12\x0f\n\x07\x62oot_id\x18\x03 \x01(\t\x12\r\n\x05\x65poch\x18\x04 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x05 \x01(\t\x12\x0c\n\x04time\x18\x06 \x01(\x01\"\xbf\x01\n\x04Load\x12,\n\x07running\x18\x01 \x03(\x0b\x32\x1b.covey.v1.Load.RunningEntry\x12*\n\x06queued\x18\x02 \x03(\x0b\x32\x1a.covey.v1.Load.QueuedEntry\x1a.\n\x0cRunningEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\x1a-\n\x0bQueuedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\"@\n\x08\x44\x65livery\x12\r\n\x05\x61\x66ter\x18\x01 \x01(\x04\x12%\n\tenvelopes\x18\x02 \x03(\x0b\x32\x12.covey.v1.Envelope\"\xf3\x02\n\x08\x45nvelope\x12\x0b\n\x03seq\x18\x01 \x01(\x04\x12*\n\nassignment\x18\x02 \x01(\x0b\x32\x14.covey.v1.AssignmentH\x00\x12)\n\x06\x63\x61ncel\x18\x03 \x01(\x0b\x32\x17.covey.v1.CancelRequestH\x00\x12&\n\x06update\x18\x04 \x01(\x0b\x32\x14.covey.v1.TaskUpdateH\x00\x12&\n\x05piece\x18\x05 \x01(\x0b\x32\x15.covey.v1.ReportPieceH\x00\x12(\n\trejection\x18\x06 \x01(\x0b\x32\x13.covey.v1.RejectionH\x00\x12$\n\x07inquiry\x18\x07 \x01(\x0b\x32\x11.covey.v1.InquiryH\x00\x12$\n\x07verdict\x18\x08 \x01(\x0b\x32\x11.covey.v1.VerdictH\x00\x12\x35\n\x0cnotification\x18\x0c \x01(\x0b\x32\x1d.covey.v1.RelayedNotificationH\x00\x42\x06\n\x04\x62ody\"g\n\x13RelayedNotification\x12\x13\n\x0b\x61\x63ting_user\x18\x01 \x01(\t\x12\r\n\x05grant\x18\x02 \x01(\t\x12,\n\x0cnotification\x18\x03 \x01(\x0b\x32\x16.covey.v1.Notification\"/\n\x07TaskKey\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x13\n\x0b\x61\x63ting_user\x18\x02 \x01(\t\"\xdc\x02\n\nAssignment\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x13\n\x0b\x61\x63ting_user\x18\x02 \x01(\t\x12 \n\x04spec\x18\x03 \x01(\x0b\x32\x12.covey.v1.TaskSpec\x12\x0e\n\x06worker\x18\x04 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x05 \x01(\r\x12\x11\n\tancestors\x18\x06 \x03(\t\x12\x11\n\troot_node\x18\x07 \x01(\t\x12\r\n\x05grant\x18\x08 \x01(\t\x12#\n\x08handoffs\x18\t \x03(\x0b\x32\x11.covey.v1.Handoff\x12\x0f\n\x07\x66ollows\x18\n \x01(\t\x12\x0e\n\x06\x64ue_at\x18\x0b \x01(\x01\x12\r\n\x05notes\x18\x0c \x03(\t\x12\x1c\n\x04\x62\x61se\x18\r \x01(\x0b\x32\x0e.covey.v1.Base\x12\x16\n\x0eorigin_profile\x18\x0e \x01(\t\x12%\n\x05trace\x18\x0f \x01(\x0b\x32\x16.covey.v1.TraceContext\"O\n\rCancelRequest\x12\x1e\n\x03key\x18\x01 \x01(\x0b\x32\x11.covey.v1.TaskKey\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\r\x12\r\n\x05\x63\x61use\x18\x03 \x01(\t\":\n\x07Inquiry\x12\x1e\n\x03key\x18\x01 \x01(\x0b\x32\x11.covey.v1.TaskKey\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\r\"\xd9\x01\n\x07Verdict\x12\x1e\n\x03key\x18\x01 \x01(\x0b\x32\x11.covey.v1.TaskKey\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\r\x12\x0c\n\x04turn\x18\x03 \x01(\r\x12\x0e\n\x06\x63ommit\x18\x04 \x01(\t\x12,\n\x0cverification\x18\x05 \x01(\x0b\x32\x16.covey.v1.Verification\x12\r\n\x05state\x18\x06 \x01(\t\x12\x0f\n\x07outcome\x18\x07 \x01(\t\x12\x13\n\x0breason_code\x18\x08 \x01(\t\x12\x0e\n\x06reason\x18\t \x01(\t\x12\x0c\n\x04note\x18\n \x01(\t\"J\n\nTaskUpdate\x12\x1e\n\x03key\x18\x01 \x01(\x0b\x32\x11.covey.v1.TaskKey\x12\x1c\n\x04task\x18\x02 \x01(\x0b\x32\x0e.covey.v1.Task\"\\\n\x0bReportPiece\x12\x1e\n\x03key\x18\x01 \x01(\x0b\x32\x11.covey.v1.TaskKey\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\r\x12\x0e\n\x06offset\x18\x03 \x01(\r\x12\x0c\n\x04text\x18\x04 \x01(\t\"n\n\tRejection\x12\x1e\n\x03key\x18\x01 \x01(\x0b\x32\x11.covey.v1.TaskKey\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\r\x12\"\n\x07refusal\x18\x03 \x01(\x0b\x32\x11.covey.v1.Refusal\x12\x0c\n\x04lost\x18\x04 \x01(\x08\"C\n\x11ReadReportRequest\x12\x1e\n\x03key\x18\x01 \x01(\x0b\x32\x11.covey.v1.TaskKey\x12\x0e\n\x06offset\x18\x02 \x01(\r\"g\n\rForwardedCall\x12\x13\n\x0b\x61\x63ting_user\x18\x01 \x01(\t\x12\r\n\x05grant\x18\x02 \x01(\t\x12\x11\n\tin_person\x18\x03 \x01(\x08\x12\x0e\n\x06method\x18\x04 \x01(\t\x12\x0f\n\x07request\x18\x05 \x01(\x0c\"=\n\x0bRelayedCall\x12\r\n\x05token\x18\x01 \x01(\t\x12\x0e\n\x06method\x18\x02 \x01(\t\x12\x0f\n\x07request\x18\x03 \x01(\x0c\"4\n\x0cSessionQuery\x12\x13\n\x0b\x61\x63ting_user\x18\x01 \x01(\t\x12\x0f\n\x07workers\x18\x02 \x03(\t2\xc9\x02\n\x0bMeshService\x12\x35\n\x04Join\x12\x15.covey.v1.JoinRequest\x1a\x16.covey.v1.JoinResponse\x12,\n\x04Link\x12\x0f.covey.v1.Frame\x1a\x0f.covey.v1.Frame(\x01\x30\x01\x12/\n\x07\x45nqueue\x12\x14.covey.v1.Assignment\x1a\x0e.covey.v1.Task\x12\x30\n\x0b\x41waitResult\x12\x11.covey.v1.TaskKey\x1a\x0e.covey.v1.Task\x12?\n\nReadReport\x12\x1b.covey.v1.ReadReportRequest\x1a\x14.covey.v1.OutputPage\x12\x31\n\x06\x43\x61ncel\x12\x17.covey.v1.CancelRequest\x1a\x0e.covey.v1.Taskb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -40,58 +41,60 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LOAD_RUNNINGENTRY']._serialized_options = b'8\001'
   _globals['_LOAD_QUEUEDENTRY']._loaded_options = None
   _globals['_LOAD_QUEUEDENTRY']._serialized_options = b'8\001'
-  _globals['_INVITE']._serialized_start=150
-  _globals['_INVITE']._serialized_end=274
-  _globals['_JOINREQUEST']._serialized_start=276
-  _globals['_JOINREQUEST']._serialized_end=373
-  _globals['_JOINRESPONSE']._serialized_start=375
-  _globals['_JOINRESPONSE']._serialized_end=450
-  _globals['_ROSTER']._serialized_start=453
-  _globals['_ROSTER']._serialized_end=585
-  _globals['_SIGNEDROSTER']._serialized_start=587
-  _globals['_SIGNEDROSTER']._serialized_end=636
-  _globals['_MEMBER']._serialized_start=638
-  _globals['_MEMBER']._serialized_end=711
-  _globals['_ACCOUNT']._serialized_start=713
-  _globals['_ACCOUNT']._serialized_end=774
-  _globals['_FRAME']._serialized_start=777
-  _globals['_FRAME']._serialized_end=1056
-  _globals['_HELLO']._serialized_start=1058
-  _globals['_HELLO']._serialized_end=1171
-  _globals['_LOAD']._serialized_start=1174
-  _globals['_LOAD']._serialized_end=1365
-  _globals['_LOAD_RUNNINGENTRY']._serialized_start=1272
-  _globals['_LOAD_RUNNINGENTRY']._serialized_end=1318
-  _globals['_LOAD_QUEUEDENTRY']._serialized_start=1320
-  _globals['_LOAD_QUEUEDENTRY']._serialized_end=1365
-  _globals['_DELIVERY']._serialized_start=1367
-  _globals['_DELIVERY']._serialized_end=1431
-  _globals['_ENVELOPE']._serialized_start=1434
-  _globals['_ENVELOPE']._serialized_end=1767
-  _globals['_RELAYEDNOTIFICATION']._serialized_start=1769
-  _globals['_RELAYEDNOTIFICATION']._serialized_end=1872
-  _globals['_TASKKEY']._serialized_start=1874
-  _globals['_TASKKEY']._serialized_end=1921
-  _globals['_ASSIGNMENT']._serialized_start=1924
-  _globals['_ASSIGNMENT']._serialized_end=2218
-  _globals['_CANCELREQUEST']._serialized_start=2220
-  _globals['_CANCELREQUEST']._serialized_end=2299
-  _globals['_INQUIRY']._serialized_start=2301
-  _globals['_INQUIRY']._serialized_end=2359
-  _globals['_TASKUPDATE']._serialized_start=2361
-  _globals['_TASKUPDATE']._serialized_end=2435
-  _globals['_REPORTPIECE']._serialized_start=2437
-  _globals['_REPORTPIECE']._serialized_end=2529
-  _globals['_REJECTION']._serialized_start=2531
-  _globals['_REJECTION']._serialized_end=2641
-  _globals['_READREPORTREQUEST']._serialized_start=2643
-  _globals['_READREPORTREQUEST']._serialized_end=2710
-  _globals['_FORWARDEDCALL']._serialized_start=2712
-  _globals['_FORWARDEDCALL']._serialized_end=2815
-  _globals['_RELAYEDCALL']._serialized_start=2817
-  _globals['_RELAYEDCALL']._serialized_end=2878
-  _globals['_SESSIONQUERY']._serialized_start=2880
-  _globals['_SESSIONQUERY']._serialized_end=2932
-  _globals['_MESHSERVICE']._serialized_start=2935
-  _globals['_MESHSERVICE']._serialized_end=3264
+  _globals['_INVITE']._serialized_start=173
+  _globals['_INVITE']._serialized_end=297
+  _globals['_JOINREQUEST']._serialized_start=299
+  _globals['_JOINREQUEST']._serialized_end=396
+  _globals['_JOINRESPONSE']._serialized_start=398
+  _globals['_JOINRESPONSE']._serialized_end=473
+  _globals['_ROSTER']._serialized_start=476
+  _globals['_ROSTER']._serialized_end=608
+  _globals['_SIGNEDROSTER']._serialized_start=610
+  _globals['_SIGNEDROSTER']._serialized_end=659
+  _globals['_MEMBER']._serialized_start=661
+  _globals['_MEMBER']._serialized_end=734
+  _globals['_ACCOUNT']._serialized_start=736
+  _globals['_ACCOUNT']._serialized_end=797
+  _globals['_FRAME']._serialized_start=800
+  _globals['_FRAME']._serialized_end=1079
+  _globals['_HELLO']._serialized_start=1081
+  _globals['_HELLO']._serialized_end=1194
+  _globals['_LOAD']._serialized_start=1197
+  _globals['_LOAD']._serialized_end=1388
+  _globals['_LOAD_RUNNINGENTRY']._serialized_start=1295
+  _globals['_LOAD_RUNNINGENTRY']._serialized_end=1341
+  _globals['_LOAD_QUEUEDENTRY']._serialized_start=1343
+  _globals['_LOAD_QUEUEDENTRY']._serialized_end=1388
+  _globals['_DELIVERY']._serialized_start=1390
+  _globals['_DELIVERY']._serialized_end=1454
+  _globals['_ENVELOPE']._serialized_start=1457
+  _globals['_ENVELOPE']._serialized_end=1828
+  _globals['_RELAYEDNOTIFICATION']._serialized_start=1830
+  _globals['_RELAYEDNOTIFICATION']._serialized_end=1933
+  _globals['_TASKKEY']._serialized_start=1935
+  _globals['_TASKKEY']._serialized_end=1982
+  _globals['_ASSIGNMENT']._serialized_start=1985
+  _globals['_ASSIGNMENT']._serialized_end=2333
+  _globals['_CANCELREQUEST']._serialized_start=2335
+  _globals['_CANCELREQUEST']._serialized_end=2414
+  _globals['_INQUIRY']._serialized_start=2416
+  _globals['_INQUIRY']._serialized_end=2474
+  _globals['_VERDICT']._serialized_start=2477
+  _globals['_VERDICT']._serialized_end=2694
+  _globals['_TASKUPDATE']._serialized_start=2696
+  _globals['_TASKUPDATE']._serialized_end=2770
+  _globals['_REPORTPIECE']._serialized_start=2772
+  _globals['_REPORTPIECE']._serialized_end=2864
+  _globals['_REJECTION']._serialized_start=2866
+  _globals['_REJECTION']._serialized_end=2976
+  _globals['_READREPORTREQUEST']._serialized_start=2978
+  _globals['_READREPORTREQUEST']._serialized_end=3045
+  _globals['_FORWARDEDCALL']._serialized_start=3047
+  _globals['_FORWARDEDCALL']._serialized_end=3150
+  _globals['_RELAYEDCALL']._serialized_start=3152
+  _globals['_RELAYEDCALL']._serialized_end=3213
+  _globals['_SESSIONQUERY']._serialized_start=3215
+  _globals['_SESSIONQUERY']._serialized_end=3267
+  _globals['_MESHSERVICE']._serialized_start=3270
+  _globals['_MESHSERVICE']._serialized_end=3599
 # @@protoc_insertion_point(module_scope)

@@ -5,6 +5,7 @@ What members of a mesh say to each other, over mutual TLS."""
 
 from collections import abc as _abc
 from covey.v1 import batch_pb2 as _batch_pb2
+from covey.v1 import coding_pb2 as _coding_pb2
 from covey.v1 import node_pb2 as _node_pb2
 from covey.v1 import task_pb2 as _task_pb2
 from covey.v1 import watcher_pb2 as _watcher_pb2
@@ -440,6 +441,7 @@ class Envelope(_message.Message):
     PIECE_FIELD_NUMBER: _builtins.int
     REJECTION_FIELD_NUMBER: _builtins.int
     INQUIRY_FIELD_NUMBER: _builtins.int
+    VERDICT_FIELD_NUMBER: _builtins.int
     NOTIFICATION_FIELD_NUMBER: _builtins.int
     seq: _builtins.int
     @_builtins.property
@@ -455,6 +457,8 @@ class Envelope(_message.Message):
     @_builtins.property
     def inquiry(self) -> Global___Inquiry: ...
     @_builtins.property
+    def verdict(self) -> Global___Verdict: ...
+    @_builtins.property
     def notification(self) -> Global___RelayedNotification: ...
     def __init__(
         self,
@@ -466,13 +470,14 @@ class Envelope(_message.Message):
         piece: Global___ReportPiece | None = ...,
         rejection: Global___Rejection | None = ...,
         inquiry: Global___Inquiry | None = ...,
+        verdict: Global___Verdict | None = ...,
         notification: Global___RelayedNotification | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "body", b"body", "cancel", b"cancel", "inquiry", b"inquiry", "notification", b"notification", "piece", b"piece", "rejection", b"rejection", "update", b"update"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "body", b"body", "cancel", b"cancel", "inquiry", b"inquiry", "notification", b"notification", "piece", b"piece", "rejection", b"rejection", "update", b"update", "verdict", b"verdict"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "body", b"body", "cancel", b"cancel", "inquiry", b"inquiry", "notification", b"notification", "piece", b"piece", "rejection", b"rejection", "seq", b"seq", "update", b"update"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "body", b"body", "cancel", b"cancel", "inquiry", b"inquiry", "notification", b"notification", "piece", b"piece", "rejection", b"rejection", "seq", b"seq", "update", b"update", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["assignment", "cancel", "update", "piece", "rejection", "inquiry", "notification"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["assignment", "cancel", "update", "piece", "rejection", "inquiry", "verdict", "notification"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
@@ -552,6 +557,8 @@ class Assignment(_message.Message):
     FOLLOWS_FIELD_NUMBER: _builtins.int
     DUE_AT_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
+    BASE_FIELD_NUMBER: _builtins.int
+    ORIGIN_PROFILE_FIELD_NUMBER: _builtins.int
     TRACE_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     acting_user: _builtins.str
@@ -567,6 +574,8 @@ class Assignment(_message.Message):
     follows: _builtins.str
     """The full id of the task that `spec.follows` names."""
     due_at: _builtins.float
+    origin_profile: _builtins.str
+    """The origin judges the branch with this profile, so the executor holds the task in `checking` for a Verdict."""
     @_builtins.property
     def spec(self) -> _task_pb2.TaskSpec:
         """As the caller wrote it."""
@@ -582,6 +591,10 @@ class Assignment(_message.Message):
     @_builtins.property
     def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What the origin tells the run on its first turn, such as which proof closes its watcher."""
+
+    @_builtins.property
+    def base(self) -> _coding_pb2.Base:
+        """For a worktree: where it starts. The executor asks for the commit with `PrepareBundle`."""
 
     @_builtins.property
     def trace(self) -> _task_pb2.TraceContext:
@@ -602,11 +615,13 @@ class Assignment(_message.Message):
         follows: _builtins.str = ...,
         due_at: _builtins.float = ...,
         notes: _abc.Iterable[_builtins.str] | None = ...,
+        base: _coding_pb2.Base | None = ...,
+        origin_profile: _builtins.str = ...,
         trace: _task_pb2.TraceContext | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["spec", b"spec", "trace", b"trace"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "spec", b"spec", "trace", b"trace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["acting_user", b"acting_user", "ancestors", b"ancestors", "attempt", b"attempt", "due_at", b"due_at", "follows", b"follows", "grant", b"grant", "handoffs", b"handoffs", "notes", b"notes", "root_node", b"root_node", "spec", b"spec", "task_id", b"task_id", "trace", b"trace", "worker", b"worker"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acting_user", b"acting_user", "ancestors", b"ancestors", "attempt", b"attempt", "base", b"base", "due_at", b"due_at", "follows", b"follows", "grant", b"grant", "handoffs", b"handoffs", "notes", b"notes", "origin_profile", b"origin_profile", "root_node", b"root_node", "spec", b"spec", "task_id", b"task_id", "trace", b"trace", "worker", b"worker"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -665,6 +680,60 @@ class Inquiry(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Inquiry: _TypeAlias = Inquiry  # noqa: Y015
+
+@_typing.final
+class Verdict(_message.Message):
+    """Tells an executor what the origin's check made of one turn's commit."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KEY_FIELD_NUMBER: _builtins.int
+    ATTEMPT_FIELD_NUMBER: _builtins.int
+    TURN_FIELD_NUMBER: _builtins.int
+    COMMIT_FIELD_NUMBER: _builtins.int
+    VERIFICATION_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    OUTCOME_FIELD_NUMBER: _builtins.int
+    REASON_CODE_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    NOTE_FIELD_NUMBER: _builtins.int
+    attempt: _builtins.int
+    turn: _builtins.int
+    commit: _builtins.str
+    """Its id is the digest on which both nodes agree."""
+    state: _builtins.str
+    """The task's next state: `completed`, `failed`, `interrupted`, or `queued` to send it back to its worker."""
+    outcome: _builtins.str
+    """`blocked` for a failure that is not the worker's fault."""
+    reason_code: _builtins.str
+    reason: _builtins.str
+    note: _builtins.str
+    """What a worker that is sent back is told."""
+    @_builtins.property
+    def key(self) -> Global___TaskKey: ...
+    @_builtins.property
+    def verification(self) -> _coding_pb2.Verification: ...
+    def __init__(
+        self,
+        *,
+        key: Global___TaskKey | None = ...,
+        attempt: _builtins.int = ...,
+        turn: _builtins.int = ...,
+        commit: _builtins.str = ...,
+        verification: _coding_pb2.Verification | None = ...,
+        state: _builtins.str = ...,
+        outcome: _builtins.str = ...,
+        reason_code: _builtins.str = ...,
+        reason: _builtins.str = ...,
+        note: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "verification", b"verification"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "commit", b"commit", "key", b"key", "note", b"note", "outcome", b"outcome", "reason", b"reason", "reason_code", b"reason_code", "state", b"state", "turn", b"turn", "verification", b"verification"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Verdict: _TypeAlias = Verdict  # noqa: Y015
 
 @_typing.final
 class TaskUpdate(_message.Message):

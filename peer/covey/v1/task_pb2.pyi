@@ -616,6 +616,7 @@ class Handoff(_message.Message):
     CHECKS_FIELD_NUMBER: _builtins.int
     REPORT_CHARS_FIELD_NUMBER: _builtins.int
     NOTICES_FIELD_NUMBER: _builtins.int
+    WORKTREE_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     worker: _builtins.str
     node: _builtins.str
@@ -639,6 +640,8 @@ class Handoff(_message.Message):
     def notices(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Things that the reader must act on or know. Never shortened."""
 
+    @_builtins.property
+    def worktree(self) -> _coding_pb2.Worktree: ...
     def __init__(
         self,
         *,
@@ -657,10 +660,11 @@ class Handoff(_message.Message):
         checks: _builtins.str = ...,
         report_chars: _builtins.int = ...,
         notices: _abc.Iterable[_builtins.str] | None = ...,
+        worktree: _coding_pb2.Worktree | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "checks", b"checks", "evidence", b"evidence", "more_evidence", b"more_evidence", "more_open_points", b"more_open_points", "node", b"node", "notices", b"notices", "open_points", b"open_points", "outcome", b"outcome", "reason", b"reason", "report_chars", b"report_chars", "state", b"state", "summary", b"summary", "task_id", b"task_id", "worker", b"worker"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "checks", b"checks", "evidence", b"evidence", "more_evidence", b"more_evidence", "more_open_points", b"more_open_points", "node", b"node", "notices", b"notices", "open_points", b"open_points", "outcome", b"outcome", "reason", b"reason", "report_chars", b"report_chars", "state", b"state", "summary", b"summary", "task_id", b"task_id", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

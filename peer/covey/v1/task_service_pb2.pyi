@@ -6,6 +6,7 @@ Covey generated will do.
 """
 
 from collections import abc as _abc
+from covey.v1 import coding_pb2 as _coding_pb2
 from covey.v1 import task_pb2 as _task_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -30,6 +31,7 @@ class SendTaskRequest(_message.Message):
     TASK_ID_FIELD_NUMBER: _builtins.int
     SPEC_FIELD_NUMBER: _builtins.int
     WAIT_FIELD_NUMBER: _builtins.int
+    BASE_FIELD_NUMBER: _builtins.int
     TRACE_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     """Make one before the first try, and repeats are safe. If empty, the node makes one."""
@@ -37,6 +39,10 @@ class SendTaskRequest(_message.Message):
     """Go on as WaitTask does."""
     @_builtins.property
     def spec(self) -> _task_pb2.TaskSpec: ...
+    @_builtins.property
+    def base(self) -> _coding_pb2.Base:
+        """For `spec.worktree`: a commit that OfferBase says the node holds. A turn may leave it out."""
+
     @_builtins.property
     def trace(self) -> _task_pb2.TraceContext:
         """The caller's trace. A child that names none is in its parent's."""
@@ -47,11 +53,12 @@ class SendTaskRequest(_message.Message):
         task_id: _builtins.str = ...,
         spec: _task_pb2.TaskSpec | None = ...,
         wait: _builtins.bool = ...,
+        base: _coding_pb2.Base | None = ...,
         trace: _task_pb2.TraceContext | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["spec", b"spec", "trace", b"trace"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "spec", b"spec", "trace", b"trace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["spec", b"spec", "task_id", b"task_id", "trace", b"trace", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "spec", b"spec", "task_id", b"task_id", "trace", b"trace", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -348,21 +355,27 @@ class SendPlanRequest(_message.Message):
     PLAN_ID_FIELD_NUMBER: _builtins.int
     TASKS_FIELD_NUMBER: _builtins.int
     REVISE_FIELD_NUMBER: _builtins.int
+    BASE_FIELD_NUMBER: _builtins.int
     plan_id: _builtins.str
     revise: _builtins.bool
     """The plan may differ from the stored one: new tasks are added, and open ones left out are dropped."""
     @_builtins.property
     def tasks(self) -> _containers.RepeatedCompositeFieldContainer[Global___PlannedTask]: ...
+    @_builtins.property
+    def base(self) -> _coding_pb2.Base:
+        """For all of its tasks that ask for a worktree."""
+
     def __init__(
         self,
         *,
         plan_id: _builtins.str = ...,
         tasks: _abc.Iterable[Global___PlannedTask] | None = ...,
         revise: _builtins.bool = ...,
+        base: _coding_pb2.Base | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["base", b"base"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["plan_id", b"plan_id", "revise", b"revise", "tasks", b"tasks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "plan_id", b"plan_id", "revise", b"revise", "tasks", b"tasks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -4,6 +4,7 @@ isort:skip_file
 The agents' tool set. `covey mcp` and `/mcp` are bridges to these two methods."""
 
 from collections import abc as _abc
+from covey.v1 import coding_pb2 as _coding_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
@@ -80,21 +81,27 @@ class CallToolRequest(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     ARGUMENTS_JSON_FIELD_NUMBER: _builtins.int
     CALL_ID_FIELD_NUMBER: _builtins.int
+    BASE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     arguments_json: _builtins.str
     """A JSON object. Members that the tool does not know are ignored."""
     call_id: _builtins.str
     """Make one before the first try, and repeats are safe: what the call creates gets it as its id."""
+    @_builtins.property
+    def base(self) -> _coding_pb2.Base:
+        """For a tool that starts a worktree, as in SendTaskRequest."""
+
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
         arguments_json: _builtins.str = ...,
         call_id: _builtins.str = ...,
+        base: _coding_pb2.Base | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["base", b"base"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments_json", b"arguments_json", "call_id", b"call_id", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments_json", b"arguments_json", "base", b"base", "call_id", b"call_id", "name", b"name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

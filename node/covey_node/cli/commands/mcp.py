@@ -26,6 +26,6 @@ def command() -> None:
 async def _serve() -> None:
     home = None if has_credential() else home_path()
     client = Client(home=home, connect_timeout_s=CONNECT_TIMEOUT_S, reconnect_timeout_s=_RECONNECT_TIMEOUT_S)
-    server = tool_server(client.call)
+    server = tool_server(client.call, client.worktrees)
     async with client, stdio_server() as (incoming, outgoing):
         await server.run(incoming, outgoing, server.create_initialization_options())

@@ -11,6 +11,7 @@ from covey.v1.task_pb2 import Task
 from covey.words import ENDINGS, State
 from covey_node.cli import live
 from covey_node.cli.approvals import chosen_request
+from covey_node.cli.commands import task_coding
 from covey_node.cli.inputs import EFFORT, POSITIVE, UINT32_MAX, pairs, span, text_or_stdin
 from covey_node.cli.kit import Group, connected
 from covey_node.cli.options import wants_json
@@ -43,6 +44,7 @@ _SEND_OPTIONS = (
     click.option("--after", multiple=True, metavar="ID", help="Start once this task has completed."),
     click.option("--after-any", multiple=True, metavar="ID", help="Start once this task has ended at all."),
     click.option("--required", is_flag=True, help="In a turn: its task cannot complete without this one."),
+    click.option("--worktree", is_flag=True, help="Work on a new branch from this repository's HEAD."),
     click.option("--due", metavar="TIME", help="When a result is due: 30m, or ISO 8601 with a zone."),
     click.option("--type", metavar="TYPE", help="Your word for the sort of work, such as review."),
     click.option("--model", metavar="NAME", help="For a model worker: a named model of its node."),
@@ -289,3 +291,7 @@ async def waiting(client: Client, what: str, until: str) -> None:
     """In a turn: say that its answer is not the end of the work, which waits for WHAT."""
     task = await client.watchers.waiting(what, until)
     answer(task, list, empty=f"{task.task_id} waits for {waiting_text(task.waiting)}.")
+
+
+for coding_command in task_coding.COMMANDS:
+    command.add_command(coding_command)

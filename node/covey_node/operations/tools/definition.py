@@ -12,6 +12,7 @@ from google.protobuf.message import Message
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from covey.errors import InvalidArgument
+from covey.v1.coding_pb2 import Base
 from covey_node.operations.registry import Operations
 from covey_node.users.callers import Caller
 from covey_node.workers.turn import ActiveTurn
@@ -51,6 +52,8 @@ class Call:
     turn: ActiveTurn | None
     # The same in each repeat of this call, so it serves as the id of whatever the call creates.
     id: str
+    # Where a worktree that it asks for starts.
+    base: Base
 
     async def ask(self, method: str, request: Message, response: type[M]) -> M:
         answer = await self.operations.call(self.caller, method, request)

@@ -113,7 +113,9 @@ async def stop_task(call: Call, given: OneTask) -> str:
 
 
 async def _send(call: Call, task_id: str, spec: TaskSpec) -> str:
-    reply = await call.ask("SendTask", SendTaskRequest(task_id=task_id or call.id, spec=spec), TaskReply)
+    reply = await call.ask(
+        "SendTask", SendTaskRequest(task_id=task_id or call.id, spec=spec, base=call.base), TaskReply
+    )
     return _started(call, reply.task)
 
 

@@ -28,6 +28,7 @@ def standing(task: Task) -> dict[str, Any]:
         "requirement": "waived" if task.requirement.waived_by else task.requirement.state,
         "checks": task.verification.label,
         "branch": task.worktree.branch,
+        "commit": task.worktree.commit,
         "report_chars": task.report_chars,
         "needs_the_user": [fields_of(need, "kind", "task_id") for need in task.attention[:_NEEDS_SHOWN]],
     }

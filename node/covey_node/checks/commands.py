@@ -1,0 +1,104 @@
+"""Runs one of a profile's commands in a copy, and judges how it ended."""
+
+import asyncio
+import hashlib
+import os
+import stat
+import string
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from covey.limits import MIB
+from covey.v1.coding_pb2 import Check
+from covey_node.checks import tallies
+from covey_node.checks.decisions import Ending
+from covey_node.checks.settings import REPORT_VARIABLE, Profile
+from covey_node.checks.tallies import Objection, Tally
+from covey_node.workers.surroundings import base_environment
+from covey_node.workspaces.processes import process_tree
+from covey_node.workspaces.sandbox import Confinement
+
+MAX_OUTPUT_BYTES = 64 * MIB
+
+_TOOL_HOMES = ("CARGO_HOME", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN")
+
+
+@dataclass(frozen=True, slots=True)
+class Bench:
+    """Where one decision's commands run."""
+
+    profile: Profile
+    copy: Path
+    report_file: Path
+    cache: Path
+    confinement: Confinement | None
+
+    def environment(self) -> dict[str, str]:
+        own = {
+            "COVEY_CHECK_DIR": str(self.copy),
+            "COVEY_CHECK_CACHE": str(self.cache),
+            REPORT_VARIABLE: str(self.report_file),
+        }
+        # Ahead of a virtualenv's editable install, which would have the original's code judged.
+        roots = [str(folder) for folder in (self.copy / "src", self.copy) if folder.is_dir()]
+        usual = base_environment(_TOOL_HOMES) | {"CI": "true", "NO_COLOR": "1", "PYTHONPATH": os.pathsep.join(roots)}
+        given = {name: string.Template(value).safe_substitute(usual | own) for name, value in self.profile.env.items()}
+        return usual | given | own
+
+
+async def run(bench: Bench, command: str, check: Check, output_file: Path, report: str | None) -> Objection | None:
+    """Fills in `check`, also when it is cancelled. With no `report`, the exit status decides."""
+    profile, began_at = bench.profile, time.monotonic()
+    try:
+        async with asyncio.timeout(profile.timeout_secs):
+            check.exit_status = await _run_into(bench, command, output_file)
+    except TimeoutError:
+        check.ending = Ending.TIMED_OUT
+        return Objection("check_timed_out", f"{check.name} did not end within {profile.timeout_secs:,} s")
+    finally:
+        check.duration_s = time.monotonic() - began_at
+        with output_file.open("rb") as output:
+            check.receipt = hashlib.file_digest(output, "sha256").hexdigest()
+    if report:
+        found = await asyncio.to_thread(_read, report, output_file if report == "libtest" else bench.report_file)
+        if isinstance(found, Tally):
+            check.tests_run, check.tests_failed, check.tests_skipped = (
+                min(number, 2**32 - 1) for number in (found.run, found.failed, found.skipped)
+            )
+        objection = tallies.objection_to(found, check.exit_status, profile.min_tests)
+    elif check.exit_status:
+        objection = Objection("exit_status", f"{check.name} ({command[:200]}) exited with status {check.exit_status}")
+    else:
+        objection = None
+    check.ending = Ending.FAILED if objection else Ending.PASSED
+    return objection
+
+
+async def _run_into(bench: Bench, command: str, output_file: Path) -> int:
+    argv = ["/bin/sh", "-c", f"exec 2>&1\n{command}"]
+    with output_file.open("wb", buffering=0) as output:
+        async with process_tree(
+            argv, cwd=bench.copy, env=bench.environment(), confinement=bench.confinement
+        ) as process:
+            process.stdin.close()
+            while data := await process.stdout.read(MIB):
+                output.write(data[: MAX_OUTPUT_BYTES - output.tell()])
+            status = await process.wait()
+            # The shell's own complaints come before its redirection.
+            output.write(await process.stderr.read(MIB))
+            return status
+
+
+def _read(kind: str, file: Path) -> Tally | Objection:
+    """The candidate's code could put anything at this path."""
+    try:
+        with open(os.open(file, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as report:
+            facts = os.fstat(report.fileno())
+            if stat.S_ISREG(facts.st_mode) and facts.st_size < MAX_OUTPUT_BYTES:
+                return tallies.read(kind, report.read())
+    except FileNotFoundError:
+        return tallies.read(kind, None)
+    except OSError as error:
+        return Objection("report_unreadable", f"the report cannot be read ({error.strerror})")
+    return Objection("report_unreadable", f"the report is not a plain file below {MAX_OUTPUT_BYTES // MIB} MiB")

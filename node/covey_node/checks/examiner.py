@@ -1,0 +1,226 @@
+"""Copies each candidate afresh and runs its profile there, one at a time."""
+
+import asyncio
+import contextlib
+import json
+import os
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from covey.errors import CoveyError
+from covey.ids import new_id
+from covey.v1.check_pb2 import Decision
+from covey.v1.coding_pb2 import Base
+from covey_node.checks import commands, decisions, protection, snapshots
+from covey_node.checks.commands import Bench
+from covey_node.checks.decisions import Ending, Status
+from covey_node.checks.profiles import Profiles
+from covey_node.checks.settings import Profile
+from covey_node.checks.snapshots import NotCheckable, Snapshot
+from covey_node.checks.tallies import Objection
+from covey_node.store.database import Store
+from covey_node.store.transaction import Tx
+from covey_node.tasks.rows import Row
+from covey_node.users.callers import OWNER
+from covey_node.workers.folders import user_folder
+from covey_node.workers.settings import WorkerSettings
+from covey_node.workers.surroundings import confine
+from covey_node.workers.turn import Host, TurnFailed
+from covey_node.worktrees.checkouts import Checkouts
+from covey_node.worktrees.stores import ObjectStore, remove_tree
+from covey_node.worktrees.touched import Touched
+from covey_node.worktrees.transfers import Transfers
+
+_EXCERPT_BYTES = 4000
+
+
+class OutOfDate(Exception):
+    """The workspace is no longer what its worker left."""
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    status: Status
+    code: str = ""
+    reason: str = ""
+    # The end of the output that explains a rejection.
+    excerpt: str = ""
+
+
+@dataclass(eq=False, slots=True)
+class Case:
+    row: Row
+    decision: Decision
+    profile: Profile
+    base: Base
+    # Both are None for a branch that came from a peer.
+    worker: WorkerSettings | None
+    workspace: Path | None
+    copied: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class Examiner:
+    def __init__(self, store: Store, host: Host, profiles: Profiles, transfers: Transfers, kept: Checkouts) -> None:
+        self._store, self._host, self._profiles = store, host, profiles
+        self._transfers, self._checkouts = transfers, kept
+        self._folder = host.folders.home.path / "checks"
+        self._one_at_a_time = asyncio.Lock()
+        self._line: list[Case] = []
+        self._leftovers = list(self._folder.glob("copies/*"))
+
+    def case(self, row: Row, decision: Decision, profile: Profile) -> Case:
+        base = row.assignment(self._store.reader).base
+        if row.executor:
+            return Case(row, decision, profile, base, None, None)
+        worker = self._host.catalog.worker_settings().get(row.task.worker)
+        workspace = self._host.folders.workspace(row, worker) if worker else None
+        return Case(
+            row, decision, profile, base, worker, self._checkouts.folder(row.scope, base) if base.name else workspace
+        )
+
+    def outputs(self, decision_id: str) -> Path:
+        return self._folder / "output" / decision_id
+
+    async def remove_leftovers(self) -> None:
+        """The copies of checks that a crash cut off."""
+        for folder in self._leftovers:
+            await remove_tree(folder)
+
+    async def let_copy(self, workspace: Path) -> None:
+        """A check that is about to copy a workspace goes ahead of the next turn there. One that queues does not."""
+        if self._line and self._line[0].workspace == workspace:
+            await self._line[0].copied.wait()
+
+    async def examine(self, case: Case, record: Callable[[Tx], None]) -> Finding:
+        """`record` stores the decision as it stands, which is done before each command starts."""
+        folder = self._folder / "copies" / new_id()
+        try:
+            objects = await self._transfers.result_of(case.row, case.decision.commit) if case.row.executor else None
+            async with self._turn_of(case, folder):
+                if case.base.name and not objects:
+                    objects = await self._transfers.result_of(case.row, case.decision.commit)
+                snapshot = await self._copy(case, objects, folder / "work")
+                case.decision.digest = snapshot.digest
+                case.copied.set()
+                if objection := await self._objection_unseen(case, objects, snapshot):
+                    return Finding(Status.REJECTED, objection.code, objection.reason)
+                return await self._run(case, self._bench(case, objects, folder), record)
+        except OutOfDate:
+            return Finding(Status.OUT_OF_DATE, "not_checkable", "the workspace changed before its check began")
+        except NotCheckable as error:
+            return Finding(Status.BLOCKED, "not_checkable", f"the workspace cannot be copied exactly: {error}")
+        except (CoveyError, TurnFailed, OSError) as error:
+            return Finding(Status.BLOCKED, "check_cannot_run", f"the check could not run: {error}")
+
+    @contextlib.asynccontextmanager
+    async def _turn_of(self, case: Case, folder: Path) -> AsyncIterator[None]:
+        self._line.append(case)
+        try:
+            async with self._one_at_a_time:
+                try:
+                    (folder / "report").mkdir(parents=True)
+                    yield
+                finally:
+                    await remove_tree(folder)
+        finally:
+            self._line.remove(case)
+            case.copied.set()
+
+    async def _copy(self, case: Case, objects: ObjectStore | None, copy: Path) -> Snapshot:
+        left = None
+        if case.workspace:
+            readable = (case.workspace, *([objects.path] if objects else []))
+            confinement = confine(self._host, case.worker, writable=(), readable=readable)
+            seen = await snapshots.filter_for(Touched(case.workspace, confinement))
+            left = await snapshots.take(case.workspace, seen, None if objects else copy)
+            if left.digest != case.decision.workspace_digest:
+                raise OutOfDate
+        if not objects:
+            if not left:
+                raise NotCheckable("its worker was removed")
+            return left
+        # The commit is what the user gets, so that is what is judged, whatever the checkout's git was told to overlook.
+        try:
+            await objects.require_portable(case.decision.commit)
+        except CoveyError as error:
+            raise NotCheckable(error.message) from None
+        await objects.check_out(case.decision.commit, copy, "candidate", "covey")
+        snapshot = await snapshots.take(copy, lambda path, _: path != ".git")
+        if not (left and case.workspace):
+            return snapshot
+        extra = {
+            path: left.files[path] for path in left.files.keys() - snapshot.files.keys() if snapshots.is_env_file(path)
+        }
+        folders = {str(folder) for path in extra for folder in Path(path).parents}
+        if folders & snapshot.files.keys():
+            raise NotCheckable("an ignored .env file lies where the commit has no folder")
+        added = await snapshots.take(
+            case.workspace, lambda path, is_folder: path in (folders if is_folder else extra), copy
+        )
+        if added.files != extra:
+            raise OutOfDate
+        return Snapshot({**snapshot.files, **extra})
+
+    async def _objection_unseen(self, case: Case, objects: ObjectStore | None, snapshot: Snapshot) -> Objection | None:
+        """What speaks against a candidate before anything is run."""
+        db, patterns = self._store.reader, case.profile.protected
+        if patterns:
+            if objects:
+                changes = await protection.between_commits(objects, case.base.commit, case.decision.commit)
+            elif baseline := db.one("SELECT files FROM baselines WHERE task = ?", case.row.seq):
+                changes = list(protection.between_snapshots(json.loads(baseline[0]), snapshot.files))
+            else:
+                raise NotCheckable("its protected paths could not be read before the task began")
+            if objection := protection.objection_to(patterns, changes):
+                return objection
+        if earlier := decisions.earlier_rejection(db, case.row.scope, case.decision):
+            return Objection(
+                "unchanged", f"these same files were rejected before, and are not checked again: {earlier.reason}"
+            )
+        return None
+
+    def _bench(self, case: Case, objects: ObjectStore | None, folder: Path) -> Bench:
+        profile, folders = case.profile, self._host.folders
+        own_cache = self._folder / "caches" / user_folder(case.row.scope) / profile.name
+        cache = folders.path(profile.cache) if profile.cache and case.row.scope == OWNER else own_cache
+        cache.mkdir(parents=True, exist_ok=True)
+        # The original is readable for the sake of its virtualenv or node_modules, but its sources are not.
+        originals = [*filter(None, [self._profiles.repository(profile)]), *([Path(case.base.path)] * case.base.deliver)]
+        readable = (*originals, *map(folders.path, profile.readable), *([objects.path] if objects else []))
+        confinement = confine(
+            self._host, case.worker, writable=(folder / "work", folder / "report", cache), readable=readable
+        )
+        if confinement:
+            sources = (
+                path / "src" for path in originals if (path / "pyproject.toml").exists() or (path / "setup.py").exists()
+            )
+            confinement = replace(confinement, hidden=(*confinement.hidden, *sources))
+        report_file = folder / "report" / ("report.json" if profile.report == "vitest-json" else "report.xml")
+        return Bench(profile, folder / "work", report_file, cache, confinement)
+
+    async def _run(self, case: Case, bench: Bench, record: Callable[[Tx], None]) -> Finding:
+        decision, profile = case.decision, case.profile
+        steps = ({"setup": profile.setup} if profile.setup else {}) | profile.commands
+        checks = [decision.checks.add(name=name, ending=Ending.NOT_RUN) for name in steps]
+        self.outputs(decision.id).mkdir(parents=True, exist_ok=True)
+        for check, command in zip(checks, steps.values(), strict=True):
+            decision.status, check.ending = Status.RUNNING, Ending.RUNNING
+            await self._store.write_until_stored(record)
+            is_setup = check.name not in profile.commands
+            report = profile.report if isinstance(profile.command, str) and not is_setup else None
+            output_file = self.outputs(decision.id) / check.name
+            if objection := await commands.run(bench, command, check, output_file, report):
+                excerpt = _end_of(output_file)
+                if is_setup:
+                    return Finding(
+                        Status.BLOCKED, "setup_failed", f"the profile's {objection.reason}: {excerpt[-600:]}"
+                    )
+                return Finding(Status.REJECTED, objection.code, objection.reason, excerpt)
+        return Finding(Status.ACCEPTED)
+
+
+def _end_of(file: Path) -> str:
+    with file.open("rb") as output:
+        output.seek(max(os.fstat(output.fileno()).st_size - _EXCERPT_BYTES, 0))
+        return output.read().decode(errors="replace").strip()

@@ -1,0 +1,183 @@
+"""Where a task runs: holds it in `checking` when its worker claims completion, and carries out the verdict."""
+
+import contextlib
+import json
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+from covey.v1.coding_pb2 import Verification
+from covey.v1.mesh_pb2 import Verdict
+from covey.words import UPKEEP, CancelCause, Outcome, State
+from covey_node.agents import roles
+from covey_node.checks import protection, snapshots
+from covey_node.checks.decisions import Label
+from covey_node.checks.examiner import Examiner
+from covey_node.checks.judge import Judge
+from covey_node.checks.profiles import Profiles
+from covey_node.checks.settings import Profile
+from covey_node.checks.snapshots import NotCheckable
+from covey_node.store.database import Store
+from covey_node.store.transaction import Tx
+from covey_node.tasks import inbox
+from covey_node.tasks.ledger import Ledger
+from covey_node.tasks.resuming import Resuming
+from covey_node.tasks.rows import Row
+from covey_node.tasks.stopping import Stopping
+from covey_node.users.callers import OWNER, is_nobody
+from covey_node.workers.surroundings import confinement
+from covey_node.workers.turn import ActiveTurn, Runner
+from covey_node.worktrees.touched import Touched
+
+log = logging.getLogger(__name__)
+
+NOBODY = "it acts for nobody"
+NO_SANDBOX = "its user may run no commands on this node, which has no sandbox"
+
+# These ask for an answer, not for a change.
+_NOT_WORK = {"message", "alert", *UPKEEP}
+
+
+@dataclass(frozen=True, slots=True)
+class _Seal:
+    """What a covered task's worker left, or why that is not to be checked."""
+
+    profile: str
+    digest: str = ""
+    fault: str = ""
+    excuse: str = ""
+
+
+def skip(tx: Tx, row: Row, excuse: str) -> None:
+    row.task.verification.CopyFrom(Verification(label=Label.UNCHECKED, reason=excuse))
+    tx.after_commit(lambda: log.info("The check of %s is skipped: %s", row.task.task_id, excuse))
+
+
+def unless_claimed(reported_outcome: str) -> Verification | None:
+    """The label of a covered task whose worker does not claim to have completed it."""
+    if reported_outcome == Outcome.COMPLETED:
+        return None
+    label = Label.FAILED if reported_outcome == Outcome.FAILED else Label.UNCHECKED
+    return Verification(label=label, reason=f"its own report says {reported_outcome or 'nothing'}")
+
+
+class Gate:
+    def __init__(
+        self,
+        store: Store,
+        ledger: Ledger,
+        resuming: Resuming,
+        stopping: Stopping,
+        profiles: Profiles,
+        examiner: Examiner,
+        judge: Judge,
+    ) -> None:
+        self._store, self._ledger, self._resuming, self._stopping = store, ledger, resuming, stopping
+        self._profiles, self._examiner, self._judge = profiles, examiner, judge
+        self._seals: dict[int, _Seal] = {}
+        resuming.gates.append(self._holds)
+        stopping.on_stop_asked.append(self._stop_asked)
+
+    async def around(self, turn: ActiveTurn, run: Runner) -> None:
+        if not (profile := self._profiles.enabled and self._profile_of(turn)):
+            return await run(turn)
+        if excuse := _excuse(turn):
+            await run(turn)
+            self._seals[turn.row.seq] = _Seal(profile.name, excuse=excuse)
+            return None
+        if not turn.row.task.worktree.branch:
+            with turn.clock_stopped():
+                await self._examiner.let_copy(turn.workspace)
+                await self._note_protected(turn, profile)
+        await run(turn)
+        with turn.clock_stopped():
+            try:
+                seen = await snapshots.filter_for(Touched(turn.workspace, confinement(turn)))
+                seal = _Seal(profile.name, (await snapshots.take(turn.workspace, seen)).digest)
+            except NotCheckable as error:
+                seal = _Seal(profile.name, fault=str(error))
+        self._seals[turn.row.seq] = seal
+        return None
+
+    def concluding(self, tx: Tx, row: Row, turn: ActiveTurn) -> None:
+        if row.seq in self._seals:
+            tx.after_commit(lambda: self._seals.pop(row.seq, None))
+
+    def carry_out(self, tx: Tx, row: Row, verdict: Verdict) -> None:
+        """A verdict counts only for the attempt, the turn and the commit that it was made on."""
+        task = row.task
+        candidate = (task.attempt, task.turns, task.worktree.commit)
+        if row.executor or task.state != State.CHECKING or candidate != (verdict.attempt, verdict.turn, verdict.commit):
+            return
+        task.verification.CopyFrom(verdict.verification)
+        if verdict.state == State.QUEUED:
+            inbox.add_note(tx, row, verdict.note)
+            self._resuming.resume(tx, row)
+        else:
+            outcome = Outcome.BLOCKED if verdict.outcome == Outcome.BLOCKED else ""
+            self._ledger.end(tx, row, State(verdict.state), verdict.reason_code, verdict.reason, outcome=outcome)
+
+    def _profile_of(self, turn: ActiveTurn) -> Profile | None:
+        row, base = turn.row, turn.assignment.base
+        if turn.assignment.origin_profile or row.task.kind in _NOT_WORK:
+            return None
+        if not base.name:
+            return self._profiles.covering(turn.settings.role, turn.host.folders.workspace(row, turn.settings))
+        return self._profiles.covering(turn.settings.role, Path(base.path) if base.node == row.task.node else None)
+
+    async def _note_protected(self, turn: ActiveTurn, profile: Profile) -> None:
+        """Once for a task, so that neither a rejection nor a retry makes tampering the new normal."""
+        seq, patterns = turn.row.seq, profile.protected
+        if not patterns or self._store.reader.one("SELECT 1 FROM baselines WHERE task = ?", seq):
+            return
+        with contextlib.suppress(NotCheckable):
+            seen = await snapshots.filter_for(Touched(turn.workspace, confinement(turn)))
+            before = await snapshots.take(
+                turn.workspace,
+                lambda path, is_folder: (
+                    seen(path, is_folder) and (is_folder or protection.is_protected(patterns, path))
+                ),
+            )
+            await self._store.write(
+                lambda tx: tx.run("INSERT INTO baselines VALUES (?, ?)", seq, json.dumps(before.files))
+            )
+
+    def _holds(self, tx: Tx, row: Row) -> bool:
+        task, seal = row.task, self._seals.get(row.seq)
+        origin_profile = row.assignment(tx).origin_profile if row.sender and task.worktree.branch else ""
+        if not (seal or origin_profile):
+            return False
+        if seal and seal.excuse:
+            skip(tx, row, seal.excuse)
+            return False
+        if unclaimed := unless_claimed(task.reported_outcome):
+            skip(tx, row, unclaimed.reason)
+            task.verification.CopyFrom(unclaimed)
+            return False
+        if task.cancel_requested:
+            task.verification.label = Label.CANCELLED
+            self._stopping.end_stopped(tx, row, CancelCause.ASKED)
+        elif seal:
+            self._ledger.move(tx, row, State.CHECKING, f"being checked by the profile {seal.profile}")
+            self._judge.open(tx, row, seal.profile, seal.digest, seal.fault)
+        else:
+            task.verification.CopyFrom(Verification(label=Label.PENDING, node=row.sender, profile=origin_profile))
+            self._ledger.move(tx, row, State.CHECKING, f"waiting for the verdict of {row.sender}")
+        return True
+
+    def _stop_asked(self, tx: Tx, row: Row, cause: CancelCause) -> None:
+        if row.task.state == State.CHECKING and not row.executor:
+            self._judge.cancel(tx, row)
+            row.task.verification.label = Label.CANCELLED
+            self._stopping.end_stopped(tx, row, cause)
+
+
+def _excuse(turn: ActiveTurn) -> str:
+    """A check runs the worker's code, so it must give nobody a power that they lacked."""
+    settings, scope = turn.settings, turn.row.scope
+    if is_nobody(scope):
+        return NOBODY
+    lacks_the_tool = settings.runner == "model" and not roles.allows(settings, "run_command")
+    if lacks_the_tool or (settings.runner == "acp" and settings.permissions == "deny"):
+        return "its worker may run no commands"
+    return NO_SANDBOX if scope != OWNER and not settings.uses_process and not confinement(turn) else ""

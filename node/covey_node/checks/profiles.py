@@ -1,0 +1,61 @@
+"""Which profile covers a task, and what the log says about the profiles."""
+
+import logging
+import os
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+
+from covey_node.checks.settings import REPORT_VARIABLE, AcceptanceSettings, Profile
+from covey_node.workers.folders import Folders
+
+log = logging.getLogger(__name__)
+
+
+class Profiles:
+    def __init__(
+        self, folders: Folders, settings: Callable[[], AcceptanceSettings], roles: Callable[[], Collection[str]]
+    ) -> None:
+        self._folders, self._settings, self._roles = folders, settings, roles
+        self._announced = AcceptanceSettings()
+        self._warned: set[str] = set()
+
+    @property
+    def enabled(self) -> bool:
+        return self._settings().enabled
+
+    def named(self, name: str) -> Profile | None:
+        return next((p for p in self._settings().profiles if p.name == name), None) if self.enabled else None
+
+    def covering(self, role: str, place: Path | None) -> Profile | None:
+        """`place` is the repository or the workspace, if that is on this machine. The nearest profile wins."""
+        by_folder = {self.repository(p): p for p in self._settings().profiles if role in p.roles}
+        real = Path(os.path.realpath(place)) if place else None
+        nearest_first = [real, *real.parents, None] if real else [None]
+        return next((by_folder[folder] for folder in nearest_first if folder in by_folder), None)
+
+    def repository(self, profile: Profile) -> Path | None:
+        return Path(os.path.realpath(self._folders.path(profile.repository))) if profile.repository else None
+
+    def announce(self) -> None:
+        settings = self._settings()
+        if settings == self._announced:
+            return
+        self._announced = settings
+        names = ", ".join(profile.name for profile in settings.profiles) or "none"
+        log.info("Acceptance checks are %s; profiles: %s", "on" if settings.enabled else "off", names)
+        for profile in settings.profiles if settings.enabled else ():
+            for doubt in self._doubts(profile):
+                if (warning := f"The profile {profile.name} {doubt}") not in self._warned:
+                    self._warned.add(warning)
+                    log.warning("%s", warning)
+
+    def _doubts(self, profile: Profile) -> Iterator[str]:
+        if not isinstance(profile.command, str):
+            if profile.report:
+                yield "has a list of commands, which are judged by exit status: its `report` is not read"
+        elif profile.report != "libtest" and REPORT_VARIABLE not in "".join([profile.command, *profile.env.values()]):
+            yield f"reads its report from ${REPORT_VARIABLE}, which its command never mentions"
+        for role in set(profile.roles).difference(self._roles()):
+            yield f"names the unknown role {role!r}, which no worker has"
+        if (repository := self.repository(profile)) and not repository.is_dir():
+            yield f"names the repository {repository}, which is not a folder"

@@ -1,0 +1,152 @@
+"""Digests a workspace, and copies exactly what was digested."""
+
+import asyncio
+import contextlib
+import hashlib
+import os
+import stat
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from covey.git import GitFailed
+from covey.limits import MIB
+from covey_node.worktrees.touched import Touched
+
+MAX_FILES = 200_000
+MAX_BYTES = 4096 * MIB
+MAX_DEPTH = 100
+
+_BUILD_AND_CACHE = frozenset(
+    {
+        *("target", "build", "dist", "node_modules", "__pycache__", ".venv", "venv", ".tox", ".nox", ".gradle"),
+        *(".cache", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".next", ".git"),
+    }
+)
+# A worker may be changing the folder meanwhile, and a link must never lead the node's own reads out of it.
+_OPEN = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+
+# Is given a path, and whether that is a folder.
+Filter = Callable[[str, bool], bool]
+
+
+class NotCheckable(Exception):
+    """The files cannot be copied exactly, which is not the worker's fault."""
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    # By path: a file's kind, and the digest of its content or a link's target.
+    files: Mapping[str, str]
+
+    @property
+    def digest(self) -> str:
+        listing = "".join(f"{path}\0{self.files[path]}\0" for path in sorted(self.files))
+        return hashlib.sha256(os.fsencode(listing)).hexdigest()
+
+
+def is_env_file(path: str) -> bool:
+    name = path.rpartition("/")[2]
+    return name == ".env" or name.startswith(".env.")
+
+
+async def filter_for(workspace: Touched) -> Filter:
+    """In git, what git sees and ignored `.env` files. Elsewhere, all but build and cache folders."""
+    if not os.path.lexists(workspace.path / ".git"):
+        return lambda path, is_folder: not (is_folder and path.rpartition("/")[2] in _BUILD_AND_CACHE)
+    try:
+        staged = await workspace.run("ls-files", "--stage", "-z")
+        if modules := [entry.partition("\t")[2] for entry in staged.split("\0") if entry.startswith("160000")]:
+            raise NotCheckable(f"{modules[0]!r} is a submodule")
+        status = await workspace.run("status", "--porcelain", "-z", "--no-renames", "-uall", "--ignored=matching")
+    except GitFailed as error:
+        raise NotCheckable(error.message) from None
+    ignored = {entry[3:].rstrip("/") for entry in status.split("\0") if entry.startswith("!! ")}
+
+    def is_seen(path: str, is_folder: bool) -> bool:
+        if path.endswith("/.git"):
+            raise NotCheckable(f"{path.removesuffix('/.git')!r} is a submodule, or a repository of its own")
+        return path != ".git" and (path not in ignored or (is_env_file(path) and not is_folder))
+
+    return is_seen
+
+
+async def take(folder: Path, wanted: Filter, copy_to: Path | None = None) -> Snapshot:
+    walk = _Walk(folder, wanted, copy_to)
+    walking = asyncio.create_task(asyncio.to_thread(walk.run))
+    try:
+        return await asyncio.shield(walking)
+    finally:
+        # Whoever removes the copy next must not race the thread that writes it.
+        walk.abandoned.set()
+        await asyncio.gather(walking, return_exceptions=True)
+
+
+class _Walk:
+    def __init__(self, root: Path, wanted: Filter, copy_to: Path | None) -> None:
+        self._root, self._wanted, self._copy_to = Path(os.path.realpath(root)), wanted, copy_to
+        self._files: dict[str, str] = {}
+        self._size_bytes = 0
+        self._at = "."
+        self.abandoned = threading.Event()
+
+    def run(self) -> Snapshot:
+        try:
+            self._folder(os.open(self._root, _OPEN | os.O_DIRECTORY), "")
+        except OSError as error:
+            raise NotCheckable(f"{self._at!r} is unreadable, or cannot be copied ({error.strerror})") from None
+        return Snapshot(self._files)
+
+    def _folder(self, descriptor: int, prefix: str) -> None:
+        with contextlib.ExitStack() as stack:
+            stack.callback(os.close, descriptor)
+            if self._copy_to:
+                (self._copy_to / prefix).mkdir(exist_ok=True)
+            for name in sorted(os.listdir(descriptor)):
+                self._at = path = prefix + name
+                mode = os.lstat(name, dir_fd=descriptor).st_mode
+                if self._wanted(path, stat.S_ISDIR(mode)):
+                    self._entry(descriptor, name, path, mode)
+
+    def _entry(self, parent: int, name: str, path: str, mode: int) -> None:
+        if len(self._files) >= MAX_FILES or path.count("/") >= MAX_DEPTH or self.abandoned.is_set():
+            raise NotCheckable(f"it has more than {MAX_FILES:,} files or {MAX_DEPTH} levels, the limit")
+        if stat.S_ISLNK(mode):
+            self._link(path, os.readlink(name, dir_fd=parent))
+        elif not mode & stat.S_IRUSR:
+            # A node that runs as root could read it, but its sandbox cannot.
+            raise NotCheckable(f"{path!r} is unreadable")
+        elif stat.S_ISDIR(mode):
+            self._folder(os.open(name, _OPEN | os.O_DIRECTORY, dir_fd=parent), f"{path}/")
+        elif stat.S_ISREG(mode):
+            self._file(os.open(name, _OPEN, dir_fd=parent), path, executable=bool(mode & stat.S_IXUSR))
+        else:
+            kind = "FIFO" if stat.S_ISFIFO(mode) else "socket" if stat.S_ISSOCK(mode) else "device"
+            raise NotCheckable(f"{path!r} is a {kind}")
+
+    def _link(self, path: str, target: str) -> None:
+        if os.path.isabs(target):
+            raise NotCheckable(f"the link {path!r} is absolute")
+        as_written = os.path.normpath(PurePosixPath(path).parent / target)
+        if as_written.split("/")[0] == ".." or not Path(os.path.realpath(self._root / path)).is_relative_to(self._root):
+            raise NotCheckable(f"the link {path!r} leads out of the workspace")
+        self._files[path] = f"link {target}"
+        if self._copy_to:
+            (self._copy_to / path).symlink_to(target)
+
+    def _file(self, descriptor: int, path: str, *, executable: bool) -> None:
+        digest = hashlib.sha256()
+        with contextlib.ExitStack() as stack:
+            source = stack.enter_context(open(descriptor, "rb"))
+            copy = stack.enter_context((self._copy_to / path).open("xb")) if self._copy_to else None
+            while (data := source.read(MIB)) and not self.abandoned.is_set():
+                self._size_bytes += len(data)
+                if self._size_bytes > MAX_BYTES:
+                    raise NotCheckable(f"it holds more than {MAX_BYTES // MIB:,} MiB, the limit")
+                digest.update(data)
+                if copy:
+                    copy.write(data)
+            if copy and executable:
+                os.fchmod(copy.fileno(), 0o755)
+        self._files[path] = f"{'program' if executable else 'file'} {digest.hexdigest()}"

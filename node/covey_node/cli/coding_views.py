@@ -1,0 +1,63 @@
+"""How worktrees and checks look to people."""
+
+from collections.abc import Iterable, Sequence
+
+from covey.v1.check_pb2 import Decision
+from covey.v1.coding_pb2 import Check
+from covey.v1.task_pb2 import Task
+from covey.v1.worktree_pb2 import Checkout
+from covey_node.cli.text import Cell, Line, Styled, bold, count, dim, duration, fields, moment, table, word
+
+
+def verification_lines(task: Task) -> list[Line]:
+    found = task.verification
+    by = f" by {found.profile} on {found.node}" if found.node else ""
+    at = f", at {found.revision[:12]}" if found.revision else ""
+    reason = [found.reason] if found.reason not in task.reason else []
+    return [[word(found.label or "unchecked"), dim(by + at)], *reason, *_check_lines(found.checks)]
+
+
+def result_lines(task: Task) -> list[Line]:
+    """What came of coding work, for the end of a wait."""
+    work, lines = task.worktree, list[Line]()
+    if work.commit:
+        where = "" if work.delivered else f"; get it with `covey task fetch {task.task_id}`"
+        lines.append(["branch ", bold(work.branch), dim(f" at {work.commit[:12]}: {work.diffstat}{where}")])
+    return lines + (verification_lines(task) if task.verification.node else [])
+
+
+def decision_lines(decisions: Sequence[Decision]) -> list[Line]:
+    lines: list[Line] = []
+    for decision in decisions:
+        turn = f"  attempt {decision.attempt}, turn {decision.turn}, on {decision.node}, {moment(decision.opened_at)}"
+        details: dict[str, Cell | Sequence[Line]] = {
+            "reason": decision.reason and f"{decision.reason_code}: {decision.reason}",
+            "profile": f"{decision.profile} {decision.profile_version}",
+            "commit": decision.commit,
+            "digest": decision.digest,
+            "checks": _check_lines(decision.checks),
+        }
+        lines += [[word(decision.status), "  ", decision.id, dim(turn)], *fields(details)]
+    return lines
+
+
+def checkout_table(checkouts: Iterable[Checkout]) -> list[Line]:
+    rows = [
+        (c.name, word(c.state), f"{c.worker}@{c.node}", dim(c.commit[:12]), Styled(c.base.path, elastic=True))
+        for c in checkouts
+    ]
+    return table(rows, ("name", "state", "worker", "commit", "repository")) if rows else []
+
+
+def _check_lines(checks: Iterable[Check]) -> list[Line]:
+    lines: list[Line] = []
+    for check in checks:
+        facts = [
+            f"{count(check.tests_run, 'test')} run" if check.tests_run else "",
+            f"{check.tests_failed:,} failed" if check.tests_failed else "",
+            f"{check.tests_skipped:,} skipped" if check.tests_skipped else "",
+            f"exit {check.exit_status}" if check.exit_status else "",
+            f"{duration(check.duration_s)}, receipt {check.receipt[:12]}" if check.receipt else "",
+        ]
+        lines.append([f"{check.name}  ", word(check.ending), dim(f"  {', '.join(filter(None, facts))}")])
+    return lines

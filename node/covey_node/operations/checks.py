@@ -1,0 +1,36 @@
+"""Reading the record of acceptance checks."""
+
+from covey.errors import NotFound
+from covey.v1.check_pb2 import DecisionList, ReadCheckOutputRequest
+from covey.v1.task_pb2 import Task
+from covey.v1.task_service_pb2 import TaskRequest
+from covey.v1.worktree_pb2 import Chunk
+from covey_node.checks import decisions
+from covey_node.checks.examiner import Examiner
+from covey_node.operations.finding import Finder
+from covey_node.operations.registry import operation
+from covey_node.store.transaction import Reader
+from covey_node.users.callers import Caller
+from covey_node.worktrees.spool import read_chunk
+
+
+class CheckOperations:
+    def __init__(self, db: Reader, finder: Finder, examiner: Examiner) -> None:
+        self._db, self._finder, self._examiner = db, finder, examiner
+
+    @operation("ListDecisions", forwardable=True)
+    async def list(self, caller: Caller, request: TaskRequest) -> DecisionList:
+        found = await self._finder.find(caller, request.task_id)
+        checker = (found if isinstance(found, Task) else found.task).verification.node
+        if checker not in ("", self._finder.node, caller.forwarded_by):
+            return await self._finder.ask(caller, checker, "ListDecisions", request, DecisionList)
+        return DecisionList(decisions=() if isinstance(found, Task) else decisions.of_task(self._db, found))
+
+    @operation("ReadCheckOutput")
+    async def read_output(self, caller: Caller, request: ReadCheckOutputRequest) -> Chunk:
+        decision = decisions.by_id(self._db, caller.scope, request.decision_id)
+        if not decision or all(check.name != request.check for check in decision.checks):
+            raise NotFound(
+                f"{self._finder.node} has no such check", "A check's output stays on the node that ran it: ask there."
+            )
+        return read_chunk(self._examiner.outputs(decision.id) / request.check, request.offset)

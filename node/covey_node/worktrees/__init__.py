@@ -1,0 +1,1 @@
+"""Tasks that work in a git checkout of their own, on any node."""

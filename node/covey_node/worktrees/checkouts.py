@@ -1,0 +1,117 @@
+"""The record of the checkouts on this node, and their removal."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+from covey.errors import CoveyError, NotFound, WrongState
+from covey.v1.coding_pb2 import Base
+from covey.v1.worktree_pb2 import Checkout, PruneWorktreeRequest
+from covey_node.store.database import Store
+from covey_node.store.transaction import Reader, Tx
+from covey_node.tasks.rows import OPEN_SQL
+from covey_node.workers.folders import user_folder
+from covey_node.workers.surroundings import confine
+from covey_node.workers.turn import Host, TurnFailed
+from covey_node.worktrees.stores import Locks, Stores, remove_tree
+from covey_node.worktrees.touched import Touched
+
+
+class Stage(StrEnum):
+    NEW = "new"
+    MADE = "made"
+    READY = "ready"
+    PRUNED = "pruned"
+
+
+class Condition(StrEnum):
+    IN_USE = "in_use"
+    CLEAN = "clean"
+    UNSAVED = "unsaved"
+    UNREADABLE = "unreadable"
+    PRUNED = "pruned"
+
+
+_OBJECTIONS = {
+    Condition.IN_USE: "has an open task",
+    Condition.UNSAVED: "holds work that is not on its branch",
+    Condition.UNREADABLE: "is in a state that git cannot read",
+}
+
+
+@dataclass(slots=True)
+class Kept:
+    scope: str
+    stage: Stage
+    checkout: Checkout
+
+
+def find(db: Reader, scope: str, name: str) -> Kept | None:
+    found = db.one("SELECT stage, record FROM checkouts WHERE scope = ? AND name = ?", scope, name)
+    return Kept(scope, Stage(found[0]), Checkout.FromString(found[1])) if found else None
+
+
+class Checkouts:
+    def __init__(self, store: Store, host: Host, stores: Stores) -> None:
+        self._store, self._host, self._stores = store, host, stores
+        # By scope and name. A turn holds it from start to end, and so does a prune.
+        self.lock = Locks()
+
+    def folder(self, scope: str, base: Base) -> Path:
+        return self._host.folders.home.path / "worktrees" / user_folder(scope) / base.name
+
+    async def save(self, kept: Kept, stage: Stage) -> None:
+        kept.stage = stage
+        sql = """INSERT INTO checkouts VALUES (NULL, ?1, ?2, ?3, ?4)
+                 ON CONFLICT DO UPDATE SET stage = ?3, record = ?4"""
+
+        def save(tx: Tx) -> None:
+            tx.run(sql, kept.scope, kept.checkout.name, stage, kept.checkout.SerializeToString())
+
+        await self._store.write_until_stored(save)
+
+    async def of_user(self, scope: str) -> list[Checkout]:
+        sql = "SELECT stage, record FROM checkouts WHERE scope = ? AND stage != 'pruned' ORDER BY seq"
+        listed = []
+        for stage, record in await self._store.scan(lambda db: db.all(sql, scope)):
+            listed.append(checkout := Checkout.FromString(record))
+            checkout.state = await self._condition(Kept(scope, Stage(stage), checkout))
+            checkout.path = str(self.folder(scope, checkout.base))
+        return listed
+
+    async def prune(self, scope: str, request: PruneWorktreeRequest) -> Checkout:
+        name = request.name
+        if self._is_in_use(scope, name):
+            raise WrongState(f"{name} {_OBJECTIONS[Condition.IN_USE]}", "Wait for it, or cancel it.")
+        async with self.lock(scope, name):
+            if not (kept := find(self._store.reader, scope, name)):
+                raise NotFound(f"there is no worktree {name!r}", "`covey worktree list` shows yours.")
+            checkout = kept.checkout
+            if kept.stage != Stage.PRUNED and not request.discard:
+                remedy = f"To lose what it holds: covey worktree prune --discard {name}"
+                if objection := _OBJECTIONS.get(await self._condition(kept)):
+                    raise WrongState(f"{name} {objection}", remedy)
+                if checkout.commit not in (checkout.base.commit, request.merged):
+                    raise WrongState(f"{name} holds work that is unmerged", f"Merge its branch first. {remedy}")
+            await self.save(kept, Stage.PRUNED)
+            await remove_tree(self.folder(scope, checkout.base))
+        checkout.state = Condition.PRUNED
+        return checkout
+
+    def _is_in_use(self, scope: str, name: str) -> bool:
+        sql = f"SELECT 1 FROM checkout_tasks JOIN tasks ON seq = task WHERE name = ? AND scope = ? AND {OPEN_SQL}"
+        return bool(self._store.reader.one(sql, name, scope))
+
+    async def _condition(self, kept: Kept) -> Condition:
+        checkout = kept.checkout
+        if self._is_in_use(kept.scope, checkout.name):
+            return Condition.IN_USE
+        if kept.stage == Stage.NEW:
+            return Condition.CLEAN
+        folder, store = self.folder(kept.scope, checkout.base), await self._stores.open(kept.scope, checkout.base)
+        worker = self._host.catalog.worker_settings().get(checkout.worker)
+        try:
+            touched = Touched(folder, confine(self._host, worker, writable=(), readable=(folder, store.path)))
+            return Condition.CLEAN if await touched.holds_only(checkout.commit) else Condition.UNSAVED
+        except (CoveyError, TurnFailed):
+            return Condition.UNREADABLE

@@ -1,0 +1,109 @@
+"""At a task's origin: its commit comes home, and only then does the task end."""
+
+import logging
+import tempfile
+from pathlib import Path
+
+from covey.errors import CoveyError, NotFound
+from covey.git import BRANCH_PREFIX, COMMIT, Repository
+from covey.v1.coding_pb2 import Base, Worktree
+from covey.v1.task_pb2 import Task
+from covey.words import ENDINGS, Outcome, State
+from covey_node.store.database import Store
+from covey_node.store.transaction import Tx
+from covey_node.tasks import rows
+from covey_node.tasks.ledger import Ledger
+from covey_node.tasks.rows import Row
+from covey_node.worktrees.jobs import Jobs
+from covey_node.worktrees.stores import ObjectStore, Stores
+from covey_node.worktrees.transfers import Transfers
+
+log = logging.getLogger(__name__)
+
+
+async def deliver(store: ObjectStore, base: Base, work: Worktree, max_bytes: int) -> str:
+    """Adds the branch to the owner's repository, and says so in `work`. Returns a notice if it cannot."""
+    work.branch, work.delivered = BRANCH_PREFIX + base.name, False
+    if not base.deliver:
+        return ""
+    target = Repository(Path(base.path))
+    try:
+        if not await target.commit_of(base.commit):
+            raise NotFound("the repository is not there")
+        if not await target.has_all_of(work.commit):
+            with tempfile.TemporaryFile(dir=store.path) as bundle:
+                await store.write_bundle(work.commit, [base.commit], bundle, max_bytes)
+                await target.read_bundle(bundle, work.commit)
+        work.branch, work.delivered = await target.add_branch(work.branch, work.commit), True
+    except CoveyError as error:
+        return f"the branch could not be put in {base.path}: {error.message}; `covey task fetch` gets it"
+    return ""
+
+
+class Arrivals:
+    def __init__(self, store: Store, ledger: Ledger, stores: Stores, transfers: Transfers) -> None:
+        self._store, self._ledger, self._stores, self._transfers = store, ledger, stores, transfers
+        self.jobs = Jobs()
+        ledger.on_accepted.append(self._accepted)
+        ledger.on_ended.append(self._ended)
+
+    def intercept(self, tx: Tx, row: Row, run: Task) -> bool:
+        """Holds back an executor's word that a task has ended, until its commit is here."""
+        if not row.task.worktree.branch:
+            run.ClearField("worktree")
+            return False
+        base, work = row.assignment(tx).base, run.worktree
+        work.branch, work.base, work.delivered = BRANCH_PREFIX + base.name, base.commit, False
+        work.commit = work.commit if COMMIT.fullmatch(work.commit) else ""
+        if not (work.commit and run.state in ENDINGS):
+            return False
+        tx.run("REPLACE INTO arrivals VALUES (?, ?)", row.seq, run.SerializeToString())
+        row.task.reason = f"fetching its branch from {row.executor}"
+        self._ledger.save(tx, row)
+        self._start(tx, row, run)
+        return True
+
+    def recover(self, tx: Tx) -> None:
+        for seq, run in tx.all("SELECT task, run FROM arrivals"):
+            self._start(tx, rows.get(tx, seq), Task.FromString(run))
+
+    def _start(self, tx: Tx, row: Row, run: Task) -> None:
+        tx.after_commit(lambda: self.jobs.start(row.seq, self._arrive(row, run)))
+
+    async def _arrive(self, row: Row, run: Task) -> None:
+        base, work = row.assignment(self._store.reader).base, run.worktree
+        try:
+            store = await self._transfers.result_of(row, work.commit)
+            work.diffstat = await store.diffstat(base.commit, work.commit)
+            if notice := await deliver(store, base, work, self._stores.max_bytes):
+                run.notices.append(notice)
+        except (CoveyError, OSError) as error:
+            lost = f"its branch could not be fetched from {row.executor}: {error}"[:2000]
+            if run.state == State.COMPLETED:
+                run.state, run.outcome, run.reason_code, run.reason = State.FAILED, Outcome.FAILED, "branch_lost", lost
+            else:
+                run.notices.append(lost)
+
+        def believe(tx: Tx) -> None:
+            if tx.one("SELECT 1 FROM arrivals WHERE task = ?", row.seq):
+                current, copy = rows.get(tx, row.seq), Task.FromString(run.SerializeToString())
+                self._ledger.copy_run(tx, current, copy)
+
+        await self._store.write_until_stored(believe)
+
+    def _accepted(self, tx: Tx, row: Row) -> None:
+        """The base is fetched while the origin is known to be there, however long the task then queues."""
+
+        async def prefetch() -> None:
+            try:
+                await self._transfers.base_of(row)
+            except CoveyError as error:
+                log.info("The base of %s is left to its turn: %s", row.task.task_id, error.message)
+
+        if row.sender and row.task.worktree.branch:
+            tx.after_commit(lambda: self.jobs.start(row.seq, prefetch()))
+
+    def _ended(self, tx: Tx, row: Row) -> None:
+        if row.task.worktree.branch:
+            tx.run("DELETE FROM arrivals WHERE task = ?", row.seq)
+            tx.after_commit(lambda: self.jobs.cancel(row.seq))

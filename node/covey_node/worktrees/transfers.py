@@ -1,0 +1,164 @@
+"""Brings a commit from a peer. The receiver asks over the link, and the bytes travel beside it."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
+
+import grpc
+from google.protobuf.empty_pb2 import Empty
+
+from covey.errors import CoveyError, NotFound, Unavailable
+from covey.git import CHUNK_BYTES, too_large
+from covey.v1.worktree_pb2 import BundlePlace, BundleRequest, Chunk
+from covey_node.delegation.executor import Executor
+from covey_node.delegation.origin import Origin
+from covey_node.membership.mesh import Mesh
+from covey_node.store.transaction import Reader
+from covey_node.tasks import rows
+from covey_node.tasks.rows import Row
+from covey_node.worktrees import spool
+from covey_node.worktrees.stores import MAX_HAVES, Locks, ObjectStore, Stores
+
+log = logging.getLogger(__name__)
+
+SERVICE = "covey.v1.MeshBundleService"
+
+_CALL_TIMEOUT_S = 3600
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.1, 30.0
+
+
+class Transfers:
+    def __init__(
+        self, db: Reader, mesh: Mesh, origin: Origin, executor: Executor, stores: Stores, files: spool.Spool
+    ) -> None:
+        self._db, self._mesh, self._origin, self._executor = db, mesh, origin, executor
+        self._stores, self._spool = stores, files
+        self._bringing = Locks()
+        self._switched = asyncio.Event()
+        # By peer and bundle name: what this node has prepared, and what it has asked to be pushed.
+        self._offered: dict[tuple[str, str], Path] = {}
+        self._expected: dict[tuple[str, str], tuple[Path, int]] = {}
+        mesh.links.on_switched.append(self._link_switched)
+        mesh.links.answer("PrepareBundle", BundleRequest, self._prepare)
+        mesh.links.answer("DialBack", BundlePlace, self._dial_back)
+        mesh.links.answer("DropBundle", BundlePlace, self._drop)
+
+    async def base_of(self, row: Row) -> ObjectStore:
+        """The task's store, once it has the base. It waits for as long as the origin is away."""
+        base = row.assignment(self._db).base
+        store = await self._stores.open(row.scope, base)
+        if row.sender:
+            request = BundleRequest(key=self._executor.key(row), base=True, commit=base.commit)
+            await self._bring(row.sender, store, request)
+        return store
+
+    async def result_of(self, row: Row, commit: str) -> ObjectStore:
+        """The task's store, once it has a commit that the task made. It waits for as long as the executor is away."""
+        store = await self._stores.open(row.scope, row.assignment(self._db).base)
+        if row.executor:
+            await self._bring(row.executor, store, BundleRequest(key=self._origin.key(row), commit=commit))
+        return store
+
+    def chunks(self, peer: str, place: BundlePlace) -> Iterator[Chunk]:
+        if not (file := self._offered.get((peer, place.name))):
+            raise NotFound("no such bundle was prepared for this peer")
+        offsets = range(place.offset, spool.size_of(file), CHUNK_BYTES)
+        return (spool.read_chunk(file, offset, place.name) for offset in offsets)
+
+    async def receive(self, peer: str, chunks: AsyncIterator[Chunk]) -> None:
+        async for chunk in chunks:
+            if not (expected := self._expected.get((peer, chunk.name))):
+                raise NotFound("no such bundle was asked of this peer")
+            spool.append(expected[0], chunk, expected[1])
+
+    async def _bring(self, peer: str, store: ObjectStore, request: BundleRequest) -> None:
+        if await store.holds(request.commit):
+            return
+        # One at a time, so that each bundle leaves out what the one before has brought.
+        async with self._bringing(peer, store.path):
+            request.haves.extend(await store.haves())
+            pause_s = _FIRST_PAUSE_S
+            while not await store.holds(request.commit):
+                while not self._mesh.links.get(peer):
+                    await self._switched.wait()
+                try:
+                    await self._try_to_bring(peer, store, request)
+                except Unavailable as error:
+                    log.info("The bundle from %s was cut off, and will be resumed: %s", peer, error.message)
+                    await asyncio.sleep(pause_s)
+                    pause_s = min(pause_s * 2, _LONGEST_PAUSE_S)
+
+    async def _try_to_bring(self, peer: str, store: ObjectStore, request: BundleRequest) -> None:
+        links = self._mesh.links
+        place = await links.call(peer, "PrepareBundle", request, BundlePlace, _CALL_TIMEOUT_S)
+        if place.total_bytes > self._stores.max_bytes:
+            raise too_large(self._stores.max_bytes)
+        file = self._spool.path("from", peer, store.path, place.name)
+        place.offset = spool.size_of(file)
+        log.info("Fetching a bundle of %d bytes from %s, from byte %d", place.total_bytes, peer, place.offset)
+        # The same bundle may be on its way to another user's store.
+        async with self._bringing(peer, place.name):
+            self._expected[peer, place.name] = (file, place.total_bytes)
+            try:
+                await self._carry(peer, place)
+            finally:
+                del self._expected[peer, place.name]
+        if spool.size_of(file) < place.total_bytes:
+            raise Unavailable("the stream ended early")
+        await spool.unpack(file, place.name, store, request.commit)
+        with contextlib.suppress(CoveyError):
+            await links.call(peer, "DropBundle", place, Empty)
+
+    async def _carry(self, peer: str, place: BundlePlace) -> None:
+        """Whoever dialed the link dials again, since that is the direction known to work."""
+        if (link := self._mesh.links.get(peer)) and not link.dialed_here:
+            await self._mesh.links.call(peer, "DialBack", place, Empty, _CALL_TIMEOUT_S)
+            return
+        async with self._beside_link(peer) as channel:
+            pull: grpc.aio.UnaryStreamMultiCallable[BundlePlace, Chunk] = channel.unary_stream(
+                f"/{SERVICE}/PullBundle", BundlePlace.SerializeToString, Chunk.FromString
+            )
+            await self.receive(peer, aiter(pull(place)))
+
+    async def _dial_back(self, peer: str, place: BundlePlace) -> Empty:
+        async with self._beside_link(peer) as channel:
+            push: grpc.aio.StreamUnaryMultiCallable[Chunk, Empty] = channel.stream_unary(
+                f"/{SERVICE}/PushBundle", Chunk.SerializeToString, Empty.FromString
+            )
+            return await push(self.chunks(peer, place))
+
+    @contextlib.asynccontextmanager
+    async def _beside_link(self, peer: str) -> AsyncIterator[grpc.aio.Channel]:
+        """Any failure here is worth another try, which begins by preparing the bundle again."""
+        try:
+            async with self._mesh.dialer.channel(peer) as channel:
+                yield channel
+        except (grpc.aio.AioRpcError, NotFound):
+            raise Unavailable("its stream broke") from None
+
+    async def _prepare(self, peer: str, request: BundleRequest) -> BundlePlace:
+        """A peer gets the base of a task that it runs, or the commit of one that it sent, and nothing else."""
+        key, commit, haves = request.key, request.commit, request.haves[:MAX_HAVES]
+        row = self._origin.row_of(self._db, peer, key) if request.base else self._executor.find(self._db, peer, key)
+        if not row:
+            raise rows.no_such_task(key.task_id)
+        base = row.assignment(self._db).base
+        if commit != (base.commit if request.base else row.task.worktree.commit):
+            raise NotFound(f"{commit[:12]} is not that task's commit")
+        store = await self._stores.open(row.scope, base)
+        file = self._spool.path("to", peer, store.path, commit, haves)
+        await self._spool.make(file, lambda out: store.write_bundle(commit, haves, out, self._stores.max_bytes))
+        name = await spool.digest_of(file)
+        self._offered[peer, name] = file
+        return BundlePlace(name=name, total_bytes=spool.size_of(file))
+
+    async def _drop(self, peer: str, place: BundlePlace) -> Empty:
+        if file := self._offered.pop((peer, place.name), None):
+            file.unlink(missing_ok=True)
+        return Empty()
+
+    def _link_switched(self, peer: str) -> None:
+        self._switched.set()
+        self._switched = asyncio.Event()

@@ -1,0 +1,138 @@
+"""Puts a turn in its checkout, and captures what it leaves there, however it ends."""
+
+import asyncio
+import contextlib
+import logging
+
+from covey.errors import CoveyError
+from covey.git import BRANCH_PREFIX
+from covey.v1.coding_pb2 import Worktree
+from covey.v1.worktree_pb2 import Checkout
+from covey_node.store.database import Store
+from covey_node.store.transaction import Tx
+from covey_node.tasks import rows
+from covey_node.tasks.rows import Row
+from covey_node.workers.surroundings import confinement, environment
+from covey_node.workers.turn import ActiveTurn, Runner, TurnFailed
+from covey_node.workspaces.processes import process_tree
+from covey_node.worktrees import checkouts
+from covey_node.worktrees.checkouts import Checkouts, Kept, Stage
+from covey_node.worktrees.delivery import deliver
+from covey_node.worktrees.stores import ObjectStore, Stores, remove_tree
+from covey_node.worktrees.touched import Touched
+from covey_node.worktrees.transfers import Transfers
+
+log = logging.getLogger(__name__)
+
+_SETUP_WORDS_BYTES = 1500
+_CAPTURE_AFTER_STOP_S = 30
+
+
+class WorktreeTurns:
+    def __init__(self, store: Store, stores: Stores, kept: Checkouts, transfers: Transfers) -> None:
+        self._store, self._stores, self._checkouts, self._transfers = store, stores, kept, transfers
+        # By task: what its turn left, and a notice about that, until the turn is concluded.
+        self._captured: dict[int, tuple[Worktree, str]] = {}
+
+    async def around(self, turn: ActiveTurn, run: Runner) -> None:
+        if not turn.row.task.worktree.branch:
+            return await run(turn)
+        async with self._checkouts.lock(turn.row.scope, turn.assignment.base.name):
+            with turn.clock_stopped():
+                store = await self._transfers.base_of(turn.row)
+                kept = await self._enter(turn, store)
+            if kept.stage == Stage.MADE:
+                await _set_up(turn)
+                await self._checkouts.save(kept, Stage.READY)
+            try:
+                await run(turn)
+            except BaseException:
+                with contextlib.suppress(TurnFailed):
+                    await self._capture_even_if_stopped(turn, store, kept)
+                raise
+            return await self._capture_even_if_stopped(turn, store, kept)
+
+    def concluding(self, tx: Tx, row: Row, turn: ActiveTurn) -> None:
+        if captured := self._captured.get(row.seq):
+            work, notice = captured
+            row.task.worktree.MergeFrom(work)
+            row.task.worktree.omitted, row.task.worktree.delivered = work.omitted, work.delivered
+            if notice and notice not in row.task.notices:
+                row.task.notices.append(notice)
+            tx.after_commit(lambda: self._captured.pop(row.seq, None))
+
+    async def _enter(self, turn: ActiveTurn, store: ObjectStore) -> Kept:
+        row, base = turn.row, turn.assignment.base
+        fresh = Checkout(name=base.name, node=row.task.node, worker=row.task.worker, base=base, commit=base.commit)
+        kept = checkouts.find(self._store.reader, row.scope, base.name) or Kept(row.scope, Stage.NEW, fresh)
+        if (kept.checkout.worker, kept.checkout.base) != (fresh.worker, base):
+            raise TurnFailed("worktree_conflict", f"the worktree {base.name} belongs to other work")
+        kept.checkout.task_id = turn.task_id
+        turn.checkout = folder = self._checkouts.folder(row.scope, base)
+        turn.readable.append(store.path)
+        if kept.stage in (Stage.NEW, Stage.PRUNED) or not folder.exists():
+            await self._checkouts.save(kept, Stage.NEW)
+            await remove_tree(folder)
+            await store.check_out(
+                kept.checkout.commit, folder, BRANCH_PREFIX + base.name, f"{fresh.worker}@{fresh.node}"
+            )
+            await self._checkouts.save(kept, Stage.MADE)
+        elif row.task.children:
+            await self._show_children(turn)
+        return kept
+
+    async def _show_children(self, turn: ActiveTurn) -> None:
+        """Their commits are in the store that this checkout borrows from, so a ref is all that it lacks."""
+        checkout = Touched(turn.workspace, confinement(turn))
+        for child in rows.select(self._store.reader, "WHERE parent = ?", turn.row.seq):
+            if child.ended and (work := child.task.worktree).commit:
+                with contextlib.suppress(CoveyError):
+                    await checkout.add_branch(work.branch, work.commit)
+
+    async def _capture_even_if_stopped(self, turn: ActiveTurn, store: ObjectStore, kept: Kept) -> None:
+        capture = asyncio.create_task(self._capture(turn, store, kept))
+        with turn.clock_stopped():
+            last_chance = None
+            while not capture.done():
+                if turn.stop_cause and not last_chance:
+                    last_chance = turn.host.clock.call_later(_CAPTURE_AFTER_STOP_S, capture.cancel)
+                # A stop is remembered by the turn, so its cancellation need not be passed on.
+                with contextlib.suppress(asyncio.CancelledError):
+                    await asyncio.wait([capture])
+            if last_chance:
+                last_chance.cancel()
+        capture.result()
+
+    async def _capture(self, turn: ActiveTurn, store: ObjectStore, kept: Kept) -> None:
+        base, checkout = turn.assignment.base, Touched(turn.workspace, confinement(turn))
+        try:
+            message = turn.row.task.title.replace("\0", "") or turn.task_id
+            commit, omitted = await checkout.commit_all(BRANCH_PREFIX + base.name, message)
+            await checkout.hand_over(commit, store, self._stores.max_bytes)
+            work = Worktree(commit=commit, omitted=omitted, diffstat=await store.diffstat(base.commit, commit))
+        except (CoveyError, OSError) as error:
+            reason = f"its work could not be captured, and is still in {turn.workspace}: {error}"
+            log.warning("Task %s: %s", turn.task_id, reason)
+            self._captured[turn.row.seq] = (Worktree(omitted=reason), "")
+            raise TurnFailed("capture_failed", reason) from None
+        try:
+            await store.require_portable(commit)
+        except CoveyError as error:
+            work.omitted = work.omitted or error.message
+        kept.checkout.commit = commit
+        await self._checkouts.save(kept, Stage.READY)
+        notice = await deliver(store, base, work, self._stores.max_bytes)
+        self._captured[turn.row.seq] = (work, notice or (work.omitted and f"the branch is incomplete: {work.omitted}"))
+
+
+async def _set_up(turn: ActiveTurn) -> None:
+    if not turn.settings.setup:
+        return
+    argv, said = ["sh", "-c", f"exec 2>&1\n{turn.settings.setup}"], b""
+    async with process_tree(argv, cwd=turn.workspace, env=environment(turn), confinement=confinement(turn)) as process:
+        process.stdin.close()
+        while data := await process.stdout.read(65536):
+            said = (said + data)[-_SETUP_WORDS_BYTES:]
+        if status := await process.wait():
+            words = said.decode(errors="replace").strip()
+            raise TurnFailed("setup_failed", f"the worker's setup exited with status {status}: {words}")

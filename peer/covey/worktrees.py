@@ -1,0 +1,133 @@
+"""`Client.worktrees`: taking a base to the node, and a task's work back to the caller's repository."""
+
+import hashlib
+import tempfile
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from google.protobuf.empty_pb2 import Empty
+
+from covey.errors import CoveyError, InvalidArgument, WrongState
+from covey.git import BRANCH_PREFIX, CHUNK_BYTES, GitFailed, Repository
+from covey.parts import Part, Twin, blocking
+from covey.turn import current_turn
+from covey.v1 import worktree_pb2 as wire
+from covey.v1.coding_pb2 import Base
+from covey.v1.task_pb2 import Task
+from covey.v1.task_service_pb2 import GetTaskRequest
+
+
+class Worktrees(Part):
+    async def offer(self, repository: Path | str | None = None) -> Base | None:
+        """Sees that the node has the repository's HEAD. None if the node is to take the calling turn's own."""
+        in_python_turn = repository is None and current_turn.get()
+        if in_python_turn or (await self._call("OfferBase", Base(), wire.BaseWanted)).inherited:
+            return None
+        source = Repository(Path(repository or ".").expanduser().absolute())
+        base = await _base_of(source)
+        wanted = await self._call("OfferBase", base, wire.BaseWanted)
+        if wanted.held:
+            return base
+        await source.require_portable(base.commit)
+        with tempfile.TemporaryFile() as bundle:
+            await source.write_bundle(base.commit, wanted.haves, bundle, wanted.max_bytes)
+            chunk = wire.Chunk(total_bytes=bundle.tell())
+            bundle.seek(0)
+            chunk.name = hashlib.file_digest(bundle, "sha256").hexdigest()
+            while chunk.offset < chunk.total_bytes:
+                bundle.seek(chunk.offset)
+                chunk.data = bundle.read(CHUNK_BYTES)
+                request = wire.UploadBaseRequest(base=base, chunk=chunk)
+                chunk.offset = (await self._call("UploadBase", request, wire.BundlePlace)).offset
+        return base
+
+    async def fetch(self, task_id: str, repository: Path | str | None = None) -> Task:
+        """Adds the task's branch to a repository. The task that it returns has the name that the branch got."""
+        task = await self._with_work(task_id)
+        work, target = task.worktree, Repository(Path(repository or ".").expanduser().absolute())
+        if not await target.commit_of(work.base):
+            raise InvalidArgument(
+                f"{target.path} is not the repository of {task.task_id}: it lacks the base {work.base[:12]}",
+                "Fetch it in the repository from which it was sent.",
+            )
+        if not await target.has_all_of(work.commit):
+            with tempfile.TemporaryFile() as bundle:
+                async for data in self._read("ReadBranch", task):
+                    bundle.write(data)
+                await target.read_bundle(bundle, work.commit)
+        # The name is a peer's word, and must not reach outside Covey's own branches.
+        work.branch = await target.add_branch(BRANCH_PREFIX + work.branch.removeprefix(BRANCH_PREFIX), work.commit)
+        work.delivered = True
+        return task
+
+    async def bring_home(self, task: Task, repository: Path | str | None = None) -> Task:
+        """Fetches an ended task's branch if the node has not delivered it. A failure is only a notice."""
+        if not task.worktree.commit or task.worktree.delivered or (repository is None and current_turn.get()):
+            return task
+        try:
+            return await self.fetch(task.task_id, repository)
+        except CoveyError as error:
+            task.notices.append(f"its branch was not fetched: {error.message}")
+            return task
+
+    async def diff(self, task_id: str) -> bytes:
+        """The patch from the task's base to its commit, as `git apply` takes it."""
+        return b"".join([data async for data in self._read("ReadDiff", await self._with_work(task_id))])
+
+    async def list(self) -> wire.CheckoutList:
+        return await self._call("ListWorktrees", Empty(), wire.CheckoutList)
+
+    async def prune(
+        self, checkout: wire.Checkout, repository: Path | str | None = None, *, discard: bool = False
+    ) -> wire.Checkout:
+        """Removes a checkout whose commit is on a branch of the repository, by default the one that it came from."""
+        request = wire.PruneWorktreeRequest(name=checkout.name, node=checkout.node, discard=discard)
+        source = Repository(Path(repository or checkout.base.path).expanduser().absolute())
+        holding = ("for-each-ref", "--format=%(refname)", f"--contains={checkout.commit}", "refs/heads", "refs/remotes")
+        if any(f"/{BRANCH_PREFIX}" not in ref for ref in (await source.ask(*holding) or "").split()):
+            request.merged = checkout.commit
+        return await self._call("PruneWorktree", request, wire.Checkout)
+
+    async def _with_work(self, task_id: str) -> Task:
+        task = await self._call("GetTask", GetTaskRequest(task_id=task_id), Task)
+        require_work(task)
+        return task
+
+    async def _read(self, method: str, task: Task) -> AsyncIterator[bytes]:
+        request = wire.ReadWorkRequest(task_id=task.task_id, commit=task.worktree.commit)
+        while (chunk := await self._call(method, request, wire.Chunk)).data:
+            yield chunk.data
+            request.offset += len(chunk.data)
+            if request.offset >= chunk.total_bytes:
+                return
+
+
+class BlockingWorktrees(Twin[Worktrees]):
+    offer = blocking(Worktrees.offer)
+    fetch = blocking(Worktrees.fetch)
+    diff = blocking(Worktrees.diff)
+    list = blocking(Worktrees.list)
+    prune = blocking(Worktrees.prune)
+
+
+def require_work(task: Task) -> None:
+    if not task.worktree.branch:
+        raise WrongState(f"{task.task_id} has no worktree", "Only a task sent with --worktree has one.")
+    if not task.worktree.commit:
+        raise WrongState(f"{task.task_id} is {task.state}, and has no commit", "It gets one when a turn ends.")
+
+
+async def _base_of(source: Repository) -> Base:
+    questions = ("--path-format=absolute", "--is-shallow-repository", "--git-common-dir", "--show-toplevel")
+    try:
+        shallow, common, top = (await source.run("rev-parse", *questions)).split("\n", 2)
+    except GitFailed as error:
+        remedy = "Run it inside a git repository."
+        raise InvalidArgument(f"a worktree cannot start from {source.path}: {error.message}", remedy) from None
+    if shallow == "true":
+        raise InvalidArgument(f"{top} is a shallow clone, which cannot be bundled", "Run `git fetch --unshallow`.")
+    if not (commit := await source.commit_of("HEAD")):
+        raise InvalidArgument(f"{top} has no commit yet", "Commit first: a worktree starts at HEAD.")
+    # Linked worktrees share their main one's branches, so they are the same repository.
+    path = str(Path(common).parent) if Path(common).name == ".git" else top
+    return Base(path=path, commit=commit, uncommitted=bool(await source.run("status", "--porcelain")))
