@@ -7,7 +7,10 @@ import signal
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.cluster import python_worker, until_linked, until_task
+from covey_node.app.node import running
+from covey_node.clock import Clock
+from covey_node.home import Home
+from tests.cluster import Node, python_worker, until_linked, until_task
 from tests.http.web import Web, with_http
 
 WORKERS = {"script": python_worker("script", concurrency=1)}
@@ -114,3 +117,30 @@ async def test_a_node_that_is_stopping_is_alive_but_not_ready(node):
             pass
     assert answer.refusal == (503, "shutting_down")
     assert (await web.get("/healthz")).status == 200
+
+
+async def test_a_scrape_does_no_more_work_for_the_tasks_that_have_ended(tmp_path):
+    node = Node(tmp_path / "a", "a", **with_http(workers=WORKERS))
+    async with running(Home(node.home), Clock(), asyncio.Event()) as core:
+        web, steps = Web(node), []
+        await web.send("script", "return 'done'", wait=True)
+        await core.store.scan(
+            lambda db: db.execute("SELECT 1").connection.set_progress_handler(lambda: steps.append(1), 1)
+        )
+
+        async def steps_of_a_scrape():
+            steps.clear()
+            await scrape(web)
+            return len(steps)
+
+        def multiply(tx):
+            numbers = "WITH RECURSIVE n(i) AS (SELECT 2 UNION ALL SELECT i + 1 FROM n WHERE i < 2000)"
+            for table, keys in (("tasks", ("seq", "task_id")), ("watchers", ("task",))):
+                columns = tx.column("SELECT name FROM pragma_table_info(?)", table)
+                copied = ", ".join("i" if column in keys else column for column in columns)
+                tx.run(f"{numbers} INSERT INTO {table} SELECT {copied} FROM {table}, n")
+                assert tx.one(f"SELECT count(*) FROM {table}") == (2000,)
+
+        few = await steps_of_a_scrape()
+        await core.store.write(multiply)
+        assert 0 < await steps_of_a_scrape() <= few

@@ -58,7 +58,8 @@ def _folder(home: Path) -> Finding:
 
 
 def _database(file: Path) -> Finding:
-    text, deadline = f"{file.name} has {file.stat().st_size / MIB:,.1f} MiB", time.monotonic() + _LONGEST_CHECK_S
+    size_bytes = sum(part.stat().st_size for part in (file, file.with_name(f"{file.name}-wal")) if part.exists())
+    text, deadline = f"{file.name} has {size_bytes / MIB:,.1f} MiB", time.monotonic() + _LONGEST_CHECK_S
     try:
         with _read_only(file) as db:
             if (found := db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
