@@ -158,6 +158,16 @@ async def test_an_oversized_body_is_refused_with_its_limit(web):
         assert (*refused.refusal, refused.json["limit"]) == (413, "limit_exceeded", limit)
 
 
+async def test_a_mistyped_node_is_not_taken_for_one_that_is_down(web):
+    for method, body in (
+        ("Recall", {"node": "c"}),
+        ("Forget", {"node": "c"}),
+        ("GetNotes", {"worker": "sh@c"}),
+        ("PruneWorktree", {"node": "c"}),
+    ):
+        assert (await web.post(f"/v1/{method}", body)).status == 404, method
+
+
 async def test_a_wrong_route_verb_or_encoding_is_a_refusal_too(web):
     assert (await web.get("/nowhere")).refusal == (404, "not_found")
     wrong = await web.get("/v1/SendTask")

@@ -15,7 +15,7 @@ async def awaiting_proof(web, route="/task", **more):
 
 
 @pytest.mark.parametrize("route", ["/task", "/send/agent"])
-async def test_wrong_proof_is_422_and_right_proof_closes_the_watcher(guest, route):
+async def test_wrong_proof_is_422_and_right_proof_closes_the_watcher(node, guest, route):
     watcher = await awaiting_proof(guest, route)
     assert (watcher["state"], watcher["type"], watcher["taskId"]) == ("open", "deploy", watcher["task_id"])
     path = f"/watchers/{watcher['id']}"
@@ -23,6 +23,7 @@ async def test_wrong_proof_is_422_and_right_proof_closes_the_watcher(guest, rout
         refused = await guest.post(f"{path}/done", body)
         assert (*refused.refusal, refused.json["required"]) == (422, "evidence_refused", watcher["required"])
     assert (await guest.get(path)).ok == watcher
+    assert f"task_id={watcher['task_id']}] Refused the evidence" in node.log()
     done = (await guest.post(f"{path}/done", {"evidence": {"type": "test", "passed": 3, "failed": 0}})).ok
     assert (done["state"], done["evidence"]["passed"]) == ("done", 3)
 

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from google.protobuf.message import Message
 
-from covey.errors import AmbiguousId, Unavailable
+from covey.errors import AmbiguousId, NotFound, Unavailable
 from covey.v1.task_pb2 import Task
 from covey.v1.task_service_pb2 import GetTaskRequest
 from covey_node.delegation.forwarding import Forwarding
@@ -42,6 +42,14 @@ class Finder:
         if caller.forwarded_by or peer == self.node:
             raise rows.no_such_task(getattr(request, "task_id", ""))
         return await self._forwarding.call(caller, peer, method, request, response, wait_s=wait_s)
+
+    def is_peer(self, named: str) -> bool:
+        """For a node that a caller names. A mistyped name is refused, and not taken for a peer that is down."""
+        if named in ("", self.node):
+            return False
+        if named not in self._links.peers():
+            raise NotFound(f"there is no node {named[:80]!r}", "`covey peer list` shows the nodes.")
+        return True
 
     def shown(self, row: Row) -> Task:
         """The record, which says so if it is a copy that cannot be kept current."""

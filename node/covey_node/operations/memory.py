@@ -39,7 +39,7 @@ class Remembering:
     @operation("Recall", forwardable=True)
     async def recall(self, caller: Caller, request: wire.RecallRequest) -> Memories:
         _require_user(caller)
-        if self._is_peer(request.node):
+        if self._finder.is_peer(request.node):
             return await self._finder.ask(caller, request.node, "Recall", request, Memories)
         return await self._store.scan(lambda db: entries.search(db, caller.scope, request))
 
@@ -48,21 +48,21 @@ class Remembering:
         _require_user(caller)
         if not caller.in_person:
             raise PermissionDenied("only the user may delete an entry, never a worker", "Save a correction instead.")
-        if self._is_peer(request.node):
+        if self._finder.is_peer(request.node):
             return await self._finder.ask(caller, request.node, "Forget", request, Memory)
         return await self._store.write(lambda tx: entries.remove(tx, caller.scope, request.id))
 
     @operation("GetNotes", forwardable=True)
     async def get_notes(self, caller: Caller, request: wire.NotesRequest) -> Notes:
         worker, node = self._keeper(caller, request.worker)
-        if self._is_peer(node):
+        if self._finder.is_peer(node):
             return await self._finder.ask(caller, node, "GetNotes", request, Notes)
         return notes.read(self._store.reader, caller.scope, worker)
 
     @operation("ReviseNotes", forwardable=True)
     async def revise_notes(self, caller: Caller, request: wire.ReviseNotesRequest) -> Notes:
         worker, node = self._keeper(caller, request.worker)
-        if self._is_peer(node):
+        if self._finder.is_peer(node):
             return await self._finder.ask(caller, node, "ReviseNotes", request, Notes)
         return await self._store.write(lambda tx: notes.revise(tx, caller.scope, worker, request.text))
 
@@ -72,17 +72,14 @@ class Remembering:
         worker, _, node = given.partition("@")
         if not caller.in_person:
             turn = self._turn_of(caller)
-            if not turn or self._is_peer(node) or worker not in ("", turn.row.task.worker):
+            if not turn or self._finder.is_peer(node) or worker not in ("", turn.row.task.worker):
                 raise PermissionDenied("a worker's notes are for itself and the user alone", "Name no worker.")
             return turn.row.task.worker, ""
         if not worker:
             raise InvalidArgument("no worker is named", "Name the worker whose notes you mean.")
-        if not (self._is_peer(node) or self._catalog.get(worker)):
+        if not (self._finder.is_peer(node) or self._catalog.get(worker)):
             raise UnknownWorker(f"{self._finder.node} has no worker {worker!r}")
         return worker, node
-
-    def _is_peer(self, node: str) -> bool:
-        return node not in ("", self._finder.node)
 
     def _turn_of(self, caller: Caller) -> ActiveTurn | None:
         if caller.turn_of is None:

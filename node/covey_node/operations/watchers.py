@@ -71,7 +71,12 @@ class Watchers:
         try:
             return self._shown(await self._store.write(close))
         except EvidenceRefused as refusal:
-            log.warning("Refused the evidence for watcher %s: %s", found.id, refusal.message)
+            log.warning(
+                "Refused the evidence for watcher %s: %s",
+                found.id,
+                refusal.message,
+                extra={"task_id": found.row.task.task_id},
+            )
             raise
 
     @operation("MarkWaiting")

@@ -74,7 +74,7 @@ class WorktreeOperations:
     async def prune(self, caller: Caller, request: wire.PruneWorktreeRequest) -> wire.Checkout:
         if not caller.in_person:
             raise PermissionDenied("only the user may prune a worktree, never a worker", "Ask the user.")
-        if request.node in ("", self._finder.node):
+        if not self._finder.is_peer(request.node):
             return await self._checkouts.prune(caller.scope, request)
         return await self._finder.ask(caller, request.node, "PruneWorktree", request, wire.Checkout, wait_s=_GIT_WAIT_S)
 

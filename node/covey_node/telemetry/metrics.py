@@ -54,8 +54,10 @@ def _stored(db: Reader, sources: Sources, peers: list[str]) -> Iterator[Metric]:
     """Each count walks an index over what is open, so the ended records cost nothing."""
     tasks = {state: db.one("SELECT count(*) FROM tasks WHERE state = ?", state)[0] for state in OPEN_STATES}
     yield _gauge("covey_tasks", "Open tasks that this node holds.", "state", tasks)
-    watchers = dict.fromkeys(set(WatcherState) - {WatcherState.DONE}, 0)
-    watchers.update(db.all("SELECT state, count(*) FROM watchers WHERE state != 'done' GROUP BY state"))
+    # One pass over the index; GROUP BY would sort it first.
+    states = [state for state in WatcherState if state != WatcherState.DONE]
+    counts = ", ".join(f"count(*) FILTER (WHERE state = '{state}')" for state in states)
+    watchers = dict(zip(states, db.one(f"SELECT {counts} FROM watchers WHERE state != 'done'"), strict=True))
     yield _gauge("covey_watchers", "Watchers that are not done.", "state", watchers)
     now, outbox = sources.clock.now(), sources.outbox
     depths = {peer: outbox.depth(db, peer) for peer in peers}

@@ -162,7 +162,9 @@ class Firing:
             try:
                 watcher.alert_task_id = tx.attempt(lambda tx: self._send_alert(tx, watch, parent))
             except CoveyError as refusal:
-                log.warning("%s cannot be alerted about %s: %s", parent.task.worker, watch.row.task.task_id, refusal)
+                log.warning(
+                    "%s cannot be alerted: %s", parent.task.worker, refusal, extra={"task_id": watch.row.task.task_id}
+                )
             else:
                 watcher.state, watcher.alerted_at, watcher.alerts = WatcherState.ALERTED, tx.now, watcher.alerts + 1
                 self._save(tx, watch, min(tx.now + _SESSION_PATIENCE_S, self._escalates_at(watch)))

@@ -176,7 +176,7 @@ def _contained(listener: Listener) -> Listener:
         except Exception as error:
             if is_disk_fault(error):
                 raise
-            log.exception("Watching task %s failed", row.task.task_id)
+            log.exception("Watching task %s failed", row.task.task_id, extra={"task_id": row.task.task_id})
 
     return listen
 
