@@ -45,7 +45,12 @@ PRESETS = {
     "claude": Preset(
         package="@agentclientprotocol/claude-agent-acp",
         command=("claude-agent-acp",),
-        env={"CLAUDE_CONFIG_DIR": "$COVEY_SESSION_DIR/claude"},
+        env={
+            "CLAUDE_CONFIG_DIR": "$COVEY_SESSION_DIR/claude",
+            # By default it calls the model before the mesh's tools are there.
+            "MCP_CONNECTION_NONBLOCKING": "false",
+            "MCP_CONNECT_TIMEOUT_MS": "30000",
+        },
         pass_env=("CLAUDE_CODE_OAUTH_TOKEN", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_BASE_URL"),
         login={"claude/.credentials.json": "~/.claude/.credentials.json"},
     ),
