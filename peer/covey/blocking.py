@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
 
+from covey.audit import BlockingAudit
 from covey.checks import BlockingChecks
 from covey.client import Client
 from covey.items import BlockingItems
 from covey.memory import BlockingRemembering
+from covey.orders import BlockingOrders
 from covey.parts import Twin, blocking, finish
 from covey.schedules import BlockingSchedules
 from covey.watchers import BlockingWatchers
@@ -34,6 +36,8 @@ class BlockingClient(Twin[Client]):
             reconnect_timeout_s=reconnect_timeout_s,
         )
         self.items = BlockingItems(self.inner.items)
+        self.orders = BlockingOrders(self.inner.orders)
+        self.audit = BlockingAudit(self.inner.audit)
         self.worktrees = BlockingWorktrees(self.inner.worktrees)
         self.checks = BlockingChecks(self.inner.checks)
         self.schedules = BlockingSchedules(self.inner.schedules)

@@ -11,6 +11,7 @@ from typing import Any, Self, TypedDict, TypeVar, Unpack
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import Message
 
+from covey.audit import Audit
 from covey.checks import Checks
 from covey.connection import Connection
 from covey.credentials import decode_credential, default_home, owner_credential
@@ -20,6 +21,7 @@ from covey.items import Items
 from covey.limits import MAX_REQUEST_BYTES
 from covey.memory import Remembering
 from covey.methods import METHODS
+from covey.orders import Orders
 from covey.schedules import Schedules
 from covey.turn import current_turn
 from covey.v1 import node_pb2 as nodes
@@ -90,6 +92,8 @@ class Client:
         self._connect_timeout_s = connect_timeout_s
         self._connection = Connection(find_node, connect_timeout_s, reconnect_timeout_s)
         self.items = Items(self.call)
+        self.orders = Orders(self.call)
+        self.audit = Audit(self.call)
         self.worktrees = Worktrees(self.call)
         self.checks = Checks(self.call)
         self.schedules = Schedules(self.call)

@@ -1,0 +1,165 @@
+"""`Client.orders`: work orders and their runs."""
+
+import asyncio
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import BinaryIO
+
+from covey.errors import WrongState
+from covey.ids import new_id
+from covey.limits import MIB
+from covey.parts import Caller, Part, Twin, blocking
+from covey.v1 import order_pb2 as wire
+from covey.v1.order_pb2 import Order, Run
+
+PIECE_BYTES = MIB
+_WAIT_S = 30
+
+
+async def upload(call: Caller, key: str, archive: Path) -> None:
+    """Sends a ZIP piece by piece, from wherever the node says that it has got to."""
+    with await asyncio.to_thread(archive.open, "rb") as file:
+        request = wire.UploadMaterialsRequest(key=key, total_bytes=os.fstat(file.fileno()).st_size)
+        while True:
+            request.offset = (await call("UploadMaterials", request, wire.MaterialsUpload)).received_bytes
+            request.data = await asyncio.to_thread(os.pread, file.fileno(), PIECE_BYTES, request.offset)
+            if not request.data:
+                return
+
+
+class Orders(Part):
+    async def add(
+        self,
+        text: str,
+        worker: str,
+        *,
+        file_name: str = "Task.md",
+        materials: Path | None = None,
+        commands_only: bool = False,
+        key: str = "",
+    ) -> Order:
+        request = await self._prepare(text, worker, file_name, materials, commands_only, key)
+        return await self._call("AddOrder", request, Order)
+
+    async def add_to_fleet(
+        self,
+        text: str,
+        worker: str,
+        labels: Mapping[str, str],
+        *,
+        file_name: str = "Task.md",
+        materials: Path | None = None,
+        commands_only: bool = False,
+        key: str = "",
+    ) -> wire.FleetReply:
+        request = await self._prepare(text, worker, file_name, materials, commands_only, key)
+        fleet = wire.AddOrderToFleetRequest(order=request, labels=labels)
+        return await self._call("AddOrderToFleet", fleet, wire.FleetReply)
+
+    async def get(self, order_id: str) -> Order:
+        return await self._call("GetOrder", wire.OrderRequest(id=order_id), Order)
+
+    async def list(
+        self,
+        *,
+        worker: str = "",
+        file_name: str = "",
+        title: str = "",
+        id: str = "",
+        page_size: int = 0,
+        page_token: str = "",
+    ) -> wire.OrderPage:
+        request = wire.ListOrdersRequest(
+            worker=worker, file_name=file_name, title=title, id=id, page_size=page_size, page_token=page_token
+        )
+        return await self._call("ListOrders", request, wire.OrderPage)
+
+    async def delete(self, order_id: str) -> Order:
+        return await self._call("DeleteOrder", wire.OrderRequest(id=order_id), Order)
+
+    async def start(self, order_id: str, *, commands_only: bool = False, key: str = "") -> Run:
+        request = wire.StartOrderRequest(id=order_id, key=key or new_id(), commands_only=commands_only)
+        return await self._call("StartOrder", request, Run)
+
+    async def start_on_fleet(
+        self, order_id: str, labels: Mapping[str, str], *, commands_only: bool = False, key: str = ""
+    ) -> wire.FleetReply:
+        start = wire.StartOrderRequest(id=order_id, key=key or new_id(), commands_only=commands_only)
+        request = wire.StartOrderOnFleetRequest(start=start, labels=labels)
+        return await self._call("StartOrderOnFleet", request, wire.FleetReply)
+
+    async def get_run(self, run_id: str, *, after_revision: int = 0, wait_s: float = 0) -> Run:
+        request = wire.GetRunRequest(id=run_id, after_revision=after_revision, wait_s=wait_s)
+        return await self._call("GetRun", request, Run)
+
+    async def wait(self, run_id: str) -> Run:
+        """Returns the run once it is `done` or `failed`."""
+        run = await self.get_run(run_id)
+        while run.status == "running":
+            run = await self.get_run(run.id, after_revision=run.revision, wait_s=_WAIT_S)
+        return run
+
+    async def runs(
+        self,
+        *,
+        worker: str = "",
+        status: str = "",
+        started_by: str = "",
+        id: str = "",
+        name: str = "",
+        page_size: int = 0,
+        page_token: str = "",
+    ) -> wire.RunPage:
+        request = wire.ListRunsRequest(
+            worker=worker,
+            status=status,
+            started_by=started_by,
+            id=id,
+            name=name,
+            page_size=page_size,
+            page_token=page_token,
+        )
+        return await self._call("ListRuns", request, wire.RunPage)
+
+    async def stop(self, run_id: str) -> Run:
+        return await self._call("StopRun", wire.StopRunRequest(id=run_id), Run)
+
+    async def download(self, run_id: str, into: BinaryIO, *, output: str = "", step_number: int = 0) -> int:
+        """Writes an output, or else the log, to `into`, and returns its size in bytes."""
+        request = wire.ReadRunFileRequest(id=run_id, output=output, step_number=step_number)
+        piece = first = await self._call("ReadRunFile", request, wire.RunFilePiece)
+        while True:
+            await asyncio.to_thread(into.write, piece.data)
+            request.offset += len(piece.data)
+            if not piece.data or request.offset >= first.total_bytes:
+                return request.offset
+            piece = await self._call("ReadRunFile", request, wire.RunFilePiece)
+            if piece.version != first.version:
+                raise WrongState(f"{output} changed while it was being read", "Download it again when no run is going.")
+
+    async def _prepare(
+        self, text: str, worker: str, file_name: str, materials: Path | None, commands_only: bool, key: str
+    ) -> wire.AddOrderRequest:
+        request = wire.AddOrderRequest(
+            key=key or new_id(), worker=worker, file_name=file_name, text=text, commands_only=commands_only
+        )
+        if materials:
+            request.materials = new_id()
+            await upload(self._call, request.materials, materials)
+        return request
+
+
+class BlockingOrders(Twin[Orders]):
+    add = blocking(Orders.add)
+    add_to_fleet = blocking(Orders.add_to_fleet)
+    get = blocking(Orders.get)
+    list = blocking(Orders.list)
+    delete = blocking(Orders.delete)
+    start = blocking(Orders.start)
+    start_on_fleet = blocking(Orders.start_on_fleet)
+    get_run = blocking(Orders.get_run)
+    wait = blocking(Orders.wait)
+    runs = blocking(Orders.runs)
+    stop = blocking(Orders.stop)
+    download = blocking(Orders.download)
