@@ -1,6 +1,5 @@
 import pytest
 
-from covey import errors
 from tests.cluster import until_task
 from tests.tasks.scripts import FAIL, FAIL_ONCE, HANG, OK, planner
 

@@ -45,9 +45,8 @@ async def test_a_waiting_parent_is_resumed_after_a_restart_and_may_not_redo_inte
         await until(covey, lambda: linked(covey))
         await covey.retry("near")
         assert (await covey.wait("parent")).outcome == "completed"
-        assert [(entry.task_id, entry.state) for entry in await covey.inbox("parent")] == [
-            (name, "read") for name in ("near", "far", "near")
-        ]
+        endings = [(entry.task_id, entry.state) for entry in await covey.inbox("parent") if entry.kind == "ending"]
+        assert endings == [(name, "read") for name in ("near", "far", "near")]
 
 
 async def linked(covey):
