@@ -1,7 +1,6 @@
 """Free time, on a node whose clock can jump."""
 
 from tests.app.in_process import JumpingClock, serving
-
 from tests.cluster import Node, python_worker, until_task
 
 HOUR = 1 / 24

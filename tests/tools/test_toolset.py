@@ -10,7 +10,8 @@ from google.protobuf.empty_pb2 import Empty
 from covey.v1.tool_pb2 import CallToolRequest, ToolAnswer, ToolList
 from covey_node.agents.roles import DELEGATING
 from covey_node.tasks.briefing import OBSERVED
-from tests.cluster import SH, python_worker, until_linked, until_task
+from tests.app.in_process import JumpingClock, serving
+from tests.cluster import SH, Node, python_worker, until_linked, until_task
 from tests.tools.agent import attempt, turn_of, use
 
 HANG = "await asyncio.Event().wait()"
@@ -132,6 +133,18 @@ async def test_an_outside_wait_returns_on_the_ending_or_after_its_time(covey):
     await use(covey, "stop_task", task_id="slow")
     assert re.findall(r"^Task (.*)", await waiting, re.M) == ["slow: cancelled", "quick: completed"]
     assert (await attempt(covey, "wait_for_tasks", task_ids=["quick", "unknown"])).error == "not_found"
+
+
+async def test_an_outside_wait_ends_before_a_client_gives_up_however_long_it_asks_for(tmp_path):
+    clock = JumpingClock()
+    async with serving(Node(tmp_path / "a", "a", workers={"script": python_worker("script")}), clock) as (_, client):
+        await client.send("script", HANG, task_id="slow")
+        waiting = asyncio.create_task(use(client, "wait_for_tasks", task_ids=["slow"], timeout_s=1000))
+        for _ in range(3):
+            await client.status()
+        assert not waiting.done()
+        clock.jump(46 / 86_400)
+        assert '"state": "running"' in await waiting
 
 
 async def test_a_worker_that_waits_is_resumed_with_marked_handoffs(covey):

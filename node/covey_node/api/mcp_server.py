@@ -56,8 +56,18 @@ def tool_server(ask: Caller, worktrees: Worktrees | None = None) -> Server[Any]:
             answer = await ask("CallTool", request, ToolAnswer)
         except CoveyError as error:
             answer = ToolAnswer(text=error.in_full(), error=error.code)
-        return types.CallToolResult(content=[types.TextContent(text=answer.text)], is_error=bool(answer.error))
+        fetched = [await _fetched(worktrees, task_id) for task_id in answer.undelivered] if worktrees else []
+        text = "\n".join([answer.text, *fetched])
+        return types.CallToolResult(content=[types.TextContent(text=text)], is_error=bool(answer.error))
 
     return Server(
         "covey", version=_VERSION, instructions=_INSTRUCTIONS, on_list_tools=list_tools, on_call_tool=call_tool
     )
+
+
+async def _fetched(worktrees: Worktrees, task_id: str) -> str:
+    try:
+        task = await worktrees.fetch(task_id)
+    except CoveyError as error:
+        return f"The branch of {task_id} was not fetched: {error.message}"
+    return f"The work of {task_id} is in your repository, on the branch {task.worktree.branch}."

@@ -77,7 +77,8 @@ def task_ended(tx: Tx, row: Row) -> None:
     sql = "SELECT seq, record FROM memories WHERE task = ? AND attempt = ? AND turn = ?"
     for seq, record in tx.all(sql, row.seq, task.attempt, task.turns):
         memory = Memory.FromString(record)
-        memory.basis = Basis.CHECK
+        # It was saved before the turn's work was committed, and the check was of that commit.
+        memory.basis, memory.commit = Basis.CHECK, task.worktree.commit or memory.commit
         tx.run("UPDATE memories SET record = ? WHERE seq = ?", memory.SerializeToString(), seq)
 
 

@@ -26,7 +26,7 @@ from covey.v1 import coding_pb2 as covey_dot_v1_dot_coding__pb2
 from google.protobuf import empty_pb2 as google_dot_protobuf_dot_empty__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x13\x63ovey/v1/tool.proto\x12\x08\x63ovey.v1\x1a\x15\x63ovey/v1/coding.proto\x1a\x1bgoogle/protobuf/empty.proto\"\\\n\x0fToolDescription\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x13\n\x0bschema_json\x18\x03 \x01(\t\x12\x11\n\tread_only\x18\x04 \x01(\x08\"4\n\x08ToolList\x12(\n\x05tools\x18\x01 \x03(\x0b\x32\x19.covey.v1.ToolDescription\"f\n\x0f\x43\x61llToolRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x16\n\x0e\x61rguments_json\x18\x02 \x01(\t\x12\x0f\n\x07\x63\x61ll_id\x18\x03 \x01(\t\x12\x1c\n\x04\x62\x61se\x18\x04 \x01(\x0b\x32\x0e.covey.v1.Base\")\n\nToolAnswer\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\r\n\x05\x65rror\x18\x02 \x01(\t2\x8d\x01\n\x0bToolService\x12<\n\tListTools\x12\x16.google.protobuf.Empty\x1a\x12.covey.v1.ToolList\"\x03\x90\x02\x01\x12@\n\x08\x43\x61llTool\x12\x19.covey.v1.CallToolRequest\x1a\x14.covey.v1.ToolAnswer\"\x03\x90\x02\x02\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x13\x63ovey/v1/tool.proto\x12\x08\x63ovey.v1\x1a\x15\x63ovey/v1/coding.proto\x1a\x1bgoogle/protobuf/empty.proto\"\\\n\x0fToolDescription\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x13\n\x0bschema_json\x18\x03 \x01(\t\x12\x11\n\tread_only\x18\x04 \x01(\x08\"4\n\x08ToolList\x12(\n\x05tools\x18\x01 \x03(\x0b\x32\x19.covey.v1.ToolDescription\"f\n\x0f\x43\x61llToolRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x16\n\x0e\x61rguments_json\x18\x02 \x01(\t\x12\x0f\n\x07\x63\x61ll_id\x18\x03 \x01(\t\x12\x1c\n\x04\x62\x61se\x18\x04 \x01(\x0b\x32\x0e.covey.v1.Base\">\n\nToolAnswer\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\r\n\x05\x65rror\x18\x02 \x01(\t\x12\x13\n\x0bundelivered\x18\x03 \x03(\t2\x8d\x01\n\x0bToolService\x12<\n\tListTools\x12\x16.google.protobuf.Empty\x1a\x12.covey.v1.ToolList\"\x03\x90\x02\x01\x12@\n\x08\x43\x61llTool\x12\x19.covey.v1.CallToolRequest\x1a\x14.covey.v1.ToolAnswer\"\x03\x90\x02\x02\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -44,7 +44,7 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CALLTOOLREQUEST']._serialized_start=233
   _globals['_CALLTOOLREQUEST']._serialized_end=335
   _globals['_TOOLANSWER']._serialized_start=337
-  _globals['_TOOLANSWER']._serialized_end=378
-  _globals['_TOOLSERVICE']._serialized_start=381
-  _globals['_TOOLSERVICE']._serialized_end=522
+  _globals['_TOOLANSWER']._serialized_end=399
+  _globals['_TOOLSERVICE']._serialized_start=402
+  _globals['_TOOLSERVICE']._serialized_end=543
 # @@protoc_insertion_point(module_scope)

@@ -115,18 +115,24 @@ class ToolAnswer(_message.Message):
 
     TEXT_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
+    UNDELIVERED_FIELD_NUMBER: _builtins.int
     text: _builtins.str
     error: _builtins.str
     """The code of the refusal, if it is one."""
+    @_builtins.property
+    def undelivered(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Ended tasks that the text tells of, whose branches the node has not put in the caller's repository."""
+
     def __init__(
         self,
         *,
         text: _builtins.str = ...,
         error: _builtins.str = ...,
+        undelivered: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "text", b"text", "undelivered", b"undelivered"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

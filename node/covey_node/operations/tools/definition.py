@@ -3,7 +3,7 @@
 import inspect
 import json
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar, get_type_hints
 
@@ -54,6 +54,8 @@ class Call:
     id: str
     # Where a worktree that it asks for starts.
     base: Base
+    # What the tool adds here becomes `ToolAnswer.undelivered`.
+    undelivered: list[str] = field(default_factory=list)
 
     async def ask(self, method: str, request: Message, response: type[M]) -> M:
         answer = await self.operations.call(self.caller, method, request)
@@ -90,10 +92,10 @@ class Definition:
     def schema(self) -> Mapping[str, Any]:
         """Without titles and empty defaults, which would only cost tokens."""
         whole = self.arguments.model_json_schema()
-        for field in whole["properties"].values():
-            field.pop("title", None)
-            if not field.get("default", True):
-                del field["default"]
+        for argument in whole["properties"].values():
+            argument.pop("title", None)
+            if not argument.get("default", True):
+                del argument["default"]
         return {key: value for key, value in whole.items() if key not in ("title", "description")}
 
     def read(self, arguments_json: str) -> Arguments:

@@ -56,7 +56,8 @@ class ToolSet:
             if not (definition := offered.get(request.name)):
                 raise NotFound(f"you have no tool {request.name[:80]!r}", f"Yours are: {', '.join(offered) or 'none'}.")
             call = Call(self._operations, self._node, caller, turn, request.call_id or new_id(), request.base)
-            return ToolAnswer(text=await definition.run(call, definition.read(request.arguments_json)))
+            text = await definition.run(call, definition.read(request.arguments_json))
+            return ToolAnswer(text=text, undelivered=call.undelivered)
         except CoveyError as error:
             return ToolAnswer(text=error.in_full(), error=error.code)
 

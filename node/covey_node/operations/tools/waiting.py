@@ -52,6 +52,8 @@ async def wait_here(call: Call, given: AwaitedForAWhile) -> str:
     if still_open and given.timeout_s and (given.until == "all" or len(still_open) == len(tasks)):
         await _await_endings(call, still_open, given)
         tasks = await _look_up(call, given)
+    with_work = (task for task in tasks if task.state in ENDINGS and task.worktree.commit)
+    call.undelivered.extend(task.task_id for task in with_work if not task.worktree.delivered)
     return _account(tasks)
 
 
