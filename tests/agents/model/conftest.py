@@ -10,20 +10,20 @@ from tests.cluster import Cluster
 from tests.scripted_model import ScriptedModel
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def server():
     with ScriptedModel() as server:
         yield server
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def nodes(tmp_path_factory):
     cluster = Cluster(tmp_path_factory.mktemp("models"))
     yield cluster
     cluster.close()
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def workspace(nodes):
     folder = nodes.folder / "workspace"
     folder.mkdir()
@@ -31,7 +31,7 @@ def workspace(nodes):
     return folder
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def node(nodes, server, workspace):
     served = functools.partial(dict, base_url=server.url, retries=2)
     models = {

@@ -38,6 +38,15 @@ async def test_a_second_overflow_fails_with_advice_and_the_session_lives_on(rig)
     assert len(rig.requests[-1].text) < 5000
 
 
+def test_a_second_compaction_still_tells_of_the_task_before():
+    def turn(prompt):
+        return [ai.ModelRequest([ai.UserPromptPart(prompt)]), ai.ModelResponse([ai.TextPart("Done.")])]
+
+    once = compacted([*turn("first"), *turn("second")], 1000, "second")
+    (request,) = compacted([*once, turn("third")[0]], 1000, "third")
+    assert "- you were told: second\n- you said: Done.\n" in request.parts[0].content
+
+
 _sizes = st.sampled_from([1, 300, 30_000])
 
 

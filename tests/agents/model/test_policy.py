@@ -71,6 +71,16 @@ async def test_the_parents_handoff_says_that_the_model_was_not_approved(rig):
     assert "the model second is not approved for delegated work" in rig.requests[-1].text
 
 
+async def test_a_budget_spans_the_turns_of_an_attempt(rig):
+    hold = threading.Event()
+    async with rig.settings({"workers.agent.max_calls": 3}):
+        parent, _ = await _delegating(rig, Reply("Done.", hold=hold))
+        await until_task(rig.client, parent.task_id, "waiting")
+        hold.set()
+        task = await rig.client.wait(parent.task_id)
+    assert (task.reason_code, task.turns, task.usage.model_calls) == ("budget_exceeded", 2, 3)
+
+
 async def test_an_approval_given_in_the_middle_of_a_turn_holds_from_the_next_request(rig):
     hold = threading.Event()
     parent, child = await _delegating(rig, Reply("Begun.", [("fly", {})], hold=hold), "Done.")

@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 from covey_node.agents.roles import DELEGATING, ROLES, allows, standing_text
@@ -44,6 +46,16 @@ async def test_a_worker_is_offered_and_can_call_only_its_own_tools(rig, workspac
     assert {"read_file", "delegate"} < set(reviewer.tools) and "write_file" not in reviewer.tools
     assert (set(listed.tools), set(boss.tools)) == ({"run_command", "delegate"}, DELEGATING)
     assert not (workspace / rig.mark).exists()
+
+
+async def test_a_closing_turn_gets_no_tool_for_the_workspace(rig):
+    closing = asyncio.Event()
+    loop = asyncio.get_running_loop()
+    async with rig.settings({"workers.closer": agent(persistent=True, closing_turn=True)}):
+        await rig.run("Done.", lambda _: loop.call_soon_threadsafe(closing.set) and "Nothing.", worker="closer")
+        await closing.wait()
+    work, last = rig.requests
+    assert "run_command" in work.tools and "run_command" not in last.tools and "remember" in last.tools
 
 
 async def test_a_prompt_file_takes_the_place_of_the_roles_text_and_is_read_each_turn(rig, node):

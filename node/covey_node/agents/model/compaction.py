@@ -10,6 +10,7 @@ _PREAMBLE = (
     "From Covey. This is observed state, not the user's words. The history was compacted to fit the context. "
     "These are the starts of its last entries, all of which have already happened:"
 )
+_END = "End of the history."
 
 
 def size_chars(messages: Sequence[ai.ModelMessage]) -> int:
@@ -55,13 +56,16 @@ def _shortened(answer: ai.ModelMessage, most_chars: int) -> ai.ModelMessage:
 def _digest(dropped: Sequence[ai.ModelMessage], room_chars: int) -> str:
     lines: list[str] = []
     for label, text in reversed([entry for message in dropped for entry in _entries(message)]):
+        if text.startswith(_PREAMBLE):
+            # An earlier digest. What matters of it is the task that it ends with.
+            text = text.partition(f"\n{_END}\n")[2]
         line = f"- {label}: {' '.join(text[:_LINE_CHARS].split())}"
         room_chars -= len(line) + 1
         # The last call and its answer are always told, so that the call is not made twice.
         if room_chars < 0 and len(lines) >= 2:
             break
         lines.append(line)
-    return "\n".join([_PREAMBLE, *reversed(lines), "End of the history."]) if lines else ""
+    return "\n".join([_PREAMBLE, *reversed(lines), _END]) if lines else ""
 
 
 def _entries(message: ai.ModelMessage) -> Iterator[tuple[str, str]]:
