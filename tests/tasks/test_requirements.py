@@ -22,6 +22,16 @@ async def test_a_parent_completes_only_after_its_required_child(covey, at):
     assert parent.ended_at >= kid.ended_at
 
 
+async def test_a_parent_is_told_of_required_work_that_ended_during_its_own_turn(covey):
+    script = """
+        await covey.send("py@a", "return 'built it'", task_id="kid", required=True)
+        while (await covey.get("kid")).state != "completed":
+            await asyncio.sleep(0.01)
+    """
+    parent = await covey.run("py@a", planner(script))
+    assert (parent.outcome, parent.turns, parent.reminders) == ("completed", 2, 0) and "built it" in parent.report
+
+
 @anywhere
 async def test_a_parent_is_reminded_three_times_then_waits_for_the_user_who_retries(covey, at):
     await covey.send(f"py@{at}", requiring(FAIL_ONCE), task_id="parent")

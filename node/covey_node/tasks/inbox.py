@@ -39,6 +39,12 @@ def deliver(tx: Tx, row: Row) -> list[InboxEntry]:
     return [InboxEntry.FromString(entry) for entry in entries]
 
 
+def children_to_tell_of(db: Reader, row: Row) -> list[Row]:
+    """Those whose endings no turn has started with."""
+    untold = "SELECT position FROM inbox WHERE reader = ?1 AND state = 'queued' AND kind = 'ending'"
+    return rows.select(db, f"WHERE seq IN ({untold}) AND parent = ?1", row.seq)
+
+
 def mark_read(tx: Tx, row: Row) -> None:
     tx.run("UPDATE inbox SET state = 'read' WHERE reader = ? AND state = 'delivered'", row.seq)
 

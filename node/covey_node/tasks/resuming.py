@@ -36,7 +36,11 @@ class Resuming:
     def has_more_to_do(self, tx: Tx, row: Row) -> bool:
         if waits.has_any(tx, row):
             return True
-        return bool(row.task.children and (requirements.any_pending(tx, row) or requirements.ended_unmet(tx, row, 1)))
+        if not row.task.children:
+            return False
+        # It is told how required work ended even if that was quicker than its own turn.
+        untold = any(child.task.HasField("requirement") for child in inbox.children_to_tell_of(tx, row))
+        return untold or requirements.any_pending(tx, row) or bool(requirements.ended_unmet(tx, row, 1))
 
     def answered(self, tx: Tx, row: Row) -> None:
         if self.has_more_to_do(tx, row):
