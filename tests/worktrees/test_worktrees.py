@@ -84,9 +84,11 @@ async def test_sixteen_at_once_on_one_repository_all_succeed(client, repo):
 @anywhere
 async def test_a_failed_or_stopped_turn_is_captured_too(client, repo, worker):
     failed = await client.run(
-        worker, "git checkout -q --detach; echo x > x; touch .git/index.lock; exit 3", **repo.worktree
+        worker, "git checkout -q --detach; echo x >> x; touch .git/index.lock; exit 3", **repo.worktree
     )
     assert (failed.state, repo.read(failed, "x")) == ("failed", "x")
+    again = await client.wait((await client.retry(failed.task_id)).task_id)
+    assert (again.reason_code, repo.read(again, "x")) == ("exit_status", "x\nx")
 
     task = await client.send(worker, "echo y > y; echo started; sleep 600", **repo.worktree)
     await until_task(client, task.task_id, lambda task: task.report)

@@ -5,7 +5,7 @@ from typing import IO
 
 from google.protobuf.empty_pb2 import Empty
 
-from covey.errors import PermissionDenied, Unavailable, WrongState
+from covey.errors import PermissionDenied, WrongState
 from covey.v1 import worktree_pb2 as wire
 from covey.v1.coding_pb2 import Base
 from covey.v1.task_pb2 import Task
@@ -86,9 +86,7 @@ class WorktreeOperations:
         base, commit, max_bytes = row.task.worktree.base, row.task.worktree.commit, self._stores.max_bytes
         if request.commit not in ("", commit):
             raise WrongState(f"{row.task.task_id} has a newer commit now", "Ask again.")
-        if row.executor and not (row.ended or self._links.get(row.executor)):
-            raise Unavailable(f"{row.task.task_id} is still open on {row.executor}, which is unreachable")
-        store = await self._transfers.result_of(row, commit)
+        store = await self._transfers.result_of(row, commit, patient=False)
 
         async def write(out: IO[bytes]) -> None:
             if method == "ReadBranch":

@@ -31,6 +31,7 @@ class Bases:
         self._stores, self._spool = stores, files
         self._uploading = Locks()
         ledger.on_accepted.append(self._accepted)
+        ledger.on_reopened.append(_reopened)
 
     async def offer(self, caller: Caller, given: Base) -> BaseWanted:
         if not given.commit:
@@ -115,6 +116,19 @@ class Bases:
             task.notices.append(f"uncommitted changes were not copied: the worktree starts at {base.commit[:12]}")
         tx.run("INSERT INTO checkout_tasks VALUES (?, ?)", row.seq, base.name)
         self._ledger.save(tx, row)
+
+
+def _reopened(tx: Tx, row: Row) -> None:
+    """A peer's retry brings its assignment anew, and gets no more trust than the first."""
+    if not row.sender:
+        return
+    assignment, work = row.assignment(tx), row.task.worktree
+    base = assignment.base
+    if (base.name and BRANCH_PREFIX + base.name, base.commit) != (work.branch, work.base):
+        raise InvalidArgument("a retry must keep the worktree of its task")
+    if base.deliver:
+        base.deliver = False
+        row.store_assignment(tx, assignment)
 
 
 def _name_for(task_id: str) -> str:

@@ -54,11 +54,15 @@ class Transfers:
             await self._bring(row.sender, store, request)
         return store
 
-    async def result_of(self, row: Row, commit: str) -> ObjectStore:
-        """The task's store, once it has a commit that the task made. It waits for as long as the executor is away."""
-        store = await self._stores.open(row.scope, row.assignment(self._db).base)
+    async def result_of(self, row: Row, commit: str, *, patient: bool = True) -> ObjectStore:
+        """The task's store, once it has a commit that the task made. If patient, it waits for an absent executor."""
+        base = row.assignment(self._db).base
+        store = await self._stores.open(row.scope, base)
         if row.executor:
-            await self._bring(row.executor, store, BundleRequest(key=self._origin.key(row), commit=commit))
+            if not (patient or self._mesh.links.get(row.executor) or await store.holds(commit)):
+                raise Unavailable(f"the commit is still on {row.executor}, which is unreachable")
+            request = BundleRequest(key=self._origin.key(row), commit=commit, haves=[base.commit])
+            await self._bring(row.executor, store, request)
         return store
 
     def chunks(self, peer: str, place: BundlePlace) -> Iterator[Chunk]:

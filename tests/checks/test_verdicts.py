@@ -1,0 +1,199 @@
+"""What checks decide, on the task's own node and for a branch that comes back from a peer."""
+
+import asyncio
+import hashlib
+
+import psutil
+import pytest
+
+from covey.errors import NotFound
+from tests.checks.parts import acceptance, await_start, coder, gated_profile, let_pass, statuses, until_label
+
+anywhere = pytest.mark.parametrize("node", ["a", "b"])
+GOOD, NOTHING = "echo good > answer", "true"
+
+
+@pytest.fixture(scope="module")
+def cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("gate") / "cache"
+
+
+@pytest.fixture(scope="module")
+def nodes(shared_cluster, cache):
+    folder = {role: str(shared_cluster.folder / role) for role in ("plain", "gated")}
+    roles = ("coder", "dotenv", "unready", "slow", "gated", "theirs")
+    workers = {role: coder(role) for role in roles} | {"sh": {"command": ["sh"], "context": "stdin"}}
+    own = {f"{role}-folder": coder(role.replace("plain", "coder"), workspace=path) for role, path in folder.items()}
+    profiles = acceptance(
+        {"name": "unit", "command": ["test -e answer", "sh check.sh"], "protected": ["check.sh", "**/conftest.py"]},
+        {
+            "name": "dotenv",
+            "roles": ["dotenv"],
+            "command": ['test -e sub/.env -a ! -e out -a "$A" = b'],
+            "env": {"A": "b"},
+        },
+        {"name": "unready", "roles": ["unready"], "command": ["true"], "setup": "echo no network; exit 7"},
+        {"name": "slow", "roles": ["slow"], "command": ["sleep 600"], "timeout_secs": 1, "attempts": 1},
+        gated_profile("gated", cache),
+    )
+    lenient = acceptance({"name": "lenient", "roles": ["coder", "theirs"], "command": ["true"]})
+    return shared_cluster.mesh(
+        a={"workers": workers | own | {"cat": {"command": ["cat"]}}, "task_acceptance": profiles},
+        b={"workers": workers, "task_acceptance": lenient, "mesh": {"vouch": {"a": ["owner@a"]}}},
+    )
+
+
+@pytest.fixture
+async def client(nodes):
+    async with nodes[0].client() as client:
+        yield client
+
+
+@pytest.fixture
+def repo(repo, request):
+    # A rejected digest is remembered across tasks, so no two tests may have the same files.
+    repo.commit({"name": request.node.name})
+    return repo
+
+
+@anywhere
+async def test_a_false_claim_goes_back_to_its_session_and_dependents_wait_for_the_verdict(client, repo, node):
+    task = await client.send(f"coder@{node}", f"{NOTHING}\n{GOOD}", **repo.worktree)
+    dependent = await client.run("cat", "", after=[task.task_id])
+    task = await client.get(task.task_id)
+
+    rejected, accepted = await client.checks.decisions(task.task_id)
+    found = task.verification
+    assert (task.outcome, task.turns, found.label, found.node, found.profile) == (
+        "completed",
+        2,
+        "verified",
+        "a",
+        "unit",
+    )
+    assert found.revision == accepted.commit == repo.git("rev-parse", task.worktree.branch)
+    assert [(c.name, c.ending) for c in rejected.checks] == [("command-0", "passed"), ("command-1", "failed")]
+    assert rejected.digest != accepted.digest and rejected.profile_version == accepted.profile_version
+    assert "command-1 (sh check.sh) exited with status 1" in task.report
+    assert await client.checks.output(accepted.id, "command-1") == b"good\n"
+    assert accepted.checks[1].receipt == hashlib.sha256(b"good\n").hexdigest()
+    assert (
+        f"Checks: verified (decision {accepted.id} on a; revision {found.revision[:12]}; receipts" in dependent.report
+    )
+
+
+@anywhere
+async def test_rejected_files_are_not_checked_again_and_the_last_rejection_fails_the_task(client, repo, node):
+    task = await client.run(
+        f"coder@{node}", f"{NOTHING}\ngit commit -q --allow-empty -m again\n{NOTHING}", **repo.worktree
+    )
+    assert (task.state, task.turns, task.verification.label) == ("failed", 3, "failed")
+    assert await statuses(client, task) == [("rejected", "exit_status"), *[("rejected", "unchanged")] * 2]
+    assert not task.verification.checks
+
+
+@anywhere
+async def test_a_candidate_that_touches_a_protected_path_is_rejected_by_name(client, repo, node):
+    turns = ["echo true > check.sh", f"{GOOD}; rm check.sh", "git checkout -q HEAD~2 check.sh; touch conftest.py"]
+    task = await client.run(f"coder@{node}", "\n".join(turns), **repo.worktree)
+    reasons = [decision.reason.partition(": ")[2] for decision in await client.checks.decisions(task.task_id)]
+    assert reasons == ["'check.sh' was changed", "'check.sh' was deleted", "'conftest.py' was added"]
+
+
+async def test_the_commit_is_judged_and_not_a_file_that_git_was_told_to_overlook(client, repo):
+    task = await client.run("coder@a", f"git update-index --skip-worktree answer; {GOOD}", **repo.worktree)
+    assert (task.verification.label, repo.read(task, "answer")) == ("failed", "bad")
+
+
+async def test_the_copy_has_ignored_env_files_and_no_other_ignored_ones(client, repo):
+    task = await client.run("dotenv@a", "mkdir sub out; touch sub/.env out/x", **repo.worktree)
+    assert task.verification.label == "verified", task
+
+
+async def test_a_plain_workspace_is_checked_and_its_protected_files_too(client, shared_cluster):
+    (shared_cluster.folder / "plain").mkdir()
+    (shared_cluster.folder / "plain/check.sh").write_text("grep -x good answer && test ! -e node_modules\n")
+    turns = ["cp check.sh old; echo true > check.sh", f"mv old check.sh; mkdir node_modules; {GOOD}"]
+    task = await client.run("plain-folder", "\n".join(turns))
+    assert await statuses(client, task) == [("rejected", "protected_path"), ("accepted", "")]
+
+
+@pytest.mark.parametrize(
+    ("node", "script", "named"),
+    [
+        ("a", "mkfifo pipe", "'pipe' is a FIFO"),
+        ("a", "touch secret; chmod 0 secret", "'secret' is unreadable"),
+        ("a", "git init -q inner; git -C inner -c user.name=n -c user.email=e commit -q --allow-empty -m m", "'inner'"),
+        ("a", "ln -s ../up link", "leads out"),
+        ("b", "ln -s /tmp link", "is absolute"),
+    ],
+)
+async def test_what_cannot_be_copied_exactly_is_blocked_and_not_sent_back(client, repo, node, script, named):
+    task = await client.run(f"coder@{node}", f"{GOOD}; {script}", **repo.worktree)
+    assert (task.state, task.outcome, task.turns, task.verification.label) == ("failed", "blocked", 1, "blocked")
+    assert task.reason_code == "not_checkable" and named in task.reason
+
+
+async def test_a_failed_setup_is_blocked_and_a_slow_check_is_rejected(client, repo):
+    unready, slow = await asyncio.gather(*(client.run(w, NOTHING, **repo.worktree) for w in ("unready@a", "slow@a")))
+    assert (unready.outcome, unready.turns, unready.verification.label) == ("blocked", 1, "blocked")
+    assert "no network" in unready.reason
+    assert [check.ending for check in unready.verification.checks] == ["failed", "not_run"]
+    assert (slow.reason_code, slow.verification.checks[0].ending) == ("check_timed_out", "timed_out")
+
+
+@anywhere
+async def test_a_report_that_says_failed_is_labelled_failed_without_a_check(client, repo, node):
+    task = await client.run(f"coder@{node}", f"{GOOD}; echo RESULT: failed", **repo.worktree)
+    assert (task.outcome, task.verification.label, await statuses(client, task)) == ("failed", "failed", [])
+
+
+async def test_checks_run_one_at_a_time_and_a_workspace_that_changes_meanwhile_is_out_of_date(
+    client, repo, cache, shared_cluster
+):
+    first = await client.send("gated@a", NOTHING, timeout_s=600, **repo.worktree)
+    await asyncio.to_thread(await_start, cache)
+    second = await until_label(client, await client.send("gated-folder", "touch mine"), "pending")
+    (shared_cluster.folder / "gated/later").touch()
+    await asyncio.to_thread(let_pass, cache)
+    assert (await client.wait(first.task_id)).verification.label == "verified"
+    second = await client.wait(second.task_id)
+    assert (second.outcome, second.verification.label) == ("blocked", "out_of_date")
+
+
+@anywhere
+async def test_stopping_a_task_ends_its_check_and_removes_the_copy(nodes, client, repo, cache, node):
+    task = await client.send(f"gated@{node}", NOTHING, **repo.worktree)
+    await asyncio.to_thread(await_start, cache)
+    (copy,) = (nodes[0].home / "checks/copies").iterdir()
+    await client.cancel(task.task_id)
+    task = await client.wait(task.task_id)
+    assert (task.state, task.verification.label) == ("cancelled", "cancelled")
+    assert [check.ending for check in task.verification.checks] == ["cancelled"]
+    # The next check starts only when this one has been cleared away.
+    await client.run("coder@a", GOOD, **repo.worktree)
+    assert not copy.exists() and not psutil.Process(nodes[0].process.pid).children()
+
+
+async def test_other_tasks_on_a_peer_are_judged_by_the_peer_whose_output_stays_there(client):
+    task = await client.run("theirs@b", NOTHING)
+    (decision,) = await client.checks.decisions(task.task_id)
+    assert (task.verification.label, task.verification.node, decision.node) == ("verified", "b", "b")
+    with pytest.raises(NotFound):
+        await client.checks.output(decision.id, "command-0")
+
+
+async def test_a_task_for_nobody_goes_unchecked_and_users_read_only_their_own_decisions(nodes, client, repo):
+    owners = await client.run("coder@a", GOOD, **repo.worktree)
+    async with nodes[0].client(await client.add_user("ada")) as ada:
+        task = await ada.run("theirs@b", NOTHING)
+        for reading in (
+            ada.checks.decisions(owners.task_id),
+            ada.checks.output(owners.verification.decision_id, "command-0"),
+        ):
+            with pytest.raises(NotFound):
+                await reading
+    assert (task.outcome, task.verification.label) == ("completed", "unchecked")
+    assert f"The check of {task.task_id} is skipped: it acts for nobody" in nodes[1].log()
+    for said in ("Acceptance checks are on", f"{owners.task_id} is bound to", f"{owners.task_id} was judged: accepted"):
+        assert said in nodes[0].log()
