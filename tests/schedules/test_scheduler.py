@@ -1,5 +1,7 @@
 import pytest
 
+from covey_node.home import Home
+from covey_node.store.copying import copy_database
 from tests.clock import DAY, HOUR, MINUTE, START
 from tests.cluster import until, until_task
 
@@ -120,3 +122,17 @@ async def test_a_refused_tick_is_told_to_the_owner_once_until_it_is_mended(bench
     await covey.configure({"schedules.s.worker": "w", "schedules.s.user": "owner"})
     assert (await tick(bench, HOUR, at=3 * HOUR)).last_tick == "sent"
     assert not (await covey.status()).notifications
+
+
+async def test_a_restored_node_runs_no_tick_that_its_original_may_have_run(bench, tmp_path):
+    await bench.start(schedules=hourly())
+    await bench.stop()
+    bench.clock.advance(DAY + MINUTE)
+    database = Home(bench.node.home).database_file
+    copy_database(database, tmp_path / "copy")
+    for file in database.parent.glob(f"{database.name}*"):
+        file.unlink()
+    (tmp_path / "copy").rename(database)
+    covey = await bench.resume()
+    assert (await covey.schedules.list())[0].next_tick_at == START + DAY + HOUR
+    assert await sent(covey) == []

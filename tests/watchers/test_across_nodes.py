@@ -1,4 +1,4 @@
-"""Real processes and the real clock, so deadlines are a second away."""
+"""Real processes and the real clock, so deadlines are a second away. The last test breaks up the mesh."""
 
 import json
 import shlex
@@ -67,6 +67,24 @@ async def test_a_user_hears_of_work_that_was_delegated_on_a_peer_and_closes_it_f
         await covey.cancel("deep")
 
 
+async def test_a_schedule_reaches_a_peer_but_not_for_a_user_who_lives_elsewhere(mesh):
+    a, _ = mesh
+    async with a.client() as covey:
+
+        async def ticked():
+            schedules = await covey.schedules.list()
+            return all(each.last_tick for each in schedules) and schedules
+
+        await covey.add_user("bob", node="b")
+        each_second = {"cron": "* * * * * *", "worker": "sh@b", "prompt": "echo tick"}
+        await covey.configure({"schedules": {"bobs": each_second | {"user": "bob"}, "mine": each_second}})
+        bobs, mine = await until(covey, ticked)
+        await covey.configure({"schedules.bobs": None, "schedules.mine.enabled": False})
+        assert "bob lives on b" in bobs.reason
+        assert (await covey.wait(mine.last_task_id)).report == "tick\n"
+    assert " cron-mine-" in a.covey("schedule", "list").stdout
+
+
 def test_the_commands_list_show_refuse_and_close(mesh):
     a, _ = mesh
     with a.blocking() as covey:
@@ -101,3 +119,12 @@ async def test_only_the_origin_watches_and_it_fires_while_the_executor_is_dead(m
             "interrupted",
             "open",
         )
+
+
+async def test_a_top_level_task_whose_executor_is_removed_is_reported_at_once(mesh):
+    a, _ = mesh
+    async with a.client() as covey:
+        await covey.send("sh@b", "sleep 600", task_id="orphan")
+        await until_task(covey, "orphan", "running")
+        await covey.remove_peer("b")
+        assert (await until_watcher(covey, "orphan", "escalated")).cause == "lost"

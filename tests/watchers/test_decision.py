@@ -68,3 +68,16 @@ async def test_the_question_never_delays_the_task(bench, model):
     await until_task(covey, "t", lambda task: task.watch_decision.verdict)
     watcher = await covey.watchers.get("t")
     assert (watcher.closed_by, watcher.decision.probability) == ("result", 0.9)
+
+
+async def test_a_task_keeps_its_watcher_for_its_dependents_and_for_what_the_model_did_not_see(bench, model):
+    covey, answering = await start(bench, model, "active"), threading.Event()
+    model.script(lambda request: answering.wait(60) and "0", when="hold")
+    model.script("0", when="xxxx")
+    await bench.hold("first", "rook")
+    await covey.send("w", "ok", after=["first"])
+    await covey.send("rook", "x" * 8001, task_id="long")
+    answering.set()
+    for task_id, reason in (("first", "other tasks wait"), ("long", "only the start")):
+        task = await until_task(covey, task_id, lambda task: task.watch_decision.verdict)
+        assert (reason in task.watch_decision.reason, await bench.state(task_id)) == (True, "open")

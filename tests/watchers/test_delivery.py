@@ -4,6 +4,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from covey import errors
 from covey.v1.task_pb2 import TaskSpec
 from covey.v1.task_service_pb2 import PlannedTask, SendPlanRequest
 from covey_node.watchers import notifications
@@ -84,6 +85,17 @@ async def test_a_dead_target_is_given_up_after_seven_tries_and_the_notification_
     assert (len(hook.posts), len((await covey.status()).notifications)) == (7, 1)
 
 
+async def test_a_url_that_apprise_cannot_use_is_logged_and_one_that_is_no_url_is_refused_unquoted(bench, caplog):
+    covey = await bench.start(watchers={"notify": {"owner": ["nosuchservice://x"]}})
+    await covey.run("w", "fail")
+    await until_tries(bench, 1)
+    assert "apprise cannot use this URL" in caplog.text
+    caplog.clear()
+    with pytest.raises(errors.InvalidSettings, match="must be an apprise URL") as refusal:
+        await covey.configure({"watchers.notify.owner": ["example.com/secret"]})
+    assert "secret" not in refusal.value.message
+
+
 async def test_a_target_that_is_removed_is_no_longer_pending(bench, hook):
     hook.down.add("/dead")
     covey = await bench.start(watchers={"notify": {"owner": [f"{hook.url}/dead"]}})
@@ -95,7 +107,7 @@ async def test_a_target_that_is_removed_is_no_longer_pending(bench, hook):
 
 async def test_a_flood_goes_out_as_one_message_and_only_the_newest_are_kept(bench, hook, monkeypatch):
     monkeypatch.setattr(notifications, "MAX_NOTIFICATIONS", 30)
-    covey = await bench.start(watchers={"notify": {"owner": [f"{hook.url}/owner"]}})
+    covey = await bench.start(watchers={"notify": {"owner@a": [f"{hook.url}/owner"]}})
     tasks = [PlannedTask(task_id=f"t{n}", spec=TaskSpec(worker="rook", prompt="hold")) for n in range(40)]
     await covey.send_plan(SendPlanRequest(plan_id="p", tasks=tasks))
     await bench.advance(2 * HOUR)

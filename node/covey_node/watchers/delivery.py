@@ -13,6 +13,7 @@ from covey_node.clock import Alarm, Clock
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.tasks.changes import Changes
+from covey_node.users.callers import OWNER, acting_user
 from covey_node.watchers.settings import WatcherSettings
 
 log = logging.getLogger(__name__)
@@ -57,7 +58,8 @@ class Delivery:
     def settings_changed(self) -> None:
         if not self._started:
             return
-        wanted = {_key(scope, url): (scope, url) for scope, urls in self._settings().notify.items() for url in urls}
+        scopes = {OWNER, *self._settings().notify} - {acting_user(OWNER, self._node)}
+        wanted = {_key(scope, url): (scope, url) for scope in scopes for url in self._urls(scope)}
         for key in self._targets.keys() - wanted.keys():
             self._drop(key)
         for key in wanted.keys() - self._targets.keys():
@@ -66,9 +68,14 @@ class Delivery:
         self._store.post(self._give_up_removed_targets)
 
     def queue(self, tx: Tx, scope: str, notification: int) -> None:
-        for key in {_key(scope, url) for url in self._settings().notify.get(scope, ())}:
+        for key in {_key(scope, url) for url in self._urls(scope)}:
             tx.run("INSERT INTO deliveries VALUES (?, ?, 'pending', 0, ?)", notification, key, tx.now)
             tx.after_commit(partial(self._wake, key))
+
+    def _urls(self, scope: str) -> set[str]:
+        """The owner may be written `owner` or `owner@NODE`."""
+        notify = self._settings().notify
+        return {*notify.get(scope, ()), *notify.get(acting_user(scope, self._node), ())}
 
     def _drop(self, key: str) -> None:
         target = self._targets.pop(key)

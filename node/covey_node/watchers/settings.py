@@ -1,17 +1,32 @@
 """The settings of watchers, of the proof that closes them, and of notifications."""
 
+import re
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, StringConstraints, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from covey.v1.task_pb2 import Task
 from covey_node.settings.section import Section
 
 _YEAR_MINUTES = 366 * 24 * 60
 
+
+def _host(name: str) -> str:
+    if not re.fullmatch(r"[\w-]+(\.[\w-]+)*", name):
+        raise ValueError(f"{name!r} must be a bare host name, such as example.com, which covers its subdomains too")
+    return name.lower()
+
+
+def _target(url: str) -> str:
+    if not re.fullmatch(r"[a-zA-Z0-9]+://\S*", url):
+        # It is not quoted, since it may hold a secret.
+        raise ValueError("must be an apprise URL with no spaces, such as jsons://example.com/hook")
+    return url
+
+
 ProofType = Literal["test", "output", "link", "verified"]
-Host = Annotated[str, StringConstraints(pattern=r"^[\w-]+(\.[\w-]+)*$", to_lower=True)]
-Target = Annotated[str, StringConstraints(pattern=r"^[a-zA-Z0-9]+://\S*$")]
+Host = Annotated[str, AfterValidator(_host)]
+Target = Annotated[str, AfterValidator(_target)]
 
 
 class EvidenceRule(Section):
