@@ -125,7 +125,8 @@ class Watchers:
         shown = wire.Watcher(id=watch.id, **{field: getattr(task, field) for field in _FIELDS_OF_THE_TASK})
         shown.MergeFrom(watch.watcher)
         if not watch.done:
-            shown.done_signal = "explicit" if settings.needs_signal(task) or task.HasField("waiting") else "result"
+            no_reply_closes = watch.row.ended or task.HasField("waiting")
+            shown.done_signal = "explicit" if settings.needs_signal(task) or no_reply_closes else "result"
             shown.required = Demand(settings, task).required
         return shown
 
