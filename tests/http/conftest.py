@@ -9,7 +9,7 @@ WORKERS = {"echo": python_worker("echo"), "script": python_worker("script", conc
 @pytest.fixture(scope="package")
 def nodes(tmp_path_factory):
     cluster = Cluster(tmp_path_factory.mktemp("http"))
-    watchers = {"evidence": {"deploy": {"accept": ["test", "link"]}}}
+    watchers = {"skip_channels": ["chat"], "evidence": {"deploy": {"accept": ["test", "link"]}}}
     yield cluster.mesh(a=with_http(workers=WORKERS, watchers=watchers), b={"workers": WORKERS})
     cluster.close()
 

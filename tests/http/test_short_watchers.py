@@ -54,3 +54,10 @@ async def test_evidence_that_no_record_can_hold_is_refused_by_name(guest, eviden
 
 async def test_the_due_time_is_the_watchers(guest):
     assert (await awaiting_proof(guest, context={"dueAt": 2208988800000}))["dueAt"] == 2208988800
+
+
+async def test_a_task_from_a_skipped_channel_has_no_watcher(guest):
+    for channel in ("chat", "mail"):
+        body = {"agentId": "echo@a", "message": "x", "taskId": channel, "context": {"channel": channel}}
+        assert (await guest.post("/task", body)).status == 200
+    assert [watcher["taskId"] for watcher in (await guest.get("/watchers")).ok] == ["mail"]
