@@ -49,6 +49,7 @@ def test_the_demo_tells_what_became_of_each_task(launch, tmp_path):
         *[("rack", "1", "outlived the kill")] * 2,
         ("rack", "2", "interrupted, retried"),
     ]
+    assert re.findall(r"laptop +(FAILED|OK).* (rejected|accepted)", out) == [("FAILED", "rejected"), ("OK", "accepted")]
     assert not (tmp_path / "mine").exists()
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Protocol
 
 from covey.errors import CoveyError
-from covey_node.demo.acts import audit, crash, mesh, restart, retry, spread
+from covey_node.demo.acts import audit, crash, mesh, restart, retry, spread, verify
 from covey_node.demo.narrator import Narrator
 from covey_node.demo.stage import Stage
 
@@ -22,7 +22,7 @@ class Act(Protocol):
     async def play(self, stage: Stage) -> None: ...
 
 
-ACTS: tuple[Act, ...] = (mesh, spread, crash, restart, retry, audit)
+ACTS: tuple[Act, ...] = (mesh, spread, crash, restart, retry, audit, verify)
 
 
 async def perform(narrator: Narrator, acts: Sequence[Act] = ACTS) -> int:

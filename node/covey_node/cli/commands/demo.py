@@ -14,6 +14,8 @@ from covey_node.cli.printing import print_json
 def command() -> None:
     """Spread a small project's tests over three nodes, and kill one on the way.
 
+    Then a scripted worker falsely claims success, and is sent back by the tests.
+
     The nodes are real processes on loopback, in a temporary folder; your own node is not touched. It needs
     no key, model or network, and exits with 1 if anything that it claims does not hold.
     """
