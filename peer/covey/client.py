@@ -15,7 +15,7 @@ from covey.audit import Audit
 from covey.checks import Checks
 from covey.connection import Connection
 from covey.credentials import decode_credential, default_home, owner_credential
-from covey.errors import LimitExceeded, ShuttingDown, WaitTimeout
+from covey.errors import LimitExceeded, ShuttingDown, Unavailable, WaitTimeout
 from covey.ids import new_id
 from covey.items import Items
 from covey.limits import MAX_REQUEST_BYTES
@@ -89,7 +89,7 @@ class Client:
             found.address = address or found.address
             return found
 
-        self._connect_timeout_s = connect_timeout_s
+        self._connect_timeout_s, self._reconnect_timeout_s = connect_timeout_s, reconnect_timeout_s
         self._connection = Connection(find_node, connect_timeout_s, reconnect_timeout_s)
         self.items = Items(self.call)
         self.orders = Orders(self.call)
@@ -117,13 +117,16 @@ class Client:
                 f"the request has {len(body):,} bytes; the limit is 16 MiB, and 1 MiB for one prompt",
                 limit="max_request_bytes",
             )
+        repeatable, cut_off = METHODS[method].repeatable, False
         give_up_at = time.monotonic() + self._connect_timeout_s
         while True:
             try:
-                answer = await self._connection.call(method, body, repeatable=METHODS[method].repeatable)
-                return response.FromString(answer)
-            except ShuttingDown:
-                if time.monotonic() >= give_up_at:
+                return response.FromString(await self._connection.call(method, body, repeatable=repeatable))
+            except Unavailable as error:
+                # The user's home node went away under a call that another node had taken there.
+                if repeatable and not cut_off and "cut_off" in error.details:
+                    cut_off, give_up_at = True, time.monotonic() + self._reconnect_timeout_s
+                if not (cut_off or isinstance(error, ShuttingDown)) or time.monotonic() >= give_up_at:
                     raise
                 await asyncio.sleep(0.25)
 

@@ -54,6 +54,16 @@ async def test_a_draining_node_gets_no_new_work_finishes_what_it_holds_and_lists
         assert (await covey.run("py@b", "return 'again'")).report == "again"
 
 
+async def test_a_wait_through_another_node_outlasts_a_restart_of_the_users_home(mesh):
+    a, _, c = mesh
+    async with a.client() as owner, a.client(await owner.add_user("fay", node="c")) as fay:
+        await fay.send("py@c", HANG, task_id="cut")
+        waiting = asyncio.create_task(fay.wait("cut"))
+        await until_task(fay, "cut", "running")
+        await c.restart()
+        assert (await waiting).state == "interrupted"
+
+
 async def test_while_a_users_home_is_down_others_answer_unavailable_and_its_removal_moves_them(mesh):
     a, _, c = mesh
     async with a.client() as owner, a.client(await owner.add_user("eve", node="c")) as eve:

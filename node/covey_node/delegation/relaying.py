@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 
 from google.protobuf.message import Message
 
+from covey.errors import Unavailable
 from covey.limits import MAX_WAIT_S
 from covey.methods import METHODS
 from covey.v1.mesh_pb2 import RelayedCall
@@ -19,9 +20,16 @@ class Relaying:
         self._links, self._tokens, self._serve = links, tokens, serve
         links.answer("Relay", RelayedCall, self._relayed)
 
-    def relay(self, caller: Caller, node: str, method: str, request: Message) -> Awaitable[Message]:
+    async def relay(self, caller: Caller, node: str, method: str, request: Message) -> Message:
         call = RelayedCall(token=caller.token, method=method, request=request.SerializeToString())
-        return self._links.call(node, "Relay", call, METHODS[method].response, MAX_WAIT_S + CALL_TIMEOUT_S)
+        link = self._links.get(node)
+        try:
+            return await self._links.call(node, "Relay", call, METHODS[method].response, MAX_WAIT_S + CALL_TIMEOUT_S)
+        except Unavailable as error:
+            if link and link.closed.is_set():
+                # To the client this is a broken connection, and it goes on as it would after one.
+                error.details["cut_off"] = node
+            raise
 
     async def _relayed(self, peer: str, call: RelayedCall) -> Message:
         return await self._serve(self._tokens.named_user(call.token), call.method, call.request)
