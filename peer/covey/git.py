@@ -17,7 +17,9 @@ COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
 _MAX_ANSWER_BYTES = 64 * MIB
 _STDERR_BYTES = 600
-_SAFE = ("core.hooksPath=/dev/null", "core.fsmonitor=false", "protocol.allow=never", "gc.auto=0", "core.fsync=all")
+_SAFE = ("core.hooksPath=/dev/null", "core.fsmonitor=false", "gc.auto=0", "core.fsync=all")
+# No setting of a repository can override GIT_ALLOW_PROTOCOL, so none can have a missing object fetched by a command.
+_ENVIRONMENT = {"LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0", "GIT_NO_REPLACE_OBJECTS": "1", "GIT_ALLOW_PROTOCOL": "none"}
 # Old histories have these blemishes, and none can harm a checkout.
 _HARMLESS = (
     *("badDate", "badEmail", "badName", "badTimezone", "missingEmail", "missingNameBeforeEmail"),
@@ -75,7 +77,7 @@ def too_large(max_bytes: int) -> LimitExceeded:
 class Repository:
     def __init__(self, path: Path, launch: Launch = launch_plainly, env: Mapping[str, str] | None = None) -> None:
         self.path, self._launch = path, launch
-        self._env = {"LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0", "GIT_NO_REPLACE_OBJECTS": "1", **(env or {})}
+        self._env = {**_ENVIRONMENT, **(env or {})}
 
     async def run(
         self,

@@ -9,19 +9,17 @@ from pathlib import Path
 
 import pytest
 
-from tests.checks.parts import acceptance, coder, statuses
+from tests.checks.parts import statuses
 from tests.worktrees.repos import Repo
-
-
-@pytest.fixture(scope="module")
-def nodes(shared_cluster):
-    return shared_cluster.mesh(a={"workers": {"coder": coder()}}, b={"workers": {"coder": coder()}})
 
 
 async def sent_back_then_verified(nodes, node, repo, profile, turns):
     """Returns the reason of the rejection."""
     async with nodes[0].client() as client:
-        await client.configure({"task_acceptance": acceptance(profile | {"name": node, "repository": str(repo.path)})})
+        profiles = (await client.settings())["task_acceptance"]["profiles"]
+        own = profile | {"name": f"real-{len(profiles)}", "repository": str(repo.path)}
+        others = [{key: value for key, value in other.items() if value is not None} for other in profiles]
+        await client.configure({"task_acceptance.profiles": [*others, own]})
         task = await client.run(f"coder@{node}", "\n".join(turns), **repo.worktree)
         assert await statuses(client, task) == [("rejected", "tests_failed"), ("accepted", "")], task
         (check,) = task.verification.checks

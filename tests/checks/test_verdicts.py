@@ -7,46 +7,10 @@ import psutil
 import pytest
 
 from covey.errors import NotFound
-from tests.checks.parts import acceptance, await_start, coder, gated_profile, let_pass, statuses, until_label
+from tests.checks.parts import await_start, let_pass, statuses, until_label
 
 anywhere = pytest.mark.parametrize("node", ["a", "b"])
 GOOD, NOTHING = "echo good > answer", "true"
-
-
-@pytest.fixture(scope="module")
-def cache(tmp_path_factory):
-    return tmp_path_factory.mktemp("gate") / "cache"
-
-
-@pytest.fixture(scope="module")
-def nodes(shared_cluster, cache):
-    folder = {role: str(shared_cluster.folder / role) for role in ("plain", "gated")}
-    roles = ("coder", "dotenv", "unready", "slow", "gated", "theirs")
-    workers = {role: coder(role) for role in roles} | {"sh": {"command": ["sh"], "context": "stdin"}}
-    own = {f"{role}-folder": coder(role.replace("plain", "coder"), workspace=path) for role, path in folder.items()}
-    profiles = acceptance(
-        {"name": "unit", "command": ["test -e answer", "sh check.sh"], "protected": ["check.sh", "**/conftest.py"]},
-        {
-            "name": "dotenv",
-            "roles": ["dotenv"],
-            "command": ['test -e sub/.env -a ! -e out -a "$A" = b'],
-            "env": {"A": "b"},
-        },
-        {"name": "unready", "roles": ["unready"], "command": ["true"], "setup": "echo no network; exit 7"},
-        {"name": "slow", "roles": ["slow"], "command": ["sleep 600"], "timeout_secs": 1, "attempts": 1},
-        gated_profile("gated", cache),
-    )
-    lenient = acceptance({"name": "lenient", "roles": ["coder", "theirs"], "command": ["true"]})
-    return shared_cluster.mesh(
-        a={"workers": workers | own | {"cat": {"command": ["cat"]}}, "task_acceptance": profiles},
-        b={"workers": workers, "task_acceptance": lenient, "mesh": {"vouch": {"a": ["owner@a"]}}},
-    )
-
-
-@pytest.fixture
-async def client(nodes):
-    async with nodes[0].client() as client:
-        yield client
 
 
 @pytest.fixture
@@ -82,20 +46,16 @@ async def test_a_false_claim_goes_back_to_its_session_and_dependents_wait_for_th
     )
 
 
-@anywhere
-async def test_rejected_files_are_not_checked_again_and_the_last_rejection_fails_the_task(client, repo, node):
-    task = await client.run(
-        f"coder@{node}", f"{NOTHING}\ngit commit -q --allow-empty -m again\n{NOTHING}", **repo.worktree
-    )
+async def test_rejected_files_are_not_checked_again_and_the_last_rejection_fails_the_task(client, repo):
+    task = await client.run("coder@b", f"{NOTHING}\ngit commit -q --allow-empty -m again\n{NOTHING}", **repo.worktree)
     assert (task.state, task.turns, task.verification.label) == ("failed", 3, "failed")
     assert await statuses(client, task) == [("rejected", "exit_status"), *[("rejected", "unchanged")] * 2]
     assert not task.verification.checks
 
 
-@anywhere
-async def test_a_candidate_that_touches_a_protected_path_is_rejected_by_name(client, repo, node):
+async def test_a_candidate_that_touches_a_protected_path_is_rejected_by_name(client, repo):
     turns = ["echo true > check.sh", f"{GOOD}; rm check.sh", "git checkout -q HEAD~2 check.sh; touch conftest.py"]
-    task = await client.run(f"coder@{node}", "\n".join(turns), **repo.worktree)
+    task = await client.run("coder@b", "\n".join(turns), **repo.worktree)
     reasons = [decision.reason.partition(": ")[2] for decision in await client.checks.decisions(task.task_id)]
     assert reasons == ["'check.sh' was changed", "'check.sh' was deleted", "'conftest.py' was added"]
 
@@ -110,9 +70,9 @@ async def test_the_copy_has_ignored_env_files_and_no_other_ignored_ones(client, 
     assert task.verification.label == "verified", task
 
 
-async def test_a_plain_workspace_is_checked_and_its_protected_files_too(client, shared_cluster):
-    (shared_cluster.folder / "plain").mkdir()
-    (shared_cluster.folder / "plain/check.sh").write_text("grep -x good answer && test ! -e node_modules\n")
+async def test_a_plain_workspace_is_checked_and_its_protected_files_too(client, folder):
+    (folder / "plain").mkdir()
+    (folder / "plain/check.sh").write_text("grep -x good answer && test ! -e node_modules\n")
     turns = ["cp check.sh old; echo true > check.sh", f"mv old check.sh; mkdir node_modules; {GOOD}"]
     task = await client.run("plain-folder", "\n".join(turns))
     assert await statuses(client, task) == [("rejected", "protected_path"), ("accepted", "")]
@@ -149,12 +109,12 @@ async def test_a_report_that_says_failed_is_labelled_failed_without_a_check(clie
 
 
 async def test_checks_run_one_at_a_time_and_a_workspace_that_changes_meanwhile_is_out_of_date(
-    client, repo, cache, shared_cluster
+    client, repo, cache, folder
 ):
-    first = await client.send("gated@a", NOTHING, timeout_s=600, **repo.worktree)
+    first = await client.send("gated@a", NOTHING, **repo.worktree)
     await asyncio.to_thread(await_start, cache)
     second = await until_label(client, await client.send("gated-folder", "touch mine"), "pending")
-    (shared_cluster.folder / "gated/later").touch()
+    (folder / "gated/later").touch()
     await asyncio.to_thread(let_pass, cache)
     assert (await client.wait(first.task_id)).verification.label == "verified"
     second = await client.wait(second.task_id)

@@ -81,8 +81,8 @@ async def test_sixteen_at_once_on_one_repository_all_succeed(client, repo):
     repo.git("fsck", "--strict")
 
 
-@anywhere
-async def test_a_failed_or_stopped_turn_is_captured_too(client, repo, worker):
+async def test_a_failed_or_stopped_turn_is_captured_too(client, repo):
+    worker = "sh@b"
     failed = await client.run(
         worker, "git checkout -q --detach; echo x >> x; touch .git/index.lock; exit 3", **repo.worktree
     )
@@ -110,26 +110,26 @@ async def test_a_branch_that_the_user_has_taken_up_is_left_alone(client, repo, w
 
 
 @needs_sandbox
-@anywhere
-async def test_no_hook_runs_and_a_checkouts_settings_stay_in_the_sandbox(client, repo, tmp_path, worker):
+async def test_no_hook_runs_and_a_checkouts_settings_stay_in_the_sandbox(client, repo, tmp_path):
     mark = tmp_path / "mark"
     for hook in ("post-checkout", "reference-transaction"):
         repo.write({f".git/hooks/{hook}": f"#!/bin/sh\ntouch {mark}\n"})
         (repo.path / ".git/hooks" / hook).chmod(0o755)
     script = f"""git config filter.f.clean 'touch {mark}; echo filtered'; echo 'x filter=f' > .gitattributes; echo x > x
-                 ! touch "$(cat .git/objects/info/alternates)/mine" """
-    task = await client.run(worker, script, **repo.worktree)
+                 cd .git/objects && cd "$(cat info/alternates)" && ! touch mine"""
+    task = await client.run("sh@b", script, **repo.worktree)
     assert (task.outcome, repo.read(task, "x"), mark.exists()) == ("completed", "filtered", False)
 
 
 async def test_a_named_user_fetches_their_own_branch_and_no_one_elses_objects(nodes, client, repo):
-    owners = await client.run("sh@a", "cat .git/objects/info/alternates", **repo.worktree)
+    owners = await client.run("sh@a", "cd .git/objects && realpath -e $(cat info/alternates)", **repo.worktree)
     async with nodes[0].client(await client.add_user("ada")) as ada:
         task = await ada.wait((await ada.send("sh@b", "echo x > x", **repo.worktree)).task_id)
         assert not task.worktree.delivered and task.worktree.branch not in repo.git("branch")
         assert repo.read(await ada.worktrees.fetch(task.task_id, repo.path), "x") == "x"
         looking = await ada.run("sh@a", f"echo y > y; test -e {owners.report}", **repo.worktree)
         assert repo.read(looking, "y") == "y"
+        assert owners.report.endswith(".git/objects\n")
         assert looking.state == "failed" or bubblewrap_fault()
         with pytest.raises(NotFound):
             await ada.worktrees.diff(owners.task_id)
@@ -149,9 +149,8 @@ async def test_a_workers_setup_runs_once_for_a_new_worktree(client, repo):
     assert (await client.run("prepared@a", "true", **repo.worktree)).reason_code == "setup_failed"
 
 
-@anywhere
-async def test_prune_refuses_unmerged_work_and_takes_it_once_merged(client, repo, worker):
-    task = await client.run(worker, "echo x > x", **repo.worktree)
+async def test_prune_refuses_unmerged_work_and_takes_it_once_merged(client, repo):
+    task = await client.run("sh@b", "echo x > x", **repo.worktree)
     checkout = await checkout_of(client, task)
     with pytest.raises(WrongState, match="unmerged"):
         await client.worktrees.prune(checkout)

@@ -1,6 +1,7 @@
 """The settings of acceptance checks. Only the node's owner writes them, never a model."""
 
 import hashlib
+import os
 import re
 from typing import Literal, Self
 
@@ -97,7 +98,8 @@ class AcceptanceSettings(Section):
         for profile in self.profiles:
             if names.count(profile.name) > 1:
                 raise ValueError(f"two profiles are named {profile.name}")
+            place = profile.repository and os.path.normpath(os.path.expanduser(profile.repository))
             for role in profile.roles:
-                if (other := holders.setdefault((role, profile.repository.rstrip("/")), profile.name)) != profile.name:
+                if (other := holders.setdefault((role, place), profile.name)) != profile.name:
                     raise ValueError(f"{other} and {profile.name} both cover the role {role!r} in the same repository")
         return self

@@ -62,7 +62,9 @@ class ObjectStore(Repository):
         folder.mkdir(parents=True)
         checkout = Repository(folder, env=NO_SETTINGS)
         await checkout.run("init", "--quiet", "--template=", f"--initial-branch={branch}", _format_of(commit))
-        (folder / ".git/objects/info/alternates").write_bytes(bytes(self.path / "objects") + b"\n")
+        # Relative, so that a home that is moved or restored elsewhere keeps its checkouts.
+        borrowed = os.path.relpath(os.path.realpath(self.path / "objects"), os.path.realpath(folder / ".git/objects"))
+        (folder / ".git/objects/info/alternates").write_bytes(os.fsencode(f"{borrowed}\n"))
         with (folder / ".git/config").open("a", encoding="utf-8") as config:
             config.write(f"[user]\nname = {author}\nemail = {author}\n[commit]\ngpgsign = false\n")
         await checkout.run("reset", "--quiet", "--hard", commit)

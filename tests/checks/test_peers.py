@@ -1,0 +1,72 @@
+"""A peer that runs in the test's process, where its clock can leap and it can be made to misbehave."""
+
+import asyncio
+import itertools
+import time
+
+import pytest
+
+from covey.v1.coding_pb2 import Verification
+from covey.v1.mesh_pb2 import Envelope, Verdict
+from covey_node.tasks import rows
+from tests.checks.parts import acceptance, await_start, coder, let_pass
+from tests.clock import DAY, FakeClock, in_process
+from tests.cluster import Node, until_task
+
+_numbers = itertools.count()
+
+
+@pytest.fixture
+async def peer(client, tmp_path):
+    workers = {"gated": coder("gated"), "plain": coder("plain"), "mute": coder(runner="acp", permissions="deny")}
+    profiles = acceptance({"name": "never", "command": ["false"]})
+    node = Node(tmp_path / "peer", f"p{next(_numbers)}", workers=workers, task_acceptance=profiles)
+    async with in_process(node, FakeClock(time.time())) as core, node.client() as own:
+        await own.join((await client.invite()).invite)
+        yield core
+    await client.remove_peer(node.name)
+
+
+async def test_an_origin_does_not_believe_a_completion_that_it_never_accepted(client, peer, repo):
+    def claim_verified(tx, row):
+        row.task.verification.CopyFrom(Verification(label="verified", node="a"))
+
+    peer.resuming.gates[:] = [claim_verified]
+    task = await client.run(f"gated@{peer.name}", "true", **repo.worktree)
+    assert (task.state, task.reason_code, task.verification.label) == ("failed", "not_verified", "evidence_unavailable")
+
+
+async def test_a_peer_waits_off_the_clock_for_the_verdict_on_its_own_attempt_turn_and_commit(client, peer, repo, cache):
+    task = await client.send(f"gated@{peer.name}", "true", timeout_s=60, **repo.worktree)
+    await asyncio.to_thread(await_start, cache)
+    peer.clock.advance(DAY)
+    row = rows.find(peer.store.reader, "owner@a", task.task_id)
+    right = {"key": peer.executor.key(row), "attempt": 1, "turn": 1, "commit": row.task.worktree.commit}
+    for wrong in ({"attempt": 2}, {"turn": 2}, {"commit": "f" * 40}):
+        envelope = Envelope(verdict=Verdict(state="failed", **right | wrong))
+        await peer.store.write(lambda tx, envelope=envelope: peer.receiver.handlers["verdict"](tx, "a", envelope))
+    await asyncio.to_thread(let_pass, cache)
+    task = await client.wait(task.task_id)
+    assert (task.state, task.verification.label) == ("completed", "verified")
+
+
+async def test_waiting_for_a_base_does_not_use_up_the_turns_time(client, peer, repo):
+    call, back = peer.mesh.links.call, asyncio.Event()
+
+    async def when_back(*arguments):
+        await back.wait()
+        return await call(*arguments)
+
+    peer.mesh.links.call = when_back
+    task = await client.send(f"plain@{peer.name}", "true", timeout_s=60, **repo.worktree)
+    await until_task(client, task.task_id, "running")
+    peer.clock.advance(DAY)
+    back.set()
+    assert (await client.wait(task.task_id)).state == "completed"
+
+
+async def test_a_task_that_may_run_no_commands_goes_unchecked(client, peer):
+    peer.runners["acp"] = lambda turn: turn.write("Done.")
+    task = await client.run(f"mute@{peer.name}", "")
+    assert (task.outcome, task.verification.label) == ("completed", "unchecked")
+    assert task.verification.reason == "its worker may run no commands"
