@@ -13,6 +13,7 @@ from covey_node.agents.model.settings import ModelSettings, require_known_models
 from covey_node.checks.settings import AcceptanceSettings
 from covey_node.home import Home
 from covey_node.membership.settings import ClusterSettings, ListenSettings, MeshSettings
+from covey_node.orders.settings import OrderSettings
 from covey_node.schedules.settings import ScheduleSettings
 from covey_node.settings.editing import edited
 from covey_node.settings.loading import load
@@ -55,6 +56,7 @@ class Settings(Section):
     telemetry: TelemetrySettings = Field(default_factory=TelemetrySettings)
     watchers: WatcherSettings = Field(default_factory=WatcherSettings)
     schedules: dict[Name, ScheduleSettings] = Field(default_factory=dict)
+    orders: OrderSettings = Field(default_factory=OrderSettings)
     models: dict[Name, ModelSettings] = Field(default_factory=dict)
     worktrees: WorktreeSettings = Field(default_factory=WorktreeSettings)
     task_acceptance: AcceptanceSettings = Field(default_factory=AcceptanceSettings)

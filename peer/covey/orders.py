@@ -1,23 +1,53 @@
 """`Client.orders`: work orders and their runs."""
 
 import asyncio
+import hashlib
 import os
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
-from covey.errors import WrongState
+from covey.errors import LimitExceeded, NotFound, WrongState
 from covey.ids import new_id
 from covey.limits import MIB
 from covey.parts import Caller, Part, Twin, blocking
 from covey.v1 import order_pb2 as wire
 from covey.v1.order_pb2 import Order, Run
 
+T = TypeVar("T")
+
+MAX_MATERIALS_BYTES = 1024 * MIB
 PIECE_BYTES = MIB
 _WAIT_S = 30
+# Another add with the same ZIP may use up the upload first.
+_UPLOAD_TRIES = 5
 
 
-async def upload(call: Caller, key: str, archive: Path) -> None:
+def require_materials_size(size_bytes: int) -> None:
+    if size_bytes > MAX_MATERIALS_BYTES:
+        raise LimitExceeded("the materials' ZIP may have 1 GiB", limit="max_materials_bytes")
+
+
+async def with_materials(call: Caller, add: Callable[[], Awaitable[T]], key: str, archive: Callable[[], Path]) -> T:
+    """Uploads only when the node misses nothing else, so that any other refusal comes at once."""
+    for _ in range(_UPLOAD_TRIES):
+        try:
+            return await add()
+        except NotFound as refusal:
+            if refusal.details.get("missing") != "materials":
+                raise
+        await _upload(call, key, archive())
+    return await add()
+
+
+def _key_of(archive: Path) -> str:
+    """Named by its content, an upload that broke off is taken up again by the next add."""
+    with archive.open("rb") as file:
+        require_materials_size(os.fstat(file.fileno()).st_size)
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+async def _upload(call: Caller, key: str, archive: Path) -> None:
     """Sends a ZIP piece by piece, from wherever the node says that it has got to."""
     with await asyncio.to_thread(archive.open, "rb") as file:
         request = wire.UploadMaterialsRequest(key=key, total_bytes=os.fstat(file.fileno()).st_size)
@@ -39,8 +69,8 @@ class Orders(Part):
         commands_only: bool = False,
         key: str = "",
     ) -> Order:
-        request = await self._prepare(text, worker, file_name, materials, commands_only, key)
-        return await self._call("AddOrder", request, Order)
+        request = await _request(text, worker, file_name, materials, commands_only, key)
+        return await self._adding(lambda: self._call("AddOrder", request, Order), request.materials, materials)
 
     async def add_to_fleet(
         self,
@@ -53,9 +83,11 @@ class Orders(Part):
         commands_only: bool = False,
         key: str = "",
     ) -> wire.FleetReply:
-        request = await self._prepare(text, worker, file_name, materials, commands_only, key)
+        request = await _request(text, worker, file_name, materials, commands_only, key)
         fleet = wire.AddOrderToFleetRequest(order=request, labels=labels)
-        return await self._call("AddOrderToFleet", fleet, wire.FleetReply)
+        return await self._adding(
+            lambda: self._call("AddOrderToFleet", fleet, wire.FleetReply), request.materials, materials
+        )
 
     async def get(self, order_id: str) -> Order:
         return await self._call("GetOrder", wire.OrderRequest(id=order_id), Order)
@@ -138,16 +170,21 @@ class Orders(Part):
             if piece.version != first.version:
                 raise WrongState(f"{output} changed while it was being read", "Download it again when no run is going.")
 
-    async def _prepare(
-        self, text: str, worker: str, file_name: str, materials: Path | None, commands_only: bool, key: str
-    ) -> wire.AddOrderRequest:
-        request = wire.AddOrderRequest(
-            key=key or new_id(), worker=worker, file_name=file_name, text=text, commands_only=commands_only
-        )
-        if materials:
-            request.materials = new_id()
-            await upload(self._call, request.materials, materials)
-        return request
+    async def _adding(self, add: Callable[[], Awaitable[T]], key: str, materials: Path | None) -> T:
+        return await (with_materials(self._call, add, key, lambda: materials) if materials else add())
+
+
+async def _request(
+    text: str, worker: str, file_name: str, materials: Path | None, commands_only: bool, key: str
+) -> wire.AddOrderRequest:
+    return wire.AddOrderRequest(
+        key=key or new_id(),
+        worker=worker,
+        file_name=file_name,
+        text=text,
+        materials=await asyncio.to_thread(_key_of, materials) if materials else "",
+        commands_only=commands_only,
+    )
 
 
 class BlockingOrders(Twin[Orders]):

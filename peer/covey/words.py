@@ -31,6 +31,10 @@ class Upkeep(StrEnum):
 UPKEEP = frozenset(Upkeep)
 
 
+# The kind of the task underneath a run of a work order.
+ORDER = "order"
+
+
 class Outcome(StrEnum):
     COMPLETED = "completed"
     PARTIAL = "partial"

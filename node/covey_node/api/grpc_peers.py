@@ -14,12 +14,15 @@ from covey.v1 import mesh_pb2 as wire
 from covey.v1.task_pb2 import Task
 from covey.v1.task_service_pb2 import OutputPage
 from covey_node.api.grpc_common import Context, StandardServices, refuse
+from covey_node.audit.entries import Action, append
 from covey_node.delegation.executor import Executor
 from covey_node.membership.dialing import GREETING_TIMEOUT_S, carry
 from covey_node.membership.mesh import Mesh
 from covey_node.store.database import Store
+from covey_node.store.transaction import Tx
 from covey_node.tasks import reports, rows
 from covey_node.tasks.changes import Changes
+from covey_node.users.callers import OWNER, acting_user
 
 R = TypeVar("R", bound=Message)
 
@@ -61,7 +64,13 @@ class PeerDoor:
 
     async def _join(self, key_id: str, request: wire.JoinRequest) -> wire.JoinResponse:
         self._mesh.directory.learn(request.roster, self._mesh.identity.ca_certificate)
-        response = await self._store.write(lambda tx: self._mesh.founder.admit(tx, key_id, request))
+
+        def admit(tx: Tx) -> wire.JoinResponse:
+            if request.name not in self._mesh.directory.members:
+                append(tx, acting_user(OWNER, request.name), Action.PEER_ADDED, request.name, address=request.address)
+            return self._mesh.founder.admit(tx, key_id, request)
+
+        response = await self._store.write(admit)
         await self._mesh.catch_up_peers()
         return response
 

@@ -41,6 +41,7 @@ from covey_node.tasks.readiness import Readiness
 from covey_node.tasks.reports import Reports
 from covey_node.tasks.resuming import Resuming
 from covey_node.tasks.stopping import Stopping
+from covey_node.users.callers import Caller
 from covey_node.users.roster import Removals
 from covey_node.users.tokens import Tokens
 from covey_node.watchers.notifications import Notifications
@@ -70,6 +71,10 @@ class Core:
         self.around_turns: list[Callable[[ActiveTurn, Runner], Awaitable[None]]] = []
         # Each adds a named moment, with facts about it, to a task's trace. Empty while tracing is off.
         self.tracers: list[Callable[[Tx, rows.Row, str, dict[str, str | float]], None]] = []
+        # Told of a long task that has got a step further.
+        self.on_progress: list[Callable[[Tx, rows.Row], None]] = []
+        # Starts an order of this node's, by its id and a key for the run. It returns the id of the run's task.
+        self.start_order: Callable[[Tx, Caller, str, str], str]
         # Run once, ahead of recovery, when the database is a copy whose node may have gone on since.
         self.on_restored: list[Callable[[Tx], None]] = []
         # The first run in the transaction that recovers tasks, before any turn or link. The last at the end.

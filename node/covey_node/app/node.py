@@ -6,7 +6,20 @@ from collections.abc import AsyncIterator, Callable
 
 from covey_node.api.grpc_clients import ClientDoor
 from covey_node.api.grpc_peers import PeerDoor
-from covey_node.app import acp, checklist, http, memory, model, schedules, telemetry, tools, watchers, worktrees
+from covey_node.app import (
+    acp,
+    audit,
+    checklist,
+    http,
+    memory,
+    model,
+    orders,
+    schedules,
+    telemetry,
+    tools,
+    watchers,
+    worktrees,
+)
 from covey_node.app.core import Core
 from covey_node.clock import Clock
 from covey_node.config import FIRST_SETTINGS, LiveSettings
@@ -31,6 +44,8 @@ FEATURES: tuple[Callable[[Core], None], ...] = (
     tools.install,
     model.install,
     watchers.install,
+    orders.install,
+    audit.install,
     schedules.install,
     memory.install,
     worktrees.install,

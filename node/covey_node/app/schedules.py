@@ -25,7 +25,15 @@ def install(core: Core) -> None:
             core.notifications.resolve(tx, OWNER, subject)
 
     scheduler = Scheduler(
-        core.name, core.store, core.clock, core.intake, core.placement, core.mesh.directory, core.changes, settings
+        core.name,
+        core.store,
+        core.clock,
+        core.intake,
+        core.placement,
+        core.mesh.directory,
+        core.changes,
+        settings,
+        core.start_order,
     )
     scheduler.on_trouble.append(tell_the_owner)
     core.operations.add(Schedules(core.name, core.store, scheduler, settings))

@@ -40,6 +40,7 @@ def install(core: Core) -> None:
     deciding = Deciding(store, ledger, models_of(core).ask, settings)
     deciding.on_decided.append(trace_decision)
     Watching(ledger, core.stopping, firing, settings).on_attached.append(deciding.attached)
+    core.on_progress.append(firing.renew)
     core.pruning.keepers.append(records.has_steps_left)
     core.draining.residents["watchers"] = counted("FROM watchers WHERE state != 'done'")
     core.operations.add(Watchers(store, ledger, core.finder, core.mesh.directory, firing, settings))

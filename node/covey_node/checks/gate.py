@@ -8,7 +8,7 @@ from pathlib import Path
 
 from covey.v1.coding_pb2 import Verification
 from covey.v1.mesh_pb2 import Verdict
-from covey.words import UPKEEP, CancelCause, Outcome, State
+from covey.words import ORDER, UPKEEP, CancelCause, Outcome, State
 from covey_node.agents import roles
 from covey_node.checks import protection, snapshots
 from covey_node.checks.decisions import Label
@@ -35,7 +35,7 @@ NOBODY = "it acts for nobody"
 NO_SANDBOX = "its user may run no commands on this node, which has no sandbox"
 
 # These ask for an answer, not for a change.
-_NOT_WORK = {"message", "alert", *UPKEEP}
+_NOT_WORK = {"message", "alert", ORDER, *UPKEEP}
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,8 @@
 """Changing users, peers and settings."""
 
 import asyncio
+from collections.abc import Callable
+from typing import TypeVar
 
 from google.protobuf.empty_pb2 import Empty
 
@@ -10,14 +12,18 @@ from covey.mesh.joining import decode_invite, encode_invite
 from covey.transport import certificate_pem
 from covey.v1 import node_pb2 as wire
 from covey.v1.mesh_pb2 import JoinRequest
+from covey_node.audit.entries import Action, append
 from covey_node.config import LiveSettings
 from covey_node.membership.mesh import Mesh
 from covey_node.membership.settings import is_loopback, split_address
 from covey_node.operations.overview import Overview
 from covey_node.operations.registry import Where, operation
 from covey_node.store.database import Store
-from covey_node.users.callers import Caller
+from covey_node.store.transaction import Tx
+from covey_node.users.callers import Caller, acting_user
 from covey_node.users.tokens import Tokens, new_token
+
+T = TypeVar("T")
 
 _INVITE_VALID_S = 3600
 
@@ -37,7 +43,13 @@ class Admin:
     async def add_user(self, caller: Caller, request: wire.AddUserRequest) -> wire.NewUser:
         caller.require_admin("add users")
         user, token = wire.User(name=request.name, admin=request.admin, node=request.node), new_token()
-        await self._store.write(lambda tx: self._founder.add_user(tx, user, token))
+        await self._audited(
+            caller,
+            Action.USER_ADDED,
+            user.name,
+            lambda tx: self._founder.add_user(tx, user, token),
+            role="admin" if user.admin else "user",
+        )
         await self._mesh.catch_up_peers()
         return wire.NewUser(
             name=user.name, admin=user.admin, node=user.node, token=token, credential=self._mesh.reach.credential(token)
@@ -51,7 +63,9 @@ class Admin:
     @operation("RemoveUser", at=Where.FOUNDER)
     async def remove_user(self, caller: Caller, request: wire.NameRequest) -> wire.User:
         caller.require_admin("remove users")
-        user = await self._store.write(lambda tx: self._founder.remove_user(tx, request.name))
+        user = await self._audited(
+            caller, Action.USER_REMOVED, request.name, lambda tx: self._founder.remove_user(tx, request.name)
+        )
         await self._mesh.catch_up_peers()
         return user
 
@@ -66,8 +80,11 @@ class Admin:
             await self._open_listener(request.address)
         if not (address := self._mesh.links.address):
             raise WrongState("this node does not listen for peers", "Give --address HOST, where the joiner reaches it.")
-        invite = await self._store.write(
-            lambda tx: self._founder.invite(tx, address, request.valid_s or _INVITE_VALID_S)
+        invite = await self._audited(
+            caller,
+            Action.PEER_INVITED,
+            address,
+            lambda tx: self._founder.invite(tx, address, request.valid_s or _INVITE_VALID_S),
         )
         return wire.NewInvite(invite=encode_invite(invite), expires_at=invite.expires_at, address=address)
 
@@ -87,7 +104,9 @@ class Admin:
     async def enroll(self, caller: Caller, request: wire.EnrollPeerRequest) -> wire.Enrollment:
         caller.require_admin("enroll peers")
         joining = JoinRequest(name=request.name, csr=request.csr)
-        certificate = await self._store.write(lambda tx: self._founder.enroll(tx, joining, external=True))
+        certificate = await self._audited(
+            caller, Action.PEER_ADDED, request.name, lambda tx: self._founder.enroll(tx, joining, external=True)
+        )
         await self._mesh.catch_up_peers()
         return wire.Enrollment(
             certificate=certificate,
@@ -97,7 +116,9 @@ class Admin:
     @operation("RemovePeer", at=Where.FOUNDER)
     async def remove_peer(self, caller: Caller, request: wire.NameRequest) -> wire.Peer:
         caller.require_admin("remove peers")
-        member = await self._store.write(lambda tx: self._founder.remove_member(tx, request.name))
+        member = await self._audited(
+            caller, Action.PEER_REMOVED, request.name, lambda tx: self._founder.remove_member(tx, request.name)
+        )
         await self._mesh.catch_up_peers()
         return wire.Peer(name=member.name, address=member.address, external=member.external)
 
@@ -110,7 +131,18 @@ class Admin:
     async def edit_settings(self, caller: Caller, request: wire.EditSettingsRequest) -> wire.SettingsReply:
         caller.require_owner("change the settings")
         notices = await self._settings.edit(request.edits)
+        # The edit has queued its audit entry, which is on disk once a later write is.
+        await self._store.write_until_stored(lambda _: None)
         return wire.SettingsReply(json=self._settings.current.model_dump_json(), notices=notices)
+
+    async def _audited(
+        self, caller: Caller, action: Action, subject: str, change: Callable[[Tx], T], **details: str
+    ) -> T:
+        def both(tx: Tx) -> T:
+            append(tx, acting_user(caller.scope, self._mesh.identity.name), action, subject, **details)
+            return change(tx)
+
+        return await self._store.write(both)
 
     async def _open_listener(self, address: str) -> None:
         await self._settings.edit(self._mesh.reach.edits_to_open(address))

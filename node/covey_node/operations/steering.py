@@ -3,7 +3,8 @@
 from covey.errors import InvalidArgument, PermissionDenied, WrongState
 from covey.v1.task_pb2 import Task
 from covey.v1.task_service_pb2 import AttemptRequest, TaskRequest
-from covey.words import CancelCause, Outcome
+from covey.words import ORDER, CancelCause, Outcome
+from covey_node.audit.entries import Action, append
 from covey_node.delegation.placement import Placement
 from covey_node.operations.finding import Finder
 from covey_node.operations.registry import operation
@@ -79,6 +80,8 @@ class Steering:
 
         def waive(tx: Tx) -> Row:
             row = rows.get(tx, found.seq)
+            if row.unmet:
+                append(tx, row.task.user, Action.REQUIREMENT_WAIVED, row.task.task_id, parent=row.task.parent_id)
             self._resuming.waive(tx, row, row.task.user)
             return row
 
@@ -102,6 +105,8 @@ def _require_known(row: Row, attempt: int) -> None:
 
 def _require_retryable(row: Row) -> None:
     task = row.task
+    if task.kind == ORDER:
+        raise WrongState(f"{task.task_id} is a run of a work order", "Start another with `covey order start`.")
     if not row.ended:
         raise WrongState(
             f"{task.task_id} is {task.state}, and only an ended task can be retried", "Wait, or cancel it."

@@ -50,7 +50,9 @@ class Scheduler:
         directory: Directory,
         changes: Changes,
         settings: Callable[[], Mapping[str, ScheduleSettings]],
+        start_order: Callable[[Tx, Caller, str, str], str],
     ) -> None:
+        self._start_order = start_order
         self._store, self._clock, self._intake, self._placement = store, clock, intake, placement
         self._node, self._directory, self._changes, self._settings = node, directory, changes, settings
         # Told a schedule's name and why its ticks have begun to be refused, or '' once that is over.
@@ -94,6 +96,7 @@ class Scheduler:
         handled_until, record = _stored(db, name, self._clock.now())
         record.name, record.cron, record.timezone = name, schedule.cron, schedule.timezone
         record.worker, record.type, record.enabled = schedule.worker, schedule.type, schedule.enabled
+        record.order = schedule.order
         if schedule.enabled:
             record.next_tick_at = ticks.next_tick(schedule.cron, schedule.timezone, handled_until) or 0
         return record
@@ -130,7 +133,7 @@ class Scheduler:
 
     async def _handle(self, name: str, schedule: ScheduleSettings) -> None:
         with contextlib.suppress(CoveyError):
-            await self._placement.prepare(Caller(schedule.user), [schedule.worker])
+            await self._placement.prepare(Caller(schedule.user), [] if schedule.order else [schedule.worker])
         handled_until = await self._store.write_until_stored(partial(self._tick, name=name, schedule=schedule))
         tick = ticks.next_tick(schedule.cron, schedule.timezone, handled_until)
         self._upcoming[name] = (schedule, handled_until, float("inf") if tick is None else tick)
@@ -162,21 +165,24 @@ class Scheduler:
         if schedule.missed == "skip" and tx.now - record.last_tick_at > _ON_TIME_S:
             return Tick.MISSED
         if schedule.user != OWNER:
-            self._require_at_home(schedule.user)
+            self._require_user(schedule.user, at_home=not schedule.order)
         task_id = ticks.task_id(name, record.last_tick_at)
         if not rows.find(tx, schedule.user, task_id):
             before = rows.find(tx, schedule.user, record.last_task_id)
             if schedule.overlap == "skip" and before and not before.ended:
                 return Tick.OVERLAPPED
-            self._intake.accept(tx, Caller(schedule.user), task_id, schedule.spec(), kind="cron")
+            if schedule.order:
+                task_id = self._start_order(tx, Caller(schedule.user), schedule.order, task_id)
+            else:
+                self._intake.accept(tx, Caller(schedule.user), task_id, schedule.spec(), kind="cron")
         record.last_task_id = task_id
         return Tick.SENT
 
-    def _require_at_home(self, user: str) -> None:
+    def _require_user(self, user: str, *, at_home: bool) -> None:
         """A user's tasks all start at one node, which is where their ids are compared and their lists are read."""
         if not (account := self._directory.accounts.get(user)):
             raise NotFound(f"the mesh has no user {user!r}")
-        if account.user.node != self._node:
+        if at_home and account.user.node != self._node:
             raise WrongState(f"{user} lives on {account.user.node}, so their schedule belongs in that node's settings")
 
     def _tell(self, tx: Tx, name: str, reason: str) -> None:

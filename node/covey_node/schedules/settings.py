@@ -21,10 +21,12 @@ class ScheduleSettings(Section):
     """Minute, hour, day of month, month and day of week, or a word such as `@daily`. Seconds may stand in front."""
     timezone: str = "UTC"
     """The IANA name of the zone that `cron` is read in, such as `Europe/Berlin`."""
-    worker: str = Field(min_length=1)
+    worker: str = ""
     """A name, a role or `WORKER@NODE`."""
-    prompt: str
+    prompt: str = ""
     """What each tick sends."""
+    order: str = Field(default="", max_length=200)
+    """The id of a work order on this node, which each tick starts in place of a `worker` and a `prompt`."""
     type: str = ""
     """The type of its tasks, which chooses the proof that closes their watchers."""
     user: Name = OWNER
@@ -63,6 +65,12 @@ class ScheduleSettings(Section):
 
     @model_validator(mode="after")
     def _makes_a_task(self) -> Self:
+        if self.order:
+            if self.worker or self.prompt or self.type or self.due_minutes:
+                raise ValueError("with `order`, leave out `worker`, `prompt`, `type` and `due_minutes`")
+            return self
+        if not (self.worker and "prompt" in self.model_fields_set):
+            raise ValueError("needs `worker` and `prompt`, or else `order`")
         try:
             specs.check("tick", self.spec())
         except CoveyError as error:

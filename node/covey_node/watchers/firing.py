@@ -77,6 +77,14 @@ class Firing:
         watch.watcher.cause, watch.watcher.reason = cause, reason
         self._save(tx, watch, tx.now if watch.watcher.state == WatcherState.OPEN else watch.wake_at)
 
+    def renew(self, tx: Tx, row: Row) -> None:
+        """A task that is getting on is not overdue."""
+        if watch := records.pending(tx, row):
+            watcher = watch.watcher
+            watcher.due_at = max(watcher.due_at, tx.now + self._settings().default_due_minutes * 60)
+            watcher.cause = watcher.reason = ""
+            self._calm(tx, watch, WatcherState.OPEN, watcher.due_at)
+
     def wait(self, tx: Tx, watch: Watch) -> None:
         """The worker's word on when the work will be finished becomes the deadline."""
         watcher = watch.watcher

@@ -7,7 +7,7 @@ import logging
 from collections.abc import Callable
 
 from covey.v1.task_pb2 import Task
-from covey.words import CancelCause, Outcome, State
+from covey.words import ORDER, CancelCause, Outcome, State
 from covey_node.store.database import is_disk_fault
 from covey_node.store.transaction import Tx
 from covey_node.tasks import rows
@@ -22,7 +22,7 @@ from covey_node.watchers.settings import WatcherSettings
 
 log = logging.getLogger(__name__)
 
-_WATCHED_KINDS = frozenset({"dispatch", "delegation", "cron"})
+_WATCHED_KINDS = frozenset({"dispatch", "delegation", "cron", ORDER})
 _CUT_OFF_BY_RESTART = ("restart", CancelCause.SHUTDOWN)
 _CAUSE_OF_ENDING: dict[str, Cause] = {
     State.COMPLETED: Cause.NO_RESULT,

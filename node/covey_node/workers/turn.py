@@ -84,6 +84,8 @@ class ActiveTurn:
         self.checkout: Path | None = None
         # What its sandbox may read besides the paths in its worker's settings.
         self.readable: list[Path] = []
+        # Shell commands that the node must run itself, with what an agent that asks for one gets in its place.
+        self.stand_ins: Mapping[str, Callable[[], Awaitable[str]]] = {}
         self.began_at = host.clock.now()
         self.stop_cause: CancelCause | None = None
         self.failure: TurnFailed | None = None

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import empty_pb2 as google_dot_protobuf_dot_empty__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x63ovey/v1/schedule.proto\x12\x08\x63ovey.v1\x1a\x1bgoogle/protobuf/empty.proto\"\xda\x01\n\x08Schedule\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x63ron\x18\x02 \x01(\t\x12\x10\n\x08timezone\x18\x03 \x01(\t\x12\x0e\n\x06worker\x18\x04 \x01(\t\x12\x0c\n\x04type\x18\x05 \x01(\t\x12\x0c\n\x04user\x18\x06 \x01(\t\x12\x0f\n\x07\x65nabled\x18\x07 \x01(\x08\x12\x14\n\x0cnext_tick_at\x18\x08 \x01(\x01\x12\x14\n\x0clast_tick_at\x18\t \x01(\x01\x12\x11\n\tlast_tick\x18\n \x01(\t\x12\x0e\n\x06reason\x18\x0b \x01(\t\x12\x14\n\x0clast_task_id\x18\x0c \x01(\t\"5\n\x0cScheduleList\x12%\n\tschedules\x18\x01 \x03(\x0b\x32\x12.covey.v1.Schedule2W\n\x0fScheduleService\x12\x44\n\rListSchedules\x12\x16.google.protobuf.Empty\x1a\x16.covey.v1.ScheduleList\"\x03\x90\x02\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x63ovey/v1/schedule.proto\x12\x08\x63ovey.v1\x1a\x1bgoogle/protobuf/empty.proto\"\xe9\x01\n\x08Schedule\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x63ron\x18\x02 \x01(\t\x12\x10\n\x08timezone\x18\x03 \x01(\t\x12\x0e\n\x06worker\x18\x04 \x01(\t\x12\x0c\n\x04type\x18\x05 \x01(\t\x12\x0c\n\x04user\x18\x06 \x01(\t\x12\x0f\n\x07\x65nabled\x18\x07 \x01(\x08\x12\x14\n\x0cnext_tick_at\x18\x08 \x01(\x01\x12\x14\n\x0clast_tick_at\x18\t \x01(\x01\x12\x11\n\tlast_tick\x18\n \x01(\t\x12\x0e\n\x06reason\x18\x0b \x01(\t\x12\x14\n\x0clast_task_id\x18\x0c \x01(\t\x12\r\n\x05order\x18\r \x01(\t\"5\n\x0cScheduleList\x12%\n\tschedules\x18\x01 \x03(\x0b\x32\x12.covey.v1.Schedule2W\n\x0fScheduleService\x12\x44\n\rListSchedules\x12\x16.google.protobuf.Empty\x1a\x16.covey.v1.ScheduleList\"\x03\x90\x02\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,9 +35,9 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SCHEDULESERVICE'].methods_by_name['ListSchedules']._loaded_options = None
   _globals['_SCHEDULESERVICE'].methods_by_name['ListSchedules']._serialized_options = b'\220\002\001'
   _globals['_SCHEDULE']._serialized_start=67
-  _globals['_SCHEDULE']._serialized_end=285
-  _globals['_SCHEDULELIST']._serialized_start=287
-  _globals['_SCHEDULELIST']._serialized_end=340
-  _globals['_SCHEDULESERVICE']._serialized_start=342
-  _globals['_SCHEDULESERVICE']._serialized_end=429
+  _globals['_SCHEDULE']._serialized_end=300
+  _globals['_SCHEDULELIST']._serialized_start=302
+  _globals['_SCHEDULELIST']._serialized_end=355
+  _globals['_SCHEDULESERVICE']._serialized_start=357
+  _globals['_SCHEDULESERVICE']._serialized_end=444
 # @@protoc_insertion_point(module_scope)

@@ -36,6 +36,7 @@ class Schedule(_message.Message):
     LAST_TICK_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
     LAST_TASK_ID_FIELD_NUMBER: _builtins.int
+    ORDER_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     cron: _builtins.str
     timezone: _builtins.str
@@ -51,6 +52,8 @@ class Schedule(_message.Message):
     """Why it was refused."""
     last_task_id: _builtins.str
     """The last task that it sent."""
+    order: _builtins.str
+    """The work order that it starts, in place of a task for `worker`."""
     def __init__(
         self,
         *,
@@ -66,10 +69,11 @@ class Schedule(_message.Message):
         last_tick: _builtins.str = ...,
         reason: _builtins.str = ...,
         last_task_id: _builtins.str = ...,
+        order: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cron", b"cron", "enabled", b"enabled", "last_task_id", b"last_task_id", "last_tick", b"last_tick", "last_tick_at", b"last_tick_at", "name", b"name", "next_tick_at", b"next_tick_at", "reason", b"reason", "timezone", b"timezone", "type", b"type", "user", b"user", "worker", b"worker"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cron", b"cron", "enabled", b"enabled", "last_task_id", b"last_task_id", "last_tick", b"last_tick", "last_tick_at", b"last_tick_at", "name", b"name", "next_tick_at", b"next_tick_at", "order", b"order", "reason", b"reason", "timezone", b"timezone", "type", b"type", "user", b"user", "worker", b"worker"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -109,6 +109,8 @@ class WorkspaceTools:
         return f"error: {output}" if status else output
 
     async def _run_command(self, arguments: RunCommand) -> str:
+        if stand_in := self._turn.stand_ins.get(arguments.command.strip()):
+            return await stand_in()
         # Not even `pass_env` or `env` hands a model's key to a command of the model's.
         scrubber, variables = self._keys.scrubber(), self._keys.variables()
         env = {

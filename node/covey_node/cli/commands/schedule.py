@@ -19,7 +19,7 @@ async def list_schedules(client: Client) -> None:
         (
             each.name,
             [each.cron, dim(f" {each.timezone}")],
-            each.worker,
+            each.worker or f"order {each.order}",
             each.user,
             moment(each.next_tick_at) if each.enabled else dim("off"),
             f"{moment(each.last_tick_at)} {each.last_tick}".strip(),

@@ -1,0 +1,59 @@
+"""Adds work orders to a node."""
+
+import asyncio
+
+from covey.errors import WrongState
+from covey.v1.order_pb2 import StartOrderRequest
+from covey_node.app.core import Core
+from covey_node.operations.draining import counted
+from covey_node.operations.order_homes import Homes
+from covey_node.operations.orders import Orders
+from covey_node.operations.runs import Running
+from covey_node.operations.tools.stepping import StepTool
+from covey_node.orders.access import Access
+from covey_node.orders.conductor import Conductor
+from covey_node.orders.records import Records, no_such_order
+from covey_node.orders.retention import Retention
+from covey_node.orders.runs import Runs
+from covey_node.orders.settings import OrderSettings
+from covey_node.orders.shelf import Shelf
+from covey_node.orders.uploads import Uploads
+from covey_node.store.transaction import Tx
+from covey_node.users.callers import Caller
+
+
+def install(core: Core) -> None:
+    def settings() -> OrderSettings:
+        return core.settings.current.orders
+
+    def start_here(tx: Tx, caller: Caller, order_id: str, key: str) -> str:
+        if home := homes.elsewhere(caller, order_id, no_such_order):
+            raise WrongState(f"{order_id} lives on {home}, so its schedule belongs in that node's settings")
+        return runs.start(tx, caller, access.sight(caller), StartOrderRequest(id=order_id, key=key)).task_id
+
+    store, changes, logs = core.store, core.changes, core.home.path / "orders" / "logs"
+    records, uploads = Records(core.name), Uploads(core.home.path / "orders" / "uploads")
+    access = Access(core.catalog, core.mesh.directory, settings)
+    homes = Homes(core.name, core.mesh.links, core.forwarding, core.workers)
+    shelf = Shelf(store, records, core.host, uploads, changes, settings)
+    runs = Runs(records, core.host, core.ledger, core.intake, changes, settings)
+    core.operations.add(Orders(store, records, shelf, uploads, access, homes))
+    core.operations.add(
+        Running(store, core.clock, changes, records, runs, access, homes, logs, lambda: core.sending.stopping)
+    )
+    core.start_order = start_here
+    core.draining.residents["orders"] = counted("FROM orders")
+
+    conductor = Conductor(store, records, runs, logs, core.on_progress, settings)
+    core.around_turns.append(conductor.around)
+    core.turns.on_concluding.append(conductor.concluding)
+    step_tool = StepTool(conductor.executions)
+    core.tools.add(step_tool.definition())
+    core.tools.filters.append(step_tool.fits)
+
+    retention = Retention(store, core.clock, logs, settings)
+    runs.on_ended.append(retention.run_ended)
+    core.settings.on_changed.append(retention.run)
+    core.on_recovering += [runs.recover, retention.prune]
+    core.on_started.append(lambda: asyncio.to_thread(uploads.sweep))
+    core.on_stopping.append(retention.stop)

@@ -1,0 +1,49 @@
+"""Appends to the audit log, in the transaction of the change, and reads it."""
+
+import json
+import re
+from enum import StrEnum
+
+from covey.errors import InvalidArgument, LimitExceeded
+from covey.limits import MAX_LIST_PAGE
+from covey.v1.audit_pb2 import AuditPage, ListAuditRequest
+from covey_node.store.transaction import Reader, Tx
+
+_DEFAULT_PAGE = 50
+_MATCHING = """
+SELECT number, at, actor, action, subject, details FROM audit
+WHERE number < ?1 AND (?2 IN ('', action) OR instr(action, ?2 || '.') = 1) AND ?3 IN ('', actor) AND ?4 IN ('', subject)
+ORDER BY number DESC LIMIT ?5"""
+
+
+class Action(StrEnum):
+    ORDER_ADDED = "order.added"
+    ORDER_DELETED = "order.deleted"
+    RUN_STARTED = "run.started"
+    RUN_STOPPED = "run.stopped"
+    USER_ADDED = "user.added"
+    USER_REMOVED = "user.removed"
+    PEER_INVITED = "peer.invited"
+    PEER_ADDED = "peer.added"
+    PEER_REMOVED = "peer.removed"
+    MESH_JOINED = "mesh.joined"
+    REQUIREMENT_WAIVED = "requirement.waived"
+    SETTINGS_CHANGED = "settings.changed"
+
+
+def append(tx: Tx, actor: str, action: Action, subject: str, **details: str) -> None:
+    given = json.dumps({name: value for name, value in details.items() if value})
+    tx.run("INSERT INTO audit VALUES (NULL, ?, ?, ?, ?, ?)", tx.now, actor, action, subject, given)
+
+
+def matching(db: Reader, request: ListAuditRequest) -> AuditPage:
+    if (size := request.page_size or _DEFAULT_PAGE) > MAX_LIST_PAGE:
+        raise LimitExceeded(f"a page may have {MAX_LIST_PAGE:,} entries", limit="max_list_page")
+    if not re.fullmatch(r"[0-9]{0,18}", request.page_token):
+        raise InvalidArgument("page_token is not one that this list gave")
+    before = int(request.page_token or 2**62)
+    found, page = db.all(_MATCHING, before, request.action, request.actor, request.subject, size + 1), AuditPage()
+    for number, at, actor, action, subject, details in found[:size]:
+        page.entries.add(number=number, at=at, actor=actor, action=action, subject=subject, details=json.loads(details))
+    page.next_page_token = str(page.entries[-1].number) if len(found) > size else ""
+    return page

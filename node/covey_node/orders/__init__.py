@@ -1,0 +1,1 @@
+"""Work orders: reading a `Task.md`, keeping it, and running it."""

@@ -1,0 +1,63 @@
+"""Runs one command of an order in its worker's sandbox."""
+
+import asyncio
+from dataclasses import dataclass
+
+from covey.limits import MIB
+from covey_node.orders.logs import Log
+from covey_node.orders.values import OUTPUTS
+from covey_node.workers.surroundings import confine, environment
+from covey_node.workers.turn import ActiveTurn
+from covey_node.workspaces.processes import process_tree
+
+MAX_OUTPUT_BYTES = 16 * MIB
+_TAIL_BYTES = 2000
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    # None if it gave none.
+    status: int | None
+    # As in "execute exited with status 1".
+    told: str
+    # The end of what it printed.
+    tail: str
+
+    @property
+    def passed(self) -> bool:
+        return self.status == 0
+
+
+async def run(turn: ActiveTurn, command: str, log: Log, timeout_s: float) -> Ending:
+    """All users of the worker write this workspace, so a command gets neither the starter's token nor session."""
+    workspace, tail = turn.workspace, bytearray()
+    env = environment(turn) | {"TASK_ID": turn.task_id, "TASK_ARTIFACT_DIR": str(workspace / OUTPUTS)}
+    del env["COVEY_CREDENTIAL"]
+    confinement = confine(turn.host, turn.settings, writable=(workspace,), readable=())
+    status, printed_bytes = None, 0
+    log.say(f"$ {command}")
+    try:
+        async with (
+            asyncio.timeout(timeout_s),
+            process_tree(
+                ["/bin/sh", "-c", f"exec 2>&1; {command}"], cwd=workspace, env=env, confinement=confinement
+            ) as process,
+        ):
+            process.stdin.close()
+            # A syntax error is reported before the redirection.
+            for stream in (process.stdout, process.stderr):
+                while data := await stream.read(MIB):
+                    log.write(data[: max(MAX_OUTPUT_BYTES - printed_bytes, 0)])
+                    printed_bytes += len(data)
+                    tail[:] = (tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
+            status = await process.wait()
+        told = f"exited with status {status}"
+    except TimeoutError:
+        told = f"passed its time limit of {timeout_s:g} s (orders.command_timeout_s)"
+    except OSError as error:
+        told = f"could not be run: {error.strerror}"
+    if printed_bytes > MAX_OUTPUT_BYTES:
+        log.say("[It printed more than 16 MiB. This is the end of it:]")
+        log.write(bytes(tail))
+    log.say(f"[{told}]")
+    return Ending(status, told, tail.decode(errors="replace"))
