@@ -12,6 +12,7 @@ from pathlib import Path
 import tomlkit
 
 from covey import BlockingClient, Client
+from tests.nursery import Forked
 
 ROOT = Path(__file__).parent.parent
 SH = {"command": ["sh"], "empty_ok": True, "users": ["*"], "sandbox": "off"}
@@ -41,7 +42,10 @@ def free_address():
 
 
 class Node:
-    def __init__(self, home, name, env=None, **settings):
+    def __init__(self, home, name, env=None, cold=False, **settings):
+        """A `cold` node is started as a user starts one. So is any whose environment Python reads at its start."""
+        self.cold = cold or any(name.startswith(("PYTHON", "OTEL")) for name in env or ())
+        self._has_agents = bool(settings.get("models")) or "'acp'" in repr(settings.get("workers"))
         self.home, self.name, self.env, self.process = Path(home), name, env or {}, None
         self.log_file = self.home.with_name(f"{self.home.name}.log")
         self.listen = {door: free_address() for door in ("api", "mesh")} | {"http": "off"} | settings.pop("listen", {})
@@ -50,10 +54,14 @@ class Node:
         (self.home / "covey.toml").write_text(tomlkit.dumps(settings))
 
     def launch(self):
+        arguments, env = ["serve", "--home", str(self.home)], clean_environment() | self.env
         with self.log_file.open("a") as log:
+            if not self.cold:
+                self.process = Forked(arguments, env, log, with_agents=self._has_agents)
+                return
             self.process = subprocess.Popen(
-                [sys.executable, "-m", "covey_node", "serve", "--home", self.home],
-                env=clean_environment() | self.env,
+                [sys.executable, "-m", "covey_node", *arguments],
+                env=env,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=log,

@@ -20,7 +20,7 @@ from tests.cluster import SH, Node, free_address, until
 @pytest.fixture(scope="module")
 def fresh(shared_cluster):
     """A node whose home did not exist. Only its ports and name are given, by the environment."""
-    node = Node(shared_cluster.folder / "fresh", "a")
+    node = Node(shared_cluster.folder / "fresh", "a", cold=True)
     (node.home / "covey.toml").unlink()
     node.home.rmdir()
     node.env = {"COVEY_NODE__NAME": "a", **{f"COVEY_LISTEN__{door.upper()}": at for door, at in node.listen.items()}}

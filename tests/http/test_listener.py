@@ -92,7 +92,7 @@ def test_listening_beyond_loopback_without_tls_draws_a_warning(tmp_path, tls, wa
 
 
 async def test_aiohttp_is_not_loaded_before_the_first_connection(cluster):
-    node = cluster.node(**with_http(workers={"script": python_worker("script")}))
+    node = cluster.node(cold=True, **with_http(workers={"script": python_worker("script")}))
     loaded = (
         "import sys; return str([name in sys.modules for name in ('aiohttp', 'prometheus_client', 'opentelemetry')])"
     )
