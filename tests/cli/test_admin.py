@@ -23,7 +23,7 @@ def test_an_address_takes_a_credential_to_another_node(a, b):
     # The link keeps its order, so b has the new list of users once it has run this.
     a("task", "send", "sh@b", "echo seen", "--wait")
     address = b.json("status")["listeners"]["api"]
-    assert Shell(a.home, COVEY_CREDENTIAL=credential, COVEY_ADDRESS=address).json("status")["node"] == "b"
+    assert Shell(a.home, COVEY_CREDENTIAL=credential, COVEY_ADDRESS=address).json("peer", "list")[0]["name"] == "a"
 
 
 def test_an_invite_stands_alone_on_stdout(a):
