@@ -42,6 +42,9 @@ def free_address():
 
 
 class Node:
+    # What its command starts with, such as a program that enters a namespace.
+    wrapper = ()
+
     def __init__(self, home, name, env=None, cold=False, **settings):
         """A `cold` node is started as a user starts one. So is any whose environment Python reads at its start."""
         self.cold = cold or any(name.startswith(("PYTHON", "OTEL")) for name in env or ())
