@@ -59,11 +59,11 @@ class Node:
     def launch(self):
         arguments, env = ["serve", "--home", str(self.home)], clean_environment() | self.env
         with self.log_file.open("a") as log:
-            if not self.cold:
+            if not (self.cold or self.wrapper):
                 self.process = Forked(arguments, env, log, with_agents=self._has_agents)
                 return
             self.process = subprocess.Popen(
-                [sys.executable, "-m", "covey_node", *arguments],
+                [*self.wrapper, sys.executable, "-m", "covey_node", *arguments],
                 env=env,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
