@@ -62,7 +62,7 @@ class Reach:
         """A loopback address is of no use in a mesh that spans machines, so there the node only dials out."""
         if not self.mesh.bound:
             return ""
-        address = self._outside(self.mesh.bound)
+        address = self.outside(self.mesh.bound)
         if self._settings.advertise:
             host, port = split_address(self._settings.advertise)
             address = f"{host}:{port or split_address(self.mesh.bound)[1]}"
@@ -73,7 +73,7 @@ class Reach:
         return encode_credential(local_address(self.api.bound), self._identity.ca_certificate, token)
 
     def credential(self, token: str) -> str:
-        return encode_credential(self._outside(self.api.bound), self._identity.ca_certificate, token)
+        return encode_credential(self.outside(self.api.bound), self._identity.ca_certificate, token)
 
     def edits_to_open(self, address: str) -> list[SettingEdit]:
         """The settings with which peers can reach this node at `HOST` or `HOST:PORT`."""
@@ -89,7 +89,8 @@ class Reach:
             SettingEdit(key="listen.advertise", text=host),
         ]
 
-    def _outside(self, bound: str) -> str:
+    def outside(self, bound: str) -> str:
+        """The address at which others find a listener."""
         host, port = split_address(bound)
         if not is_wildcard(host):
             return bound

@@ -44,6 +44,8 @@ class Reading:
         # A turn that blocked here would hold its worker, and could be waiting for that very worker.
         waits = request.wait and caller.turn_of is None
         while waits and not found.ended and found.task.report_chars <= request.offset:
+            if request.seen_state not in ("", found.task.state):
+                break
             if not (changed := await self._changes.change(found.seq, MAX_WAIT_S)):
                 break
             found = changed

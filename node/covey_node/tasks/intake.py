@@ -10,7 +10,7 @@ from covey.v1.mesh_pb2 import Assignment
 from covey.v1.task_pb2 import Task, TaskSpec, TraceContext
 from covey.words import UPKEEP, RequirementState, State
 from covey_node.store.transaction import Tx
-from covey_node.tasks import requirements, rows, specs
+from covey_node.tasks import contexts, requirements, rows, specs
 from covey_node.tasks.ledger import Ledger
 from covey_node.tasks.readiness import Need, Readiness
 from covey_node.tasks.rows import Hold, Row
@@ -95,6 +95,9 @@ class Intake:
         required, followed = spec.required, None
         if spec.follows:
             followed = rows.require(tx, caller.scope, spec.follows)
+        elif spec.context:
+            followed = contexts.begun_with(tx, caller.scope, spec.context, spec.worker)
+        if followed:
             requirements.require_may_redo(caller, followed)
             if heir_of := self._parent_in_need(tx, followed, parent):
                 parent, required = heir_of, True
@@ -130,6 +133,8 @@ class Intake:
             row.hold = Hold.DEPENDENCIES
 
         self._ledger.insert(tx, row, assignment, fingerprint)
+        if spec.context:
+            contexts.add(tx, row)
         if needs:
             self._readiness.depend(tx, row, needs)
         self._readiness.advance(tx, row)
@@ -188,6 +193,7 @@ class Intake:
             depth=len(ancestors),
             root_node=assignment.root_node,
             follows=assignment.follows,
+            context=spec.context,
         )
         if not place.executor:
             shared = _MAIN_SESSION if place.persistent else _MESSAGE_SESSION if spec.message else ""

@@ -5,7 +5,7 @@ from covey.limits import MAX_LIST_PAGE, MAX_TREE_TASKS
 from covey.v1.task_service_pb2 import ListTasksRequest
 from covey.words import OPEN_STATES, State
 from covey_node.store.transaction import Reader
-from covey_node.tasks import plans, rows
+from covey_node.tasks import contexts, plans, rows
 from covey_node.tasks.rows import Row
 
 _DEFAULT_PAGE = 50
@@ -29,14 +29,15 @@ def page(db: Reader, scope: str, node: str, wanted: ListTasksRequest) -> tuple[l
         index, filters["plan_id"] = "tasks_by_plan", wanted.plan_id
     if wanted.parent_id:
         index, filters["parent"] = "tasks_by_parent", rows.require(db, scope, wanted.parent_id).seq
+    among, named = contexts.members(scope, wanted.context) if wanted.context else ("", ())
     # Within a state the index is in order of arrival, so each state gives its newest without a sort.
     sql = f"""SELECT seq FROM tasks INDEXED BY {index}
-              WHERE state = ? AND seq < ? AND {" AND ".join(f"{column} = ?" for column in filters)}
+              WHERE state = ? AND seq < ? AND {" AND ".join(f"{column} = ?" for column in filters)} {among}
               ORDER BY seq DESC LIMIT ?"""
     found = {
         seq
         for state in _states(wanted)
-        for seq in db.column(sql, state, int(token or _NEWEST), *filters.values(), size + 1)
+        for seq in db.column(sql, state, int(token or _NEWEST), *filters.values(), *named, size + 1)
     }
     newest = sorted(found, reverse=True)[:size]
     return [rows.get(db, seq) for seq in newest], str(newest[-1]) if len(found) > size else ""

@@ -56,4 +56,5 @@ def read_page(db: Reader, row: Row, offset: int) -> OutputPage:
         done=row.ended and end == task.report_chars,
         attempt=task.attempt,
         task_id=task.task_id,
+        state=task.state,
     )

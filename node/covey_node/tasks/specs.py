@@ -44,7 +44,7 @@ def check(task_id: str, spec: TaskSpec) -> None:
     if len(spec.after) + len(spec.after_any) > limits.MAX_DEPENDENCIES:
         raise LimitExceeded(f"a task may depend on {limits.MAX_DEPENDENCIES:,} others", limit="max_dependencies")
     check_word("worker", spec.worker)
-    for field in ("type", "due", "model", "reasoning_effort", "channel"):
+    for field in ("type", "due", "model", "reasoning_effort", "channel", "context"):
         if word := getattr(spec, field):
             check_word(field, word)
 

@@ -62,6 +62,7 @@ class TaskSpec(_message.Message):
     MAX_CALLS_FIELD_NUMBER: _builtins.int
     WORKTREE_FIELD_NUMBER: _builtins.int
     CHANNEL_FIELD_NUMBER: _builtins.int
+    CONTEXT_FIELD_NUMBER: _builtins.int
     worker: _builtins.str
     """`WORKER@NODE` names a place. A bare name or role, or nothing beside `labels`, is placed by the origin."""
     prompt: _builtins.str
@@ -87,6 +88,10 @@ class TaskSpec(_message.Message):
     """Work in a new git checkout, on a branch of its own."""
     channel: _builtins.str
     """Where the request came from, such as `slack`. Watching can be skipped by channel."""
+    context: _builtins.str
+    """Names a conversation: the task follows the first one that this worker got in it, if there is one.
+    `task:ID` is the conversation of a task that named none.
+    """
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Only a worker that has all of these labels, itself or on its node, may take the task."""
@@ -119,10 +124,11 @@ class TaskSpec(_message.Message):
         max_calls: _builtins.int = ...,
         worktree: _builtins.bool = ...,
         channel: _builtins.str = ...,
+        context: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "after_any", b"after_any", "channel", b"channel", "due", b"due", "follows", b"follows", "labels", b"labels", "max_calls", b"max_calls", "max_tokens", b"max_tokens", "message", b"message", "model", b"model", "prompt", b"prompt", "reasoning_effort", b"reasoning_effort", "required", b"required", "timeout_s", b"timeout_s", "type", b"type", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "after_any", b"after_any", "channel", b"channel", "context", b"context", "due", b"due", "follows", b"follows", "labels", b"labels", "max_calls", b"max_calls", "max_tokens", b"max_tokens", "message", b"message", "model", b"model", "prompt", b"prompt", "reasoning_effort", b"reasoning_effort", "required", b"required", "timeout_s", b"timeout_s", "type", b"type", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -182,6 +188,7 @@ class Task(_message.Message):
     CANCEL_REQUESTED_FIELD_NUMBER: _builtins.int
     PROMPT_FIELD_NUMBER: _builtins.int
     ORIGIN_NOTICES_FIELD_NUMBER: _builtins.int
+    CONTEXT_FIELD_NUMBER: _builtins.int
     WATCH_DECISION_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
     OUTCOME_FIELD_NUMBER: _builtins.int
@@ -241,6 +248,8 @@ class Task(_message.Message):
     """A stop was asked for. It may still lose against the task's own ending."""
     prompt: _builtins.str
     """Only in answers to GetTask with `with_prompt`."""
+    context: _builtins.str
+    """The conversation that its request named."""
     state: _builtins.str
     """The fields from 30 on are the executor's to write, and the origin holds a copy.
 
@@ -350,6 +359,7 @@ class Task(_message.Message):
         cancel_requested: _builtins.bool = ...,
         prompt: _builtins.str = ...,
         origin_notices: _abc.Iterable[_builtins.str] | None = ...,
+        context: _builtins.str = ...,
         watch_decision: Global___WatchDecision | None = ...,
         state: _builtins.str = ...,
         outcome: _builtins.str = ...,
@@ -383,7 +393,7 @@ class Task(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["requirement", b"requirement", "usage", b"usage", "verification", b"verification", "waiting", b"waiting", "watch_decision", b"watch_decision", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "after_any", b"after_any", "attempt", b"attempt", "attention", b"attention", "cancel_cause", b"cancel_cause", "cancel_requested", b"cancel_requested", "caused_by", b"caused_by", "children", b"children", "created_at", b"created_at", "depth", b"depth", "due_at", b"due_at", "ended_at", b"ended_at", "evidence", b"evidence", "family_revision", b"family_revision", "follows", b"follows", "kind", b"kind", "more_evidence", b"more_evidence", "more_open_points", b"more_open_points", "node", b"node", "notices", b"notices", "open_points", b"open_points", "origin", b"origin", "origin_notices", b"origin_notices", "outcome", b"outcome", "parent_id", b"parent_id", "plan_id", b"plan_id", "prompt", b"prompt", "queued_at", b"queued_at", "reason", b"reason", "reason_code", b"reason_code", "reminders", b"reminders", "report", b"report", "report_chars", b"report_chars", "reported_outcome", b"reported_outcome", "requirement", b"requirement", "root_node", b"root_node", "session", b"session", "started_at", b"started_at", "state", b"state", "summary", b"summary", "task_id", b"task_id", "title", b"title", "turns", b"turns", "type", b"type", "updated_at", b"updated_at", "usage", b"usage", "user", b"user", "verification", b"verification", "waiting", b"waiting", "watch_decision", b"watch_decision", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "after_any", b"after_any", "attempt", b"attempt", "attention", b"attention", "cancel_cause", b"cancel_cause", "cancel_requested", b"cancel_requested", "caused_by", b"caused_by", "children", b"children", "context", b"context", "created_at", b"created_at", "depth", b"depth", "due_at", b"due_at", "ended_at", b"ended_at", "evidence", b"evidence", "family_revision", b"family_revision", "follows", b"follows", "kind", b"kind", "more_evidence", b"more_evidence", "more_open_points", b"more_open_points", "node", b"node", "notices", b"notices", "open_points", b"open_points", "origin", b"origin", "origin_notices", b"origin_notices", "outcome", b"outcome", "parent_id", b"parent_id", "plan_id", b"plan_id", "prompt", b"prompt", "queued_at", b"queued_at", "reason", b"reason", "reason_code", b"reason_code", "reminders", b"reminders", "report", b"report", "report_chars", b"report_chars", "reported_outcome", b"reported_outcome", "requirement", b"requirement", "root_node", b"root_node", "session", b"session", "started_at", b"started_at", "state", b"state", "summary", b"summary", "task_id", b"task_id", "title", b"title", "turns", b"turns", "type", b"type", "updated_at", b"updated_at", "usage", b"usage", "user", b"user", "verification", b"verification", "waiting", b"waiting", "watch_decision", b"watch_decision", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -173,6 +173,7 @@ class ListTasksRequest(_message.Message):
     PLAN_ID_FIELD_NUMBER: _builtins.int
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    CONTEXT_FIELD_NUMBER: _builtins.int
     worker: _builtins.str
     node: _builtins.str
     parent_id: _builtins.str
@@ -180,6 +181,8 @@ class ListTasksRequest(_message.Message):
     page_size: _builtins.int
     """0 means 50."""
     page_token: _builtins.str
+    context: _builtins.str
+    """The tasks of this conversation."""
     @_builtins.property
     def states(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Any of these states. `open` stands for all that are not endings."""
@@ -194,10 +197,11 @@ class ListTasksRequest(_message.Message):
         plan_id: _builtins.str = ...,
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
+        context: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["node", b"node", "page_size", b"page_size", "page_token", b"page_token", "parent_id", b"parent_id", "plan_id", b"plan_id", "states", b"states", "worker", b"worker"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["context", b"context", "node", b"node", "page_size", b"page_size", "page_token", b"page_token", "parent_id", b"parent_id", "plan_id", b"plan_id", "states", b"states", "worker", b"worker"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -263,21 +267,25 @@ class ReadOutputRequest(_message.Message):
     TASK_ID_FIELD_NUMBER: _builtins.int
     OFFSET_FIELD_NUMBER: _builtins.int
     WAIT_FIELD_NUMBER: _builtins.int
+    SEEN_STATE_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     offset: _builtins.int
     """In characters."""
     wait: _builtins.bool
     """While the task is open and has no text past the offset, wait for some."""
+    seen_state: _builtins.str
+    """If set, the wait also ends when the task is in another state than this."""
     def __init__(
         self,
         *,
         task_id: _builtins.str = ...,
         offset: _builtins.int = ...,
         wait: _builtins.bool = ...,
+        seen_state: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["offset", b"offset", "task_id", b"task_id", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["offset", b"offset", "seen_state", b"seen_state", "task_id", b"task_id", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -295,6 +303,7 @@ class OutputPage(_message.Message):
     DONE_FIELD_NUMBER: _builtins.int
     ATTEMPT_FIELD_NUMBER: _builtins.int
     TASK_ID_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
     text: _builtins.str
     next_offset: _builtins.int
     total_chars: _builtins.int
@@ -303,6 +312,8 @@ class OutputPage(_message.Message):
     attempt: _builtins.int
     """A retry starts a new report."""
     task_id: _builtins.str
+    state: _builtins.str
+    """The task's state when the page was read."""
     def __init__(
         self,
         *,
@@ -312,10 +323,11 @@ class OutputPage(_message.Message):
         done: _builtins.bool = ...,
         attempt: _builtins.int = ...,
         task_id: _builtins.str = ...,
+        state: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "done", b"done", "next_offset", b"next_offset", "task_id", b"task_id", "text", b"text", "total_chars", b"total_chars"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "done", b"done", "next_offset", b"next_offset", "state", b"state", "task_id", b"task_id", "text", b"text", "total_chars", b"total_chars"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

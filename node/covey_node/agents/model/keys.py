@@ -60,19 +60,7 @@ class Keys:
 
     def read(self, model: ModelSettings) -> str:
         """Empty for a server that wants none."""
-        if model.api_key_file:
-            place = f"the key file {model.api_key_file}"
-            key = _text_of(self._path(model.api_key_file), place)
-        elif model.key_variable:
-            place = f"the variable {model.key_variable} of the node's environment"
-            key = os.environ.get(model.key_variable, "").strip()
-        else:
-            return ""
-        if not key:
-            raise NoKey(f"{place} holds no key")
-        if len(key) > _MAX_KEY_CHARS or re.search(r"""[^!-~]|["']|^[A-Z_]+=[^=]""", key):
-            raise NoKey(f"{place} must hold the key alone, in ASCII: no name, quotes, spaces or second line")
-        return key
+        return read_key(model.api_key_file, model.key_variable, self._path)
 
     def scrubber(self) -> Scrubber:
         keys = []
@@ -80,6 +68,23 @@ class Keys:
             with contextlib.suppress(NoKey):
                 keys.append(self.read(model))
         return Scrubber(keys)
+
+
+def read_key(file: str, variable: str, path: Callable[[str], Path]) -> str:
+    """From the file if one is named, or else the variable. Empty if neither is."""
+    if file:
+        place = f"the key file {file}"
+        key = _text_of(path(file), place)
+    elif variable:
+        place = f"the variable {variable} of the node's environment"
+        key = os.environ.get(variable, "").strip()
+    else:
+        return ""
+    if not key:
+        raise NoKey(f"{place} holds no key")
+    if len(key) > _MAX_KEY_CHARS or re.search(r"""[^!-~]|["']|^[A-Z_]+=[^=]""", key):
+        raise NoKey(f"{place} must hold the key alone, in ASCII: no name, quotes, spaces or second line")
+    return key
 
 
 def _text_of(file: Path, place: str) -> str:

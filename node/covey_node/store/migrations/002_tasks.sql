@@ -37,6 +37,15 @@ CREATE TABLE assignments (
     assignment BLOB NOT NULL -- Assignment
 ) STRICT;
 
+-- The tasks that named a conversation, at their origin.
+CREATE TABLE contexts (
+    task INTEGER PRIMARY KEY REFERENCES tasks ON DELETE CASCADE,
+    scope TEXT NOT NULL,
+    name TEXT NOT NULL,
+    began INTEGER NOT NULL -- it follows no other task
+) STRICT;
+CREATE INDEX contexts_by_name ON contexts (scope, name, began);
+
 -- Report text past the first page, which is in the record.
 CREATE TABLE report_pieces (
     task INTEGER NOT NULL REFERENCES tasks ON DELETE CASCADE,
