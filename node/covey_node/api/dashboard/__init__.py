@@ -1,0 +1,1 @@
+"""The dashboard: pages and forms over the operations."""

@@ -1,0 +1,120 @@
+"""Where the boxes and lines go in the map of the mesh and in the graph of tasks."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from covey.v1.node_pb2 import Peer, Status, Worker
+from covey.v1.task_pb2 import Task
+
+T = TypeVar("T")
+
+MAX_MAP_PEERS = 12
+MAX_GRAPH_TASKS = 60
+_MARGIN = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Box(Generic[T]):
+    of: T
+    x: int
+    y: int
+    width: int
+    height: int
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    path: str
+    kind: str
+
+
+@dataclass(frozen=True, slots=True)
+class Drawing(Generic[T]):
+    boxes: list[Box[T]]
+    lines: list[Line]
+    left_out: int
+
+    @property
+    def width(self) -> int:
+        return max(box.x + box.width for box in self.boxes) + _MARGIN
+
+    @property
+    def height(self) -> int:
+        return max(box.y + box.height for box in self.boxes) + _MARGIN
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    name: str
+    # None for the node from which the map is seen.
+    peer: Peer | None
+    workers: list[Worker]
+
+
+def mesh_map(status: Status, workers: Sequence[Worker]) -> Drawing[Member]:
+    """The node, and its link to each peer. Of too many peers, those that are down are drawn first."""
+    peers = sorted(status.peers, key=lambda peer: peer.connected or peer.external)[:MAX_MAP_PEERS]
+    width, height, step = 172, 74, 88
+
+    def box(name: str, peer: Peer | None, x: int, y: int) -> Box[Member]:
+        own = sorted((worker for worker in workers if worker.node == name), key=lambda worker: worker.state != "busy")
+        return Box(Member(name, peer, own), _MARGIN + x, _MARGIN + y, width, height)
+
+    hub = box(status.node, None, 0, max(len(peers) - 1, 0) * step // 2)
+    spokes = [box(p.name, p, width + 76, row * step) for row, p in enumerate(sorted(peers, key=lambda p: p.name))]
+    lines = [
+        _line(hub, spoke, "linked" if peer.connected else "external" if peer.external else "down")
+        for spoke in spokes
+        if (peer := spoke.of.peer)
+    ]
+    return Drawing([hub, *spokes], lines, len(status.peers) - len(peers))
+
+
+def task_graph(tasks: Sequence[Task], focus: Task) -> Drawing[Task]:
+    """Each task stands to the right of those that it comes after. Of too many, the nearest to `focus` are drawn."""
+    by_id = {task.task_id: task for task in (*tasks, focus)}
+    ties = {
+        (before, task.task_id): kind
+        for task in by_id.values()
+        for kind, earlier in (
+            ("child", [task.parent_id]),
+            ("after", [*task.after, task.follows]),
+            ("after-any", task.after_any),
+        )
+        for before in earlier
+        if before in by_id
+    }
+    near = _nearest(focus.task_id, list(ties))
+    ties = {pair: kind for pair, kind in ties.items() if near.issuperset(pair)}
+    befores = {name: [before for before, after in ties if after == name] for name in by_id if name in near}
+    boxes: dict[str, Box[Task]] = {}
+    column = 0
+    while waiting := [name for name in befores if name not in boxes]:
+        # Tasks of two origins may share an id, and so seem to wait for each other.
+        ready = [name for name in waiting if all(before in boxes for before in befores[name])] or waiting
+        ready.sort(key=lambda name: min((boxes[b].y for b in befores[name] if b in boxes), default=0))
+        for row, name in enumerate(ready):
+            boxes[name] = Box(by_id[name], _MARGIN + column * 228, _MARGIN + row * 58, 184, 46)
+        column += 1
+    lines = [_line(boxes[before], boxes[after], kind) for (before, after), kind in ties.items()]
+    return Drawing(list(boxes.values()), lines, len(by_id) - len(boxes))
+
+
+def _nearest(start: str, pairs: list[tuple[str, str]]) -> set[str]:
+    neighbours = defaultdict(list)
+    for before, after in pairs:
+        neighbours[before].append(after)
+        neighbours[after].append(before)
+    found = [start]
+    for name in found:
+        found += [other for other in dict.fromkeys(neighbours[name]) if other not in found]
+        del found[MAX_GRAPH_TASKS:]
+    return set(found)
+
+
+def _line(start: Box[T], end: Box[T], kind: str) -> Line:
+    x1, y1, x2, y2 = start.x + start.width, start.y + start.height // 2, end.x, end.y + end.height // 2
+    middle = (x1 + x2) // 2
+    return Line(f"M{x1} {y1}C{middle} {y1} {middle} {y2} {x2} {y2}", kind)

@@ -1,0 +1,36 @@
+"""The first page: what needs the user, then the mesh and its workers."""
+
+import asyncio
+
+from aiohttp import web
+from google.protobuf.empty_pb2 import Empty
+
+from covey.v1.node_pb2 import Status
+from covey.v1.task_pb2 import Attention, Task
+from covey.v1.task_service_pb2 import GetTaskRequest
+from covey_node.api.dashboard.drawing import mesh_map
+from covey_node.api.dashboard.visit import Visit, optional
+
+_WORKERS_SHOWN = 40
+
+
+async def overview(visit: Visit) -> web.Response:
+    status, workers = await asyncio.gather(visit.call("GetStatus", Empty(), Status), visit.workers())
+    busiest = sorted(workers, key=lambda worker: not worker.running + worker.queued)[:_WORKERS_SHOWN]
+    return await visit.page(
+        "overview.html",
+        status=status,
+        needs=await with_tasks(visit, [*status.attention]),
+        workers=workers,
+        shown_workers=sorted(busiest, key=lambda worker: (worker.node, worker.name)),
+        map=mesh_map(status, workers),
+    )
+
+
+async def with_tasks(visit: Visit, needs: list[Attention]) -> list[tuple[Attention, Task | None]]:
+    """A retry has to name the attempt that the user saw, which only the task's own record says."""
+    asked = (optional(visit.call("GetTask", GetTaskRequest(task_id=need.task_id), Task)) for need in needs)
+    return list(zip(needs, await asyncio.gather(*asked), strict=True))
+
+
+PAGES = {"": overview}

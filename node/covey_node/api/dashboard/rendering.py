@@ -1,0 +1,84 @@
+"""Turns templates into answers. Every value is escaped, and the policy lets only our own files run."""
+
+import datetime
+from pathlib import Path
+from urllib.parse import urlencode
+
+import jinja2
+from aiohttp import hdrs, web
+
+from covey.errors import NotFound
+from covey.ids import new_id
+from covey.words import ENDINGS, State
+
+HOME = "/ui/"
+HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+_FOLDER = Path(__file__).parent
+_STATIC = {file.name: file for file in (_FOLDER / "static").iterdir()}
+_TONES = {
+    "good": "completed verified passed done satisfied accepted written linked",
+    "busy": "running checking busy in_progress",
+    "warn": "waiting interrupted partial blocked no_result alerted out_of_date indeterminate stale draining "
+    "evidence_unavailable",
+    "bad": "failed timed_out rejected escalated unreachable missing down",
+}
+_TONE_OF = {word: tone for tone, words in _TONES.items() for word in words.split()}
+
+
+def url(path: str, /, **query: object) -> str:
+    """Ids travel in the query, where no spelling of one can name another page."""
+    given = urlencode({name: value for name, value in query.items() if value}, doseq=True)
+    return f"{HOME}{path}?{given}" if given else f"{HOME}{path}"
+
+
+def html(template: str, http_status: int, /, **values: object) -> web.Response:
+    text = _TEMPLATES.get_template(template).render({"visit": None, "status": None} | values)
+    return web.Response(text=text, status=http_status, content_type="text/html", headers=HEADERS)
+
+
+async def static_file(request: web.Request) -> web.StreamResponse:
+    if not (file := _STATIC.get(request.match_info["name"])):
+        raise NotFound("there is no such file", "Reload the page.")
+    return web.FileResponse(file, headers={**HEADERS, hdrs.CACHE_CONTROL: "no-cache"})
+
+
+def _iso(at: float) -> str:
+    return datetime.datetime.fromtimestamp(at, datetime.UTC).isoformat(timespec="milliseconds")
+
+
+def _span(span_s: float) -> str:
+    if span_s < 60:
+        return f"{max(span_s, 0):.1f} s"
+    minutes, seconds = divmod(int(span_s), 60)
+    return f"{minutes} min {seconds} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def _clip(text: str, chars: int) -> str:
+    return text if len(text) <= chars else f"{text[: chars - 1]}…"
+
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(_FOLDER / "templates"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    auto_reload=False,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.globals.update(url=url, new_id=new_id, ENDINGS=ENDINGS, STATES=list(State))
+_TEMPLATES.filters.update(
+    iso=_iso,
+    span=_span,
+    clip=_clip,
+    number="{:,}".format,
+    spaced=lambda word: word.replace("_", " "),
+    tone=lambda word: _TONE_OF.get(word, "calm"),
+)

@@ -1,0 +1,176 @@
+// Keeps the page live, sends its forms without leaving it, and gives it keys.
+
+import { morph } from "./morph.js";
+import { showTimes } from "./times.js";
+
+const PAUSE_MS = 300;
+const RECONNECT_MS = 3000;
+const $ = (selector) => document.querySelector(selector);
+const parse = (text) => new DOMParser().parseFromString(text, "text/html");
+
+let stream, reconnecting, fetching, stale;
+
+function showLink(text, tone) {
+  Object.assign($("#live"), { textContent: text, className: `state ${tone}` });
+}
+
+// A browser allows six connections to a host, so a tab that is out of sight gives its stream up.
+function listen() {
+  stream?.close();
+  clearTimeout(reconnecting);
+  if (document.hidden || !document.body.dataset.changes) return;
+  stream = new EventSource(document.body.dataset.changes);
+  stream.onmessage = () => {
+    showLink("Live", "good");
+    refresh();
+  };
+  stream.onerror = () => {
+    stream.close();
+    showLink("Offline, retrying", "bad");
+    reconnecting = setTimeout(listen, RECONNECT_MS);
+    refresh();
+  };
+}
+
+async function refresh() {
+  stale = true;
+  if (fetching) return;
+  fetching = true;
+  while (stale) {
+    stale = false;
+    const began = performance.now();
+    await fetchPage().catch(() => showLink("Offline, retrying", "bad"));
+    // A page that is slow to make is asked for less often.
+    await new Promise((resolve) => setTimeout(resolve, Math.max(PAUSE_MS, 3 * (performance.now() - began))));
+  }
+  fetching = false;
+}
+
+async function fetchPage() {
+  const address = location.href;
+  const response = await fetch(address);
+  const typing = [...document.querySelectorAll("textarea")].some((area) => area.value);
+  if (response.redirected) return typing ? showLink("Signed out", "bad") : location.reload();
+  const fresh = parse(await response.text());
+  if (address !== location.href || !fresh.querySelector("#menu") || (typing && !response.ok)) return;
+  showTimes(fresh);
+  document.title = fresh.title;
+  for (const part of ["#menu", "#main", "#sign-out"]) morph($(part), fresh.querySelector(part));
+  if (document.body.dataset.changes !== fresh.body.dataset.changes) {
+    document.body.dataset.changes = fresh.body.dataset.changes;
+    listen();
+  }
+  settle();
+}
+
+function settle() {
+  for (const output of document.querySelectorAll("[data-follows]")) {
+    if (!output.seen) output.scrollTop = output.scrollHeight;
+    output.seen = true;
+  }
+  for (const part of document.querySelectorAll("[data-loads]")) if (!part.asked) load(part);
+}
+
+async function load(part) {
+  part.asked = true;
+  const response = await fetch(part.dataset.loads).catch(() => null);
+  if (response && !response.redirected) part.replaceChildren(...parse(await response.text()).body.childNodes);
+  part.asked = response?.ok;
+}
+
+function showFault(place, { message, remedy }) {
+  const lines = [message, remedy].map((text) => Object.assign(document.createElement("p"), { textContent: text }));
+  place.replaceChildren(...lines);
+  place.hidden = false;
+}
+
+async function send(form) {
+  const fault = form.querySelector(".fault") ?? $("#toast");
+  const fields = new FormData(form);
+  // A form that was kept through a new sign-in needs the new session's token.
+  fields.set("csrf", $("#sign-out").csrf.value);
+  const body = form.enctype === "multipart/form-data" ? fields : new URLSearchParams(fields);
+  fault.hidden = true;
+  form.ariaBusy = "true";
+  try {
+    const response = await fetch(form.getAttribute("action"), { method: "POST", body, headers: { Accept: "application/json" } });
+    const answer = await response.json();
+    if (!response.ok) return showFault(fault, answer);
+    form.closest("dialog")?.close();
+    form.reset();
+    if (answer.location) location.assign(answer.location);
+    else refresh();
+  } catch {
+    showFault(fault, { message: "The node did not answer.", remedy: "Check that it is running, then try again." });
+  } finally {
+    form.ariaBusy = null;
+  }
+}
+
+document.addEventListener("submit", (event) => {
+  const form = event.target;
+  if (form.method !== "post" || form.matches("[data-plain]")) return;
+  event.preventDefault();
+  if (!form.ariaBusy) send(form);
+});
+
+// An empty filter has no place in the address.
+document.addEventListener("formdata", ({ target, formData }) => {
+  if (target.method === "get") for (const [name, value] of [...formData]) if (!value) formData.delete(name);
+});
+
+// After a choice by keyboard, which arrow keys make at every step, it waits for the button.
+let byPointer = false;
+document.addEventListener("pointerdown", () => (byPointer = true));
+document.addEventListener("change", ({ target }) => {
+  if (byPointer && target.matches(".filters select")) target.form.requestSubmit();
+});
+
+// What changed behind a dialog was held back, and its form needs a fresh key.
+document.addEventListener("close", refresh, true);
+
+document.addEventListener("click", (event) => {
+  const hit = (selector) => event.target.closest(selector);
+  hit("[data-opens]")?.nextElementSibling.showModal();
+  hit("[data-closes]")?.closest("dialog").close();
+  if (hit("#toast")) $("#toast").hidden = true;
+  if (hit("[data-extends]")) {
+    event.preventDefault();
+    history.replaceState(null, "", hit("a").href);
+    refresh();
+  }
+  if (hit("#theme")) {
+    const { dataset } = document.documentElement;
+    const dark = dataset.theme ? dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+    localStorage.setItem("covey-theme", (dataset.theme = dark ? "light" : "dark"));
+  }
+});
+
+function step(by) {
+  const links = [...document.querySelectorAll(".need > div > a, .lead > a")];
+  links[Math.max(0, links.indexOf(document.activeElement) + by)]?.focus();
+}
+
+const KEYS = {
+  j: () => step(1),
+  k: () => step(-1),
+  n: () => location.assign("/ui/send"),
+  "/": () => $(".filters :is(input, select)")?.focus(),
+};
+
+document.addEventListener("keydown", (event) => {
+  byPointer = false;
+  const modified = event.ctrlKey || event.metaKey || event.altKey;
+  if (event.key === "Escape") $("#toast").hidden = true;
+  if (event.key === "Enter" && modified) event.target.form?.requestSubmit();
+  if (modified || !$("#menu") || event.target.closest("form, dialog")) return;
+  const act = /^\d$/.test(event.key) ? () => $(`[data-key="${event.key}"]`)?.click() : KEYS[event.key];
+  if (act) event.preventDefault();
+  act?.();
+});
+
+document.addEventListener("visibilitychange", listen);
+setInterval(() => document.hidden || showTimes(document), 1000);
+showTimes(document);
+settle();
+listen();

@@ -1,0 +1,103 @@
+"""One request of a signed-in user: what they sent, the operations as them, and the ways to answer."""
+
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from typing import TypeVar
+from urllib.parse import quote
+
+from aiohttp import hdrs, web
+from google.protobuf.empty_pb2 import Empty
+from google.protobuf.message import Message
+
+from covey.errors import CoveyError, InvalidArgument, Unauthenticated
+from covey.v1.node_pb2 import Status, Worker, WorkerList
+from covey_node.api.dashboard.rendering import HEADERS, HOME, html, url
+from covey_node.operations.registry import Operations
+from covey_node.users.callers import Caller, may_use, user_name
+
+M = TypeVar("M", bound=Message)
+T = TypeVar("T")
+
+
+class Form:
+    """The fields of a form or a query."""
+
+    def __init__(self, fields: Mapping[str, object]) -> None:
+        self._fields = fields
+
+    def text(self, name: str) -> str:
+        """Browsers send line breaks as CRLF, which a shell would take as part of each command."""
+        value = self._fields.get(name)
+        return value.replace("\r\n", "\n") if isinstance(value, str) else ""
+
+    def word(self, name: str) -> str:
+        return self.text(name).strip()
+
+    def number(self, name: str) -> int:
+        if not re.fullmatch(r"\d{0,9}", typed := self.word(name), re.ASCII):
+            raise InvalidArgument(f"{name} must be a whole number")
+        return int(typed or 0)
+
+    def file(self, name: str) -> web.FileField | None:
+        value = self._fields.get(name)
+        return value if isinstance(value, web.FileField) else None
+
+
+class Visit:
+    def __init__(
+        self, request: web.Request, node: str, operations: Operations, authenticate: Callable[[], Caller], csrf: str
+    ) -> None:
+        self.request, self.node, self.csrf, self.query = request, node, csrf, Form(request.query)
+        self._operations, self.authenticate = operations, authenticate
+        self.caller = authenticate()
+        self.user = user_name(self.caller.scope, node)
+
+    async def call(self, method: str, request: Message, response: type[M]) -> M:
+        reply = await self._operations.call(self.authenticate(), method, request)
+        assert isinstance(reply, response)
+        return reply
+
+    async def workers(self) -> list[Worker]:
+        return [*(await self.call("ListWorkers", Empty(), WorkerList)).workers]
+
+    def may_use(self, worker: Worker) -> bool:
+        return may_use(worker, self.user, via_peer=worker.node != (self.caller.home or self.node))
+
+    def here(self, **changes: object) -> str:
+        """This page with other filters, from its first entry."""
+        kept = {name: value for name, value in self.request.query.items() if name not in ("pages", "from")}
+        return url(self.request.path.removeprefix(HOME), **(kept | changes))
+
+    async def page(self, template: str, *, status: Status | None = None, **values: object) -> web.Response:
+        status = status or await self.call("GetStatus", Empty(), Status)
+        return html(template, 200, visit=self, node=self.node, status=status, **values)
+
+    def refused(self, error: CoveyError) -> web.Response:
+        return html("refused.html", error.http_status, visit=self, node=self.node, error=error)
+
+    async def download(self, name: str, read: Callable[[], Awaitable[bytes]]) -> web.StreamResponse:
+        """Sends what `read` gives until it gives nothing. Never as a type that a browser would run."""
+        piece = await read()
+        saved_as = f"attachment; filename*=UTF-8''{quote(name, safe='')}"
+        kind = {hdrs.CONTENT_TYPE: "application/octet-stream", hdrs.CONTENT_DISPOSITION: saved_as}
+        response = web.StreamResponse(headers={**HEADERS, **kind})
+        await response.prepare(self.request)
+        try:
+            while piece:
+                await response.write(piece)
+                piece = await read()
+        except CoveyError:
+            # The status has gone. A broken connection is what tells the browser that the file is not whole.
+            if self.request.transport:
+                self.request.transport.abort()
+        return response
+
+
+async def optional(call: Awaitable[T]) -> T | None:
+    """For a part that a page can do without, as when the node that holds it is down."""
+    try:
+        return await call
+    except Unauthenticated:
+        raise
+    except CoveyError:
+        return None
