@@ -10,6 +10,7 @@ from covey_node.app import (
     acp,
     audit,
     checklist,
+    dashboard,
     http,
     memory,
     model,
@@ -39,6 +40,7 @@ from covey_node.workspaces.processes import kill_strays
 FEATURES: tuple[Callable[[Core], None], ...] = (
     telemetry.install,
     http.install,
+    dashboard.install,
     checklist.install,
     acp.install,
     tools.install,

@@ -14,6 +14,7 @@ from covey_node.cli.options import shared_options
 COMMANDS: dict[str, tuple[str, str]] = {
     "serve": ("serve", "Run a node."),
     "status": ("status", "Show what is open, and what needs you."),
+    "dashboard": ("dashboard", "Open the dashboard in a browser, signed in."),
     "task": ("task", "Send tasks, wait for them and read their reports."),
     "plan": ("plan", "Send many tasks at once, from a file."),
     "worktree": ("worktree", "List and prune the checkouts that tasks have worked in."),

@@ -1,15 +1,19 @@
 """Turns templates into answers. Every value is escaped, and the policy lets only our own files run."""
 
 import datetime
+import functools
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import urlencode
 
-import jinja2
 from aiohttp import hdrs, web
 
 from covey.errors import NotFound
 from covey.ids import new_id
 from covey.words import ENDINGS, State
+
+if TYPE_CHECKING:
+    import jinja2
 
 HOME = "/ui/"
 HEADERS = {
@@ -40,7 +44,7 @@ def url(path: str, /, **query: object) -> str:
 
 
 def html(template: str, http_status: int, /, **values: object) -> web.Response:
-    text = _TEMPLATES.get_template(template).render({"visit": None, "status": None} | values)
+    text = _templates().get_template(template).render({"visit": None, "status": None} | values)
     return web.Response(text=text, status=http_status, content_type="text/html", headers=HEADERS)
 
 
@@ -65,20 +69,26 @@ def _clip(text: str, chars: int) -> str:
     return text if len(text) <= chars else f"{text[: chars - 1]}…"
 
 
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(_FOLDER / "templates"),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    auto_reload=False,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-_TEMPLATES.globals.update(url=url, new_id=new_id, ENDINGS=ENDINGS, STATES=list(State))
-_TEMPLATES.filters.update(
-    iso=_iso,
-    span=_span,
-    clip=_clip,
-    number="{:,}".format,
-    spaced=lambda word: word.replace("_", " "),
-    tone=lambda word: _TONE_OF.get(word, "calm"),
-)
+@functools.cache
+def _templates() -> "jinja2.Environment":
+    """Made at the first page, so a node that serves only JSON never loads Jinja."""
+    import jinja2
+
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_FOLDER / "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        auto_reload=False,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals.update(url=url, new_id=new_id, ENDINGS=ENDINGS, STATES=list(State))
+    templates.filters.update(
+        iso=_iso,
+        span=_span,
+        clip=_clip,
+        number="{:,}".format,
+        spaced=lambda word: word.replace("_", " "),
+        tone=lambda word: _TONE_OF.get(word, "calm"),
+    )
+    return templates

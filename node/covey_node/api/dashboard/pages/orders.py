@@ -47,7 +47,9 @@ async def run_page(visit: Visit) -> web.Response:
 
 async def run_file(visit: Visit) -> web.StreamResponse:
     query, versions = visit.query, set[str]()
-    request = wire.ReadRunFileRequest(id=query.text("id"), output=query.text("output"), step_number=query.number("step"))
+    request = wire.ReadRunFileRequest(
+        id=query.text("id"), output=query.text("output"), step_number=query.number("step")
+    )
 
     async def read() -> bytes:
         piece = await visit.call("ReadRunFile", request, wire.RunFilePiece)

@@ -1,0 +1,47 @@
+"""The dashboard as a browser without scripts meets it: a cookie, pages and forms."""
+
+import html
+import re
+
+import aiohttp
+from google.protobuf.empty_pb2 import Empty
+
+from covey.v1.dashboard_pb2 import SignInLink
+from tests.http.web import Answer
+
+
+async def link_for(client):
+    return (await client.call("MakeSignInLink", Empty(), SignInLink)).url
+
+
+def text_of(page):
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", page)).split())
+
+
+class Tab:
+    def __init__(self, node):
+        self.origin = f"http://{node.listen['http']}"
+        self.session = aiohttp.ClientSession(cookie_jar=aiohttp.CookieJar(unsafe=True))
+
+    async def request(self, method, path, **options):
+        address = path if path.startswith("http") else f"{self.origin}/ui/{path}"
+        async with self.session.request(method, address, allow_redirects=False, **options) as response:
+            return Answer(response.status, response.headers, await response.text())
+
+    async def get(self, path, **query):
+        return await self.request("GET", path, params=query or None)
+
+    async def page(self, path, **query):
+        answer = await self.get(path, **query)
+        assert answer.status == 200, text_of(answer.text)
+        return answer.text
+
+    async def sign_in(self, token, **fields):
+        return await self.request("POST", "sign-in", data={"token": token, **fields})
+
+    async def csrf(self):
+        return re.search(r'name="csrf" value="(\w+)"', await self.page("send"))[1]
+
+    async def post(self, path, headers=None, **fields):
+        headers = {"Accept": "application/json", "Origin": self.origin} | (headers or {})
+        return await self.request("POST", path, data={"csrf": await self.csrf()} | fields, headers=headers)
