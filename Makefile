@@ -6,7 +6,7 @@ PYTHON ?= $(shell for name in python3 python3.14 python3.13 python3.12 python3.1
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: help install demo test test-system lint generate constraints bench wheel
+.PHONY: help install demo test test-system test-image lint generate constraints bench wheel
 .NOTPARALLEL:
 
 help:
@@ -22,6 +22,16 @@ test: .venv/.dev ## Run the tests that need only Python and git
 
 test-system: .venv/.dev ## Run the tests that need more: see CONTRIBUTING.md
 	$(BIN)/pytest -m system $(ARGS)
+
+test-image: .venv/.dev wheel dist/image/base ## Build the image and run three nodes from it; needs root, buildah and debootstrap
+	$(BIN)/python -m pip download --quiet --disable-pip-version-check --constraint constraints.txt \
+		--python-version 3.11 --only-binary :all: --dest dist/image/wheels hatchling $$(ls -t dist/covey-*.whl | head -1)
+	$(BIN)/pytest tests/deploy/image.py $(ARGS)
+
+dist/image/base:
+	mkdir -p dist/image
+	debootstrap --variant=minbase --include=python3,python3-venv,ca-certificates bookworm $@.new
+	mv $@.new $@
 
 lint: .venv/.dev ## Check style, types, imports, the wire contract and the generated files
 	$(BIN)/ruff check .
