@@ -13,9 +13,11 @@ from cryptography.hazmat.primitives.serialization import Encoding
 
 from covey.mesh import certificates
 from covey.transport import certificate_pem
+from covey_node.api.http import inputs
 from covey_node.app.node import running
 from covey_node.clock import Clock
 from covey_node.home import Home
+from tests.clock import in_process
 from tests.cluster import Node, free_address, python_worker
 from tests.http.web import Web, first, with_http
 
@@ -151,3 +153,17 @@ async def test_a_client_that_goes_away_frees_its_wait(tmp_path):
             call.cancel()
         await clock.until_waits_are(0)
         assert (await web.get("/v1/tasks/endless")).ok["state"] == "running"
+
+
+@pytest.mark.parametrize("path", ["/task", "/mcp"])
+async def test_a_body_that_does_not_arrive_in_time_is_refused(tmp_path, monkeypatch, path):
+    async def stalling():
+        yield b"{"
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr(inputs, "MAX_BODY_S", 0.01)
+    node = Node(tmp_path / "a", "a", **with_http())
+    async with in_process(node, Clock()):
+        answer = await Web(node).post(path, data=stalling())
+    assert (answer.refusal, answer.json["limit"]) == ((408, "limit_exceeded"), "max_body_s")
+    assert answer.headers["Connection"] == "close"

@@ -6,6 +6,8 @@ from typing import Any
 
 from aiohttp import web
 
+from covey_node.api.http.inputs import read_body
+
 Event = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Event]]
 Send = Callable[[Event], Awaitable[None]]
@@ -14,7 +16,7 @@ Application = Callable[[Event, Receive, Send], Awaitable[None]]
 
 async def serve_asgi(application: Application, request: web.Request, **more_scope: object) -> web.StreamResponse:
     """The answer is streamed. A client that goes away cancels the handler, and so the application."""
-    unread: list[Event] = [{"type": "http.request", "body": await request.read(), "more_body": False}]
+    unread: list[Event] = [{"type": "http.request", "body": await read_body(request), "more_body": False}]
     response, answered = web.StreamResponse(), asyncio.Event()
 
     async def receive() -> Event:

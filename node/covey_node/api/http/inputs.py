@@ -19,7 +19,21 @@ IDEMPOTENCY_KEY = "Idempotency-Key"
 _MAX_VALUES = 1_000_000
 # A larger body is read off the event loop.
 LARGE_BYTES = 64 * KIB
+MAX_BODY_S = 120
 _FLAGS = {"true": True, "1": True, "": True, "false": False, "0": False}
+
+
+async def read_body(request: web.Request) -> bytes:
+    """Every door reads its body here, so that none waits without end."""
+    if (request.content_length or 0) > MAX_REQUEST_BYTES:
+        raise web.HTTPRequestEntityTooLarge(MAX_REQUEST_BYTES, request.content_length or 0)
+    try:
+        async with asyncio.timeout(MAX_BODY_S):
+            return await request.read()
+    except TimeoutError:
+        raise web.HTTPRequestTimeout from None
+    except web.RequestPayloadError:
+        raise InvalidArgument("the body does not match its Content-Encoding or Transfer-Encoding") from None
 
 
 async def json_body(request: web.Request) -> dict[str, Any]:
@@ -27,12 +41,7 @@ async def json_body(request: web.Request) -> dict[str, Any]:
     if request.query:
         name = next(iter(request.query))[:80]
         raise InvalidArgument(f"a POST takes its fields in the JSON body, and {name!r} is in the query", field=name)
-    if (request.content_length or 0) > MAX_REQUEST_BYTES:
-        raise web.HTTPRequestEntityTooLarge(MAX_REQUEST_BYTES, request.content_length or 0)
-    try:
-        body = await request.read()
-    except web.RequestPayloadError:
-        raise InvalidArgument("the body does not match its Content-Encoding or Transfer-Encoding") from None
+    body = await read_body(request)
     return await asyncio.to_thread(_parse, body) if len(body) > LARGE_BYTES else _parse(body)
 
 

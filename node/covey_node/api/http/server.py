@@ -13,7 +13,8 @@ from aiohttp.typedefs import Handler
 from covey.errors import CoveyError, LimitExceeded, NotFound
 from covey.limits import MAX_REQUEST_BYTES
 from covey_node.api.http.access import TOKENS, caller_of, is_public
-from covey_node.api.http.answers import answer, refusal
+from covey_node.api.http.answers import answer, refusal, refusal_json
+from covey_node.api.http.inputs import MAX_BODY_S
 from covey_node.users.tokens import Tokens
 
 log = logging.getLogger(__name__)
@@ -77,6 +78,8 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         return refusal(error)
     except web.HTTPRequestEntityTooLarge:
         return refusal(LimitExceeded("a request may have 16 MiB", limit="max_request_bytes"))
+    except web.HTTPRequestTimeout:
+        return _too_slow()
     except web.HTTPException:
         raise
     except ConnectionError:
@@ -85,6 +88,13 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     except Exception:
         log.exception("%s %s failed", request.method, match.route.resource and match.route.resource.canonical)
         return refusal(CoveyError("the node met a fault of its own"))
+
+
+def _too_slow() -> web.Response:
+    message, remedy = f"the body did not arrive within {MAX_BODY_S} s", "Check Content-Length, and send it again."
+    response = answer(refusal_json(LimitExceeded(message, remedy, limit="max_body_s")), 408)
+    response.force_close()
+    return response
 
 
 def _wrong_method(request: web.Request, allowed: list[str]) -> web.Response:
