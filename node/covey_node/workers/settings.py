@@ -7,6 +7,7 @@ from pydantic import Field, field_validator, model_validator
 
 from covey.limits import MAX_TIMEOUT_S
 from covey_node.settings.section import NAME_PATTERN, Name, Section
+from covey_node.workers.tool_names import require_tool
 from covey_node.workspaces.sandbox import DEFAULT_HIDDEN
 
 Sandbox = Literal["auto", "strict", "off"]
@@ -137,6 +138,13 @@ class WorkerSettings(Section):
         if function and not re.fullmatch(r"\w[\w.]*:\w[\w.]*", function):
             raise ValueError("must be written as module:name")
         return function
+
+    @field_validator("tools")
+    @classmethod
+    def _names_tools(cls, tools: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        for name in tools or ():
+            require_tool(name)
+        return tools
 
     @field_validator("login")
     @classmethod

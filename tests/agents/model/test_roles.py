@@ -4,8 +4,10 @@ import pytest
 
 from covey_node.agents.roles import DELEGATING, ROLES, allows, standing_text
 from covey_node.home import Home
+from covey_node.orders import step_turns
 from covey_node.workers.folders import Folders
 from covey_node.workers.settings import WorkerSettings
+from covey_node.workers.tool_names import TOOL_NAMES
 from covey_node.workers.turn import TurnFailed
 from tests.agents.model.rig import agent
 from tests.scripted_model import call
@@ -34,7 +36,7 @@ def test_each_role_has_instructions_and_fitting_tools(role, writes, runs):
 async def test_a_worker_is_offered_and_can_call_only_its_own_tools(rig, workspace):
     workers = {
         "reviewer": {"role": "reviewer"},
-        "listed": {"role": "planner", "tools": ["run_command", "recall_nothing", "delegate"]},
+        "listed": {"role": "planner", "tools": ["run_command", "delegate"]},
         "boss": {"orchestrator": True},
     }
     async with rig.settings({f"workers.{n}": agent(workspace=str(workspace), **more) for n, more in workers.items()}):
@@ -46,6 +48,20 @@ async def test_a_worker_is_offered_and_can_call_only_its_own_tools(rig, workspac
     assert {"read_file", "delegate"} < set(reviewer.tools) and "write_file" not in reviewer.tools
     assert (set(listed.tools), set(boss.tools)) == ({"run_command", "delegate"}, DELEGATING)
     assert not (workspace / rig.mark).exists()
+
+
+async def test_a_tools_list_may_name_exactly_the_tools_that_exist(rig):
+    async with rig.settings({"workers.every": agent(tools=list(TOOL_NAMES)), "workers.usual": agent()}):
+        for name in ("every", "usual"):
+            await rig.run("Done.", worker=name)
+    every, usual = rig.requests
+    assert set(every.tools) == set(usual.tools) == set(TOOL_NAMES) - {step_turns.TOOL}
+
+
+@pytest.mark.parametrize(("name", "hint"), [("read-fle", "did you mean read_file"), ("Bash", "there are: read_file")])
+def test_a_misspelt_tool_is_refused_with_the_likely_name(name, hint):
+    with pytest.raises(ValueError, match=f"'{name}' is not a tool; {hint}"):
+        WorkerSettings(runner="model", tools=["recall", name])
 
 
 async def test_a_closing_turn_gets_no_tool_for_the_workspace(rig):
