@@ -9,6 +9,7 @@ from covey_node.operations.registry import operation
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.tasks import rows
+from covey_node.tasks.rows import Row
 from covey_node.users.callers import Caller
 
 
@@ -41,9 +42,9 @@ class Approving:
             root = found.task.root_node
             raise PermissionDenied(f"this work was sent at {root}", f"Answer on {root}.")
 
-        def record(tx: Tx) -> Task:
+        def record(tx: Tx) -> Row:
             row = rows.get(tx, found.seq)
             self._approvals.answer(tx, row, request.request_id, answer)
-            return row.task
+            return row
 
-        return await self._store.write(record)
+        return (await rows.written(self._store, record)).task
