@@ -5,7 +5,7 @@ import pytest
 
 from covey import errors
 from covey.v1.tool_pb2 import CallToolRequest, ToolAnswer
-from covey_node.tasks import rows
+from tests.checks.parts import acceptance, coder
 from tests.clock import DAY, HOUR, START
 from tests.cluster import until_task
 
@@ -42,6 +42,43 @@ async def test_waiting_moves_the_deadline_and_tells_the_parent_that_the_work_is_
     assert "the work was waiting for 'the review'" in await bench.stage.alerts.get()
     await covey.watchers.done(watcher.id)
     assert not (await covey.get("child")).origin_notices
+
+
+@pytest.mark.parametrize(
+    ("answer", "outcome"), [("RESULT: completed", "partial"), ("", "partial"), ("RESULT: blocked", "blocked")]
+)
+async def test_waiting_work_is_not_completed_and_the_dependents_that_never_ran_are_reported(bench, answer, outcome):
+    covey = await bench.start()
+    await bench.hold("t")
+    await covey.send("w", "ok", task_id="next", after=["t"])
+    await bench.inside("t", lambda covey: covey.watchers.waiting("CI", "1h"))
+    task, dependent = await bench.answer("t", answer), await covey.wait("next")
+    assert (task.outcome, task.reason_code, await bench.state("t")) == (outcome, "waiting", "open")
+    assert (dependent.turns, dependent.reason_code) == (0, "dependency_failed")
+    assert "the work waits for 'CI'" in dependent.reason
+    assert await bench.told() == ["Task next failed"]
+
+
+async def test_required_work_that_is_waiting_holds_its_parent_until_a_follow_up_completes(bench):
+    covey = await bench.start()
+    await bench.delegate("hold", parent_stays=True, required=True)
+    await bench.inside("child", lambda covey: covey.watchers.waiting("CI", "1h"))
+    await bench.answer("child")
+    bench.will_answer("parent")
+    await until_task(covey, "parent", lambda task: task.turns == 2)
+    assert (await covey.get("child")).requirement.state != "satisfied"
+    await bench.inside("parent", lambda covey: covey.follow_up("child", "CI is green", task_id="again"))
+    assert "child is not finished (the work waits for 'CI')" in bench.stage.prompts["parent"][1]
+    await covey.wait("again")
+    assert (await covey.get("child")).requirement.state == "satisfied"
+    assert (await covey.watchers.get("child")).closed_by == "follow_up"
+
+
+async def test_draining_counts_the_watchers_that_are_not_done(bench):
+    covey = await bench.start()
+    for prompt in ("ok", "fail"):
+        await covey.run("w", prompt)
+    assert bench.core.draining.residents["watchers"](bench.core.store.reader) == 1
 
 
 async def test_a_late_answer_that_is_waiting_opens_the_watcher_again(bench):
@@ -135,17 +172,20 @@ async def test_wrong_proof_is_refused_logged_and_changes_nothing_and_right_proof
     assert await covey.watchers.done("t", "anything, later") == closed == await covey.watchers.get("t")
 
 
-async def test_verified_is_taken_only_from_the_nodes_own_record(bench):
-    covey = await bench.start(watchers={"evidence": {"fix": {"accept": ["verified"]}}})
-    await covey.run("w", "verified", task_id="t", type="fix")
-    with pytest.raises(errors.EvidenceRefused, match="which is unchecked"):
-        await covey.watchers.done("t", {"type": "verified"})
+async def test_verified_is_taken_only_for_work_that_the_nodes_own_check_accepted(bench):
+    covey = await bench.start(
+        workers={"coder": coder(), "free": coder("free")},
+        task_acceptance=acceptance({"name": "unit", "roles": ["coder"], "command": ["test -e good"], "attempts": 1}),
+        watchers={"evidence": {"fix": {"accept": ["verified"]}}},
+    )
+    for task_id, worker, script, label in [
+        ("bad", "coder", "echo verified", "failed"),
+        ("unchecked", "free", "touch good; echo verified", "unchecked"),
+    ]:
+        await covey.run(worker, script, task_id=task_id, type="fix")
+        with pytest.raises(errors.EvidenceRefused, match=f"which is {label}"):
+            await covey.watchers.done(task_id, {"type": "verified"})
 
-    def accept(tx):
-        row = rows.find(tx, "owner", "t")
-        row.task.verification.label = "verified"
-        bench.core.ledger.save(tx, row)
-
-    await bench.core.store.write(accept)
+    await covey.run("coder", "touch good", task_id="t", type="fix")
     assert await bench.state("t") == "open"
     assert (await covey.watchers.done("t", {"type": "verified"})).evidence.type == "verified"

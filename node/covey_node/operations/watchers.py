@@ -12,9 +12,10 @@ from covey_node.operations.finding import Finder
 from covey_node.operations.registry import operation
 from covey_node.store.database import Store
 from covey_node.store.transaction import Reader, Tx
-from covey_node.tasks import specs
+from covey_node.tasks import rows, specs
 from covey_node.tasks.intake import running_task
 from covey_node.tasks.ledger import Ledger
+from covey_node.tasks.rows import Row
 from covey_node.users.callers import Caller
 from covey_node.users.roster import Directory
 from covey_node.watchers import notifications, records
@@ -87,16 +88,16 @@ class Watchers:
             raise InvalidArgument("`what` is missing: say what the work waits for")
         specs.check_word("until", request.until)
 
-        def mark(tx: Tx) -> Task:
+        def mark(tx: Tx) -> Row:
             if not (row := running_task(tx, caller)):
                 raise PermissionDenied("only a worker can say that its work is waiting", "Do it during a turn.")
             if (until := specs.read_time(request.until, tx.now, "until")) <= tx.now:
                 raise InvalidArgument(f"until {request.until!r} has passed")
             row.task.waiting.CopyFrom(Waiting(what=what, until=until))
             self._ledger.save(tx, row)
-            return row.task
+            return row
 
-        return await self._store.write(mark)
+        return (await rows.written(self._store, mark)).task
 
     @operation("ListNotifications")
     async def list_notifications(self, caller: Caller, request: wire.ListNotificationsRequest) -> wire.NotificationPage:

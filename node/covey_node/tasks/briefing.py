@@ -55,6 +55,8 @@ def brief(tx: Tx, row: Row, budget_chars: int) -> Briefing:
 def _advice(child: Row) -> str:
     task = child.task
     why = " ".join((task.reason or task.summary).split())[:400]
+    if task.reason_code == "waiting":
+        return f"- {task.task_id} is not finished ({why}). Follow it up once that is over. Only the user can waive it."
     if task.requirement.state == RequirementState.INDETERMINATE:
         advice = "Only the user can retry or waive it."
     else:

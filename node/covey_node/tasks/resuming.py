@@ -47,7 +47,10 @@ class Resuming:
             self._ledger.move(tx, row, State.WAITING)
             self._reconsider(tx, row)
         elif not any(gate(tx, row) for gate in self.gates):
-            self._ledger.end(tx, row, State.COMPLETED)
+            if row.task.HasField("waiting"):
+                self._ledger.end(tx, row, State.COMPLETED, "waiting", f"the work waits for {row.task.waiting.what!r}")
+            else:
+                self._ledger.end(tx, row, State.COMPLETED)
 
     def resume(self, tx: Tx, row: Row) -> None:
         """Queues another turn in the same session. Its inbox says why."""

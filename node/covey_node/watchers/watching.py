@@ -156,7 +156,10 @@ class Watching:
         if failure in self._reported:
             return True
         root = rows.find(tx, *failure)
-        if root and (root.task.state in (State.CANCELLED, State.DROPPED) or records.pending(tx, root)):
+        if root and root.task.state in (State.CANCELLED, State.DROPPED):
+            return True
+        # The watcher of a task that answered may be closed without ever firing.
+        if root and not _replied(root.task) and records.pending(tx, root):
             return True
         if self._is_for_watching(tx, row):
             self._reported.add(failure)
@@ -186,7 +189,7 @@ def _has_dependencies(task: Task) -> bool:
 
 
 def _replied(task: Task) -> bool:
-    return task.state == State.COMPLETED and (task.outcome != Outcome.NO_RESULT or task.HasField("waiting"))
+    return task.state == State.COMPLETED and task.outcome != Outcome.NO_RESULT
 
 
 def _instruct(tx: Tx, row: Row, note: str) -> None:

@@ -61,6 +61,9 @@ class Turns:
         row = rows.get(tx, turn.row.seq)
         turn.output.move_into(tx, row)
         _record_digest(row, turn)
+        # Whatever its answer claims, the worker has also said that the work goes on.
+        if row.task.HasField("waiting") and row.task.reported_outcome in ("", Outcome.COMPLETED):
+            row.task.reported_outcome = Outcome.PARTIAL
         row.task.usage.duration_s += max(tx.now - turn.began_at, 0)
         for listener in self.on_concluding:
             listener(tx, row, turn)

@@ -19,8 +19,8 @@ class WhatAndUntil(Arguments):
 
 @tool(offered_to=workers)
 async def waiting(call: Call, given: WhatAndUntil) -> str:
-    """Say that your answer is not the end of the work, which waits for something outside. Whoever sent the task is
-    told so, and is reminded at that time. For tasks that you sent, use wait_for_tasks."""
+    """Say that your answer is not the end of the work, which waits for something outside. Your task then ends as
+    partial. Whoever sent it is told so, and is reminded at that time. For tasks that you sent, use wait_for_tasks."""
     await call.ask("MarkWaiting", MarkWaitingRequest(what=given.what, until=given.until), Task)
     return as_json(next="Now answer with how the work stands, and end your turn.")
 
