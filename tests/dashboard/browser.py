@@ -45,3 +45,35 @@ class Tab:
     async def post(self, path, headers=None, **fields):
         headers = {"Accept": "application/json", "Origin": self.origin} | (headers or {})
         return await self.request("POST", path, data={"csrf": await self.csrf()} | fields, headers=headers)
+
+
+ORDER = """\
+---
+schema_version: "1.0"
+---
+
+# Count the sites
+
+## Goal
+Count the lines of the site list.
+
+## General Setting
+- cycle: 2
+- retry: 0
+
+## Expected Outputs
+- count.txt
+
+## Execution Procedure
+
+## Step 1
+- name: Count
+- prompt: Count the sites.
+- on failure: stop
+- execute: mkdir -p outputs && find . -name sites.txt -exec cat {} + | wc -l > outputs/count.txt
+- check: test -s outputs/count.txt
+
+## Final Verification
+- execute: test -s outputs/count.txt
+- success condition: The count is written.
+"""

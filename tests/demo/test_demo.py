@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+import urllib.request
 
 import psutil
 import pytest
@@ -95,3 +96,17 @@ def test_a_demo_that_is_stopped_while_turns_run_leaves_nothing(launch, send, num
 
     assert (demo.returncode, err) == (128 + number, "")
     assert "Stopped." in out
+
+
+@pytest.mark.system
+def test_a_kept_demo_serves_its_dashboard_until_it_is_stopped(launch):
+    demo = launch(*COVEY, "demo", "--keep")
+    link = next(line.split()[1] for line in demo.stdout if line.startswith("Dashboard: "))
+    browser = urllib.request.build_opener(urllib.request.ProxyHandler({}), urllib.request.HTTPCookieProcessor())
+    with browser.open(link) as overview:
+        page = overview.read().decode()
+    assert 'aria-label="desk, linked"' in page and 'aria-label="rack, linked"' in page
+    os.killpg(demo.pid, signal.SIGINT)
+    out, err = demo.communicate()
+
+    assert (demo.returncode, err) == (0, ""), out

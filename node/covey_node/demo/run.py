@@ -1,16 +1,20 @@
 """Plays the acts in order, and clears the stage however they end."""
 
 import asyncio
+import shlex
 import signal
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Protocol
 
+from google.protobuf.empty_pb2 import Empty
+
 from covey.errors import CoveyError
+from covey.v1.dashboard_pb2 import SignInLink
 from covey_node.demo.acts import audit, crash, mesh, restart, retry, spread, verify
 from covey_node.demo.narrator import Narrator
-from covey_node.demo.stage import Stage
+from covey_node.demo.stage import ORIGIN, Stage
 
 _ACT_TIMEOUT_S = 120
 _LOG_LINES = 10
@@ -25,8 +29,11 @@ class Act(Protocol):
 ACTS: tuple[Act, ...] = (mesh, spread, crash, restart, retry, audit, verify)
 
 
-async def perform(narrator: Narrator, acts: Sequence[Act] = ACTS) -> int:
-    """Returns an exit status: 0 if every claim held, 1 if not, or 128 and the signal that stopped it."""
+async def perform(narrator: Narrator, acts: Sequence[Act] = ACTS, keep: Callable[[str], None] | None = None) -> int:
+    """Returns an exit status: 0 if every claim held, 1 if not, or 128 and the signal that stopped it.
+
+    If every claim held, `keep` is given the dashboard's link, and the mesh then runs until a signal comes.
+    """
     loop, signals = asyncio.get_running_loop(), list[int]()
 
     def stop(number: int) -> None:
@@ -40,10 +47,16 @@ async def perform(narrator: Narrator, acts: Sequence[Act] = ACTS) -> int:
         async with Stage(Path(folder).resolve(), narrator) as stage:
             show = asyncio.create_task(_play(acts, stage))
             await asyncio.wait([show])
+            if keep and not signals and not show.exception() and all(claim.held for claim in narrator.claims):
+                show = asyncio.create_task(_stay(stage, keep))
+                await asyncio.wait([show])
+                # Here a signal is the way to finish.
+                signals.clear()
     if signals:
         narrator.close("Stopped. The nodes and their folder are gone.")
         return 128 + signals[0]
-    show.result()
+    if not show.cancelled():
+        show.result()
     if failed := sum(not claim.held for claim in narrator.claims):
         narrator.close(f"{failed} of {len(narrator.claims)} checks failed.")
         return 1
@@ -52,6 +65,18 @@ async def perform(narrator: Narrator, acts: Sequence[Act] = ACTS) -> int:
         "To start a node of your own: covey serve",
     )
     return 0
+
+
+async def _stay(stage: Stage, keep: Callable[[str], None]) -> None:
+    await stage.client.configure({"listen.http": "127.0.0.1:0"})
+    link = await stage.client.call("MakeSignInLink", Empty(), SignInLink)
+    stage.narrator.close(
+        "The mesh keeps running until you press Ctrl-C.",
+        f"Dashboard: {link.url}",
+        f"For a new link: covey dashboard --home {shlex.quote(str(stage.nodes[ORIGIN].home))}",
+    )
+    keep(link.url)
+    await asyncio.Event().wait()
 
 
 async def _play(acts: Sequence[Act], stage: Stage) -> None:

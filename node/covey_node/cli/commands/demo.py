@@ -11,7 +11,8 @@ from covey_node.cli.printing import print_json
 
 
 @click.command(cls=Command)
-def command() -> None:
+@click.option("--keep", is_flag=True, help="Then leave the mesh running until Ctrl-C, and print its dashboard's link.")
+def command(keep: bool) -> None:
     """Spread a small project's tests over three nodes, and kill one on the way.
 
     Then a scripted worker falsely claims success, and is sent back by the tests.
@@ -23,7 +24,15 @@ def command() -> None:
     from covey_node.demo.run import perform
 
     narrator = Narrator(to_stderr=wants_json())
-    status = asyncio.run(perform(narrator))
-    if wants_json():
-        print_json({"ok": status == 0, "checks": [asdict(claim) for claim in narrator.claims]})
+
+    def tell(ok: bool, **more: str) -> None:
+        if wants_json():
+            print_json({"ok": ok, "checks": [asdict(claim) for claim in narrator.claims], **more})
+
+    def kept(link: str) -> None:
+        tell(True, dashboard=link)
+
+    status = asyncio.run(perform(narrator, keep=kept if keep else None))
+    if status or not keep:
+        tell(status == 0)
     raise click.exceptions.Exit(status)

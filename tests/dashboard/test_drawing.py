@@ -1,0 +1,27 @@
+from covey.v1.node_pb2 import Peer, Status
+from covey.v1.task_pb2 import Task
+from covey_node.api.dashboard.drawing import MAX_GRAPH_TASKS, MAX_MAP_PEERS, mesh_map, task_graph
+
+
+def test_a_task_stands_right_of_all_that_it_comes_after():
+    tasks = [Task(task_id="c", after=["a"], after_any=["b"]), Task(task_id="b", after=["a"]), Task(task_id="a")]
+    graph = task_graph(tasks, tasks[0])
+    assert [box.of.task_id for box in sorted(graph.boxes, key=lambda box: box.x)] == ["a", "b", "c"]
+    assert sorted(line.kind for line in graph.lines) == ["after", "after", "after-any"]
+
+
+def test_a_big_tree_is_drawn_around_the_task_in_view():
+    chain = [Task(task_id=str(number), after=[str(number - 1)]) for number in range(2000)]
+    graph = task_graph(chain, chain[1000])
+    assert {int(box.of.task_id) for box in graph.boxes} == set(range(970, 1030))
+    assert graph.left_out == 2000 - MAX_GRAPH_TASKS
+
+
+def test_tasks_that_seem_to_wait_for_each_other_are_still_drawn():
+    tasks = [Task(task_id="a", parent_id="b"), Task(task_id="b", parent_id="a")]
+    assert len(task_graph(tasks, tasks[0]).boxes) == 2
+
+
+def test_a_big_mesh_still_shows_the_peer_that_is_down():
+    drawn = mesh_map(Status(node="a", peers=[Peer(name=f"n{n}", connected=n != 99) for n in range(100)]), [])
+    assert "n99" in [box.of.name for box in drawn.boxes] and drawn.left_out == 100 - MAX_MAP_PEERS

@@ -1,0 +1,236 @@
+"""The dashboard over plain HTTP: signing in, its guards, and what each user sees and does."""
+
+import json
+import re
+import uuid
+
+import pytest
+
+from covey import errors
+from tests.cluster import SH, python_worker, until, until_task
+from tests.dashboard.browser import ORDER, link_for, text_of
+from tests.http.web import with_http
+
+HOSTILE = """<script>alert(1)</script>"'><img src=x onerror=alert(1)>{{7*7}}"""
+
+
+@pytest.fixture(scope="module")
+def mesh(shared_cluster):
+    workers = {"sh": SH, "echo": python_worker("echo"), "py": python_worker("script")}
+    return shared_cluster.mesh(a=with_http(workers=workers), b=with_http(workers=workers))
+
+
+@pytest.fixture
+async def owner(mesh):
+    async with mesh[0].client() as client:
+        yield client
+
+
+@pytest.fixture
+async def user(owner):
+    return await owner.add_user(f"u{uuid.uuid4().hex[:8]}")
+
+
+@pytest.fixture
+async def covey(mesh, user):
+    async with mesh[0].client(user) as client:
+        yield client
+
+
+@pytest.fixture
+async def mine(mesh, tab, user):
+    signed_in = tab(mesh[0])
+    await signed_in.sign_in(user.token)
+    return signed_in
+
+
+@pytest.fixture
+async def owners(mesh, tab, owner):
+    signed_in = tab(mesh[0])
+    await signed_in.get(await link_for(owner))
+    return signed_in
+
+
+async def test_the_commands_link_signs_one_browser_in(mesh, tab):
+    link = json.loads(mesh[0].covey("dashboard", "--json").stdout)["url"]
+    first, second = tab(mesh[0]), tab(mesh[0])
+    assert (await first.request("HEAD", link)).status == 405
+    cookie = (await first.get(link)).headers["Set-Cookie"]
+    assert "HttpOnly" in cookie and "SameSite=Strict" in cookie and "cvy_" not in cookie
+    assert "owner@a" in await first.page("")
+    assert "was used before" in (await second.get(link)).text
+    assert (await second.get("tasks")).headers["Location"] == "/ui/sign-in?next=%2Fui%2Ftasks"
+
+
+async def test_a_turn_gets_no_link_and_cannot_sign_in(mesh, covey):
+    script = f"""
+        import aiohttp
+        from google.protobuf.empty_pb2 import Empty
+        from covey.v1.dashboard_pb2 import SignInLink
+        async with aiohttp.request(
+            "POST", "http://{mesh[0].listen["http"]}/ui/sign-in", data={{"token": turn.credential}}
+        ) as response:
+            try:
+                await covey.call("MakeSignInLink", Empty(), SignInLink)
+            except errors.PermissionDenied:
+                return f"{{response.status}} {{len(response.cookies)}} refused"
+    """
+    assert (await covey.run("py@a", script)).report == "401 0 refused"
+
+
+async def test_a_node_without_http_says_how_to_get_a_dashboard(cluster):
+    async with cluster.node().client() as client:
+        with pytest.raises(errors.WrongState, match=r"listen\.http is off"):
+            await link_for(client)
+
+
+@pytest.mark.parametrize(
+    ("back", "place"),
+    [("/ui/tasks?state=open", "/ui/tasks?state=open"), ("//example.invalid/ui/", "/ui/"), ("/ui/\r\nX: y", "/ui/")],
+)
+async def test_signing_in_leads_only_to_a_page_of_the_dashboard(mesh, tab, user, back, place):
+    assert (await tab(mesh[0]).sign_in(f" {user.credential}\n", next=back)).headers["Location"] == place
+
+
+async def test_the_cookie_opens_no_api_and_a_bearer_token_no_page(mesh, tab, mine, user):
+    cookie = {"Cookie": "; ".join(f"{c.key}={c.value}" for c in mine.session.cookie_jar)}
+    assert (await tab(mesh[0]).request("GET", "", headers=cookie)).status == 200
+    assert (await mine.request("GET", f"{mine.origin}/v1/GetStatus", headers=cookie)).status == 401
+    assert (await tab(mesh[0]).request("GET", "", headers={"Authorization": f"Bearer {user.token}"})).status == 303
+
+
+async def test_signing_out_ends_the_session_on_the_node(mine):
+    await mine.post("sign-out")
+    assert (await mine.get("")).headers["Location"] == "/ui/sign-in"
+
+
+async def test_a_removed_users_pages_and_stream_end(mine, owner, user):
+    async with mine.session.get(f"{mine.origin}/ui/changes") as stream:
+        assert await stream.content.readline() == b"data: changed\n"
+        await owner.remove_user(user.name)
+        await stream.read()
+    assert (await mine.get("")).status == 303
+
+
+@pytest.mark.parametrize(
+    "forged",
+    [
+        {"csrf": ""},
+        {"csrf": "é"},
+        {"headers": {"Origin": "http://127.0.0.1:1"}},
+        {"headers": {"Origin": "null"}},
+        {"headers": {"Sec-Fetch-Site": "same-site"}},
+    ],
+)
+async def test_a_form_from_elsewhere_changes_nothing(mine, covey, forged):
+    answer = await mine.post("task/send", worker="echo", prompt="hello", **forged)
+    assert answer.refusal == (403, "permission_denied")
+    assert not (await covey.status()).recent
+
+
+async def test_a_form_sent_twice_is_one_task_and_its_line_breaks_suit_a_shell(mine, covey):
+    for _ in range(2):
+        answer = await mine.post("task/send", key="once", worker="sh@b", prompt="echo one\r\necho two\r\n")
+        assert answer.ok == {"location": "/ui/task?id=once"}
+    assert (await covey.wait("once")).report.split("\n")[:2] == ["one", "two"]
+    assert len((await covey.status()).recent) == 1
+
+
+async def test_text_stays_text_on_every_page_under_a_strict_policy(owners, owner):
+    task = await owner.run("echo@b", f"{HOSTILE}\nEVIDENCE:\n- {HOSTILE}\nNEXT:\n- {HOSTILE}", type=HOSTILE)
+    await owner.run("echo@b", HOSTILE, after=[task.task_id])
+    await owner.items.add(HOSTILE, description=HOSTILE)
+    order = await owner.orders.add(ORDER.replace("Count", HOSTILE), "sh", commands_only=True)
+    run = await owner.orders.wait((await owner.orders.start(order.id)).id)
+    pages = [(path, {}) for path in ("", "tasks", "checklist", "orders", "runs")]
+    pages += [("task", {"id": task.task_id}), ("order", {"id": order.id}), ("run", {"id": run.id})]
+    pages += [("task", {"id": HOSTILE}), ("audit", {"actor": HOSTILE}), ("sign-in", {"next": HOSTILE})]
+    for path, query in pages:
+        answer = await owners.get(path, **query)
+        assert "&lt;script&gt;alert(1)" in answer.text, path
+        assert not re.search(r"<script>|<img src=x|<style| style=", answer.text), path
+        policy = answer.headers["Content-Security-Policy"]
+        assert "default-src 'none'" in policy and "unsafe" not in policy
+
+
+async def test_another_users_task_is_like_one_that_does_not_exist(mine, owner):
+    task_id = (await owner.run("echo", "a secret")).task_id
+    for path in ("task", "task/report", "task/diff", "task/patch"):
+        theirs, unknown = await mine.get(path, id=task_id), await mine.get(path, id="unknown")
+        assert (theirs.status, theirs.text.replace(task_id, "unknown")) == (404, unknown.text)
+    assert (await mine.post("task/cancel", id=task_id)).refusal == (404, "not_found")
+    assert "a secret" not in await mine.page("") + await mine.page("tasks")
+
+
+async def test_only_an_admin_sees_the_audit_log(mine, owners, user):
+    assert (await mine.get("audit")).status == 403 and "/ui/audit" not in await mine.page("")
+    assert f"user.added {user.name}" in text_of(await owners.page("audit"))
+
+
+async def test_a_user_sees_their_home_through_another_node(mesh, tab, user, covey):
+    await covey.run("echo@a", "kept at home", task_id="home")
+    away = tab(mesh[1])
+    async with mesh[1].client() as b:
+
+        async def signed_in():
+            return (await away.sign_in(user.token)).status == 303
+
+        await until(b, signed_in)
+    assert "Your home node is a" in await away.page("")
+    assert "kept at home" in await away.page("task", id="home")
+
+
+async def test_unmet_required_work_comes_first_and_is_retried_or_waived(mine, covey):
+    script = 'if turn.number == 1: await covey.send("sh@b", "exit 1", task_id="kid", required=True)\nreturn "done"'
+    await covey.send("py@a", script, task_id="parent")
+    await until_task(covey, "parent", lambda task: task.attention)
+    assert re.search("Needs you required work .* Waive .* Retry .* Running", text_of(await mine.page("")))
+    assert (await mine.page("task", id="kid")).count('class="line child"') == 1
+    assert (await mine.post("task/retry", id="kid", attempt="1")).ok
+    assert (await covey.wait("kid")).attempt == 2
+    assert (await mine.post("task/waive", id="kid")).ok
+    assert (await covey.wait("parent")).outcome == "completed"
+
+
+async def test_an_escalation_is_marked_done_with_its_evidence(mine, covey):
+    await covey.run("sh@b", "exit 1", task_id="late", due="1h")
+
+    async def told():
+        return (await covey.status()).notifications
+
+    [notification] = await until(covey, told)
+    assert notification.watcher_id in await mine.page("")
+    assert notification.watcher_id in await mine.page("watchers", state="escalated")
+    assert (await mine.post("watcher/done", id=notification.watcher_id, passed="12", failed="0")).ok
+    assert (await covey.watchers.get("late")).evidence.passed == 12
+    assert "Nothing needs you" in await mine.page("")
+
+
+async def test_a_transfer_of_an_item_that_has_changed_since_is_refused(mine, covey):
+    item = await covey.items.add("Review")
+    assert (await mine.post("item/claim", id=item.id, owner="rook")).ok
+    assert (await mine.post("item/claim", id=item.id, owner="wren")).refusal == (409, "task_already_claimed")
+    assert (await mine.post("item/transfer", id=item.id, owner="wren", revision="1")).status == 409
+    assert (await mine.post("item/transfer", id=item.id, owner="wren", revision="2")).ok
+    assert (await covey.items.get(item.id)).owner == "wren"
+
+
+async def test_a_long_report_shows_its_end_and_downloads_whole(mine, covey):
+    text = "".join(f"línea {number}\n" for number in range(5000))
+    await covey.run("echo@b", text, task_id="long")
+    assert "línea 4999" in await mine.page("task", id="long")
+    download = await mine.get("task/report", id="long")
+    assert download.text.strip() == text.strip() and download.headers["Content-Type"] == "application/octet-stream"
+
+
+@pytest.mark.parametrize("query", [{"state": "asleep"}, {"pages": "-1"}, {"from": "x"}])
+async def test_a_bad_address_gets_a_page_that_says_why(mine, query):
+    answer = await mine.get("tasks", **query)
+    assert answer.status == 400 and "Invalid argument" in answer.text
+
+
+async def test_a_stream_tells_of_a_change(mine, covey):
+    async with mine.session.get(f"{mine.origin}/ui/changes") as stream:
+        await stream.content.readuntil(b"\n\n")
+        await covey.items.add("New")
+        assert await stream.content.readuntil(b"\n\n") == b"data: changed\n\n"
