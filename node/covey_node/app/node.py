@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable
 from covey_node.api.grpc_clients import ClientDoor
 from covey_node.api.grpc_peers import PeerDoor
 from covey_node.app import (
+    a2a,
     acp,
     audit,
     checklist,
@@ -51,6 +52,7 @@ FEATURES: tuple[Callable[[Core], None], ...] = (
     schedules.install,
     memory.install,
     worktrees.install,
+    a2a.install,
 )
 
 _LAST_WORDS_S = 0.2

@@ -2,6 +2,7 @@
 
 import re
 from typing import Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator, model_validator
 
@@ -15,7 +16,7 @@ OnRestart = Literal["run", "not_run"]
 
 _VARIABLE = re.compile(r"[^=\0]+")
 # The key without which a runner has nothing to run.
-_ESSENTIAL = {"command": "command", "python": "function", "acp": "command"}
+_ESSENTIAL = {"command": "command", "python": "function", "acp": "command", "a2a": "url"}
 
 
 class NodeSettings(Section):
@@ -53,7 +54,7 @@ class FreeTimeSettings(Section):
 class WorkerSettings(Section):
     role: str = Field(default="", max_length=64)
     """A word by which tasks can ask for any worker of this kind."""
-    runner: Literal["command", "python", "model", "acp"] = "command"
+    runner: Literal["command", "python", "model", "acp", "a2a"] = "command"
     """How it is driven."""
     command: tuple[str, ...] = ()
     """The program and its arguments. The prompt is its standard input, and the report its standard output."""
@@ -81,11 +82,18 @@ class WorkerSettings(Section):
     approval_timeout_s: float = Field(default=3600, gt=0, le=MAX_TIMEOUT_S)
     """For `acp`: how long a request waits for the user before it is denied."""
     start_timeout_s: float = Field(default=60, gt=0, le=3600)
-    """For `acp`: how long the agent may take to start, and to open or load a session."""
+    """For `acp`: how long the agent may take to start, and to open or load a session. For `a2a`: how long
+    it may be out of reach."""
     login: dict[str, str] = Field(default_factory=dict)
     """For `acp`: files that are copied into each session's folder, as the path there and the original's."""
     auth_method: str = ""
     """For `acp`: the agent's id for the way to log in that is tried when it asks for one."""
+    url: str = ""
+    """For `a2a`: where the agent's card is, as the base address or that of the `.json` file."""
+    token_env: str = Field(default="", pattern=r"^([A-Za-z_][A-Za-z0-9_]*)?$")
+    """For `a2a`: the variable of the node's environment that holds the agent's bearer token."""
+    token_file: str = ""
+    """For `a2a`: a file that holds the token, relative to the home. No sandbox can read it."""
     persistent: bool = True
     """One task at a time and one session for each user. Otherwise many at once, each in a fresh session."""
     closing_turn: bool = False
@@ -146,6 +154,16 @@ class WorkerSettings(Section):
             require_tool(name)
         return tools
 
+    @field_validator("url")
+    @classmethod
+    def _names_an_agent(cls, url: str) -> str:
+        parts = urlsplit(url)
+        if parts.username or parts.password or parts.query or parts.fragment:
+            raise ValueError("must have no password, ? or #; a token goes in `token_env` or `token_file`")
+        if url and (parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or " " in url):
+            raise ValueError("must be an address such as https://agent.example.com")
+        return url
+
     @field_validator("login")
     @classmethod
     def _stays_in_the_session(cls, login: dict[str, str]) -> dict[str, str]:
@@ -166,6 +184,8 @@ class WorkerSettings(Section):
     def _can_run(self) -> Self:
         if (key := _ESSENTIAL.get(self.runner)) and not getattr(self, key):
             raise ValueError(f'runner = "{self.runner}" needs `{key}`')
+        if self.token_env and self.token_file:
+            raise ValueError("give `token_env` or `token_file`, not both")
         if not self.persistent and (self.closing_turn or self.free_time.turns_per_day):
             raise ValueError("`closing_turn` and `free_time` need a persistent worker")
         if not all(_VARIABLE.fullmatch(name) for name in (*self.env, *self.pass_env)):
@@ -178,6 +198,7 @@ class WorkerSettings(Section):
             self.workspace,
             self.path,
             self.setup,
+            self.token_file,
         )
         if any("\0" in text for text in texts):
             raise ValueError("a command, path or variable has a NUL character")

@@ -35,7 +35,10 @@ command = Group()
 @click.option(
     "--permissions", type=click.Choice(["allow", "deny", "ask"]), help="How an agent's requests go. [default: ask]"
 )
-@click.option("--runner", metavar="NAME", help="[default: python with --function, else command]")
+@click.option("--runner", metavar="NAME", help="[default: python with --function, a2a with --url, else command]")
+@click.option("--url", metavar="URL", help="A remote A2A agent, in place of a command.")
+@click.option("--token-env", metavar="NAME", help="The node's variable that holds that agent's token.")
+@click.option("--token-file", metavar="FILE", help="A file that holds that agent's token.")
 @click.option("--role", metavar="WORD", help="Tasks may be sent to the role.")
 @click.option("--model", metavar="NAME", help="Run the built-in agent on this named model.")
 @click.option("--prompt-file", metavar="FILE", help="An agent's instructions, in place of its role's.")
@@ -88,7 +91,7 @@ async def add(
 
     def view() -> list[Line]:
         facts: dict[str, Cell] = {
-            "runs": shlex.join(entry.get("command", ())) or entry.get("function", ""),
+            "runs": shlex.join(entry.get("command", ())) or entry.get("function") or entry.get("url", ""),
             "model": entry.get("model", "the node's first") if worker.runner == "model" else "",
             "workspace": entry.get("workspace", ""),
             "sandbox": Styled(sandbox_words(worker), "" if worker.sandbox == "bubblewrap" else "yellow"),
@@ -122,6 +125,12 @@ def _entry(words: Sequence[str], options: dict[str, Any]) -> dict[str, Any]:
     entry = {key: value for key, value in options.items() if value not in (None, "", (), {})}
     if "model" in entry and (words or "function" in entry or entry.setdefault("runner", "model") != "model"):
         raise click.UsageError("--model is for the built-in agent, so it takes no command, --function or --preset.")
+    if "url" in entry and (words or "function" in entry or entry.setdefault("runner", "a2a") != "a2a"):
+        raise click.UsageError("--url is for a remote agent, so it takes no command, --function, --model or --preset.")
+    if "url" not in entry and entry.keys() & {"token_env", "token_file"}:
+        raise click.UsageError("A token is for a remote agent: add --url.")
+    if "token_file" in entry:
+        entry["token_file"] = _absolute(entry["token_file"])
     if "prompt_file" in entry:
         entry["prompt_file"] = _absolute(entry["prompt_file"])
         if not os.path.isfile(entry["prompt_file"]):

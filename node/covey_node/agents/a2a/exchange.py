@@ -1,0 +1,161 @@
+"""One message to a remote agent, and all that comes back. The message is sent once, whatever happens."""
+
+import asyncio
+import contextlib
+import uuid
+from collections.abc import AsyncIterator
+from dataclasses import replace
+
+import httpx
+from a2a.client.errors import A2AClientError
+from a2a.types import a2a_pb2 as a2a
+from a2a.utils.constants import INTERRUPTED_TASK_STATES, TERMINAL_TASK_STATES
+from a2a.utils.errors import A2AError, InternalError, TaskNotFoundError
+
+from covey_node.agents.a2a import sessions
+from covey_node.agents.a2a.connecting import Remote
+from covey_node.agents.a2a.transcribing import Transcript, text_of
+from covey_node.workers.turn import ActiveTurn, TurnFailed
+
+_MESSAGES = uuid.UUID("6f1b0c5e-3d0a-4a57-9c39-52c0de7a2a10")
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.05, 5.0
+_MAY_HAVE_ACTED = "It may have acted, so the message was not sent again"
+
+
+def message_id(turn: ActiveTurn) -> str:
+    """With the time of the task's birth, since all users share one token, and an id can be used again once pruned."""
+    task = turn.row.task
+    return str(
+        uuid.uuid5(_MESSAGES, repr((task.origin, task.user, task.task_id, task.created_at, task.attempt, task.turns)))
+    )
+
+
+class Exchange:
+    def __init__(self, turn: ActiveTurn, remote: Remote) -> None:
+        self._turn, self._remote, self._client = turn, remote, remote.client
+        self._session = sessions.load(turn.session_dir, turn.settings.url)
+        self._answers = turn.number == 1 and turn.row.task.follows in self._session.asked_in
+        self.transcript = Transcript(turn.write, remote.scrubber)
+        self.task_id = self._session.asking_id if self._answers else ""
+        self.state = a2a.TASK_STATE_UNSPECIFIED
+        # What the agent said with its state, and the last that it said with any.
+        self.said = self.last_said = ""
+        # The agent has named its task, or never will.
+        self.heard = asyncio.Event()
+
+    @property
+    def settled(self) -> bool:
+        return self.state in TERMINAL_TASK_STATES or self.state in INTERRUPTED_TASK_STATES
+
+    async def run(self) -> None:
+        try:
+            await self._send()
+            if not self.settled:
+                await self._see_through()
+            if self.state in INTERRUPTED_TASK_STATES:
+                task = self._turn.row.task
+                await self._keep(asking_id=self.task_id, asked_in=tuple(filter(None, (task.task_id, task.follows))))
+        finally:
+            self.heard.set()
+
+    async def _send(self) -> None:
+        message = a2a.Message(
+            message_id=message_id(self._turn),
+            context_id=self._session.context_id,
+            task_id=self.task_id,
+            role=a2a.ROLE_USER,
+            parts=[a2a.Part(text=self._turn.prompt)],
+        )
+        # A call that blocks would not name its task until the end, and then nothing could be cancelled.
+        wanted = a2a.SendMessageConfiguration(return_immediately=not self._remote.card.capabilities.streaming)
+        try:
+            if self._answers:
+                await self._keep(asking_id="", asked_in=())
+                for artifact in (await self._get()).artifacts:
+                    self.transcript.skip(artifact)
+            await self._read(self._client.send_message(a2a.SendMessageRequest(message=message, configuration=wanted)))
+        except TurnFailed:
+            raise
+        except Exception as error:  # The SDK lets many kinds out of an answer that is not A2A.
+            if not self.heard.is_set():
+                raise self._failure(error) from None
+        if not self.heard.is_set():
+            raise TurnFailed("agent_lost", f"the agent ended the call without an answer. {_MAY_HAVE_ACTED}")
+
+    async def _see_through(self) -> None:
+        """After a broken stream, and for an agent that has none. It only reads."""
+        clock, pause_s = self._turn.host.clock, _FIRST_PAUSE_S
+        heard_at = clock.now()
+        while True:
+            try:
+                await self._take(a2a.StreamResponse(task=await self._get()))
+                if not self.settled and self._remote.card.capabilities.streaming:
+                    # It is refused if the task has just ended, which the next look shows.
+                    with contextlib.suppress(A2AError):
+                        await self._read(self._client.subscribe(a2a.SubscribeToTaskRequest(id=self.task_id)))
+                heard_at = clock.now()
+            except TurnFailed:
+                raise
+            except Exception as error:
+                if isinstance(error, TaskNotFoundError) or clock.now() - heard_at > self._turn.settings.start_timeout_s:
+                    lost = f"the agent's task {self._remote.quote(self.task_id)} was lost: {self._remote.quote(error)}"
+                    raise TurnFailed("agent_lost", f"{lost}. {_MAY_HAVE_ACTED}") from None
+            if self.settled:
+                return
+            await asyncio.sleep(pause_s)
+            pause_s = min(pause_s * 2, _LONGEST_PAUSE_S)
+
+    async def _get(self) -> a2a.Task:
+        async with asyncio.timeout(self._turn.settings.start_timeout_s):
+            return await self._client.get_task(a2a.GetTaskRequest(id=self.task_id, history_length=0))
+
+    async def _read(self, events: AsyncIterator[a2a.StreamResponse]) -> None:
+        async with contextlib.aclosing(events):  # type: ignore[type-var]
+            async for event in events:
+                # The answer to a question may begin with the task as it stood, still asking.
+                stale = self._answers and not self.heard.is_set() and event.task.status.state in INTERRUPTED_TASK_STATES
+                await self._take(event)
+                if stale:
+                    self.state, self.last_said = a2a.TASK_STATE_SUBMITTED, ""
+                elif self.settled:
+                    return
+
+    async def _take(self, event: a2a.StreamResponse) -> None:
+        match event.WhichOneof("payload"):
+            case "message":
+                await self._named(event.message.task_id, event.message.context_id)
+                self.state, self.said = a2a.TASK_STATE_COMPLETED, text_of(event.message.parts)
+            case "task":
+                await self._named(event.task.id, event.task.context_id)
+                for artifact in event.task.artifacts:
+                    await self.transcript.add(artifact, append=False)
+                self._note(event.task.status)
+            case "status_update":
+                await self._named(event.status_update.task_id, event.status_update.context_id)
+                self._note(event.status_update.status)
+            case "artifact_update":
+                await self._named(event.artifact_update.task_id, event.artifact_update.context_id)
+                await self.transcript.add(event.artifact_update.artifact, append=event.artifact_update.append)
+
+    def _note(self, status: a2a.TaskStatus) -> None:
+        self.state, self.said = status.state, text_of(status.message.parts)
+        self.last_said = self.said or self.last_said
+
+    async def _named(self, task_id: str, context_id: str) -> None:
+        self.task_id = self.task_id or task_id
+        if context_id and context_id != self._session.context_id:
+            await self._keep(context_id=context_id)
+        self.heard.set()
+
+    async def _keep(self, **changes: str | tuple[str, ...]) -> None:
+        self._session = replace(self._session, **changes)  # type: ignore[arg-type]
+        await asyncio.to_thread(sessions.keep, self._turn.session_dir, self._session)
+
+    def _failure(self, error: Exception) -> TurnFailed:
+        why, cause = self._remote.quote(error), error.__cause__
+        if isinstance(cause, httpx.ConnectError | httpx.ConnectTimeout):
+            return TurnFailed("cannot_start", f"the agent cannot be reached: {why}")
+        turned_away = isinstance(cause, httpx.HTTPStatusError) and cause.response.is_client_error
+        if turned_away or (isinstance(error, A2AError) and not isinstance(error, A2AClientError | InternalError)):
+            return TurnFailed("agent_refused", f"the agent refused the message: {why}")
+        return TurnFailed("agent_lost", f"the call to the agent failed: {why}. {_MAY_HAVE_ACTED}")
