@@ -9,7 +9,7 @@ import grpc
 from covey.batching import Batcher
 from covey.calls import OpenCalls
 from covey.errors import CoveyError
-from covey.limits import MAX_MESSAGE_BYTES
+from covey.limits import MIB
 from covey.methods import METHODS
 from covey.v1.batch_pb2 import Answer, AnswerBatch, Call, CallBatch
 from covey_node.api.grpc_common import Context, StandardServices, refuse
@@ -17,6 +17,7 @@ from covey_node.operations.registry import Operations
 from covey_node.users.tokens import Tokens
 
 _BATCH_SERVICE = "covey.v1.BatchService"
+_MAX_UNREAD_BYTES = 4 * MIB
 
 
 class ClientDoor:
@@ -56,10 +57,19 @@ class ClientDoor:
             self._tokens.bearer(authorization)
         except CoveyError as error:
             await refuse(context, error)
-        answers, written = Batcher[Answer | None](), asyncio.Event()
+        answers, written, turnstile = Batcher[Answer | None](), asyncio.Event(), asyncio.Lock()
 
-        def serve(call: Call) -> Awaitable[bytes]:
-            return self._serve(authorization, call.method, call.request)
+        async def until_room() -> None:
+            """A client that does not read its answers is neither listened to nor served."""
+            async with turnstile:
+                while answers.queued_bytes > _MAX_UNREAD_BYTES:
+                    written.clear()
+                    await written.wait()
+
+        async def serve(call: Call) -> bytes:
+            if answers.queued_bytes > _MAX_UNREAD_BYTES or turnstile.locked():
+                await until_room()
+            return await self._serve(authorization, call.method, call.request)
 
         calls = OpenCalls(serve, lambda answer: answers.put(answer, answer.ByteSize()))
 
@@ -67,10 +77,7 @@ class ClientDoor:
             try:
                 while isinstance(batch := await context.read(), CallBatch):
                     calls.receive(batch)
-                    # A client that does not read its answers is not listened to.
-                    while answers.queued_bytes > MAX_MESSAGE_BYTES:
-                        written.clear()
-                        await written.wait()
+                    await until_room()
                 await calls.finish()
             finally:
                 answers.put(None, 0)

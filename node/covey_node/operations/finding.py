@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from google.protobuf.message import Message
 
-from covey.errors import AmbiguousId, NotFound, Unavailable
+from covey.errors import AmbiguousId, CoveyError, NotFound, Unavailable
 from covey.v1.task_pb2 import Task
 from covey.v1.task_service_pb2 import GetTaskRequest
 from covey_node.delegation.forwarding import Forwarding
@@ -70,9 +70,7 @@ class Finder:
         holders = [] if caller.forwarded_by else self._store.reader.column(sql, caller.scope)
         if not holders:
             raise rows.no_such_task(given)
-        peers, request = self._links.peers(), GetTaskRequest(task_id=given)
-        asked = [self.ask(caller, peer, "GetTask", request, Task) for peer in peers]
-        answers = dict(zip(peers, await asyncio.gather(*asked, return_exceptions=True), strict=True))
+        answers = await self._answers(caller, given)
         found = [a for a in answers.values() if isinstance(a, Task) and (a.depth or a.root_node == self.node)]
         exact = [task for task in found if task.task_id == given]
         if not exact and (
@@ -84,3 +82,23 @@ class Finder:
         if silent := [peer for peer in holders if isinstance(answers.get(peer), Unavailable)]:
             raise Unavailable(f"there is no task {given!r} here, and {', '.join(silent)} could not be asked")
         raise rows.no_such_task(given)
+
+    async def _answers(self, caller: Caller, given: str) -> dict[str, Task | CoveyError]:
+        """What each peer says. The word of the task's own origin is final, so no slow peer is awaited after it."""
+
+        async def answer_of(peer: str) -> tuple[str, Task | CoveyError]:
+            try:
+                return peer, await self.ask(caller, peer, "GetTask", GetTaskRequest(task_id=given), Task)
+            except CoveyError as error:
+                return peer, error
+
+        asking = [asyncio.create_task(answer_of(peer)) for peer in self._links.peers()]
+        try:
+            for next_answer in asyncio.as_completed(asking):
+                peer, task = await next_answer
+                if isinstance(task, Task) and (task.task_id, task.origin, task.root_node) == (given, peer, self.node):
+                    return {peer: task}
+            return dict(asked.result() for asked in asking)
+        finally:
+            for asked in asking:
+                asked.cancel()

@@ -5,6 +5,7 @@ interpreter. Only COMMIT, which waits for the disk, is handed to another thread.
 """
 
 import asyncio
+import contextlib
 import contextvars
 import logging
 import sqlite3
@@ -15,7 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
-from covey.errors import CoveyError, ShuttingDown, StorageFailed
+from covey.errors import CoveyError, ShuttingDown, StorageFailed, WrongState
 from covey_node.clock import Clock
 from covey_node.store.migrate import migrate
 from covey_node.store.transaction import Reader, Tx
@@ -50,12 +51,23 @@ def _connect(path: Path, *pragmas: str) -> sqlite3.Connection:
     return connection
 
 
+def _close_untouched(connection: sqlite3.Connection, path: Path) -> None:
+    """The last connection to close folds the write-ahead log into the file, unless it may only read."""
+    with contextlib.closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as last:
+        last.execute("PRAGMA user_version").fetchone()
+        connection.close()
+
+
 class Store:
     def __init__(self, path: Path, clock: Clock) -> None:
-        path.touch(mode=0o600)
+        if not path.exists():
+            path.touch(mode=0o600)
         try:
             self._writer = _connect(path, "synchronous=FULL", "foreign_keys=ON", "temp_store=MEMORY")
             migrate(self._writer, path)
+        except WrongState:
+            _close_untouched(self._writer, path)
+            raise
         except sqlite3.DatabaseError as error:
             raise StorageFailed(f"{path} cannot be opened: {error}", "Check the disk and the file.") from None
         self._reading = _connect(path, "query_only=ON")

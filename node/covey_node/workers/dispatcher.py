@@ -154,7 +154,10 @@ class Dispatcher:
         self._busy_sessions[turn.row.task.worker].remove((turn.row.scope, turn.row.task.session))
         self._processes[turn.settings.uses_process] -= 1
         if turn.settings.uses_process:
-            self._stirred.update(self._starved)
+            # Ahead of a worker that was stirred by an arrival, or a flood would take each freed slot.
+            for name in reversed(self._starved):
+                self._stirred[name] = None
+                self._stirred.move_to_end(name, last=False)
         self._stirred[turn.row.task.worker] = None
 
     def _wake(self, turn: ActiveTurn) -> None:

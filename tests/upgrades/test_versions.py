@@ -1,0 +1,77 @@
+"""A node that meets another version of Covey: in its database, or at the other end of a link."""
+
+import asyncio
+import contextlib
+import shutil
+import sqlite3
+
+import pytest
+
+from covey.mesh import link
+from covey_node.clock import Clock
+from covey_node.membership import links
+from covey_node.store.migrate import FORMAT_VERSION
+from tests.app.in_process import serving
+from tests.cluster import Node, python_worker
+
+ECHO = {"workers": {"echo": python_worker("echo")}}
+
+
+@pytest.mark.parametrize("files", [["covey.db"], ["covey.db", "covey.db-wal"]], ids=["stopped", "killed"])
+def test_a_database_from_a_newer_version_is_refused_byte_for_byte_untouched(tmp_path, files):
+    node = Node(tmp_path / "a", "a")
+    with contextlib.closing(sqlite3.connect(tmp_path / "covey.db")) as db:
+        db.executescript(f"PRAGMA journal_mode=WAL; CREATE TABLE future (x); PRAGMA user_version={FORMAT_VERSION + 1}")
+        if "covey.db-wal" not in files:
+            db.execute("PRAGMA wal_checkpoint")
+        copies = [node.home / shutil.copy(tmp_path / name, node.home) for name in files]
+    before = [(copy.read_bytes(), copy.stat().st_mtime_ns) for copy in copies]
+    refused = node.covey("serve")
+    assert refused.returncode == 1
+    assert f"format {FORMAT_VERSION + 1}, from a newer Covey" in refused.stderr
+    assert [(copy.read_bytes(), copy.stat().st_mtime_ns) for copy in copies] == before
+
+
+@pytest.fixture(scope="module")
+def mesh(shared_cluster):
+    """`today` runs as a process. `newer` is run by each test, with another range of protocols."""
+    today, newer = shared_cluster.mesh(today=ECHO, newer=ECHO)
+    newer.kill()
+    return today, newer
+
+
+def speak(monkeypatch, oldest, newest):
+    for module in (link, links):
+        monkeypatch.setattr(module, "OLDEST_PROTOCOL", oldest)
+        monkeypatch.setattr(module, "PROTOCOL", newest)
+
+
+async def test_nodes_whose_protocols_overlap_share_work_in_the_older_one(mesh, monkeypatch):
+    today, newer = mesh
+    current = link.PROTOCOL
+    speak(monkeypatch, current, current + 1)
+    async with serving(newer, Clock()) as (core, owner), today.client() as other:
+        assert (await owner.run("echo@today", "down")).report == "down"
+        assert (await other.run("echo@newer", "up")).report == "up"
+        assert core.mesh.links.get("today").protocol == current
+
+
+async def test_nodes_with_no_protocol_in_common_do_not_link_and_both_say_why(mesh, monkeypatch):
+    today, newer = mesh
+    oldest, current = link.OLDEST_PROTOCOL, link.PROTOCOL
+    speak(monkeypatch, current + 1, current + 2)
+    async with serving(newer, Clock()) as (_, owner), today.client() as other:
+        for client, name in [(owner, "today"), (other, "newer")]:
+            peer = await refused_peer(client, name)
+            assert not peer.connected
+            assert f"{oldest} to {current}" in peer.reason
+            assert f"{current + 1} to {current + 2}" in peer.reason
+        assert (await owner.send("echo@today", "later")).reason_code == "in_outbox"
+
+
+async def refused_peer(client, name):
+    # A new reason for a link that stays down wakes no waiter.
+    async with asyncio.timeout(60):
+        while "protocol" not in (peer := {peer.name: peer for peer in await client.peers()}[name]).reason:
+            await asyncio.sleep(0.05)
+    return peer
