@@ -190,8 +190,8 @@ class _Reading:
         if not end or any(line.text.startswith("## ") for line in lines[start:end]):
             self._fault(start, "the front matter is never closed with ---")
             return lines[start:]
-        pairs = [(line, *re.split("[:\uff1a]", line.text, maxsplit=1), "") for line in lines[start:end]]
-        versions = [(line, value) for line, key, value, *_ in pairs if plain_name(key) == "schema version"]
+        pairs = {line: line.text.replace("\uff1a", ":").partition(":") for line in lines[start:end]}
+        versions = [(line, value) for line, (key, _, value) in pairs.items() if plain_name(key) == "schema version"]
         if not versions:
             self._fault(start, 'the front matter has no schema_version: "1.0"')
         for line, value in versions:

@@ -12,9 +12,9 @@ OUTPUTS = "outputs"
 _NOTHING = re.compile(r"[(\uff08]?(|-|\u2014|none|n/a|無|无|なし)[)\uff09]?[.\u3002]?", re.IGNORECASE)
 _FENCED = re.compile(r"^[ \t]*(`{3,}|~{3,}) ?[\w-]*[ \t]*\n(.*?)^[ \t]*\1", re.DOTALL | re.MULTILINE)
 _SPAN = re.compile(r"(?:Run:? +)?(`+)(?!`)(.*?)(?<!`)\1(?!`)(.*)", re.DOTALL)
-_SECOND_COMMAND = re.compile(r"\s*(?:&&|\|\|?|>>?)\s|[\s,;]*(?:(?:and|then)\s+)*`|\s*\n\s*- `")
+_SECOND_COMMAND = re.compile(r"\s*(?:&&|\|\|?|>>?)\s|[\s,;]*(?:(?:and|then)\s+)*`|[ \t]*\n\s*- `")
 _QUOTED_PATH = re.compile(r"(?:`([^`]+)`|[\"\u201c]([^\"\u201d]+)[\"\u201d]|\*\*(.+?)\*\*)(?:[\s,\u3001\uff0c]|and\b)*")
-_PROSE_AFTER_A_PATH = re.compile(r"(?<=\w)(\.\w{1,10})(?:\s+[-\u2013\u2014#(]|:\s|\s*[\uff1a\uff08]).*")
+_PROSE_AFTER_A_PATH = re.compile(r"(?<=\S)(\.\w{1,10})(?:\s+[-\u2013\u2014#(]|:\s|\s*[\uff1a\uff08]).*")
 _BETWEEN_PATHS = re.compile(r",\s+|[\u3001\uff0c]")
 _EXTENSION = re.compile(r"\.\w{1,10}$")
 _MAX_PATH_BYTES = 255
@@ -25,6 +25,14 @@ def means_nothing(text: str) -> bool:
 
 
 def command_of(field: Field) -> str:
+    command = _as_written(field)
+    # Pasted from a page, it looks like a space, but a shell takes it as a part of a word.
+    if "\xa0" in re.sub(r"'[^']*'|\"[^\"]*\"", "", command):
+        raise ValueError("has a no-break space (U+00A0); type a plain space, or put it inside quotes")
+    return command
+
+
+def _as_written(field: Field) -> str:
     text = field.text
     fenced = _FENCED.search(text)
     if fenced and (fenced.start() == 0 or not text.startswith("`")):
