@@ -6,11 +6,12 @@ PYTHON ?= $(shell for name in python3 python3.14 python3.13 python3.12 python3.1
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
+.PHONY: chaos wire-baseline store-fixture
 .PHONY: help install demo test test-system test-image lint generate constraints bench wheel
 .NOTPARALLEL:
 
 help:
-	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "make %-12s %s\n", $$1, $$2}'
+	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "make %-14s %s\n", $$1, $$2}'
 
 install: .venv/.dev ## Install Covey and the development tools into .venv
 
@@ -33,6 +34,9 @@ dist/image/base:
 	debootstrap --variant=minbase --include=python3,python3-venv,ca-certificates bookworm $@.new
 	mv $@.new $@
 
+chaos: .venv/.dev ## As root: 100,000 tasks on five nodes through 200 faults; ARGS=--help
+	@$(BIN)/python -m tests.chaos $(ARGS)
+
 lint: .venv/.dev ## Check style, types, imports, the wire contract and the generated files
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -42,10 +46,17 @@ lint: .venv/.dev ## Check style, types, imports, the wire contract and the gener
 	$(BIN)/python scripts/settings_page.py --check
 	@command -v buf >/dev/null || { echo "buf is not on PATH. CONTRIBUTING.md says how to get it." >&2; exit 1; }
 	cd proto && env buf lint
+	cd proto && env buf breaking --against baseline.binpb
 
 generate: .venv/.dev ## Write peer/covey/v1 from proto/, and docs/settings.md from the settings
 	$(BIN)/python scripts/generate.py
 	$(BIN)/python scripts/settings_page.py
+
+wire-baseline: ## At a release: make today's wire contract the one that later changes must not break
+	cd proto && env buf build --exclude-source-info --output baseline.binpb
+
+store-fixture: .venv/.dev ## At a release: keep a small home in today's store format, for later versions to open
+	$(BIN)/python -m tests.upgrades.homes
 
 # It does not install the old pins, since it must work when they no longer fit pyproject.toml.
 constraints: .venv/.made ## Pin the newest versions that pyproject.toml allows
