@@ -50,11 +50,12 @@ def _key_of(archive: Path) -> str:
 async def _upload(call: Caller, key: str, archive: Path) -> None:
     """Sends a ZIP piece by piece, from wherever the node says that it has got to."""
     with await asyncio.to_thread(archive.open, "rb") as file:
-        request = wire.UploadMaterialsRequest(key=key, total_bytes=os.fstat(file.fileno()).st_size)
+        total_bytes, offset, data = os.fstat(file.fileno()).st_size, 0, b""
         while True:
-            request.offset = (await call("UploadMaterials", request, wire.MaterialsUpload)).received_bytes
-            request.data = await asyncio.to_thread(os.pread, file.fileno(), PIECE_BYTES, request.offset)
-            if not request.data:
+            # A new message each time: protobuf frees nothing that a field has held until its message goes.
+            piece = wire.UploadMaterialsRequest(key=key, offset=offset, data=data, total_bytes=total_bytes)
+            offset = (await call("UploadMaterials", piece, wire.MaterialsUpload)).received_bytes
+            if not (data := await asyncio.to_thread(os.pread, file.fileno(), PIECE_BYTES, offset)):
                 return
 
 
