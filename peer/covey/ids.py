@@ -17,3 +17,12 @@ def new_id() -> str:
     now_ms = time.time_ns() // 1_000_000
     stamp = "".join([_ALPHABET[now_ms >> shift & 31] for shift in range(40, -1, -5)])
     return stamp + base64.b64encode(os.urandom(9))[:11].translate(_FROM_BASE64).decode()
+
+
+def run_task_id(run_key: str, node: str) -> str:
+    """A run's task starts on its order's node, wherever its user asked, so its id says where to find it."""
+    return f"run-{run_key}.{node}"
+
+
+def node_of_run_task(task_id: str) -> str:
+    return task_id.rpartition(".")[2] if task_id.startswith("run-") else ""

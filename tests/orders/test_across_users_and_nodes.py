@@ -62,6 +62,7 @@ async def test_the_orders_of_a_worker_that_one_may_not_use_do_not_exist(covey, m
     added = await covey.orders.add(order(), "ann-only@b", commands_only=True)
     async with mesh[0].client(users["ann"]) as ann, mesh[0].client(users["bob"]) as bob:
         ended = await ann.orders.wait((await ann.orders.start(added.id)).id)
+        assert (await ann.wait(ended.task_id)).user == "ann" and "The run is done" in await ann.output(ended.task_id)
         assert not (await bob.orders.list(worker="ann-only")).orders and not (await bob.orders.runs(id=added.id)).runs
         for call in (
             lambda: bob.get(ended.task_id),

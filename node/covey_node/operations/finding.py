@@ -6,6 +6,7 @@ from typing import TypeVar
 from google.protobuf.message import Message
 
 from covey.errors import AmbiguousId, CoveyError, NotFound, Unavailable
+from covey.ids import node_of_run_task
 from covey.v1.task_pb2 import Task
 from covey.v1.task_service_pb2 import GetTaskRequest
 from covey_node.delegation.forwarding import Forwarding
@@ -66,6 +67,8 @@ class Finder:
         return task
 
     async def _ask_peers(self, caller: Caller, given: str) -> Task:
+        if (home := node_of_run_task(given)) and home in self._links.peers():
+            return await self.ask(caller, home, "GetTask", GetTaskRequest(task_id=given), Task)
         sql = "SELECT DISTINCT executor FROM tasks WHERE scope = ? AND has_children AND executor != ''"
         holders = [] if caller.forwarded_by else self._store.reader.column(sql, caller.scope)
         if not holders:

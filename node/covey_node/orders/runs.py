@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from covey.errors import AlreadyExists, LimitExceeded, UnknownWorker, WrongState
+from covey.ids import run_task_id
 from covey.v1.order_pb2 import Order, Run, RunOutput, StartOrderRequest
 from covey.v1.task_pb2 import TaskSpec
 from covey.words import ORDER, State
@@ -67,7 +68,7 @@ class Runs:
             parse(self._records.text(tx, order.id)).require_commands()
         # The prompt is for lists. No worker is given it.
         spec = TaskSpec(worker=f"{order.worker}@{node}", prompt=f"Order: {order.title}")
-        row, is_new = self._intake.accept(tx, caller, f"run-{request.key}-{node}", spec, kind=ORDER)
+        row, is_new = self._intake.accept(tx, caller, run_task_id(request.key, node), spec, kind=ORDER)
         if not is_new:
             raise _key_taken(request.key)
         self._require_room(tx, order)

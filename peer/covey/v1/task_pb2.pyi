@@ -230,7 +230,7 @@ class Task(_message.Message):
     title: _builtins.str
     """The start of the prompt's first line."""
     kind: _builtins.str
-    """`dispatch`, `delegation` (sent by another task), `message`, `cron` or `alert` (of a watcher)."""
+    """`dispatch`, `delegation` (sent by another task), `message`, `cron`, `order` (a run) or `alert` (of a watcher)."""
     type: _builtins.str
     attempt: _builtins.int
     """Starts at 1, and each retry adds one."""
