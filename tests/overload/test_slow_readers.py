@@ -1,5 +1,8 @@
 """A reader that stops reading leaves its output on the node's disk, and not in its memory."""
 
+import gc
+import weakref
+
 import grpc
 import pytest
 
@@ -76,3 +79,16 @@ async def test_a_client_that_asks_for_many_pages_and_reads_none_is_made_to_wait(
             answers = [answer async for batch in stream for answer in batch.answers]
     assert sum(len(answer.response) > PAGE_CHARS for answer in answers) == asked
     assert max(backlog_bytes) <= MIB + _PAGE_BYTES
+
+
+async def test_output_that_is_stored_is_let_go_without_waiting_for_the_collector(node):
+    async with serving(node, Clock()) as (core, owner):
+        # A transaction holds the text that it stores, in case it has to put it back.
+        alive = weakref.WeakSet()
+        core.store.before_commit.append(alive.add)
+        gc.disable()
+        try:
+            await owner.run("script", f"for _ in range(12): await turn.write('x' * {MIB // 4})")
+            assert len(alive) <= 2
+        finally:
+            gc.enable()

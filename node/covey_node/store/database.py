@@ -166,6 +166,7 @@ class Store:
                     effect()
                 except Exception:
                     log.exception("The effect of a commit failed")
+        tx.release()
         for (_, done), result in zip(group, results, strict=True):
             if not done.cancelled():
                 (done.set_exception if isinstance(result, Exception) else done.set_result)(result)

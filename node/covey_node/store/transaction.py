@@ -68,3 +68,8 @@ class Tx(Reader):
         self.rows.clear()
         while len(self._undos) > keep:
             self._undos.pop()()
+
+    def release(self) -> None:
+        """Its callbacks refer back to it, so all that they hold would stay until the collector next ran."""
+        self.effects.clear()
+        self._undos.clear()
