@@ -35,6 +35,7 @@ class Exchange:
         self._turn, self._remote, self._client = turn, remote, remote.client
         self._session = sessions.load(turn.session_dir, turn.settings.url)
         self._answers = turn.number == 1 and turn.row.task.follows in self._session.asked_in
+        self._question = a2a.TaskStatus()
         self.transcript = Transcript(turn.write, remote.scrubber)
         self.task_id = self._session.asking_id if self._answers else ""
         self.state = a2a.TASK_STATE_UNSPECIFIED
@@ -71,7 +72,9 @@ class Exchange:
         try:
             if self._answers:
                 await self._keep(asking_id="", asked_in=())
-                for artifact in (await self._get()).artifacts:
+                asking = await self._get()
+                self._question = asking.status
+                for artifact in asking.artifacts:
                     self.transcript.skip(artifact)
             await self._read(self._client.send_message(a2a.SendMessageRequest(message=message, configuration=wanted)))
         except TurnFailed:
@@ -112,12 +115,8 @@ class Exchange:
     async def _read(self, events: AsyncIterator[a2a.StreamResponse]) -> None:
         async with contextlib.aclosing(events):  # type: ignore[type-var]
             async for event in events:
-                # The answer to a question may begin with the task as it stood, still asking.
-                stale = self._answers and not self.heard.is_set() and event.task.status.state in INTERRUPTED_TASK_STATES
                 await self._take(event)
-                if stale:
-                    self.state, self.last_said = a2a.TASK_STATE_SUBMITTED, ""
-                elif self.settled:
+                if self.settled:
                     return
 
     async def _take(self, event: a2a.StreamResponse) -> None:
@@ -138,6 +137,9 @@ class Exchange:
                 await self.transcript.add(event.artifact_update.artifact, append=event.artifact_update.append)
 
     def _note(self, status: a2a.TaskStatus) -> None:
+        # Until the agent has read an answer, its task still shows the question.
+        if status == self._question and (status.HasField("timestamp") or status.HasField("message")):
+            return
         self.state, self.said = status.state, text_of(status.message.parts)
         self.last_said = self.said or self.last_said
 

@@ -1,0 +1,150 @@
+"""An a2a-sdk server as a worker of a real node."""
+
+import asyncio
+import contextlib
+import json
+
+import pytest
+from a2a.server.context import ServerCallContext
+from a2a.types import a2a_pb2 as a2a
+
+from covey.errors import InvalidSettings
+from covey.ids import new_id
+from covey.v1.probe_pb2 import Probe, ProbeWorkerRequest
+from covey_node.agents.a2a.transcribing import Transcript
+from covey_node.agents.model.keys import Scrubber
+from tests.a2a.remote import TOKEN, serving
+from tests.cluster import free_address, until_task
+
+
+@pytest.fixture
+async def remote(covey):
+    """Starts an agent, and makes it the worker `far`."""
+    async with contextlib.AsyncExitStack() as stack:
+
+        async def start(settings=None, **offers):
+            agent = await stack.enter_async_context(serving(**offers))
+            await set_far(covey, url=agent.url, **{"token_env": "REMOTE_PASS"} | (settings or {}))
+            return agent
+
+        yield start
+
+
+def set_far(covey, **settings):
+    return covey.configure({"workers.far": {"runner": "a2a", "persistent": False, "users": ["owner"]} | settings})
+
+
+def probe(covey):
+    return covey.call("ProbeWorker", ProbeWorkerRequest(worker="far"), Probe)
+
+
+async def held(covey):
+    task = await covey.send("far", "hold")
+    return await until_task(covey, task.task_id, lambda task: task.report == "before ")
+
+
+@pytest.mark.parametrize("offers", [{}, {"binding": "HTTP+JSON"}, {"streaming": False}], ids=["rpc", "rest", "plain"])
+async def test_output_is_live_a_cancel_is_passed_on_and_a_cut_repeats_nothing(covey, remote, offers):
+    agent = await remote(**offers)
+    assert (await probe(covey)).result == "ok"
+    stopped, task = await held(covey), await held(covey)
+    await covey.cancel(stopped.task_id)
+    assert (await covey.wait(stopped.task_id)).state == "cancelled"
+    assert agent.cancelled == [agent.messages[0].task_id]
+    agent.cut_connections()
+    agent.gates["go"].set()
+    task = await covey.wait(task.task_id)
+    assert (task.outcome, task.report, len(agent.messages)) == ("completed", "before after", 2)
+
+
+async def test_each_session_keeps_its_context(covey, remote):
+    agent = await remote()
+    first = await covey.run("far", "chat")
+    second = await covey.wait((await covey.follow_up(first.task_id, "two")).task_id)
+    await covey.run("far", "apart")
+    assert (first.report, second.report) == ("just a message", "got two")
+    one, two, apart = agent.messages
+    assert one.context_id == two.context_id != apart.context_id
+
+
+@pytest.mark.parametrize("streaming", [True, False])
+async def test_a_question_is_blocked_and_a_follow_up_answers_it(covey, remote, streaming):
+    agent = await remote(streaming=streaming)
+    asked = await covey.run("far", "ask")
+    assert (asked.outcome, asked.summary) == ("blocked", "The agent needs input: Which city?")
+    answered = await covey.wait((await covey.follow_up(asked.task_id, "Oslo")).task_id)
+    assert (answered.outcome, answered.report) == ("completed", "got Oslo")
+    assert agent.messages[0].task_id == agent.messages[1].task_id
+
+
+async def test_a_failure_hides_the_token_and_only_a_retry_sends_a_new_message(node, covey, remote):
+    agent = await remote()
+    task = await covey.run("far", "fail")
+    assert (task.reason_code, task.reason) == ("agent_failed", "the agent's task failed: no luck with [key removed]")
+    await covey.wait((await covey.retry(task.task_id)).task_id)
+    assert len(agent.messages) == len({message.message_id for message in agent.messages}) == 2
+    assert (await covey.run("far", TOKEN)).report == "got [key removed]"
+    assert TOKEN not in node.log()
+
+
+async def test_an_agent_that_hangs_up_forgets_or_vanishes_is_sent_nothing_twice(covey, remote):
+    agent = await remote()
+    unanswered, forgotten = await covey.run("far", "hang up"), await held(covey)
+    await agent.store.delete(agent.messages[1].task_id, ServerCallContext())
+    agent.cut_connections()
+    for task in (unanswered, await covey.wait(forgotten.task_id)):
+        assert task.reason_code == "agent_lost" and "may have acted" in task.reason
+    assert len(agent.messages) == 2
+    stopped = await held(covey)
+    agent.go_away()
+    await covey.cancel(stopped.task_id)
+    assert "may still be working" in (await covey.wait(stopped.task_id)).notices[0]
+    assert (await covey.run("far", "x")).reason_code == "cannot_start"
+
+
+async def test_a_wrong_token_or_card_is_named_before_anything_is_sent(covey, remote):
+    for start, code, words in [
+        ({"settings": {"token_env": ""}}, "agent_refused", "401"),
+        ({"settings": {"token_env": "UNSET"}}, "no_token", "UNSET"),
+        ({"calls_at": f"http://{free_address()}"}, "cannot_start", "make it the `url`"),
+    ]:
+        agent = await remote(**start)
+        task, seen = await covey.run("far", "x"), await probe(covey)
+        assert (task.reason_code, seen.result, agent.messages) == (code, "fail", [])
+        assert words in task.reason and words in seen.text
+    for url in ("", "agent.example", "ftp://agent.example", "https://me:secret@agent.example"):
+        with pytest.raises(InvalidSettings, match="url"):
+            await set_far(covey, url=url)
+
+
+async def test_worker_add_makes_one_covey_the_worker_of_another(node, covey, tmp_path):
+    (token_file := tmp_path / "token").write_text(f"\ufeff{node.token}\r\n")
+    where = ("--url", f"{node.url}/a2a/workers/diary", "--token-file", token_file, "--user", "owner")
+    added = await asyncio.to_thread(node.covey, "worker", "add", "loop", "--runner", "a2a", *where, "--json")
+    assert json.loads(added.stdout)["runner"] == "a2a"
+    assert [(await covey.run("loop", text)).report for text in "ab"] == ["a", "ab"]
+
+
+@pytest.mark.system
+async def test_no_sandbox_gets_the_token(covey, tmp_path):
+    for name in ("token", "plain"):
+        (tmp_path / name).write_text(TOKEN if name == "token" else "readable")
+    await set_far(covey, url=f"http://{free_address()}", token_file=str(tmp_path / "token"))
+    worker = {"command": ["sh"], "sandbox": "strict", "readable": [str(tmp_path)], "users": ["owner"]}
+    await covey.configure({f"workers.{(name := new_id())}": worker})
+    task = await covey.run(name, f"cat {tmp_path}/*; env")
+    assert "readable" in task.report and TOKEN not in task.report
+
+
+async def test_an_artifact_that_comes_again_is_written_once_and_a_new_version_whole():
+    written = []
+
+    async def write(text):
+        written.append(text)
+
+    transcript = Transcript(write, Scrubber([]))
+    for text, append in [("é1", 0), ("é2", 1), ("é1", 0), ("é2é3", 1), ("é1é2é3é4", 0), ("é1 new", 0), ("!", 1)]:
+        await transcript.add(a2a.Artifact(artifact_id="a", parts=[{"text": text}]), append=bool(append))
+    await transcript.say("é1 new!")
+    await transcript.add(a2a.Artifact(artifact_id="b", parts=[{"raw": b"\0\1", "filename": "x.bin"}]), append=False)
+    assert "".join(written) == "é1é2é3é4\né1 new!\n[x.bin: 2 bytes, not kept]\n"
