@@ -1,3 +1,4 @@
+import asyncio
 import json
 import logging
 
@@ -108,6 +109,16 @@ async def test_waiting_needs_a_turn_a_subject_and_a_time_to_come(bench):
             await bench.inside("t", lambda covey, what=what, until=until: covey.watchers.waiting(what, until))
     await bench.answer("t")
     assert await bench.state("t") == "done"
+
+
+async def test_an_alert_turn_is_told_that_waiting_moves_no_deadline(bench):
+    covey = await bench.start()
+    await bench.delegate("hold", due="1m")
+    alert_id = f"alert-1-{(await covey.watchers.get('child')).id}"
+    refused = asyncio.create_task(bench.inside(alert_id, lambda covey: covey.watchers.waiting("the child", "1h")))
+    await bench.advance(60)
+    with pytest.raises(errors.WrongState, match="no deadline has moved"):
+        await refused
 
 
 async def test_with_explicit_the_run_that_nobody_handed_over_is_told_and_only_its_signal_closes(bench):

@@ -3,11 +3,12 @@
 import logging
 from collections.abc import Callable
 
-from covey.errors import EvidenceRefused, InvalidArgument, LimitExceeded, NotFound, PermissionDenied
+from covey.errors import EvidenceRefused, InvalidArgument, LimitExceeded, NotFound, PermissionDenied, WrongState
 from covey.limits import MAX_WAITING_CHARS
 from covey.v1 import watcher_pb2 as wire
 from covey.v1.node_pb2 import Status
 from covey.v1.task_pb2 import Task, Waiting
+from covey.words import ORDER, UPKEEP
 from covey_node.operations.finding import Finder
 from covey_node.operations.registry import operation
 from covey_node.store.database import Store
@@ -19,7 +20,7 @@ from covey_node.tasks.rows import Row
 from covey_node.users.callers import Caller
 from covey_node.users.roster import Directory
 from covey_node.watchers import notifications, records
-from covey_node.watchers.firing import Firing
+from covey_node.watchers.firing import ALERT, Firing
 from covey_node.watchers.proof import Demand
 from covey_node.watchers.records import ClosedBy, Watch
 from covey_node.watchers.settings import WatcherSettings
@@ -27,6 +28,8 @@ from covey_node.watchers.settings import WatcherSettings
 log = logging.getLogger(__name__)
 
 _NOTIFICATIONS_IN_STATUS = 5
+# No one would be reminded of these, and a step of a work order ends with its turn.
+_CANNOT_WAIT = UPKEEP | {ALERT, ORDER}
 _FIELDS_OF_THE_TASK = ("task_id", "user", "title", "worker", "node", "origin", "kind", "type", "parent_id")
 
 
@@ -91,6 +94,11 @@ class Watchers:
         def mark(tx: Tx) -> Row:
             if not (row := running_task(tx, caller)):
                 raise PermissionDenied("only a worker can say that its work is waiting", "Do it during a turn.")
+            if row.task.kind in _CANNOT_WAIT:
+                raise WrongState(
+                    f"a turn of kind {row.task.kind} cannot leave work waiting, and no deadline has moved",
+                    "Say in your answer how the work stands.",
+                )
             if (until := specs.read_time(request.until, tx.now, "until")) <= tx.now:
                 raise InvalidArgument(f"until {request.until!r} has passed")
             row.task.waiting.CopyFrom(Waiting(what=what, until=until))
