@@ -159,6 +159,9 @@ class Repository:
 
     async def add_branch(self, branch: str, commit: str) -> str:
         """Returns the name that the commit got: another one, if moving `branch` would lose or disturb anything."""
+        # Git cannot have both a branch `covey` and branches below `covey/`.
+        if await self.commit_of(f"refs/heads/{BRANCH_PREFIX.rstrip('/')}"):
+            branch = branch.replace("/", "-", 1)
         for name in (branch, f"{branch}-{commit[:8]}"):
             ref = f"refs/heads/{name}"
             old = await self.commit_of(ref)

@@ -1,6 +1,7 @@
 """`Client.worktrees`: taking a base to the node, and a task's work back to the caller's repository."""
 
 import hashlib
+import re
 import tempfile
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -15,6 +16,8 @@ from covey.v1 import worktree_pb2 as wire
 from covey.v1.coding_pb2 import Base
 from covey.v1.task_pb2 import Task
 from covey.v1.task_service_pb2 import GetTaskRequest
+
+_OWN_PREFIX = re.compile(r"^covey[/-]")
 
 
 class Worktrees(Part):
@@ -56,7 +59,7 @@ class Worktrees(Part):
                     bundle.write(data)
                 await target.read_bundle(bundle, work.commit)
         # The name is a peer's word, and must not reach outside Covey's own branches.
-        work.branch = await target.add_branch(BRANCH_PREFIX + work.branch.removeprefix(BRANCH_PREFIX), work.commit)
+        work.branch = await target.add_branch(BRANCH_PREFIX + _OWN_PREFIX.sub("", work.branch), work.commit)
         work.delivered = True
         return task
 
@@ -84,7 +87,8 @@ class Worktrees(Part):
         request = wire.PruneWorktreeRequest(name=checkout.name, node=checkout.node, discard=discard)
         source = Repository(Path(repository or checkout.base.path).expanduser().absolute())
         holding = ("for-each-ref", "--format=%(refname)", f"--contains={checkout.commit}", "refs/heads", "refs/remotes")
-        if any(f"/{BRANCH_PREFIX}" not in ref for ref in (await source.ask(*holding) or "").split()):
+        refs = (await source.ask(*holding) or "").split()
+        if any(f"/{BRANCH_PREFIX}" not in ref and f"/covey-{checkout.name}" not in ref for ref in refs):
             request.merged = checkout.commit
         return await self._call("PruneWorktree", request, wire.Checkout)
 

@@ -149,6 +149,16 @@ async def test_a_workers_setup_runs_once_for_a_new_worktree(client, repo):
     assert (await client.run("prepared@a", "true", **repo.worktree)).reason_code == "setup_failed"
 
 
+async def test_work_arrives_beside_a_branch_named_covey_and_does_not_count_as_merged(client, repo):
+    repo.git("branch", "covey")
+    task = await client.run("sh@b", "echo x > x", **repo.worktree)
+    assert repo.read(task, "x") == "x"
+    assert (await client.worktrees.fetch(task.task_id, repo.path)).worktree.branch == task.worktree.branch
+    (checkout,) = (c for c in (await client.worktrees.list()).checkouts if c.task_id == task.task_id)
+    with pytest.raises(WrongState, match="unmerged"):
+        await client.worktrees.prune(checkout)
+
+
 async def test_prune_refuses_unmerged_work_and_takes_it_once_merged(client, repo):
     task = await client.run("sh@b", "echo x > x", **repo.worktree)
     checkout = await checkout_of(client, task)
