@@ -25,7 +25,7 @@ def cache(folder):
 @pytest.fixture(scope="package")
 def nodes(folder, cache):
     paths = {role: str(folder / role) for role in ("plain", "gated")}
-    roles = ("coder", "dotenv", "unready", "slow", "gated", "theirs")
+    roles = ("coder", "dotenv", "unready", "slow", "gated", "theirs", "unequipped")
     workers = {role: coder(role) for role in roles}
     own = {f"{role}-folder": coder(role.replace("plain", "coder"), workspace=path) for role, path in paths.items()}
     profiles = acceptance(
@@ -37,6 +37,7 @@ def nodes(folder, cache):
             "env": {"A": "b"},
         },
         {"name": "unready", "roles": ["unready"], "command": ["true"], "setup": "echo no network; exit 7"},
+        {"name": "unequipped", "roles": ["unequipped"], "command": ["./own.sh", "no-such-runner -q"]},
         {"name": "slow", "roles": ["slow"], "command": ["sleep 600"], "timeout_secs": 1, "attempts": 1},
         gated_profile("gated", cache),
     )

@@ -13,13 +13,17 @@ from tests.checks.parts import statuses
 from tests.worktrees.repos import Repo
 
 
+async def add_profile(client, repo, profile):
+    profiles = (await client.settings())["task_acceptance"]["profiles"]
+    own = profile | {"name": f"real-{len(profiles)}", "repository": str(repo.path)}
+    others = [{key: value for key, value in other.items() if value is not None} for other in profiles]
+    await client.configure({"task_acceptance.profiles": [*others, own]})
+
+
 async def sent_back_then_verified(nodes, node, repo, profile, turns):
     """Returns the reason of the rejection."""
     async with nodes[0].client() as client:
-        profiles = (await client.settings())["task_acceptance"]["profiles"]
-        own = profile | {"name": f"real-{len(profiles)}", "repository": str(repo.path)}
-        others = [{key: value for key, value in other.items() if value is not None} for other in profiles]
-        await client.configure({"task_acceptance.profiles": [*others, own]})
+        await add_profile(client, repo, profile)
         task = await client.run(f"coder@{node}", "\n".join(turns), **repo.worktree)
         assert await statuses(client, task) == [("rejected", "tests_failed"), ("accepted", "")], task
         (check,) = task.verification.checks
@@ -56,6 +60,19 @@ def test_later(): ...
     assert "1 of 2 tests failed: test_add (assert -1 == 5" in await sent_back_then_verified(
         nodes, node, repo, profile, turns
     )
+
+
+async def test_an_editable_install_of_any_layout_in_a_virtualenv_elsewhere_leads_to_the_candidate(nodes, tmp_path):
+    repo = Repo(tmp_path / "my calc", {"lib/calc.py": "SUM = 5\n"})
+    venv.create(tmp_path / "env", symlinks=True)
+    (packages,) = (tmp_path / "env").glob("lib/*/site-packages")
+    (packages / "calc.pth").write_text(f"{repo.path / 'lib'}\n")
+    command = [f"{tmp_path}/env/bin/python -c 'import calc; assert calc.SUM == 5'"]
+    turns = ["echo SUM = 4 > lib/calc.py", "rm lib/calc.py", "echo SUM = 2 + 3 > lib/calc.py"]
+    async with nodes[0].client() as client:
+        await add_profile(client, repo, {"command": command})
+        task = await client.run("coder@a", "\n".join(turns), **repo.worktree)
+        assert await statuses(client, task) == [*[("rejected", "exit_status")] * 2, ("accepted", "")]
 
 
 @pytest.mark.system

@@ -7,13 +7,15 @@ import pytest
 
 from covey.errors import InvalidSettings
 from covey.v1.check_pb2 import Decision
-from covey_node.checks import protection, tallies
+from covey.v1.coding_pb2 import Check
+from covey_node.checks import commands, protection, tallies
 from covey_node.checks.decisions import verification_of
 from covey_node.checks.profiles import Profiles
 from covey_node.config import Settings
 from covey_node.home import Home
 from covey_node.settings.loading import load
 from covey_node.workers.folders import Folders
+from tests.worktrees.repos import Repo
 
 
 def junit(*cases, errors=0):
@@ -113,6 +115,18 @@ def test_the_profile_of_the_nearest_repository_wins(tmp_path):
     assert not Settings().task_acceptance.enabled
 
 
+def test_a_profile_may_name_a_linked_worktree_and_one_that_names_a_subfolder_is_doubted(tmp_path, caplog):
+    repo = Repo(tmp_path / "repo", {"part/a": ""})
+    repo.git("worktree", "add", "-q", "../linked")
+    named = (f'name = "linked"; {GATE}; repository = "linked"', f'name = "part"; {GATE}; repository = "repo/part"')
+    settings = settings_of(tmp_path, *named)
+    profiles = Profiles(Folders(Home(tmp_path)), lambda: settings, lambda: {"coder"})
+    profiles.announce()
+    assert profiles.covering("coder", repo.path).repository == "linked"
+    (doubt,) = (record.message for record in caplog.records if record.levelno == logging.WARNING)
+    assert "part names only a part of the repository" in doubt
+
+
 def test_each_doubt_about_a_profile_is_logged_once(tmp_path, caplog):
     profile = 'name = "a"; command = "pytest"; report = "pytest-junit"; roles = ["codr"]'
     profiles = Profiles(Folders(Home(tmp_path)), lambda: settings, lambda: {"coder"})
@@ -121,6 +135,20 @@ def test_each_doubt_about_a_profile_is_logged_once(tmp_path, caplog):
         profiles.announce()
     unmentioned, unknown = (record.message for record in caplog.records if record.levelno == logging.WARNING)
     assert "never mentions" in unmentioned and "unknown role 'codr'" in unknown
+
+
+@pytest.mark.parametrize(
+    ("command", "status", "output", "missing"),
+    [
+        ("python -m pytest", 1, "/usr/bin/python: No module named pytest", "pytest"),
+        ("python -m pytest", 1, "ModuleNotFoundError: No module named 'calc'", None),
+        (".venv/bin/pytest", 127, "/bin/sh: 2: .venv/bin/pytest: not found", ".venv/bin/pytest"),
+        ("cargo test", 127, "/bin/sh: line 2: cargo: command not found", "cargo"),
+        ("npm test", 127, "/bin/sh: 1: typo: not found", None),
+    ],
+)
+def test_only_the_profiles_own_runner_counts_as_missing(command, status, output, missing):
+    assert commands.missing_program(command, Check(exit_status=status), output) == missing
 
 
 def test_an_accepted_decision_verifies_only_its_own_commit():

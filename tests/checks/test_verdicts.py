@@ -102,6 +102,18 @@ async def test_a_failed_setup_is_blocked_and_a_slow_check_is_rejected(client, re
     assert (slow.reason_code, slow.verification.checks[0].ending) == ("check_timed_out", "timed_out")
 
 
+async def test_a_missing_script_is_the_workers_fault_and_a_missing_runner_is_not(client, repo):
+    task = await client.run("unequipped@a", f"{NOTHING}\necho true > own.sh; chmod +x own.sh", **repo.worktree)
+    assert await statuses(client, task) == [("rejected", "exit_status"), ("blocked", "check_cannot_run")]
+    assert "no-such-runner was not found" in task.reason
+
+
+@anywhere
+async def test_giving_up_after_a_rejection_keeps_the_label_failed(client, repo, node):
+    task = await client.run(f"coder@{node}", f"{NOTHING}\necho RESULT: partial", **repo.worktree)
+    assert (task.outcome, task.turns, task.verification.label) == ("partial", 2, "failed")
+
+
 @anywhere
 async def test_a_report_that_says_failed_is_labelled_failed_without_a_check(client, repo, node):
     task = await client.run(f"coder@{node}", f"{GOOD}; echo RESULT: failed", **repo.worktree)

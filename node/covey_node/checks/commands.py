@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import os
+import re
 import stat
 import string
 import time
@@ -22,6 +23,8 @@ from covey_node.workspaces.sandbox import Confinement
 MAX_OUTPUT_BYTES = 64 * MIB
 
 _TOOL_HOMES = ("CARGO_HOME", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN")
+_NOT_FOUND = re.compile(r"^/bin/sh: (?:line )?\d+: (.+): (?:(?:command )?not found|No such file or directory)$", re.M)
+_NEVER_COPIED = {".venv", "venv", "node_modules"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +36,7 @@ class Bench:
     report_file: Path
     cache: Path
     confinement: Confinement | None
+    import_roots: tuple[Path, ...]
 
     def environment(self) -> dict[str, str]:
         own = {
@@ -41,7 +45,8 @@ class Bench:
             REPORT_VARIABLE: str(self.report_file),
         }
         # Ahead of a virtualenv's editable install, which would have the original's code judged.
-        roots = [str(folder) for folder in (self.copy / "src", self.copy) if folder.is_dir()]
+        folders = (self.copy / "src", *(self.copy / root for root in self.import_roots), self.copy)
+        roots = dict.fromkeys(str(folder) for folder in folders if folder.is_dir())
         usual = base_environment(_TOOL_HOMES) | {"CI": "true", "NO_COLOR": "1", "PYTHONPATH": os.pathsep.join(roots)}
         given = {name: string.Template(value).safe_substitute(usual | own) for name, value in self.profile.env.items()}
         return usual | given | own
@@ -73,6 +78,19 @@ async def run(bench: Bench, command: str, check: Check, output_file: Path, repor
         objection = None
     check.ending = Ending.FAILED if objection else Ending.PASSED
     return objection
+
+
+def missing_program(command: str, check: Check, output: str) -> str | None:
+    """A program of the command's that was not found, and that no change to the candidate could supply."""
+    if check.exit_status and "-m pytest" in command and output.endswith(": No module named pytest"):
+        return "pytest"
+    if check.exit_status != 127 or check.tests_run:
+        return None
+    for name in map(str, _NOT_FOUND.findall(output)):
+        is_outside = "/" not in name or os.path.isabs(name) or _NEVER_COPIED.intersection(name.split("/"))
+        if is_outside and "/checks/copies/" not in name and name.rpartition("/")[2] in command:
+            return name
+    return None
 
 
 async def _run_into(bench: Bench, command: str, output_file: Path) -> int:

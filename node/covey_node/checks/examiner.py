@@ -12,7 +12,7 @@ from covey.errors import CoveyError
 from covey.ids import new_id
 from covey.v1.check_pb2 import Decision
 from covey.v1.coding_pb2 import Base
-from covey_node.checks import commands, decisions, protection, snapshots
+from covey_node.checks import commands, decisions, protection, snapshots, toolchains
 from covey_node.checks.commands import Bench
 from covey_node.checks.decisions import Ending, Status
 from covey_node.checks.profiles import Profiles
@@ -27,6 +27,7 @@ from covey_node.workers.folders import user_folder
 from covey_node.workers.settings import WorkerSettings
 from covey_node.workers.surroundings import confine
 from covey_node.workers.turn import Host, TurnFailed
+from covey_node.workspaces.sandbox import View
 from covey_node.worktrees.checkouts import Checkouts
 from covey_node.worktrees.stores import ObjectStore, remove_tree
 from covey_node.worktrees.touched import Touched
@@ -105,7 +106,7 @@ class Examiner:
                 case.copied.set()
                 if objection := await self._objection_unseen(case, objects, snapshot):
                     return Finding(Status.REJECTED, objection.code, objection.reason)
-                return await self._run(case, self._bench(case, objects, folder), record)
+                return await self._run(case, await self._bench(case, objects, folder), record)
         except OutOfDate:
             return Finding(Status.OUT_OF_DATE, "not_checkable", "the workspace changed before its check began")
         except NotCheckable as error:
@@ -180,13 +181,16 @@ class Examiner:
             )
         return None
 
-    def _bench(self, case: Case, objects: ObjectStore | None, folder: Path) -> Bench:
+    async def _bench(self, case: Case, objects: ObjectStore | None, folder: Path) -> Bench:
         profile, folders = case.profile, self._host.folders
         own_cache = self._folder / "caches" / user_folder(case.row.scope) / profile.name
         cache = folders.path(profile.cache) if profile.cache and case.row.scope == OWNER else own_cache
         cache.mkdir(parents=True, exist_ok=True)
         # The original is readable for the sake of its virtualenv or node_modules, but its sources are not.
         originals = [*filter(None, [self._profiles.repository(profile)]), *([Path(case.base.path)] * case.base.deliver)]
+        if case.workspace and not objects:
+            originals.append(case.workspace)
+        tools = await asyncio.to_thread(toolchains.find, profile, originals)
         readable = (*originals, *map(folders.path, profile.readable), *([objects.path] if objects else []))
         confinement = confine(
             self._host, case.worker, writable=(folder / "work", folder / "report", cache), readable=readable
@@ -195,9 +199,19 @@ class Examiner:
             sources = (
                 path / "src" for path in originals if (path / "pyproject.toml").exists() or (path / "setup.py").exists()
             )
-            confinement = replace(confinement, hidden=(*confinement.hidden, *sources))
+            view, secrets = View(confinement), [path.resolve() for path in confinement.hidden]
+            in_tmp = [
+                path
+                for path in tools.needed
+                if not view.shows(path) and not any(map(path.resolve().is_relative_to, secrets))
+            ]
+            confinement = replace(
+                confinement,
+                readable=(*confinement.readable, *in_tmp),
+                hidden=(*confinement.hidden, *sources, *tools.original_code),
+            )
         report_file = folder / "report" / ("report.json" if profile.report == "vitest-json" else "report.xml")
-        return Bench(profile, folder / "work", report_file, cache, confinement)
+        return Bench(profile, folder / "work", report_file, cache, confinement, tools.import_roots)
 
     async def _run(self, case: Case, bench: Bench, record: Callable[[Tx], None]) -> Finding:
         decision, profile = case.decision, case.profile
@@ -216,6 +230,9 @@ class Examiner:
                     return Finding(
                         Status.BLOCKED, "setup_failed", f"the profile's {objection.reason}: {excerpt[-600:]}"
                     )
+                if program := commands.missing_program(command, check, excerpt):
+                    reason = f"the check could not run: {program} was not found. See `setup`, `env` and `readable`"
+                    return Finding(Status.BLOCKED, "check_cannot_run", reason)
                 return Finding(Status.REJECTED, objection.code, objection.reason, excerpt)
         return Finding(Status.ACCEPTED)
 

@@ -6,12 +6,13 @@ import logging
 from dataclasses import dataclass
 from pathlib import Path
 
+from covey.v1.check_pb2 import Decision
 from covey.v1.coding_pb2 import Verification
 from covey.v1.mesh_pb2 import Verdict
 from covey.words import ORDER, UPKEEP, CancelCause, Outcome, State
 from covey_node.agents import roles
-from covey_node.checks import protection, snapshots
-from covey_node.checks.decisions import Label
+from covey_node.checks import decisions, protection, snapshots
+from covey_node.checks.decisions import Label, Status
 from covey_node.checks.examiner import Examiner
 from covey_node.checks.judge import Judge
 from covey_node.checks.profiles import Profiles
@@ -53,10 +54,13 @@ def skip(tx: Tx, row: Row, excuse: str) -> None:
     tx.after_commit(lambda: log.info("The check of %s is skipped: %s", row.task.task_id, excuse))
 
 
-def unless_claimed(reported_outcome: str) -> Verification | None:
+def unless_claimed(reported_outcome: str, latest: Decision | None) -> Verification | None:
     """The label of a covered task whose worker does not claim to have completed it."""
     if reported_outcome == Outcome.COMPLETED:
         return None
+    if latest and latest.status == Status.REJECTED:
+        # Giving up must not wipe a rejection from the label.
+        return decisions.verification_of(latest, latest.commit)
     label = Label.FAILED if reported_outcome == Outcome.FAILED else Label.UNCHECKED
     return Verification(label=label, reason=f"its own report says {reported_outcome or 'nothing'}")
 
@@ -150,8 +154,8 @@ class Gate:
         if seal and seal.excuse:
             skip(tx, row, seal.excuse)
             return False
-        if unclaimed := unless_claimed(task.reported_outcome):
-            skip(tx, row, unclaimed.reason)
+        if unclaimed := unless_claimed(task.reported_outcome, decisions.latest(tx, row, task.attempt)):
+            skip(tx, row, f"its own report says {task.reported_outcome or 'nothing'}")
             task.verification.CopyFrom(unclaimed)
             return False
         if task.cancel_requested:

@@ -11,6 +11,15 @@ from covey_node.workers.folders import Folders
 log = logging.getLogger(__name__)
 
 
+def main_worktree(folder: Path) -> Path:
+    """A linked git worktree is the same repository as its main one, from which a task counts as sent."""
+    if not os.path.isfile(link := folder / ".git"):
+        return folder
+    target = link.read_text(errors="replace").removeprefix("gitdir:").strip()
+    main, is_linked, _ = target.rpartition("/.git/worktrees/")
+    return Path(os.path.realpath(folder / main)) if is_linked else folder
+
+
 class Profiles:
     def __init__(
         self, folders: Folders, settings: Callable[[], AcceptanceSettings], roles: Callable[[], Collection[str]]
@@ -29,6 +38,7 @@ class Profiles:
     def covering(self, role: str, place: Path | None) -> Profile | None:
         """`place` is the repository or the workspace, if that is on this machine. The nearest profile wins."""
         by_folder = {self.repository(p): p for p in self._settings().profiles if role in p.roles}
+        by_folder = {main_worktree(folder): p for folder, p in by_folder.items() if folder} | by_folder
         real = Path(os.path.realpath(place)) if place else None
         nearest_first = [real, *real.parents, None] if real else [None]
         return next((by_folder[folder] for folder in nearest_first if folder in by_folder), None)
@@ -59,3 +69,10 @@ class Profiles:
             yield f"names the unknown role {role!r}, which no worker has"
         if (repository := self.repository(profile)) and not repository.is_dir():
             yield f"names the repository {repository}, which is not a folder"
+        elif repository and (top := _top_above(repository)):
+            yield f"names only a part of the repository {top}, so it covers no task with a worktree"
+
+
+def _top_above(folder: Path) -> Path | None:
+    top = next((place for place in (folder, *folder.parents) if os.path.exists(place / ".git")), None)
+    return None if top == folder else top

@@ -10,6 +10,7 @@ from covey_node.checks import decisions, gate
 from covey_node.checks.decisions import Label
 from covey_node.checks.judge import Judge
 from covey_node.checks.profiles import Profiles
+from covey_node.checks.settings import DEFAULT_ROLE
 from covey_node.delegation.origin import Origin
 from covey_node.delegation.outbox import Outbox
 from covey_node.delegation.workers import MeshWorkers
@@ -48,8 +49,10 @@ class RemoteChecks:
             return
         assignment, worker = row.assignment(tx), self._workers.get(row.executor, row.task.worker)
         place = Path(assignment.base.path) if assignment.base.node == row.task.origin else None
-        role = worker.role if worker else row.task.worker
-        profile = self._profiles.covering(role, place) if self._profiles.enabled else None
+        # A peer that is out of reach may have a worker of which this node has not heard, and that must not slip by.
+        roles = [worker.role] if worker else [row.task.worker, DEFAULT_ROLE]
+        covering = (self._profiles.covering(role, place) for role in roles if self._profiles.enabled)
+        profile = next(filter(None, covering), None)
         if profile and (excuse := self._excuse(row)):
             gate.skip(tx, row, excuse)
             profile = None
@@ -79,7 +82,7 @@ class RemoteChecks:
 
     def _verification(self, tx: Tx, row: Row, run: Task) -> Verification:
         decision = decisions.latest(tx, row, run.attempt)
-        if run.state == State.COMPLETED and (unclaimed := gate.unless_claimed(run.outcome)):
+        if run.state == State.COMPLETED and (unclaimed := gate.unless_claimed(run.outcome, decision)):
             return unclaimed
         if decision and (decision.turn == run.turns or run.state != State.CHECKING):
             return decisions.verification_of(decision, run.worktree.commit)

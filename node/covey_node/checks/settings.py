@@ -9,13 +9,14 @@ from pydantic import Field, field_validator, model_validator
 
 from covey_node.settings.section import Section
 
+DEFAULT_ROLE = "coder"
 REPORT_VARIABLE = "COVEY_TEST_REPORT"
 
 
 class Profile(Section):
     name: str
     """1 to 32 of a-z, 0-9, - and _, with no - at either end."""
-    roles: tuple[str, ...] = Field(default=("coder",), min_length=1)
+    roles: tuple[str, ...] = Field(default=(DEFAULT_ROLE,), min_length=1)
     """It covers the tasks of workers that have one of these roles."""
     repository: str = ""
     """It covers only work on this repository or in this folder, and there wins over a profile that names none."""
