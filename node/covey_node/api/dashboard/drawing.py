@@ -12,7 +12,9 @@ T = TypeVar("T")
 
 MAX_MAP_PEERS = 12
 MAX_GRAPH_TASKS = 60
-_MARGIN = 2
+_MARGIN = 8
+# Between the columns of the graph, and between its rows.
+_GUTTER, _GAP = 44, 14
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,7 +98,7 @@ def task_graph(tasks: Sequence[Task], focus: Task) -> Drawing[Task]:
         ready = [name for name in waiting if all(before in boxes for before in befores[name])] or waiting
         ready.sort(key=lambda name: min((boxes[b].y for b in befores[name] if b in boxes), default=0))
         for row, name in enumerate(ready):
-            boxes[name] = Box(by_id[name], _MARGIN + column * 228, _MARGIN + row * 58, 184, 46)
+            boxes[name] = Box(by_id[name], _MARGIN + column * (176 + _GUTTER), _MARGIN + row * (46 + _GAP), 176, 46)
         column += 1
     lines = [_line(boxes[before], boxes[after], kind) for (before, after), kind in ties.items()]
     return Drawing(list(boxes.values()), lines, len(by_id) - len(boxes))
@@ -116,5 +118,14 @@ def _nearest(start: str, pairs: list[tuple[str, str]]) -> set[str]:
 
 def _line(start: Box[T], end: Box[T], kind: str) -> Line:
     x1, y1, x2, y2 = start.x + start.width, start.y + start.height // 2, end.x, end.y + end.height // 2
+    if x2 - x1 < start.width:
+        return Line(f"M{x1} {y1}{_bend(x1, y1, x2, y2)}", kind)
+    # A line that passes columns runs between two rows, where it is behind no box.
+    lane = start.y + start.height + _GAP // 2 if y2 >= y1 else start.y - _GAP // 2
+    out, back = _bend(x1, y1, x1 + _GUTTER, lane), _bend(x2 - _GUTTER, lane, x2, y2)
+    return Line(f"M{x1} {y1}{out}H{x2 - _GUTTER}{back}", kind)
+
+
+def _bend(x1: int, y1: int, x2: int, y2: int) -> str:
     middle = (x1 + x2) // 2
-    return Line(f"M{x1} {y1}C{middle} {y1} {middle} {y2} {x2} {y2}", kind)
+    return f"C{middle} {y1} {middle} {y2} {x2} {y2}"

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from aiohttp import hdrs, web
 
-from covey.errors import CoveyError
+from covey.errors import CoveyError, Unauthenticated
 from covey.v1.node_pb2 import Revision
 from covey.v1.order_pb2 import GetRunRequest, Run
 from covey.v1.task_service_pb2 import OutputPage, ReadOutputRequest
@@ -32,16 +32,16 @@ async def changes(visit: Visit) -> web.StreamResponse:
     followers = [own, *map(asyncio.create_task, others)]
     own.add_done_callback(lambda _: changed.set())
     try:
-        while not own.done():
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(changed.wait(), _HEARTBEAT_S)
-            event = b"data: changed\n\n" if changed.is_set() else b":\n\n"
-            changed.clear()
-            await response.write(event)
-            with contextlib.suppress(CoveyError):
+        with contextlib.suppress(Unauthenticated):
+            while True:
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(changed.wait(), _HEARTBEAT_S)
                 visit.authenticate()
-                continue
-            break
+                if own.done():
+                    break
+                event = b"data: changed\n\n" if changed.is_set() else b":\n\n"
+                changed.clear()
+                await response.write(event)
     finally:
         for follower in followers:
             follower.cancel()

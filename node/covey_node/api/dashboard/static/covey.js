@@ -8,17 +8,25 @@ const RECONNECT_MS = 3000;
 const $ = (selector) => document.querySelector(selector);
 const parse = (text) => new DOMParser().parseFromString(text, "text/html");
 
-let stream, reconnecting, fetching, stale;
+let stream, listening, reconnecting, fetching, stale;
 
 function showLink(text, tone) {
   Object.assign($("#live"), { textContent: text, className: `state ${tone}` });
 }
 
-// A browser allows six connections to a host, so a tab that is out of sight gives its stream up.
+// A browser allows six connections to a host, so of the tabs that are out of sight only one keeps its stream.
 function listen() {
   stream?.close();
   clearTimeout(reconnecting);
-  if (document.hidden || !document.body.dataset.changes) return;
+  listening?.abort();
+  if (!document.body.dataset.changes) return;
+  if (!document.hidden) return connect();
+  const { signal } = (listening = new AbortController());
+  const hold = () => signal.aborted || new Promise((release) => (signal.addEventListener("abort", release), connect()));
+  navigator.locks?.request("covey-out-of-sight", { signal }, hold).catch(() => {});
+}
+
+function connect() {
   stream = new EventSource(document.body.dataset.changes);
   stream.onmessage = () => {
     showLink("Live", "good");
@@ -67,6 +75,12 @@ function settle() {
   for (const output of document.querySelectorAll("[data-follows]")) {
     if (!output.seen) output.scrollTop = output.scrollHeight;
     output.seen = true;
+  }
+  const canvas = $("#graph .canvas");
+  if (canvas && !canvas.seen) {
+    const [box, frame] = [canvas.querySelector(".focus"), canvas].map((part) => part.getBoundingClientRect());
+    canvas.scrollBy(box.x - frame.x - (frame.width - box.width) / 2, box.y - frame.y - (frame.height - box.height) / 2);
+    canvas.seen = true;
   }
   for (const part of document.querySelectorAll("[data-loads]")) if (!part.asked) load(part);
 }
