@@ -22,7 +22,8 @@ CREATE TABLE tasks (
     CONSTRAINT only_queued_tasks_are_held CHECK (hold = '' OR state = 'queued')
 ) STRICT;
 CREATE UNIQUE INDEX tasks_by_id ON tasks (scope, task_id);
-CREATE INDEX tasks_by_state ON tasks (state, scope);
+-- With the columns that lists filter by, so that a filter which matches little reads no records.
+CREATE INDEX tasks_by_state ON tasks (state, scope, seq, worker, executor);
 CREATE INDEX tasks_by_parent ON tasks (parent, hold, state) WHERE parent IS NOT NULL;
 CREATE INDEX tasks_by_plan ON tasks (scope, plan_id) WHERE plan_id IS NOT NULL;
 CREATE INDEX tasks_unmet ON tasks (parent, unmet) WHERE unmet IS NOT NULL;
