@@ -44,6 +44,13 @@ def libtest(passed, failed=0, ignored=0):
         ("pytest-junit", junit(), 5, "no_tests"),
         ("pytest-junit", None, 0, "report_missing"),
         ("pytest-junit", "", 0, "report_unreadable"),
+        (
+            "libtest",
+            "test result: ok. 2 passed; 0 failed; 0 ignored;\nerror: test failed, to rerun pass `--test sum`\n",
+            0,
+            "tests_failed",
+        ),
+        ("vitest-json", '{"testResults": [], "numFailedTests": Infinity}', 0, "report_unreadable"),
         ("pytest-junit", "<html/>", 0, "report_unreadable"),
         ("vitest-json", vitest("passed", "passed", "todo"), 0, None),
         ("vitest-json", vitest("passed", "skipped"), 0, "too_few_tests"),

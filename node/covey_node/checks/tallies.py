@@ -8,9 +8,11 @@ from xml.etree import ElementTree
 
 _MOST_NAMED = 10
 _FAILURE_CHARS = 300
+_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError, ElementTree.ParseError)
 _COLOUR = re.compile(r"\x1b(?:\[[0-9;]*m|\(B)")
 _SUMMARY = re.compile(r"^test result: \w+\. (\d{1,9}) passed; (\d{1,9}) failed; (\d{1,9}) ignored;", re.MULTILINE)
 _FAILED_TEST = re.compile(r"^test (.{1,300}) \.\.\. FAILED\r?$", re.MULTILINE)
+_FAILED_PROGRAM = re.compile(r"^error: (?:doc)?test failed, to rerun pass (.{1,300})$", re.MULTILINE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +36,7 @@ class Objection:
 def read(kind: str, report: bytes | None) -> Tally | Objection:
     try:
         tally = _READERS[kind](report) if report is not None else None
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError, ElementTree.ParseError) as error:
+    except _MALFORMED as error:
         return Objection("report_unreadable", f"the report cannot be read as {kind} ({str(error)[:200]})")
     if tally:
         return tally
@@ -63,7 +65,9 @@ def _libtest(output: bytes) -> Tally | None:
     if not (summaries := _SUMMARY.findall(text)):
         return None
     passed, failed, ignored = (sum(map(int, column)) for column in zip(*summaries, strict=True))
-    return Tally(passed, failed, ignored, _FAILED_TEST.findall(text))
+    # A test program that crashes prints no summary, and a pipe such as `| tee log` hides cargo's exit status.
+    named = _FAILED_TEST.findall(text) or _FAILED_PROGRAM.findall(text)
+    return Tally(passed, max(failed, len(named)), ignored, named)
 
 
 def _junit(report: bytes) -> Tally:
