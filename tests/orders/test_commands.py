@@ -2,6 +2,10 @@
 
 import tarfile
 
+from covey.v1.order_pb2 import Run
+from covey.v1.task_pb2 import Usage
+from covey_node.cli.order_views import progress_line
+from covey_node.cli.text import render
 from tests.cli.shell import Shell
 from tests.cluster import ROOT
 from tests.orders.kit import order
@@ -42,3 +46,14 @@ def test_waiting_for_a_run_that_fails_exits_with_1(mesh, tmp_path):
     assert "outputs/never.txt is missing" in shell("order", "start", added[0]["id"], "--wait", status=1).stdout
     ended = shell.json("order", "start", added[0]["id"], "--label", "fleet=all", "--wait", status=1)
     assert [(each["node"], each["status"]) for each in ended] == [("a", "failed"), ("b", "failed")]
+
+
+def test_the_progress_display_says_how_far_a_run_is_and_what_it_has_spent():
+    usage = Usage(input_tokens=900, output_tokens=200, context_tokens=600, context_limit=4096, model_calls=2)
+    run = Run(cycle=2, cycles=2, attempt=2, attempts=3, step=1, steps=1, step_name="Pack", phase="turn", usage=usage)
+    assert render(progress_line(run)).split("  ") == [
+        "━━━━────────",
+        "cycle 2/2, attempt 2/3, step 1/1 Pack",
+        "turn",
+        "1,100 tokens, context 600 of 4,096, 2 model calls, 0 tool calls",
+    ]

@@ -83,7 +83,8 @@ def progress_line(run: Run) -> list[Cell]:
     behind = total if run.phase == "verification" else max((run.cycle - 1) * run.steps + run.step - 1, 0)
     filled = _BAR_CELLS * behind // (total + 1)
     bar = [Styled("━" * filled, "cyan"), dim("─" * (_BAR_CELLS - filled))]
-    return [*bar, Styled("  ".join(filter(None, (" ", place(run), run.phase, spending(run)))), elastic=True)]
+    doing = "" if run.phase == "verification" else run.phase
+    return [*bar, "  ", Styled("  ".join(filter(None, (place(run), doing, spending(run)))), elastic=True)]
 
 
 def step_row(step: RunStep) -> tuple[Cell, ...]:

@@ -202,7 +202,7 @@ class Execution:
     async def _finish(self, status: StepStatus, reason: str) -> None:
         self._record.status, self._record.reason, self._record.ended_at = status, reason, self._turn.host.clock.now()
         self._log.say(f"[{status}: {reason}]\n" if reason else f"[{status}]\n")
-        await self._enter("")
+        await self._save(self._progress, self._record, self._log_offset)
 
     async def _enter(self, phase: str) -> None:
         self._progress.phase = phase
