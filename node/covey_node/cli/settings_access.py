@@ -24,7 +24,10 @@ async def read_settings(client: Client) -> SettingsReply:
 
 async def edit_settings(client: Client, edits: Sequence[SettingEdit]) -> SettingsReply:
     if node_is_down():
-        return _edit_file(edits)
+        reply = _edit_file(edits)
+        # A node that has started meanwhile may have read the file before the edit.
+        if node_is_down():
+            return reply
     return await client.call("EditSettings", EditSettingsRequest(edits=edits), SettingsReply)
 
 
