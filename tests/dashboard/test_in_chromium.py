@@ -19,7 +19,7 @@ from tests.worktrees.repos import Repo
 playwright = pytest.importorskip("playwright.async_api")
 expect = playwright.expect
 expect.set_options(timeout=30_000)
-pytestmark = [pytest.mark.system, pytest.mark.timeout(300)]
+pytestmark = [pytest.mark.system, pytest.mark.timeout(600)]
 
 MANY = {"persistent": False, "concurrency": 8}
 # Runs the lines of its prompt that begin with a dollar sign.

@@ -10,6 +10,7 @@ from covey import errors
 from tests.cluster import SH, python_worker, until, until_task
 from tests.dashboard.browser import ORDER, link_for, text_of
 from tests.http.web import with_http
+from tests.worktrees.repos import Repo
 
 HOSTILE = """<script>alert(1)</script>"'><img src=x onerror=alert(1)>{{7*7}}"""
 
@@ -234,3 +235,31 @@ async def test_a_stream_tells_of_a_change(mine, covey):
         await stream.content.readuntil(b"\n\n")
         await covey.items.add("New")
         assert await stream.content.readuntil(b"\n\n") == b"data: changed\n\n"
+
+
+async def test_a_running_order_shows_its_step_and_is_stopped(owners, owner):
+    order = await owner.orders.add(ORDER.replace("mkdir", "sleep 600; mkdir"), "sh", commands_only=True)
+    place = (await owners.post("order/start", id=order.id, key="slow")).ok["location"].removeprefix("/ui/")
+    run = await owner.orders.get_run("slow@a")
+    while run.phase != "execute":
+        run = await owner.orders.get_run(run.id, after_revision=run.revision, wait_s=30)
+    assert re.search("Stop this run.* running execute Cycle 1 / 2", text_of(await owners.page(place)))
+    assert "run=slow%40a" in await owners.page("runs") and "Stop this run" in await owners.page("orders")
+    assert (await owners.post("order/stop", id=run.id)).ok
+    await owner.orders.wait(run.id)
+    assert "stopped by owner@a" in await owners.page(place)
+
+
+async def test_the_verification_label_is_apart_from_the_state_and_outlasts_a_restart(cluster, tab, tmp_path):
+    checked = {"enabled": True, "profiles": [{"name": "unit", "command": ["test -f made"]}]}
+    node = cluster.node(**with_http(workers={"sh": SH | {"role": "coder"}}, task_acceptance=checked))
+    async with node.client() as client:
+        await client.run("sh", "touch made", task_id="made", **Repo(tmp_path / "repo").worktree)
+    for restart in (False, True):
+        if restart:
+            await node.restart()
+        async with node.client() as client:
+            await (browser := tab(node)).get(await link_for(client))
+        page = text_of(await browser.page("task", id="made"))
+        assert re.search("State completed .* Outcome completed .* Verification verified", page)
+        assert "b/made" in (await browser.get("task/patch", id="made")).text

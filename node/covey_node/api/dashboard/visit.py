@@ -79,7 +79,7 @@ class Visit:
         """Sends what `read` gives until it gives nothing. Never as a type that a browser would run."""
         piece = await read()
         saved_as = f"attachment; filename*=UTF-8''{quote(name, safe='')}"
-        kind = {hdrs.CONTENT_TYPE: "application/octet-stream", hdrs.CONTENT_DISPOSITION: saved_as}
+        kind: dict[str, str] = {hdrs.CONTENT_TYPE: "application/octet-stream", hdrs.CONTENT_DISPOSITION: saved_as}
         response = web.StreamResponse(headers={**HEADERS, **kind})
         await response.prepare(self.request)
         try:
