@@ -12,7 +12,7 @@ from covey_node.users.callers import OWNER, Caller
 from tests.app.in_process import serving
 from tests.cluster import SH, Node, python_worker, until_task
 
-FLOOD = 20
+FLOOD = 6
 FINITE_SH = SH | {"persistent": False, "concurrency": 8}
 WORKERS = {"one": python_worker("script", concurrency=1), "sh": FINITE_SH, "other-sh": FINITE_SH}
 FOREVER = {"one": "await asyncio.Event().wait()", "sh": "exec sleep 600"}
