@@ -19,9 +19,9 @@ demo: .venv/.runtime ## Spread work over three nodes, and kill one on the way
 	@$(BIN)/covey demo $(ARGS)
 
 test: .venv/.dev ## Run the tests that need only Python and git
-	$(BIN)/pytest -m "not system" -n auto --maxprocesses 8 --dist loadfile $(ARGS)
+	$(BIN)/pytest -m "not system" -n auto --maxprocesses 8 --dist loadfile --no-loadscope-reorder $(ARGS)
 
-test-system: .venv/.dev ## Run the tests that need more: see CONTRIBUTING.md
+test-system: .venv/.dev ## Run the tests that need more, or are slow: see CONTRIBUTING.md
 	$(BIN)/pytest -m system $(ARGS)
 
 test-image: .venv/.dev wheel dist/image/base ## Build the image and run three nodes from it; needs root, buildah and debootstrap

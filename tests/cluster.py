@@ -12,7 +12,7 @@ from pathlib import Path
 import tomlkit
 
 from covey import BlockingClient, Client
-from tests.nursery import Forked
+from tests import nursery
 
 ROOT = Path(__file__).parent.parent
 SH = {"command": ["sh"], "empty_ok": True, "users": ["*"], "sandbox": "off"}
@@ -60,7 +60,7 @@ class Node:
         arguments, env = ["serve", "--home", str(self.home)], clean_environment() | self.env
         with self.log_file.open("a") as log:
             if not (self.cold or self.wrapper):
-                self.process = Forked(arguments, env, log, with_agents=self._has_agents)
+                self.process = nursery.Forked(arguments, env, log, with_agents=self._has_agents)
                 return
             self.process = subprocess.Popen(
                 [*self.wrapper, sys.executable, "-m", "covey_node", *arguments],
@@ -106,6 +106,8 @@ class Node:
         return BlockingClient(home=self.home)
 
     def covey(self, *arguments, input=None, env=None, cwd=None):
+        if not (self.cold or input or env):
+            return nursery.run(["--home", str(self.home), *map(str, arguments)], clean_environment(), cwd)
         return subprocess.run(
             [sys.executable, "-m", "covey_node", "--home", self.home, *arguments],
             env=clean_environment() | (env or {}),

@@ -1,4 +1,4 @@
-"""Starts node processes by forking one that has done their imports, which is most of what a start costs."""
+"""Starts nodes and commands by forking one that has done their imports, which is most of what a start costs."""
 
 import contextlib
 import functools
@@ -11,10 +11,11 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 import traceback
 
-_NODE = ["covey_node.cli.main", "covey_node.cli.commands.serve", "covey_node.app.process", "tomlkit", "aiohttp.web"]
+_NODE = ["covey_node.cli.main", "covey_node.cli.commands.task", "covey_node.app.process", "tomlkit", "aiohttp.web"]
 _AGENTS = ["acp", "mcp.server", "pydantic_ai.models.openai", "pydantic_ai.models.anthropic", "openai.resources.chat"]
 _asking = threading.Lock()
 
@@ -22,9 +23,9 @@ _asking = threading.Lock()
 class Forked:
     """As much of `subprocess.Popen` as the tests use."""
 
-    def __init__(self, arguments, env, log, *, with_agents):
+    def __init__(self, arguments, env, log, *, with_agents=False, cwd=None):
         output, status = os.pipe(), os.pipe()
-        request = json.dumps([arguments, env, os.getcwd(), _AGENTS * with_agents]).encode()
+        request = json.dumps([arguments, env, str(cwd or os.getcwd()), _AGENTS * with_agents]).encode()
         with _asking:
             socket.send_fds(_nursery(), [request], [output[1], log.fileno(), status[1]])
         os.close(output[1])
@@ -50,6 +51,16 @@ class Forked:
         if self.poll() is None:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self.pid, number)
+
+
+def run(arguments, env, cwd):
+    with tempfile.TemporaryFile("w+") as errors:
+        process = Forked(arguments, env, errors, cwd=cwd)
+        with process.stdout:
+            output = process.stdout.read()
+        status = process.wait()
+        errors.seek(0)
+        return subprocess.CompletedProcess(arguments, status, output, errors.read())
 
 
 @functools.cache
@@ -96,13 +107,16 @@ def _watch(arguments, env, folder, output, log, status):
     os.environ.clear()
     os.environ.update(env)
     sys.argv[1:] = arguments
+    code = 1
     try:
         sys.modules["covey_node.cli.main"].main()
     except SystemExit as leaving:
-        os._exit(leaving.code or 0)
+        code = leaving.code or 0
     except BaseException:
         traceback.print_exc()
-        os._exit(1)
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(code)
 
 
 if __name__ == "__main__":

@@ -97,7 +97,7 @@ def sabotage(monkeypatch, owner, method, sound, broken):
 
 def test_it_fails_without_deduplication(simulate, monkeypatch):
     sabotage(monkeypatch, Receiver, "_apply", "envelope.seq > applied", "True")
-    sabotage(monkeypatch, Executor, "_repeat", "assignment.attempt > row.task.attempt and row.ended", "row.ended")
+    sabotage(monkeypatch, Executor, "_repeat", "assignment.attempt > row.task.attempt:", "row.ended:")
     with pytest.raises(AssertionError, match="nothing starts twice"):
         for seed in range(50):
             simulate(seed)

@@ -12,7 +12,7 @@ from covey_node.users.callers import Caller
 from covey_node.workers.turn import TurnFailed
 from tests.simulation.world import NAMES
 
-JOBS = 8
+JOBS = 4
 
 
 def somewhere(dice):

@@ -87,7 +87,7 @@ class World:
         home, clock, dice = Home(self.folder / name), LoopClock(), self.dice("node", name, life)
 
         def may_crash():
-            if self.faulty and dice.random() < 0.012:
+            if self.faulty and dice.random() < 0.02:
                 self.faults.append(("crash", name))
                 store.die()
                 if core := self.cores.pop(name, None):

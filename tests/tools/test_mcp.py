@@ -94,6 +94,7 @@ async def test_a_turns_credential_gives_that_workers_tools_until_the_turn_ends(n
             assert late.is_error and late.content[0].text.startswith("unauthenticated: ")
 
 
+@pytest.mark.system
 async def test_the_stdio_server_says_when_its_node_is_down_and_goes_on_when_it_is_back(cluster):
     node = cluster.node(workers={"sh": SH})
     node.kill()

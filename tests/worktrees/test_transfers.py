@@ -40,6 +40,7 @@ class Cutter:
                 await writer.drain()
 
 
+@pytest.mark.system
 async def test_a_bundle_holds_up_nothing_is_resumed_after_a_cut_and_has_only_what_is_lacking(cluster, repo):
     listen, front = free_address(), free_address()
     cutter = Cutter(listen)
