@@ -16,6 +16,8 @@ from covey_node.agents.model.keys import Scrubber
 from tests.a2a.remote import TOKEN, serving
 from tests.cluster import free_address, until_task
 
+pytestmark = pytest.mark.system
+
 
 @pytest.fixture
 async def remote(covey):
@@ -125,7 +127,6 @@ async def test_worker_add_makes_one_covey_the_worker_of_another(node, covey, tmp
     assert [(await covey.run("loop", text)).report for text in "ab"] == ["a", "ab"]
 
 
-@pytest.mark.system
 async def test_no_sandbox_gets_the_token(covey, tmp_path):
     for name in ("token", "plain"):
         (tmp_path / name).write_text(TOKEN if name == "token" else "readable")

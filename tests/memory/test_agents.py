@@ -5,8 +5,9 @@ import pytest
 from tests.agents.acp.scripts import agent, do
 from tests.cluster import until
 
+pytestmark = pytest.mark.system
 
-@pytest.mark.system
+
 async def test_an_acp_agent_is_told_once_of_changed_notes_and_its_closing_turn_asks_no_one(cluster):
     node = cluster.node(workers={"rook": agent(persistent=True, permissions="ask")})
     # The agent runs its last script again on a prompt that has none.

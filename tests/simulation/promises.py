@@ -61,7 +61,7 @@ def _each_parent_is_told_once(cores, stored, seen):
         entries = core.store.reader.column("SELECT entry FROM inbox WHERE kind = 'ending'")
         kept = Counter(InboxEntry.FromString(entry).task_id for entry in entries)
         children = [row.task for row in stored[name].values() if row.parent is not None]
-        assert kept == {child.task_id: 1 for child in children}, f"each ending is kept once on {name}"
+        assert kept == {child.task_id: 1 for child in children}, f"each ending is kept once: {name} has {kept}"
         for child in children:
             if (parent := stored[name][child.parent_id].task).state == "completed":
                 assert seen.told[parent.task_id, parent.attempt, child.task_id, 1], f"{child.task_id} was never told"

@@ -8,6 +8,7 @@ from covey import ENDINGS, errors
 from covey.v1 import task_service_pb2 as wire
 from covey.v1.item_pb2 import AddItemRequest, ClaimItemRequest
 from covey.v1.task_pb2 import TaskSpec
+from covey_node.tasks import rows
 from covey_node.users.callers import Caller
 from covey_node.workers.turn import TurnFailed
 from tests.simulation.world import NAMES
@@ -41,11 +42,10 @@ class Workload:
 
     async def finish_orphans(self):
         """A child may wait for the user after its parent was interrupted. The user then ends it."""
-        for task_id, (origin, user) in list(self.accepted.items()):
-            caller = Caller("owner" if user == f"owner@{origin}" else user, in_person=True)
-            with contextlib.suppress(errors.NotFound):
-                if (await self.insist(origin, caller, "GetTask", wire.GetTaskRequest(task_id=task_id))).attention:
-                    await self.insist(origin, caller, "CancelTask", wire.AttemptRequest(task_id=task_id))
+        for name, core in self.world.cores.items():
+            for row in rows.select(core.store.reader, "WHERE has_attention AND sender = ''"):
+                request = wire.AttemptRequest(task_id=row.task.task_id)
+                await self.insist(name, Caller(row.scope, in_person=True), "CancelTask", request)
         await asyncio.sleep(60)
 
     async def insist(self, node, caller, method, request):

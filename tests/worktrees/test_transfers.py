@@ -15,6 +15,8 @@ from covey.limits import MIB
 from tests.cluster import free_address
 from tests.worktrees.repos import SANDBOXED_SH, Repo
 
+pytestmark = pytest.mark.system
+
 
 class Cutter:
     """Forwards to a listener. The first connection that carries much in each direction is stalled, then cut."""
@@ -40,7 +42,6 @@ class Cutter:
                 await writer.drain()
 
 
-@pytest.mark.system
 async def test_a_bundle_holds_up_nothing_is_resumed_after_a_cut_and_has_only_what_is_lacking(cluster, repo):
     listen, front = free_address(), free_address()
     cutter = Cutter(listen)

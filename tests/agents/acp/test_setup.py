@@ -14,6 +14,8 @@ from tests.agents.acp.scripts import AGENT, HELLO, agent, canned, do, message
 from tests.cli.shell import Shell
 from tests.cluster import python_worker
 
+pytestmark = pytest.mark.system
+
 
 def put(file, text):
     file.parent.mkdir(parents=True, exist_ok=True)
@@ -111,7 +113,6 @@ def test_the_doctor_starts_each_back_end_and_gives_it_no_work(cluster, tmp_path)
     assert back_ends(guest, status=0) == {"back ends": ("warn", "were not started")}
 
 
-@pytest.mark.system
 async def test_in_the_sandbox_each_user_gets_the_login_and_none_the_owners_files(cluster, tmp_path):
     if fault := bubblewrap_fault():
         pytest.skip(fault)
