@@ -6,7 +6,8 @@ from covey.errors import WrongState
 from covey.v1.order_pb2 import StartOrderRequest
 from covey_node.app.core import Core
 from covey_node.operations.draining import counted
-from covey_node.operations.order_homes import Homes
+from covey_node.operations.fleets import Fleets
+from covey_node.operations.homes import Homes
 from covey_node.operations.orders import Orders
 from covey_node.operations.runs import Running
 from covey_node.operations.tools.stepping import StepTool
@@ -34,13 +35,13 @@ def install(core: Core) -> None:
     store, changes, logs = core.store, core.changes, core.home.path / "orders" / "logs"
     records, uploads = Records(core.name), Uploads(core.home.path / "orders" / "uploads")
     access = Access(core.catalog, core.mesh.directory, settings)
-    homes = Homes(core.name, core.mesh.links, core.forwarding, core.workers)
+    homes = Homes(core.name, core.mesh.links, core.forwarding)
     shelf = Shelf(store, records, core.host, uploads, changes, settings)
     runs = Runs(records, core.host, core.ledger, core.intake, changes, settings)
-    core.operations.add(Orders(store, records, shelf, uploads, access, homes))
-    core.operations.add(
-        Running(store, core.clock, changes, records, runs, access, homes, logs, lambda: core.sending.stopping)
-    )
+    orders = Orders(store, records, shelf, uploads, access, homes)
+    running = Running(store, core.clock, changes, records, runs, access, homes, logs, lambda: core.sending.stopping)
+    for group in (orders, running, Fleets(core.mesh.links, core.workers, uploads, orders, running)):
+        core.operations.add(group)
     core.start_order = start_here
     core.draining.residents["orders"] = counted("FROM orders")
 

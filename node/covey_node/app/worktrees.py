@@ -3,6 +3,7 @@
 from covey_node.api.grpc_bundles import BundleDoor
 from covey_node.app import checks
 from covey_node.app.core import Core
+from covey_node.operations.homes import Homes
 from covey_node.operations.worktrees import WorktreeOperations
 from covey_node.worktrees.bases import Bases
 from covey_node.worktrees.checkouts import Checkouts
@@ -29,7 +30,6 @@ def install(core: Core) -> None:
     core.on_recovering.append(arrivals.recover)
     core.on_stopping.append(arrivals.jobs.stop)
     mesh.reach.mesh.services.append(BundleDoor(mesh.links, transfers).add_to)
-    core.operations.add(
-        WorktreeOperations(core.finder, mesh.links, core.forwarding, stores, spool, bases, checkouts, transfers)
-    )
+    homes = Homes(core.name, mesh.links, core.forwarding)
+    core.operations.add(WorktreeOperations(core.finder, homes, stores, spool, bases, checkouts, transfers))
     checks.install(core, transfers, checkouts)

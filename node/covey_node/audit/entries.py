@@ -1,15 +1,12 @@
 """Appends to the audit log, in the transaction of the change, and reads it."""
 
 import json
-import re
 from enum import StrEnum
 
-from covey.errors import InvalidArgument, LimitExceeded
-from covey.limits import MAX_LIST_PAGE
 from covey.v1.audit_pb2 import AuditPage, ListAuditRequest
+from covey_node.store import pages
 from covey_node.store.transaction import Reader, Tx
 
-_DEFAULT_PAGE = 50
 _MATCHING = """
 SELECT number, at, actor, action, subject, details FROM audit
 WHERE number < ?1 AND (?2 IN ('', action) OR instr(action, ?2 || '.') = 1) AND ?3 IN ('', actor) AND ?4 IN ('', subject)
@@ -37,11 +34,7 @@ def append(tx: Tx, actor: str, action: Action, subject: str, **details: str) -> 
 
 
 def matching(db: Reader, request: ListAuditRequest) -> AuditPage:
-    if (size := request.page_size or _DEFAULT_PAGE) > MAX_LIST_PAGE:
-        raise LimitExceeded(f"a page may have {MAX_LIST_PAGE:,} entries", limit="max_list_page")
-    if not re.fullmatch(r"[0-9]{0,18}", request.page_token):
-        raise InvalidArgument("page_token is not one that this list gave")
-    before = int(request.page_token or 2**62)
+    size, before = pages.size_of(request.page_size), pages.below(request.page_token)
     found, page = db.all(_MATCHING, before, request.action, request.actor, request.subject, size + 1), AuditPage()
     for number, at, actor, action, subject, details in found[:size]:
         page.entries.add(number=number, at=at, actor=actor, action=action, subject=subject, details=json.loads(details))

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from covey.errors import InvalidArgument, LimitExceeded, NotFound
-from covey.limits import MAX_LIST_PAGE
+from covey.errors import InvalidArgument, NotFound
 from covey.v1.item_pb2 import Item, ListItemsRequest
+from covey_node.store import pages
 from covey_node.store.transaction import Reader
 from covey_node.tasks import rows
 
@@ -32,17 +32,12 @@ def get(db: Reader, node: str, scope: str, key: str) -> Item:
 
 
 def page_size(wanted: ListItemsRequest) -> int:
-    if wanted.page_size > MAX_LIST_PAGE:
-        raise LimitExceeded(f"a page may have {MAX_LIST_PAGE:,} items", limit="max_list_page")
-    return wanted.page_size or _DEFAULT_PAGE
+    return pages.size_of(wanted.page_size, _DEFAULT_PAGE)
 
 
 def matching(db: Reader, node: str, scope: str, wanted: ListItemsRequest) -> list[Item]:
     """Oldest first, and one more than a page if there are more."""
-    try:
-        after = float(wanted.page_token or 0)
-    except ValueError:
-        raise InvalidArgument("page_token is not one that a node gave out") from None
+    after = float(pages.parts_of(wanted.page_token, r"(\d{1,12}\.\d{1,20}|)")[0] or 0)
     if wanted.status:
         check_status(wanted.status)
     sql = f"""SELECT key, task, {_FIELDS} FROM items

@@ -5,13 +5,14 @@ from typing import TypeVar
 
 from google.protobuf.message import Message
 
-from covey.errors import AmbiguousId, CoveyError, NotFound, Unavailable
+from covey.errors import AmbiguousId, CoveyError, Unavailable
 from covey.ids import node_of_run_task
 from covey.v1.task_pb2 import Task
 from covey.v1.task_service_pb2 import GetTaskRequest
 from covey_node.delegation.forwarding import Forwarding
 from covey_node.delegation.outbox import Outbox
 from covey_node.membership.links import Links
+from covey_node.operations.homes import no_such_node
 from covey_node.store.database import Store
 from covey_node.tasks import rows
 from covey_node.tasks.rows import Row
@@ -49,7 +50,7 @@ class Finder:
         if named in ("", self.node):
             return False
         if named not in self._links.peers():
-            raise NotFound(f"there is no node {named[:80]!r}", "`covey peer list` shows the nodes.")
+            raise no_such_node(named)
         return True
 
     def shown(self, row: Row) -> Task:

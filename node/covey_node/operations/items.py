@@ -1,6 +1,5 @@
 """The checklist from any node. What concerns another node's item is asked there, and never guessed."""
 
-import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
 
@@ -11,17 +10,15 @@ from covey.ids import new_id
 from covey.v1 import item_pb2 as wire
 from covey_node.checklist import reading
 from covey_node.checklist.writing import Checklist, check_claim, none_free
-from covey_node.delegation.forwarding import Forwarding
-from covey_node.membership.links import Links
+from covey_node.operations.homes import Homes, first_page
 from covey_node.operations.registry import operation
 from covey_node.store.database import Store
 from covey_node.users.callers import Caller
 
 
 class Items:
-    def __init__(self, node: str, store: Store, checklist: Checklist, links: Links, forwarding: Forwarding) -> None:
-        self._node, self._store, self._checklist = node, store, checklist
-        self._links, self._forwarding = links, forwarding
+    def __init__(self, store: Store, checklist: Checklist, homes: Homes) -> None:
+        self._store, self._checklist, self._homes, self._node = store, checklist, homes, homes.node
 
     @operation("AddItem")
     async def add(self, caller: Caller, request: wire.AddItemRequest) -> wire.Item:
@@ -61,36 +58,28 @@ class Items:
 
     @operation("ListItems", forwardable=True)
     async def list_items(self, caller: Caller, request: wire.ListItemsRequest) -> wire.ItemPage:
-        page, size = wire.ItemPage(), reading.page_size(request)
+        async def here() -> wire.ItemPage:
+            found = await self._store.scan(lambda db: reading.matching(db, self._node, caller.scope, request))
+            return wire.ItemPage(items=found)
 
-        async def items_on(node: str) -> list[wire.Item]:
-            if node == self._node:
-                return await self._store.scan(lambda db: reading.matching(db, node, caller.scope, request))
-            try:
-                return list((await self._forwarding.call(caller, node, "ListItems", request, wire.ItemPage)).items)
-            except Unavailable:
-                if request.node:
-                    raise
-                page.unreachable.append(node)
-                return []
-
-        found = await asyncio.gather(*map(items_on, self._nodes(caller, request.node)))
-        items = sorted((item for items in found for item in items), key=lambda item: item.created_at)
-        # The node that was asked first cuts the page, and needs the extra item to know that there are more.
-        page.items.extend(items if caller.forwarded_by else items[:size])
-        page.next_page_token = repr(items[size - 1].created_at) if len(items) > size else ""
-        return page
+        size = reading.page_size(request)
+        answers, unreachable = await self._homes.gather(
+            caller, "ListItems", request, wire.ItemPage, here, only=request.node
+        )
+        found = sorted((item for page in answers for item in page.items), key=lambda item: item.created_at)
+        items, token = first_page(caller, found, size, lambda item: repr(item.created_at))
+        return wire.ItemPage(items=items, next_page_token=token, unreachable=unreachable)
 
     @operation("ClaimNextItem", forwardable=True)
     async def claim_next(self, caller: Caller, request: wire.ClaimNextItemRequest) -> wire.Item:
         check_claim(request.owner, request.lease_s)
-        nodes = self._nodes(caller, request.node)
+        nodes = self._homes.nodes(caller, request.node)
         if nodes == [self._node]:
             return await self._store.write(
                 lambda tx: self._checklist.claim_next(tx, caller.scope, request.owner, request.lease_s)
             )
         if request.node:
-            return await self._forwarding.call(caller, request.node, "ClaimNextItem", request, wire.Item)
+            return await self._homes.ask(caller, request.node, "ClaimNextItem", request, wire.Item)
         # Another claimant may empty a node between the look and the claim. Then the next is tried.
         for _ in nodes:
             first = await self.list_items(caller, wire.ListItemsRequest(free=True, page_size=1))
@@ -103,20 +92,9 @@ class Items:
             raise Unavailable(f"no item is free here, and {', '.join(first.unreachable)} could not be asked")
         raise none_free()
 
-    def _nodes(self, caller: Caller, only: str) -> list[str]:
-        if caller.forwarded_by:
-            return [self._node]
-        nodes = [self._node, *self._links.peers()]
-        if only and only not in nodes:
-            raise NotFound(f"the mesh has no node {only!r}", "`covey peer list` shows the nodes.")
-        return [only] if only else nodes
-
     async def _at_home(
         self, caller: Caller, item_id: str, method: str, request: Message, here: Callable[[str], Awaitable[wire.Item]]
     ) -> wire.Item:
-        key, _, home = item_id.partition("@")
-        if home in ("", self._node):
-            return await here(key)
-        if home not in self._nodes(caller, ""):
-            raise reading.no_such_item(item_id)
-        return await self._forwarding.call(caller, home, method, request, wire.Item)
+        if home := self._homes.elsewhere(caller, item_id, reading.no_such_item):
+            return await self._homes.ask(caller, home, method, request, wire.Item)
+        return await here(item_id.partition("@")[0])

@@ -1,7 +1,6 @@
 """Starting, following and stopping runs, and reading their files, from any node."""
 
 import asyncio
-import copy
 from collections.abc import Callable
 from pathlib import Path
 
@@ -11,12 +10,13 @@ from covey.limits import MAX_WAIT_S
 from covey.orders import PIECE_BYTES
 from covey.v1 import order_pb2 as wire
 from covey_node.clock import Clock
-from covey_node.operations.order_homes import Homes, on_each
+from covey_node.operations.homes import Homes, first_page, node_in
 from covey_node.operations.registry import Where, operation
 from covey_node.orders import logs, records, workspace
 from covey_node.orders.access import Access
 from covey_node.orders.records import Records, Status, StoredRun, no_such_order, no_such_run
 from covey_node.orders.runs import Runs
+from covey_node.store import pages
 from covey_node.store.database import Store
 from covey_node.tasks.changes import Changes
 from covey_node.users.callers import Caller
@@ -48,25 +48,6 @@ class Running:
         sight = self._access.sight(caller)
         return self._shown(await self._store.write(lambda tx: self._runs.start(tx, caller, sight, request)))
 
-    @operation("StartOrderOnFleet", at=Where.HERE)
-    async def start_on_fleet(self, caller: Caller, request: wire.StartOrderOnFleetRequest) -> wire.FleetReply:
-        request.start.key = request.start.key or new_id()
-        labelled = await self._homes.labelled("", request.labels)
-
-        async def start_on(node: str) -> wire.Run | None:
-            start = copy.deepcopy(request.start)
-            start.id = f"{records.key_of(start.id)}@{node}"
-            if node == self._homes.node:
-                order = self._records.order(self._store.reader, self._access.sight(caller), start.id)
-            else:
-                order = await self._homes.ask(caller, node, "GetOrder", wire.OrderRequest(id=start.id), wire.Order)
-            return await self.start(caller, start) if (node, order.worker) in labelled else None
-
-        reply = await on_each(sorted({node for node, _ in labelled}), start_on)
-        if not reply.answers:
-            raise no_such_order(request.start.id)
-        return reply
-
     @operation("GetRun", forwardable=True, at=Where.HERE)
     async def get(self, caller: Caller, request: wire.GetRunRequest) -> wire.Run:
         if not request.wait_s >= 0:
@@ -84,18 +65,18 @@ class Running:
 
     @operation("ListRuns", forwardable=True, at=Where.HERE)
     async def list_runs(self, caller: Caller, request: wire.ListRunsRequest) -> wire.RunPage:
-        size, sight = records.page_size(request), self._access.sight(caller)
+        size, sight = pages.size_of(request.page_size), self._access.sight(caller)
 
         async def here() -> wire.RunPage:
             found = await self._store.scan(lambda db: self._records.runs(db, sight, request))
             return wire.RunPage(runs=map(self._shown, found))
 
-        pages, unreachable = await self._homes.gather(caller, request.worker, "ListRuns", request, here, wire.RunPage)
-        if caller.forwarded_by:
-            return pages[0] if pages else wire.RunPage()
-        found = sorted((run for page in pages for run in page.runs), key=lambda r: (r.started_at, r.id), reverse=True)
-        token = records.page_token(found[size - 1].started_at, found[size - 1].id) if len(found) > size else ""
-        return wire.RunPage(runs=found[:size], next_page_token=token, unreachable=unreachable)
+        answers, unreachable = await self._homes.gather(
+            caller, "ListRuns", request, wire.RunPage, here, only=node_in(request.worker)
+        )
+        found = sorted((run for page in answers for run in page.runs), key=records.place_of, reverse=True)
+        runs, token = first_page(caller, found, size, records.token_after)
+        return wire.RunPage(runs=runs, next_page_token=token, unreachable=unreachable)
 
     @operation("StopRun", forwardable=True, at=Where.HERE)
     async def stop(self, caller: Caller, request: wire.StopRunRequest) -> wire.Run:

@@ -1,6 +1,5 @@
 """Uploading a base, reading a task's work, and listing and pruning checkouts."""
 
-import asyncio
 from typing import IO
 
 from google.protobuf.empty_pb2 import Empty
@@ -10,9 +9,8 @@ from covey.v1 import worktree_pb2 as wire
 from covey.v1.coding_pb2 import Base
 from covey.v1.task_pb2 import Task
 from covey.worktrees import require_work
-from covey_node.delegation.forwarding import Forwarding
-from covey_node.membership.links import Links
 from covey_node.operations.finding import Finder
+from covey_node.operations.homes import Homes
 from covey_node.operations.registry import operation
 from covey_node.users.callers import Caller
 from covey_node.worktrees import spool
@@ -28,15 +26,14 @@ class WorktreeOperations:
     def __init__(
         self,
         finder: Finder,
-        links: Links,
-        forwarding: Forwarding,
+        homes: Homes,
         stores: Stores,
         files: spool.Spool,
         bases: Bases,
         checkouts: Checkouts,
         transfers: Transfers,
     ) -> None:
-        self._finder, self._links, self._forwarding, self._stores = finder, links, forwarding, stores
+        self._finder, self._homes, self._stores = finder, homes, stores
         self._spool, self._bases, self._checkouts, self._transfers = files, bases, checkouts, transfers
 
     @operation("OfferBase")
@@ -57,18 +54,13 @@ class WorktreeOperations:
 
     @operation("ListWorktrees", forwardable=True)
     async def list(self, caller: Caller, request: Empty) -> wire.CheckoutList:
-        listed = wire.CheckoutList(checkouts=await self._checkouts.of_user(caller.scope))
-        peers = [] if caller.forwarded_by else self._links.peers()
-        asked = [
-            self._forwarding.call(caller, peer, "ListWorktrees", request, wire.CheckoutList, wait_s=_GIT_WAIT_S)
-            for peer in peers
-        ]
-        for peer, answer in zip(peers, await asyncio.gather(*asked, return_exceptions=True), strict=True):
-            if isinstance(answer, BaseException):
-                listed.unreachable.append(peer)
-            else:
-                listed.checkouts.extend(answer.checkouts)
-        return listed
+        async def here() -> wire.CheckoutList:
+            return wire.CheckoutList(checkouts=await self._checkouts.of_user(caller.scope))
+
+        answers, unreachable = await self._homes.gather(
+            caller, "ListWorktrees", request, wire.CheckoutList, here, wait_s=_GIT_WAIT_S
+        )
+        return wire.CheckoutList(checkouts=[each for one in answers for each in one.checkouts], unreachable=unreachable)
 
     @operation("PruneWorktree", forwardable=True)
     async def prune(self, caller: Caller, request: wire.PruneWorktreeRequest) -> wire.Checkout:

@@ -8,16 +8,14 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-from covey.errors import InvalidArgument, LimitExceeded, NotFound
-from covey.limits import MAX_LIST_PAGE
+from covey.errors import InvalidArgument, NotFound
 from covey.v1.order_pb2 import ListOrdersRequest, ListRunsRequest, Order, Run, RunStep
+from covey_node.store import pages
 from covey_node.store.transaction import Reader, Tx
 from covey_node.users.callers import OWNER, acting_user
 
 HISTORY_STEPS = 200
-_DEFAULT_PAGE = 50
 _KEY = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:-]{0,119}")
-_PAGE_TOKEN = re.compile(r"(\d{1,12}\.\d{1,20}) (.+)", re.ASCII)
 
 _ORDERS = """
 SELECT key, record,
@@ -89,22 +87,19 @@ def no_such_run(given_id: str) -> NotFound:
     return NotFound(f"there is no run {given_id[:200]!r}", "`covey order runs` shows those of your workers.")
 
 
-def page_size(request: ListOrdersRequest | ListRunsRequest) -> int:
-    if request.page_size > MAX_LIST_PAGE:
-        raise LimitExceeded(f"a page may have {MAX_LIST_PAGE:,} entries", limit="max_list_page")
-    return request.page_size or _DEFAULT_PAGE
+def place_of(listed: Order | Run) -> tuple[float, str]:
+    """What lists are sorted by, on one node and over many."""
+    return listed.added_at if isinstance(listed, Order) else listed.started_at, listed.id
 
 
-def page_token(at: float, last_id: str) -> str:
-    return f"{at!r} {last_id}"
+def token_after(listed: Order | Run) -> str:
+    return "{!r} {}".format(*place_of(listed))
 
 
-def _before(token: str) -> tuple[float, str]:
-    if not token:
-        return float("inf"), ""
-    if not (match := _PAGE_TOKEN.fullmatch(token)):
-        raise InvalidArgument("page_token is not one that this list gave")
-    return float(match[1]), match[2]
+def _page(wanted: ListOrdersRequest | ListRunsRequest) -> tuple[float, str, int]:
+    """The place below which it lies, and one more than its size."""
+    at, last_id = pages.parts_of(wanted.page_token, r"(\d{1,12}\.\d{1,20}) (.+)") if wanted.page_token else ("inf", "")
+    return float(at), last_id, pages.size_of(wanted.page_size) + 1
 
 
 class Records:
@@ -128,7 +123,7 @@ class Records:
                   AND instr(folded_title, ?5) AND instr(folded_file_name, ?6)
                   AND (added_at, key || '@' || ?1) < (?7, ?8) ORDER BY added_at DESC, key || '@' DESC LIMIT ?9"""
         texts = map(folded, (wanted.id, wanted.title, wanted.file_name))
-        values = (key_of(wanted.worker), *texts, *_before(wanted.page_token), page_size(wanted) + 1)
+        values = (key_of(wanted.worker), *texts, *_page(wanted))
         return [self._order(columns) for columns in db.all(sql, self.node, sight.as_json(), *values)]
 
     def find_run(self, db: Reader, key: str) -> StoredRun | None:
@@ -157,7 +152,7 @@ class Records:
                   ORDER BY started_at DESC, key || '@' DESC LIMIT ?11"""
         starter = OWNER if wanted.started_by == acting_user(OWNER, self.node) else wanted.started_by
         filters = (key_of(wanted.worker), wanted.status, starter, folded(wanted.id), folded(wanted.name))
-        values = (sight.as_json(), sight.scope, *filters, *_before(wanted.page_token), page_size(wanted) + 1)
+        values = (sight.as_json(), sight.scope, *filters, *_page(wanted))
         return [self._run(columns).run for columns in db.all(sql, self.node, *values)]
 
     def _order(self, columns: Any) -> Order:

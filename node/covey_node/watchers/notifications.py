@@ -1,15 +1,13 @@
 """Keeps what each user was told, on the node at which they sent the work."""
 
-import re
 from collections.abc import Callable
 
-from covey.errors import InvalidArgument
 from covey.limits import MAX_NOTIFICATIONS
 from covey.v1.watcher_pb2 import ListNotificationsRequest, Notification, NotificationPage
+from covey_node.store import pages
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks.changes import Changes
 from covey_node.tasks.rows import Row
-from covey_node.watchers.records import page_size
 
 _SELECT = "SELECT seq, subject IS NULL, record FROM notifications"
 
@@ -51,9 +49,7 @@ def unresolved(db: Reader, scope: str, limit: int) -> list[Notification]:
 
 
 def page(db: Reader, scope: str, request: ListNotificationsRequest) -> NotificationPage:
-    if not re.fullmatch(r"[0-9]{0,18}", request.page_token):
-        raise InvalidArgument("page_token is not one that a list of notifications gave")
-    size, before = page_size(request.page_size), int(request.page_token or 2**62)
+    size, before = pages.size_of(request.page_size), pages.below(request.page_token)
     found = _select(db, "WHERE scope = ? AND number < ? ORDER BY number DESC LIMIT ?", scope, before, size + 1)
     token = str(found[size - 1].number) if len(found) > size else ""
     return NotificationPage(notifications=found[:size], next_page_token=token)
