@@ -1,4 +1,8 @@
-"""Talking to a Covey node. The refusals are in `covey.errors`, and the wire contract in `covey.v1`."""
+"""Talking to a Covey node.
+
+Promised are the names here and those of `covey.errors`, `covey.records`, `covey.plans` and `covey.v1`.
+Every other module is internal.
+"""
 
 from covey.blocking import BlockingClient
 from covey.client import Client, TaskOptions

@@ -28,21 +28,21 @@ class BlockingClient(Twin[Client]):
         connect_timeout_s: float = 10,
         reconnect_timeout_s: float = 120,
     ) -> None:
-        self.inner = Client(
+        self._inner = Client(
             home=home,
             credential=credential,
             address=address,
             connect_timeout_s=connect_timeout_s,
             reconnect_timeout_s=reconnect_timeout_s,
         )
-        self.items = BlockingItems(self.inner.items)
-        self.orders = BlockingOrders(self.inner.orders)
-        self.audit = BlockingAudit(self.inner.audit)
-        self.worktrees = BlockingWorktrees(self.inner.worktrees)
-        self.checks = BlockingChecks(self.inner.checks)
-        self.schedules = BlockingSchedules(self.inner.schedules)
-        self.watchers = BlockingWatchers(self.inner.watchers)
-        self.memory = BlockingRemembering(self.inner.memory)
+        self.items = BlockingItems(self._inner.items)
+        self.orders = BlockingOrders(self._inner.orders)
+        self.audit = BlockingAudit(self._inner.audit)
+        self.worktrees = BlockingWorktrees(self._inner.worktrees)
+        self.checks = BlockingChecks(self._inner.checks)
+        self.schedules = BlockingSchedules(self._inner.schedules)
+        self.watchers = BlockingWatchers(self._inner.watchers)
+        self.memory = BlockingRemembering(self._inner.memory)
 
     def __enter__(self) -> Self:
         return self
@@ -52,7 +52,7 @@ class BlockingClient(Twin[Client]):
 
     def follow(self, task_id: str, *, live: bool = True) -> Iterator[str]:
         """Yields the report from its start. With `live` it goes on until the attempt ends."""
-        pages = self.inner.follow(task_id, live=live)
+        pages = self._inner.follow(task_id, live=live)
 
         async def next_page() -> str | None:
             return await anext(pages, None)

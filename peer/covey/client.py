@@ -14,7 +14,7 @@ from google.protobuf.message import Message
 from covey.audit import Audit
 from covey.checks import Checks
 from covey.connection import Connection
-from covey.credentials import decode_credential, default_home, owner_credential
+from covey.credentials import find_node
 from covey.errors import LimitExceeded, ShuttingDown, Unavailable, WaitTimeout
 from covey.ids import new_id
 from covey.items import Items
@@ -52,6 +52,7 @@ class TaskOptions(TypedDict, total=False):
     max_tokens: int
     max_calls: int
     channel: str
+    context: str
     worktree: bool
     # Not of the spec: the repository at whose HEAD a worktree starts. By default the current folder's.
     repository: Path | str | None
@@ -80,17 +81,10 @@ class Client:
             credential = turn.credential if turn else os.environ.get("COVEY_CREDENTIAL") or None
             address = address or (os.environ.get("COVEY_ADDRESS") if credential and not turn else None)
 
-        def find_node() -> nodes.Credential:
-            # The home is read anew on each try, since a restarted node may listen elsewhere.
-            if credential is None:
-                found = owner_credential(Path(home).expanduser() if home else default_home())
-            else:
-                found = decode_credential(credential)
-            found.address = address or found.address
-            return found
-
         self._connect_timeout_s, self._reconnect_timeout_s = connect_timeout_s, reconnect_timeout_s
-        self._connection = Connection(find_node, connect_timeout_s, reconnect_timeout_s)
+        self._connection = Connection(
+            lambda: find_node(home, credential, address), connect_timeout_s, reconnect_timeout_s
+        )
         self.items = Items(self.call)
         self.orders = Orders(self.call)
         self.audit = Audit(self.call)
@@ -191,6 +185,7 @@ class Client:
         node: str = "",
         parent_id: str = "",
         plan_id: str = "",
+        context: str = "",
         page_size: int = 0,
         page_token: str = "",
     ) -> tasks.TaskPage:
@@ -200,6 +195,7 @@ class Client:
             node=node,
             parent_id=parent_id,
             plan_id=plan_id,
+            context=context,
             page_size=page_size,
             page_token=page_token,
         )

@@ -51,6 +51,16 @@ def default_home() -> Path:
     return Path(os.environ.get("COVEY_HOME") or "~/.covey").expanduser()
 
 
+def find_node(home: Path | str | None, credential: str | None, address: str | None) -> Credential:
+    """The home is read anew each time, since a restarted node may listen elsewhere."""
+    if credential is None:
+        found = owner_credential(default_home() if home is None else Path(home).expanduser())
+    else:
+        found = decode_credential(credential)
+    found.address = address or found.address
+    return found
+
+
 def owner_credential(home: Path) -> Credential:
     try:
         return decode_credential((home / OWNER_CREDENTIAL_FILE).read_text())

@@ -16,7 +16,8 @@ class CoveyError(Exception):
     http_status: ClassVar[int] = 500
 
     def __init_subclass__(cls) -> None:
-        _BY_CODE[cls.code] = cls
+        # A caller's own subclass inherits a code, and must not take its place.
+        _BY_CODE.setdefault(cls.code, cls)
 
     def __init__(self, message: str, remedy: str = "", **details: object) -> None:
         super().__init__(message)
@@ -43,6 +44,9 @@ class CoveyError(Exception):
         error.code = refusal.code
         error.details = dict(refusal.details)
         return error
+
+
+_BY_CODE[CoveyError.code] = CoveyError
 
 
 # The request is wrong: repeating it cannot help.
@@ -90,6 +94,13 @@ class EvidenceRefused(CoveyError):
     remedy = "Send the proof that the task's rule asks for."
 
 
+class MethodNotAllowed(CoveyError):
+    """Only over HTTP."""
+
+    code, grpc_status, http_status = "method_not_allowed", "UNIMPLEMENTED", 405
+    remedy = "GET /v1/openapi.json describes the routes."
+
+
 # The caller is not allowed.
 
 
@@ -124,6 +135,11 @@ class AlreadyExists(CoveyError):
 class WrongState(CoveyError):
     code, grpc_status, http_status = "wrong_state", "FAILED_PRECONDITION", 409
     remedy = "Look at how it stands now, then decide again."
+
+
+class GitFailed(WrongState):
+    code = "git_failed"
+    remedy = "Deal with what git says, then try again."
 
 
 class TaskAlreadyClaimed(CoveyError):

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Protocol
 
-from covey.errors import InvalidArgument, LimitExceeded, WrongState
+from covey.errors import GitFailed, InvalidArgument, LimitExceeded, WrongState
 from covey.limits import MIB
 
 BRANCH_PREFIX = "covey/"
@@ -25,11 +25,6 @@ _HARMLESS = (
     *("badDate", "badEmail", "badName", "badTimezone", "missingEmail", "missingNameBeforeEmail"),
     *("missingSpaceBeforeDate", "missingSpaceBeforeEmail", "zeroPaddedDate", "zeroPaddedFilemode"),
 )
-
-
-class GitFailed(WrongState):
-    code = "git_failed"
-    remedy = "Deal with what git says, then try again."
 
 
 class Running(Protocol):

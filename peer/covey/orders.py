@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
-from covey.errors import LimitExceeded, NotFound, WrongState
+from covey.errors import LimitExceeded, NotFound, WaitTimeout, WrongState
 from covey.ids import new_id
 from covey.limits import MIB
 from covey.parts import Caller, Part, Twin, blocking
@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 MAX_MATERIALS_BYTES = 1024 * MIB
 PIECE_BYTES = MIB
-_WAIT_S = 30
+RUN_WAIT_S = 30
 # Another add with the same ZIP may use up the upload first.
 _UPLOAD_TRIES = 5
 
@@ -66,7 +66,7 @@ class Orders(Part):
         worker: str,
         *,
         file_name: str = "Task.md",
-        materials: Path | None = None,
+        materials: Path | str | None = None,
         commands_only: bool = False,
         key: str = "",
     ) -> Order:
@@ -80,7 +80,7 @@ class Orders(Part):
         labels: Mapping[str, str],
         *,
         file_name: str = "Task.md",
-        materials: Path | None = None,
+        materials: Path | str | None = None,
         commands_only: bool = False,
         key: str = "",
     ) -> wire.FleetReply:
@@ -126,11 +126,16 @@ class Orders(Part):
         request = wire.GetRunRequest(id=run_id, after_revision=after_revision, wait_s=wait_s)
         return await self._call("GetRun", request, Run)
 
-    async def wait(self, run_id: str) -> Run:
+    async def wait(self, run_id: str, *, timeout_s: float | None = None) -> Run:
         """Returns the run once it is `done` or `failed`."""
         run = await self.get_run(run_id)
-        while run.status == "running":
-            run = await self.get_run(run.id, after_revision=run.revision, wait_s=_WAIT_S)
+        try:
+            async with asyncio.timeout(timeout_s):
+                while run.status == "running":
+                    run = await self.get_run(run.id, after_revision=run.revision, wait_s=RUN_WAIT_S)
+        except TimeoutError:
+            remedy = "The run goes on. Wait again, or stop it."
+            raise WaitTimeout(f"run {run.id} is still running after {timeout_s:g} s", remedy) from None
         return run
 
     async def runs(
@@ -171,19 +176,19 @@ class Orders(Part):
             if piece.version != first.version:
                 raise WrongState(f"{output} changed while it was being read", "Download it again when no run is going.")
 
-    async def _adding(self, add: Callable[[], Awaitable[T]], key: str, materials: Path | None) -> T:
-        return await (with_materials(self._call, add, key, lambda: materials) if materials else add())
+    async def _adding(self, add: Callable[[], Awaitable[T]], key: str, materials: Path | str | None) -> T:
+        return await (with_materials(self._call, add, key, lambda: Path(materials)) if materials else add())
 
 
 async def _request(
-    text: str, worker: str, file_name: str, materials: Path | None, commands_only: bool, key: str
+    text: str, worker: str, file_name: str, materials: Path | str | None, commands_only: bool, key: str
 ) -> wire.AddOrderRequest:
     return wire.AddOrderRequest(
         key=key or new_id(),
         worker=worker,
         file_name=file_name,
         text=text,
-        materials=await asyncio.to_thread(_key_of, materials) if materials else "",
+        materials=await asyncio.to_thread(_key_of, Path(materials)) if materials else "",
         commands_only=commands_only,
     )
 

@@ -27,13 +27,13 @@ class Twin(Generic[A]):
     """The blocking face of `inner`. Each method is declared as `name = blocking(Inner.name)`."""
 
     def __init__(self, inner: A) -> None:
-        self.inner = inner
+        self._inner = inner
 
 
 def blocking(method: Callable[Concatenate[A, P], Coroutine[Any, Any, T]]) -> Callable[Concatenate[Twin[A], P], T]:
     @functools.wraps(method)
     def twin(self: Twin[A], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return finish(method(self.inner, *args, **kwargs))
+        return finish(method(self._inner, *args, **kwargs))
 
     return twin
 

@@ -1,23 +1,84 @@
-"""Records as plain data, the same on the command line and over HTTP."""
+"""Every record that the client takes or gives, in one place. The files in `proto/` explain their fields."""
 
-import base64
-from typing import Any
+from covey.plain import as_data
+from covey.v1.audit_pb2 import AuditEntry, AuditPage
+from covey.v1.batch_pb2 import Refusal
+from covey.v1.check_pb2 import Decision
+from covey.v1.coding_pb2 import Base, Check, Verification, Worktree
+from covey.v1.item_pb2 import Item, ItemPage
+from covey.v1.memory_pb2 import Memories, Memory, Notes
+from covey.v1.node_pb2 import DrainReply, Enrollment, NewInvite, NewUser, Peer, Status, User, Worker
+from covey.v1.order_pb2 import FleetAnswer, FleetReply, Order, OrderPage, Run, RunOutput, RunPage, RunStep
+from covey.v1.schedule_pb2 import Schedule
+from covey.v1.task_pb2 import (
+    Attention,
+    Evidence,
+    Handoff,
+    InboxEntry,
+    Requirement,
+    Task,
+    TaskSpec,
+    Usage,
+    Waiting,
+    WatchDecision,
+)
+from covey.v1.task_service_pb2 import OutputPage, PlannedTask, PlanReply, SendPlanRequest, TaskPage, TaskTree
+from covey.v1.watcher_pb2 import Notification, NotificationPage, Proof, Watcher, WatcherPage
+from covey.v1.worktree_pb2 import Checkout, CheckoutList
 
-from google.protobuf.message import Message
-
-
-def as_data(message: Message) -> dict[str, Any]:
-    """Unlike protobuf's own JSON, this has every field, and 64-bit numbers stay numbers."""
-    return {field.name: plain(getattr(message, field.name)) for field in message.DESCRIPTOR.fields}
-
-
-def plain(value: Any) -> object:
-    if isinstance(value, str | int | float):
-        return value
-    if isinstance(value, Message):
-        return as_data(value)
-    if isinstance(value, bytes):
-        return base64.b64encode(value).decode()
-    if hasattr(value, "items"):
-        return {key: plain(inner) for key, inner in sorted(value.items())}
-    return [plain(inner) for inner in value]
+__all__ = [
+    "Attention",
+    "AuditEntry",
+    "AuditPage",
+    "Base",
+    "Check",
+    "Checkout",
+    "CheckoutList",
+    "Decision",
+    "DrainReply",
+    "Enrollment",
+    "Evidence",
+    "FleetAnswer",
+    "FleetReply",
+    "Handoff",
+    "InboxEntry",
+    "Item",
+    "ItemPage",
+    "Memories",
+    "Memory",
+    "NewInvite",
+    "NewUser",
+    "Notes",
+    "Notification",
+    "NotificationPage",
+    "Order",
+    "OrderPage",
+    "OutputPage",
+    "Peer",
+    "PlanReply",
+    "PlannedTask",
+    "Proof",
+    "Refusal",
+    "Requirement",
+    "Run",
+    "RunOutput",
+    "RunPage",
+    "RunStep",
+    "Schedule",
+    "SendPlanRequest",
+    "Status",
+    "Task",
+    "TaskPage",
+    "TaskSpec",
+    "TaskTree",
+    "Usage",
+    "User",
+    "Verification",
+    "Waiting",
+    "WatchDecision",
+    "Watcher",
+    "WatcherPage",
+    "Worker",
+    "Worktree",
+    "as_data",
+]

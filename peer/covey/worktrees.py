@@ -8,8 +8,8 @@ from pathlib import Path
 
 from google.protobuf.empty_pb2 import Empty
 
-from covey.errors import CoveyError, InvalidArgument, WrongState
-from covey.git import BRANCH_PREFIX, CHUNK_BYTES, GitFailed, Repository
+from covey.errors import CoveyError, GitFailed, InvalidArgument, WrongState
+from covey.git import BRANCH_PREFIX, CHUNK_BYTES, Repository
 from covey.parts import Part, Twin, blocking
 from covey.turn import current_turn
 from covey.v1 import worktree_pb2 as wire
@@ -109,6 +109,7 @@ class Worktrees(Part):
 class BlockingWorktrees(Twin[Worktrees]):
     offer = blocking(Worktrees.offer)
     fetch = blocking(Worktrees.fetch)
+    bring_home = blocking(Worktrees.bring_home)
     diff = blocking(Worktrees.diff)
     list = blocking(Worktrees.list)
     prune = blocking(Worktrees.prune)

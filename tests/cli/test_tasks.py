@@ -81,6 +81,18 @@ def test_a_turn_is_limited_by_timeout(a):
     assert task["state"] == "timed_out"
 
 
+def test_a_due_time_is_spelt_as_any_other_span(a):
+    task = a.json("task", "send", "cat", "x", "--due", "1h30m", "--timeout", "1h30m")
+    assert task["due_at"] - task["created_at"] == pytest.approx(5400)
+
+
+def test_a_drain_that_may_not_wait_answers_at_once(a):
+    held = a.send("sh@a", LONG)
+    assert a.json("drain", "--timeout", 0, status=1)["held"] >= 1
+    a("drain", "--undo")
+    a("task", "cancel", held, "--wait", status=1)
+
+
 def test_a_retry_and_a_follow_up_stay_in_the_session(a):
     script = 'cd "$COVEY_SESSION_DIR"; test -e mark && echo again || { echo kept > mark; exit 1; }'
     a("task", "send", "sh@a", script, "--id", "twice", "--wait", status=1)

@@ -3,9 +3,9 @@
 import pytest
 from google.protobuf.timestamp_pb2 import Timestamp
 
+from covey.records import as_data
 from covey.v1.task_pb2 import Task
 from covey_node.cli.inputs import span
-from covey_node.cli.printing import as_data
 from covey_node.cli.text import Styled, harmless, render, table
 
 
@@ -45,5 +45,5 @@ def test_a_span_is_seconds_or_has_units(typed, seconds):
 
 @pytest.mark.parametrize("typed", ["", "-1", "nan", "inf", "1e9", "5x", "1,5", "m", "31d", "1.2.3s", "5m3"])
 def test_anything_else_is_no_span(typed):
-    with pytest.raises(ValueError, match=r"span|limit"):
+    with pytest.raises(ValueError, match=r"span|at most 30 days"):
         span(typed)

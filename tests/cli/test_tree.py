@@ -3,7 +3,7 @@
 from covey.v1.task_pb2 import Task
 from covey.v1.task_service_pb2 import TaskTree
 from covey_node.cli.text import render
-from covey_node.cli.tree import tree_view
+from covey_node.cli.views.tree import tree_view
 
 
 def task(task_id, **fields):

@@ -140,8 +140,26 @@ def test_each_code_has_one_class_that_survives_the_wire():
         assert (type(back), back.message, back.details) == (kind, "said", {"limit": "x"})
 
 
-def test_the_blocking_client_has_every_method_of_the_async_one():
-    assert {name for name in vars(Client) if not name.startswith("_")} <= set(dir(BlockingClient))
+def test_a_callers_own_subclass_does_not_take_over_its_code():
+    class Mine(errors.NotFound):
+        pass
+
+    assert type(errors.CoveyError.from_refusal(Mine("said").to_refusal())) is errors.NotFound
+
+
+def test_the_blocking_client_and_its_parts_have_just_what_the_async_ones_have():
+    def names(thing):
+        return [name for name in dir(thing) if not name.startswith("_")]
+
+    client, blocking = Client(), BlockingClient()
+    assert names(blocking) == names(client)
+    assert inspect.signature(BlockingClient) == inspect.signature(Client)
+    for name in names(client):
+        ours, twin = getattr(client, name), getattr(blocking, name)
+        if callable(ours):
+            assert inspect.signature(twin).parameters == inspect.signature(ours).parameters
+        else:
+            assert names(twin) == names(ours)
 
 
 def test_threads_share_a_blocking_client_that_finds_its_node_in_the_environment(user, monkeypatch):

@@ -4,8 +4,8 @@ import tarfile
 
 from covey.v1.order_pb2 import Run
 from covey.v1.task_pb2 import Usage
-from covey_node.cli.order_views import progress_line
 from covey_node.cli.text import render
+from covey_node.cli.views.order import progress_line
 from tests.cli.shell import Shell
 from tests.cluster import ROOT
 from tests.orders.kit import order

@@ -9,8 +9,8 @@ import subprocess
 
 import pytest
 
-from covey.errors import LimitExceeded
-from covey.git import GitFailed, Repository
+from covey.errors import GitFailed, LimitExceeded
+from covey.git import Repository
 from covey.limits import MIB
 from tests.cluster import free_address
 from tests.worktrees.repos import SANDBOXED_SH, Repo

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from covey.git import GitFailed
+from covey.errors import GitFailed
 from covey.limits import MIB
 from covey_node.worktrees.touched import Touched
 

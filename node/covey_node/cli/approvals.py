@@ -11,7 +11,7 @@ from covey.v1.task_pb2 import Attention, Task
 from covey.words import ENDINGS
 from covey_node.cli.live import changes
 from covey_node.cli.printing import is_terminal, note
-from covey_node.cli.task_views import attention_lines
+from covey_node.cli.views.task import attention_lines
 
 
 def open_requests(task: Task) -> list[Attention]:

@@ -1,6 +1,5 @@
 """Reading what a user types: spans of time, counts, KEY=VALUE pairs, and a text or `-`."""
 
-import re
 import signal
 import sys
 from collections.abc import Sequence
@@ -8,26 +7,20 @@ from collections.abc import Sequence
 import click
 
 from covey.errors import InvalidArgument, LimitExceeded
-from covey.limits import MAX_PROMPT_BYTES, MAX_TIMEOUT_S, MIB
+from covey.limits import MAX_PROMPT_BYTES, MIB
+from covey.spans import time_limit_s
 
 UINT32_MAX = 2**32 - 1
 POSITIVE = click.IntRange(1, UINT32_MAX)
 EFFORT = click.Choice(["low", "medium", "high"])
 
-_SPAN_PART = re.compile(r"(\d{1,12}(?:\.\d*)?|\.\d+) *(ms|s|m|h|d) *")
-_UNIT_S = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
-
 
 def span(typed: str) -> float:
     """A click type: seconds from `90`, `5m` or `1h30m`."""
-    text = typed.strip().lower()
-    text += "s" if text.replace(".", "", 1).isdecimal() else ""
-    if not text or len(text) > 100 or _SPAN_PART.sub("", text):
-        raise ValueError(f"{typed[:100]!r} is not a number of seconds, or a span such as 30s, 5m or 2h.")
-    span_s = sum(float(number) * _UNIT_S[unit] for number, unit in _SPAN_PART.findall(text))
-    if span_s > MAX_TIMEOUT_S:
-        raise ValueError(f"the limit is {MAX_TIMEOUT_S // 86400} days.")
-    return span_s
+    try:
+        return time_limit_s(typed)
+    except ValueError as error:
+        raise ValueError(f"{typed[:100]!r} {error}.") from None
 
 
 def pairs(_: click.Context, __: click.Parameter, typed: Sequence[str]) -> dict[str, str]:

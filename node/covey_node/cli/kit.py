@@ -6,20 +6,22 @@ import functools
 import os
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Any, Concatenate, NoReturn, ParamSpec
+from typing import Any, Concatenate, NoReturn, ParamSpec, TypeVar
 
 import click
 
 from covey.client import Client
 from covey.credentials import default_home
 from covey.errors import CoveyError, InvalidArgument
+from covey.plain import refusal_data
 from covey_node.cli.options import named_home, shared_options, wants_json
 from covey_node.cli.printing import note, print_json
 from covey_node.cli.text import Styled, dim, paragraph
 
+F = TypeVar("F", bound=Callable[..., Any])
 P = ParamSpec("P")
 
-CONNECT_TIMEOUT_S = 3
+_CONNECT_TIMEOUT_S = 3
 
 
 class Command(click.Command):
@@ -37,7 +39,9 @@ class Command(click.Command):
                 raise  # click ends quietly on a closed pipe.
             place = f"{error.filename}: " if error.filename else ""
             refusal = InvalidArgument(f"{place}{error.strerror or error}", "Check the path and its disk.")
-        _print_refusal(refusal)
+        note_refusal(refusal)
+        if wants_json():
+            print_json(refusal_data(refusal))
         raise click.exceptions.Exit(1)
 
 
@@ -52,12 +56,20 @@ class Group(click.Group):
         return list(self.commands)
 
 
-def _print_refusal(error: CoveyError) -> None:
+def note_refusal(error: CoveyError) -> None:
     first, *rest = error.message.splitlines() or [""]
     note([Styled(error.code, "red"), ": ", first], *rest, *paragraph(dim(error.remedy), "  "))
-    if wants_json():
-        refusal = {"error": error.code, "message": error.message, "remedy": error.remedy, "details": error.details}
-        print_json(refusal | ({"required": error.details["required"]} if "required" in error.details else {}))
+
+
+def stacked(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Several options as one decorator, for commands that share them."""
+
+    def add(function: F) -> F:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return add
 
 
 def fail() -> NoReturn:
@@ -72,9 +84,10 @@ def has_credential() -> bool:
     return bool(os.environ.get("COVEY_CREDENTIAL"))
 
 
-def open_client() -> Client:
+def open_client(reconnect_timeout_s: float = 120) -> Client:
     """A credential wins over a home, so a command inside a turn never acts as the owner."""
-    return Client(home=None if has_credential() else home_path(), connect_timeout_s=CONNECT_TIMEOUT_S)
+    home = None if has_credential() else home_path()
+    return Client(home=home, connect_timeout_s=_CONNECT_TIMEOUT_S, reconnect_timeout_s=reconnect_timeout_s)
 
 
 def connected(function: Callable[Concatenate[Client, P], Awaitable[None]]) -> Callable[P, None]:

@@ -8,8 +8,7 @@ from typing import TextIO
 
 import click
 
-from covey.records import as_data as as_data
-from covey.records import plain
+from covey.plain import plain
 from covey_node.cli.options import wants_json
 from covey_node.cli.text import Line, dim, harmless, render
 
@@ -51,6 +50,27 @@ def say(*lines: Line) -> None:
 def note(*lines: Line) -> None:
     if lines:
         click.echo(rendered(lines, sys.stderr), err=True)
+
+
+def advise(*lines: Line) -> None:
+    """A note that only a person needs: with `--json` the record says as much."""
+    if not wants_json():
+        note(*lines)
+
+
+def print_bytes(data: bytes, key: str, **more: str) -> None:
+    """Exactly into a pipe, as text on a terminal, and with `--json` under `key`."""
+    if wants_json():
+        print_json({**more, key: data.decode(errors="replace")})
+    elif is_terminal(sys.stdout):
+        print_report(data.decode(errors="replace"))
+    else:
+        click.echo(data, nl=False)
+
+
+def print_report(text: str) -> None:
+    with Report() as report:
+        report.write(text)
 
 
 class Report:

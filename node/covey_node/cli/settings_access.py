@@ -1,14 +1,20 @@
 """Reaching the settings: through the node while it runs, and otherwise in its file."""
 
+import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from google.protobuf.empty_pb2 import Empty
 
 from covey.client import Client
+from covey.errors import AlreadyExists
 from covey.v1.node_pb2 import EditSettingsRequest, SettingEdit, SettingsReply
 from covey_node.cli.kit import has_credential, home_path
+from covey_node.cli.printing import answer
+from covey_node.cli.text import notice_lines
 from covey_node.home import Home
+from covey_node.settings.keys import dotted
 
 
 def node_is_down() -> bool:
@@ -29,6 +35,29 @@ async def edit_settings(client: Client, edits: Sequence[SettingEdit]) -> Setting
         if node_is_down():
             return reply
     return await client.call("EditSettings", EditSettingsRequest(edits=edits), SettingsReply)
+
+
+async def named_tables(client: Client, noun: str) -> dict[str, dict[str, Any]]:
+    """Such as each `[workers.NAME]`, for the noun `worker`."""
+    return dict(json.loads((await read_settings(client)).json)[f"{noun}s"])
+
+
+async def put_table(
+    client: Client, noun: str, name: str, table: Mapping[str, object], *, replace: bool
+) -> tuple[SettingsReply, bool]:
+    """Also tells whether it took the place of another."""
+    existed = name in await named_tables(client, noun)
+    if existed and not replace:
+        raise AlreadyExists(f"there is a {noun} named {name}", "Choose another name, or add --replace.")
+    edit = SettingEdit(key=dotted((f"{noun}s", name)), json=json.dumps(table))
+    return await edit_settings(client, [edit]), existed
+
+
+async def remove_table(client: Client, noun: str, name: str) -> None:
+    reply = await edit_settings(client, [SettingEdit(key=dotted((f"{noun}s", name)), unset=True)])
+    # The environment may still define it.
+    done = f"Removed {name} from the file." if name in json.loads(reply.json)[f"{noun}s"] else f"Removed {name}."
+    answer({"name": name, "notices": reply.notices}, lambda: [done, *notice_lines(reply.notices)])
 
 
 def _edit_file(edits: Sequence[SettingEdit]) -> SettingsReply:

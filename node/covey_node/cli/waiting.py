@@ -7,17 +7,18 @@ from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 
 from covey.client import Client
 from covey.errors import CoveyError, WaitTimeout
+from covey.plain import as_data
 from covey.v1.task_pb2 import Task
 from covey.v1.task_service_pb2 import TaskReply, WaitTaskRequest
 from covey.words import ENDINGS, Outcome
 from covey_node.cli.approvals import telling_requests
-from covey_node.cli.coding_views import result_lines
 from covey_node.cli.kit import fail
 from covey_node.cli.live import changes, status_line
 from covey_node.cli.options import wants_json
-from covey_node.cli.printing import Report, answer, as_data, is_terminal, note, print_json
-from covey_node.cli.task_views import headline, place, remarks, standing, task_table
+from covey_node.cli.printing import Report, advise, answer, is_terminal, note, print_json, print_report
 from covey_node.cli.text import Cell, Styled, count, dim, some
+from covey_node.cli.views.coding import result_lines
+from covey_node.cli.views.task import headline, place, remarks, standing, task_table
 
 # Well below the number of calls that a node lets one client keep open.
 _CALLS_AT_ONCE = 1_000
@@ -29,8 +30,7 @@ async def acknowledge(client: Client, task: Task, *, wait: bool = False, follow:
         await wait_for_one(client, task.task_id, follow=follow)
         return
     answer(task, lambda: [task.task_id])
-    if not wants_json():
-        note(*([headline(task)] if task.reason or task.state in ENDINGS else []), *remarks(task))
+    advise(*([headline(task)] if task.reason or task.state in ENDINGS else []), *remarks(task))
 
 
 async def wait_for_one(
@@ -84,9 +84,8 @@ async def wait_for_many(
         note(_end_the_turn([task.task_id for task in tasks]))
         return
     completed = sum(task.outcome == Outcome.COMPLETED for task in tasks)
-    if not wants_json():
-        note(*([task.task_id, ": ", notice] for task in tasks for notice in task.notices))
-        note(dim(f"{completed:,} of {count(len(tasks), 'task')} completed"))
+    advise(*([task.task_id, ": ", notice] for task in tasks for notice in task.notices))
+    advise(dim(f"{completed:,} of {count(len(tasks), 'task')} completed"))
     if completed < len(tasks):
         fail()
 
@@ -101,8 +100,7 @@ async def _print_report(client: Client, task: Task) -> None:
     if len(task.report) < task.report_chars:
         await copy_report(client, task.task_id, live=False)
     else:
-        with Report() as report:
-            report.write(task.report)
+        print_report(task.report)
 
 
 async def _begin_wait(client: Client, task_id: str) -> TaskReply:

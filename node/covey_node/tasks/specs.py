@@ -1,16 +1,14 @@
 """Checking a request as its caller wrote it, and telling whether two are the same."""
 
 import hashlib
-import re
 from datetime import datetime
 
 from covey import limits
 from covey.errors import InvalidArgument, LimitExceeded
+from covey.spans import span_s
 from covey.v1.task_pb2 import TaskSpec
 
 _TITLE_CHARS = 80
-_SPAN = re.compile(r"(\d{1,9}(?:\.\d+)?) ?([smhd])", re.ASCII)
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 _EARLIEST_MS, _LATEST_S = 10**11, 32_503_680_000
 
 
@@ -62,8 +60,8 @@ def title(prompt: str) -> str:
 def read_time(text: str, now: float, what: str = "due") -> float:
     """A moment from ISO 8601 with a zone, milliseconds since 1970, or a span from now."""
     forms = "Write a span such as 30m or 2h, a time such as 2030-01-31T09:00Z, or milliseconds since 1970."
-    if span := _SPAN.fullmatch(text):
-        moment = now + float(span[1]) * _SECONDS[span[2]]
+    if (ahead_s := span_s(text)) is not None:
+        moment = now + ahead_s
     elif text.isascii() and text.isdigit():
         if int(text[:20]) < _EARLIEST_MS:
             raise InvalidArgument(f"{what} {text!r} is too small to be milliseconds since 1970", forms)

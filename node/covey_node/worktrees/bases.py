@@ -3,8 +3,8 @@
 import re
 from collections.abc import Mapping
 
-from covey.errors import InvalidArgument
-from covey.git import BRANCH_PREFIX, GitFailed, require_commit_id, too_large
+from covey.errors import GitFailed, InvalidArgument
+from covey.git import BRANCH_PREFIX, require_commit_id, too_large
 from covey.ids import ID_GLOB, new_id
 from covey.v1.coding_pb2 import Base
 from covey.v1.worktree_pb2 import BaseWanted, BundlePlace, Chunk

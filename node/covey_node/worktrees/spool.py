@@ -10,8 +10,8 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import IO
 
-from covey.errors import InvalidArgument, NotFound
-from covey.git import CHUNK_BYTES, GitFailed
+from covey.errors import GitFailed, InvalidArgument, NotFound
+from covey.git import CHUNK_BYTES
 from covey.v1.worktree_pb2 import Chunk
 from covey_node.home import Home
 from covey_node.worktrees.stores import Locks, ObjectStore

@@ -7,7 +7,8 @@ import tempfile
 from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
 
-from covey.git import GitFailed, Repository, Running, require_commit_id
+from covey.errors import GitFailed
+from covey.git import Repository, Running, require_commit_id
 from covey_node.workers.surroundings import base_environment
 from covey_node.workspaces.processes import process_tree
 from covey_node.workspaces.sandbox import Confinement

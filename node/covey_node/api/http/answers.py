@@ -7,7 +7,7 @@ from aiohttp import hdrs, web
 from google.protobuf.message import Message
 
 from covey.errors import CoveyError, Unauthenticated
-from covey.records import plain
+from covey.plain import plain, refusal_data
 
 
 def answer(body: Message | dict[str, Any] | list[Any], status: int = 200) -> web.Response:
@@ -16,7 +16,7 @@ def answer(body: Message | dict[str, Any] | list[Any], status: int = 200) -> web
 
 
 def refusal_json(error: CoveyError) -> dict[str, Any]:
-    return error.details | {"error": error.code, "message": error.to_refusal().message, "remedy": error.remedy}
+    return refusal_data(error) | {"message": error.to_refusal().message}
 
 
 def refusal(error: CoveyError) -> web.Response:

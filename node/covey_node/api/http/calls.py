@@ -15,7 +15,9 @@ from covey_node.api.http.answers import answer
 from covey_node.operations.registry import Operations
 
 # The field that the Idempotency-Key header stands for.
-KEYED = {"SendTask": "task_id", "SendPlan": "plan_id"}
+KEYED = {"SendTask": "task_id", "SendPlan": "plan_id", "CallTool": "call_id"} | dict.fromkeys(
+    ("AddItem", "AddOrder", "StartOrder", "Remember"), "key"
+)
 
 
 @dataclass(frozen=True, slots=True)

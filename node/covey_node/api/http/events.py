@@ -14,7 +14,7 @@ from aiohttp import hdrs, web
 from google.protobuf.message import Message
 
 from covey.errors import CoveyError, NotFound
-from covey.records import plain
+from covey.plain import plain
 from covey.v1.node_pb2 import Revision
 from covey.v1.task_pb2 import Task
 from covey.v1.task_service_pb2 import GetTaskRequest, ListTasksRequest, OutputPage, ReadOutputRequest, TaskPage

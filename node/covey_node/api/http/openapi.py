@@ -17,7 +17,12 @@ from covey_node.api.http.inputs import IDEMPOTENCY_KEY
 _TEXT = fields.TEXT.schema
 _REFUSAL = {
     "type": "object",
-    "properties": {"error": _TEXT, "message": _TEXT, "remedy": _TEXT},
+    "properties": {
+        "error": _TEXT,
+        "message": _TEXT,
+        "remedy": _TEXT,
+        "details": {"type": "object", "additionalProperties": _TEXT},
+    },
     "required": ["error", "message", "remedy"],
 }
 _EVENT = {

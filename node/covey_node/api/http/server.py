@@ -10,7 +10,7 @@ from aiohttp import hdrs, web
 from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
-from covey.errors import CoveyError, LimitExceeded, NotFound
+from covey.errors import CoveyError, LimitExceeded, MethodNotAllowed, NotFound
 from covey.limits import MAX_REQUEST_BYTES
 from covey_node.api.http.access import TOKENS, caller_of, is_public
 from covey_node.api.http.answers import answer, refusal, refusal_json
@@ -20,7 +20,6 @@ from covey_node.users.tokens import Tokens
 log = logging.getLogger(__name__)
 
 _IDLE_CONNECTION_S = 75
-_SEE_ROUTES = "GET /v1/openapi.json describes the routes."
 
 
 def _is_our_fault(record: logging.LogRecord) -> bool:
@@ -70,7 +69,7 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         if isinstance(match.http_exception, web.HTTPMethodNotAllowed):
             return _wrong_method(request, sorted(match.http_exception.allowed_methods))
         if match.http_exception:
-            raise NotFound(f"there is no route {request.path[:200]}", _SEE_ROUTES)
+            raise NotFound(f"there is no route {request.path[:200]}", MethodNotAllowed.remedy)
         if not is_public(match.handler):
             caller_of(request)
         return await handler(request)
@@ -98,7 +97,6 @@ def _too_slow() -> web.Response:
 
 
 def _wrong_method(request: web.Request, allowed: list[str]) -> web.Response:
-    message = f"{request.path[:200]} takes {' or '.join(allowed)}"
-    response = answer({"error": "method_not_allowed", "message": message, "remedy": _SEE_ROUTES}, 405)
+    response = refusal(MethodNotAllowed(f"{request.path[:200]} takes {' or '.join(allowed)}"))
     response.headers[hdrs.ALLOW] = ", ".join(allowed)
     return response

@@ -6,7 +6,7 @@ from typing import Any
 from aiohttp import web
 
 from covey.errors import InvalidArgument
-from covey.records import as_data
+from covey.plain import as_data
 from covey.v1.task_pb2 import TaskSpec
 from covey.v1.task_service_pb2 import SendTaskRequest, TaskReply
 from covey_node.api.http import fields, inputs

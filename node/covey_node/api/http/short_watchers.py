@@ -6,7 +6,7 @@ from aiohttp import hdrs, web
 from google.protobuf.message import Message
 
 from covey.limits import MAX_LIST_PAGE
-from covey.records import as_data
+from covey.plain import as_data
 from covey.v1.watcher_pb2 import CloseWatcherRequest, ListWatchersRequest, Watcher, WatcherPage, WatcherRequest
 from covey_node.api.http import fields, inputs
 from covey_node.api.http.access import caller_of

@@ -1,15 +1,15 @@
 """`covey audit`: who changed what on this node."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import click
 
 from covey.client import Client
-from covey.limits import MAX_LIST_PAGE
 from covey.v1.audit_pb2 import AuditEntry
 from covey_node.cli.kit import Command, connected
-from covey_node.cli.printing import answer, note
-from covey_node.cli.text import Cell, dim, moment, table
+from covey_node.cli.paging import paged, print_list
+from covey_node.cli.text import Cell, Line, dim, moment, table
 
 
 def _row(entry: AuditEntry) -> tuple[Cell, ...]:
@@ -17,17 +17,16 @@ def _row(entry: AuditEntry) -> tuple[Cell, ...]:
     return moment(entry.at), entry.actor, entry.action, entry.subject, dim(details)
 
 
+def _view(entries: Sequence[AuditEntry]) -> list[Line]:
+    return table(map(_row, entries), ("when", "who", "action", "subject", "details"))
+
+
 @click.command(cls=Command)
 @click.option("--action", default="", help="Such as run.stopped, or run for all about runs.")
 @click.option("--actor", default="", metavar="USER")
 @click.option("--subject", default="", metavar="ID|NAME")
-@click.option("--limit", "page_size", type=click.IntRange(1, MAX_LIST_PAGE), default=50, show_default=True)
-@click.option("--page", "page_token", default="", metavar="TOKEN", help="Go on where a list ended.")
+@paged
 @connected
-async def command(client: Client, /, **filters: Any) -> None:
+async def command(client: Client, /, **options: Any) -> None:
     """Show this node's audit log, newest first. For admins."""
-    page = await client.audit.list(**filters)
-    header = ("when", "who", "action", "subject", "details")
-    answer(page.entries, lambda: table(map(_row, page.entries), header), empty="No entries.")
-    if page.next_page_token:
-        note(dim(f"There are more: add --page {page.next_page_token}."))
+    await print_list(client.audit.list, lambda page: page.entries, _view, "No entries.", **options)

@@ -8,8 +8,7 @@ import click
 from covey.client import Client
 from covey.v1.node_pb2 import SettingEdit, SettingsReply
 from covey_node.cli.kit import Group, connected
-from covey_node.cli.options import wants_json
-from covey_node.cli.printing import answer, note
+from covey_node.cli.printing import advise, answer
 from covey_node.cli.settings_access import edit_settings, node_is_down, read_settings
 from covey_node.cli.text import Line, dim, notice_lines, paragraph
 from covey_node.settings.keys import Key, dotted, find, split_key, value_at
@@ -68,8 +67,7 @@ def _report(key: str, reply: SettingsReply) -> None:
     parts = split_key(key)
     value = find(json.loads(reply.json), parts)
     answer({"key": key, "value": value, "notices": reply.notices}, lambda: _assignments(parts, value))
-    if not wants_json():
-        note(*notice_lines(reply.notices))
+    advise(*notice_lines(reply.notices))
 
 
 def _assignments(key: Key, value: object) -> Iterator[Line]:

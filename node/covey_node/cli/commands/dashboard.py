@@ -11,7 +11,7 @@ from covey.client import Client
 from covey.v1.dashboard_pb2 import SignInLink
 from covey_node.cli.kit import Command, connected
 from covey_node.cli.options import wants_json
-from covey_node.cli.printing import note, print_json
+from covey_node.cli.printing import advise, answer
 from covey_node.cli.text import dim
 from covey_node.users.sign_ins import LINK_S
 
@@ -22,12 +22,9 @@ from covey_node.users.sign_ins import LINK_S
 async def command(client: Client, no_open: bool) -> None:
     """Open the dashboard in a browser, through a link that signs you in once."""
     link = await client.call("MakeSignInLink", Empty(), SignInLink)
-    if wants_json():
-        print_json(link)
-        return
-    click.echo(link.url)
-    note(dim(f"The link signs one browser in as you, within {LINK_S // 60} minutes."))
-    if not no_open and sys.stdout.isatty() and _has_desktop():
+    answer(link, lambda: [link.url])
+    advise(dim(f"The link signs one browser in as you, within {LINK_S // 60} minutes."))
+    if not (no_open or wants_json()) and sys.stdout.isatty() and _has_desktop():
         webbrowser.open(link.url)
 
 

@@ -8,16 +8,16 @@ import click
 
 from covey.client import Client
 from covey.errors import CoveyError, NoRoute, PermissionDenied, Unavailable
-from covey.v1.node_pb2 import Status
+from covey.v1.node_pb2 import Status, Worker
 from covey.v1.probe_pb2 import Probe, ProbeWorkerRequest
 from covey_node.cli import machine_checks
 from covey_node.cli.findings import Finding, Patient, Result
 from covey_node.cli.kit import Command, connected, fail, has_credential, home_path
-from covey_node.cli.peer_views import clock_remark
 from covey_node.cli.printing import answer
 from covey_node.cli.settings_access import node_is_down
 from covey_node.cli.text import Line, dim, paragraph, table, word
-from covey_node.cli.worker_views import gives_the_node_away, sandbox_words, users_words
+from covey_node.cli.views.peer import clock_remark
+from covey_node.cli.views.worker import gives_the_node_away, sandbox_words, users_words
 from covey_node.home import Home
 
 _GET_BUBBLEWRAP = "Install bubblewrap, let this account make user namespaces, and restart the node."
@@ -49,12 +49,14 @@ async def _bubblewrap(patient: Patient) -> AsyncIterator[Finding]:
             yield Finding("bubblewrap", Result.OK, "makes sandboxes here")
 
 
-async def _workers(patient: Patient) -> AsyncIterator[Finding]:
+async def _own_workers(patient: Patient) -> list[Worker]:
     if isinstance(patient.status, CoveyError):
-        return
-    for worker in await patient.client.workers():
-        if worker.node != patient.status.node:
-            continue
+        return []
+    return [worker for worker in await patient.client.workers() if worker.node == patient.status.node]
+
+
+async def _workers(patient: Patient) -> AsyncIterator[Finding]:
+    for worker in await _own_workers(patient):
         result, remedy = Result.OK, ""
         if worker.sandbox == "missing":
             result, remedy = Result.FAIL, _GET_BUBBLEWRAP
@@ -66,11 +68,7 @@ async def _workers(patient: Patient) -> AsyncIterator[Finding]:
 
 
 async def _back_ends(patient: Patient) -> AsyncIterator[Finding]:
-    if isinstance(patient.status, CoveyError):
-        return
-    for worker in await patient.client.workers():
-        if worker.node != patient.status.node:
-            continue
+    for worker in await _own_workers(patient):
         try:
             probe = await patient.client.call("ProbeWorker", ProbeWorkerRequest(worker=worker.name), Probe)
         except PermissionDenied:

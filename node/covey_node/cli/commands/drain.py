@@ -16,7 +16,7 @@ from covey_node.cli.text import Line, count, fields, some
 @connected
 async def command(client: Client, timeout_s: float | None, undo: bool) -> None:
     """Stop new placements on this node, wait for the tasks that it holds, and list what still lives here."""
-    reply = await client.drain(wait_s=timeout_s or MAX_WAIT_S, undo=undo)
+    reply = await client.drain(wait_s=MAX_WAIT_S if timeout_s is None else timeout_s, undo=undo)
 
     def view() -> list[Line]:
         if undo:

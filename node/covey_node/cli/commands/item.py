@@ -1,14 +1,17 @@
 """`covey item`: the checklist."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import click
 
 from covey.client import Client
-from covey.limits import MAX_LIST_PAGE
 from covey.v1.item_pb2 import Item
-from covey_node.cli.inputs import span
+from covey_node.cli.inputs import POSITIVE, span
 from covey_node.cli.kit import Group, connected
-from covey_node.cli.printing import answer, note
-from covey_node.cli.text import Line, bold, dim, fields, moment, paragraph, table, word
+from covey_node.cli.paging import print_list
+from covey_node.cli.printing import answer
+from covey_node.cli.text import Line, Styled, bold, dim, fields, moment, paragraph, table, word
 
 command = Group()
 
@@ -19,12 +22,17 @@ def _task(item: Item) -> str:
     return f"{item.task_id} ({item.task_outcome or item.task_state or 'pruned'})" if item.task_id else ""
 
 
+def _table(items: Sequence[Item]) -> list[Line]:
+    rows = [(it.id, word(it.status), it.owner, dim(_task(it)), Styled(it.title, elastic=True)) for it in items]
+    return table(rows, ("id", "status", "owner", "task", "title"))
+
+
 def _show(item: Item) -> None:
     def view() -> list[Line]:
         facts = {
             "status": item.status,
             "owner": item.owner or "none",
-            "lease until": moment(item.lease_expires_at) if item.lease_expires_at else "",
+            "lease until": moment(item.lease_expires_at),
             "task": _task(item),
             "revision": str(item.revision),
         }
@@ -68,7 +76,7 @@ async def claim(client: Client, item_id: str | None, owner: str, take_next: bool
 @click.option("--status", type=_status)
 @click.option("--owner", metavar="NAME", help='Transfer it, or free it with "".')
 @click.option("--task", "task_id", metavar="ID", help="A task whose state it shows.")
-@click.option("--revision", type=click.IntRange(1, 2**32 - 1), help="Refuse unless it is still at this revision.")
+@click.option("--revision", type=POSITIVE, help="Refuse unless it is still at this revision.")
 @connected
 async def update(client: Client, /, item_id: str, revision: int | None, **changes: str | None) -> None:
     """Change an item."""
@@ -91,22 +99,10 @@ async def show(client: Client, item_id: str) -> None:
 @click.option("--free", is_flag=True, help="Only those that can be claimed next.")
 @click.option("--node", default="", help="Only those that live on this node.")
 @connected
-async def list_items(client: Client, status: str | None, owner: str, free: bool, node: str) -> None:
-    """List your items on all nodes, oldest first."""
-    items, unreachable, token = list[Item](), set[str](), ""
-    while True:
-        page = await client.items.list(
-            status=status or "", owner=owner, free=free, node=node, page_size=MAX_LIST_PAGE, page_token=token
-        )
-        items += page.items
-        unreachable.update(page.unreachable)
-        if not (token := page.next_page_token):
-            break
-    rows = [(item.id, word(item.status), item.owner, dim(_task(item)), item.title) for item in items]
+async def list_items(client: Client, /, **filters: Any) -> None:
+    """List all your items on all nodes, oldest first."""
     empty = "No items. Add one with `covey item add TITLE`."
-    answer(items, lambda: table(rows, ("id", "status", "owner", "task", "title")), empty=empty)
-    if unreachable:
-        note(f"Items on {', '.join(sorted(unreachable))} are missing: unreachable.")
+    await print_list(client.items.list, lambda page: page.items, _table, empty, everything=True, **filters)
 
 
 @command.command()

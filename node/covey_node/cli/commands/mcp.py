@@ -5,9 +5,8 @@ import asyncio
 import click
 from mcp.server.stdio import stdio_server
 
-from covey.client import Client
 from covey_node.api.mcp_server import tool_server
-from covey_node.cli.kit import CONNECT_TIMEOUT_S, Command, has_credential, home_path
+from covey_node.cli.kit import Command, open_client
 
 # Long enough for a restart of the node, and short enough that the agent still listens for the refusal.
 _RECONNECT_TIMEOUT_S = 12
@@ -24,8 +23,7 @@ def command() -> None:
 
 
 async def _serve() -> None:
-    home = None if has_credential() else home_path()
-    client = Client(home=home, connect_timeout_s=CONNECT_TIMEOUT_S, reconnect_timeout_s=_RECONNECT_TIMEOUT_S)
+    client = open_client(_RECONNECT_TIMEOUT_S)
     server = tool_server(client.call, client.worktrees)
     async with client, stdio_server() as (incoming, outgoing):
         await server.run(incoming, outgoing, server.create_initialization_options())

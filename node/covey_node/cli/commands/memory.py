@@ -4,7 +4,7 @@ import click
 
 from covey.client import Client
 from covey.v1.memory_pb2 import Memory
-from covey_node.cli.inputs import text_or_stdin
+from covey_node.cli.inputs import POSITIVE, UINT32_MAX, text_or_stdin
 from covey_node.cli.kit import Group, connected
 from covey_node.cli.printing import answer, note
 from covey_node.cli.text import Line, bold, dim, moment, paragraph
@@ -24,17 +24,18 @@ def _lines(memory: Memory) -> list[Line]:
 @click.argument("text", metavar="TEXT|-")
 @click.option("--file", "files", multiple=True, metavar="PATH", help="A file that it comes from.")
 @click.option("--commit", default="", metavar="ID", help="The commit that it is about.")
+@click.option("--key", default="", help="Your own id for it, which makes repeats safe.")
 @connected
-async def add(client: Client, text: str, files: tuple[str, ...], commit: str) -> None:
+async def add(client: Client, text: str, files: tuple[str, ...], commit: str, key: str) -> None:
     """Save an entry, and print its id."""
-    memory = await client.memory.remember(text_or_stdin(text), files=files, commit=commit)
+    memory = await client.memory.remember(text_or_stdin(text), files=files, commit=commit, key=key)
     answer(memory, lambda: [memory.id])
 
 
 @command.command()
 @click.argument("words", nargs=-1)
-@click.option("--limit", type=click.IntRange(1, 2**32 - 1), default=10, show_default=True)
-@click.option("--offset", type=click.IntRange(0, 2**32 - 1), default=0, help="Pass over this many.")
+@click.option("--limit", type=POSITIVE, default=10, show_default=True)
+@click.option("--offset", type=click.IntRange(0, UINT32_MAX), default=0, help="Pass over this many.")
 @_node
 @connected
 async def search(client: Client, words: tuple[str, ...], limit: int, offset: int, node: str) -> None:

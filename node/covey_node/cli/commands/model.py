@@ -7,14 +7,12 @@ from typing import Any
 import click
 
 from covey.client import Client
-from covey.errors import AlreadyExists, NotFound
-from covey.v1.node_pb2 import SettingEdit
+from covey.errors import NotFound
 from covey_node.cli.inputs import EFFORT, POSITIVE
 from covey_node.cli.kit import Group, connected
 from covey_node.cli.printing import answer
-from covey_node.cli.settings_access import edit_settings, read_settings
+from covey_node.cli.settings_access import named_tables, put_table, remove_table
 from covey_node.cli.text import Line, bold, dim, notice_lines, table
-from covey_node.settings.keys import dotted
 
 command = Group()
 
@@ -38,10 +36,7 @@ async def add(client: Client, /, name: str, replace: bool, **options: Any) -> No
     entry = {key: value for key, value in options.items() if value not in (None, "", ())}
     if "api_key_file" in entry:
         entry["api_key_file"] = os.path.abspath(os.path.expanduser(entry["api_key_file"]))
-    existed = name in await _models(client)
-    if existed and not replace:
-        raise AlreadyExists(f"there is a model named {name}", "Choose another name, or add --replace.")
-    reply = await edit_settings(client, [SettingEdit(key=dotted(("models", name)), json=json.dumps(entry))])
+    reply, existed = await put_table(client, "model", name, entry, replace=replace)
     answer(
         {"name": name, **json.loads(reply.json)["models"][name], "notices": reply.notices},
         lambda: [
@@ -56,7 +51,7 @@ async def add(client: Client, /, name: str, replace: bool, **options: Any) -> No
 @connected
 async def list_models(client: Client) -> None:
     """List this node's models. The first is the default."""
-    models = await _models(client)
+    models = await named_tables(client, "model")
     restricted = any(model["allow_subagent_use"] for model in models.values())
 
     def view() -> list[Line]:
@@ -81,11 +76,6 @@ async def list_models(client: Client) -> None:
 @connected
 async def remove(client: Client, name: str) -> None:
     """Remove a model that no worker or fallback names."""
-    if name not in await _models(client):
+    if name not in await named_tables(client, "model"):
         raise NotFound(f"this node has no model named {name}", "`covey model list` shows them.")
-    reply = await edit_settings(client, [SettingEdit(key=dotted(("models", name)), unset=True)])
-    answer({"name": name, "notices": reply.notices}, lambda: [f"Removed {name}.", *notice_lines(reply.notices)])
-
-
-async def _models(client: Client) -> dict[str, dict[str, Any]]:
-    return dict(json.loads((await read_settings(client)).json)["models"])
+    await remove_table(client, "model", name)

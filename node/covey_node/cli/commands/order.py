@@ -12,21 +12,22 @@ from typing import Any
 import click
 
 from covey.client import Client
-from covey.errors import InvalidArgument, NotFound
-from covey.limits import MAX_LIST_PAGE
+from covey.errors import CoveyError, InvalidArgument, NotFound
+from covey.orders import RUN_WAIT_S
+from covey.plain import as_data, refusal_data
 from covey.v1.order_pb2 import FleetReply, Run
-from covey_node.cli import order_views as views
 from covey_node.cli.inputs import POSITIVE, pairs
 from covey_node.cli.kit import Group, connected, fail
 from covey_node.cli.live import status_line
 from covey_node.cli.options import wants_json
-from covey_node.cli.printing import Report, answer, as_data, is_terminal, note
+from covey_node.cli.paging import paged, print_list
+from covey_node.cli.printing import answer, is_terminal, note, print_bytes
 from covey_node.cli.text import Line, dim, table
+from covey_node.cli.views import order as views
 from covey_node.orders.document import BLANK, parse, read_file
 
 command = Group()
 
-_WAIT_S = 30
 _path = click.Path(path_type=Path)
 _labels = click.option(
     "--label", "labels", multiple=True, callback=pairs, metavar="KEY=VALUE", help="On every node whose worker has it."
@@ -34,8 +35,6 @@ _labels = click.option(
 _commands_only = click.option("--commands-only", is_flag=True, help="Give the worker no turns, and only run commands.")
 _key = click.option("--key", default="", help="Your own start of its id, which makes repeats safe.")
 _worker = click.option("--worker", default="", metavar="NAME[@NODE]")
-_limit = click.option("--limit", "page_size", type=click.IntRange(1, MAX_LIST_PAGE), default=50, show_default=True)
-_page = click.option("--page", "page_token", default="", metavar="TOKEN", help="Go on where a list ended.")
 
 
 @command.command()
@@ -79,16 +78,12 @@ async def add(client: Client, /, file: Path, worker: str, labels: dict[str, str]
 @click.option("--file", "file_name", default="", metavar="TEXT", help="A part of the file's name.")
 @click.option("--title", default="", metavar="TEXT", help="A part of the title.")
 @click.option("--id", default="", metavar="TEXT", help="A part of the id.")
-@_limit
-@_page
+@paged
 @connected
-async def list_orders(client: Client, /, **filters: Any) -> None:
+async def list_orders(client: Client, /, **options: Any) -> None:
     """List the orders of your workers on all nodes, newest first."""
-    page = await client.orders.list(**filters)
-    answer(
-        page.orders, lambda: views.order_table(page.orders), empty="No orders. `covey order new` prints a blank one."
-    )
-    _note_gaps(page.next_page_token, page.unreachable)
+    empty = "No orders. `covey order new` prints a blank one."
+    await print_list(client.orders.list, lambda page: page.orders, views.order_table, empty, **options)
 
 
 @command.command()
@@ -155,14 +150,11 @@ async def stop(client: Client, run_id: str, wait: bool) -> None:
 @click.option("--starter", "started_by", default="", metavar="USER")
 @click.option("--id", default="", metavar="TEXT", help="A part of the run's id, or of its order's.")
 @click.option("--name", default="", metavar="TEXT", help="A part of the order's title.")
-@_limit
-@_page
+@paged
 @connected
-async def runs(client: Client, /, status: str | None, **filters: Any) -> None:
+async def runs(client: Client, /, **options: Any) -> None:
     """List the runs of your workers on all nodes, newest first."""
-    page = await client.orders.runs(status=status or "", **filters)
-    answer(page.runs, lambda: views.run_table(page.runs), empty="No runs.")
-    _note_gaps(page.next_page_token, page.unreachable)
+    await print_list(client.orders.runs, lambda page: page.runs, views.run_table, "No runs.", **options)
 
 
 @command.command()
@@ -171,16 +163,11 @@ async def runs(client: Client, /, status: str | None, **filters: Any) -> None:
 @connected
 async def log(client: Client, run_id: str, step: int | None) -> None:
     """Print a run's commands and what they printed."""
-    if not (wants_json() or is_terminal(sys.stdout)):
-        await client.orders.download(run_id, sys.stdout.buffer, step_number=step or 0)
-        return
-    await client.orders.download(run_id, whole := io.BytesIO(), step_number=step or 0)
-    text = whole.getvalue().decode(errors="replace")
-    if wants_json():
-        answer({"id": run_id, "log": text}, list)
+    if wants_json() or is_terminal(sys.stdout):
+        await client.orders.download(run_id, whole := io.BytesIO(), step_number=step or 0)
+        print_bytes(whole.getvalue(), "log", id=run_id)
     else:
-        with Report() as report:
-            report.write(text)
+        await client.orders.download(run_id, sys.stdout.buffer, step_number=step or 0)
 
 
 @command.command()
@@ -235,7 +222,7 @@ async def _follow(client: Client, run: Run) -> None:
             if not (live or wants_json()) and run.history and run.history[-1].number > told:
                 told = run.history[-1].number
                 note(dim(f"{run.id}: {views.place(run)}"))
-            run = await client.orders.get_run(run.id, after_revision=run.revision, wait_s=_WAIT_S)
+            run = await client.orders.get_run(run.id, after_revision=run.revision, wait_s=RUN_WAIT_S)
     _show_run(run)
     if run.status != "done":
         fail()
@@ -247,7 +234,7 @@ def _show_fleet(reply: FleetReply) -> None:
     for each in reply.answers:
         if each.HasField("refusal"):
             refusal = each.refusal
-            records.append({"node": each.node, "error": refusal.code, "message": refusal.message})
+            records.append(refusal_data(CoveyError.from_refusal(refusal)) | {"node": each.node})
             rows.append((each.node, "", views.status("failed"), f"{refusal.code}: {refusal.message}"))
         elif each.HasField("run"):
             records.append(as_data(each.run))
@@ -258,10 +245,3 @@ def _show_fleet(reply: FleetReply) -> None:
     answer(records, lambda: table(rows))
     if any(each.HasField("refusal") or each.run.status == "failed" for each in reply.answers):
         fail()
-
-
-def _note_gaps(token: str, unreachable: Sequence[str]) -> None:
-    if token:
-        note(dim(f"There are more: add --page '{token}'."))
-    if unreachable:
-        note(f"Those on {', '.join(sorted(unreachable))} are missing: unreachable.")

@@ -7,12 +7,12 @@ import click
 from covey.client import Client
 from covey.errors import AlreadyExists, InvalidArgument, LimitExceeded
 from covey.limits import KIB
+from covey.plain import as_data
 from covey_node.cli.inputs import span, text_or_stdin
 from covey_node.cli.kit import Group, connected
-from covey_node.cli.options import wants_json
-from covey_node.cli.peer_views import peer_table
-from covey_node.cli.printing import answer, as_data, note
+from covey_node.cli.printing import advise, answer
 from covey_node.cli.text import Styled, dim, fields, moment
+from covey_node.cli.views.peer import peer_table
 
 _MAX_CSR_BYTES = 64 * KIB
 
@@ -33,14 +33,12 @@ async def invite(client: Client, address: str, valid_s: float | None) -> None:
         raise click.BadParameter("it must be more than 0.", param_hint="'--valid-for'")
     made = await client.invite(address=address, valid_s=valid_s or 0)
     answer(made, lambda: [made.invite])
-    if wants_json():
-        return
-    note(
+    advise(
         dim("On the other node, run `covey peer join INVITE`."),
         dim(f"It works once, until {moment(made.expires_at)}, and dials {made.address}. Keep it secret."),
     )
     if made.address.startswith(("127.", "localhost:", "[::1]")):
-        note(Styled("Only this machine can reach that address. For another, add --address HOST.", "yellow"))
+        advise(Styled("Only this machine can reach that address. For another, add --address HOST.", "yellow"))
 
 
 @command.command()

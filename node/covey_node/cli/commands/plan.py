@@ -6,13 +6,13 @@ import click
 
 from covey.client import Client
 from covey.errors import DependencyCycle
+from covey.plain import as_data
 from covey.plans import read_plan
 from covey.words import State
 from covey_node.cli.kit import Group, connected
-from covey_node.cli.options import wants_json
-from covey_node.cli.printing import answer, as_data, note
-from covey_node.cli.task_views import task_table
+from covey_node.cli.printing import advise, answer
 from covey_node.cli.text import Line, Styled, bold, count, dim, some, table
+from covey_node.cli.views.task import task_table
 from covey_node.cli.waiting import wait_for_many
 
 command = Group()
@@ -31,17 +31,15 @@ _prefix = click.option(
 async def send(client: Client, file: str, revise: bool, wait: bool, prefix: str) -> None:
     """Send all tasks of a YAML or JSON file, or none."""
     reply = await client.send_plan(read_plan(file, prefix=prefix), revise=revise)
-    if not wants_json():
-        dropped = f", dropped {some(reply.dropped)}" if reply.dropped else ""
-        news = f"{len(reply.added):,} new" if reply.added else "none new"
-        note(["Plan ", bold(reply.plan_id), f": {count(len(reply.tasks), 'task')}, {news}{dropped}"])
+    dropped = f", dropped {some(reply.dropped)}" if reply.dropped else ""
+    news = f"{len(reply.added):,} new" if reply.added else "none new"
+    advise(["Plan ", bold(reply.plan_id), f": {count(len(reply.tasks), 'task')}, {news}{dropped}"])
     if wait:
         kept = [task.task_id for task in reply.tasks if task.state != State.DROPPED]
         await wait_for_many(client, kept, record=lambda tasks: as_data(reply) | {"tasks": tasks})
         return
     answer(reply, lambda: task_table(reply.tasks))
-    if not wants_json():
-        note(dim(f"Follow it with `covey task tree {reply.plan_id} --watch`."))
+    advise(dim(f"Follow it with `covey task tree {reply.plan_id} --watch`."))
 
 
 @command.command()

@@ -9,9 +9,9 @@ from covey.v1.node_pb2 import Status
 from covey_node.cli import live
 from covey_node.cli.kit import Command, connected
 from covey_node.cli.printing import answer
-from covey_node.cli.task_views import attention_lines, task_table
 from covey_node.cli.text import Cell, Line, bold, dim, fields, some, word
-from covey_node.cli.watcher_views import notification_lines
+from covey_node.cli.views.task import attention_lines, task_table
+from covey_node.cli.views.watcher import notification_lines
 
 
 @click.command(cls=Command)

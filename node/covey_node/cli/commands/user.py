@@ -4,8 +4,7 @@ import click
 
 from covey.client import Client
 from covey_node.cli.kit import Group, connected
-from covey_node.cli.options import wants_json
-from covey_node.cli.printing import answer, note
+from covey_node.cli.printing import advise, answer
 from covey_node.cli.text import dim, fields, moment, table
 
 command = Group()
@@ -21,10 +20,7 @@ async def add(client: Client, name: str, admin: bool, node: str) -> None:
     user = await client.add_user(name, admin=admin, node=node)
     heading = f"Added {user.name}{', an admin' if user.admin else ''}, at home on {user.node}."
     answer(user, lambda: [heading, *fields({"token": user.token, "credential": user.credential})])
-    if not wants_json():
-        note(
-            dim("Both are shown only now. The credential goes in COVEY_CREDENTIAL; the token is for HTTP."),
-        )
+    advise(dim("Both are shown only now. The credential goes in COVEY_CREDENTIAL; the token is for HTTP."))
 
 
 @command.command("list")

@@ -1,26 +1,23 @@
 """`covey worker`: the workers of the mesh, and those of this node."""
 
-import json
-import os
 import shlex
-from collections.abc import Sequence
-from importlib.machinery import PathFinder
 from typing import Any
 
 import click
 
 from covey.client import Client
-from covey.errors import AlreadyExists, UnknownWorker
-from covey.v1.node_pb2 import SettingEdit, Worker
+from covey.errors import UnknownWorker
+from covey.plain import as_data
+from covey.v1.node_pb2 import Worker
 from covey_node.agents.acp.presets import PRESETS
 from covey_node.cli.inputs import POSITIVE, pairs, span, text_or_stdin
 from covey_node.cli.kit import Group, connected
-from covey_node.cli.printing import answer, as_data
-from covey_node.cli.settings_access import edit_settings, node_is_down, read_settings
+from covey_node.cli.printing import answer
+from covey_node.cli.settings_access import named_tables, node_is_down, put_table, remove_table
 from covey_node.cli.text import Cell, Line, Styled, bold, dim, fields, notice_lines
+from covey_node.cli.views.worker import gives_the_node_away, sandbox_words, users_words, worker_table
 from covey_node.cli.waiting import acknowledge
-from covey_node.cli.worker_views import gives_the_node_away, sandbox_words, users_words, worker_table
-from covey_node.settings.keys import dotted
+from covey_node.cli.worker_entry import command_words, worker_entry
 
 command = Group()
 
@@ -44,7 +41,7 @@ command = Group()
 @click.option("--prompt-file", metavar="FILE", help="An agent's instructions, in place of its role's.")
 @click.option("--tool", "tools", multiple=True, metavar="NAME", help="Give an agent only the tools so named.")
 @click.option("--orchestrator", is_flag=True, default=None, help="Give an agent only the tools for delegating.")
-@click.option("--label", "labels", multiple=True, callback=pairs, metavar="K=V", help="Tasks may ask for it.")
+@click.option("--label", "labels", multiple=True, callback=pairs, metavar="KEY=VALUE", help="Tasks may ask for it.")
 @click.option("--workspace", metavar="DIR", help="Where it works. [default: a folder for each user]")
 @click.option("--finite", is_flag=True, help="A fresh session for each task, and many tasks at once.")
 @click.option("--concurrency", type=POSITIVE, metavar="N", help="How many at once, with --finite.")
@@ -53,7 +50,7 @@ command = Group()
 @click.option("--sandbox", type=click.Choice(["auto", "strict", "off"]), help="[default: auto]")
 @click.option("--user", "users", multiple=True, metavar="NAME", help="Who may use it; '*' is anyone.")
 @click.option("--writable", multiple=True, metavar="PATH", help="Something more that it may write.")
-@click.option("--env", multiple=True, callback=pairs, metavar="K=V", help="A variable to set for it.")
+@click.option("--env", multiple=True, callback=pairs, metavar="KEY=VALUE", help="A variable to set for it.")
 @click.option("--pass-env", multiple=True, metavar="NAME", help="A variable of the node's to hand on.")
 @click.option("--replace", is_flag=True, help="Replace all settings of a worker that has this name.")
 @connected
@@ -78,13 +75,10 @@ async def add(
         options["runner"] = "acp"
     if options["permissions"] and options["runner"] != "acp":
         raise click.UsageError("--permissions is for agents: add --preset, or --runner acp.")
-    entry = _entry(_command_words(words, shell_words), options | {"persistent": False if finite else None})
+    entry = worker_entry(command_words(words, shell_words), options | {"persistent": False if finite else None})
     if preset:
         entry = PRESETS[preset].applied_to(entry)
-    existed = name in json.loads((await read_settings(client)).json)["workers"]
-    if existed and not replace:
-        raise AlreadyExists(f"there is a worker named {name}", "Choose another name, or add --replace.")
-    reply = await edit_settings(client, [SettingEdit(key=dotted(("workers", name)), json=json.dumps(entry))])
+    reply, existed = await put_table(client, "worker", name, entry, replace=replace)
     if preset:
         reply.notices.extend(PRESETS[preset].notices(entry["command"][0]))
     worker = _foreseen(name, reply.json) if node_is_down() else await _record(client, name)
@@ -107,66 +101,6 @@ async def add(
         ]
 
     answer(as_data(worker) | {"notices": reply.notices}, view)
-
-
-def _command_words(words: Sequence[str], shell_words: str | None) -> Sequence[str]:
-    if shell_words is None:
-        return words
-    if words:
-        raise click.UsageError("Give the command either with --command or after --, not both.")
-    try:
-        return shlex.split(shell_words)
-    except ValueError as error:
-        raise click.BadParameter(f"{error}.", param_hint="'--command'") from None
-
-
-def _entry(words: Sequence[str], options: dict[str, Any]) -> dict[str, Any]:
-    """The worker's table in covey.toml. The node runs elsewhere, so no path in it is left relative."""
-    entry = {key: value for key, value in options.items() if value not in (None, "", (), {})}
-    if "model" in entry and (words or "function" in entry or entry.setdefault("runner", "model") != "model"):
-        raise click.UsageError("--model is for the built-in agent, so it takes no command, --function or --preset.")
-    if "url" in entry and (words or "function" in entry or entry.setdefault("runner", "a2a") != "a2a"):
-        raise click.UsageError("--url is for a remote agent, so it takes no command, --function, --model or --preset.")
-    if "url" not in entry and entry.keys() & {"token_env", "token_file"}:
-        raise click.UsageError("A token is for a remote agent: add --url.")
-    if "token_file" in entry:
-        entry["token_file"] = _absolute(entry["token_file"])
-    if "prompt_file" in entry:
-        entry["prompt_file"] = _absolute(entry["prompt_file"])
-        if not os.path.isfile(entry["prompt_file"]):
-            raise click.BadParameter(f"{entry['prompt_file']} is not a file.", param_hint="'--prompt-file'")
-    if words and "function" in entry:
-        raise click.UsageError("Give a command or --function, not both.")
-    if not words and "function" not in entry and "runner" not in entry:
-        raise click.UsageError("Say what it runs: a command after --, or --command, --function, --model or --preset.")
-    entry = {"runner": "python" if "function" in entry else "command"} | entry
-    if "workspace" in entry:
-        entry["workspace"] = _absolute(entry["workspace"])
-    if "writable" in entry:
-        entry["writable"] = [_absolute(path) for path in entry["writable"]]
-    if words:
-        program = _anchored(words[0], entry.get("workspace")) if "/" in words[0] else words[0]
-        entry["command"] = [program, *(_anchored(word, entry.get("workspace")) for word in words[1:])]
-    package = entry.get("function", "").partition(":")[0].partition(".")[0]
-    if package and PathFinder.find_spec(package, [os.getcwd()]):
-        entry["path"] = os.getcwd()
-    return entry
-
-
-def _absolute(path: str) -> str:
-    if not path:
-        raise click.UsageError("A path is empty.")
-    return os.path.abspath(os.path.expanduser(path))
-
-
-def _anchored(word: str, workspace: str | None) -> str:
-    """Makes a word absolute if it names a file here, and nothing where the command will run."""
-    here = os.path.expanduser(word) if word.startswith("~/") else word
-    # A bare `test` is more likely a subcommand than the file of that name.
-    is_path = ("." in word or "/" in word) and os.path.isfile(here)
-    if not is_path or (workspace and os.path.exists(os.path.join(workspace, word))):
-        return word
-    return os.path.abspath(here)
 
 
 def _foreseen(name: str, settings_json: str) -> Worker:
@@ -214,8 +148,6 @@ async def message(client: Client, worker: str, text: str, task_id: str, wait: bo
 @connected
 async def remove(client: Client, name: str) -> None:
     """Remove a worker from this node."""
-    if name not in json.loads((await read_settings(client)).json)["workers"]:
+    if name not in await named_tables(client, "worker"):
         raise UnknownWorker(f"this node has no worker named {name}", "Give its name alone, on its own node.")
-    reply = await edit_settings(client, [SettingEdit(key=dotted(("workers", name)), unset=True)])
-    done = "Removed {} from the file." if name in json.loads(reply.json)["workers"] else "Removed {}."
-    answer({"name": name, "notices": reply.notices}, lambda: [done.format(name), *notice_lines(reply.notices)])
+    await remove_table(client, "worker", name)

@@ -6,18 +6,17 @@ from covey.client import Client
 from covey.errors import NotFound, WrongState
 from covey.git import BRANCH_PREFIX
 from covey.v1.worktree_pb2 import Checkout
-from covey_node.cli.coding_views import checkout_table
-from covey_node.cli.kit import Group, connected, fail
-from covey_node.cli.printing import answer, note
-from covey_node.cli.text import Styled, dim, some
+from covey_node.cli.kit import Group, connected, fail, note_refusal
+from covey_node.cli.paging import note_unreachable
+from covey_node.cli.printing import answer
+from covey_node.cli.views.coding import checkout_table
 
 command = Group()
 
 
 async def _checkouts(client: Client) -> list[Checkout]:
     listed = await client.worktrees.list()
-    if listed.unreachable:
-        note(Styled(f"Could not ask {some(listed.unreachable)}.", "yellow"))
+    note_unreachable(listed.unreachable)
     return list(listed.checkouts)
 
 
@@ -52,7 +51,7 @@ async def prune(client: Client, names: tuple[str, ...], discard: bool, repositor
         except WrongState as error:
             if len(chosen) == 1:
                 raise
-            note([Styled(error.code, "red"), f": {error.message}"], dim(f"  {error.remedy}"))
+            note_refusal(error)
     answer(pruned, lambda: checkout_table(pruned), empty="Nothing was pruned.")
     if len(pruned) < len(chosen):
         fail()

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from covey.limits import PAGE_CHARS
 from covey.v1.task_pb2 import Attention, InboxEntry, Task, Usage
 from covey.words import ENDINGS, Outcome, State
-from covey_node.cli.coding_views import verification_lines
 from covey_node.cli.text import (
     Cell,
     Line,
@@ -22,7 +21,8 @@ from covey_node.cli.text import (
     table,
     word,
 )
-from covey_node.cli.watcher_views import decision_text, waiting_text
+from covey_node.cli.views.coding import verification_lines
+from covey_node.cli.views.watcher import decision_text, waiting_text
 
 
 def place(task: Task) -> str:

@@ -46,7 +46,7 @@ def checkout_table(checkouts: Iterable[Checkout]) -> list[Line]:
         (c.name, word(c.state), f"{c.worker}@{c.node}", dim(c.commit[:12]), Styled(c.base.path, elastic=True))
         for c in checkouts
     ]
-    return table(rows, ("name", "state", "worker", "commit", "repository")) if rows else []
+    return table(rows, ("name", "state", "worker", "commit", "repository"))
 
 
 def _check_lines(checks: Iterable[Check]) -> list[Line]:

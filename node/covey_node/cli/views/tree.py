@@ -8,8 +8,8 @@ from covey.limits import MAX_TREE_TASKS
 from covey.v1.task_pb2 import Task
 from covey.v1.task_service_pb2 import TaskTree
 from covey.words import Outcome
-from covey_node.cli.task_views import place, standing
 from covey_node.cli.text import Line, Styled, count, dim, some, table
+from covey_node.cli.views.task import place, standing
 
 # A long chain would otherwise walk off the screen, and its drawing grow with the square of its length.
 _MAX_LEVELS = 8

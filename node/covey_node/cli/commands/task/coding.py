@@ -1,0 +1,48 @@
+"""The commands of `covey task` that concern a task's branch and its checks."""
+
+import click
+
+from covey.client import Client
+from covey.errors import NotFound
+from covey_node.cli.commands.task import task_id_argument
+from covey_node.cli.kit import Group, connected
+from covey_node.cli.printing import answer, print_bytes
+from covey_node.cli.views.coding import decision_lines
+
+command = Group()
+
+
+@command.command()
+@task_id_argument
+@connected
+async def diff(client: Client, task_id: str) -> None:
+    """Print the patch from a worktree's base to its commit."""
+    print_bytes(await client.worktrees.diff(task_id), "patch")
+
+
+@command.command()
+@task_id_argument
+@click.option("--repository", metavar="PATH", help="[default: the one that you are in]")
+@connected
+async def fetch(client: Client, task_id: str, repository: str | None) -> None:
+    """Add a task's branch to your repository, and print its name."""
+    task = await client.worktrees.fetch(task_id, repository)
+    answer(task, lambda: [task.worktree.branch])
+
+
+@command.command()
+@task_id_argument
+@click.option("--output", is_flag=True, help="Print all that the last command to run has printed.")
+@connected
+async def checks(client: Client, task_id: str, output: bool) -> None:
+    """List the decisions of a task's acceptance checks."""
+    decisions = await client.checks.decisions(task_id)
+    if not output:
+        answer(decisions, lambda: decision_lines(decisions), empty="No check has been made.")
+        return
+    ran = [
+        (decision.id, check.name) for decision in decisions for check in decision.checks if check.ending != "not_run"
+    ]
+    if not ran:
+        raise NotFound(f"no check of {task_id} has run", f"`covey task show {task_id}` says why.")
+    print_bytes(await client.checks.output(*ran[-1]), "output")

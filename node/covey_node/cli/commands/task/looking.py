@@ -1,0 +1,70 @@
+"""The commands of `covey task` that show how tasks stand."""
+
+from typing import Any
+
+import click
+
+from covey.client import Client
+from covey.words import State
+from covey_node.cli.commands.task import task_id_argument
+from covey_node.cli.kit import Group, connected
+from covey_node.cli.paging import paged, print_list
+from covey_node.cli.printing import answer
+from covey_node.cli.views.task import inbox_table, task_details, task_table
+
+command = Group()
+
+
+@command.command("list")
+@click.option(
+    "--state",
+    "states",
+    multiple=True,
+    type=click.Choice(["open", *(state.value for state in State)]),
+    metavar="STATE",
+    help="Only this state, or `open` for all that have not ended. May be repeated.",
+)
+@click.option("--worker", default="", metavar="NAME", help="Only this worker's.")
+@click.option("--node", default="", metavar="NAME", help="Only those that run on this node.")
+@click.option("--parent", "parent_id", default="", metavar="ID", help="Only this task's children.")
+@click.option("--plan", "plan_id", default="", metavar="ID", help="Only this plan's.")
+@paged
+@connected
+async def list_tasks(client: Client, /, **options: Any) -> None:
+    """List your tasks, newest first."""
+    await print_list(client.list_tasks, lambda page: page.tasks, task_table, "No tasks.", **options)
+
+
+@command.command()
+@task_id_argument
+@click.option("--prompt", "with_prompt", is_flag=True, help="With the whole prompt.")
+@connected
+async def show(client: Client, task_id: str, with_prompt: bool) -> None:
+    """Show how a task stands."""
+    task = await client.get(task_id, with_prompt=with_prompt)
+    answer(task, lambda: task_details(task))
+
+
+@command.command()
+@task_id_argument
+@click.option("--watch", is_flag=True, help="Keep it current until Ctrl-C.")
+@connected
+async def tree(client: Client, task_id: str, watch: bool) -> None:
+    """Draw a plan, or a task with its children and dependencies."""
+    from covey_node.cli import live
+    from covey_node.cli.views.tree import tree_view
+
+    if watch:
+        await live.watch(client, lambda: client.tree(task_id), tree_view)
+    else:
+        found = await client.tree(task_id)
+        answer(found, lambda: tree_view(found))
+
+
+@command.command()
+@task_id_argument
+@connected
+async def inbox(client: Client, task_id: str) -> None:
+    """List what is kept for a task's session."""
+    entries = await client.inbox(task_id)
+    answer(entries, lambda: inbox_table(entries), empty="The inbox is empty.")

@@ -1,0 +1,63 @@
+"""`covey task output`: a report, whole or by the page."""
+
+import click
+
+from covey.client import Client
+from covey.limits import PAGE_CHARS
+from covey.plain import as_data
+from covey_node.cli.commands.task import task_id_argument
+from covey_node.cli.inputs import UINT32_MAX
+from covey_node.cli.kit import Group, connected
+from covey_node.cli.options import wants_json
+from covey_node.cli.printing import note, print_json, print_report
+from covey_node.cli.text import dim
+from covey_node.cli.waiting import copy_report
+
+command = Group()
+
+
+@command.command()
+@task_id_argument
+@click.option(
+    "--page",
+    type=click.IntRange(1, UINT32_MAX // PAGE_CHARS),
+    metavar="N",
+    help=f"Only this page of {PAGE_CHARS:,} characters; the first is 1.",
+)
+@click.option("--offset", type=click.IntRange(0, UINT32_MAX), metavar="N", help="One page from this character.")
+@click.option("--follow", is_flag=True, help="Go on printing until the task ends.")
+@connected
+async def output(client: Client, task_id: str, page: int | None, offset: int | None, follow: bool) -> None:
+    """Print a task's whole report."""
+    if (page is not None) + (offset is not None) + follow > 1:
+        raise click.UsageError("Give only one of --page, --offset and --follow.")
+    if page is not None:
+        offset = (page - 1) * PAGE_CHARS
+    if offset is not None:
+        await _print_page(client, task_id, offset)
+    elif wants_json():
+        part = await client.output_page(task_id)
+        texts = [part.text]
+        while not part.done and (follow or part.next_offset < part.total_chars):
+            attempt = part.attempt
+            part = await client.output_page(part.task_id, part.next_offset, wait=follow)
+            if part.attempt != attempt:
+                texts, part = [], await client.output_page(part.task_id)
+            texts.append(part.text)
+        print_json(as_data(part) | {"text": "".join(texts)})
+    else:
+        await copy_report(client, task_id, live=follow)
+
+
+async def _print_page(client: Client, task_id: str, offset: int) -> None:
+    page = await client.output_page(task_id, offset)
+    if wants_json():
+        print_json(page)
+        return
+    print_report(page.text)
+    if page.next_offset < page.total_chars:
+        pages, rest = divmod(page.next_offset, PAGE_CHARS)
+        onward = f"--offset {page.next_offset}" if rest else f"--page {pages + 1}"
+        note(dim(f"{page.total_chars - page.next_offset:,} more characters: go on with {onward}"))
+    elif not page.text:
+        note(dim(f"The report has {page.total_chars:,} characters{'' if page.done else ' so far'}."))

@@ -1,0 +1,1 @@
+"""How each kind of record looks to people. A view makes lines, and prints nothing."""
