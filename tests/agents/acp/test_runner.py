@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import subprocess
 
 import psutil
 import pytest
@@ -64,6 +65,12 @@ def node(shared_cluster):
             f"[ $COVEY_TURN = 2 ] || covey task send odd go --wait >&2; {prints(ending())}",
             env={"SECRET": "$COVEY_RANDOM"},
         ),
+        "mover": canned(
+            HELLO,
+            then=f"read -r line; {prints(OPENED)}; read -r _; case $line in "
+            f"*session/load*) {prints(chunk('loaded'))};; *) {prints(chunk('new'))};; esac; {prints(ending())}",
+            persistent=True,
+        ),
         "keeper": agent(persistent=True),
         "odd": canned(HELLO, OPENED, "\n".join([*ODD_LINES, chunk("fine \ud83d"), ending()])),
         "stuck": canned(HELLO, OPENED, chunk("begun"), then=f"read -r line; {prints(ending())}"),
@@ -88,6 +95,21 @@ async def test_a_session_is_loaded_into_a_new_process_and_is_one_users_alone(nod
     assert "`RESULT:`" in opening and opening.endswith("os.getpid())</do>")
     assert (later, second.notices) == (PROMPTS, [])
     assert len(json.loads(others.report)) == 1
+
+
+async def test_a_session_is_loaded_only_in_the_folder_that_it_began_in(covey, tmp_path):
+    subprocess.run(
+        ["sh", "-c", "git init -q && git -c user.name=a -c user.email=a@b commit -qm a --allow-empty"],
+        cwd=tmp_path,
+        check=True,
+    )
+    first, second = [await covey.run("mover", "go", worktree=True, repository=tmp_path) for _ in range(2)]
+    again = await covey.wait((await covey.follow_up(first.task_id, "go on")).task_id)
+    assert [(task.report, task.notices) for task in (first, second, again)] == [
+        ("new", []),
+        ("new", []),
+        ("loaded", []),
+    ]
 
 
 async def test_history_that_is_replayed_after_the_load_was_answered_stays_out_of_the_report(covey):

@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import tomllib
+from pathlib import Path
 
 import pytest
 
@@ -70,15 +71,17 @@ def test_a_copied_login_follows_the_original_but_keeps_a_newer_renewal(tmp_path)
     assert not copied()
 
 
-@pytest.mark.parametrize("link", ["agent", "agent/auth.json", "acp-session-id"])
+@pytest.mark.parametrize("link", ["agent", "agent/auth.json", "acp-session-8a5edab282632443"])
 def test_a_link_that_the_agent_left_in_its_session_is_never_followed(tmp_path, link):
     outside, session = put(tmp_path / "outside/auth.json", "private"), tmp_path / "session"
     (session / link).parent.mkdir(parents=True)
     (session / link).symlink_to(outside.parent if link == "agent" else outside)
-    assert files.session_id(session) == ""
-    files.keep_session_id(session, "s1")
+    conversation = files.Conversation(session, Path("/"))
+    assert conversation.session_id() == ""
+    conversation.keep_session_id("s1")
+    assert (session / "acp-session-8a5edab282632443").read_text() == "s1"
     files.copy_logins(session, {"agent/auth.json": put(tmp_path / "auth", "login")})
-    assert (files.session_id(session), (session / "agent/auth.json").read_text()) == ("s1", "login")
+    assert (conversation.session_id(), (session / "agent/auth.json").read_text()) == ("s1", "login")
     assert outside.read_text() == "private"
 
 

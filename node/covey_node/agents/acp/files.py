@@ -1,4 +1,4 @@
-"""The files that the node keeps in an agent's session folder: the session's id, and copies of its login.
+"""The files that the node keeps in an agent's session folder: its sessions' ids, and copies of its login.
 
 The agent can write that folder and the node has no sandbox, so no link in it is ever followed.
 """
@@ -9,26 +9,31 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-_SESSION_ID = "acp-session-id"
-_INSTRUCTIONS = "acp-instructions-digest"
 _MAX_ID_BYTES = 4096
 
 
-def session_id(folder: Path) -> str:
-    """Empty if the session has not begun."""
-    return _read(folder / _SESSION_ID)
+class Conversation:
+    """The agent's own session for one working folder.
 
+    Agents tie a session to the folder that it began in, which a turn in another worktree cannot even see.
+    """
 
-def keep_session_id(folder: Path, session: str) -> None:
-    _write(folder / _SESSION_ID, session.encode(errors="replace"))
+    def __init__(self, folder: Path, workspace: Path) -> None:
+        key = hashlib.sha256(os.fsencode(workspace)).hexdigest()[:16]
+        self._id_file, self._told_file = folder / f"acp-session-{key}", folder / f"acp-instructions-{key}"
 
+    def session_id(self) -> str:
+        """Empty if the session has not begun."""
+        return _read(self._id_file)
 
-def was_told(folder: Path, instructions: str) -> bool:
-    return _read(folder / _INSTRUCTIONS) == _digest(instructions)
+    def keep_session_id(self, session: str) -> None:
+        _write(self._id_file, session.encode(errors="replace"))
 
+    def was_told(self, instructions: str) -> bool:
+        return _read(self._told_file) == _digest(instructions)
 
-def keep_told(folder: Path, instructions: str) -> None:
-    _write(folder / _INSTRUCTIONS, _digest(instructions).encode())
+    def keep_told(self, instructions: str) -> None:
+        _write(self._told_file, _digest(instructions).encode())
 
 
 def copy_logins(folder: Path, logins: Mapping[str, Path]) -> None:

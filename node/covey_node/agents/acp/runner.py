@@ -25,14 +25,15 @@ _UNFINISHED = {
 
 async def run(turn: ActiveTurn, permits: Permits) -> None:
     why_lost, instructions = "", turn.instructions()
-    if session_id := files.session_id(turn.session_dir):
+    conversation = files.Conversation(turn.session_dir, turn.workspace)
+    if session_id := conversation.session_id():
         async with started(turn, permits) as agent:
             if not (why_lost := await _load(agent, turn, session_id)):
-                if files.was_told(turn.session_dir, instructions):
+                if conversation.was_told(instructions):
                     await _prompt(agent, session_id, turn.prompt)
                 else:
                     await _prompt(agent, session_id, "\n\n".join([_TELL_CHANGED, instructions, turn.prompt]))
-                    await asyncio.to_thread(files.keep_told, turn.session_dir, instructions)
+                    await asyncio.to_thread(conversation.keep_told, instructions)
                 return
     # A process that failed to load may hang, or replay late, so the new session gets a new one.
     async with started(turn, permits) as agent:
@@ -43,8 +44,8 @@ async def run(turn: ActiveTurn, permits: Permits) -> None:
             parts.append(_TELL_LOST)
         if turn.number > 1:
             parts.append(f"Your task was:\n{turn.request}")
-        await asyncio.to_thread(files.keep_session_id, turn.session_dir, session_id)
-        await asyncio.to_thread(files.keep_told, turn.session_dir, instructions)
+        await asyncio.to_thread(conversation.keep_session_id, session_id)
+        await asyncio.to_thread(conversation.keep_told, instructions)
         await _prompt(agent, session_id, "\n\n".join([*parts, turn.prompt]))
 
 
