@@ -11,6 +11,8 @@ from covey.errors import AlreadyExists, InvalidArgument, NotFound, StorageFailed
 from covey_node.home import Home
 from covey_node.store.copying import copy_database
 
+_NOT_COPIED = ("node.lock", "node.log", "replaced-", ".copying-")
+
 
 def back_up(home: Home, target: Path, *, with_workspaces: bool) -> None:
     """The database is one snapshot. Other files are taken as they are while the copy is made."""
@@ -60,7 +62,7 @@ def _copy_home(
             draft.path.mkdir(mode=0o700)
             copy_database(database, draft.database_file)
             for entry in files.path.iterdir() if files else ():
-                passing = entry.name.startswith((draft.database_file.name, "node.lock", "replaced-", ".copying-"))
+                passing = entry.name.startswith((draft.database_file.name, *_NOT_COPIED))
                 if not passing and (with_workspaces or entry.name != draft.workspaces.name):
                     _copy(entry, draft.path / entry.name, follow=entry.name == draft.settings_file.name)
             os.sync()

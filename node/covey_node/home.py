@@ -19,7 +19,8 @@ class Home:
         self.ca_file = self.path / "ca.pem"
         self.sessions = self.path / "sessions"
         self.workspaces = self.path / "workspaces"
-        self._lock_file = self.path / "node.lock"
+        self.log_file = self.path / "node.log"
+        self.lock_file = self.path / "node.lock"
 
     def create(self, first_settings: str) -> None:
         """Makes what is missing, and leaves what is there."""
@@ -43,7 +44,7 @@ class Home:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        with self._lock_file.open("a+") as lock:
+        with self.lock_file.open("a+") as lock:
             lock.seek(0)
             try:
                 os.lockf(lock.fileno(), os.F_TLOCK, 0)
@@ -57,9 +58,13 @@ class Home:
             lock.flush()
             yield
 
+    def wait_until_free(self) -> None:
+        with self.lock_file.open("r+") as lock:
+            os.lockf(lock.fileno(), os.F_LOCK, 0)
+
     def in_use(self) -> bool:
         try:
-            with self._lock_file.open("r+") as lock:
+            with self.lock_file.open("r+") as lock:
                 os.lockf(lock.fileno(), os.F_TEST, 0)
         except (FileNotFoundError, NotADirectoryError):
             return False

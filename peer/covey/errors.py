@@ -79,7 +79,7 @@ class AmbiguousId(CoveyError):
 
 class UnknownWorker(CoveyError):
     code, grpc_status, http_status = "unknown_worker", "NOT_FOUND", 404
-    remedy = "`covey worker list` shows the workers, and `covey worker add` adds one."
+    remedy = "`covey worker list` shows them, `covey worker add` adds one, and `covey config reload` reads covey.toml."
 
 
 class DependencyCycle(CoveyError):

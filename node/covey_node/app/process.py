@@ -3,8 +3,10 @@
 import asyncio
 import gc
 import logging
+import os
 import shlex
 import signal
+import sys
 from pathlib import Path
 
 from covey.credentials import default_home
@@ -22,20 +24,23 @@ log = logging.getLogger(__name__)
 _MOST_WORKERS_LOGGED = 50
 
 
-def serve(home: Path) -> None:
+def serve(home: Path, *, detached: bool = False) -> None:
     """Runs until SIGTERM or SIGINT. A second one ends the grace of running turns; SIGHUP rereads the settings."""
     logs.start()
-    asyncio.run(_serve(Home(home)))
+    asyncio.run(_serve(Home(home), detached))
 
 
-async def _serve(home: Home) -> None:
+async def _serve(home: Home, detached: bool) -> None:
     loop, stop, hurry = asyncio.get_running_loop(), asyncio.Event(), asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, lambda: (hurry if stop.is_set() else stop).set())
     async with running(home, Clock(), hurry) as core:
         loop.add_signal_handler(signal.SIGHUP, lambda: loop.create_task(_reload(core)))
         _log_workers(core)
-        print(_welcome(core), flush=True)
+        print(_welcome(core, detached), flush=True)
+        if detached:
+            # Whoever started it reads until this closes the pipe.
+            os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
         # What start-up made lives for good, and the collector need not look at it again.
         gc.freeze()
         gc.set_threshold(20_000)
@@ -71,7 +76,7 @@ def _log_workers(core: Core) -> None:
         log.info("`covey doctor` says the same of %d more workers", len(names) - len(workers))
 
 
-def _welcome(core: Core) -> str:
+def _welcome(core: Core, detached: bool) -> str:
     home = core.home.path
     covey = "covey" if home == default_home().resolve() else f"covey --home {shlex.quote(str(home))}"
     first = 'shell "echo hello"' if "shell" in core.settings.current.workers else 'WORKER "a prompt"'
@@ -79,8 +84,9 @@ def _welcome(core: Core) -> str:
         [
             f"Covey node {core.name} is running in {home}",
             *(f"  {name:<5} {address}" for name, address in core.mesh.reach.listeners().items()),
-            "Try, in another terminal:",
+            *([f"  log   {core.home.log_file}", "Try:"] if detached else ["Try, in another terminal:"]),
             f"  {covey} task send {first} --wait",
             f"  {covey} peer invite --address HOST    # to add another machine",
+            *([f"  {covey} stop"] if detached else []),
         ]
     )

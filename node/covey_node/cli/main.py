@@ -13,6 +13,7 @@ from covey_node.cli.options import shared_options
 # The word after `covey`, its module in `commands`, and its line in the help.
 COMMANDS: dict[str, tuple[str, str]] = {
     "serve": ("serve", "Run a node."),
+    "stop": ("stop", "Stop the node."),
     "status": ("status", "Show what is open, and what needs you."),
     "dashboard": ("dashboard", "Open the dashboard in a browser, signed in."),
     "task": ("task", "Send tasks, wait for them and read their reports."),

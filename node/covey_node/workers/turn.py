@@ -177,7 +177,8 @@ class ActiveTurn:
         except CoveyError as error:
             self.failure = TurnFailed(error.code, error.message)
         except OSError as error:
-            self.failure = TurnFailed("cannot_start", f"the worker could not be run: {error}")
+            why = f"{error.filename}: {error.strerror}" if error.filename else error
+            self.failure = TurnFailed("cannot_start", f"the worker could not be run: {why}")
         except Exception as error:
             log.exception("The runner of %s failed", self.task_id)
             self.failure = TurnFailed("internal", f"the runner failed with {type(error).__name__}; see the node's log")

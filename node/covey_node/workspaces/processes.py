@@ -205,7 +205,9 @@ def _launch(
 
 
 def _find_program(name: str, cwd: Path, env: Mapping[str, str], view: View | None) -> Path:
-    refusal = OSError(errno.ENOENT, "No such program", name)
+    refusal = OSError(
+        errno.ENOENT, "No such program" if "/" in name else "Not installed, or not on the node's PATH", name
+    )
     for folder in [""] if "/" in name else os.get_exec_path(env):
         path = cwd / folder / name
         if not os.path.exists(path):
@@ -213,7 +215,7 @@ def _find_program(name: str, cwd: Path, env: Mapping[str, str], view: View | Non
         if not (path.is_file() and os.access(path, os.X_OK)):
             refusal = OSError(errno.EACCES, "This program is not executable", name)
         elif view and not (view.shows(path) and view.shows(path.parent)):
-            refusal = OSError(errno.ENOENT, "The sandbox hides this program", name)
+            refusal = OSError(errno.ENOENT, "The sandbox hides this program; add its folder to `readable`", name)
         else:
             return path
     raise refusal
