@@ -44,13 +44,15 @@ lint: .venv/.dev ## Check style, types, imports, the wire contract and the gener
 	$(BIN)/lint-imports
 	$(BIN)/python scripts/generate.py --check
 	$(BIN)/python scripts/settings_page.py --check
+	$(BIN)/python scripts/interface.py --check
 	@command -v buf >/dev/null || { echo "buf is not on PATH. CONTRIBUTING.md says how to get it." >&2; exit 1; }
 	cd proto && env buf lint
 	cd proto && env buf breaking --against baseline.binpb
 
-generate: .venv/.dev ## Write peer/covey/v1 from proto/, and docs/settings.md from the settings
+generate: .venv/.dev ## Write peer/covey/v1 from proto/, and docs/settings.md and docs/interface.txt from the code
 	$(BIN)/python scripts/generate.py
 	$(BIN)/python scripts/settings_page.py
+	$(BIN)/python scripts/interface.py
 
 wire-baseline: ## At a release: make today's wire contract the one that later changes must not break
 	cd proto && env buf build --exclude-source-info --output baseline.binpb

@@ -149,7 +149,7 @@ class _PlanReader:
         named = self.mapping(node, "tasks").items() if node.is_mapping else [(None, n) for n in node.items]
         lines: dict[str, int] = {}
         for key, task in named:
-            values = self.mapping(task, "a task", _TASK_KEYS)
+            values = self.mapping(task, "a task", TASK_KEYS)
             if not task.is_mapping and not task.null:
                 continue
             id_node = values.pop("id", None) or Node(task.line, key or "")
@@ -206,5 +206,5 @@ _SPEC_KEYS: dict[str, tuple[str, Callable[[_PlanReader, Node, str], object]]] = 
     "max_calls": ("max_calls", _PlanReader.budget),
 }
 _DEPENDENCY_KEYS = ("after", "after_any")
-_TASK_KEYS = ("id", *_SPEC_KEYS)
+TASK_KEYS = ("id", *_SPEC_KEYS)
 _PLAN_KEYS = ("id", "defaults", "tasks")

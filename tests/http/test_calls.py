@@ -85,6 +85,13 @@ async def test_an_idempotency_key_is_the_task_id(guest, path, body, id_field):
     assert (await guest.post("/v1/tasks/once/wait")).ok["task"]["report"] == "one"
 
 
+@pytest.mark.parametrize(("method", "body"), [("AddItem", {"title": "x"}), ("Remember", {"text": "x"})])
+async def test_an_idempotency_key_is_the_key_of_any_other_record(guest, method, body):
+    made = [(await guest.post(f"/v1/{method}", body, headers={"Idempotency-Key": "once"})).ok for _ in range(2)]
+    assert made[0] == made[1]
+    assert made[0]["id"].partition("@")[0] == "once"
+
+
 @pytest.mark.parametrize("due", ["2040-01-01T01:00:00+01:00", "2040-01-01T00:00:00.000Z", 2208988800000, 2.2089888e12])
 async def test_the_short_route_reads_a_due_time_and_a_type(web, due):
     body = {"agentId": "echo@a", "message": "x", "context": {"dueAt": due, "taskType": "review", "channel": None}}

@@ -40,7 +40,8 @@ class HttpListener:
         self._socket: socket.socket | None = None
         self._starting: asyncio.Task[Server] | None = None
         self._leaving: set[asyncio.Task[None]] = set()
-        # Each is called once, at the first connection, so it may import aiohttp. See docs/http.md.
+        # Each is called once, at the first connection, so it may import aiohttp. A handler needs a bearer token
+        # unless it is `access.public`, may raise a `CoveyError`, and is cancelled when its client goes away.
         self.routes: list[Callable[[], Iterable[web.AbstractRouteDef]]] = []
 
     @property
