@@ -1,6 +1,7 @@
 """Real node processes for tests, on loopback."""
 
 import asyncio
+import contextlib
 import os
 import signal
 import socket
@@ -9,6 +10,7 @@ import sys
 import threading
 from pathlib import Path
 
+import psutil
 import tomlkit
 
 from covey import BlockingClient, Client
@@ -26,6 +28,17 @@ def python_worker(function, **more):
 
 def clean_environment():
     return {name: value for name, value in os.environ.items() if not name.startswith("COVEY_")}
+
+
+def turn_processes(pid=None):
+    """All that runs below a node, but the one process that it shares among its workers to fork their keepers."""
+    node, found, shared = psutil.Process(pid), [], []
+    for process in node.children(recursive=True):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if words := process.cmdline():  # One that is exiting has none.
+                (shared if words[-1].endswith("keeper.py") and process.ppid() == node.pid else found).append(process)
+    assert len(shared) <= 1
+    return found
 
 
 _ports = iter(range(20_000 + int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 8 * 1500, 32_000))

@@ -3,11 +3,11 @@
 import asyncio
 import hashlib
 
-import psutil
 import pytest
 
 from covey.errors import NotFound
 from tests.checks.parts import await_start, let_pass, statuses, until_label
+from tests.cluster import turn_processes
 
 anywhere = pytest.mark.parametrize("node", ["a", "b"])
 GOOD, NOTHING = "echo good > answer", "true"
@@ -144,7 +144,7 @@ async def test_stopping_a_task_ends_its_check_and_removes_the_copy(nodes, client
     assert [check.ending for check in task.verification.checks] == ["cancelled"]
     # The next check starts only when this one has been cleared away.
     await client.run("coder@a", GOOD, **repo.worktree)
-    assert not copy.exists() and not psutil.Process(nodes[0].process.pid).children()
+    assert not copy.exists() and not turn_processes(nodes[0].process.pid)
 
 
 async def test_other_tasks_on_a_peer_are_judged_by_the_peer_whose_output_stays_there(client):

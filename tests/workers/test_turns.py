@@ -8,7 +8,7 @@ import pytest
 from covey.ids import new_id
 from covey_node.workspaces.sandbox import bubblewrap_fault
 from tests.app.kit import Gate, Runs, until_held
-from tests.cluster import SH, python_worker
+from tests.cluster import SH, python_worker, turn_processes
 
 needs_bubblewrap = pytest.mark.skipif(bubblewrap_fault() is not None, reason="needs bubblewrap")
 COUNT = 'echo x >> "$COVEY_SESSION_DIR/turns"; wc -l < "$COVEY_SESSION_DIR/turns"'
@@ -66,7 +66,7 @@ async def test_a_persistent_worker_takes_one_task_at_a_time_in_arrival_order(nod
 
 async def test_a_sleeping_worker_has_no_process(node, owner):
     await owner.run("sh", "sleep 600 & echo left")
-    assert psutil.Process(node.process.pid).children(recursive=True) == []
+    assert turn_processes(node.process.pid) == []
     assert {worker.state for worker in await owner.workers()} == {"asleep"}
 
 

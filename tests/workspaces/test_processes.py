@@ -13,7 +13,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from covey_node.workspaces.processes import kill_strays, process_tree
+from covey_node.workspaces.processes import process_tree
+from covey_node.workspaces.strays import kill_strays
+from tests.cluster import turn_processes
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux can follow a daemon")
 
@@ -82,7 +84,7 @@ async def test_the_environment_is_exactly_what_was_given(tree, env):
 async def test_the_environment_is_on_no_command_line(tree):
     async with tree("echo; cat", env={**ENV, "TOKEN": "s3cret"}) as process:
         await process.stdout.readline()
-        lines = [" ".join(child.cmdline()) for child in psutil.Process().children() if child.is_running()]
+        lines = [" ".join(child.cmdline()) for child in turn_processes()]
     assert any("bwrap" in line or "keeper.py" in line for line in lines)
     assert not any("s3cret" in line for line in lines)
 
@@ -176,8 +178,9 @@ async def test_cancellation_at_any_step_of_the_spawn_leaks_nothing(tree):
         async with tree(["sleep", "600"], term_grace_s=0.05) as process:
             await process.wait()
 
-    me = psutil.Process()
-    fds, children = me.num_fds(), set(me.children())
+    async with tree(["true"]):
+        me = psutil.Process()
+    fds, children = me.num_fds(), set(turn_processes())
     for steps in range(1, 12):
         task = asyncio.create_task(turn())
         for _ in range(steps):
@@ -185,7 +188,7 @@ async def test_cancellation_at_any_step_of_the_spawn_leaks_nothing(tree):
         task.cancel()
         await asyncio.wait([task])
         assert task.cancelled()
-        assert set(me.children()) <= children
+        assert set(turn_processes()) <= children
     await asyncio.sleep(0)
     assert me.num_fds() <= fds
 
@@ -215,17 +218,31 @@ def test_everything_dies_with_a_killed_node(tmp_path, confinement):
 
 
 async def test_a_killed_supervisor_ends_the_command(tree):
-    others = set(psutil.Process().children())
+    others = set(turn_processes())
     async with tree("echo; sleep 600") as process:
         await process.stdout.readline()
-        (supervisor,) = set(psutil.Process().children()) - others
+        ours = set(turn_processes()) - others
+        (supervisor,) = (each for each in ours if each.parent() not in ours)
         supervisor.kill()
         assert await process.wait() == 137
         assert await process.stdout.read() == b""
 
 
+async def test_killing_the_process_that_forks_keepers_harms_no_command(tmp_path):
+    async with process_tree(["cat"], cwd=tmp_path, env=ENV, confinement=None) as earlier:
+        others = turn_processes()
+        (forker,) = (each for each in psutil.Process().children() if each not in others and each.status() != "zombie")
+        forker.kill()
+        os.waitid(os.P_PID, forker.pid, os.WEXITED | os.WNOWAIT)
+        async with process_tree(["sh", "-c", "exit 5"], cwd=tmp_path, env=ENV, confinement=None) as later:
+            assert await later.wait() == 5
+        earlier.stdin.close()
+        assert await earlier.wait() == 0
+
+
 async def test_strays_are_killed_with_their_unmarked_descendants(tree, tmp_path):
     def marked(folder):
+        (tmp_path / folder).mkdir(parents=True)
         return {**ENV, "COVEY_SESSION_DIR": str(tmp_path / folder)}
 
     async with (
@@ -241,7 +258,7 @@ async def test_strays_are_killed_with_their_unmarked_descendants(tree, tmp_path)
 
 
 def test_killing_strays_spares_the_caller_and_its_ancestors(tmp_path):
-    code = f"from covey_node.workspaces.processes import *; print(kill_strays(Path({str(tmp_path)!r})))"
+    code = f"from covey_node.workspaces.strays import *; print(kill_strays(Path({str(tmp_path)!r})))"
     env = {**ENV, "COVEY_SESSION_DIR": str(tmp_path / "a")}
     with subprocess.Popen(["sleep", "600"], env=env) as stray:
         argv = ["sh", "-c", '"$@"; echo survived', "sh", sys.executable, "-c", code]

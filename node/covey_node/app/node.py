@@ -35,7 +35,7 @@ from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.users.roster import Directory
 from covey_node.workers.recovery import recover
-from covey_node.workspaces.processes import kill_strays
+from covey_node.workspaces.strays import kill_strays
 
 # Each adds one feature to the core, before anything runs.
 FEATURES: tuple[Callable[[Core], None], ...] = (

@@ -1,19 +1,24 @@
-"""Supervises one command that has no sandbox, so that nothing it starts outlives it or the node.
+"""A script that supervises commands with no sandbox, so that nothing they start outlives them or the node.
 
-Run as `python -I -S keeper.py FD`, where FD is a socket to the node. The node sends an 8-byte length and
-the marshalled `(program, argv, env)`; the keeper answers with the command's pid, or a negated errno. After
-that, any byte means SIGTERM for all, and the end of the stream means SIGKILL. The keeper exits last, with
-the command's status. Every turn pays for this script's start, so it imports as little as it can.
+Python takes far longer to start than to fork, so a node starts this once, with a socket as its standard input, and it
+forks a keeper for each command. A request is one byte with four descriptors: a socket to the node, and the command's
+three streams. On that socket the node sends an 8-byte length and the marshalled `(program, argv, env, cwd, session)`.
+The keeper answers with two lines: the command's pid or a negated errno, and its status once all are gone. In between,
+any byte means SIGTERM for all, and the end of the stream means SIGKILL.
 """
 
-import _signal as signal  # type: ignore[import-not-found]  # `signal` would bring in `enum`.
+import contextlib
+import ctypes
 import errno
 import marshal
 import os
 import select
+import signal
+import socket
 import sys
 
 _PR_SET_CHILD_SUBREAPER = 36
+_libc = ctypes.CDLL(None, use_errno=True)
 
 
 class _Family:
@@ -78,11 +83,8 @@ def _children_by_parent() -> dict[int, list[int]]:
 
 
 def _adopt_orphans() -> None:
-    if sys.platform == "linux":
-        import ctypes
-
-        if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) != 0:
-            raise OSError(ctypes.get_errno(), "cannot become a subreaper")
+    if sys.platform == "linux" and _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) != 0:
+        raise OSError(ctypes.get_errno(), "cannot become a subreaper")
 
 
 def _receive(node_fd: int, size_bytes: int) -> bytes:
@@ -90,7 +92,7 @@ def _receive(node_fd: int, size_bytes: int) -> bytes:
     while len(data) < size_bytes:
         chunk = os.read(node_fd, size_bytes - len(data))
         if not chunk:
-            os._exit(128 + signal.SIGKILL)
+            raise ConnectionAbortedError
         data += chunk
     return data
 
@@ -123,30 +125,68 @@ def _watch(family: _Family, node_fd: int, signal_fd: int) -> None:
                 family.send(signal.SIGTERM)
 
 
-def main(node_fd: int) -> int:
+def _start(node_fd: int) -> int:
+    program, argv, env, cwd, session = marshal.loads(_receive(node_fd, int.from_bytes(_receive(node_fd, 8))))
+    if select.select([node_fd], [], [], 0)[0]:
+        raise ConnectionAbortedError  # It was called off, or the node has died.
+    os.chdir(cwd)
+    pid = _spawn(program, argv, env)
+    # A fork has no environment of its own to show, so `kill_strays` knows a keeper by where it stands.
+    with contextlib.suppress(OSError):
+        os.chdir(session)
+    return pid
+
+
+def _keep(node_fd: int, streams: list[int]) -> None:
+    os.setsid()
     os.set_inheritable(node_fd, False)
+    for number, stream in enumerate(streams):
+        os.dup2(stream, number)
+        os.close(stream)
     signal_fd, wakeup_fd = os.pipe()
     os.set_blocking(wakeup_fd, False)
     signal.set_wakeup_fd(wakeup_fd, warn_on_full_buffer=False)
-    # The keeper takes orders from the node alone: a stray `pkill python` must not set the command free.
-    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, lambda *_: None)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    _adopt_orphans()
+    family = _Family(pid := _start(node_fd))
     try:
-        _adopt_orphans()
-        pid = _spawn(*marshal.loads(_receive(node_fd, int.from_bytes(_receive(node_fd, 8)))))
-    except OSError as error:
-        os.write(node_fd, b"%d" % -(error.errno or errno.EIO))
-        return 127
-    family = _Family(pid)
-    try:
-        os.write(node_fd, b"%d" % pid)
+        os.write(node_fd, b"%d\n" % pid)
         _watch(family, node_fd, signal_fd)
-    except ConnectionError:
-        pass  # The node has died.
     finally:
         family.kill()
-    return 128 + signal.SIGKILL if family.status is None else family.status
+    os.write(node_fd, b"%d\n" % (128 + signal.SIGKILL if family.status is None else family.status))
+
+
+def _refuse(node_fd: int, error: OSError) -> None:
+    with contextlib.suppress(ConnectionError):
+        os.write(node_fd, b"%d\n" % -(error.errno or errno.ECANCELED))
+
+
+def _fork_keeper(node_fd: int, streams: list[int]) -> None:
+    if os.fork():
+        return
+    try:
+        _keep(node_fd, streams)
+    except OSError as error:
+        _refuse(node_fd, error)
+    finally:
+        os._exit(0)
+
+
+def main() -> None:
+    # Orders come from the node alone: a stray `pkill python` must not set a command free.
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    requests = socket.socket(fileno=0)
+    while fds := socket.recv_fds(requests, 1, 4)[1]:
+        try:
+            _fork_keeper(fds[0], fds[1:])
+        except OSError as error:
+            _refuse(fds[0], error)
+        for fd in fds:
+            os.close(fd)
 
 
 if __name__ == "__main__":
-    os._exit(main(int(sys.argv[1])))
+    main()

@@ -64,7 +64,7 @@ class SandboxedTree:
             ours.callback(os.close, self._gate_fd)
             theirs.callback(os.close, gate_fd)
             channels = ["--args", str(file.fileno()), "--info-fd", str(info_fd), "--block-fd", str(gate_fd)]
-            self.supervisor = subprocess.Popen(
+            self._bwrap = subprocess.Popen(
                 [bwrap, *channels, "--", *_restoring_pwd(argv, env)],
                 env=supervisor_env,
                 stdin=subprocess.PIPE,
@@ -75,8 +75,9 @@ class SandboxedTree:
                 start_new_session=True,
             )
             ours.pop_all()
+        self.pipes = self._bwrap.stdin, self._bwrap.stdout, self._bwrap.stderr
         # Opened after three descriptors were given back, so that it cannot fail for want of one.
-        self._bwrap_fd = os.pidfd_open(self.supervisor.pid)
+        self._bwrap_fd = os.pidfd_open(self._bwrap.pid)
         self._loop.add_reader(self._bwrap_fd, self._on_bwrap_exit)
         self._loop.add_reader(self._info_fd, self._on_info)
 
@@ -85,7 +86,7 @@ class SandboxedTree:
 
     def terminate(self) -> None:
         processes = []
-        if self._init_fd is not None and self.supervisor.returncode is None:
+        if self._init_fd is not None and self._bwrap.returncode is None:
             with contextlib.suppress(psutil.NoSuchProcess):
                 processes = psutil.Process(self._init_pid).children(recursive=True)
         if not processes:
@@ -126,7 +127,7 @@ class SandboxedTree:
             os.waitid(os.P_PIDFD, init_fd, os.WEXITED | os.WNOHANG)
         self._unwatch(init_fd)
         self._init_fd = None
-        if self.supervisor.returncode is None:
+        if self._bwrap.returncode is None:
             signal.pidfd_send_signal(self._bwrap_fd, signal.SIGCONT)
         self._finish_if_gone()
 
@@ -134,13 +135,13 @@ class SandboxedTree:
         self._unwatch(self._bwrap_fd)
         # An init that was not yet announced is still in bwrap's group.
         with contextlib.suppress(ProcessLookupError):
-            os.killpg(self.supervisor.pid, signal.SIGKILL)
-        self.supervisor.wait()
+            os.killpg(self._bwrap.pid, signal.SIGKILL)
+        self._bwrap.wait()
         self.kill()
         self._finish_if_gone()
 
     def _finish_if_gone(self) -> None:
-        status = self.supervisor.returncode
+        status = self._bwrap.returncode
         if status is not None and self._announced.is_set() and self._init_fd is None:
             self.gone.set_result(status if status >= 0 else 128 - status)
 
