@@ -1,6 +1,7 @@
 """Where sessions and workspaces lie."""
 
 import asyncio
+import functools
 import hashlib
 import re
 import shutil
@@ -30,10 +31,12 @@ def owns_its_session(row: Row) -> bool:
 class Folders:
     def __init__(self, home: Home) -> None:
         self.home = home
+        # Each turn in a sandbox asks for every hidden path again.
+        self._located = functools.lru_cache(1024)(lambda written: home.path / Path(written).expanduser())
 
     def path(self, written: str) -> Path:
         """A path as the settings give it."""
-        return self.home.path / Path(written).expanduser()
+        return self._located(written)
 
     def session(self, row: Row) -> Path:
         return self.home.sessions / row.task.worker / user_folder(row.scope) / row.task.session

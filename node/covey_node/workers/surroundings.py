@@ -12,13 +12,15 @@ from covey_node.workers.settings import WorkerSettings
 from covey_node.workers.turn import ActiveTurn, Host, TurnFailed
 from covey_node.workspaces.sandbox import Confinement, bubblewrap_fault
 
+_SCRIPTS = sysconfig.get_path("scripts")
+
 
 def base_environment(passed: Iterable[str] = ()) -> dict[str, str]:
     """PATH, HOME, the locale and the named variables of the node's own."""
     names = {"HOME", "LANG", "LANGUAGE", *passed}
-    env = {name: value for name, value in os.environ.items() if name in names or name.startswith("LC_")}
+    env = {name: os.environ[name] for name in os.environ if name in names or name.startswith("LC_")}
     # So that `covey` works in a turn even if the node was started by its full path.
-    folders = [*os.get_exec_path(), sysconfig.get_path("scripts")]
+    folders = [*os.get_exec_path(), _SCRIPTS]
     return env | {"PATH": os.pathsep.join(dict.fromkeys(folders))}
 
 

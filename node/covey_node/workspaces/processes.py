@@ -89,9 +89,9 @@ def _find_program(name: str, cwd: Path, env: Mapping[str, str], view: View | Non
         errno.ENOENT, "No such program" if "/" in name else "Not installed, or not on the node's PATH", name
     )
     for folder in [""] if "/" in name else os.get_exec_path(env):
-        path = cwd / folder / name
-        if not os.path.exists(path):
+        if not os.path.exists(found := os.path.join(cwd, folder, name)):
             continue
+        path = Path(found)
         if not (path.is_file() and os.access(path, os.X_OK)):
             refusal = OSError(errno.EACCES, "This program is not executable", name)
         elif view and not (view.shows(path) and view.shows(path.parent)):

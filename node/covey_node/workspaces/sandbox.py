@@ -72,47 +72,54 @@ class _Mount(enum.Enum):
     DEV = enum.auto()
 
 
+_SHOWN = (_Mount.READABLE, _Mount.WRITABLE)
+
+
 class View:
-    """The mounts that give a confinement its effect, for the file system as it is now."""
+    """The mounts that give a confinement its effect, for the file system as it is now.
+
+    Every turn makes one, so it works on text: `Path` objects would cost more than the system calls.
+    """
 
     def __init__(self, confinement: Confinement) -> None:
         for path in confinement.writable:
             if not os.path.exists(path):
                 raise FileNotFoundError(errno.ENOENT, "This writable path does not exist", str(path))
         self._mounts = {
-            Path("/"): _Mount.READABLE,
-            Path("/proc"): _Mount.PROC,
-            Path("/dev"): _Mount.DEV,
-            _real(Path("/tmp")): _Mount.PRIVATE,
+            "/": _Mount.READABLE,
+            "/proc": _Mount.PROC,
+            "/dev": _Mount.DEV,
+            os.path.realpath("/tmp"): _Mount.PRIVATE,
         }
         for paths, mount in (
             (confinement.readable, _Mount.READABLE),
             (confinement.writable, _Mount.WRITABLE),
             (confinement.hidden, _Mount.HIDDEN),
         ):
-            self._mounts.update({_real(path): mount for path in paths if os.path.exists(path)})
-        for root in _python_roots():
-            if not self.shows(root):
-                self._mounts.setdefault(_real(root), _Mount.READABLE)
-        for path in [path for path, mount in self._mounts.items() if mount is _Mount.HIDDEN]:
-            self._settle_hidden(path)
+            self._mounts.update({os.path.realpath(path): mount for path in paths if os.path.exists(path)})
+        for root in map(os.path.realpath, _python_roots()):
+            if self._mount_over(root) not in _SHOWN:
+                self._mounts.setdefault(root, _Mount.READABLE)
+        for place in [place for place, mount in self._mounts.items() if mount is _Mount.HIDDEN]:
+            self._settle_hidden(place)
         # A path must also work as it was spelt, when a link on the way to it lies out of sight.
+        spelt = [str(path.absolute()) for path in (*confinement.writable, *confinement.readable)]
         self._links = {
-            link: _real(link)
-            for path in (*confinement.writable, *confinement.readable, *_python_roots())
+            link: os.path.realpath(link)
+            for path in (*spelt, *_python_roots())
             if os.path.exists(path)
-            for link in _links_on_the_way(path.absolute())
+            for link in _links_on_the_way(path)
             if self._mount_over(link) in (_Mount.HIDDEN, _Mount.PRIVATE)
         }
 
-    def shows(self, path: Path) -> bool:
+    def shows(self, path: Path | str) -> bool:
         """Whether the machine's file or folder at `path` can be reached from inside."""
-        return self._mount_over(_real(path)) in (_Mount.READABLE, _Mount.WRITABLE)
+        return self._mount_over(os.path.realpath(path)) in _SHOWN
 
     def options(self) -> list[str]:
         options, sealing = list(_ISOLATION), []
-        for path, mount in sorted(self._mounts.items(), key=lambda item: len(item[0].parts)):
-            place = str(path)
+        # A folder sorts ahead of all that is in it.
+        for place, mount in sorted(self._mounts.items()):
             match mount:
                 case _Mount.READABLE:
                     options += ["--ro-bind", place, place]
@@ -124,7 +131,7 @@ class View:
                     options += ["--proc", place]
                 case _Mount.DEV:
                     options += ["--dev", place]
-                case _Mount.HIDDEN if path.is_dir():
+                case _Mount.HIDDEN if os.path.isdir(place):
                     options += ["--tmpfs", place]
                     # Last of all, because deeper mounts have to make their mount points in it.
                     sealing += ["--remount-ro", place]
@@ -132,19 +139,20 @@ class View:
                     # Such a bind forbids devices, so the file opens for neither reading nor writing.
                     options += ["--ro-bind", os.devnull, place]
         for link, target in self._links.items():
-            options += ["--symlink", str(target), str(link)]
+            options += ["--symlink", target, link]
         return options + sealing
 
-    def _mount_over(self, path: Path) -> _Mount:
-        return next(self._mounts[place] for place in (path, *path.parents) if place in self._mounts)
+    def _mount_over(self, path: str) -> _Mount:
+        return next(self._mounts[place] for place in _upward(path) if place in self._mounts)
 
-    def _settle_hidden(self, path: Path) -> None:
-        if path.parents and self._mount_over(path.parent) is _Mount.HIDDEN:
+    def _settle_hidden(self, path: str) -> None:
+        _, *parents = _upward(path)
+        if parents and self._mount_over(parents[0]) is _Mount.HIDDEN:
             del self._mounts[path]  # Its mount point would only give its name away.
             return
         # A mount point cannot be renamed. Any other folder above could be, which would carry the
         # secret to a path that the next turn does not hide.
-        for parent in path.parents:
+        for parent in parents:
             if self._mount_over(parent) is _Mount.WRITABLE:
                 self._mounts[parent] = _Mount.WRITABLE
 
@@ -187,19 +195,23 @@ def bubblewrap_program() -> str:
 
 
 @functools.cache
-def _python_roots() -> tuple[Path, ...]:
+def _python_roots() -> tuple[str, ...]:
     specs = map(importlib.util.find_spec, ("covey", "covey_node"))
-    sources = (Path(spec.origin).parent.parent for spec in specs if spec and spec.origin)
-    return (Path(sys.prefix), Path(sys.base_prefix), *sources)
+    sources = (str(Path(spec.origin).parent.parent) for spec in specs if spec and spec.origin)
+    return tuple(dict.fromkeys((sys.prefix, sys.base_prefix, *sources)))
 
 
-def _real(path: Path) -> Path:
-    return Path(os.path.realpath(path))
+def _upward(path: str) -> Iterator[str]:
+    """An absolute path, and then each folder above it."""
+    while path.strip("/"):
+        yield path
+        path = path.rpartition("/")[0]
+    yield "/"
 
 
-def _links_on_the_way(path: Path) -> Iterator[Path]:
-    for step in (path, *path.parents):
-        if step.is_symlink():
-            folder = _real(step.parent)
-            yield folder / step.name
-            yield from _links_on_the_way(folder / step.readlink())
+def _links_on_the_way(path: str) -> Iterator[str]:
+    for step in filter(os.path.islink, _upward(path)):
+        above, name = os.path.split(step)
+        folder = os.path.realpath(above)
+        yield os.path.join(folder, name)
+        yield from _links_on_the_way(str(Path(folder, os.readlink(step))))
