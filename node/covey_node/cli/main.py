@@ -1,5 +1,7 @@
 """The entry point, which imports only the command that was asked for."""
 
+import atexit
+import gc
 import importlib
 import io
 import os
@@ -39,6 +41,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
 }
 
 _INTERRUPTED = 130
+_OBJECTS_BEFORE_COLLECTING = 200_000
 
 
 class _Root(click.Group):
@@ -92,6 +95,9 @@ def main() -> None:
     # gRPC reads both when it is imported.
     os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    # Nearly all that a command allocates is modules, which the collector would search in vain, above all at exit.
+    gc.set_threshold(_OBJECTS_BEFORE_COLLECTING)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     covey(prog_name="covey")

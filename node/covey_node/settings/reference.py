@@ -1,7 +1,11 @@
 """The settings reference, as Markdown made from the model."""
 
+import ast
+import inspect
 import json
+import textwrap
 from collections.abc import Iterator
+from itertools import pairwise
 
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
@@ -17,24 +21,30 @@ def reference_markdown(model: type[BaseModel]) -> str:
 
 def _blocks(section: Shape, prefix: str) -> Iterator[str]:
     inner = {name: s for name, s in section.fields.items() if s.kind is Kind.SECTION or s.holds_sections}
-    rows = [_row(name, shape) for name, shape in section.fields.items() if name not in inner]
+    texts = dict(_descriptions(section.model)) if section.model else {}
+    rows = [_row(name, shape, texts.get(name, "")) for name, shape in section.fields.items() if name not in inner]
     if rows:
         yield "\n".join(["| Key | Type | Default | Description |", "|---|---|---|---|", *rows])
     for name, shape in inner.items():
         key = prefix + name + (".NAME" if shape.kind is Kind.TABLE else "")
         yield f"## `[[{key}]]`" if shape.kind is Kind.LIST else f"## `[{key}]`"
-        if description := _description(shape):
+        if description := texts.get(name):
             yield description
         yield from _blocks(shape.item or shape, f"{key}.")
 
 
-def _row(name: str, shape: Shape) -> str:
-    cells = (f"`{name}`", described(shape), _default(shape.info), _description(shape))
+def _row(name: str, shape: Shape, description: str) -> str:
+    cells = (f"`{name}`", described(shape), _default(shape.info), description)
     return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
 
 
-def _description(shape: Shape) -> str:
-    return " ".join((shape.info.description or "").split()) if shape.info else ""
+def _descriptions(model: type[BaseModel]) -> Iterator[tuple[str, str]]:
+    """The docstring under each key. pydantic can collect these too, but every node would pay for it as it starts."""
+    (definition,) = ast.parse(textwrap.dedent(inspect.getsource(model))).body
+    for pair in pairwise(ast.iter_child_nodes(definition)):
+        match pair:
+            case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
+                yield model.model_fields[name].alias or name, " ".join(text.split())
 
 
 def _default(info: FieldInfo | None) -> str:

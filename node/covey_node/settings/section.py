@@ -13,4 +13,4 @@ Name = Annotated[str, StringConstraints(pattern=NAME_PATTERN)]
 class Section(BaseModel):
     """A table of covey.toml. The docstring under a field is its description in the reference."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)

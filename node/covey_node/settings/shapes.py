@@ -44,6 +44,8 @@ class Shape:
     constraints: Mapping[str, Any] = field(default_factory=dict)
     # Present where this is the shape of a section's key.
     info: FieldInfo | None = None
+    # Present where this is the shape of a section.
+    model: type[BaseModel] | None = None
 
     @property
     def holds_sections(self) -> bool:
@@ -61,7 +63,7 @@ def shape_of(model: type[BaseModel]) -> Shape:
         info.alias or name: replace(_shape(info.annotation, info.metadata), info=info)
         for name, info in model.model_fields.items()
     }
-    return Shape(Kind.SECTION, fields=fields)
+    return Shape(Kind.SECTION, fields=fields, model=model)
 
 
 def _shape(annotation: Any, metadata: Sequence[object] = ()) -> Shape:
