@@ -22,6 +22,7 @@ from covey.limits import MAX_REQUEST_BYTES
 from covey.memory import Remembering
 from covey.methods import METHODS
 from covey.orders import Orders
+from covey.parts import several
 from covey.schedules import Schedules
 from covey.turn import current_turn
 from covey.v1 import node_pb2 as nodes
@@ -190,7 +191,7 @@ class Client:
         page_token: str = "",
     ) -> tasks.TaskPage:
         request = tasks.ListTasksRequest(
-            states=states,
+            states=several("states", states),
             worker=worker,
             node=node,
             parent_id=parent_id,
@@ -306,7 +307,7 @@ class Client:
         edits = [
             nodes.SettingEdit(key=key, unset=True)
             if value is None
-            else nodes.SettingEdit(key=key, json=json.dumps(value))
+            else nodes.SettingEdit(key=key, json=json.dumps(value, default=os.fspath))
             for key, value in changes.items()
         ]
         reply = await self.call("EditSettings", nodes.EditSettingsRequest(edits=edits), nodes.SettingsReply)

@@ -3,15 +3,13 @@
 from collections.abc import Sequence
 
 from covey.ids import new_id
-from covey.parts import Part, Twin, blocking
+from covey.parts import Part, Twin, blocking, several
 from covey.v1 import memory_pb2 as wire
 
 
 class Remembering(Part):
     async def remember(self, text: str, *, files: Sequence[str] = (), commit: str = "", key: str = "") -> wire.Memory:
-        if isinstance(files, str):
-            raise TypeError("files takes a list of paths, not one string")
-        request = wire.RememberRequest(key=key or new_id(), text=text, files=files, commit=commit)
+        request = wire.RememberRequest(key=key or new_id(), text=text, files=several("files", files), commit=commit)
         return await self._call("Remember", request, wire.Memory)
 
     async def recall(self, query: str = "", *, limit: int = 0, offset: int = 0, node: str = "") -> wire.Memories:

@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar
 
 from google.protobuf.message import Message
@@ -21,6 +21,13 @@ class Caller(Protocol):
 class Part:
     def __init__(self, call: Caller) -> None:
         self._call = call
+
+
+def several(name: str, given: Sequence[str]) -> Sequence[str]:
+    """A string passes for a sequence of strings, and would be taken letter by letter."""
+    if isinstance(given, str):
+        raise TypeError(f"{name} takes a list, not one string")
+    return given
 
 
 class Twin(Generic[A]):

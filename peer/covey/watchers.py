@@ -5,7 +5,7 @@ from typing import Any
 
 from google.protobuf.json_format import ParseDict
 
-from covey.parts import Part, Twin, blocking
+from covey.parts import Part, Twin, blocking, several
 from covey.v1 import watcher_pb2 as wire
 from covey.v1.task_pb2 import Task
 
@@ -17,7 +17,9 @@ class Watchers(Part):
         self, *, states: Sequence[str] = (), task_id: str = "", page_size: int = 0, page_token: str = ""
     ) -> wire.WatcherPage:
         """One page of this node's watchers, newest first."""
-        request = wire.ListWatchersRequest(states=states, task_id=task_id, page_size=page_size, page_token=page_token)
+        request = wire.ListWatchersRequest(
+            states=several("states", states), task_id=task_id, page_size=page_size, page_token=page_token
+        )
         return await self._call("ListWatchers", request, wire.WatcherPage)
 
     async def get(self, watcher_id: str) -> wire.Watcher:

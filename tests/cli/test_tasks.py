@@ -90,6 +90,7 @@ def test_a_drain_that_may_not_wait_answers_at_once(a):
     held = a.send("sh@a", LONG)
     assert a.json("drain", "--timeout", 0, status=1)["held"] >= 1
     a("drain", "--undo")
+    a("drain", "--timeout", "2h", status=2)
     a("task", "cancel", held, "--wait", status=1)
 
 

@@ -75,6 +75,18 @@ async def test_a_list_is_filtered_and_paged_newest_first(client):
     assert [task.task_id for task in (await client.list_tasks(states=["failed"])).tasks] == ["failed"]
 
 
+async def test_one_string_is_not_taken_for_a_list_of_its_letters(client):
+    for call in (client.list_tasks(states="failed"), client.watchers.list(states="open")):
+        with pytest.raises(TypeError, match="states takes a list"):
+            await call
+
+
+async def test_a_setting_may_be_given_as_a_path(node, tmp_path):
+    async with node.client() as owner:
+        await owner.configure({"workers.echo.readable": [tmp_path]})
+        assert (await owner.settings())["workers"]["echo"]["readable"] == [str(tmp_path)]
+
+
 async def test_a_report_is_read_in_pages_of_12000_characters_from_any_offset(client):
     text = "".join(f"{n}🐦" for n in range(20_000))
     task = await client.run("echo", text)

@@ -3,7 +3,7 @@ import io
 
 import pytest
 
-from covey.errors import AlreadyExists, InvalidArgument, LimitExceeded, NotFound, WrongState
+from covey.errors import AlreadyExists, InvalidArgument, LimitExceeded, NotFound, WaitTimeout, WrongState
 from tests.cluster import SH, python_worker, until_task
 from tests.orders.kit import HOLD, held, new_worker, order, run, step
 
@@ -76,6 +76,8 @@ async def test_a_stop_ends_the_cycles_and_final_verification_still_decides(covey
     assert (running.status, running.cycle, running.step_name) == ("running", 1, "Work") and running.duration_s > 0
     with pytest.raises(WrongState, match="is running"):
         await covey.orders.delete(added.id)
+    with pytest.raises(WaitTimeout, match="still running"):
+        await covey.orders.wait(running.id, timeout_s=0.01)
     await covey.orders.stop(running.id)
     ended = await covey.orders.wait(running.id)
     assert story(ended) == [(1, 1, 1, "passed"), (1, 1, 2, "stopped"), (0, 0, 0, "passed")]

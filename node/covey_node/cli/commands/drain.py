@@ -16,6 +16,8 @@ from covey_node.cli.text import Line, count, fields, some
 @connected
 async def command(client: Client, timeout_s: float | None, undo: bool) -> None:
     """Stop new placements on this node, wait for the tasks that it holds, and list what still lives here."""
+    if timeout_s and timeout_s > MAX_WAIT_S:
+        raise click.BadParameter("it may be at most 1h.", param_hint="'--timeout'")
     reply = await client.drain(wait_s=MAX_WAIT_S if timeout_s is None else timeout_s, undo=undo)
 
     def view() -> list[Line]:
