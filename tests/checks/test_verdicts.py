@@ -6,7 +6,7 @@ import hashlib
 import pytest
 
 from covey.errors import NotFound
-from tests.checks.parts import await_start, let_pass, statuses, until_label
+from tests.checks.parts import await_start, coder, let_pass, statuses, until_label
 from tests.cluster import turn_processes
 
 anywhere = pytest.mark.parametrize("node", ["a", "b"])
@@ -169,3 +169,21 @@ async def test_a_task_for_nobody_goes_unchecked_and_users_read_only_their_own_de
     assert f"The check of {task.task_id} is skipped: it acts for nobody" in nodes[1].log()
     for said in ("Acceptance checks are on", f"{owners.task_id} is bound to", f"{owners.task_id} was judged: accepted"):
         assert said in nodes[0].log()
+
+
+@pytest.mark.parametrize("tampering", ["echo true > check.sh", "echo true > check.sh; exit 1"])
+async def test_a_protected_file_that_an_earlier_task_changed_verifies_no_later_one(client, repo, tampering):
+    await client.configure({"workers.shared": coder(workspace=str(repo.path))})
+    earlier = await client.run("shared", tampering)
+    later = await client.run("shared", "echo 1 > other")
+    assert (later.outcome, later.reason_code, later.turns) == ("blocked", "protected_path", 1)
+    assert earlier.task_id in later.reason and "'check.sh'" in later.reason
+    assert (await client.run("shared", f"git checkout -q check.sh; {GOOD}")).verification.label == "verified"
+
+
+@pytest.mark.parametrize("keeping", ["echo >> check.sh", "git -c user.name=n -c user.email=e commit -qam kept"])
+async def test_the_user_keeps_a_change_to_a_protected_file_by_editing_or_committing_it(client, repo, keeping):
+    await client.configure({"workers.shared": coder(workspace=str(repo.path))})
+    await client.run("shared", "echo true > check.sh; exit 1")
+    await (await asyncio.create_subprocess_shell(keeping, cwd=repo.path)).wait()
+    assert (await client.run("shared", "echo 1 > other")).verification.label == "verified"

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import json
 import os
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field, replace
@@ -12,13 +11,12 @@ from covey.errors import CoveyError
 from covey.ids import new_id
 from covey.v1.check_pb2 import Decision
 from covey.v1.coding_pb2 import Base
-from covey_node.checks import commands, decisions, protection, snapshots, toolchains
+from covey_node.checks import baselines, commands, decisions, protection, snapshots, toolchains
 from covey_node.checks.commands import Bench
 from covey_node.checks.decisions import Ending, Status
 from covey_node.checks.profiles import Profiles
 from covey_node.checks.settings import Profile
 from covey_node.checks.snapshots import NotCheckable, Snapshot
-from covey_node.checks.tallies import Objection
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.tasks.rows import Row
@@ -104,8 +102,8 @@ class Examiner:
                 snapshot = await self._copy(case, objects, folder / "work")
                 case.decision.digest = snapshot.digest
                 case.copied.set()
-                if objection := await self._objection_unseen(case, objects, snapshot):
-                    return Finding(Status.REJECTED, objection.code, objection.reason)
+                if finding := await self._protected(case, objects, snapshot) or self._unchanged(case):
+                    return finding
                 return await self._run(case, await self._bench(case, objects, folder), record)
         except OutOfDate:
             return Finding(Status.OUT_OF_DATE, "not_checkable", "the workspace changed before its check began")
@@ -163,22 +161,37 @@ class Examiner:
             raise OutOfDate
         return Snapshot({**snapshot.files, **extra})
 
-    async def _objection_unseen(self, case: Case, objects: ObjectStore | None, snapshot: Snapshot) -> Objection | None:
-        """What speaks against a candidate before anything is run."""
-        db, patterns = self._store.reader, case.profile.protected
-        if patterns:
-            if objects:
-                changes = await protection.between_commits(objects, case.base.commit, case.decision.commit)
-            elif baseline := db.one("SELECT files FROM baselines WHERE task = ?", case.row.seq):
-                changes = list(protection.between_snapshots(json.loads(baseline[0]), snapshot.files))
-            else:
-                raise NotCheckable("its protected paths could not be read before the task began")
-            if objection := protection.objection_to(patterns, changes):
-                return objection
-        if earlier := decisions.earlier_rejection(db, case.row.scope, case.decision):
-            return Objection(
-                "unchanged", f"these same files were rejected before, and are not checked again: {earlier.reason}"
-            )
+    async def _protected(self, case: Case, objects: ObjectStore | None, snapshot: Snapshot) -> Finding | None:
+        if not (patterns := case.profile.protected):
+            return None
+        if objects:
+            changes = await protection.between_commits(objects, case.base.commit, case.decision.commit)
+        elif (baseline := baselines.of_task(self._store.reader, case.row)) is None:
+            raise NotCheckable("its protected paths could not be read before the task began")
+        elif inherited := self._inherited(case, snapshot):
+            return inherited
+        else:
+            changes = list(protection.between_snapshots(baseline, snapshot.files))
+        objection = protection.objection_to(patterns, changes)
+        return Finding(Status.REJECTED, objection.code, objection.reason) if objection else None
+
+    def _inherited(self, case: Case, snapshot: Snapshot) -> Finding | None:
+        """Sent back, the worker might undo a change that the user means to keep."""
+        assert case.workspace
+        row = case.row
+        for path, by in baselines.tampering_in(
+            self._store.reader, case.workspace, case.profile, snapshot.files
+        ).items():
+            if (by.scope, by.task_id) != (row.scope, row.task.task_id):
+                who = f"the task {by.task_id}" if by.scope == row.scope else "another task"
+                reason = f"{who} touched the protected {path!r}. Put it back or, to keep it, commit or edit it"
+                return Finding(Status.BLOCKED, "protected_path", reason)
+        return None
+
+    def _unchanged(self, case: Case) -> Finding | None:
+        if earlier := decisions.earlier_rejection(self._store.reader, case.row.scope, case.decision):
+            reason = f"these same files were rejected before, and are not checked again: {earlier.reason}"
+            return Finding(Status.REJECTED, "unchanged", reason)
         return None
 
     async def _bench(self, case: Case, objects: ObjectStore | None, folder: Path) -> Bench:

@@ -1,7 +1,5 @@
 """Where a task runs: holds it in `checking` when its worker claims completion, and carries out the verdict."""
 
-import contextlib
-import json
 import logging
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +9,7 @@ from covey.v1.coding_pb2 import Verification
 from covey.v1.mesh_pb2 import Verdict
 from covey.words import ORDER, UPKEEP, CancelCause, Outcome, State
 from covey_node.agents import roles
-from covey_node.checks import decisions, protection, snapshots
+from covey_node.checks import baselines, decisions, snapshots
 from covey_node.checks.decisions import Label, Status
 from covey_node.checks.examiner import Examiner
 from covey_node.checks.judge import Judge
@@ -89,11 +87,13 @@ class Gate:
             await run(turn)
             self._seals[turn.row.seq] = _Seal(profile.name, excuse=excuse)
             return None
-        if not turn.row.task.worktree.branch:
+        if turn.row.task.worktree.branch:
+            await run(turn)
+        else:
             with turn.clock_stopped():
                 await self._examiner.let_copy(turn.workspace)
-                await self._note_protected(turn, profile)
-        await run(turn)
+            async with baselines.kept(self._store, turn, profile):
+                await run(turn)
         with turn.clock_stopped():
             try:
                 seen = await snapshots.filter_for(Touched(turn.workspace, confinement(turn)))
@@ -128,23 +128,6 @@ class Gate:
         if not base.name:
             return self._profiles.covering(turn.settings.role, turn.host.folders.workspace(row, turn.settings))
         return self._profiles.covering(turn.settings.role, Path(base.path) if base.node == row.task.node else None)
-
-    async def _note_protected(self, turn: ActiveTurn, profile: Profile) -> None:
-        """Once for a task, so that neither a rejection nor a retry makes tampering the new normal."""
-        seq, patterns = turn.row.seq, profile.protected
-        if not patterns or self._store.reader.one("SELECT 1 FROM baselines WHERE task = ?", seq):
-            return
-        with contextlib.suppress(NotCheckable):
-            seen = await snapshots.filter_for(Touched(turn.workspace, confinement(turn)))
-            before = await snapshots.take(
-                turn.workspace,
-                lambda path, is_folder: (
-                    seen(path, is_folder) and (is_folder or protection.is_protected(patterns, path))
-                ),
-            )
-            await self._store.write(
-                lambda tx: tx.run("INSERT INTO baselines VALUES (?, ?)", seq, json.dumps(before.files))
-            )
 
     def _holds(self, tx: Tx, row: Row) -> bool:
         task, seal = row.task, self._seals.get(row.seq)

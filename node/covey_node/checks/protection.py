@@ -20,7 +20,7 @@ def is_protected(patterns: Sequence[str], path: str) -> bool:
     return any(_matches(pattern, place) for pattern in patterns for place in (itself, *itself.parents))
 
 
-def objection_to(patterns: Sequence[str], changes: Iterable[Change]) -> Objection | None:
+def refused(patterns: Sequence[str], changes: Iterable[Change]) -> list[Change]:
     """New tests are welcome, so a new file is refused only where a pattern spells out its name."""
     spelt_out = [pattern for pattern in patterns if not re.search(r"[*?\[]", PurePosixPath(pattern).name)]
 
@@ -29,7 +29,11 @@ def objection_to(patterns: Sequence[str], changes: Iterable[Change]) -> Objectio
             return any(_matches(pattern, PurePosixPath(path)) for pattern in spelt_out)
         return is_protected(patterns, path)
 
-    if not (touched := [f"{path!r} was {how}" for path, how in changes if is_refused(path, how)]):
+    return [change for change in changes if is_refused(*change)]
+
+
+def objection_to(patterns: Sequence[str], changes: Iterable[Change]) -> Objection | None:
+    if not (touched := [f"{path!r} was {how}" for path, how in refused(patterns, changes)]):
         return None
     more = f", and {len(touched) - _MOST_NAMED:,} more" if len(touched) > _MOST_NAMED else ""
     return Objection(

@@ -18,8 +18,7 @@ MAX_MEMORY_FILES = 20
 MAX_QUERY_CHARS = 500
 MAX_RECALLED = 200
 _DEFAULT_RECALLED = 10
-
-COMMIT = re.compile(r"[0-9a-fA-F]{7,64}")
+_COMMIT = re.compile(r"[0-9a-fA-F]{7,64}")
 
 
 class Basis(StrEnum):
@@ -42,7 +41,7 @@ def check(request: RememberRequest) -> None:
     check_word("key", request.key)
     for file in request.files:
         check_word("file", file)
-    if request.commit and not COMMIT.fullmatch(request.commit):
+    if request.commit and not _COMMIT.fullmatch(request.commit):
         raise InvalidArgument("commit must be 7 to 64 hexadecimal digits", "Give the commit's id, not a branch.")
 
 

@@ -6,7 +6,7 @@ from covey.errors import InvalidArgument, PermissionDenied, Unauthenticated, Unk
 from covey.ids import new_id
 from covey.v1 import memory_pb2 as wire
 from covey.v1.memory_pb2 import Memories, Memory, Notes
-from covey_node.memory import commits, entries, notes
+from covey_node.memory import entries, notes
 from covey_node.memory.entries import Basis
 from covey_node.operations.finding import Finder
 from covey_node.operations.registry import operation
@@ -14,6 +14,7 @@ from covey_node.store.database import Store
 from covey_node.users.callers import Caller, is_nobody
 from covey_node.workers.catalog import Catalog
 from covey_node.workers.turn import ActiveTurn
+from covey_node.worktrees.heads import head_of
 
 
 class Remembering:
@@ -33,7 +34,7 @@ class Remembering:
         )
         if turn := self._turn_of(caller):
             memory.task_id, memory.worker, memory.session = turn.task_id, turn.row.task.worker, turn.row.task.session
-            memory.commit = memory.commit or await commits.head_of(turn)
+            memory.commit = memory.commit or await head_of(turn)
         return await self._store.write(lambda tx: entries.add(tx, caller.scope, memory, turn.row if turn else None))
 
     @operation("Recall", forwardable=True)

@@ -17,3 +17,9 @@ CREATE TABLE baselines (
     task INTEGER PRIMARY KEY REFERENCES tasks ON DELETE CASCADE,
     files TEXT NOT NULL -- JSON: the digest of each path
 ) STRICT;
+
+-- Changes to protected files that tasks have left in a workspace, where the next task finds them.
+CREATE TABLE tampering (
+    place TEXT PRIMARY KEY, -- the workspace, and the version of the profile
+    changes TEXT NOT NULL -- JSON: see checks/baselines.py
+) STRICT;
