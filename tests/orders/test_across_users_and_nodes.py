@@ -3,6 +3,7 @@ import io
 import pytest
 
 from covey.errors import NotFound, PermissionDenied, UnknownWorker
+from tests.cluster import until
 from tests.orders.kit import HOLD, archive, held, new_worker, order, run
 
 
@@ -130,3 +131,21 @@ async def test_orders_and_runs_are_filtered_and_paged_over_all_nodes(covey):
         ({"id": orders[0]}, runs[:1]),
     ):
         assert await paged(covey.orders.runs, "runs", name="größe", **filters) == wanted
+
+
+async def test_a_list_that_names_an_unknown_node_is_refused(covey):
+    for listing in (covey.orders.list, covey.orders.runs):
+        with pytest.raises(NotFound, match="no node 'c'"):
+            await listing(worker="sh@c")
+
+
+async def test_a_user_hears_of_a_failed_run_at_home_wherever_they_started_it(covey, mesh, users):
+    added = await covey.orders.add(order(cycle=0, verify="false"), "sh@b")
+    async with mesh[1].client(users["bob"]) as bob:
+        ended = await bob.orders.wait((await bob.orders.start(added.id)).id)
+        assert (await bob.get(ended.task_id)).root_node == "a"
+
+        async def told():
+            return ended.task_id in [each.task_id for each in (await bob.status()).notifications]
+
+        await until(bob, told)

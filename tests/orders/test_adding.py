@@ -119,3 +119,16 @@ async def test_materials_and_outputs_of_many_pieces_cross_nodes(covey, tmp_path)
     ended = await run(covey, text, "sh@b", materials=archive(tmp_path / "m.zip", {"blob": content}), commands_only=True)
     await covey.orders.download(ended.id, into := io.BytesIO(), output="outputs/copy.bin")
     assert (ended.node, ended.status) == ("b", "done") and into.getvalue() == content
+
+
+async def test_names_in_an_archive_are_utf_8_also_without_its_flag(covey, worker, workspace, tmp_path):
+    def unflagged(name):
+        """As macOS writes one. zipfile sets the flag for any name that is not ASCII."""
+        file = archive(tmp_path / "m.zip", {"x" * len(name): ""})
+        file.write_bytes(file.read_bytes().replace(b"x" * len(name), name))
+        return file
+
+    await covey.orders.add(order(), worker, materials=unflagged("報告.txt".encode()))
+    with pytest.raises(InvalidArgument, match="not UTF-8"):
+        await covey.orders.add(order(), worker, materials=unflagged("報告.txt".encode("big5")))
+    assert [file.name for file in (workspace / "materials").iterdir()] == ["報告.txt"]

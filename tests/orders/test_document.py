@@ -73,6 +73,10 @@ def test_an_order_as_people_type_it_means_the_same(typed):
         ("\n  ```sh\n  cat <<E\n  - note: x\n\n  E\n  ```\n  Prose.", "cat <<E\n- note: x\n\nE"),
         ("\n```\n# a comment\n## Step 9\nls\n```", "# a comment\n## Step 9\nls"),
         ("none", ""),
+        ("\n  - `make all`", "make all"),
+        ("**`make all`**", "make all"),
+        ("run `make all` twice", "make all"),
+        ("執行\uff1a`make all`\uff0c結束碼為 `0`", "make all"),
     ],
 )
 def test_a_command_keeps_its_exact_characters(written, command):
@@ -120,6 +124,7 @@ def test_outputs_are_optional_and_relative_to_the_workspace():
         ("`wc -l a_b*.txt > n.txt`", "", "line 18: `check` needs an `execute`"),
         ("> n.txt`", "> n.txt", "line 17: `execute` has a backtick that is never closed"),
         ("> n.txt`", "> n.txt` && `sync`", "line 17: `execute` goes on after its closing backtick"),
+        ("`wc -l a_b*.txt > n.txt`", "\n  1. `make`\n  2. `sync`", "line 17: `execute` is a list"),
         ("wc -l", "wc\xa0-l", "line 17: `execute` has a no-break space"),
         ("- check", "- chekc", "line 18: there is no field `chekc`; did you mean `check`?"),
         ("- check", "  - check", "line 18: `check` is indented"),

@@ -37,7 +37,7 @@ def install(core: Core) -> None:
     access = Access(core.catalog, core.mesh.directory, settings)
     homes = Homes(core.name, core.mesh.links, core.forwarding)
     shelf = Shelf(store, records, core.host, uploads, changes, settings)
-    runs = Runs(records, core.host, core.ledger, core.intake, changes, settings)
+    runs = Runs(records, core.host, core.ledger, core.intake, changes, core.mesh.directory, settings)
     orders = Orders(store, records, shelf, uploads, access, homes)
     running = Running(store, core.clock, changes, records, runs, access, homes, logs, lambda: core.sending.stopping)
     for group in (orders, running, Fleets(core.mesh.links, core.workers, uploads, orders, running)):

@@ -5,11 +5,12 @@ import textwrap
 import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 from covey.errors import InvalidArgument, LimitExceeded
 from covey.limits import KIB
 from covey_node.orders import values
-from covey_node.orders.outline import BULLET, Fault, Field, Line, Section, plain_name, read_fields, read_sections
+from covey_node.orders.outline import BULLET, Fault, Field, Line, Section, plain_word, read_fields, read_sections
 
 MAX_ORDER_BYTES = 64 * KIB
 MAX_NAME_CHARS = 64
@@ -19,45 +20,8 @@ MAX_COUNTS = {"cycle": 1_000_000, "retry": 1_000}
 
 _ABOUT = ("version", "author", "date")
 _STEP_FIELDS = ("name", "prompt", "on failure", "execute", "check", "note")
-_QUOTES = "\"'`*\u2018\u2019\u201c\u201d"
 
-BLANK = """\
----
-schema_version: "1.0"
----
-
-# Title
-version:
-author:
-date:
-
-## Goal
-<!-- What is to be achieved. The worker is told this in every step. -->
-
-## General Setting
-<!-- How often the procedure runs, and how often a cycle that fails is tried again. -->
-- cycle: 1
-- retry: 0
-
-## Expected Outputs
-<!-- The files that a run must write, one to an item. A bare name means outputs/NAME. -->
-
-## Execution Procedure
-
-## Step 1
-<!-- `on failure` is stop or continue. `execute`, `check` and `note` may stay empty. -->
-- name:
-- prompt:
-- on failure: stop
-- execute:
-- check:
-- note:
-
-## Final Verification
-<!-- The run is done if this command exits with 0 and every output was written. -->
-- execute:
-- success condition:
-"""
+BLANK = Path(__file__).with_name("blank.md").read_text(encoding="utf-8")
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,7 +66,11 @@ class Document:
 
 def read_file(file: Path) -> str:
     with file.open("rb") as opened:
-        data = opened.read(MAX_ORDER_BYTES + 1)
+        return read(opened)
+
+
+def read(file: IO[bytes]) -> str:
+    data = file.read(MAX_ORDER_BYTES + 1)
     _require_size(len(data))
     try:
         return data.decode("utf-8-sig")
@@ -133,12 +101,6 @@ def _refusal(faults: list[Fault], remedy: str) -> InvalidArgument:
     return InvalidArgument(f"the order has {len(faults)} fault{'s' * (len(faults) > 1)}{lines}", remedy)
 
 
-def _word(text: str) -> str:
-    """A short value without its quotes, or a remark after it."""
-    unremarked = re.split(r"\s#|\(|<!--|\n", unicodedata.normalize("NFKC", text))[0]
-    return unremarked.strip(f"{_QUOTES} \t").rstrip(".\u3002").casefold()
-
-
 class _Reading:
     """Goes on past each fault, so that all are found."""
 
@@ -148,7 +110,7 @@ class _Reading:
         self._last_line = len(lines)
         self._titles: list[Section] = []
         self._sections: dict[str, Section] = {}
-        for section in read_sections(self._after_front_matter(lines), self.faults)[1:]:
+        for section in read_sections(lines, self.faults):
             if section.level == 1:
                 self._titles.append(section)
             elif not section.name:
@@ -179,25 +141,6 @@ class _Reading:
 
     def _fault(self, line: int, text: str) -> None:
         self.faults.append(Fault(line, text))
-
-    def _after_front_matter(self, lines: list[Line]) -> list[Line]:
-        filled = [line for line in lines if line.text.strip()]
-        if not filled or filled[0].text.strip() != "---":
-            self._fault(1, 'the file must begin with the three lines ---, schema_version: "1.0" and ---')
-            return lines
-        start = filled[0].number
-        end = next((line.number for line in filled[1:] if line.text.strip() in ("---", "...")), 0)
-        if not end or any(line.text.startswith("## ") for line in lines[start:end]):
-            self._fault(start, "the front matter is never closed with ---")
-            return lines[start:]
-        pairs = {line: line.text.replace("\uff1a", ":").partition(":") for line in lines[start:end]}
-        versions = [(line, value) for line, (key, _, value) in pairs.items() if plain_name(key) == "schema version"]
-        if not versions:
-            self._fault(start, 'the front matter has no schema_version: "1.0"')
-        for line, value in versions:
-            if _word(value) != "1.0":
-                self._fault(line.number, f'schema_version is {value.strip()[:20]!r}, and only "1.0" is known')
-        return lines[end:]
 
     def _title(self) -> tuple[str, dict[str, Field]]:
         if not self._titles:
@@ -233,7 +176,7 @@ class _Reading:
     def _counts(self) -> dict[str, int]:
         counts = dict.fromkeys(MAX_COUNTS, 0)
         for key, field in self._fields("General Setting", tuple(counts), required=tuple(counts)).items():
-            if re.fullmatch(r"\d{1,9}", word := _word(field.text)) and int(word) <= MAX_COUNTS[key]:
+            if re.fullmatch(r"\d{1,9}", word := plain_word(field.text)) and int(word) <= MAX_COUNTS[key]:
                 counts[key] = int(word)
             else:
                 wanted = f"a whole number from 0 to {MAX_COUNTS[key]}"
@@ -275,7 +218,7 @@ class _Reading:
 
     def _step(self, number: int, section: Section) -> Step:
         fields = self._fields(section.name, _STEP_FIELDS, required=("name", "prompt", "on failure"))
-        name, on_failure = " ".join(_text(fields, "name").split()), _word(_text(fields, "on failure"))
+        name, on_failure = " ".join(_text(fields, "name").split()), plain_word(_text(fields, "on failure"))
         if (length := len(unicodedata.normalize("NFC", name))) > MAX_NAME_CHARS:
             self._fault(fields["name"].line.number, f"`name` has {length} characters; the most is {MAX_NAME_CHARS}")
         if "on failure" in fields and on_failure not in ("stop", "continue"):

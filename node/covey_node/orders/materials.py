@@ -40,7 +40,8 @@ class _Archive(io.BufferedReader):
 def unpack(archive: Path, workspace: Path, max_unpacked_mib: int) -> int:
     """Returns how many files it held."""
     try:
-        with _Archive(io.FileIO(archive)) as file, zipfile.ZipFile(file) as opened:
+        # macOS writes names in UTF-8 without saying so.
+        with _Archive(io.FileIO(archive)) as file, zipfile.ZipFile(file, metadata_encoding="utf-8") as opened:
             entries = _vetted(opened.infolist(), max_unpacked_mib)
             files = [(parts, entry) for parts, entry in entries.items() if not _is_folder(entry)]
             with _staging(workspace) as staging:
@@ -55,6 +56,9 @@ def unpack(archive: Path, workspace: Path, max_unpacked_mib: int) -> int:
                     with folder_in(workspace, parts[:-1], create=True) as folder:
                         os.replace(str(number), parts[-1], src_dir_fd=staging, dst_dir_fd=folder)
             return len(files)
+    except UnicodeDecodeError as error:
+        remedy = "Nothing was changed. Rename the file, or make the ZIP with UTF-8 names (7-Zip: -mcu=on)."
+        raise InvalidArgument(f"the name {error.object[:200]!r} in the ZIP is not UTF-8", remedy) from None
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError) as error:
         raise InvalidArgument(f"the materials are no ZIP, or a damaged one: {str(error)[:200]}", _REMEDY) from None
     except OSError as error:

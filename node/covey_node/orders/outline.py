@@ -16,6 +16,7 @@ _STEP = re.compile(r"step ?(\d{1,6})(?!\w)")
 # Their values are one word or one line, so a field that is indented below them is no part of them.
 _SHORT_FIELDS = ("name", "on failure", "cycle", "retry", "version", "author", "date")
 _COMMAND_FIELDS = ("execute", "check")
+_QUOTES = "\"'`*\u2018\u2019\u201c\u201d"
 _SECTIONS = {
     "goal": "Goal",
     "goals": "Goal",
@@ -81,15 +82,21 @@ def plain_name(written: str) -> str:
     return " ".join(re.sub(r"[_*`-]", " ", unicodedata.normalize("NFKC", written)).casefold().split()).rstrip(": ")
 
 
+def plain_word(text: str) -> str:
+    """A short value without its quotes, or a remark after it."""
+    unremarked = re.split(r"\s#|\(|<!--|\n", unicodedata.normalize("NFKC", text))[0]
+    return unremarked.strip(f"{_QUOTES} \t").rstrip(".\u3002").casefold()
+
+
 def read_sections(lines: Sequence[Line], faults: list[Fault]) -> list[Section]:
-    """The first has no heading, and holds what stands above the title."""
+    """What stands above the first heading is left out."""
     sections = [Section(1, 0, "", "")]
-    for line in _content(lines, faults):
+    for line in _content(_after_front_matter(lines, faults), faults):
         if section := _opened_by(line):
             sections.append(section)
         else:
             sections[-1].lines.append(line)
-    return sections
+    return sections[1:]
 
 
 def read_fields(section: Section, known: Collection[str], faults: list[Fault]) -> dict[str, Field]:
@@ -132,6 +139,26 @@ def _no_field(content: str, key: str, known: Collection[str], above: str, *, bul
     if above not in ("prompt", "note") or re.match(r"(?i)(execute|check) +`", content):
         return "this item is not written as `field: value`"
     return ""
+
+
+def _after_front_matter(lines: Sequence[Line], faults: list[Fault]) -> Sequence[Line]:
+    filled = [line for line in lines if line.text.strip()]
+    if not filled or filled[0].text.strip() != "---":
+        faults.append(Fault(1, 'the file must begin with the three lines ---, schema_version: "1.0" and ---'))
+        return lines
+    start = filled[0].number
+    end = next((line.number for line in filled[1:] if line.text.strip() in ("---", "...")), 0)
+    if not end or any(line.text.startswith("## ") for line in lines[start:end]):
+        faults.append(Fault(start, "the front matter is never closed with ---"))
+        return lines[start:]
+    pairs = {line: line.text.replace("\uff1a", ":").partition(":") for line in lines[start:end]}
+    versions = [(line, value) for line, (key, _, value) in pairs.items() if plain_name(key) == "schema version"]
+    if not versions:
+        faults.append(Fault(start, 'the front matter has no schema_version: "1.0"'))
+    for line, value in versions:
+        if plain_word(value) != "1.0":
+            faults.append(Fault(line.number, f'schema_version is {value.strip()[:20]!r}, and only "1.0" is known'))
+    return lines[end:]
 
 
 def _content(lines: Sequence[Line], faults: list[Fault]) -> Iterator[Line]:

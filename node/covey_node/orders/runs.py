@@ -31,6 +31,7 @@ from covey_node.tasks.intake import Intake
 from covey_node.tasks.ledger import Ledger
 from covey_node.tasks.rows import Row
 from covey_node.users.callers import Caller, acting_user
+from covey_node.users.roster import Directory
 from covey_node.workers.turn import Host
 
 _INTERRUPTED = "the node stopped during the run; no step is repeated"
@@ -44,9 +45,10 @@ class Runs:
         ledger: Ledger,
         intake: Intake,
         changes: Changes,
+        directory: Directory,
         settings: Callable[[], OrderSettings],
     ) -> None:
-        self._records, self._host, self._ledger = records, host, ledger
+        self._records, self._host, self._ledger, self._directory = records, host, ledger, directory
         self._intake, self._changes, self._settings = intake, changes, settings
         # Told the row number of the run's task, once the request is on disk.
         self.on_stop_asked: list[Callable[[int], None]] = []
@@ -72,6 +74,7 @@ class Runs:
         if not is_new:
             raise _key_taken(request.key)
         self._require_room(tx, order)
+        self._root_at_home(tx, row)
         run = _begun(order, row, commands_only=request.commands_only or order.commands_only)
         tx.run(
             "INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, 'running', ?, ?, NULL, ?, ?, ?)",
@@ -135,6 +138,14 @@ class Runs:
                 "Start it again when one has ended.",
                 limit="orders.max_running",
             )
+
+    def _root_at_home(self, tx: Tx, row: Row) -> None:
+        """A named user starts a run on any node, but reads notifications and answers requests only at home."""
+        if (account := self._directory.accounts.get(row.scope)) and account.user.node != row.task.root_node:
+            assignment = row.assignment(tx)
+            assignment.root_node = row.task.root_node = account.user.node
+            row.store_assignment(tx, assignment)
+            self._ledger.save(tx, row)
 
     def _note_stop(self, tx: Tx, stored: StoredRun, user: str) -> None:
         run = stored.run

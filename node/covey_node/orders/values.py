@@ -5,13 +5,15 @@ import posixpath
 import re
 import textwrap
 
-from covey_node.orders.outline import Field
+from covey_node.orders.outline import BULLET, Field
 
 OUTPUTS = "outputs"
 
 _NOTHING = re.compile(r"[(\uff08]?(|-|\u2014|none|n/a|無|无|なし)[)\uff09]?[.\u3002]?", re.IGNORECASE)
 _FENCED = re.compile(r"^[ \t]*(`{3,}|~{3,}) ?[\w-]*[ \t]*\n(.*?)^[ \t]*\1", re.DOTALL | re.MULTILINE)
-_SPAN = re.compile(r"(?:Run:? +)?(`+)(?!`)(.*?)(?<!`)\1(?!`)(.*)", re.DOTALL)
+# No command begins with these: a word for "run" in English or in another script, or the marks for bold.
+_LEAD = r"(?:(?i:run|execute):? +|[^\x00-\x7f]+:? *)?(?:\*\*)?"
+_SPAN = re.compile(rf"{_LEAD}(`+)(?!`)(.*?)(?<!`)\1(?!`)(.*)", re.DOTALL)
 _SECOND_COMMAND = re.compile(r"\s*(?:&&|\|\|?|>>?)\s|[\s,;]*(?:(?:and|then)\s+)*`|[ \t]*\n\s*- `")
 _QUOTED_PATH = re.compile(r"(?:`([^`]+)`|[\"\u201c]([^\"\u201d]+)[\"\u201d]|\*\*(.+?)\*\*)(?:[\s,\u3001\uff0c]|and\b)*")
 _PROSE_AFTER_A_PATH = re.compile(r"(?<=\S)(\.\w{1,10})(?:\s+[-\u2013\u2014#(]|:\s|\s*[\uff1a\uff08]).*")
@@ -37,6 +39,12 @@ def _as_written(field: Field) -> str:
     fenced = _FENCED.search(text)
     if fenced and (fenced.start() == 0 or not text.startswith("`")):
         return textwrap.dedent(fenced[2]).strip()
+    if not field.first and (bullet := BULLET.match(text)):
+        if BULLET.match(text.partition("\n")[2].lstrip()):
+            raise ValueError("is a list; join its commands with &&, or give each a step")
+        text = text[bullet.end() :]
+        if not _SPAN.fullmatch(text):
+            return text
     if span := _SPAN.fullmatch(text):
         return _in_backticks(*span.groups())
     if text.startswith("`"):
