@@ -46,6 +46,13 @@ class Tab:
         headers = {"Accept": "application/json", "Origin": self.origin} | (headers or {})
         return await self.request("POST", path, data={"csrf": await self.csrf()} | fields, headers=headers)
 
+    async def submit(self, path, action, **typed):
+        """Sends a page's first form for the action, with the hidden fields that the page gave it."""
+        form = re.search(f'action="/ui/{action}".*?</form>', await self.page(path), re.DOTALL)[0]
+        hidden = {name: html.unescape(value) for name, value in re.findall('"hidden" name="(.+?)" value="(.*?)"', form)}
+        assert all(f'name="{name}"' in form for name in typed)
+        return await self.post(action, **hidden, **typed)
+
 
 ORDER = """\
 ---

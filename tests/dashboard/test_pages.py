@@ -7,6 +7,8 @@ import uuid
 import pytest
 
 from covey import errors
+from tests.agents.acp.scripts import until_asked
+from tests.agents.acp.test_approvals import asking
 from tests.cluster import SH, python_worker, until, until_task
 from tests.dashboard.browser import ORDER, link_for, text_of
 from tests.http.web import with_http
@@ -18,7 +20,9 @@ HOSTILE = """<script>alert(1)</script>"'><img src=x onerror=alert(1)>{{7*7}}"""
 @pytest.fixture(scope="module")
 def mesh(shared_cluster):
     workers = {"sh": SH, "echo": python_worker("echo"), "py": python_worker("script")}
-    return shared_cluster.mesh(a=with_http(workers=workers), b=with_http(workers=workers))
+    return shared_cluster.mesh(
+        a=with_http(workers=workers), b=with_http(workers=workers | {"asks": asking() | {"users": ["*"]}})
+    )
 
 
 @pytest.fixture
@@ -214,6 +218,65 @@ async def test_a_transfer_of_an_item_that_has_changed_since_is_refused(mine, cov
     assert (await mine.post("item/transfer", id=item.id, owner="wren", revision="1")).status == 409
     assert (await mine.post("item/transfer", id=item.id, owner="wren", revision="2")).ok
     assert (await covey.items.get(item.id)).owner == "wren"
+
+
+async def test_an_item_is_added_claimed_moved_and_freed_by_the_forms_of_the_board(mine, covey):
+    for _ in range(2):
+        assert (await mine.submit("checklist", "item/add", title=" Review ", description="one\r\ntwo")).ok
+    item, other = (await covey.items.list()).items
+    assert (item.title, item.description) == ("Review", "one\ntwo")
+    await covey.items.remove(other.id)
+    for action, typed, wanted in (
+        ("item/claim", {"owner": "rook"}, ("rook", "in_progress")),
+        ("item/move", {"status": "blocked"}, ("rook", "blocked")),
+        ("item/transfer", {"owner": ""}, ("", "blocked")),
+    ):
+        assert (await mine.submit("checklist", action, **typed)).ok
+        item = await covey.items.get(item.id)
+        assert (item.owner, item.status) == wanted
+
+
+async def test_a_request_for_permission_is_denied_from_the_overview(mine, covey):
+    await covey.send("asks@b", "Clean up.", task_id="clean")
+    await until_asked(covey, "clean")
+    assert (await mine.submit("", "task/deny")).ok
+    assert (await covey.wait("clean")).report.strip() == "reject_once"
+
+
+async def test_a_follow_up_goes_on_in_the_tasks_session(mine, covey):
+    first = await covey.run("echo@b", "one", task_id="first")
+    place = (await mine.submit("task?id=first", "task/send", prompt="two")).ok["location"]
+    second = await covey.wait(place.removeprefix("/ui/task?id="))
+    assert (second.follows, second.node, second.session) == ("first", "b", first.session) and "two" in second.report
+
+
+async def test_an_orders_pages_offer_its_own_runs_and_nothing_that_would_be_refused(owners, owner):
+    for key, text in (("twice-daily", ORDER), ("daily", ORDER.replace("cycle: 2", "cycle: 0"))):
+        order = await owner.orders.add(text, "sh", commands_only=True, key=key)
+        run = await owner.orders.wait((await owner.orders.start(order.id)).id)
+    assert re.findall(r'id="run-(.+?)"', await owners.page("order", id=order.id)) == [run.id]
+    assert run.outputs[0].state == "stale" and "output=" not in await owners.page("run", id=run.id)
+    assert "task/retry" not in await owners.page("task", id=run.task_id)
+
+
+async def test_an_interrupted_task_needs_the_user_until_it_is_given_up(cluster, tab):
+    """More children were cut off after it than a status shows."""
+    workers = {"py": python_worker("script", concurrency=8)}
+    node = cluster.node(**with_http(workers=workers, delegation={"max_running_children": 6}))
+    hang = "await asyncio.Event().wait()"
+    async with node.client() as client:
+        await client.send("py", f"for n in range(6): await covey.send('py', {hang!r}, task_id=f'k{{n}}')\n{hang}")
+
+        async def all_run():
+            return (await client.status()).open_tasks["running"] == 7
+
+        await until(client, all_run)
+    await node.restart()
+    async with node.client() as client:
+        await (browser := tab(node)).get(await link_for(client))
+        assert [need.kind for need in (await client.status()).attention] == ["interrupted"]
+        assert (await browser.submit("", "task/cancel")).ok
+        assert not (await client.status()).attention
 
 
 async def test_a_long_report_shows_its_end_and_downloads_whole(mine, covey):

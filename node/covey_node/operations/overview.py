@@ -11,7 +11,7 @@ from covey.limits import MAX_ATTENTION, MAX_WAIT_S
 from covey.v1.node_pb2 import Peer, PeerList, Revision, Status, WorkerList
 from covey.v1.task_pb2 import Attention
 from covey.v1.task_service_pb2 import ListTasksRequest
-from covey.words import UPKEEP, State
+from covey.words import ORDER, UPKEEP, State
 from covey_node.delegation.outbox import Outbox
 from covey_node.delegation.workers import MeshWorkers
 from covey_node.membership.links import Links
@@ -25,9 +25,12 @@ from covey_node.tasks.changes import Changes
 from covey_node.tasks.rows import Row
 from covey_node.users.callers import Caller, user_name
 from covey_node.users.roster import Directory
+from covey_node.watchers import records
+from covey_node.watchers.firing import ALERT
 
 _RECENT = 10
-_INTERRUPTED = 5
+_INTERRUPTED_SHOWN = 5
+_INTERRUPTED_READ = 200
 
 
 class Overview:
@@ -111,15 +114,25 @@ def _attention(db: Reader, scope: str, node: str) -> list[Attention]:
         for row in listing.with_attention(db, scope, MAX_ATTENTION)
         for a in row.task.attention
     }
-    cut_off, _ = listing.page(db, scope, node, ListTasksRequest(states=[State.INTERRUPTED], page_size=_INTERRUPTED))
-    interrupted = [
-        Attention(
-            kind="interrupted",
-            task_id=task.task_id,
-            text=f"{task.task_id} was interrupted on {task.node}, and may have acted",
-            action=f"covey task retry {shlex.quote(task.task_id)}",
-        )
-        for task in (row.task for row in cut_off)
-        if not task.parent_id and task.kind not in UPKEEP
-    ]
-    return [*needs.values(), *interrupted][:MAX_ATTENTION]
+    wanted = ListTasksRequest(states=[State.INTERRUPTED], page_size=_INTERRUPTED_READ)
+    cut_off = [row for row in listing.page(db, scope, node, wanted)[0] if _is_left_to_the_user(db, row)]
+    return [*needs.values(), *map(_interruption, cut_off[:_INTERRUPTED_SHOWN])][:MAX_ATTENTION]
+
+
+def _is_left_to_the_user(db: Reader, row: Row) -> bool:
+    """A child is left to its parent. Cancelling a task, or marking it done, closes its watcher."""
+    if row.task.parent_id or row.task.kind in (*UPKEEP, ALERT):
+        return False
+    watch = records.latest(db, row)
+    return not (watch and watch.done)
+
+
+def _interruption(row: Row) -> Attention:
+    task, quoted = row.task, shlex.quote(row.task.task_id)
+    again = "covey order start ID" if task.kind == ORDER else f"covey task retry {quoted}"
+    return Attention(
+        kind="interrupted",
+        task_id=task.task_id,
+        text=f"{task.task_id} was interrupted on {task.node}, and may have acted",
+        action=f"{again}, or covey task cancel {quoted}",
+    )

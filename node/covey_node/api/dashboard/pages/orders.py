@@ -14,6 +14,7 @@ from covey.v1 import order_pb2 as wire
 from covey_node.api.dashboard.paging import listing
 from covey_node.api.dashboard.rendering import url
 from covey_node.api.dashboard.visit import Form, Visit
+from covey_node.orders import document
 
 MAX_UPLOAD_BYTES = 1024 * MIB
 
@@ -28,6 +29,8 @@ async def orders(visit: Visit) -> web.Response:
 async def order_page(visit: Visit) -> web.Response:
     order = await visit.call("GetOrder", wire.OrderRequest(id=visit.query.text("id")), wire.Order)
     found = await listing(visit, "ListRuns", wire.ListRunsRequest(id=order.id), "runs")
+    # The filter takes a part of an id, which other orders may share.
+    found.rows[:] = [run for run in found.rows if run.order_id == order.id]
     return await visit.page("order.html", order=order, found=found)
 
 
@@ -66,15 +69,11 @@ async def run_file(visit: Visit) -> web.StreamResponse:
 async def add(visit: Visit, form: Form) -> str:
     if not (file := form.file("order")):
         raise InvalidArgument("no order was chosen", "Choose its Task.md.")
-    try:
-        text = (await asyncio.to_thread(file.file.read, visit.request.client_max_size)).decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise InvalidArgument(f"{file.filename} is not UTF-8 text", "Choose a Task.md, saved as UTF-8.") from None
     request = wire.AddOrderRequest(
         key=form.word("key"),
         worker=form.word("worker"),
         file_name=file.filename,
-        text=text,
+        text=await asyncio.to_thread(document.read, file.file),
         commands_only=bool(form.word("commands_only")),
     )
     if materials := form.file("materials"):

@@ -9,7 +9,7 @@ from covey.limits import PAGE_CHARS
 from covey.v1 import task_service_pb2 as wire
 from covey.v1.check_pb2 import DecisionList
 from covey.v1.task_pb2 import Task
-from covey.v1.watcher_pb2 import ListWatchersRequest, WatcherPage
+from covey.v1.watcher_pb2 import Watcher, WatcherRequest
 from covey.v1.worktree_pb2 import Chunk, ReadWorkRequest
 from covey_node.api.dashboard.drawing import task_graph
 from covey_node.api.dashboard.pages.overview import with_tasks
@@ -26,14 +26,13 @@ async def task_page(visit: Visit) -> web.Response:
     task = await visit.call("GetTask", request, Task)
     named = wire.TaskRequest(task_id=task.task_id)
     tail = wire.ReadOutputRequest(task_id=task.task_id, offset=max(task.report_chars - PAGE_CHARS, 0))
-    output, tree, watchers, needs = await asyncio.gather(
+    output, tree, watcher, needs = await asyncio.gather(
         optional(visit.call("ReadOutput", tail, wire.OutputPage)),
         _family(visit, task),
-        optional(visit.call("ListWatchers", ListWatchersRequest(task_id=task.task_id, page_size=1), WatcherPage)),
+        optional(visit.call("GetWatcher", WatcherRequest(id=task.task_id), Watcher)),
         with_tasks(visit, [*task.attention]),
     )
     judged = await optional(visit.call("ListDecisions", named, DecisionList)) if task.verification.node else None
-    watcher = watchers.watchers[0] if watchers and watchers.watchers else None
     return await visit.page(
         "task.html",
         task=task,
