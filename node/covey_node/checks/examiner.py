@@ -178,10 +178,8 @@ class Examiner:
     def _inherited(self, case: Case, snapshot: Snapshot) -> Finding | None:
         """Sent back, the worker might undo a change that the user means to keep."""
         assert case.workspace
-        row = case.row
-        for path, by in baselines.tampering_in(
-            self._store.reader, case.workspace, case.profile, snapshot.files
-        ).items():
+        db, row = self._store.reader, case.row
+        for path, by in baselines.tampering_in(db, case.workspace, case.profile, snapshot.files).items():
             if (by.scope, by.task_id) != (row.scope, row.task.task_id):
                 who = f"the task {by.task_id}" if by.scope == row.scope else "another task"
                 reason = f"{who} touched the protected {path!r}. Put it back or, to keep it, commit or edit it"
