@@ -25,6 +25,8 @@ class Reply:
     output_tokens: int = 10
     # The answer was stopped by the model's output limit.
     truncated: bool = False
+    # Any other reason to stop, in the wire's own word.
+    stop: str = ""
     # A stream stops after its text until this is set.
     hold: threading.Event | None = None
     # A stream ends after its text: "drop" breaks the connection, "end" closes it in good order, "error" says why.
@@ -227,7 +229,7 @@ class _OpenAI:
             {"id": f"call_{next(_ids)}", "type": "function", "function": {"name": name, "arguments": _as_text(given)}}
             for name, given in reply.calls
         ]
-        self.finish = "length" if reply.truncated else "tool_calls" if self.calls else "stop"
+        self.finish = reply.stop or ("length" if reply.truncated else "tool_calls" if self.calls else "stop")
         self.usage = {
             "prompt_tokens": reply.input_tokens,
             "completion_tokens": reply.output_tokens,
@@ -261,7 +263,7 @@ class _Anthropic:
             {"type": "tool_use", "id": f"toolu_{next(_ids)}", "name": name, "input": given}
             for name, given in reply.calls
         ]
-        self.stop = "max_tokens" if reply.truncated else "tool_use" if self.calls else "end_turn"
+        self.stop = reply.stop or ("max_tokens" if reply.truncated else "tool_use" if self.calls else "end_turn")
         self.usage = {"input_tokens": reply.input_tokens, "output_tokens": reply.output_tokens}
         self.head = {"id": f"msg_{next(_ids)}", "type": "message", "role": "assistant", "model": model}
 

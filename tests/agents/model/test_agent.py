@@ -89,6 +89,24 @@ async def test_an_answer_cut_at_the_output_limit_is_kept_but_not_completed(rig, 
     assert (task.state, task.reason_code, task.report) == ("failed", "output_limit", "The first half")
 
 
+@BOTH_WIRES
+async def test_a_call_that_the_output_limit_cut_is_not_run_and_the_model_is_told_why(rig, model):
+    await rig.run(Reply(calls=[("list_peers", {}), ("task_status", "")], truncated=True), "Done.", model=model)
+    whole, cut = rig.results
+    assert "peers" in whole and "length limit" in cut
+
+
+@pytest.mark.parametrize(("model", "stop"), [("main", "content_filter"), ("claude", "refusal")])
+async def test_the_calls_in_a_refused_answer_are_not_run(rig, model, stop):
+    task = await rig.run(Reply(calls=[("list_peers", {})], stop=stop), "Done.", model=model)
+    assert (task.reason_code, task.usage.tool_calls) == ("model_refused", 0)
+
+
+async def test_an_answer_that_fills_the_context_is_an_overflow_and_not_the_output_limit(rig):
+    task = await rig.run(Reply("Half", stop="model_context_window_exceeded"), "Done.", model="claude")
+    assert (task.outcome, len(rig.requests)) == ("completed", 2)
+
+
 async def test_silence_is_no_result_and_leaves_the_session_usable(rig):
     task = await rig.run("")
     assert task.outcome == "no_result"

@@ -12,7 +12,7 @@ from a2a.types import a2a_pb2 as a2a
 from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH, TransportProtocol
 
 from covey.limits import MAX_REPORT_BYTES
-from covey_node.agents.model.keys import NoKey, Scrubber, read_key
+from covey_node.agents.secrets import NoKey, Scrubber, read_key
 from covey_node.membership.settings import is_loopback
 from covey_node.tasks.digest import clip
 from covey_node.workers.turn import ActiveTurn, TurnFailed

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from a2a.types import a2a_pb2 as a2a
 from google.protobuf.json_format import MessageToDict
 
-from covey_node.agents.model.keys import Scrubber
+from covey_node.agents.secrets import Scrubber
 
 
 def text_of(parts: Iterable[a2a.Part]) -> str:

@@ -16,6 +16,7 @@ from covey_node.workers.turn import ActiveTurn, Tool, TurnFailed
 # Some servers drop the start of a long history without a word, so an overflow alone would not bound it.
 MAX_HISTORY_CHARS = 4_000_000
 _CHARS_PER_TOKEN = 4
+_CUT_CALL = "error: your answer reached its length limit in this call, so the tool was not run. Send less at a time."
 
 
 class Report(Listener):
@@ -61,12 +62,16 @@ class Agent:
         await self._history.begin_turn(self._turn.prompt if self._turn.prompt.strip() else "[an empty message]")
         while True:
             response = await self._answer()
-            if not (calls := await self._history.add_response(response)):
-                _require_whole(response)
+            calls = await self._history.add_response(response)
+            _require_usable(response)
+            if not calls:
                 return
             # Before the calls: no model would get to see their results.
             self._spending.require_room()
             for position, call in calls:
+                if response.finish_reason == "length" and call is response.parts[-1]:
+                    await self._history.end_call(position, call, _CUT_CALL)
+                    continue
                 await self._spending.tool_call()
                 await self._history.begin_call(position, call)
                 result = self._keys.scrubber().clean(await self._call(call))
@@ -122,8 +127,8 @@ def _effort(asked: str) -> Effort | None:
     return None
 
 
-def _require_whole(response: ai.ModelResponse) -> None:
-    if response.finish_reason == "length":
+def _require_usable(response: ai.ModelResponse) -> None:
+    if response.finish_reason == "length" and not response.tool_calls:
         raise TurnFailed(
             "output_limit",
             "the model's answer was cut off at its length limit; "

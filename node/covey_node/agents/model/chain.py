@@ -8,9 +8,10 @@ from pydantic_ai import messages as ai
 
 from covey_node.agents.model.endpoint import Endpoint, Question
 from covey_node.agents.model.faults import Kind, fault_of
-from covey_node.agents.model.keys import Keys, NoKey
+from covey_node.agents.model.keys import Keys
 from covey_node.agents.model.policy import Wish, candidates
 from covey_node.agents.model.settings import ModelSettings
+from covey_node.agents.secrets import NoKey
 from covey_node.clock import Clock
 from covey_node.workers.turn import TurnFailed
 

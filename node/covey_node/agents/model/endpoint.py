@@ -1,20 +1,24 @@
 """One request to one model's server, through pydantic-ai."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
+import httpx
 from pydantic_ai import messages as ai
 from pydantic_ai.direct import model_request_stream
-from pydantic_ai.exceptions import ModelConnectionError
+from pydantic_ai.exceptions import ModelConnectionError, ModelContextWindowExceededError
 from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.settings import ModelSettings as RequestSettings
 from pydantic_ai.tools import ToolDefinition
 
+from covey_node.agents.model.replaying import replayed
 from covey_node.agents.model.settings import Effort, ModelSettings
 from covey_node.workers.turn import Tool
 
 # Given no key at all, the clients would take one from the environment, whatever server they are pointed at.
 _NO_KEY = "none"
+# A machine that is switched off says nothing, and its fallback should not wait as for a slow answer.
+_CONNECT_TIMEOUT_S = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,8 +54,8 @@ class Endpoint:
         )
         async with model_request_stream(
             self._model,
-            _joined(question.messages),
-            model_settings=self._request_settings(question.effort or self.settings.reasoning_effort),
+            replayed(question.messages, self._model.base_url),
+            model_settings=self._request_settings(question),
             model_request_parameters=parameters,
             instrument=False,
         ) as stream:
@@ -63,12 +67,19 @@ class Endpoint:
                     ):
                         await on_text(text)
             response = stream.get()
-        if response.finish_reason is None and not (response.provider_details or {}).get("finish_reason"):
+        own_word = (response.provider_details or {}).get("finish_reason")
+        if own_word == "model_context_window_exceeded":
+            raise ModelContextWindowExceededError(self.name, "the answer filled the context")
+        if not (response.finish_reason or own_word):
             raise ModelConnectionError(self.name, "the stream ended before the answer did")
         return response
 
-    def _request_settings(self, effort: Effort | None) -> RequestSettings:
-        own, request = self.settings, RequestSettings(timeout=self.settings.timeout_s)
+    def _request_settings(self, question: Question) -> RequestSettings:
+        own, effort = self.settings, question.effort or self.settings.reasoning_effort
+        request = RequestSettings(timeout=httpx.Timeout(own.timeout_s, connect=min(own.timeout_s, _CONNECT_TIMEOUT_S)))
+        if question.tools and own.provider == "anthropic" and not own.base_url:
+            # An agent sends its whole history again with each request, and Anthropic caches only when asked.
+            request["cache"] = True
         if own.max_output_tokens:
             request["max_tokens"] = own.max_output_tokens
         if own.temperature is not None:
@@ -81,17 +92,6 @@ class Endpoint:
         return request
 
 
-def _joined(messages: Sequence[ai.ModelMessage]) -> list[ai.ModelMessage]:
-    """The history keeps each tool's answer apart, and providers want those of one response together."""
-    joined: list[ai.ModelMessage] = []
-    for message in messages:
-        if joined and isinstance(message, ai.ModelRequest) and isinstance(last := joined[-1], ai.ModelRequest):
-            joined[-1] = replace(last, parts=[*last.parts, *message.parts])
-        else:
-            joined.append(message)
-    return joined
-
-
 def _openai(model: str, settings: ModelSettings, key: str) -> tuple[Model, Callable[[], Awaitable[None]]]:
     from openai import AsyncOpenAI
     from pydantic_ai.models.openai import OpenAIChatModel
@@ -99,6 +99,10 @@ def _openai(model: str, settings: ModelSettings, key: str) -> tuple[Model, Calla
     from pydantic_ai.providers.openai import OpenAIProvider
 
     client = AsyncOpenAI(base_url=settings.url, api_key=key, max_retries=0)
+    # From OPENAI_CUSTOM_HEADERS, which is meant for another server, and can replace the key. No option turns it off.
+    client._custom_headers = {}
+    if settings.base_url:
+        client.organization = client.project = None
     _ = client.chat.completions  # Imported at first touch, which must not be on the event loop.
     profile = OpenAIModelProfile(
         openai_chat_streaming_requires_finish_reason=True,
@@ -113,5 +117,6 @@ def _anthropic(model: str, settings: ModelSettings, key: str) -> tuple[Model, Ca
     from pydantic_ai.providers.anthropic import AnthropicProvider
 
     client = AsyncAnthropic(base_url=settings.url, api_key=key, max_retries=0)
+    client._custom_headers = {}
     _ = client.beta.messages
     return AnthropicModel(model, provider=AnthropicProvider(anthropic_client=client)), client.close

@@ -27,9 +27,8 @@ class ModelRunner:
         from covey_node.agents.model.chain import Chain
         from covey_node.agents.model.history import History
 
-        session, chain = session_of(turn.row), Chain(models.settings, models.keys, models.clock, wish)
-        async with contextlib.aclosing(chain), self._transcripts.lock(session):
-            history = await History.load(self._transcripts, session)
+        history = await History.load(self._transcripts, session_of(turn.row))
+        async with contextlib.aclosing(Chain(models.settings, models.keys, models.clock, wish)) as chain:
             await Agent(turn, chain, history, [*self._workspace_tools(turn), *turn.tools()], models.keys).run()
 
     async def probe(self, turn: ActiveTurn) -> str:

@@ -1,9 +1,7 @@
 """The sessions' messages in the store, where no tool of a worker can reach them."""
 
-import asyncio
 from collections.abc import Sequence
 from typing import NamedTuple
-from weakref import WeakValueDictionary
 
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
@@ -28,11 +26,6 @@ def session_of(row: Row) -> Session:
 class Transcripts:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._locks: WeakValueDictionary[Session, asyncio.Lock] = WeakValueDictionary()
-
-    def lock(self, session: Session) -> asyncio.Lock:
-        """Two follow-ups of one task share its session, and may be started together."""
-        return self._locks.setdefault(session, asyncio.Lock())
 
     async def read(self, session: Session) -> list[bytes]:
         query = f"SELECT message FROM model_messages WHERE {_OF_SESSION} ORDER BY position"

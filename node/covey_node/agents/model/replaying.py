@@ -1,0 +1,47 @@
+"""Puts a history in a form that a server takes, whichever models have added to it.
+
+A provider refuses the whole request over one entry that it dislikes, and so every later turn of that session.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pydantic_ai import messages as ai
+
+_MAX_NAME_CHARS = 64
+
+
+def replayed(messages: Sequence[ai.ModelMessage], server_url: str | None) -> list[ai.ModelMessage]:
+    sent: list[ai.ModelMessage] = []
+    calls: list[ai.ToolCallPart] = []
+    for position, message in enumerate(messages):
+        if isinstance(message, ai.ModelResponse):
+            sent.append(response := _response(message, position, foreign=message.provider_url != server_url))
+            calls = response.tool_calls
+            continue
+        # The history keeps each call's answer apart, in the calls' order, and providers want them together.
+        parts = [_answer(part, calls.pop(0)) if isinstance(part, ai.ToolReturnPart) else part for part in message.parts]
+        if sent and isinstance(last := sent[-1], ai.ModelRequest):
+            sent[-1] = replace(last, parts=[*last.parts, *parts])
+        else:
+            sent.append(replace(message, parts=parts))
+    return sent
+
+
+def _response(response: ai.ModelResponse, position: int, *, foreign: bool) -> ai.ModelResponse:
+    parts: list[ai.ModelResponsePart] = []
+    for part in response.parts:
+        if isinstance(part, ai.ToolCallPart):
+            position += 1
+            # Servers have their own rules for ids, and some repeat them. A server may need its own back, though.
+            call_id = f"c{position:08d}" if foreign else part.tool_call_id
+            name = re.sub(r"[^a-zA-Z0-9_-]", "_", part.tool_name)[:_MAX_NAME_CHARS] or "_"
+            parts.append(replace(part, tool_name=name, tool_call_id=call_id))
+        elif not isinstance(part, ai.TextPart) or part.content.strip():
+            parts.append(part)
+    return replace(response, parts=parts)
+
+
+def _answer(answer: ai.ToolReturnPart, call: ai.ToolCallPart) -> ai.ToolReturnPart:
+    return replace(answer, tool_name=call.tool_name, tool_call_id=call.tool_call_id)
