@@ -10,6 +10,7 @@ import pytest
 from tests.agents.acp.scripts import HELLO, OPENED, agent, canned, chunk, do, ending, message, prints, update
 from tests.cluster import until_task
 
+RESUMES = message(id=0, result={"protocolVersion": 1, "agentCapabilities": {"sessionCapabilities": {"resume": {}}}})
 PROMPTS = do("await say(json.dumps(session['prompts']))")
 KEY = "sk-not-a-real-key"
 ODD_LINES = [
@@ -45,6 +46,12 @@ def unloading(on_load, hello=HELLO, **more):
     return canned(hello, then=f"{load}; {prints(OPENED)}; {prompt}", **more)
 
 
+def recording(hello, stop_reason="end_turn"):
+    """Keeps the request that opens its session, and its prompt, in the workspace."""
+    keep = 'read -r line; printf "%s\\n" "$line" >'
+    return canned(hello, then=f"{keep}opening; {prints(OPENED)}; {keep}prompt; {prints(ending(stop_reason))}")
+
+
 UNLOADING = {
     "unable": (unloading("exit", message(id=0, result={"protocolVersion": 1})), "cannot load sessions"),
     "forgot": (unloading(prints(message(id=1, error={"code": -32002, "message": "gone"}))), "gone"),
@@ -72,6 +79,8 @@ def node(shared_cluster):
             persistent=True,
         ),
         "keeper": agent(persistent=True),
+        "resumer": recording(RESUMES),
+        "refuser": recording(HELLO, "refusal"),
         "odd": canned(HELLO, OPENED, "\n".join([*ODD_LINES, chunk("fine \ud83d"), ending()])),
         "stuck": canned(HELLO, OPENED, chunk("begun"), then=f"read -r line; {prints(ending())}"),
         "late": canned(HELLO, f"{OPENED}\n{chunk('old')}", f"{chunk('new')}\n{ending()}"),
@@ -135,6 +144,18 @@ async def test_a_resumed_task_whose_session_is_lost_is_told_its_request_again(no
     assert "Count the herons." in second and "is resumed" in second
     secrets = [line.split()[0] for line in (first, second)]
     assert secrets[0] != secrets[1]
+
+
+async def test_an_agent_that_resumes_sessions_but_cannot_load_them_keeps_its_session(node, covey):
+    first = await covey.run("resumer", "one")
+    second = await covey.wait((await covey.follow_up(first.task_id, "two")).task_id)
+    assert not second.notices and "session/resume" in (node.home / "workspaces/resumer/owner/opening").read_text()
+
+
+async def test_instructions_that_went_with_a_refused_prompt_are_given_again(node, covey):
+    first = await covey.run("refuser", "one")
+    await covey.wait((await covey.follow_up(first.task_id, "two")).task_id)
+    assert "`RESULT:`" in (node.home / "workspaces/refuser/owner/prompt").read_text()
 
 
 async def test_a_lapsed_login_fails_the_task_and_keeps_the_session(covey):

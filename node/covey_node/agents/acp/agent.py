@@ -60,7 +60,9 @@ class Agent:
         self._wire, self._listener = Wire(process), Listener(turn, permits)
         self._stderr = asyncio.create_task(self._wire.read_stderr())
         self._connection = acp.connect_to_agent(cast(acp.Client, self._listener), self._wire)
-        self.name, self.loads_sessions = turn.settings.command[0], False
+        self.name = turn.settings.command[0]
+        # The method that brings a session back, if it has one.
+        self.restores_by = ""
 
     async def initialize(self) -> None:
         covey = schema.Implementation(name="covey", version=version("covey"))
@@ -70,7 +72,11 @@ class Agent:
         if hello.protocol_version != acp.PROTOCOL_VERSION:
             reason = f"the agent speaks version {hello.protocol_version} of ACP, and Covey {acp.PROTOCOL_VERSION}"
             raise TurnFailed("protocol_error", reason)
-        self.loads_sessions = bool(hello.agent_capabilities and hello.agent_capabilities.load_session)
+        can = hello.agent_capabilities
+        if can and can.load_session:
+            self.restores_by = "session/load"
+        elif can and can.session_capabilities and can.session_capabilities.resume is not None:
+            self.restores_by = "session/resume"
         if hello.agent_info:
             self.name = printable(f"{hello.agent_info.name} {hello.agent_info.version}")[:200]
 
@@ -83,15 +89,16 @@ class Agent:
 
     async def load_session(self, session_id: str, servers: Sequence[schema.McpServerStdio]) -> None:
         async def load() -> None:
-            cwd = str(self._turn.workspace)
-            await self._connection.load_session(cwd=cwd, session_id=session_id, mcp_servers=[*servers])
+            connection, cwd = self._connection, str(self._turn.workspace)
+            restore = connection.load_session if self.restores_by == "session/load" else connection.resume_session
+            await restore(cwd=cwd, session_id=session_id, mcp_servers=[*servers])
             # Some agents answer first and replay the history afterwards.
             seen = -1
             while seen != self._wire.lines_read:
                 seen = self._wire.lines_read
                 await asyncio.sleep(_QUIET_S)
 
-        await self._call_logged_in("session/load", load)
+        await self._call_logged_in(self.restores_by, load)
 
     async def prompt(self, session_id: str, text: str) -> str:
         """Streams the answer into the report, and returns why the agent stopped."""

@@ -27,6 +27,7 @@ class Conversation:
         return _read(self._id_file)
 
     def keep_session_id(self, session: str) -> None:
+        _remove(self._told_file)
         _write(self._id_file, session.encode(errors="replace"))
 
     def was_told(self, instructions: str) -> bool:

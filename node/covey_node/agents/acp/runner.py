@@ -6,15 +6,15 @@ import sys
 from acp import schema
 
 from covey.v1.task_pb2 import Task
-from covey_node.agents.acp import files
 from covey_node.agents.acp.agent import NOT_LOGGED_IN, Agent, started
+from covey_node.agents.acp.files import Conversation
 from covey_node.agents.acp.listening import Permits
 from covey_node.tasks.digest import clip
 from covey_node.workers.turn import ActiveTurn, TurnFailed
 
 _LOST = "the agent's session was lost, and a new one began without its history"
 _TELL_LOST = "From Covey: your earlier session was lost. Work that you do not remember may already have been done."
-_TELL_CHANGED = "From Covey: your instructions or standing notes have changed. These replace the earlier ones."
+_TELL_CHANGED = "From Covey: these are your instructions and standing notes now. They replace any earlier ones."
 _UNFINISHED = {
     "max_tokens": "the agent reached its limit of tokens",
     "max_turn_requests": "the agent reached its limit of model calls",
@@ -24,29 +24,32 @@ _UNFINISHED = {
 
 
 async def run(turn: ActiveTurn, permits: Permits) -> None:
-    why_lost, instructions = "", turn.instructions()
-    conversation = files.Conversation(turn.session_dir, turn.workspace)
-    if session_id := conversation.session_id():
+    kept, instructions, why_lost = Conversation(turn.session_dir, turn.workspace), turn.instructions(), ""
+
+    async def prompt(agent: Agent, session_id: str, *preface: str) -> None:
+        stop_reason = await agent.prompt(session_id, "\n\n".join([*preface, turn.prompt]))
+        # A refused prompt is dropped from the session, and the instructions with it.
+        if preface and stop_reason != "refusal":
+            await asyncio.to_thread(kept.keep_told, instructions)
+        if stop_reason in _UNFINISHED:
+            raise TurnFailed(f"agent_{stop_reason}", _UNFINISHED[stop_reason])
+
+    if session_id := kept.session_id():
         async with started(turn, permits) as agent:
             if not (why_lost := await _load(agent, turn, session_id)):
-                if conversation.was_told(instructions):
-                    await _prompt(agent, session_id, turn.prompt)
-                else:
-                    await _prompt(agent, session_id, "\n\n".join([_TELL_CHANGED, instructions, turn.prompt]))
-                    await asyncio.to_thread(conversation.keep_told, instructions)
+                await prompt(agent, session_id, *([] if kept.was_told(instructions) else [_TELL_CHANGED, instructions]))
                 return
     # A process that failed to load may hang, or replay late, so the new session gets a new one.
     async with started(turn, permits) as agent:
         session_id = await agent.new_session(_mesh_tools(turn))
-        parts = [instructions]
+        preface = [instructions]
         if why_lost:
             await turn.output.update(lambda task: _note(task, f"{_LOST}: {clip(why_lost, 300)}"))
-            parts.append(_TELL_LOST)
+            preface.append(_TELL_LOST)
         if turn.number > 1:
-            parts.append(f"Your task was:\n{turn.request}")
-        await asyncio.to_thread(conversation.keep_session_id, session_id)
-        await asyncio.to_thread(conversation.keep_told, instructions)
-        await _prompt(agent, session_id, "\n\n".join([*parts, turn.prompt]))
+            preface.append(f"Your task was:\n{turn.request}")
+        await asyncio.to_thread(kept.keep_session_id, session_id)
+        await prompt(agent, session_id, *preface)
 
 
 async def probe(turn: ActiveTurn) -> str:
@@ -57,13 +60,13 @@ async def probe(turn: ActiveTurn) -> str:
 
     async with started(turn, never) as agent:
         await agent.new_session([])
-    memory = "" if agent.loads_sessions else "; it cannot load one, so it forgets between turns"
+    memory = "" if agent.restores_by else "; it cannot load one, so it forgets between turns"
     return f"{agent.name} starts and opens a session{memory}"
 
 
 async def _load(agent: Agent, turn: ActiveTurn, session_id: str) -> str:
     """Why the session is lost, or nothing if it is back."""
-    if not agent.loads_sessions:
+    if not agent.restores_by:
         return "the agent cannot load sessions"
     try:
         # Or else a load that hangs would use up every short turn, and the session would never be given up.
@@ -74,12 +77,6 @@ async def _load(agent: Agent, turn: ActiveTurn, session_id: str) -> str:
             raise  # The session will be there again after a login.
         return failure.reason
     return ""
-
-
-async def _prompt(agent: Agent, session_id: str, text: str) -> None:
-    stop_reason = await agent.prompt(session_id, text)
-    if stop_reason in _UNFINISHED:
-        raise TurnFailed(f"agent_{stop_reason}", _UNFINISHED[stop_reason])
 
 
 def _mesh_tools(turn: ActiveTurn) -> list[schema.McpServerStdio]:
