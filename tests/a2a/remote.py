@@ -11,6 +11,7 @@ from a2a.server.request_handlers import DefaultRequestHandler
 from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes, create_rest_routes
 from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
 from a2a.types import a2a_pb2 as a2a
+from a2a.utils.errors import InvalidParamsError
 from starlette.applications import Starlette
 from starlette.responses import PlainTextResponse
 
@@ -20,6 +21,7 @@ TOKEN = "remote-secret-0123456789"
 class Agent(AgentExecutor):
     def __init__(self):
         self.messages, self.cancelled, self.gates = [], [], defaultdict(asyncio.Event)
+        self.expired = set()
 
     async def execute(self, context, event_queue):
         self.messages.append(context.message)
@@ -59,6 +61,13 @@ class Agent(AgentExecutor):
         await TaskUpdater(event_queue, context.task_id, context.context_id).cancel()
 
 
+class Handler(DefaultRequestHandler):
+    def on_message_send_stream(self, params, context):
+        if params.message.context_id in self.agent_executor.expired:
+            raise InvalidParamsError("that context has expired")
+        return super().on_message_send_stream(params, context)
+
+
 @contextlib.asynccontextmanager
 async def serving(binding="JSONRPC", streaming=True, calls_at=""):
     listening, agent = socket.create_server(("127.0.0.1", 0)), Agent()
@@ -66,7 +75,7 @@ async def serving(binding="JSONRPC", streaming=True, calls_at=""):
     card = a2a.AgentCard(name="Remote", description="For tests", version="1", capabilities={"streaming": streaming})
     card.supported_interfaces.add(url=calls_at or agent.url, protocol_binding=binding, protocol_version="1.0")
     agent.store = InMemoryTaskStore()
-    handler = DefaultRequestHandler(agent_executor=agent, task_store=agent.store, agent_card=card)
+    handler = Handler(agent_executor=agent, task_store=agent.store, agent_card=card)
     calls = create_jsonrpc_routes(handler, "/") if binding == "JSONRPC" else create_rest_routes(handler)
     routes = Starlette(routes=[*create_agent_card_routes(card), *calls])
 

@@ -12,7 +12,7 @@ from covey.errors import InvalidSettings
 from covey.ids import new_id
 from covey.v1.probe_pb2 import Probe, ProbeWorkerRequest
 from covey_node.agents.a2a.transcribing import Transcript
-from covey_node.agents.model.keys import Scrubber
+from covey_node.agents.secrets import Scrubber
 from tests.a2a.remote import TOKEN, serving
 from tests.cluster import free_address, until_task
 
@@ -67,6 +67,15 @@ async def test_each_session_keeps_its_context(covey, remote):
     assert (first.report, second.report) == ("just a message", "got two")
     one, two, apart = agent.messages
     assert one.context_id == two.context_id != apart.context_id
+
+
+async def test_a_context_that_has_expired_gives_way_to_a_new_one(covey, remote):
+    agent = await remote()
+    first = await covey.run("far", "one")
+    agent.expired.add(agent.messages[0].context_id)
+    second = await covey.wait((await covey.follow_up(first.task_id, "two")).task_id)
+    third = await covey.wait((await covey.follow_up(second.task_id, "three")).task_id)
+    assert (second.report, len(second.notices), third.notices, len(agent.messages)) == ("got two", 1, [], 3)
 
 
 @pytest.mark.parametrize("streaming", [True, False])

@@ -183,6 +183,17 @@ async def test_a_context_keeps_its_session_and_lists_its_tasks(owner):
         assert [task.id for task in found.tasks] == [task.id for task in expected]
 
 
+async def test_a_list_starts_with_the_task_that_changed_last(owner):
+    held = await owner.send("await asyncio.Event().wait()", "script", wait=False)
+    quick = await owner.send("b", "echo", context_id=held.context_id)
+    await owner.cancel(held.id)
+    page = await owner.list(context_id=held.context_id, page_size=1)
+    rest = await owner.list(context_id=held.context_id, page_token=page.next_page_token)
+    assert [task.id for task in (*page.tasks, *rest.tasks)] == [held.id, quick.id]
+    with pytest.raises(errors.InvalidParamsError):
+        await owner.list(page_token="made up")
+
+
 async def test_the_token_decides_the_user_and_the_workers(owner, connect, transport, covey):
     user = await covey.add_user(f"u{new_id()}")
     guest, secret = await connect(transport, user.token), await owner.send("secret", "diary")

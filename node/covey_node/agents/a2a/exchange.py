@@ -1,4 +1,4 @@
-"""One message to a remote agent, and all that comes back. The message is sent once, whatever happens."""
+"""One message to a remote agent, and all that comes back. One that may have been taken is never sent again."""
 
 import asyncio
 import contextlib
@@ -10,7 +10,7 @@ import httpx
 from a2a.client.errors import A2AClientError
 from a2a.types import a2a_pb2 as a2a
 from a2a.utils.constants import INTERRUPTED_TASK_STATES, TERMINAL_TASK_STATES
-from a2a.utils.errors import A2AError, InternalError, TaskNotFoundError
+from a2a.utils.errors import A2AError, InternalError, InvalidParamsError, TaskNotFoundError
 
 from covey_node.agents.a2a import sessions
 from covey_node.agents.a2a.connecting import Remote
@@ -19,6 +19,7 @@ from covey_node.workers.turn import ActiveTurn, TurnFailed
 
 _MESSAGES = uuid.UUID("6f1b0c5e-3d0a-4a57-9c39-52c0de7a2a10")
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.05, 5.0
+_CONTEXT_LOST = "the agent refused its earlier context, and a new one began without its history"
 _MAY_HAVE_ACTED = "It may have acted, so the message was not sent again"
 
 
@@ -50,7 +51,7 @@ class Exchange:
 
     async def run(self) -> None:
         try:
-            await self._send()
+            await self._send(self._session.context_id)
             if not self.settled:
                 await self._see_through()
             if self.state in INTERRUPTED_TASK_STATES:
@@ -59,10 +60,10 @@ class Exchange:
         finally:
             self.heard.set()
 
-    async def _send(self) -> None:
+    async def _send(self, context_id: str) -> None:
         message = a2a.Message(
             message_id=message_id(self._turn),
-            context_id=self._session.context_id,
+            context_id=context_id,
             task_id=self.task_id,
             role=a2a.ROLE_USER,
             parts=[a2a.Part(text=self._turn.prompt)],
@@ -81,6 +82,11 @@ class Exchange:
             raise
         except Exception as error:  # The SDK lets many kinds out of an answer that is not A2A.
             if not self.heard.is_set():
+                # A context may expire, and a session that kept naming it would be refused for good.
+                if context_id and not self._answers and isinstance(error, InvalidParamsError):
+                    await self._send("")
+                    await self._turn.output.update(lambda task: task.notices.append(_CONTEXT_LOST))
+                    return
                 raise self._failure(error) from None
         if not self.heard.is_set():
             raise TurnFailed("agent_lost", f"the agent ended the call without an answer. {_MAY_HAVE_ACTED}")
