@@ -5,7 +5,7 @@ import json
 
 import httpx2
 import pytest
-from mcp import MCPError
+from mcp import MCPError, types
 
 from tests.cluster import SH, free_address, python_worker, until_task
 from tests.tools.agent import over_http, over_stdio, said
@@ -51,6 +51,9 @@ async def test_an_outside_agent_delegates_waits_reads_and_remembers(node, users,
 
         refused = await agent.call_tool("delegate", {"worker": "no-one", "prompt": "x"})
         assert refused.is_error and refused.content[0].text.startswith("unknown_worker: ")
+        with pytest.raises(MCPError, match="no tool 'nothing'") as unknown:
+            await agent.call_tool("nothing", {})
+        assert unknown.value.code == types.INVALID_PARAMS
 
 
 async def test_another_users_task_does_not_exist(node, users):
@@ -82,7 +85,8 @@ async def test_a_turns_credential_gives_that_workers_tools_until_the_turn_ends(n
         async with over_stdio(node, env={"COVEY_CREDENTIAL": credential}) as agent:
             names = {tool.name for tool in (await agent.list_tools()).tools}
             assert "delegate" in names and not names & {"add_item", "remember"}
-            assert (await agent.call_tool("add_item", {"title": "x"})).is_error
+            with pytest.raises(MCPError, match="no tool 'add_item'"):
+                await agent.call_tool("add_item", {"title": "x"})
 
             await said(agent, "delegate", worker="sh", prompt="true", task_id="lent-child")
             assert (await covey.get("lent-child")).parent_id == "lender"

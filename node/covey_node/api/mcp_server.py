@@ -8,7 +8,7 @@ from google.protobuf.empty_pb2 import Empty
 from mcp import MCPError, types
 from mcp.server import Server, ServerRequestContext
 
-from covey.errors import CoveyError
+from covey.errors import CoveyError, NotFound
 from covey.ids import new_id
 from covey.parts import Caller
 from covey.v1.tool_pb2 import CallToolRequest, ToolAnswer, ToolList
@@ -56,6 +56,9 @@ def tool_server(ask: Caller, worktrees: Worktrees | None = None) -> Server[Any]:
             answer = await ask("CallTool", request, ToolAnswer)
         except CoveyError as error:
             answer = ToolAnswer(text=error.in_full(), error=error.code)
+        # A tool's refusal is its answer, and a tool that is not there is an error of the protocol.
+        if answer.error == NotFound.code and all(tool.name != name for tool in (await list_tools(context, None)).tools):
+            raise MCPError(types.INVALID_PARAMS, answer.text)
         fetched = [await _fetched(worktrees, task_id) for task_id in answer.undelivered] if worktrees else []
         text = "\n".join([answer.text, *fetched])
         return types.CallToolResult(content=[types.TextContent(text=text)], is_error=bool(answer.error))
