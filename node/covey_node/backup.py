@@ -61,7 +61,7 @@ def _copy_home(
             draft = Home(Path(scratch, "home"))
             draft.path.mkdir(mode=0o700)
             copy_database(database, draft.database_file)
-            for entry in files.path.iterdir() if files else ():
+            for entry in _entries(files.path) if files else ():
                 passing = entry.name.startswith((draft.database_file.name, *_NOT_COPIED))
                 if not passing and (with_workspaces or entry.name != draft.workspaces.name):
                     _copy(entry, draft.path / entry.name, follow=entry.name == draft.settings_file.name)
@@ -71,6 +71,11 @@ def _copy_home(
         raise StorageFailed(f"the copy failed: {error}", "Nothing was changed. Check the paths and the disk.") from None
 
 
+def _entries(folder: Path) -> list[Path]:
+    """Git's objects come after the refs and checkouts that name them, so a new commit is never half in a copy."""
+    return sorted(folder.iterdir(), key=lambda entry: entry.name in ("objects", "repositories"))
+
+
 def _copy(source: Path, target: Path, *, follow: bool = False) -> None:
     """Workers go on meanwhile: what vanishes is left out, and so are sockets and pipes."""
     try:
@@ -78,7 +83,7 @@ def _copy(source: Path, target: Path, *, follow: bool = False) -> None:
             target.symlink_to(source.readlink())
         elif source.is_dir():
             target.mkdir()
-            for entry in source.iterdir():
+            for entry in _entries(source):
                 _copy(entry, target / entry.name)
         elif source.is_file():
             shutil.copy2(source, target)

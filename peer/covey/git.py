@@ -13,17 +13,20 @@ from covey.limits import MIB
 
 BRANCH_PREFIX = "covey/"
 CHUNK_BYTES = MIB
+# An older git ignores GIT_CONFIG_GLOBAL, and before 2.31 prints `--path-format` back as an answer.
+OLDEST_GIT = (2, 32)
 COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
 _MAX_ANSWER_BYTES = 64 * MIB
 _STDERR_BYTES = 600
-_SAFE = ("core.hooksPath=/dev/null", "core.fsmonitor=false", "gc.auto=0", "core.fsync=all")
+_SAFE = ("core.hooksPath=/dev/null", "core.fsmonitor=false", "gc.auto=0", "maintenance.auto=false", "core.fsync=all")
 # No setting of a repository can override GIT_ALLOW_PROTOCOL, so none can have a missing object fetched by a command.
 _ENVIRONMENT = {"LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0", "GIT_NO_REPLACE_OBJECTS": "1", "GIT_ALLOW_PROTOCOL": "none"}
 # Old histories have these blemishes, and none can harm a checkout.
 _HARMLESS = (
     *("badDate", "badEmail", "badName", "badTimezone", "missingEmail", "missingNameBeforeEmail"),
     *("missingSpaceBeforeDate", "missingSpaceBeforeEmail", "zeroPaddedDate", "zeroPaddedFilemode"),
+    *("badDateOverflow", "badFilemode", "multipleAuthors"),
 )
 
 
@@ -115,6 +118,9 @@ class Repository:
     async def commit_of(self, name: str) -> str | None:
         return await self.ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
 
+    async def has_changes(self) -> bool:
+        return bool(await self.run("status", "--porcelain", "--untracked-files=normal"))
+
     async def require_portable(self, commit: str) -> None:
         """Refuses a commit of which a bundle would carry only a part."""
         remedy = "Send the task without a worktree, to a worker whose workspace is a full clone."
@@ -123,7 +129,7 @@ class Repository:
             raise InvalidArgument(f"a worktree cannot carry submodules, and {modules[0]!r} is one", remedy)
         if any(entry.endswith(".gitattributes") for entry in entries):
             lfs = ("-E", r"^[^#]*[[:space:]]filter=lfs([[:space:]]|$)", commit, "--", ":(top,glob)**/.gitattributes")
-            if found := await self.ask("grep", "-l", *lfs):
+            if found := await self.ask("grep", "-l", "--no-color", "--full-name", *lfs):
                 file = found.splitlines()[0].partition(":")[2]
                 raise InvalidArgument(f"a worktree cannot carry Git LFS files, and {file!r} asks for them", remedy)
 
@@ -136,7 +142,14 @@ class Repository:
         out.write("\n".join([signature, *(f"-{have}" for have in shared), f"{commit} HEAD", "\n"]).encode())
         revisions = "\n".join([commit, *(f"^{have}" for have in shared), ""]).encode()
         pack = ("pack-objects", "--revs", "--thin", "--delta-base-offset", "--stdout", "--quiet")
-        await self.run(*pack, stdin=[revisions], into=out, max_bytes=max_bytes)
+        try:
+            await self.run(*pack, stdin=[revisions], into=out, max_bytes=max_bytes)
+        except GitFailed:
+            if await self.ask("config", "--get-regexp", r"^remote\..*\.promisor$"):
+                raise InvalidArgument(
+                    f"{self.path} is a partial clone, and lacks files of its history", "Clone it without --filter."
+                ) from None
+            raise
         out.flush()
 
     async def read_bundle(self, bundle: IO[bytes], commit: str) -> None:

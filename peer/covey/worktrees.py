@@ -135,4 +135,4 @@ async def _base_of(source: Repository) -> Base:
         raise InvalidArgument(f"{top} has no commit yet", "Commit first: a worktree starts at HEAD.")
     # Linked worktrees share their main one's branches, so they are the same repository.
     path = str(Path(common).parent) if Path(common).name == ".git" else top
-    return Base(path=path, commit=commit, uncommitted=bool(await source.run("status", "--porcelain")))
+    return Base(path=path, commit=commit, uncommitted=await source.has_changes())

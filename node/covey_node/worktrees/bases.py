@@ -16,7 +16,8 @@ from covey_node.users.callers import OWNER, Caller
 from covey_node.workers.surroundings import confinement
 from covey_node.workers.turn import ActiveTurn
 from covey_node.worktrees import spool
-from covey_node.worktrees.stores import Locks, Stores
+from covey_node.worktrees.locks import Locks
+from covey_node.worktrees.stores import Stores
 from covey_node.worktrees.touched import Touched
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")

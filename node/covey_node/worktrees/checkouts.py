@@ -13,7 +13,8 @@ from covey_node.tasks.rows import OPEN_SQL
 from covey_node.workers.folders import user_folder
 from covey_node.workers.surroundings import confine
 from covey_node.workers.turn import Host, TurnFailed
-from covey_node.worktrees.stores import Locks, Stores, remove_tree
+from covey_node.worktrees.locks import Locks
+from covey_node.worktrees.stores import Stores, remove_tree
 from covey_node.worktrees.touched import Touched
 
 

@@ -6,7 +6,7 @@ import hashlib
 import os
 import re
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
 from typing import IO
 
@@ -14,7 +14,8 @@ from covey.errors import GitFailed, InvalidArgument, NotFound
 from covey.git import CHUNK_BYTES
 from covey.v1.worktree_pb2 import Chunk
 from covey_node.home import Home
-from covey_node.worktrees.stores import Locks, ObjectStore
+from covey_node.worktrees.locks import Locks
+from covey_node.worktrees.stores import ObjectStore
 
 _KEEP_S = 24 * 3600
 
@@ -62,6 +63,13 @@ def read_chunk(file: Path, offset: int, name: str = "") -> Chunk:
             return Chunk(name=name, offset=offset, total_bytes=total_bytes, data=source.read(CHUNK_BYTES))
     except FileNotFoundError:
         raise NotFound("that file is not kept here") from None
+
+
+def chunks(file: Path, offset: int, name: str) -> Iterator[Chunk]:
+    """Ends early if the file goes meanwhile. Were it to raise, gRPC would cancel whoever awaits the stream."""
+    with contextlib.suppress(NotFound):
+        for start in range(offset, size_of(file), CHUNK_BYTES):
+            yield read_chunk(file, start, name)
 
 
 def append(file: Path, chunk: Chunk, total_bytes: int) -> int:

@@ -5,8 +5,7 @@ import hashlib
 import os
 import shutil
 import stat
-import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -15,23 +14,22 @@ from covey.limits import MIB
 from covey.v1.coding_pb2 import Base
 from covey_node.home import Home
 from covey_node.workers.folders import user_folder
+from covey_node.worktrees.locks import Locks
 from covey_node.worktrees.settings import WorktreeSettings
 
 # What a commit's files look like must not depend on the settings of whoever runs the node.
-NO_SETTINGS = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_COUNT": "0"}
+NO_SETTINGS = {
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "GIT_CONFIG_COUNT": "0",
+    "GIT_CONFIG_PARAMETERS": "",
+    # Git reads a user's and a system's attributes and ignore rules even when it has no settings.
+    "XDG_CONFIG_HOME": os.devnull,
+    "GIT_ATTR_NOSYSTEM": "1",
+}
 MAX_HAVES = 256
 
 _KEPT = "refs/kept"
-
-
-class Locks:
-    """One lock for each key, for as long as someone holds or awaits it."""
-
-    def __init__(self) -> None:
-        self._locks = weakref.WeakValueDictionary[Hashable, asyncio.Lock]()
-
-    def __call__(self, *key: Hashable) -> asyncio.Lock:
-        return self._locks.setdefault(key, asyncio.Lock())
 
 
 class ObjectStore(Repository):
@@ -67,7 +65,7 @@ class ObjectStore(Repository):
         (folder / ".git/objects/info/alternates").write_bytes(os.fsencode(f"{borrowed}\n"))
         with (folder / ".git/config").open("a", encoding="utf-8") as config:
             config.write(f"[user]\nname = {author}\nemail = {author}\n[commit]\ngpgsign = false\n")
-        await checkout.run("reset", "--quiet", "--hard", commit)
+        await checkout.run("reset", "--quiet", "--hard", commit, "--")
 
     async def _keep(self, commit: str) -> None:
         await self.run("-c", "core.filesRefLockTimeout=30000", "update-ref", f"{_KEPT}/{commit}", commit)

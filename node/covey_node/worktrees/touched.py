@@ -38,7 +38,7 @@ class Touched(Repository):
             await self.run("add", "--all", "--ignore-errors")
         except GitFailed as error:
             omitted = error.message
-        if await self.ask("diff-index", "--cached", "--quiet", "HEAD") is None:
+        if await self.ask("diff-index", "--cached", "--quiet", "HEAD", "--") is None:
             await self.run("commit", "--quiet", "--no-gpg-sign", "--allow-empty", "--message", message)
         commit = await self.head()
         if await self.ask("symbolic-ref", "HEAD") != f"refs/heads/{branch}":
@@ -55,13 +55,10 @@ class Touched(Repository):
                 await self.write_bundle(commit, await store.haves(), bundle, max_bytes)
                 await store.take(bundle, commit)
 
-    async def has_changes(self) -> bool:
-        return bool(await self.run("status", "--porcelain", "--untracked-files=normal"))
-
     async def holds_only(self, commit: str) -> bool:
         """Whether no file, stash or other branch has work that the commit lacks. Children have their own checkouts."""
-        others = await self.run("rev-list", "-1", "HEAD", "--exclude=refs/heads/covey/*", "--all", "--not", commit)
-        return not (others or await self.has_changes())
+        others = ("HEAD", "--exclude=refs/heads/covey/*", "--all", "--not", commit)
+        return not (await self.run("rev-list", "-1", *others, "--") or await self.has_changes())
 
     @contextlib.asynccontextmanager
     async def _confined(self, argv: Sequence[str], env: Mapping[str, str]) -> AsyncIterator[Running]:

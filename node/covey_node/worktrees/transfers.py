@@ -10,7 +10,7 @@ import grpc
 from google.protobuf.empty_pb2 import Empty
 
 from covey.errors import CoveyError, NotFound, Unavailable
-from covey.git import CHUNK_BYTES, too_large
+from covey.git import too_large
 from covey.v1.worktree_pb2 import BundlePlace, BundleRequest, Chunk
 from covey_node.delegation.executor import Executor
 from covey_node.delegation.origin import Origin
@@ -19,7 +19,8 @@ from covey_node.store.transaction import Reader
 from covey_node.tasks import rows
 from covey_node.tasks.rows import Row
 from covey_node.worktrees import spool
-from covey_node.worktrees.stores import MAX_HAVES, Locks, ObjectStore, Stores
+from covey_node.worktrees.locks import Locks
+from covey_node.worktrees.stores import MAX_HAVES, ObjectStore, Stores
 
 log = logging.getLogger(__name__)
 
@@ -68,8 +69,7 @@ class Transfers:
     def chunks(self, peer: str, place: BundlePlace) -> Iterator[Chunk]:
         if not (file := self._offered.get((peer, place.name))):
             raise NotFound("no such bundle was prepared for this peer")
-        offsets = range(place.offset, spool.size_of(file), CHUNK_BYTES)
-        return (spool.read_chunk(file, offset, place.name) for offset in offsets)
+        return spool.chunks(file, place.offset, place.name)
 
     async def receive(self, peer: str, chunks: AsyncIterator[Chunk]) -> None:
         async for chunk in chunks:
