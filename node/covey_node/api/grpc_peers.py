@@ -1,6 +1,7 @@
 """The gRPC door for peers. TLS has shown that the mesh certified the caller; the member list says the rest."""
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
@@ -54,7 +55,9 @@ class PeerDoor:
 
     async def _link(self, _: object, context: Context) -> None:
         try:
-            greeting = await asyncio.wait_for(context.read(), GREETING_TIMEOUT_S)
+            greeting = None
+            with contextlib.suppress(TimeoutError):
+                greeting = await asyncio.wait_for(context.read(), GREETING_TIMEOUT_S)
             if not isinstance(greeting, wire.Frame):
                 raise InvalidArgument("a link opens with a hello")
             link = self._mesh.links.open(callers_key_id(context), greeting, dialed_here=False)
