@@ -3,12 +3,14 @@
 import json
 import socket
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from covey.mesh import certificates
+from covey_node.cli import machine_checks
 from tests.cluster import Node, free_address
 
 
@@ -55,3 +57,11 @@ def test_a_broken_database_a_taken_port_an_ended_certificate_and_no_git_are_foun
     assert results(found, "database", "port http", "certificate http") == ["fail", "fail", "fail"]
     assert results(found, "port api", "git") == ["ok", "warn"]
     assert found["storage"]["result"] == "warn"
+
+
+async def test_a_git_that_is_too_old_is_named(tmp_path, monkeypatch):
+    (tmp_path / "git").write_text("#!/bin/sh\necho git version 2.30.2\n")
+    (tmp_path / "git").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    (found,) = [finding async for finding in machine_checks.git(SimpleNamespace(home=tmp_path))]
+    assert (found.result, found.remedy) == ("warn", "Install git 2.32 or later.")

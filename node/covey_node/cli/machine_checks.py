@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import sqlite3
 import subprocess
@@ -14,6 +15,7 @@ from pathlib import Path
 from cryptography import x509
 
 from covey.errors import CoveyError, InvalidSettings
+from covey.git import OLDEST_GIT
 from covey.limits import MIB
 from covey_node.api.http import tls
 from covey_node.api.http.listener import bind
@@ -142,5 +144,10 @@ async def git(patient: Patient) -> AsyncIterator[Finding]:
         ran = subprocess.run(["git", "--version"], capture_output=True, text=True, check=True, timeout=30)
     except (OSError, subprocess.SubprocessError):
         yield Finding("git", Result.WARN, "cannot be run, so tasks with --worktree fail", "Install git, on the PATH.")
+        return
+    said = ran.stdout.strip()
+    if tuple(map(int, re.findall(r"\d+", said))) < OLDEST_GIT:
+        remedy = "Install git {}.{} or later.".format(*OLDEST_GIT)
+        yield Finding("git", Result.WARN, f"{said} is too old for tasks with --worktree", remedy)
     else:
-        yield Finding("git", Result.OK, ran.stdout.strip())
+        yield Finding("git", Result.OK, said)

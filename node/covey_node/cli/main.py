@@ -92,9 +92,11 @@ def covey() -> None:
 
 
 def main() -> None:
-    # gRPC reads both when it is imported.
+    # gRPC reads these when it is imported.
     os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    # Its own resolver knows only DNS and /etc/hosts, and so no `laptop.local`.
+    os.environ.setdefault("GRPC_DNS_RESOLVER", "native")
     # Nearly all that a command allocates is modules, which the collector would search in vain, above all at exit.
     gc.set_threshold(_OBJECTS_BEFORE_COLLECTING)
     atexit.register(gc.freeze)
