@@ -97,7 +97,11 @@ def command_lines(name: str, command: click.Command) -> Iterator[str]:
             yield f"{name}: argument {position} {'may be left out' if each.nargs == 1 else 'repeats'}"
     for each in command.params:
         # Every command has the root's two.
-        if isinstance(each, click.Option) and (name == "covey" or each.name not in ("home", "json")):
+        if (
+            isinstance(each, click.Option)
+            and not each.hidden
+            and (name == "covey" or each.name not in ("home", "json"))
+        ):
             for flag in each.opts:
                 yield f"{name} {flag}" + " VALUE" * (not each.is_flag) + ", repeats" * each.multiple
                 yield from (f"{name} {flag} {choice}" for choice in getattr(each.type, "choices", ()))

@@ -100,6 +100,7 @@ async def test_a_worker_takes_only_its_users_and_with_no_sandbox_only_the_owner(
     for user, worker in ((bob, "alices@b"), (alice, "unboxed@b")):
         refused = await user.run(worker, "true")
         assert (refused.state, refused.reason_code) == ("failed", "permission_denied")
+    assert "has no sandbox" in refused.reason
     async with b.client(users["root"]) as admin, b.client() as owner:
         assert (await admin.run("unboxed", "true")).reason_code == "permission_denied"
         assert (await owner.run("unboxed", "echo mine")).report == "mine\n"

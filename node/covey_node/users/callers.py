@@ -68,9 +68,11 @@ def may_use(worker: Worker, user: str, *, via_peer: bool) -> bool:
 def require_use(worker: Worker, user: str, *, via_peer: bool) -> None:
     if not may_use(worker, user, via_peer=via_peer):
         peers = via_peer and not worker.peers
+        # In the message, since a task that a peer refuses keeps no remedy.
+        bare = ", which has no sandbox (see `covey doctor` on its node)" if worker.sandbox == "none" else ""
         raise PermissionDenied(
             f"{worker.handle} takes no work that comes through a peer"
             if peers
-            else f"{user or 'a task for nobody'} may not use {worker.handle}",
+            else f"{user or 'a task for nobody'} may not use {worker.handle}{bare}",
             f"The owner of {worker.node} decides that with `workers.{worker.name}.{'peers' if peers else 'users'}`.",
         )

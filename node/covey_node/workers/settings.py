@@ -53,7 +53,7 @@ class FreeTimeSettings(Section):
 
 class WorkerSettings(Section):
     role: str = Field(default="", max_length=64)
-    """A word by which tasks can ask for any worker of this kind."""
+    """A word in lower case by which tasks can ask for any worker of this kind."""
     runner: Literal["command", "python", "model", "acp", "a2a"] = "command"
     """How it is driven."""
     command: tuple[str, ...] = ()
@@ -139,6 +139,14 @@ class WorkerSettings(Section):
     @property
     def slots(self) -> int:
         return 1 if self.persistent else self.concurrency
+
+    @field_validator("role")
+    @classmethod
+    def _is_a_plain_word(cls, role: str) -> str:
+        # "Coder" would escape the checks of `coder`, and "Reviewer" would get the tools that `reviewer` lacks.
+        if not re.fullmatch(r"[a-z0-9_-]*", role):
+            raise ValueError("must be one word of a-z, 0-9, - and _, such as coder")
+        return role
 
     @field_validator("function")
     @classmethod

@@ -58,6 +58,12 @@ async def test_a_tools_list_may_name_exactly_the_tools_that_exist(rig):
     assert set(every.tools) == set(usual.tools) == set(TOOL_NAMES) - {step_turns.TOOL}
 
 
+@pytest.mark.parametrize("role", ["Reviewer", "reviewer.", "reviewer ", "\uff52eviewer"])
+def test_a_role_that_only_looks_like_a_known_one_is_refused(role):
+    with pytest.raises(ValueError, match="one word of a-z"):
+        WorkerSettings(runner="model", role=role)
+
+
 @pytest.mark.parametrize(("name", "hint"), [("read-fle", "did you mean read_file"), ("Bash", "there are: read_file")])
 def test_a_misspelt_tool_is_refused_with_the_likely_name(name, hint):
     with pytest.raises(ValueError, match=f"'{name}' is not a tool; {hint}"):
