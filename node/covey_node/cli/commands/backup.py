@@ -16,4 +16,5 @@ from covey_node.home import Home
 def command(folder: Path, with_workspaces: bool) -> None:
     """Copy the node, running or not, into a new FOLDER. The copy holds its keys."""
     back_up(Home(home_path()), folder, with_workspaces=with_workspaces)
-    answer({"backup": str(folder.resolve())}, lambda: [f"Copied the node to {folder}. Keep it as safe as its keys."])
+    warning = "It holds the node's keys, and sandboxes do not hide it. Keep it where no worker can read."
+    answer({"backup": str(folder.resolve())}, lambda: [f"Copied the node to {folder}.", warning])
