@@ -100,6 +100,18 @@ def test_removing_a_table_keeps_the_comment_on_the_next(path):
     assert "rook" not in path.read_text()
 
 
+@pytest.mark.parametrize("position", [0, 1, 4, 8])
+@pytest.mark.parametrize("in_a_string", [False, True])
+def test_an_edit_among_many_tables_changes_only_its_own_lines(path, position, in_a_string):
+    text = "".join(f'\n# No. {n}\n[workers.w{n}]\nrole = "r{n}"\n[workers.w{n}.env]\nA = "a"\n' for n in range(9))
+    if in_a_string:
+        text += 'B = """\n[workers.w2]\n[workers.w3]\n[workers.w5]\n"""\n'
+    path.write_text(text)
+    saved(path, Edit(key=f"workers.w{position}.role", text="new"), Edit(key="workers.w6.env.A", unset=True))
+    expected = text.replace(f'"r{position}"', '"new"').replace('w6.env]\nA = "a"\n', "w6.env]\n")
+    assert path.read_text() == expected
+
+
 def test_nothing_is_written_before_save_or_without_edits(path):
     edited(Settings, path, {}, [Edit(key="node.name", text="b")])
     saved(path.with_name("none.toml"))

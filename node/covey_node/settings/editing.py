@@ -4,10 +4,8 @@ import codecs
 import os
 import shutil
 import tempfile
-import tomllib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic
@@ -17,7 +15,7 @@ from covey.v1.node_pb2 import SettingEdit
 from covey_node.settings.environment import Overrides, apply_environment
 from covey_node.settings.faults import Fault, shape_at
 from covey_node.settings.keys import Key, dotted, find, split_key
-from covey_node.settings.loading import T, decode, parse, read_file, validate
+from covey_node.settings.loading import T, copied, decode, parse, read_file, validate
 from covey_node.settings.shapes import Shape, shape_of
 from covey_node.settings.values import put, read_json, read_text
 
@@ -50,7 +48,7 @@ def edited(model: type[T], path: Path, environ: Mapping[str, str], edits: Sequen
     content = read_file(path)
     text = decode(path, content)
     old = parse(path, text)
-    new = parse(path, text) if edits else old
+    new = _copy(path, old) if edits else old
     changes: list[tuple[Key, object]] = []
     notices: list[str] = []
     faults: list[str] = []
@@ -92,7 +90,7 @@ def edited(model: type[T], path: Path, environ: Mapping[str, str], edits: Sequen
 
 def _copy(path: Path, data: dict[str, Any]) -> dict[str, Any]:
     try:
-        return deepcopy(data)
+        return copied(data)
     except RecursionError:
         raise InvalidSettings(f"{path}: a value is nested too deeply") from None
 
@@ -122,24 +120,11 @@ def _unset(data: dict[str, Any], root: Shape, key: Key) -> bool:
 
 def _rendered(path: Path, text: str, old: dict[str, Any], new: dict[str, Any]) -> str:
     # tomlkit is slow to import, and a node that only starts has no use for it.
-    from tomlkit.exceptions import TOMLKitError
-
     from covey_node.settings.rewriting import rewritten
 
-    # The file has to say what was validated. Among dotted keys tomlkit puts a new heading in the wrong
-    # place, and only a table in braces comes out right.
-    for inline in (False, True):
-        with suppress(TOMLKitError, ValueError, LookupError):
-            result = rewritten(text, old, new, inline=inline)
-            if _without_empty_tables(tomllib.loads(result)) == _without_empty_tables(new):
-                return result
-    raise InvalidSettings(f"{path}: this edit cannot be made in the file's layout", "Edit the file by hand.")
-
-
-def _without_empty_tables(value: object) -> object:
-    if not isinstance(value, dict):
-        return value
-    return {name: kept for name, inner in value.items() if (kept := _without_empty_tables(inner)) != {}}
+    if (result := rewritten(text, old, new)) is None:
+        raise InvalidSettings(f"{path}: this edit cannot be made in the file's layout", "Edit the file by hand.")
+    return result
 
 
 def _replace_file(path: Path, content: bytes) -> None:

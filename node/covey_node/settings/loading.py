@@ -2,6 +2,7 @@
 
 import json
 import math
+import pickle
 import re
 import tomllib
 from collections.abc import Mapping
@@ -62,11 +63,20 @@ def decode(path: Path, content: bytes) -> str:
 
 def parse(path: Path, text: str) -> dict[str, Any]:
     try:
-        return tomllib.loads(text)
+        # A copy lies close together. The original lies among the parser's scraps, five times its size, and
+        # whatever is made while it lives would keep that memory from the system for good.
+        return copied(tomllib.loads(text))
     except tomllib.TOMLDecodeError as error:
         raise InvalidSettings(f"{path}: {_syntax_fault(text, str(error))}") from None
     except (ValueError, RecursionError):
         raise InvalidSettings(f"{path}: a value is nested too deeply or is far too large") from None
+
+
+def copied(data: dict[str, Any]) -> dict[str, Any]:
+    pickled = pickle.dumps(data)
+    del data
+    copy: dict[str, Any] = pickle.loads(pickled)
+    return copy
 
 
 def _syntax_fault(text: str, message: str) -> str:

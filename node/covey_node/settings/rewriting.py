@@ -1,26 +1,50 @@
 """Changing TOML text to hold new data, keeping its comments and order."""
 
 import re
+import tomllib
 from collections import defaultdict, deque
+from contextlib import suppress
 from functools import reduce
-from itertools import takewhile
+from itertools import product, takewhile
 from operator import getitem
 from typing import Any
 
 import tomlkit
+from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import AoT, InlineTable
 
+from covey_node.settings.abridging import Abridged
 from covey_node.settings.keys import Key
 
 _COMMENTED_HEADING = re.compile(r"^(?P<comment>\n(?:#.*\n)+)?(?P<heading>\[.*)", re.MULTILINE)
 _HEADING = re.compile(r"^(?P<gap>\n?)(?P<heading>\[.*)", re.MULTILINE)
 
 
-def rewritten(text: str, old: dict[str, Any], new: dict[str, Any], *, inline: bool) -> str:
-    """`old` is what `text` holds now. With `inline`, new tables are written in braces."""
+def rewritten(text: str, old: dict[str, Any], new: dict[str, Any]) -> str | None:
+    """`old` is what `text` holds now. None if no way was found to make it hold `new`."""
     newline = "\r\n" if "\r\n" in text else "\n"
     text = text.replace("\r\n", "\n")
     text += "\n" if text and not text.endswith("\n") else ""
+    abridged = Abridged(text, old, new)
+    # The file has to say what was validated. Among dotted keys tomlkit puts a new heading in the wrong place, and
+    # only a table in braces comes out right. A long string may hold lines that were taken for headings.
+    for abridge, inline in product((True, False), (False, True)):
+        with suppress(TOMLKitError, ValueError, LookupError):
+            result = _changed(abridged.text if abridge else text, old, new, inline=inline)
+            result = (abridged.restored(result) if abridge else result).replace("\n", newline)
+            if _without_empty_tables(tomllib.loads(result)) == _without_empty_tables(new):
+                return result
+    return None
+
+
+def _without_empty_tables(value: object) -> object:
+    if not isinstance(value, dict):
+        return value
+    return {name: kept for name, inner in value.items() if (kept := _without_empty_tables(inner)) != {}}
+
+
+def _changed(text: str, old: dict[str, Any], new: dict[str, Any], *, inline: bool) -> str:
+    """With `inline`, new tables are written in braces."""
     if _loses_keys(old, new):
         document = tomlkit.parse(text)
         _remove(document, old, new)
@@ -40,7 +64,7 @@ def rewritten(text: str, old: dict[str, Any], new: dict[str, Any], *, inline: bo
 
     document = tomlkit.parse(_COMMENTED_HEADING.sub(set_aside, text))
     _update(document, old, new, inline=inline)
-    return _HEADING.sub(put_back, tomlkit.dumps(document).replace("\r\n", "\n")).replace("\n", newline)
+    return _HEADING.sub(put_back, tomlkit.dumps(document).replace("\r\n", "\n"))
 
 
 def _loses_keys(old: object, new: object) -> bool:

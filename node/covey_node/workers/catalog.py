@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
-from covey.v1.node_pb2 import Worker
+from covey.v1.node_pb2 import Worker, WorkerList
 from covey_node.users.callers import OWNER, acting_user
 from covey_node.workers.settings import NodeSettings, WorkerSettings
 from covey_node.workspaces.sandbox import bubblewrap_fault
@@ -27,9 +27,11 @@ class Catalog:
         self.worker_settings = worker_settings
         self.draining = False
         self._described: dict[str, Worker] = {}
+        # As parts of one message they take a fifth of the memory that they would alone.
+        self._list = WorkerList()
 
     def settings_changed(self) -> None:
-        self._described.clear()
+        self._described, self._list = {}, WorkerList()
 
     def get(self, name: str) -> Worker | None:
         if name not in self._described and (settings := self.worker_settings().get(name)):
@@ -42,7 +44,7 @@ class Catalog:
     def _describe(self, name: str, settings: WorkerSettings) -> Worker:
         sandbox = self._sandbox(settings)
         users = settings.users if settings.users is not None else [OWNER if sandbox == "none" else "*"]
-        return Worker(
+        return self._list.workers.add(
             handle=f"{name}@{self.node}",
             name=name,
             node=self.node,
@@ -50,7 +52,7 @@ class Catalog:
             runner=settings.runner,
             persistent=settings.persistent,
             concurrency=settings.slots,
-            labels=self.node_settings().labels | settings.labels,
+            labels=(self.node_settings().labels | settings.labels) or None,
             users=[acting_user(user, self.node) for user in users],
             peers=settings.peers,
             sandbox=sandbox,

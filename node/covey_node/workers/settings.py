@@ -98,7 +98,7 @@ class WorkerSettings(Section):
     """One task at a time and one session for each user. Otherwise many at once, each in a fresh session."""
     closing_turn: bool = False
     """Before a persistent worker sleeps, it gets one more turn to save memory and revise its standing notes."""
-    free_time: FreeTimeSettings = Field(default_factory=FreeTimeSettings)
+    free_time: FreeTimeSettings = FreeTimeSettings()
     concurrency: int = Field(default=8, ge=1, le=100_000)
     """How many tasks a worker that is not persistent takes at once."""
     empty_ok: bool = False
