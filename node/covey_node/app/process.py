@@ -1,6 +1,7 @@
 """A node as a process: its log, its signals, and what it prints."""
 
 import asyncio
+import ctypes
 import gc
 import logging
 import os
@@ -22,6 +23,7 @@ from covey_node.workspaces.sandbox import bubblewrap_fault
 log = logging.getLogger(__name__)
 
 _MOST_WORKERS_LOGGED = 50
+_EDIT_SETTLES_S = 1
 
 
 def serve(home: Path, *, detached: bool = False) -> None:
@@ -44,8 +46,16 @@ async def _serve(home: Home, detached: bool) -> None:
         # What start-up made lives for good, and the collector need not look at it again.
         gc.freeze()
         gc.set_threshold(20_000)
+        _return_free_memory()
+        core.settings.on_changed.append(lambda: core.clock.call_later(_EDIT_SETTLES_S, _return_free_memory))
         await stop.wait()
         log.info("Stopping: no new work is taken")
+
+
+def _return_free_memory() -> None:
+    """glibc keeps what was freed until it is asked, and reading the settings of many workers frees megabytes."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 async def _reload(core: Core) -> None:

@@ -20,8 +20,8 @@ def note(tx: Tx, owner: str, settings: BaseModel, *, when: str = "") -> None:
     changed = sorted(key for key in now.keys() | before.keys() if now.get(key) != before.get(key))
     if not changed:
         return
-    tx.run("DELETE FROM audited_settings")
-    tx.execute_many("INSERT INTO audited_settings VALUES (?, ?)", now.items())
+    tx.execute_many("DELETE FROM audited_settings WHERE key = ?", ((key,) for key in changed))
+    tx.execute_many("INSERT INTO audited_settings VALUES (?, ?)", ((key, now[key]) for key in changed if key in now))
     if before:
         for at in range(0, len(changed), _MOST_NAMED):
             keys = ", ".join(changed[at : at + _MOST_NAMED])

@@ -50,6 +50,9 @@ class MeshWorkers:
     def known_as(self, name_or_role: str) -> list[Worker]:
         """The workers of that name or, if there are none, of that role. All of them for an empty word."""
         if self._index is None:
+            # A name needs no index, which would describe each of thousands of sleeping workers.
+            if named := [worker for node in (self._node, *self._catalogs) if (worker := self.get(node, name_or_role))]:
+                return named
             everyone = [
                 *self.local.all(),
                 *(w for catalog in self._catalogs.values() for w in catalog.values()),
