@@ -39,9 +39,7 @@ class McpDoor:
         from covey_node.api.mcp_server import tool_server
 
         async def ask(method: str, request: Message, response: type[M]) -> M:
-            answer = await self._operations.call(caller_of(posted), method, request)
-            assert isinstance(answer, response)
-            return answer
+            return await self._operations.ask(caller_of(posted), method, request, response)
 
         async def application(scope: Event, receive: Receive, send: Send) -> None:
             manager = StreamableHTTPSessionManager(

@@ -12,6 +12,7 @@ from covey.methods import METHODS
 from covey_node.users.callers import Caller
 
 F = TypeVar("F", bound=Callable[..., Awaitable[Message]])
+M = TypeVar("M", bound=Message)
 
 
 class Where(Enum):
@@ -58,6 +59,12 @@ class Operations:
             if node != self._node:
                 return self._relay(caller, node, method, request)
         return run(caller, request)
+
+    async def ask(self, caller: Caller, method: str, request: Message, response: type[M]) -> M:
+        """`call`, for one who reads the answer."""
+        answer = await self.call(caller, method, request)
+        assert isinstance(answer, response)
+        return answer
 
     def serve(self, caller: Caller, method: str, request: bytes) -> Awaitable[Message]:
         if method not in self._bound:

@@ -38,9 +38,7 @@ class Asker:
         return TraceContext(traceparent=parent, tracestate=state) if parent and (parent + state).isascii() else None
 
     async def ask(self, method: str, request: Message, response: type[M]) -> M:
-        answer = await self.operations.call(self.caller, method, request)
-        assert isinstance(answer, response)
-        return answer
+        return await self.operations.ask(self.caller, method, request, response)
 
     async def task(self, task_id: str, *, with_prompt: bool = False) -> Task:
         """By its whole id: a program's id must never be taken for the start of another."""

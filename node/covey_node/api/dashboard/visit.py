@@ -53,9 +53,7 @@ class Visit:
         self.user = user_name(self.caller.scope, node)
 
     async def call(self, method: str, request: Message, response: type[M]) -> M:
-        reply = await self._operations.call(self.authenticate(), method, request)
-        assert isinstance(reply, response)
-        return reply
+        return await self._operations.ask(self.authenticate(), method, request, response)
 
     async def workers(self) -> list[Worker]:
         return [*(await self.call("ListWorkers", Empty(), WorkerList)).workers]

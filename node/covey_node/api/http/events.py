@@ -8,10 +8,9 @@ import contextlib
 import json
 import re
 from collections.abc import AsyncGenerator, Coroutine
-from typing import Any, TypeVar
+from typing import Any
 
 from aiohttp import hdrs, web
-from google.protobuf.message import Message
 
 from covey.errors import CoveyError, NotFound
 from covey.plain import plain
@@ -29,8 +28,6 @@ from covey_node.store.transaction import Reader
 from covey_node.tasks import rows
 from covey_node.tasks.changes import Changes
 from covey_node.users.callers import Caller
-
-M = TypeVar("M", bound=Message)
 
 ALL_TASKS, ONE_TASK = "/v1/events", "/v1/tasks/{task_id}/events"
 
@@ -106,13 +103,13 @@ class Events:
 
     async def _of_all_at_home(self, caller: Caller) -> _Events:
         """The user's home tells only that something changed, so its lists are compared with how they were."""
-        revision = await self._call(caller, "WaitForChange", Revision(), Revision)
+        revision = await self._operations.ask(caller, "WaitForChange", Revision(), Revision)
         known = await self._newest_and_open(caller)
         yield _event("ready", {})
         while True:
             try:
                 async with asyncio.timeout(_HEARTBEAT_S):
-                    revision = await self._call(caller, "WaitForChange", revision, Revision)
+                    revision = await self._operations.ask(caller, "WaitForChange", revision, Revision)
             except TimeoutError:
                 yield _HEARTBEAT
                 continue
@@ -130,7 +127,7 @@ class Events:
 
     async def _newest_and_open(self, caller: Caller) -> dict[str, Task]:
         requests = [ListTasksRequest(states=states, page_size=_COMPARED) for states in ([], ["open"])]
-        pages = [await self._call(caller, "ListTasks", request, TaskPage) for request in requests]
+        pages = [await self._operations.ask(caller, "ListTasks", request, TaskPage) for request in requests]
         return {task.task_id: task for page in pages for task in page.tasks}
 
     async def _of_one(self, caller: Caller, task_id: str, attempt: int, offset: int) -> _Events:
@@ -142,9 +139,9 @@ class Events:
             if row:
                 task, wakes = self._finder.shown(row), [self._changes.change(row.seq, _HEARTBEAT_S)]
             else:
-                revision = await self._call(caller, "WaitForChange", Revision(), Revision)
+                revision = await self._operations.ask(caller, "WaitForChange", Revision(), Revision)
                 task = await self._get(caller, task_id)
-                wakes = [asyncio.create_task(self._call(caller, "WaitForChange", revision, Revision))]
+                wakes = [asyncio.create_task(self._operations.ask(caller, "WaitForChange", revision, Revision))]
             task_id, quiet = task.task_id, True
             try:
                 if task.attempt != attempt:
@@ -179,19 +176,14 @@ class Events:
         return caller.home not in ("", self._finder.node)
 
     def _get(self, caller: Caller, task_id: str) -> Coroutine[Any, Any, Task]:
-        return self._call(caller, "GetTask", GetTaskRequest(task_id=task_id), Task)
+        return self._operations.ask(caller, "GetTask", GetTaskRequest(task_id=task_id), Task)
 
     def _read(
         self, caller: Caller, task_id: str, offset: int, *, wait: bool = False
     ) -> Coroutine[Any, Any, OutputPage]:
-        return self._call(
+        return self._operations.ask(
             caller, "ReadOutput", ReadOutputRequest(task_id=task_id, offset=offset, wait=wait), OutputPage
         )
-
-    async def _call(self, caller: Caller, method: str, request: Message, response: type[M]) -> M:
-        reply = await self._operations.call(caller, method, request)
-        assert isinstance(reply, response)
-        return reply
 
 
 def _standing(task: Task) -> Task:

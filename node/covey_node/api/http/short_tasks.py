@@ -78,8 +78,7 @@ def routes(operations: Operations) -> list[web.RouteDef]:
             read_time(spec.due[:200], 1, "context.dueAt")
         task_id = inputs.chosen_id(request, "taskId", given.get("taskId", ""))
         sending = SendTaskRequest(task_id=task_id, spec=spec, trace=inputs.trace_of(request))
-        reply = await operations.call(caller_of(request), "SendTask", sending)
-        assert isinstance(reply, TaskReply)
+        reply = await operations.ask(caller_of(request), "SendTask", sending, TaskReply)
         return answer({"taskId": reply.task.task_id, "agentId": reply.task.worker} | as_data(reply.task))
 
     return [web.post(path, send) for path in BODIES]

@@ -58,9 +58,7 @@ class Call:
     undelivered: list[str] = field(default_factory=list)
 
     async def ask(self, method: str, request: Message, response: type[M]) -> M:
-        answer = await self.operations.call(self.caller, method, request)
-        assert isinstance(answer, response)
-        return answer
+        return await self.operations.ask(self.caller, method, request, response)
 
 
 Run = Callable[[Call, Any], Awaitable[str]]
