@@ -1,24 +1,56 @@
 """The one source of time and timers, so that tests can replace it."""
 
 import asyncio
+import contextvars
 import time
 from collections.abc import Callable
 from typing import Protocol
 
 # The loop's timers stand still while a laptop sleeps, so a far deadline is approached in steps.
 _LONGEST_STEP_S = 600
+_FAR_S, _YOUNG_S = 10, 0.5
 
 
 class Timer(Protocol):
     def cancel(self) -> None: ...
 
 
+class _FarTimer:
+    __slots__ = ("at", "callback", "handle")
+
+    def __init__(self, at: float, callback: Callable[[], object]) -> None:
+        self.at = at
+        self.callback: Callable[[], object] | None = callback
+        self.handle: Timer | None = None
+
+    def cancel(self) -> None:
+        self.callback = None
+        if self.handle:
+            self.handle.cancel()
+
+
 class Clock:
+    """Most far timers are time limits, cancelled within milliseconds. The loop gets only those that last."""
+
+    _young: list[_FarTimer] | None = None
+
     def now(self) -> float:
         return time.time()
 
     def call_later(self, delay_s: float, callback: Callable[[], object]) -> Timer:
-        return asyncio.get_running_loop().call_later(delay_s, callback)
+        if delay_s < _FAR_S:
+            return asyncio.get_running_loop().call_later(delay_s, callback)
+        if self._young is None:
+            self._young = []
+            asyncio.get_running_loop().call_later(_YOUNG_S, self._start_survivors, context=contextvars.Context())
+        self._young.append(timer := _FarTimer(time.monotonic() + delay_s, callback))
+        return timer
+
+    def _start_survivors(self) -> None:
+        young, self._young, loop = self._young or [], None, asyncio.get_running_loop()
+        for timer in young:
+            if timer.callback:
+                timer.handle = loop.call_later(timer.at - time.monotonic(), timer.callback)
 
 
 class Alarm:

@@ -18,9 +18,10 @@ class Batcher(Generic[T]):
         self.queued_bytes = 0
 
     def put(self, item: T, size_bytes: int) -> None:
+        if not self._items:
+            self._filled.set()
         self._items.append((item, size_bytes))
         self.queued_bytes += size_bytes
-        self._filled.set()
 
     async def take(self) -> list[T]:
         await self._filled.wait()

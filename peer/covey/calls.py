@@ -23,7 +23,7 @@ class OpenCalls:
                 error = LimitExceeded(f"a stream may have {MAX_OPEN_CALLS:,} open calls", limit="max_open_calls")
                 self._send(Answer(id=call.id, refusal=error.to_refusal()))
             elif call.id not in self._running:
-                self._running[call.id] = asyncio.create_task(self._answer(call))
+                self._running[call.id] = asyncio.Task(self._answer(call))
         for call_id in batch.abandoned:
             if abandoned := self._running.pop(call_id, None):
                 abandoned.cancel()

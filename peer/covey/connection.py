@@ -45,7 +45,7 @@ class Connection:
 
     async def call(self, method: str, request: bytes, *, repeatable: bool) -> bytes:
         call_id = next(self._ids)
-        answer: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
+        answer: asyncio.Future[bytes] = asyncio.Future()
         self._pending[call_id] = _Pending(Call(id=call_id, method=method, request=request), answer, repeatable)
         self._outgoing.put(call_id, len(request))
         if self._keeper is None or self._keeper.done():

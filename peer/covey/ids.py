@@ -1,22 +1,23 @@
 """Generated ids. They sort by time, which keeps inserts at the end of an index."""
 
-import base64
+import functools
 import os
 import time
 
 ID_CHARS = 20
 _ALPHABET = "0123456789abcdefghjkmnpqrstvwxyz"
 ID_GLOB = f"[{_ALPHABET}]" * ID_CHARS
-_FROM_BASE64 = bytes.maketrans(
-    b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/", _ALPHABET.encode() * 2
-)
+_FROM_BYTE = _ALPHABET.encode() * 8
 
 
 def new_id() -> str:
     """Nine characters of milliseconds and eleven random ones."""
-    now_ms = time.time_ns() // 1_000_000
-    stamp = "".join([_ALPHABET[now_ms >> shift & 31] for shift in range(40, -1, -5)])
-    return stamp + base64.b64encode(os.urandom(9))[:11].translate(_FROM_BASE64).decode()
+    return _stamp(time.time_ns() // 1_000_000) + os.urandom(11).translate(_FROM_BYTE).decode()
+
+
+@functools.lru_cache(maxsize=1)
+def _stamp(now_ms: int) -> str:
+    return "".join([_ALPHABET[now_ms >> shift & 31] for shift in range(40, -1, -5)])
 
 
 def run_task_id(run_key: str, node: str) -> str:

@@ -5,6 +5,11 @@ from collections import Counter
 from covey.v1.task_pb2 import InboxEntry
 from covey_node.tasks import reports, rows
 
+PLAIN_BUT_TIED = """SELECT task_id FROM tasks WHERE plain AND (parent IS NOT NULL OR has_children AND executor = '' OR seq IN (
+    SELECT needs FROM dependencies UNION SELECT task FROM dependencies UNION SELECT task FROM waits
+    UNION SELECT waiter FROM waits UNION SELECT reader FROM inbox
+    UNION SELECT task FROM watchers WHERE state NOT IN ('open', 'done')))"""
+
 
 def check(cores, seen):
     stored = {
@@ -22,6 +27,7 @@ def check(cores, seen):
     for name, core in cores.items():
         watched = core.store.reader.column("SELECT sender FROM watchers JOIN tasks ON tasks.seq = watchers.task")
         assert not any(watched), f"only origins watch, but {name} watches a peer's task"
+        assert not core.store.reader.column(PLAIN_BUT_TIED), f"{name} takes a short cut for a task that has ties"
         assert not core.store.reader.one("SELECT 1 FROM outbox"), f"all settles, but {name} has an outbox"
         assert all(row.ended for row in stored[name].values()), f"all settles, but {name} has open tasks"
 

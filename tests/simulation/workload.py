@@ -35,7 +35,7 @@ class Workload:
             tx.after_commit(lambda key=(task.task_id, task.attempt): self.endings[key].append(ending))
 
         core.runners["python"] = lambda turn: self._turn(core, turn)
-        core.ledger.on_ended.append(ended)
+        core.ledger.on_ended.add(ended)
 
     async def run(self):
         await asyncio.gather(*map(self._job, range(JOBS)), self._contest())

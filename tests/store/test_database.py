@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import itertools
 import sqlite3
 
 import pytest
@@ -43,16 +44,28 @@ async def test_every_commit_is_synced_to_a_write_ahead_log(store):
 async def test_writes_that_arrive_together_share_one_commit_in_their_order(store):
     commits = []
     store.before_commit.append(commits.append)
-    texts = [str(number) for number in range(200)]
-    assert await asyncio.gather(*(store.write(note(text)) for text in texts)) == list(range(1, 201))
+    texts = [str(number) for number in range(30)]
+    assert await asyncio.gather(*(store.write(note(text)) for text in texts)) == list(range(1, 31))
     assert (len(commits), notes(store)) == (1, texts)
 
 
-async def test_a_flood_of_writes_is_cut_into_bounded_groups(store):
-    commits = []
-    store.before_commit.append(commits.append)
-    await asyncio.gather(*(store.write(note("x")) for _ in range(1000)))
-    assert (len(commits), len(notes(store))) == (4, 1000)
+@pytest.mark.parametrize(("writes", "first_groups"), [(64, [32, 32]), (1000, [256, 256, 244, 122])])
+async def test_a_burst_of_writes_is_cut_into_bounded_groups(store, writes, first_groups):
+    stored = [0]
+    store.before_commit.append(lambda tx: stored.append(tx.one("SELECT count(*) FROM notes")[0]))
+    await asyncio.gather(*(store.write(note("x")) for _ in range(writes)))
+    assert [after - before for before, after in itertools.pairwise(stored)][:4] == first_groups
+    assert len(notes(store)) == writes
+
+
+async def test_a_deferred_write_that_fails_takes_its_whole_group_even_if_the_fault_is_caught(store):
+    def careless(tx):
+        with contextlib.suppress(sqlite3.Error):
+            tx.one("SELECT 1")
+
+    group = [note("first"), lambda tx: tx.defer("INSERT INTO nowhere VALUES (1)"), careless, note("last")]
+    results = await asyncio.gather(*map(store.write, group), return_exceptions=True)
+    assert ([type(result) for result in results], notes(store)) == ([StorageFailed] * 4, [])
 
 
 async def test_nothing_is_seen_or_said_before_its_commit(store):

@@ -162,7 +162,7 @@ def broken(*_):
     raise RuntimeError("a fault in watching")
 
 
-@pytest.mark.parametrize("part", ["insert_unless_watched", "close_if_open"])
+@pytest.mark.parametrize("part", ["insert", "close_if_open"])
 async def test_a_fault_in_watching_never_fails_a_task(bench, monkeypatch, caplog, part):
     covey = await bench.start()
     monkeypatch.setattr(records, part, broken)

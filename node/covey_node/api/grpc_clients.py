@@ -37,24 +37,20 @@ class ClientDoor:
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(*item) for item in handlers.items()])
         self.standard.add_to(server)
 
-    async def _serve(self, authorization: str, method: str, request: bytes) -> bytes:
-        # Asked anew for each call, since a stream can outlast a turn or a user.
-        caller = self._tokens.bearer(authorization)
-        return (await self._operations.serve(caller, method, request)).SerializeToString()
-
     def _unary(self, method: str) -> Callable[[bytes, Context], Awaitable[bytes]]:
         async def handle(request: bytes, context: Context) -> bytes:
             try:
-                return await self._serve(_authorization(context), method, request)
+                caller = self._tokens.bearer(_authorization(context))
+                return (await self._operations.serve(caller, method, request)).SerializeToString()
             except CoveyError as error:
                 await refuse(context, error)
 
         return handle
 
     async def _exchange(self, _: object, context: Context) -> None:
-        authorization = _authorization(context)
+        caller = self._tokens.bearer_check(_authorization(context))
         try:
-            self._tokens.bearer(authorization)
+            caller()
         except CoveyError as error:
             await refuse(context, error)
         answers, written, turnstile = Batcher[Answer | None](), asyncio.Event(), asyncio.Lock()
@@ -69,7 +65,7 @@ class ClientDoor:
         async def serve(call: Call) -> bytes:
             if answers.queued_bytes > _MAX_UNREAD_BYTES or turnstile.locked():
                 await until_room()
-            return await self._serve(authorization, call.method, call.request)
+            return (await self._operations.serve(caller(), call.method, call.request)).SerializeToString()
 
         calls = OpenCalls(serve, lambda answer: answers.put(answer, answer.ByteSize()))
 

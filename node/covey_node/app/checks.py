@@ -37,8 +37,8 @@ def install(core: Core, transfers: Transfers, checkouts: Checkouts) -> None:
     judge.on_verdict.append(gate.carry_out)
     core.receiver.handlers["verdict"] = receive_verdict
     # Outermost, so that a workspace is digested after its worktree was captured.
-    core.around_turns.insert(0, gate.around)
-    core.turns.on_concluding.append(gate.concluding)
+    core.around_turns.add(gate.around, first=True)
+    core.turns.on_concluding.add(gate.concluding)
     core.pruning.on_pruned.append(judge.forget)
     core.on_recovering.append(judge.recover)
     core.on_started.append(examiner.remove_leftovers)

@@ -33,6 +33,7 @@ from covey_node.store.transaction import Tx
 from covey_node.tasks import inbox, rows, waits
 from covey_node.tasks.changes import Changes
 from covey_node.tasks.family import Family
+from covey_node.tasks.hooks import Hooks
 from covey_node.tasks.intake import Intake
 from covey_node.tasks.ledger import Ledger
 from covey_node.tasks.plans import Plans
@@ -68,7 +69,7 @@ class Core:
         # By runner: how `covey doctor` tries a worker's back end.
         self.probes: dict[str, probes.ProbeRun] = {"command": probes.command, "python": probes.python}
         # Each wraps every turn: it is given the turn and what would have run it.
-        self.around_turns: list[Callable[[ActiveTurn, Runner], Awaitable[None]]] = []
+        self.around_turns = Hooks[Callable[[ActiveTurn, Runner], Awaitable[None]]]()
         # Each adds a named moment, with facts about it, to a task's trace. Empty while tracing is off.
         self.tracers: list[Callable[[Tx, rows.Row, str, dict[str, str | float]], None]] = []
         # Told of a long task that has got a step further.
@@ -97,7 +98,7 @@ class Core:
         self.family = Family(ledger)
         self.resuming = Resuming(ledger, self.readiness, self.family, lambda: live.current.delegation)
         self.stopping = Stopping(ledger)
-        self.changes = Changes(ledger, self.clock)
+        self.changes = Changes(self.store, ledger, self.clock)
         self.notifications = Notifications(self.changes)
         self.pruning = Pruning(self.store, ledger, self.clock, lambda: live.current.tasks)
         self.pruning.keepers += [self.readiness.is_needed, waits.is_awaited]
@@ -162,10 +163,11 @@ class Core:
         ):
             self.operations.add(group)
 
-    def _run_turn(self, turn: ActiveTurn, wrapped: int = 0) -> Awaitable[None]:
-        if wrapped == len(self.around_turns):
-            return self.runners[turn.settings.runner](turn)
-        return self.around_turns[wrapped](turn, lambda turn: self._run_turn(turn, wrapped + 1))
+    def _run_turn(self, turn: ActiveTurn) -> Awaitable[None]:
+        run = self.runners[turn.settings.runner]
+        for wrapper in reversed(self.around_turns.for_plain if turn.row.plain else self.around_turns.all):
+            run = _wrapped(run, wrapper)
+        return run(turn)
 
     def _removed(self, tx: Tx, removals: Removals) -> None:
         for peer in removals.members:
@@ -181,3 +183,7 @@ class Core:
         for user in removals.users:
             for row in rows.select(tx, f"WHERE {rows.OPEN_SQL} AND scope = ? ORDER BY seq DESC", user):
                 self.stopping.stop(tx, row, CancelCause.REMOVED)
+
+
+def _wrapped(run: Runner, wrapper: Callable[[ActiveTurn, Runner], Awaitable[None]]) -> Runner:
+    return lambda turn: wrapper(turn, run)

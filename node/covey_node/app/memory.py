@@ -21,7 +21,7 @@ def install(core: Core) -> None:
     core.tools.add(*remembering.TOOLS)
     core.tools.filters.append(_fits_the_turn)
     core.host.instruction_sources.append(lambda turn: notes.as_instructions(store.reader, turn.row))
-    ledger.on_ended.append(entries.task_ended)
+    ledger.on_ended.add(entries.task_ended)
     core.draining.residents["memories"] = counted("FROM memories")
     core.draining.residents["standing_notes"] = counted("FROM standing_notes WHERE text != ''")
     directory.on_removed.append(_forget_removed)
@@ -29,8 +29,9 @@ def install(core: Core) -> None:
     upkeep = UpkeepTurns(core.name, core.intake, ledger)
     closing_turns = closing.ClosingTurns(store, core.catalog, core.dispatcher, upkeep)
     free_time = FreeTime(store, core.clock, core.catalog, directory, core.dispatcher, core.stopping, upkeep)
-    ledger.on_moved += [closing_turns.task_moved, free_time.task_moved]
-    ledger.on_released.append(free_time.task_released)
+    ledger.on_moved.add(closing_turns.task_moved)
+    ledger.on_moved.add(free_time.task_moved)
+    ledger.on_released.add(free_time.task_released)
     core.settings.on_changed.append(free_time.settings_changed)
 
     async def start() -> None:

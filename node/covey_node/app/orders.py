@@ -46,8 +46,8 @@ def install(core: Core) -> None:
     core.draining.residents["orders"] = counted("FROM orders")
 
     conductor = Conductor(store, records, runs, logs, core.on_progress, settings)
-    core.around_turns.append(conductor.around)
-    core.turns.on_concluding.append(conductor.concluding)
+    core.around_turns.add(conductor.around, skip_plain=True)
+    core.turns.on_concluding.add(conductor.concluding, skip_plain=True)
     step_tool = StepTool(conductor.executions)
     core.tools.add(step_tool.definition())
     core.tools.filters.append(step_tool.fits)

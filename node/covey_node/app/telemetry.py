@@ -22,8 +22,9 @@ def install(core: Core) -> None:
     core.settings.on_changed.append(configure_logs)
     task_log.listen(core.ledger)
     meters = Meters(core.store, core.ledger)
-    core.around_turns += [task_log.naming_the_task, meters.turn_begins]
-    core.turns.on_concluding.append(meters.turn_ends)
+    core.around_turns.add(task_log.naming_the_task)
+    core.around_turns.add(meters.turn_begins)
+    core.turns.on_concluding.add(meters.turn_ends)
     _install_tracing(core)
     _install_probes(core, meters)
 
@@ -33,7 +34,7 @@ def _install_tracing(core: Core) -> None:
         from covey_node.telemetry.spans import Spans
 
         spans = Spans(provider, core.name, core.ledger)
-        core.around_turns.append(spans.around_turn)
+        core.around_turns.add(spans.around_turn)
         core.tracers.append(spans.moment)
         core.on_stopping.append(lambda: tracer.flush(provider))
 

@@ -24,8 +24,8 @@ def install(core: Core) -> None:
     turns = WorktreeTurns(store, stores, checkouts, transfers)
     spool.sweep()
     core.sending.settle_base = bases.settle
-    core.around_turns.insert(0, turns.around)
-    core.turns.on_concluding.append(turns.concluding)
+    core.around_turns.add(turns.around, first=True, skip_plain=True)
+    core.turns.on_concluding.add(turns.concluding, skip_plain=True)
     core.origin.interceptors.append(arrivals.intercept)
     core.on_recovering.append(arrivals.recover)
     core.on_stopping.append(arrivals.jobs.stop)

@@ -38,9 +38,9 @@ class RemoteChecks:
         self._ledger, self._origin, self._outbox, self._catalog = ledger, origin, outbox, catalog
         self._workers, self._profiles, self._judge = workers, profiles, judge
         # Ahead of the listeners that send the assignment, and that hold an ending back.
-        ledger.on_released.insert(0, self._bind)
+        ledger.on_released.add(self._bind, first=True, skip_plain=True)
         origin.interceptors.insert(0, self._relabel)
-        ledger.on_moved.append(self._moved)
+        ledger.on_moved.add(self._moved, skip_plain=True)
         stopping.on_stop_asked.append(self._stop_asked)
         judge.on_verdict.append(self._send)
 

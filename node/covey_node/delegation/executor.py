@@ -1,8 +1,10 @@
 """The executor's side of a peer's task: taking it on, and telling its origin how it stands."""
 
+from functools import partial
+
 from covey.errors import CoveyError, InvalidArgument, NotFound, UnknownWorker, WrongState
 from covey.v1.mesh_pb2 import Assignment, CancelRequest, Envelope, Inquiry, Rejection, ReportPiece, TaskKey, TaskUpdate
-from covey.words import CancelCause
+from covey.words import CancelCause, State
 from covey_node.delegation.outbox import Outbox
 from covey_node.delegation.receiving import Receiver
 from covey_node.delegation.vouching import Vouching
@@ -18,6 +20,7 @@ from covey_node.users.roster import Directory
 
 _CAUSES_OF_PEERS = (CancelCause.ASKED, CancelCause.PARENT_STOPPED, CancelCause.DROPPED, CancelCause.REMOVED)
 _MAX_USER_CHARS = 4000
+_FLEETING = (State.QUEUED, State.RUNNING)
 
 
 class Executor:
@@ -37,7 +40,7 @@ class Executor:
         self._node, self._intake, self._stopping, self._outbox = node, intake, stopping, outbox
         self._vouching, self._directory, self._workers = vouching, directory, workers
         self._changed: dict[int, None] = {}
-        ledger.on_saved.append(self._saved)
+        ledger.on_saved.add(self._saved)
         task_reports.on_piece.append(self._send_piece)
         receiver.handlers.update(
             assignment=lambda tx, peer, envelope: self.take(tx, peer, envelope.assignment),
@@ -49,12 +52,8 @@ class Executor:
     def key(self, row: Row) -> TaskKey:
         return TaskKey(task_id=row.task.task_id, acting_user=claimed_name(row.scope, self._node))
 
-    def find(self, db: Reader, peer: str, key: TaskKey | Assignment) -> Row | None:
-        """Whether the name was accepted was decided at first receipt, so both scopes are looked in."""
-        for scope in (nobody_scope(peer, key.acting_user), self._vouching.scope_of(key.acting_user)):
-            if (row := rows.find(db, scope, key.task_id)) and row.sender == peer:
-                return row
-        return None
+    def find(self, db: Reader, peer: str, key: TaskKey) -> Row | None:
+        return next((row for row in self._namesakes(db, peer, key) if row.sender == peer), None)
 
     def require(self, db: Reader, peer: str, key: TaskKey) -> Row:
         if row := self.find(db, peer, key):
@@ -65,11 +64,13 @@ class Executor:
         specs.check(assignment.task_id, assignment.spec)
         if len(assignment.acting_user) > _MAX_USER_CHARS:
             raise InvalidArgument("acting_user is too long to be a name")
-        if row := self.find(tx, peer, assignment):
-            self._repeat(tx, row, assignment)
-            return row
+        namesakes = self._namesakes(tx, peer, assignment)
+        for row in namesakes:
+            if row.sender == peer:
+                self._repeat(tx, row, assignment)
+                return row
         scope, notice = self._vouching.decide(tx, peer, assignment.acting_user, assignment.grant)
-        if rows.find(tx, scope, assignment.task_id):
+        if namesakes and any(row.scope == scope for row in namesakes):
             raise conflict(assignment.task_id)
         name = assignment.worker or assignment.spec.worker.removesuffix(f"@{self._node}")
         if not (worker := self._workers.get(name)):
@@ -93,12 +94,19 @@ class Executor:
         """Before each commit: one update for each task, however often it changed in the group."""
         changed, self._changed = self._changed, {}
         for seq in changed:
-            self.send_update(tx, rows.get(tx, seq))
+            row = rows.get(tx, seq)
+            self.send_update(tx, row, fleeting=row.task.state in _FLEETING)
 
-    def send_update(self, tx: Tx, row: Row) -> None:
+    def send_update(self, tx: Tx, row: Row, *, fleeting: bool = False) -> None:
         if row.sender in self._directory.members:
-            self._outbox.drop_stale_updates(tx, row.sender, row.seq)
-            self._outbox.put(tx, row.sender, Envelope(update=TaskUpdate(key=self.key(row), task=row.task)), row.seq)
+            update = Envelope(update=TaskUpdate(key=self.key(row), task=row.task))
+            self._outbox.put_update(tx, row.sender, update, row.seq, fleeting=fleeting)
+
+    def _namesakes(self, db: Reader, peer: str, key: TaskKey | Assignment) -> list[Row]:
+        """Whether the name was accepted was decided at first receipt, so both scopes are looked in."""
+        user, task_id = key.acting_user, key.task_id
+        scopes = (nobody_scope(peer, user), self._vouching.scope_of(user))
+        return [row for scope in scopes if (row := rows.find_repeat(db, scope, task_id))]
 
     def _attempt(self, db: Reader, peer: str, named: CancelRequest | Inquiry) -> Row:
         row = self.require(db, peer, named.key)
@@ -130,7 +138,7 @@ class Executor:
     def _saved(self, tx: Tx, row: Row) -> None:
         if row.sender and not row.pulled and row.seq not in self._changed:
             self._changed[row.seq] = None
-            tx.on_rollback(lambda: self._changed.pop(row.seq, None))
+            tx.on_rollback(partial(self._changed.pop, row.seq, None))
 
     def _send_piece(self, tx: Tx, row: Row, start: int, text: str) -> None:
         if row.sender in self._directory.members and not row.pulled:

@@ -36,7 +36,7 @@ class Origin:
         self._outbox, self._vouching, self._directory = outbox, vouching, directory
         # Each may correct what an executor says of a task, or say that it will have that copied later.
         self.interceptors: list[Callable[[Tx, Row, Task], bool]] = []
-        ledger.on_released.append(self._released)
+        ledger.on_released.add(self._released)
         stopping.on_stop_asked.append(self._stop_asked)
         receiver.handlers.update(update=self._update, piece=self._piece, rejection=self._rejection)
 
@@ -90,8 +90,10 @@ class Origin:
             return
         if not row.ended:
             run.updated_at = tx.now
-            if not any(intercept(tx, row, run) for intercept in self.interceptors):
-                self._ledger.copy_run(tx, row, run)
+            for intercept in self.interceptors:
+                if intercept(tx, row, run):
+                    return
+            self._ledger.copy_run(tx, row, run)
         elif run.family_revision > row.task.family_revision:
             row.task.family_revision = run.family_revision
             self._ledger.save(tx, row, moved=True)

@@ -4,6 +4,7 @@ What must be on disk before what: a message before it is sent, and the mark that
 sent before it first is. Below that mark nothing can be taken back.
 """
 
+import asyncio
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -19,6 +20,8 @@ from covey_node.store.transaction import Reader, Tx
 _WINDOW_BYTES = 4 * MIB
 _MOST_IN_DELIVERY = 500
 _TIDY_AFTER_S = 1.0
+_LINGER_S = 0.05
+_INSERT = "INSERT INTO outbox VALUES (NULL, ?, ?, ?, ?, ?)"
 
 
 @dataclass(slots=True)
@@ -40,6 +43,9 @@ class Outbox:
         self._store, self._links, self._clock = store, links, clock
         self._streams: dict[str, _Stream] = {}
         self._unsent: set[str] = set()
+        # Updates that are stored behind all that this transaction sends, and when each peer is sent them anyway.
+        self._fleeting: list[tuple[str, int, Envelope]] = []
+        self._lingering: dict[str, asyncio.TimerHandle] = {}
         # Acknowledged messages are deleted with the next commit, which spares them a sync of their own.
         self._acknowledged: dict[str, int] = {}
         self._tidy = Alarm(clock, store.stir)
@@ -50,22 +56,28 @@ class Outbox:
 
     def put(self, tx: Tx, peer: str, envelope: Envelope, task: int | None = None) -> None:
         """`task` is kept from pruning until the message is acknowledged."""
-        kind = envelope.WhichOneof("body")
-        tx.run(
-            "INSERT INTO outbox VALUES (NULL, ?, ?, ?, ?, ?)", peer, task, kind, tx.now, envelope.SerializeToString()
-        )
+        tx.defer(_INSERT, peer, task, envelope.WhichOneof("body"), tx.now, envelope.SerializeToString())
         self._unsent.add(peer)
+
+    def put_update(self, tx: Tx, peer: str, envelope: Envelope, task: int, *, fleeting: bool) -> None:
+        """Each update holds the whole record, so of those that have not left only the newest needs to.
+
+        A `fleeting` one is stored like any other, but waits a moment for that chance, unless the peer is sent more.
+        It must be the task's last in this transaction.
+        """
+        if peer not in self._streams:
+            tx.defer("DELETE FROM outbox INDEXED BY outbox_by_task WHERE task = ? AND kind = 'update'", task)
+        if fleeting:
+            self._fleeting.append((peer, task, envelope))
+            tx.on_rollback(self._fleeting.pop)
+        else:
+            self.put(tx, peer, envelope, task)
 
     def withdraw_assignment(self, tx: Tx, peer: str, task: int) -> bool:
         """Succeeds only if the task's newest assignment cannot have left this node."""
         sql = """DELETE FROM outbox INDEXED BY outbox_by_task WHERE task = ?1 AND kind = 'assignment'
                  AND seq > ifnull((SELECT seq FROM sent WHERE peer = ?2), 0)"""
         return tx.run(sql, task, peer).rowcount > 0
-
-    def drop_stale_updates(self, tx: Tx, peer: str, task: int) -> None:
-        """Each update holds the whole record, so a peer that is down needs only the one that comes next."""
-        if peer not in self._streams:
-            tx.run("DELETE FROM outbox INDEXED BY outbox_by_task WHERE task = ? AND kind = 'update'", task)
 
     def holds_assignment(self, db: Reader, task: int) -> bool:
         return bool(db.one("SELECT 1 FROM outbox WHERE task = ? AND kind = 'assignment'", task))
@@ -88,8 +100,24 @@ class Outbox:
 
     def flush(self, tx: Tx) -> None:
         """The last step before each commit."""
-        if not (self._acknowledged or self._unsent):
-            return
+        if self._acknowledged or self._unsent:
+            self._send(tx)
+        fleeting, self._fleeting = self._fleeting, []
+        for peer, task, envelope in fleeting:
+            tx.defer(_INSERT, peer, task, "update", tx.now, envelope.SerializeToString())
+            if peer not in self._lingering:
+                self._lingering[peer] = asyncio.get_running_loop().call_later(_LINGER_S, self._wake, peer)
+
+    def _wake(self, peer: str) -> None:
+        self._stop_lingering(peer)
+        self._unsent.add(peer)
+        self._store.stir()
+
+    def _stop_lingering(self, peer: str) -> None:
+        if timer := self._lingering.pop(peer, None):
+            timer.cancel()
+
+    def _send(self, tx: Tx) -> None:
         acknowledged, self._acknowledged, unsent, self._unsent = self._acknowledged, {}, self._unsent, set()
 
         def restore() -> None:
@@ -105,6 +133,7 @@ class Outbox:
             )
             tx.run("DELETE FROM outbox WHERE peer = ? AND seq <= ?", peer, seq)
         for peer in unsent:
+            self._stop_lingering(peer)
             if stream := self._streams.get(peer):
                 if not stream.epoch_checked:
                     self._check_epoch(tx, peer, stream)
@@ -124,18 +153,25 @@ class Outbox:
 
     def _send_next(self, tx: Tx, peer: str, stream: _Stream) -> bool:
         """Returns whether there may be more."""
-        frame, size_bytes = Frame(delivery=Delivery(after=stream.seq)), 0
-        envelopes = frame.delivery.envelopes
-        sql = "SELECT seq, envelope FROM outbox WHERE peer = ? AND seq > ? ORDER BY seq LIMIT ?"
+        # An update is keyed by its task, so that it takes the place of an older one.
+        sql = """SELECT iif(kind = 'update', -task, seq), seq, envelope FROM outbox
+                 WHERE peer = ? AND seq > ? ORDER BY seq LIMIT ?"""
+        due: dict[int, tuple[int, bytes]] = {}
+        count = size_bytes = 0
         cursor = tx.run(sql, peer, stream.seq, _MOST_IN_DELIVERY)
-        for seq, stored in cursor:
-            envelopes.add(seq=seq).MergeFromString(stored)
-            if (size_bytes := size_bytes + len(stored)) >= BATCH_BYTES:
+        for key, seq, stored in cursor:
+            due[key] = (seq, stored)
+            count, size_bytes = count + 1, size_bytes + len(stored)
+            if size_bytes >= BATCH_BYTES:
                 break
         cursor.close()
-        if not envelopes:
+        if not due:
             return False
-        stream.seq = envelopes[-1].seq
+        frame = Frame(delivery=Delivery(after=stream.seq))
+        add = frame.delivery.envelopes.add
+        for seq, stored in sorted(due.values()):
+            add(seq=seq).MergeFromString(stored)
+        stream.seq = seq
         stream.in_flight.append((stream.seq, size_bytes))
         tx.run("UPDATE sent SET seq = max(seq, ?2) WHERE peer = ?1", peer, stream.seq)
 
@@ -145,14 +181,13 @@ class Outbox:
 
         tx.on_rollback(restore)
         tx.after_commit(lambda: stream.link.send(frame))
-        return size_bytes >= BATCH_BYTES or len(envelopes) == _MOST_IN_DELIVERY
+        return size_bytes >= BATCH_BYTES or count == _MOST_IN_DELIVERY
 
     def _switched(self, peer: str) -> None:
         self._streams.pop(peer, None)
         if link := self._links.get(peer):
             self._streams[peer] = _Stream(link)
-            self._unsent.add(peer)
-            self._store.stir()
+            self._wake(peer)
 
     def _received(self, link: Link, frame: Frame) -> None:
         if not (frame.acknowledged and (stream := self._streams.get(link.peer))):
@@ -165,5 +200,4 @@ class Outbox:
             self._acknowledged[link.peer] = seq
             self._tidy.set(self._clock.now() + _TIDY_AFTER_S)
         if was_full:
-            self._unsent.add(link.peer)
-            self._store.stir()
+            self._wake(link.peer)

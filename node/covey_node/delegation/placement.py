@@ -3,8 +3,7 @@
 import asyncio
 import contextlib
 import difflib
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from covey.errors import CoveyError, Draining, NoRoute, UnknownWorker
 from covey.v1.mesh_pb2 import SessionQuery
@@ -17,7 +16,7 @@ from covey_node.store.database import Store
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks.intake import Place
 from covey_node.tasks.ledger import Ledger
-from covey_node.tasks.rows import OPEN_SQL, Row
+from covey_node.tasks.rows import Row
 from covey_node.users.callers import Caller, acting_user, may_use, require_use, user_name
 
 _SESSION_QUERY_TIMEOUT_S = 2
@@ -27,19 +26,9 @@ class Placement:
     def __init__(
         self, node: str, store: Store, ledger: Ledger, workers: MeshWorkers, links: Links, vouching: Vouching
     ) -> None:
-        self._node, self._store, self._workers, self._links, self._vouching = (
-            node,
-            store,
-            workers,
-            links,
-            vouching,
-        )
-        # A peer's word on its load comes late, so a burst is spread by what this node has sent it.
-        sql = f"SELECT executor, worker, count(*) FROM tasks WHERE {OPEN_SQL} GROUP BY 1, 2"
-        self._open = Counter({(executor, worker): count for executor, worker, count in store.reader.all(sql)})
-        ledger.on_accepted.append(self._accepted)
-        ledger.on_reopened.append(lambda tx, row: self._count(tx, row, 1))
-        ledger.on_ended.append(lambda tx, row: self._count(tx, row, -1))
+        self._node, self._store, self._ledger = node, store, ledger
+        self._workers, self._links, self._vouching = workers, links, vouching
+        ledger.on_accepted.add(self._accepted)
         links.answer("FindSessions", SessionQuery, self._find_sessions)
 
     async def prepare(self, caller: Caller, targets: Iterable[str]) -> None:
@@ -62,11 +51,9 @@ class Placement:
         word, at, node = spec.worker.partition("@")
         if at and not spec.labels and (self._workers.get(node, word) or not self._workers.is_reachable(node)):
             return self._place_at(caller, node, word)
-        matches = [
-            worker
-            for worker in self._workers.known_as(word)
-            if (not at or worker.node == node) and all(worker.labels.get(k) == v for k, v in spec.labels.items())
-        ]
+        matches = self._workers.known_as(word)
+        if at or spec.labels:
+            matches = [worker for worker in matches if (not at or worker.node == node) and _has(worker, spec.labels)]
         if not matches:
             raise self._unknown(spec)
         chosen = matches[0] if len(matches) == 1 else self._choose(tx, caller, matches)
@@ -114,7 +101,8 @@ class Placement:
         return False
 
     def _busyness(self, worker: Worker) -> float:
-        sent = self._open[self._executor(worker), worker.name]
+        # A peer's word on its load comes late, so a burst is spread by what this node has sent it.
+        sent = self._ledger.open_counts.get((self._executor(worker), worker.name), 0)
         return max(sent, self._workers.reported_tasks(worker)) / max(worker.concurrency, 1)
 
     def _executor(self, worker: Worker) -> str:
@@ -138,14 +126,8 @@ class Placement:
         return SessionQuery(workers=[worker.name for worker in self._with_session(self._store.reader, scope, asked)])
 
     def _accepted(self, tx: Tx, row: Row) -> None:
-        self._count(tx, row, 1)
         if (worker := self._workers.get(row.task.node, row.task.worker)) and worker.persistent:
             _note_session(tx, row.scope, worker.name, row.executor)
-
-    def _count(self, tx: Tx, row: Row, change: int) -> None:
-        key = (row.executor, row.task.worker)
-        self._open[key] += change
-        tx.on_rollback(lambda: self._open.subtract({key: change}))
 
     def _unknown(self, spec: TaskSpec) -> UnknownWorker:
         labels = ", ".join(f"{key}={value}" for key, value in sorted(spec.labels.items()))
@@ -155,5 +137,9 @@ class Placement:
         return UnknownWorker(f"no worker matches {asked}" + (f"; did you mean {near[0]}?" if near else ""))
 
 
+def _has(worker: Worker, labels: Mapping[str, str]) -> bool:
+    return all(worker.labels.get(key) == value for key, value in labels.items())
+
+
 def _note_session(tx: Tx, scope: str, worker: str, executor: str) -> None:
-    tx.run("INSERT OR IGNORE INTO sessions VALUES (?, ?, ?)", scope, worker, executor)
+    tx.defer("INSERT OR IGNORE INTO sessions VALUES (?, ?, ?)", scope, worker, executor)

@@ -37,7 +37,8 @@ class Vouching:
         return self._grant(row.seq, row.task.attempt, row.task.task_id)
 
     def _grant(self, seq: int, attempt: int, task_id: str) -> str:
-        return f"{seq}.{hmac.digest(self._secret, f'{seq}.{attempt}.{task_id}'.encode(), 'sha256')[:16].hex()}"
+        mac = hashlib.blake2s(f"{seq}.{attempt}.{task_id}".encode(), key=self._secret, digest_size=16)
+        return f"{seq}.{mac.hexdigest()}"
 
     def _objection(self, db: Reader, peer: str, claimed: str, grant: str, also_ended: bool) -> str:
         vouch = self._settings().vouch

@@ -30,7 +30,7 @@ class Draining:
             "sessions": counted("FROM sessions WHERE executor = ''"),
             "unsent_messages": counted("FROM outbox"),
         }
-        ledger.on_ended.append(self._task_ended)
+        ledger.on_ended.add(self._task_ended)
 
     @operation("Drain", at=Where.HERE)
     async def drain(self, caller: Caller, request: DrainRequest) -> DrainReply:

@@ -53,7 +53,7 @@ class Sending:
 
         def accept(tx: Tx) -> Row:
             row, _ = self._intake.accept(tx, caller, task_id, spec, trace=request.trace, base=base)
-            if request.wait and (waiter := running_task(tx, caller)):
+            if caller.turn_of is not None and request.wait and (waiter := running_task(tx, caller)):
                 waits.register(tx, waiter, row)
             return row
 

@@ -53,8 +53,8 @@ class Runs:
         # Told the row number of the run's task, once the request is on disk.
         self.on_stop_asked: list[Callable[[int], None]] = []
         self.on_ended: list[Callable[[Tx], None]] = []
-        ledger.on_saved.append(self._task_saved)
-        ledger.on_ended.append(self._task_ended)
+        ledger.on_saved.add(self._task_saved, skip_plain=True)
+        ledger.on_ended.add(self._task_ended, skip_plain=True)
 
     def start(self, tx: Tx, caller: Caller, sight: Sight, request: StartOrderRequest) -> Run:
         check_key(request.key)

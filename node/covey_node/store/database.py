@@ -13,6 +13,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -24,7 +25,7 @@ from covey_node.store.transaction import Reader, Tx
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
-_MAX_GROUP = 256
+_SMALL_GROUP, _MAX_GROUP = 32, 256
 _RETRY_S = 1.0
 _DISK_FAULTS = {
     sqlite3.SQLITE_FULL,
@@ -36,7 +37,7 @@ _DISK_FAULTS = {
     sqlite3.SQLITE_CORRUPT,
 }
 
-_Write = tuple[Callable[[Tx], Any], asyncio.Future[Any]]
+_Write = tuple[Callable[[Tx], Any], asyncio.Future[Any] | None]
 
 
 def is_disk_fault(error: BaseException) -> bool:
@@ -58,6 +59,19 @@ def _close_untouched(connection: sqlite3.Connection, path: Path) -> None:
         connection.close()
 
 
+def _attempt_each(tx: Tx, group: list[_Write]) -> list[Any]:
+    """The result or the refusal of each write."""
+    results = []
+    for work, _ in group:
+        try:
+            results.append(tx.attempt(work))
+        except Exception as error:
+            if is_disk_fault(error):
+                raise
+            results.append(error)
+    return results
+
+
 class Store:
     def __init__(self, path: Path, clock: Clock) -> None:
         if not path.exists():
@@ -75,6 +89,8 @@ class Store:
         self.reader = Reader(self._reading)
         # These run at the end of every group, in order, inside its transaction.
         self.before_commit: list[Callable[[Tx], None]] = []
+        # These run after a group's own effects.
+        self.after_commit: list[Callable[[Tx], None]] = []
         # Each is told how many seconds a commit took to reach the disk.
         self.on_synced: list[Callable[[float], None]] = []
         # When a commit last failed, if none has reached the disk since.
@@ -88,12 +104,13 @@ class Store:
 
     def write(self, work: Callable[[Tx], T]) -> asyncio.Future[T]:
         """Runs `work` all or nothing, in order of arrival. Its result or refusal comes after the commit."""
-        done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        done: asyncio.Future[T] = asyncio.Future()
         if self._closed:
             done.set_exception(ShuttingDown("the node is stopping"))
         else:
             self._waiting.append((work, done))
-            self.stir()
+            if not self._committer:
+                self.stir()
         return done
 
     async def write_until_stored(self, work: Callable[[Tx], T]) -> T:
@@ -106,14 +123,10 @@ class Store:
 
     def post(self, work: Callable[[Tx], object]) -> None:
         """`write_until_stored` for a caller that does not wait."""
-
-        def check(done: asyncio.Future[object]) -> None:
-            if isinstance(error := done.exception(), StorageFailed):
-                self._clock.call_later(_RETRY_S, lambda: self.post(work))
-            elif error and not isinstance(error, ShuttingDown):
-                log.error("A write failed", exc_info=error)
-
-        self.write(work).add_done_callback(check)
+        if not self._closed:
+            self._waiting.append((work, None))
+            if not self._committer:
+                self.stir()
 
     def stir(self) -> None:
         """Has the `before_commit` steps run soon, even if nothing is written."""
@@ -139,7 +152,9 @@ class Store:
         try:
             while self._waiting or self._stirred:
                 self._stirred = False
-                await self._commit([self._waiting.popleft() for _ in range(min(len(self._waiting), _MAX_GROUP))])
+                # A burst is cut in two, so that a caller or a peer can work on one half while this node has the other.
+                size = min(len(self._waiting), max(len(self._waiting) // 2, _SMALL_GROUP), _MAX_GROUP)
+                await self._commit([self._waiting.popleft() for _ in range(size)])
                 # What the commit set off gets to add its writes to the next group.
                 await asyncio.sleep(0)
         finally:
@@ -151,9 +166,10 @@ class Store:
         try:
             changes = self._writer.total_changes
             self._writer.execute("BEGIN IMMEDIATE")
-            results = [self._try(tx, work) for work, _ in group]
+            results = _attempt_each(tx, group)
             for step in self.before_commit:
                 step(tx)
+            tx.catch_up()
             if self._writer.total_changes == changes:
                 self._writer.commit()
             else:
@@ -161,15 +177,26 @@ class Store:
         except Exception as error:
             results = [self._abort(tx, error)] * len(group)
         else:
-            for effect in tx.effects:
+            for effect in (*tx.effects, *(partial(step, tx) for step in self.after_commit)):
                 try:
                     effect()
                 except Exception:
                     log.exception("The effect of a commit failed")
         tx.release()
-        for (_, done), result in zip(group, results, strict=True):
-            if not done.cancelled():
-                (done.set_exception if isinstance(result, Exception) else done.set_result)(result)
+        for (work, done), result in zip(group, results, strict=True):
+            if not isinstance(result, Exception):
+                if done and not done.cancelled():
+                    done.set_result(result)
+            elif not done:
+                self._post_failed(work, result)
+            elif not done.cancelled():
+                done.set_exception(result)
+
+    def _post_failed(self, work: Callable[[Tx], object], error: Exception) -> None:
+        if isinstance(error, StorageFailed):
+            self._clock.call_later(_RETRY_S, lambda: self.post(work))
+        else:
+            log.error("A write failed", exc_info=error)
 
     async def _sync(self) -> None:
         began = time.monotonic()
@@ -177,15 +204,6 @@ class Store:
         self.failed_at = None
         for listener in self.on_synced:
             listener(time.monotonic() - began)
-
-    @staticmethod
-    def _try(tx: Tx, work: Callable[[Tx], Any]) -> Any:
-        try:
-            return tx.attempt(work)
-        except Exception as error:
-            if is_disk_fault(error):
-                raise
-            return error
 
     def _abort(self, tx: Tx, error: Exception) -> CoveyError:
         self._writer.rollback()

@@ -1,17 +1,25 @@
 """What code that reads or writes the store is handed."""
 
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+Values = tuple[object, ...]
 
 
 class Reader:
     """Sees what is committed. For lookups by key: it runs on the event loop."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
-        self.execute = connection.execute
+        self._connection = connection
+        # In a transaction it leaves deferred writes waiting, so it is only for what they cannot change.
+        self.peek = connection.execute
+        # A transaction keeps one object for each task row, so that nested changes cannot overwrite each other.
+        self.rows: dict[object, Any] = {}
+
+    def execute(self, sql: str, values: Sequence[object] = ()) -> sqlite3.Cursor:
+        return self._connection.execute(sql, values)
 
     def one(self, sql: str, *values: object) -> Any:
         """The first row, or None."""
@@ -25,43 +33,76 @@ class Reader:
 
 
 class Tx(Reader):
-    """The open transaction of one group of writes. Code that holds it never awaits."""
+    """The open transaction of one group of writes. Code that holds it never awaits.
+
+    A write that cannot be refused may be deferred. Those run, in order, ahead of the next statement that is not
+    deferred, so no read can tell. Back to back they take a third of the time, and they need no savepoint.
+    """
 
     def __init__(self, connection: sqlite3.Connection, now: float) -> None:
         super().__init__(connection)
-        self.execute_many = connection.executemany
         self.now = now
-        # One object for each task row, so that nested changes to a task cannot overwrite each other.
-        self.rows: dict[int, Any] = {}
         self.effects: list[Callable[[], object]] = []
-        self._connection = connection
         self._undos: list[Callable[[], object]] = []
+        # Whatever tells the world goes here: on disk before it is said.
+        self.after_commit = self.effects.append
+        # For state in memory that is changed together with the store.
+        self.on_rollback = self._undos.append
+        self._deferred: list[tuple[str, Values, int, Values]] = []
+        # For each open attempt that has no savepoint yet, how many writes were deferred before it.
+        self._marks: list[int] = []
+        self._fault: Exception | None = None
+
+    def execute(self, sql: str, values: Sequence[object] = ()) -> sqlite3.Cursor:
+        if self._deferred or self._marks or self._fault:
+            self.catch_up()
+        return self._connection.execute(sql, values)
+
+    def execute_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
+        self.catch_up()
+        self._connection.executemany(sql, rows)
 
     def run(self, sql: str, *values: object) -> sqlite3.Cursor:
         return self.execute(sql, values)
 
-    def after_commit(self, effect: Callable[[], object]) -> None:
-        """Whatever tells the world goes here: on disk before it is said."""
-        self.effects.append(effect)
+    def defer(self, sql: str, *values: object) -> None:
+        self._deferred.append((sql, values, 0, ()))
 
-    def on_rollback(self, undo: Callable[[], object]) -> None:
-        """For state in memory that is changed together with the store."""
-        self._undos.append(undo)
+    def defer_row(self, key: int, sql: str, changing: Values, fixed: Values) -> None:
+        """It must change exactly one row. Of several with one key, the first runs with the last's `changing`."""
+        self._deferred.append((sql, changing, key, fixed))
+
+    def catch_up(self) -> None:
+        """A fault here may be that of an earlier write, so it fails the whole group, even if someone catches it."""
+        if self._fault:
+            raise self._fault
+        deferred, marks, self._deferred, self._marks = self._deferred, self._marks, [], []
+        try:
+            for start, end in zip([0, *marks], marks, strict=False):
+                self._run_deferred(deferred[start:end])
+                self._connection.execute("SAVEPOINT work")
+            self._run_deferred(deferred[marks[-1] :] if marks else deferred)
+        except Exception as error:
+            self._fault = error
+            raise
 
     def attempt(self, work: Callable[["Tx"], T]) -> T:
         """Runs `work` all or nothing. Rows read before a failed attempt must be read again."""
         effects, undos = len(self.effects), len(self._undos)
-        self.execute("SAVEPOINT work")
+        self._marks.append(len(self._deferred))
         try:
             result = work(self)
-        except Exception:
-            if self._connection.in_transaction:
-                self.execute("ROLLBACK TO work")
-                self.execute("RELEASE work")
+        except Exception as error:
+            if not self._connection.in_transaction:  # SQLite has rolled back the whole group
+                self._fault = self._fault or error
             del self.effects[effects:]
             self.undo(undos)
+            self._take_back()
             raise
-        self.execute("RELEASE work")
+        if self._marks:
+            self._marks.pop()
+        elif not self._fault:
+            self._connection.execute("RELEASE work")
         return result
 
     def undo(self, keep: int = 0) -> None:
@@ -73,3 +114,23 @@ class Tx(Reader):
         """Its callbacks refer back to it, so all that they hold would stay until the collector next ran."""
         self.effects.clear()
         self._undos.clear()
+
+    def _take_back(self) -> None:
+        if self._marks:
+            del self._deferred[self._marks.pop() :]
+        else:
+            self._deferred.clear()
+            if not self._fault:
+                self._connection.execute("ROLLBACK TO work")
+                self._connection.execute("RELEASE work")
+        # `rows` no longer stands in for the earlier writes.
+        self.catch_up()
+
+    def _run_deferred(self, writes: list[tuple[str, Values, int, Values]]) -> None:
+        execute = self._connection.execute
+        newest = {key: changing for _, changing, key, _ in writes if key}
+        for sql, values, key, fixed in writes:
+            if not key:
+                execute(sql, values)
+            elif key in newest and execute(sql, newest.pop(key) + fixed).rowcount != 1:
+                raise AssertionError(f"row {key} changed behind its writer's back")

@@ -30,11 +30,13 @@ _NOTHING = Briefing()
 
 def brief(tx: Tx, row: Row, budget_chars: int) -> Briefing:
     """Call it in the transaction that starts the turn, before `turns` is raised."""
-    resumed = row.task.turns > 0
+    resumed, assignment = row.task.turns > 0, row.assignment(tx)
+    if row.plain and not (resumed or assignment.handoffs or assignment.notes):
+        return _NOTHING
     entries = inbox.deliver(tx, row)
     given = [handoff_of(awaited.task) for awaited in waits.take_ended(tx, row)] if resumed else []
-    given += [] if resumed else row.assignment(tx).handoffs
-    notes = [] if resumed else list(row.assignment(tx).notes)
+    given += [] if resumed else assignment.handoffs
+    notes = [] if resumed else list(assignment.notes)
     if not (entries or given or notes or resumed or row.task.children):
         return _NOTHING
     # An awaited child's ending is in the inbox too, and is told once, at its place in the order of asking.

@@ -1,11 +1,12 @@
 """Wakes callers that wait for a task, or for anything of a user's, to change."""
 
 import asyncio
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from covey.ids import new_id
 from covey_node.clock import Clock
+from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.tasks import rows
 from covey_node.tasks.ledger import Ledger
@@ -15,28 +16,35 @@ from covey_node.tasks.rows import Row
 class Changes:
     """Look at the store, then ask here, with no `await` between: then no change can be missed."""
 
-    def __init__(self, ledger: Ledger, clock: Clock) -> None:
+    def __init__(self, store: Store, ledger: Ledger, clock: Clock) -> None:
         self._clock = clock
         self._waiting: dict[Hashable, set[asyncio.Future[Any]]] = {}
         self._boot = new_id()
         self._revisions: dict[str, int] = {}
         self._shared_revision = 0
-        # Looked up again, since a refusal later in the group makes the saved object stale.
-        ledger.on_saved.append(lambda tx, row: tx.after_commit(lambda: self._saved(rows.get(tx, row.seq))))
+        # The scope of each task that was saved since the last commit. One that was rolled back only wakes in vain.
+        self._saved: dict[int, str] = {}
+        ledger.on_saved.add(self._note)
+        store.after_commit.append(self._committed)
 
-    def ending(self, seq: int, timeout_s: float) -> asyncio.Future[Row | None]:
+    async def ending(self, seq: int, timeout_s: float) -> Row | None:
         """The ended task, or None when the time is up."""
-        return self._expect(("ending", seq), timeout_s)
+        waiter, forget = self._expect(("ending", seq), timeout_s)
+        try:
+            return await waiter
+        finally:
+            forget()
 
     def change(self, seq: int, timeout_s: float) -> asyncio.Future[Row | None]:
-        return self._expect(seq, timeout_s)
+        """It counts from this call, not from when it is awaited."""
+        return self._future(seq, timeout_s)
 
     def revision(self, scope: str) -> str:
         return f"{self._boot}.{self._shared_revision}.{self._revisions.get(scope, 0)}"
 
     async def next_revision(self, scope: str, seen: str, timeout_s: float) -> str:
         if seen == self.revision(scope):
-            await self._expect(scope, timeout_s)
+            await self._future(scope, timeout_s)
         return self.revision(scope)
 
     def touch(self, tx: Tx, scope: str) -> None:
@@ -49,26 +57,38 @@ class Changes:
         for scope in [key for key in self._waiting if isinstance(key, str)]:
             self._wake(scope, None)
 
-    def _expect(self, key: Hashable, timeout_s: float) -> asyncio.Future[Row | None]:
-        waiter: asyncio.Future[Row | None] = asyncio.get_running_loop().create_future()
+    def _future(self, key: Hashable, timeout_s: float) -> asyncio.Future[Row | None]:
+        waiter, forget = self._expect(key, timeout_s)
+        waiter.add_done_callback(lambda _: forget())
+        return waiter
+
+    def _expect(self, key: Hashable, timeout_s: float) -> tuple[asyncio.Future[Row | None], Callable[[], None]]:
+        waiter: asyncio.Future[Row | None] = asyncio.Future()
         waiters = self._waiting.setdefault(key, set())
         waiters.add(waiter)
         timer = self._clock.call_later(timeout_s, lambda: None if waiter.done() else waiter.set_result(None))
 
-        def forget(_: object) -> None:
+        def forget() -> None:
             timer.cancel()
             waiters.discard(waiter)
             if not waiters and self._waiting.get(key) is waiters:
                 del self._waiting[key]
 
-        waiter.add_done_callback(forget)
-        return waiter
+        return waiter, forget
 
-    def _saved(self, row: Row) -> None:
-        self._touched(row.scope)
-        self._wake(row.seq, row)
-        if row.ended:
-            self._wake(("ending", row.seq), row)
+    def _note(self, tx: Tx, row: Row) -> None:
+        self._saved[row.seq] = row.scope
+
+    def _committed(self, tx: Tx) -> None:
+        saved, self._saved = self._saved, {}
+        for scope in set(saved.values()):
+            self._touched(scope)
+        for seq in saved:
+            if seq in self._waiting or ("ending", seq) in self._waiting:
+                row = rows.get(tx, seq)
+                self._wake(seq, row)
+                if row.ended:
+                    self._wake(("ending", seq), row)
 
     def _touched(self, scope: str) -> None:
         self._revisions[scope] = self._revisions.get(scope, 0) + 1

@@ -2,8 +2,8 @@
 
 import io
 import re
-from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 from covey.v1.task_pb2 import Evidence
 from covey.words import Outcome
@@ -77,8 +77,7 @@ _PASSED = re.compile(r"(?<![\w/.-])(?:pass(?:es|ed|ing)?|ok|succeeded|success)\b
 _VERDICT = re.compile(r"\s*(?:\((passed|failed)\)|(?:[:\u2013\u2014]|\s-|->)\s+(passed|failed))\.?$", re.IGNORECASE)
 
 
-@dataclass(frozen=True, slots=True)
-class Digest:
+class Digest(NamedTuple):
     """What a report says of itself. The caller decides what an `empty` one means."""
 
     empty: bool

@@ -15,8 +15,8 @@ class Family:
         self._ledger = ledger
         # Each says what an open task that runs here needs from its user, of itself.
         self.attention_sources: list[Callable[[Tx, Row], list[Attention]]] = []
-        ledger.on_accepted.append(self._accepted)
-        ledger.on_moved.append(self._moved)
+        ledger.on_accepted.add(self._accepted, skip_plain=True)
+        ledger.on_moved.add(self._moved, skip_plain=True)
 
     def refresh_attention(self, tx: Tx, row: Row) -> None:
         if self._gather_attention(tx, row):
@@ -37,7 +37,8 @@ class Family:
 
     def _accepted(self, tx: Tx, row: Row) -> None:
         if row.parent is not None:
-            rows.get(tx, row.parent).task.children += 1
+            rows.tie(tx, parent := rows.get(tx, row.parent))
+            parent.task.children += 1
             self._moved(tx, row)
 
     def _moved(self, tx: Tx, row: Row) -> None:

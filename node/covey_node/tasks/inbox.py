@@ -20,8 +20,8 @@ class Kind(StrEnum):
 
 
 def listen(ledger: Ledger) -> None:
-    ledger.on_accepted.append(_accepted)
-    ledger.on_ended.append(_ended)
+    ledger.on_accepted.add(_accepted, skip_plain=True)
+    ledger.on_ended.add(_ended, skip_plain=True)
 
 
 def add_note(tx: Tx, reader: Row, text: str) -> None:
@@ -64,6 +64,7 @@ def _session(row: Row) -> str:
 
 def _add(tx: Tx, reader: Row, position: int, entry: InboxEntry) -> None:
     entry.created_at = tx.now
+    rows.tie(tx, reader)
     tx.run(
         "INSERT INTO inbox VALUES (NULL, ?, ?, ?, ?, ?, 'queued', ?)",
         *(_session(reader), reader.seq, reader.ended, position, entry.kind, entry.SerializeToString()),

@@ -1,7 +1,7 @@
 """Accepting tasks and retries: from a caller, at the origin, and from a peer, at the executor."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from covey.errors import DependencyCycle, LimitExceeded, QueueFull, TaskIdConflict, WrongState
 from covey.ids import new_id
@@ -24,8 +24,7 @@ WATCHERS_SESSION = "watchers"
 SHARED_SESSIONS = (_MAIN_SESSION, _MESSAGE_SESSION, WATCHERS_SESSION)
 
 
-@dataclass(frozen=True, slots=True)
-class Place:
+class Place(NamedTuple):
     # A peer, or '' for this node.
     executor: str
     worker: str
@@ -86,7 +85,7 @@ class Intake:
         """Returns the task, and whether it is new. The spec must have passed `specs.check`."""
         parent = running_task(tx, caller)
         fingerprint = specs.fingerprint(spec, parent.task.task_id if parent else "", "", plan_id)
-        if existing := rows.find(tx, caller.scope, task_id):
+        if existing := rows.find_repeat(tx, caller.scope, task_id):
             if rows.fingerprint_of(tx, existing) != fingerprint:
                 raise conflict(task_id)
             return existing, False
@@ -120,8 +119,10 @@ class Intake:
         if trace and trace.traceparent and trace.ByteSize() <= _MAX_TRACE_BYTES:
             assignment.trace.CopyFrom(trace)
         row = self._draft(caller.scope, assignment, place, followed, origin=self._node)
-        row.task.plan_id, row.task.kind = plan_id, kind or row.task.kind
-        row.task.session = session or row.task.session
+        if plan_id:
+            row.task.plan_id = plan_id
+        if kind or session:
+            row.task.kind, row.task.session, row.plain = kind or row.task.kind, session or row.task.session, False
         row.via_peer = caller.via_peer or bool(parent and parent.via_peer)
         row.parent = parent.seq if parent else None
         if required and parent:
@@ -130,7 +131,7 @@ class Intake:
         if followed:
             needs.append((Need.FOLLOWS, followed))
         if needs or parent:
-            row.hold = Hold.DEPENDENCIES
+            row.hold, row.plain = Hold.DEPENDENCIES, False
 
         self._ledger.insert(tx, row, assignment, fingerprint)
         if spec.context:
@@ -185,20 +186,23 @@ class Intake:
             node=place.executor or self._node,
             origin=origin,
             title=specs.title(spec.prompt),
-            kind="message" if spec.message else "delegation" if ancestors else "dispatch",
+            kind="dispatch",
             type=spec.type,
             attempt=assignment.attempt or 1,
             due_at=assignment.due_at,
-            parent_id=ancestors[-1] if ancestors else "",
-            depth=len(ancestors),
             root_node=assignment.root_node,
-            follows=assignment.follows,
             context=spec.context,
         )
+        plain = not (ancestors or assignment.follows or spec.message or spec.worktree or assignment.HasField("base"))
+        if not plain:
+            task.kind = "message" if spec.message else "delegation" if ancestors else "dispatch"
+            task.parent_id, task.depth = ancestors[-1] if ancestors else "", len(ancestors)
+            task.follows = assignment.follows
         if not place.executor:
             shared = _MAIN_SESSION if place.persistent else _MESSAGE_SESSION if spec.message else ""
             task.session = followed.task.session if followed else shared or new_id()
-        return Row(0, scope, "", place.executor, False, False, None, "", State.QUEUED, task.attempt, task, assignment)
+            plain = plain and not shared
+        return Row(0, scope, "", place.executor, False, False, plain, None, "", task, assignment)
 
     def _parent_in_need(self, tx: Tx, followed: Row, sender: Row | None) -> Row | None:
         """A follow-up of unmet work is required by the same parent, also when the user sends it."""

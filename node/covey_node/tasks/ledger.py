@@ -1,12 +1,15 @@
 """The one place that writes task rows, and tells listeners, in the same transaction, what changed."""
 
-from collections import Counter, deque
+import itertools
+from collections import defaultdict, deque
 from collections.abc import Callable
+from functools import partial
 
 from covey.v1.mesh_pb2 import Assignment
 from covey.v1.task_pb2 import Task
-from covey.words import Outcome, RequirementState, State
-from covey_node.store.transaction import Reader, Tx
+from covey.words import ENDINGS, Outcome, RequirementState, State
+from covey_node.store.transaction import Reader, Tx, Values
+from covey_node.tasks.hooks import Hooks
 from covey_node.tasks.rows import OPEN_SQL, Hold, Row
 from covey_node.tasks.states import TRANSITIONS, outcome_of, requirement_of
 
@@ -18,29 +21,33 @@ _ORIGIN_FIELDS = [field.name for field in Task.DESCRIPTOR.fields if field.number
 _RUN_FIELDS = [field.name for field in Task.DESCRIPTOR.fields if field.number >= _FIRST_RUN_FIELD]
 _KEPT_ACROSS_ATTEMPTS = {"session", "children", "family_revision", "notices", "worktree"}
 
-_INSERT = """
-INSERT INTO tasks (scope, task_id, sender, executor, via_peer, pulled, worker, parent, plan_id,
-                   state, attempt, hold, unmet, has_children, has_attention, record)
-VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 'queued', ?, ?, ?, 0, 0, ?)"""
+_CHANGING = "state, attempt, hold, unmet, has_children, has_attention, settled_at, record"
+_INSERT = f"""
+INSERT INTO tasks ({_CHANGING}, seq, scope, task_id, sender, executor, via_peer, pulled, plain, worker, parent, plan_id)
+VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
 # An attempt ends once: completion, cancellation and time-out all race through this guard.
-_UPDATE_IF_UNCHANGED = """
-UPDATE tasks SET state = ?, attempt = ?, hold = ?, unmet = ?, has_children = ?, has_attention = ?,
-                 settled_at = ?, record = ?
-WHERE seq = ? AND state = ? AND attempt = ?"""
+_UPDATE_IF_UNCHANGED = f"""
+UPDATE tasks SET ({_CHANGING}) = (?, ?, ?, ?, ?, ?, ?, ?) WHERE seq = ? AND state = ? AND attempt = ?"""
 
 
 class Ledger:
     def __init__(self, db: Reader) -> None:
-        self.on_accepted: list[Listener] = []
+        self.on_accepted = Hooks[Listener]()
         # The task may go to its worker, here or on a peer.
-        self.on_released: list[Listener] = []
+        self.on_released = Hooks[Listener]()
         # Any change of the record, report text included.
-        self.on_saved: list[Listener] = []
+        self.on_saved = Hooks[Listener]()
         # A change of state, or of what the task's ancestors show of it.
-        self.on_moved: list[Listener] = []
-        self.on_ended: list[Listener] = []
-        self.on_reopened: list[Listener] = []
-        self.open_counts = Counter[str](dict(db.all(f"SELECT scope, count(*) FROM tasks WHERE {OPEN_SQL} GROUP BY 1")))
+        self.on_moved = Hooks[Listener]()
+        self.on_ended = Hooks[Listener]()
+        self.on_reopened = Hooks[Listener]()
+        # Open tasks by their scope, and by their executor and worker.
+        self.open_counts = defaultdict[str | tuple[str, str], int](int)
+        sql = f"SELECT scope, executor, worker, count(*) FROM tasks WHERE {OPEN_SQL} GROUP BY 1, 2, 3"
+        for scope, executor, worker, count in db.all(sql):
+            self._add_open(scope, (executor, worker), count)
+        (last_seq,) = db.one("SELECT ifnull(max(seq), 0) FROM sqlite_sequence WHERE name = 'tasks'")
+        self._seqs = itertools.count(last_seq + 1)
         self._endings: deque[Row] = deque()
 
     def insert(self, tx: Tx, row: Row, assignment: Assignment, fingerprint: bytes) -> None:
@@ -48,49 +55,23 @@ class Ledger:
         task.state = State.QUEUED
         task.created_at = task.queued_at = task.updated_at = tx.now
         task.verification.label = "unchecked"
-        inserted = tx.execute(
-            _INSERT,
-            (
-                *(row.scope, task.task_id, row.sender, row.executor, row.via_peer, row.pulled, task.worker),
-                *(
-                    row.parent,
-                    task.plan_id or None,
-                    task.attempt,
-                    row.hold,
-                    _unmet(row),
-                    task.SerializeToString(),
-                ),
-            ),
-        )
-        assert inserted.lastrowid is not None
-        row.seq = inserted.lastrowid
-        tx.rows[row.seq] = row
-        tx.run("INSERT INTO assignments VALUES (?, ?, ?)", row.seq, fingerprint, assignment.SerializeToString())
-        self._count(tx, row.scope, 1)
+        seq, task_id = next(self._seqs), task.task_id
+        row.seq = seq
+        tx.rows[seq] = tx.rows[row.scope, task_id] = row
+        place = (seq, row.scope, task_id, row.sender, row.executor, row.via_peer, row.pulled, row.plain, task.worker)
+        tx.defer_row(seq, _INSERT, _changing(tx, row), (*place, row.parent, task.plan_id or None))
+        tx.defer("INSERT INTO assignments VALUES (?, ?, ?)", seq, fingerprint, assignment.SerializeToString())
+        self._count(tx, row, 1)
         _tell(self.on_accepted, tx, row)
         _tell(self.on_saved, tx, row)
 
     def save(self, tx: Tx, row: Row, *, moved: bool = False) -> None:
-        task = row.task
-        task.updated_at = tx.now
-        updated = tx.execute(
-            _UPDATE_IF_UNCHANGED,
-            (
-                *(
-                    task.state,
-                    task.attempt,
-                    row.hold,
-                    _unmet(row),
-                    task.children > 0,
-                    len(task.attention) > 0,
-                ),
-                *(tx.now if task.ended_at else None, task.SerializeToString()),
-                *(row.seq, row.stored_state, row.stored_attempt),
-            ),
-        )
-        if updated.rowcount != 1:
-            raise AssertionError(f"task {task.task_id} changed behind the ledger")
-        row.stored_state, row.stored_attempt = task.state, task.attempt
+        row.task.updated_at = tx.now
+        guard = (row.seq, *row.stored)
+        if tx.rows.get(row.seq) is row:
+            tx.defer_row(row.seq, _UPDATE_IF_UNCHANGED, _changing(tx, row), guard)
+        elif tx.execute(_UPDATE_IF_UNCHANGED, _changing(tx, row) + guard).rowcount != 1:
+            raise AssertionError(f"task {row.task.task_id} changed behind the ledger")
         _tell(self.on_saved, tx, row)
         if moved:
             _tell(self.on_moved, tx, row)
@@ -123,7 +104,10 @@ class Ledger:
     def copy_run(self, tx: Tx, row: Row, run: Task) -> None:
         """Takes the executor's word on how a task stands, and keeps what is the origin's to write."""
         task = row.task
-        before = (task.state, task.family_revision, list(task.attention))
+        moved = task.state != run.state or (task.family_revision, task.attention) != (
+            run.family_revision,
+            run.attention,
+        )
         task.attempt = run.attempt
         for field in _ORIGIN_FIELDS:
             run.ClearField(field)  # type: ignore[arg-type]
@@ -134,7 +118,7 @@ class Ledger:
             task.ended_at = task.ended_at or tx.now
             self._ended(tx, row)
         else:
-            self.save(tx, row, moved=before != (task.state, task.family_revision, list(task.attention)))
+            self.save(tx, row, moved=moved)
 
     def reopen(self, tx: Tx, row: Row, attempt: int, hold: Hold) -> None:
         """Starts another attempt of an ended task."""
@@ -148,7 +132,7 @@ class Ledger:
         if row.unmet:
             task.requirement.state = RequirementState.PENDING
         row.hold = hold
-        self._count(tx, row.scope, 1)
+        self._count(tx, row, 1)
         self.save(tx, row, moved=True)
         _tell(self.on_reopened, tx, row)
 
@@ -156,9 +140,9 @@ class Ledger:
         task = row.task
         row.hold = Hold.NONE
         task.ClearField("attention")
-        if task.requirement.state == RequirementState.PENDING:
+        if not row.plain and task.requirement.state == RequirementState.PENDING:
             task.requirement.state = requirement_of(task.state, task.outcome)
-        self._count(tx, row.scope, -1)
+        self._count(tx, row, -1)
         self.save(tx, row, moved=True)
         # One ending can cause thousands. They are taken in turn, so that a long chain needs no deep stack.
         self._endings.append(row)
@@ -170,13 +154,18 @@ class Ledger:
             finally:
                 self._endings.clear()
 
-    def _count(self, tx: Tx, scope: str, change: int) -> None:
+    def _count(self, tx: Tx, row: Row, change: int) -> None:
+        worker = (row.executor, row.task.worker)
+        self._add_open(row.scope, worker, change)
+        tx.on_rollback(partial(self._add_open, row.scope, worker, -change))
+
+    def _add_open(self, scope: str, worker: tuple[str, str], change: int) -> None:
         self.open_counts[scope] += change
-        tx.on_rollback(lambda: self.open_counts.subtract({scope: change}))
+        self.open_counts[worker] += change
 
 
-def _tell(listeners: list[Listener], tx: Tx, row: Row) -> None:
-    for listener in listeners:
+def _tell(listeners: Hooks[Listener], tx: Tx, row: Row) -> None:
+    for listener in listeners.for_plain if row.plain else listeners.all:
         listener(tx, row)
 
 
@@ -185,5 +174,11 @@ def _check(row: Row, state: State) -> None:
         raise AssertionError(f"task {row.task.task_id} cannot go from {row.task.state} to {state}")
 
 
-def _unmet(row: Row) -> str | None:
-    return ("ended" if row.ended else "pending") if row.unmet else None
+def _changing(tx: Tx, row: Row) -> Values:
+    """The values of `_CHANGING`, which the caller stores."""
+    task = row.task
+    state, attempt = row.stored = task.state, task.attempt
+    ended = state in ENDINGS
+    unmet = None if row.plain or not row.unmet else "ended" if ended else "pending"
+    children, attention = 1 if task.children else 0, 1 if task.attention else 0
+    return state, attempt, row.hold, unmet, children, attention, tx.now if ended else None, task.SerializeToString()

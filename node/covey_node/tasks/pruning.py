@@ -22,7 +22,7 @@ class Pruning:
         # Each says whether something of its own still needs the task.
         self.keepers: list[Callable[[Reader, Row], bool]] = [_family_is_open]
         self.on_pruned: list[Listener] = []
-        ledger.on_ended.append(lambda tx, _: self._alarm.set(tx.now + self._keep_s()))
+        ledger.on_ended.add(lambda tx, _: self._alarm.set(tx.now + self._keep_s()))
 
     def run(self) -> None:
         """Prunes what is due, and sets the alarm for the next. Call it at start and when settings change."""

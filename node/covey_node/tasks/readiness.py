@@ -1,6 +1,6 @@
 """When a queued task may go to its worker: its dependencies, and its parent's limit on running children."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from enum import StrEnum
 
 from covey.v1.task_pb2 import Handoff, Task
@@ -41,8 +41,8 @@ class Readiness:
     def __init__(self, ledger: Ledger, settings: Callable[[], DelegationSettings]) -> None:
         self._ledger = ledger
         self._settings = settings
-        ledger.on_ended.append(self._ended)
-        ledger.on_reopened.append(self._reopened)
+        ledger.on_ended.add(self._ended, skip_plain=True)
+        ledger.on_reopened.add(self._reopened)
 
     def advance(self, tx: Tx, row: Row) -> None:
         """Every path that could start a task comes through here: sending, endings, retries and resumes."""
@@ -60,7 +60,9 @@ class Readiness:
         else:
             self._ledger.release(tx, row)
 
-    def depend(self, tx: Tx, row: Row, needs: Iterable[tuple[Need, Row]]) -> None:
+    def depend(self, tx: Tx, row: Row, needs: Sequence[tuple[Need, Row]]) -> None:
+        for _, upstream in needs:
+            rows.tie(tx, upstream)
         tx.execute_many(
             "INSERT INTO dependencies VALUES (?, ?, ?, ?, ?)",
             [(row.seq, up.seq, up.task.task_id, need, judge(need, up.task, held=bool(up.hold))) for need, up in needs],

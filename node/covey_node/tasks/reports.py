@@ -14,17 +14,18 @@ _PIECE_CHARS = 4 * PAGE_CHARS
 class Reports:
     def __init__(self, ledger: Ledger) -> None:
         self.on_piece: list[Callable[[Tx, Row, int, str], None]] = []
-        ledger.on_reopened.append(_forget)
+        ledger.on_reopened.add(_forget)
 
     def append(self, tx: Tx, row: Row, text: str) -> None:
         """The caller saves the row."""
         task = row.task
-        room = max(PAGE_CHARS - task.report_chars, 0)
+        stored_chars = task.report_chars
+        room = max(PAGE_CHARS - stored_chars, 0)
         if room:
             task.report += text[:room]
         for at in range(room, len(text), _PIECE_CHARS):
-            self.store_piece(tx, row, task.report_chars + at, text[at : at + _PIECE_CHARS])
-        task.report_chars += len(text)
+            self.store_piece(tx, row, stored_chars + at, text[at : at + _PIECE_CHARS])
+        task.report_chars = stored_chars + len(text)
 
     def store_piece(self, tx: Tx, row: Row, start: int, text: str) -> None:
         tx.run("REPLACE INTO report_pieces VALUES (?, ?, ?)", row.seq, start, text)

@@ -30,10 +30,12 @@ class Resuming:
         # Each may take over a task that is about to complete, and then says so.
         self.gates: list[Callable[[Tx, Row], bool]] = []
         family.attention_sources.append(_unmet_attention)
-        ledger.on_ended.append(self._ended)
-        ledger.on_reopened.append(self._reopened)
+        ledger.on_ended.add(self._ended, skip_plain=True)
+        ledger.on_reopened.add(self._reopened)
 
     def has_more_to_do(self, tx: Tx, row: Row) -> bool:
+        if row.plain:
+            return False
         if waits.has_any(tx, row):
             return True
         if not row.task.children:
@@ -46,11 +48,14 @@ class Resuming:
         if self.has_more_to_do(tx, row):
             self._ledger.move(tx, row, State.WAITING)
             self._reconsider(tx, row)
-        elif not any(gate(tx, row) for gate in self.gates):
-            if row.task.HasField("waiting"):
-                self._ledger.end(tx, row, State.COMPLETED, "waiting", f"the work waits for {row.task.waiting.what!r}")
-            else:
-                self._ledger.end(tx, row, State.COMPLETED)
+            return
+        for gate in self.gates:
+            if gate(tx, row):
+                return
+        if row.task.HasField("waiting"):
+            self._ledger.end(tx, row, State.COMPLETED, "waiting", f"the work waits for {row.task.waiting.what!r}")
+        else:
+            self._ledger.end(tx, row, State.COMPLETED)
 
     def resume(self, tx: Tx, row: Row) -> None:
         """Queues another turn in the same session. Its inbox says why."""

@@ -14,7 +14,9 @@ from covey_node.store.database import Store
 from covey_node.store.transaction import Reader, Tx
 
 OPEN_SQL = "state IN ({})".format(", ".join(f"'{state}'" for state in sorted(OPEN_STATES)))
-_SELECT = "SELECT seq, scope, sender, executor, via_peer, pulled, parent, hold, state, attempt, record FROM tasks"
+_SELECT = "SELECT seq, scope, sender, executor, via_peer, pulled, plain, parent, hold, record FROM tasks"
+_BY_SEQ = f"{_SELECT} WHERE seq = ?"
+_BY_ID = f"{_SELECT} WHERE scope = ? AND task_id = ?"
 _SHORTEST_PREFIX = 4
 
 
@@ -34,13 +36,15 @@ class Row:
     executor: str
     via_peer: bool
     pulled: bool
+    # It is ordinary work in a session of its own, with no worktree, and nothing refers to it but an untouched
+    # watcher: no parent, child, dependency, wait or inbox entry. Then there is nothing to look up as it goes.
+    plain: bool
     parent: int | None
     hold: str
-    # As they are in the store, which is what the next write is guarded on.
-    stored_state: str
-    stored_attempt: int
     task: Task
     _assignment: Assignment | None = None
+    # Its state and attempt as they are in the store, which is what the next write is guarded on.
+    stored: tuple[str, int] = ("", 0)
 
     @property
     def ended(self) -> bool:
@@ -65,10 +69,13 @@ class Row:
 
 
 def _row(db: Reader, columns: Any) -> Row:
-    known: dict[int, Row] = db.rows if isinstance(db, Tx) else {}
-    if (row := known.get(columns[0])) is None:
-        *plain, record = columns
-        row = known[columns[0]] = Row(*plain, task=Task.FromString(record))  # type: ignore[misc]
+    seq, scope, sender, executor, via_peer, pulled, plain, parent, hold, record = columns
+    if (row := db.rows.get(seq)) is None:
+        task = Task.FromString(record)
+        row = Row(seq, scope, sender, executor, via_peer, pulled, plain, parent, hold, task)
+        row.stored = (task.state, task.attempt)
+        if isinstance(db, Tx):
+            db.rows[seq] = row
     return row
 
 
@@ -77,12 +84,20 @@ def select(db: Reader, where: str, *values: object) -> list[Row]:
 
 
 def get(db: Reader, seq: int) -> Row:
-    if isinstance(db, Tx) and (known := db.rows.get(seq)):
-        assert isinstance(known, Row)
-        return known
-    if columns := db.one(f"{_SELECT} WHERE seq = ?", seq):
+    """Like `find`, it may peek: a row with a deferred write is in `db.rows`."""
+    row: Row | None = db.rows.get(seq)
+    if row:
+        return row
+    if columns := db.peek(_BY_SEQ, (seq,)).fetchone():
         return _row(db, columns)
     raise NotFound("the task is no longer kept")
+
+
+def tie(tx: Tx, row: Row) -> None:
+    """Whoever stores something that refers to a task calls this."""
+    if row.plain:
+        row.plain = get(tx, row.seq).plain = False
+        tx.defer("UPDATE tasks SET plain = 0 WHERE seq = ?", row.seq)
 
 
 async def written(store: Store, work: Callable[[Tx], Row]) -> Row:
@@ -92,8 +107,20 @@ async def written(store: Store, work: Callable[[Tx], Row]) -> Row:
 
 
 def find(db: Reader, scope: str, task_id: str) -> Row | None:
-    columns = db.one(f"{_SELECT} WHERE scope = ? AND task_id = ?", scope, task_id)
+    key = (scope, task_id)
+    new: Row | None = db.rows.get(key)
+    if new:
+        return new
+    columns = db.peek(_BY_ID, key).fetchone()
     return _row(db, columns) if columns else None
+
+
+def find_repeat(db: Reader, scope: str, task_id: str) -> Row | None:
+    """`find` for an id that is most likely new. It takes half the time to say so."""
+    key = (scope, task_id)
+    if key in db.rows or db.peek("SELECT 1 FROM tasks WHERE scope = ? AND task_id = ?", key).fetchone():
+        return find(db, scope, task_id)
+    return None
 
 
 def resolve(db: Reader, scope: str, given: str) -> Row | None:

@@ -41,15 +41,14 @@ def check(task_id: str, spec: TaskSpec) -> None:
         raise LimitExceeded(f"a task may ask for {limits.MAX_LABELS} labels", limit="max_labels")
     if len(spec.after) + len(spec.after_any) > limits.MAX_DEPENDENCIES:
         raise LimitExceeded(f"a task may depend on {limits.MAX_DEPENDENCIES:,} others", limit="max_dependencies")
-    check_word("worker", spec.worker)
-    for field in ("type", "due", "model", "reasoning_effort", "channel", "context"):
+    for field in ("worker", "type", "due", "model", "reasoning_effort", "channel", "context"):
         if word := getattr(spec, field):
             check_word(field, word)
 
 
 def fingerprint(spec: TaskSpec, parent_id: str, sender: str, plan_id: str = "") -> bytes:
     context = f"\n{parent_id}\n{sender}\n{plan_id}".encode()
-    return hashlib.sha256(spec.SerializeToString(deterministic=True) + context).digest()
+    return hashlib.blake2s(spec.SerializeToString(deterministic=True) + context).digest()
 
 
 def title(prompt: str) -> str:

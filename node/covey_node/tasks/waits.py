@@ -14,6 +14,8 @@ def register(tx: Tx, waiter: Row, awaited: Row) -> None:
             f"{awaited.task.task_id} might in turn be waiting for {waiter.task.task_id}",
             "A turn may wait for its own children, and for older tasks that are not its ancestors.",
         )
+    rows.tie(tx, waiter)
+    rows.tie(tx, awaited)
     tx.run("INSERT OR IGNORE INTO waits VALUES (?, ?, ?)", waiter.seq, awaited.seq, not awaited.ended)
 
 

@@ -36,8 +36,8 @@ class Meters:
         self.queue_wait, self.turn_time = Histogram(_WORK_BOUNDS_S), Histogram(_WORK_BOUNDS_S)
         self.commit_time = Histogram(_COMMIT_BOUNDS_S)
         store.on_synced.append(self.commit_time.observe)
-        ledger.on_accepted.append(lambda tx, _: tx.after_commit(self._count_accepted))
-        ledger.on_ended.append(self._ended)
+        ledger.on_accepted.add(lambda tx, _: tx.after_commit(self._count_accepted))
+        ledger.on_ended.add(self._ended)
 
     def turn_begins(self, turn: ActiveTurn, run: Runner) -> Awaitable[None]:
         self.queue_wait.observe(turn.began_at - turn.row.task.queued_at)

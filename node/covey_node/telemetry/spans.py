@@ -23,8 +23,8 @@ class Spans:
     def __init__(self, provider: trace.TracerProvider, node: str, ledger: Ledger) -> None:
         self._tracer, self._node = provider.get_tracer("covey"), node
         self._turns: dict[int, trace.Span] = {}
-        ledger.on_accepted.append(self._accepted)
-        ledger.on_ended.append(self._ended)
+        ledger.on_accepted.add(self._accepted)
+        ledger.on_ended.add(self._ended)
 
     async def around_turn(self, turn: ActiveTurn, run: Runner) -> None:
         with self._tracer.start_as_current_span(

@@ -16,8 +16,8 @@ _NOTABLE = frozenset({State.FAILED, State.TIMED_OUT, State.INTERRUPTED})
 
 
 def listen(ledger: Ledger) -> None:
-    ledger.on_accepted.append(_tell)
-    ledger.on_moved.append(_tell)
+    ledger.on_accepted.add(_tell)
+    ledger.on_moved.add(_tell)
 
 
 def naming_the_task(turn: ActiveTurn, run: Runner) -> Awaitable[None]:

@@ -2,6 +2,8 @@
 
 import hashlib
 import secrets
+from collections.abc import Callable
+from functools import partial
 
 from covey.errors import Unauthenticated
 from covey.v1.node_pb2 import User
@@ -23,24 +25,32 @@ class Tokens:
         self._local = {token_digest(owner_token): Caller(OWNER, in_person=True, admin=True)}
 
     def caller(self, token: str) -> Caller:
-        if caller := self._local.get(token_digest(token)):
-            return caller
-        user = self._user(token)
-        return Caller(user.name, in_person=True, admin=user.admin, home=user.node, token=token)
+        return self._caller(token, token_digest(token))
 
     def named_user(self, token: str) -> Caller:
         """For a call that has come to its user's home, and goes no further."""
-        user = self._user(token)
+        user = self._user(token_digest(token))
         return Caller(user.name, in_person=True, admin=user.admin)
 
-    def _user(self, token: str) -> User:
-        if account := self._directory.account_by_token.get(token_digest(token)):
+    def bearer(self, authorization: str) -> Caller:
+        return self.bearer_check(authorization)()
+
+    def bearer_check(self, authorization: str) -> Callable[[], Caller]:
+        """For a stream, which can outlast a turn or a user, and so must ask anew for each call."""
+        scheme, _, token = authorization.partition(" ")
+        token = token.strip() if scheme.lower() == "bearer" else ""
+        return partial(self._caller, token, token_digest(token))
+
+    def _caller(self, token: str, digest: bytes) -> Caller:
+        if caller := self._local.get(digest):
+            return caller
+        user = self._user(digest)
+        return Caller(user.name, in_person=True, admin=user.admin, home=user.node, token=token)
+
+    def _user(self, digest: bytes) -> User:
+        if account := self._directory.account_by_token.get(digest):
             return account.user
         raise Unauthenticated("the token is missing, unknown, or was good only for a turn that has ended")
-
-    def bearer(self, authorization: str) -> Caller:
-        scheme, _, token = authorization.partition(" ")
-        return self.caller(token.strip() if scheme.lower() == "bearer" else "")
 
     def issue(self, caller: Caller) -> str:
         """A turn's token. It lives in memory, so none outlasts the node's process."""

@@ -80,21 +80,25 @@ def no_such_watcher(given: str) -> NotFound:
     return NotFound(f"there is no watcher {given[:200]!r}", "`covey watcher list` shows your watchers.")
 
 
-def insert_unless_watched(tx: Tx, row: Row, due_at: float) -> bool:
+def insert(tx: Tx, row: Row, due_at: float) -> None:
     sql = """INSERT OR IGNORE INTO watchers (task, attempt, scope, state, created_at, due_at, wake_at)
-             VALUES (?, ?, ?, 'open', ?, ?, ?)"""
-    return tx.execute(sql, (row.seq, row.task.attempt, row.scope, tx.now, due_at, due_at)).rowcount == 1
+             VALUES (?1, ?2, ?3, 'open', ?4, ?5, ?5)"""
+    tx.defer(sql, row.seq, row.task.attempt, row.scope, tx.now, due_at)
 
 
 def close_if_open(tx: Tx, row: Row) -> bool:
-    """The usual end: a reply in time."""
+    """The usual end: a reply in time. Returns whether that has left no watcher pending."""
     sql = """UPDATE watchers SET state = 'done', wake_at = NULL, closed_at = ?, closed_by = 'result'
              WHERE task = ? AND attempt = ? AND state = 'open'"""
-    return tx.execute(sql, (tx.now, row.seq, row.task.attempt)).rowcount == 1
+    if row.plain:
+        tx.defer(sql, tx.now, row.seq, row.task.attempt)
+        return True
+    return tx.run(sql, tx.now, row.seq, row.task.attempt).rowcount == 1
 
 
 def save(tx: Tx, watch: Watch) -> None:
     watcher = watch.watcher
+    rows.tie(tx, watch.row)
     tx.run(
         """UPDATE watchers SET state = ?, due_at = ?, wake_at = ?, closed_at = ?, closed_by = ?, record = ?
            WHERE task = ? AND attempt = ?""",

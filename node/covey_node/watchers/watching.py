@@ -41,11 +41,11 @@ class Watching:
         self.on_attached: list[Listener] = []
         # The failures for which a dependent has fired in this transaction.
         self._reported: set[tuple[str, str]] = set()
-        ledger.on_accepted.append(_contained(self._attempt_began))
-        ledger.on_reopened.append(_contained(self._reopened))
+        ledger.on_accepted.add(_contained(self._attempt_began))
+        ledger.on_reopened.add(_contained(self._reopened))
         # These two come first: the assignment is sent, and the handoff made, by the listeners after them.
-        ledger.on_released.insert(0, _contained(self._released))
-        ledger.on_ended.insert(0, _contained(self._ended))
+        ledger.on_released.add(_contained(self._released), first=True, skip_plain=True)
+        ledger.on_ended.add(_contained(self._ended), first=True)
         given_up = _contained(self._given_up)
         stopping.on_stop_asked.append(lambda tx, row, cause: given_up(tx, row) if cause == CancelCause.ASKED else None)
 
@@ -56,7 +56,7 @@ class Watching:
         return not settings.skip_channels or row.assignment(tx).spec.channel not in settings.skip_channels
 
     def _attempt_began(self, tx: Tx, row: Row) -> None:
-        if self._is_for_watching(tx, row) and not self._is_followed_by_plan(tx, row):
+        if self._is_for_watching(tx, row) and (row.plain or not self._is_followed_by_plan(tx, row)):
             self._attach(tx, row)
 
     def _is_followed_by_plan(self, tx: Tx, row: Row) -> bool:
@@ -69,6 +69,10 @@ class Watching:
 
     def _released(self, tx: Tx, row: Row) -> None:
         if _has_dependencies(row.task) and not row.task.turns and self._is_for_watching(tx, row):
+            self._attach_unless_watched(tx, row)
+
+    def _attach_unless_watched(self, tx: Tx, row: Row) -> None:
+        if not records.get(tx, row.seq, row.task.attempt):
             self._attach(tx, row)
 
     def _attach(self, tx: Tx, row: Row) -> None:
@@ -76,8 +80,7 @@ class Watching:
         due_at = task.due_at
         if not due_at or (task.attempt > 1 and due_at <= tx.now):
             due_at = tx.now + settings.default_due_minutes * 60
-        if not records.insert_unless_watched(tx, row, due_at):
-            return
+        records.insert(tx, row, due_at)
         self._firing.wake_at(tx, due_at)
         if not task.parent_id and settings.needs_signal(task):
             _instruct(tx, row, wording.for_the_run(records.id_of(row, task.attempt), Demand(settings, task)))
@@ -114,7 +117,7 @@ class Watching:
         if task.HasField("waiting"):
             # The worker has made a promise after all.
             if task.watch_decision.left_off:
-                self._attach(tx, row)
+                self._attach_unless_watched(tx, row)
             if watch := records.pending(tx, row):
                 self._firing.wait(tx, watch)
             notice = wording.still_waiting(task, watch.id if watch else "", Demand(settings, task))
@@ -144,7 +147,7 @@ class Watching:
                 self._firing.close(tx, watch, ClosedBy.UPSTREAM)
             return
         if _has_dependencies(task) and not task.turns and self._is_for_watching(tx, row):
-            self._attach(tx, row)
+            self._attach_unless_watched(tx, row)
         if not task.parent_id and task.reason_code in _CUT_OFF_BY_RESTART:
             return
         if watch := records.pending(tx, row):

@@ -3,8 +3,10 @@
 import asyncio
 import contextvars
 import logging
-from collections import Counter, OrderedDict, defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 
 from covey.v1.mesh_pb2 import Load
 from covey.words import CancelCause, State
@@ -24,6 +26,16 @@ log = logging.getLogger(__name__)
 _STOP_PATIENCE_S = 10
 
 
+@dataclass(slots=True)
+class _Seat:
+    """What a turn keeps others from."""
+
+    turn: ActiveTurn
+    worker: str
+    session: tuple[str, str]
+    uses_process: bool
+
+
 class Dispatcher:
     """The queues mirror the store, and are read from it again after any rollback that touched them."""
 
@@ -35,17 +47,18 @@ class Dispatcher:
         self.active: dict[int, ActiveTurn] = {}
         self._queues: defaultdict[str, WorkerQueue] = defaultdict(WorkerQueue)
         self._busy_sessions: defaultdict[str, set[tuple[str, str]]] = defaultdict(set)
-        self._processes = Counter[bool]()
+        self._processes = 0
         # Workers that may be able to start a task, and those that wait for a process slot, each in turn.
         self._stirred: OrderedDict[str, None] = OrderedDict()
         self._starved: OrderedDict[str, None] = OrderedDict()
-        self._drivers: set[asyncio.Task[None]] = set()
+        self._all_asleep = asyncio.Event()
         self._stale = True
         self._started = False
-        ledger.on_released.append(self._released)
-        ledger.on_ended.append(self._ended)
+        ledger.on_released.add(self._released)
+        ledger.on_ended.add(self._ended)
         stopping.on_stop_asked.append(self._stop_asked)
         store.before_commit.append(self._fill)
+        store.after_commit.append(self._committed)
 
     def start(self) -> None:
         self._started = True
@@ -69,16 +82,24 @@ class Dispatcher:
         self._started = False
         # Turns whose start is being committed count as running.
         await asyncio.wait([self._store.write(lambda _: None)])
-        if self._drivers:
-            log.info("Waiting up to %g s for %d running turns", grace_s, len(self._drivers))
-            racers = [asyncio.create_task(asyncio.wait(self._drivers)), asyncio.create_task(hurry.wait())]
-            await asyncio.wait(racers, timeout=grace_s, return_when=asyncio.FIRST_COMPLETED)
-            for racer in racers:
-                racer.cancel()
+        if self.active:
+            log.info("Waiting up to %g s for %d running turns", grace_s, len(self.active))
+        await self._until_asleep(grace_s, hurry)
         for turn in self.active.values():
             turn.stop(CancelCause.SHUTDOWN)
-        if self._drivers:
-            await asyncio.wait(self._drivers, timeout=_STOP_PATIENCE_S)
+        await self._until_asleep(_STOP_PATIENCE_S)
+
+    async def _until_asleep(self, timeout_s: float, *unless: asyncio.Event) -> None:
+        if self.active:
+            self._all_asleep.clear()
+            racers = [asyncio.create_task(event.wait()) for event in (self._all_asleep, *unless)]
+            await asyncio.wait(racers, timeout=timeout_s, return_when=asyncio.FIRST_COMPLETED)
+            for racer in racers:
+                racer.cancel()
+
+    def _committed(self, tx: Tx) -> None:
+        if not self.active:
+            self._all_asleep.set()
 
     def _released(self, tx: Tx, row: Row) -> None:
         if not row.executor:
@@ -86,8 +107,7 @@ class Dispatcher:
             tx.on_rollback(self._mark_stale)
 
     def _ended(self, tx: Tx, row: Row) -> None:
-        if row.seq not in self.active and (queue := self._queues.get(row.task.worker)):
-            queue.remove(row.seq)
+        if (queue := self._queues.get(row.task.worker)) is not None and queue.remove(row.seq):
             tx.on_rollback(self._mark_stale)
 
     def _stop_asked(self, tx: Tx, row: Row, cause: CancelCause) -> None:
@@ -131,7 +151,8 @@ class Dispatcher:
         settings = self._catalog.worker_settings().get(name)
         if not queue or (settings and len(busy) >= settings.slots):
             return False
-        if settings and settings.uses_process and self._processes[True] >= self._catalog.node_settings().max_processes:
+        uses_process = bool(settings and settings.uses_process)
+        if uses_process and self._processes >= self._catalog.node_settings().max_processes:
             self._starved[name] = None
             return False
         if (seq := queue.take(busy)) is None:
@@ -139,37 +160,37 @@ class Dispatcher:
         self._starved.pop(name, None)
         row = rows.get(tx, seq)
         if row.task.state == State.QUEUED and (turn := self._turns.begin(tx, row)):
-            self._occupy(turn)
-            tx.on_rollback(lambda: self._vacate(turn))
-            tx.after_commit(lambda: self._wake(turn))
+            seat = _Seat(turn, name, (row.scope, row.task.session), uses_process)
+            self._occupy(seat)
+            tx.on_rollback(partial(self._vacate, seat))
+            tx.after_commit(partial(self._wake, seat))
         return True
 
-    def _occupy(self, turn: ActiveTurn) -> None:
-        self.active[turn.row.seq] = turn
-        self._busy_sessions[turn.row.task.worker].add((turn.row.scope, turn.row.task.session))
-        self._processes[turn.settings.uses_process] += 1
+    def _occupy(self, seat: _Seat) -> None:
+        self.active[seat.turn.row.seq] = seat.turn
+        self._busy_sessions[seat.worker].add(seat.session)
+        self._processes += seat.uses_process
 
-    def _vacate(self, turn: ActiveTurn) -> None:
-        del self.active[turn.row.seq]
-        self._busy_sessions[turn.row.task.worker].remove((turn.row.scope, turn.row.task.session))
-        self._processes[turn.settings.uses_process] -= 1
-        if turn.settings.uses_process:
+    def _vacate(self, seat: _Seat) -> None:
+        del self.active[seat.turn.row.seq]
+        self._busy_sessions[seat.worker].remove(seat.session)
+        if seat.uses_process:
+            self._processes -= 1
             # Ahead of a worker that was stirred by an arrival, or a flood would take each freed slot.
             for name in reversed(self._starved):
                 self._stirred[name] = None
                 self._stirred.move_to_end(name, last=False)
-        self._stirred[turn.row.task.worker] = None
+        self._stirred[seat.worker] = None
 
-    def _wake(self, turn: ActiveTurn) -> None:
-        driver = asyncio.create_task(self._drive(turn), context=contextvars.Context())
-        self._drivers.add(driver)
-        driver.add_done_callback(self._drivers.discard)
+    def _wake(self, seat: _Seat) -> None:
+        # Once it runs, the turn holds on to this task.
+        asyncio.Task(self._drive(seat), context=contextvars.Context())
 
-    async def _drive(self, turn: ActiveTurn) -> None:
-        def conclude(tx: Tx) -> None:
-            self._vacate(turn)
-            tx.on_rollback(lambda: self._occupy(turn))
-            self._turns.conclude(tx, turn)
+    async def _drive(self, seat: _Seat) -> None:
+        await seat.turn.run(self._run)
+        self._store.post(partial(self._conclude, seat))
 
-        await turn.run(self._run)
-        await self._store.write_until_stored(conclude)
+    def _conclude(self, seat: _Seat, tx: Tx) -> None:
+        self._vacate(seat)
+        tx.on_rollback(partial(self._occupy, seat))
+        self._turns.conclude(tx, seat.turn)

@@ -25,9 +25,10 @@ class Output:
     def __init__(self, store: Store, clock: Clock, ledger: Ledger, reports: Reports, row: Row) -> None:
         self.reader = ReportReader()
         self._store, self._clock, self._ledger, self._reports = store, clock, ledger, reports
-        self._seq, self._turn = row.seq, (row.task.attempt, row.task.turns)
-        self._room_bytes = MAX_REPORT_BYTES - row.task.report_chars
-        self._needs_break = row.task.report_chars > 0
+        task = row.task
+        self._seq, self._turn, stored_chars = row.seq, (task.attempt, task.turns), task.report_chars
+        self._room_bytes = MAX_REPORT_BYTES - stored_chars
+        self._needs_break = stored_chars > 0
         self._unstored: list[str] = []
         self._unstored_chars = 0
         self._timer: Timer | None = None
@@ -45,9 +46,9 @@ class Output:
         """The caller saves the row."""
         if self._timer:
             self._timer.cancel()
-        taken, self._unstored, self._unstored_chars, self._timer = self._unstored, [], 0, None
-        tx.on_rollback(lambda: self._unstored.insert(0, "".join(taken)))
-        self._reports.append(tx, row, "".join(taken))
+        taken, self._unstored, self._unstored_chars, self._timer = "".join(self._unstored), [], 0, None
+        tx.on_rollback(lambda: self._unstored.insert(0, taken))
+        self._reports.append(tx, row, taken)
         if self._cut and _CUT not in row.task.notices:
             row.task.notices.append(_CUT)
 

@@ -8,7 +8,6 @@ from covey.errors import UnknownWorker
 from covey.v1.mesh_pb2 import Assignment
 from covey.v1.probe_pb2 import Probe
 from covey.v1.task_pb2 import Task
-from covey.words import State
 from covey_node.store.database import Store
 from covey_node.tasks.briefing import Briefing
 from covey_node.tasks.ledger import Ledger
@@ -55,7 +54,7 @@ class Prober:
             return Probe(result="skipped")
         task = Task(task_id=_SESSION, user=user_name(scope, host.catalog.node), worker=worker, session=_SESSION)
         task.attempt = task.turns = 1
-        row = Row(0, scope, "", "", False, False, None, "", State.RUNNING, 1, task)
+        row = Row(0, scope, "", "", False, False, False, None, "", task)
         output = Output(self._store, host.clock, self._ledger, self._reports, row)
         limit_s = settings.start_timeout_s * _MOST_STEPS
         turn = ActiveTurn(host, row, Assignment(), settings, Briefing(), output, limit_s)

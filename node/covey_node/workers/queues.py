@@ -14,15 +14,21 @@ class WorkerQueue:
         return len(self._line_of)
 
     def add(self, seq: int, line: str, session: tuple[str, str]) -> None:
-        self.remove(seq)
-        self._lines.setdefault(line, OrderedDict())[seq] = session
+        if seq in self._line_of:
+            self.remove(seq)
+        if line not in self._lines:
+            self._lines[line] = OrderedDict()
+        self._lines[line][seq] = session
         self._line_of[seq] = line
 
-    def remove(self, seq: int) -> None:
-        if (line := self._line_of.pop(seq, None)) is not None:
-            del self._lines[line][seq]
-            if not self._lines[line]:
-                del self._lines[line]
+    def remove(self, seq: int) -> bool:
+        """Returns whether it was queued."""
+        if (line := self._line_of.pop(seq, None)) is None:
+            return False
+        del self._lines[line][seq]
+        if not self._lines[line]:
+            del self._lines[line]
+        return True
 
     def take(self, busy_sessions: set[tuple[str, str]]) -> int | None:
         for line, waiting in self._lines.items():

@@ -190,7 +190,10 @@ class ActiveTurn:
 
     def _start_clock(self) -> None:
         self._deadline = self.host.clock.now() + self._left_s
-        self._set_timer(self.host.clock.call_later(self._left_s, lambda: self.stop(CancelCause.DEADLINE)))
+        self._set_timer(self.host.clock.call_later(self._left_s, self._time_is_up))
+
+    def _time_is_up(self) -> None:
+        self.stop(CancelCause.DEADLINE)
 
     def _set_timer(self, timer: Timer | None) -> None:
         if self._timer:

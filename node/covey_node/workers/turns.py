@@ -8,6 +8,7 @@ from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.tasks import inbox, rows
 from covey_node.tasks.briefing import brief
+from covey_node.tasks.hooks import Hooks
 from covey_node.tasks.ledger import Ledger
 from covey_node.tasks.reports import Reports
 from covey_node.tasks.resuming import Resuming
@@ -35,7 +36,7 @@ class Turns:
         self._resuming, self._stopping = resuming, stopping
         self._task_settings, self._delegation_settings = task_settings, delegation_settings
         # Each may add to a task's record what it knows of the turn that has just ended.
-        self.on_concluding: list[Callable[[Tx, Row, ActiveTurn], None]] = []
+        self.on_concluding = Hooks[Callable[[Tx, Row, ActiveTurn], None]]()
 
     def begin(self, tx: Tx, row: Row) -> ActiveTurn | None:
         """Puts `running` on disk, or fails a task that its worker's settings no longer allow."""
@@ -65,7 +66,7 @@ class Turns:
         if row.task.HasField("waiting") and row.task.reported_outcome in ("", Outcome.COMPLETED):
             row.task.reported_outcome = Outcome.PARTIAL
         row.task.usage.duration_s += max(tx.now - turn.began_at, 0)
-        for listener in self.on_concluding:
+        for listener in self.on_concluding.for_plain if row.plain else self.on_concluding.all:
             listener(tx, row, turn)
         if turn.stop_cause:
             timed_out = turn.stop_cause == CancelCause.DEADLINE

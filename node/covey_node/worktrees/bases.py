@@ -31,8 +31,8 @@ class Bases:
         self._node, self._db, self._ledger, self._turns = node, db, ledger, turns
         self._stores, self._spool = stores, files
         self._uploading = Locks()
-        ledger.on_accepted.append(self._accepted)
-        ledger.on_reopened.append(_reopened)
+        ledger.on_accepted.add(self._accepted, skip_plain=True)
+        ledger.on_reopened.add(_reopened)
 
     async def offer(self, caller: Caller, given: Base) -> BaseWanted:
         if not given.commit:

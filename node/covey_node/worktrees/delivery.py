@@ -44,8 +44,8 @@ class Arrivals:
     def __init__(self, store: Store, ledger: Ledger, stores: Stores, transfers: Transfers) -> None:
         self._store, self._ledger, self._stores, self._transfers = store, ledger, stores, transfers
         self.jobs = Jobs()
-        ledger.on_accepted.append(self._accepted)
-        ledger.on_ended.append(self._ended)
+        ledger.on_accepted.add(self._accepted, skip_plain=True)
+        ledger.on_ended.add(self._ended, skip_plain=True)
 
     def intercept(self, tx: Tx, row: Row, run: Task) -> bool:
         """Holds back an executor's word that a task has ended, until its commit is here."""

@@ -32,8 +32,8 @@ class Feed:
 class Feeds:
     def __init__(self, ledger: Ledger) -> None:
         self._by_scope: dict[str, set[Feed]] = {}
-        ledger.on_accepted.append(self._moved)
-        ledger.on_moved.append(self._moved)
+        ledger.on_accepted.add(self._moved)
+        ledger.on_moved.add(self._moved)
 
     @contextlib.contextmanager
     def following(self, scope: str) -> Iterator[Feed]:

@@ -7,6 +7,7 @@ CREATE TABLE tasks (
     executor TEXT NOT NULL, -- the peer that runs it, or ''
     via_peer INTEGER NOT NULL, -- it or an ancestor came from a peer
     pulled INTEGER NOT NULL, -- its sender fetches the result, and is sent nothing
+    plain INTEGER NOT NULL, -- see tasks/rows.py
     worker TEXT NOT NULL,
     parent INTEGER REFERENCES tasks ON DELETE SET NULL,
     plan_id TEXT,

@@ -1,0 +1,78 @@
+"""Deferring a write changes when it runs, and nothing that anyone can see."""
+
+import contextlib
+import sqlite3
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from covey_node.store.transaction import Tx
+
+KEYS = st.integers(1, 3)
+STEPS = st.recursive(
+    st.tuples(st.sampled_from(["run", "defer", "bump", "read"]), KEYS),
+    lambda steps: st.tuples(st.sampled_from(["succeed", "fail"]), st.lists(steps, max_size=5)),
+    max_leaves=25,
+)
+
+
+class Refused(Exception):
+    pass
+
+
+def open_transaction():
+    connection = sqlite3.connect(":memory:", isolation_level=None)
+    connection.executescript("CREATE TABLE log (key); CREATE TABLE counts (key PRIMARY KEY, count); BEGIN")
+    return contextlib.closing(connection), Tx(connection, 0)
+
+
+def bump(tx, key, count):
+    """As the ledger writes a row: an insert, then updates that are guarded on the last."""
+    if count == 1:
+        tx.defer_row(key, "INSERT INTO counts (count, key) VALUES (?, ?)", (count,), (key,))
+    else:
+        tx.defer_row(key, "UPDATE counts SET count = ? WHERE key = ? AND count = ?", (count,), (key, count - 1))
+
+
+def play(tx, steps, expected):
+    for action, subject in steps:
+        if action in ("run", "defer"):
+            getattr(tx, action)("INSERT INTO log VALUES (?)", subject)
+            expected["log"] = [*expected["log"], subject]
+        elif action == "bump":
+            expected["counts"] = expected["counts"] | {subject: expected["counts"].get(subject, 0) + 1}
+            bump(tx, subject, expected["counts"][subject])
+        elif action == "read":
+            assert tx.column("SELECT key FROM log ORDER BY rowid") == expected["log"]
+            assert dict(tx.all("SELECT key, count FROM counts")) == expected["counts"]
+        else:
+            before = dict(expected)
+
+            def work(tx, action=action, steps=subject):
+                play(tx, steps, expected)
+                if action == "fail":
+                    raise Refused
+
+            try:
+                tx.attempt(work)
+            except Refused:
+                expected.update(before)
+
+
+@settings(derandomize=True, deadline=None, max_examples=150)
+@given(st.lists(STEPS, max_size=6))
+def test_any_mix_of_deferred_writes_and_nested_attempts_is_all_or_nothing_and_in_order(steps):
+    closing, tx = open_transaction()
+    with closing:
+        play(tx, [*steps, ("read", 0)], {"log": [], "counts": {}})
+
+
+def test_a_deferred_write_to_a_row_that_has_changed_is_noticed():
+    closing, tx = open_transaction()
+    with closing:
+        bump(tx, 1, 1)
+        tx.run("UPDATE counts SET count = 7")
+        bump(tx, 1, 2)
+        with pytest.raises(AssertionError, match="row 1 changed"):
+            tx.catch_up()
