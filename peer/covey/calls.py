@@ -5,10 +5,12 @@ import logging
 from collections.abc import Awaitable, Callable
 
 from covey.errors import CoveyError, LimitExceeded
-from covey.limits import MAX_OPEN_CALLS
+from covey.limits import BATCH_BYTES, MAX_MESSAGE_BYTES, MAX_OPEN_CALLS
 from covey.v1.batch_pb2 import Answer, Call, CallBatch
 
 log = logging.getLogger(__name__)
+
+_MAX_ANSWER_BYTES = MAX_MESSAGE_BYTES - 2 * BATCH_BYTES
 
 
 class OpenCalls:
@@ -38,7 +40,11 @@ class OpenCalls:
 
     async def _answer(self, call: Call) -> None:
         try:
-            self._send(Answer(id=call.id, response=await self._handle(call)))
+            response = await self._handle(call)
+            if len(response) > _MAX_ANSWER_BYTES:
+                # gRPC would break the stream instead, and the caller would repeat the call for ever.
+                raise LimitExceeded("an answer may have 62 MiB", "Ask for a smaller page.", limit="max_answer_bytes")
+            self._send(Answer(id=call.id, response=response))
         except CoveyError as error:
             self._send(Answer(id=call.id, refusal=error.to_refusal()))
         except Exception:

@@ -22,7 +22,7 @@ class JumpingClock(Clock):
             del self._timers[timer]
             callback()
 
-        timer = super().call_later(delay_s, ring)
+        timer = asyncio.get_running_loop().call_later(delay_s, ring)
         self._timers[timer] = (self.now() + delay_s, ring)
         return timer
 

@@ -70,19 +70,19 @@ async def test_a_flood_that_keeps_arriving_does_not_take_each_freed_process_slot
         await owner.send("sh", FOREVER["sh"], task_id="plug")
         await until_task(owner, "plug", "running")
         await owner.send("other-sh", ":", task_id="waiting")
-        store_ending, arrived = core.store.write_until_stored, []
+        store_ending, arrived = core.store.post, []
 
         def arrive(tx):
             arrived.append(task_id := f"flood-{len(arrived)}")
             core.intake.accept(tx, Caller(OWNER, in_person=True), task_id, TaskSpec(worker="sh", prompt=":"))
 
-        async def behind_an_arrival(work):
+        def behind_an_arrival(work):
             # Under a flood, the commit that frees a slot has nearly always just accepted more.
             if len(arrived) < 5:
                 core.store.write(arrive)
-            return await store_ending(work)
+            store_ending(work)
 
-        core.store.write_until_stored = behind_an_arrival
+        core.store.post = behind_an_arrival
         await owner.cancel("plug")
         waiting = await owner.wait("waiting")
         assert waiting.started_at < (await owner.wait("flood-0")).started_at

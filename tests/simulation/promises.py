@@ -5,7 +5,8 @@ from collections import Counter
 from covey.v1.task_pb2 import InboxEntry
 from covey_node.tasks import reports, rows
 
-PLAIN_BUT_TIED = """SELECT task_id FROM tasks WHERE plain AND (parent IS NOT NULL OR has_children AND executor = '' OR seq IN (
+PLAIN_BUT_TIED = """SELECT task_id FROM tasks WHERE plain AND (
+    parent IS NOT NULL OR has_children AND executor = '' OR seq IN (
     SELECT needs FROM dependencies UNION SELECT task FROM dependencies UNION SELECT task FROM waits
     UNION SELECT waiter FROM waits UNION SELECT reader FROM inbox
     UNION SELECT task FROM watchers WHERE state NOT IN ('open', 'done')))"""

@@ -27,6 +27,10 @@ log = logging.getLogger(__name__)
 
 _SMALL_GROUP, _MAX_GROUP = 32, 256
 _RETRY_S = 1.0
+# How long the loop stands still for another program's lock, such as the one that Litestream takes for a moment.
+_BUSY_S = 1.0
+# `fullfsync` is for macOS, whose plain sync does not reach the disk.
+_WRITER = ("synchronous=FULL", "fullfsync=ON", "foreign_keys=ON", "temp_store=MEMORY")
 _DISK_FAULTS = {
     sqlite3.SQLITE_FULL,
     sqlite3.SQLITE_IOERR,
@@ -46,7 +50,7 @@ def is_disk_fault(error: BaseException) -> bool:
 
 
 def _connect(path: Path, *pragmas: str) -> sqlite3.Connection:
-    connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False, cached_statements=512)
+    connection = sqlite3.connect(path, _BUSY_S, isolation_level=None, check_same_thread=False, cached_statements=512)
     for pragma in pragmas:
         connection.execute(f"PRAGMA {pragma}")
     return connection
@@ -77,7 +81,7 @@ class Store:
         if not path.exists():
             path.touch(mode=0o600)
         try:
-            self._writer = _connect(path, "synchronous=FULL", "foreign_keys=ON", "temp_store=MEMORY")
+            self._writer = _connect(path, *_WRITER)
             migrate(self._writer, path)
         except WrongState:
             _close_untouched(self._writer, path)
@@ -177,7 +181,8 @@ class Store:
         except Exception as error:
             results = [self._abort(tx, error)] * len(group)
         else:
-            for effect in (*tx.effects, *(partial(step, tx) for step in self.after_commit)):
+            tx.effects += [partial(step, tx) for step in self.after_commit]
+            for effect in tx.effects:
                 try:
                     effect()
                 except Exception:

@@ -104,10 +104,7 @@ class Ledger:
     def copy_run(self, tx: Tx, row: Row, run: Task) -> None:
         """Takes the executor's word on how a task stands, and keeps what is the origin's to write."""
         task = row.task
-        moved = task.state != run.state or (task.family_revision, task.attention) != (
-            run.family_revision,
-            run.attention,
-        )
+        moved = (task.state, task.family_revision, task.attention) != (run.state, run.family_revision, run.attention)
         task.attempt = run.attempt
         for field in _ORIGIN_FIELDS:
             run.ClearField(field)  # type: ignore[arg-type]
