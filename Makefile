@@ -64,8 +64,14 @@ store-fixture: .venv/.dev ## At a release: keep a small home in today's store fo
 constraints: .venv/.made ## Pin the newest versions that pyproject.toml allows
 	$(BIN)/python scripts/pin.py
 
-bench: .venv/.bench ## Print the tables of docs/benchmarks.md; ARGS=--quick takes about a minute
-	@$(BIN)/python -m benchmarks $(ARGS)
+bench: export PATH := $(PATH):$(CURDIR)/.bench/programs/bin
+bench: .bench/venv/.ready ## Measure Covey beside other systems, in about 15 minutes; ARGS=--help
+	@# Without micromamba, the benchmark itself says which program is missing.
+	@{ command -v redis-server && command -v temporal || ! command -v micromamba; } >/dev/null || \
+		micromamba create --yes --quiet --prefix "$(CURDIR)/.bench/programs" --channel conda-forge \
+		redis-server=8.8 temporalio-cli=1.7 >&2
+	@.bench/venv/bin/python -m compileall -q peer node benchmarks
+	@.bench/venv/bin/python -m benchmarks $(ARGS)
 
 wheel: .venv/.made ## Build dist/covey-*.whl
 	$(BIN)/python -m pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir dist .
@@ -88,6 +94,11 @@ wheel: .venv/.made ## Build dist/covey-*.whl
 	@$(BIN)/python -m compileall -q peer node
 	@touch .venv/.runtime $@
 
-.venv/.bench: .venv/.runtime benchmarks/requirements.txt
-	@$(INSTALL) --requirement benchmarks/requirements.txt
+# Apart from .venv, because Celery demands another version of `packaging`. All other pins hold.
+.bench/venv/.ready: .venv/.made pyproject.toml constraints.txt benchmarks/requirements.txt
+	@echo "Installing Covey and the systems that it is measured beside into .bench/venv" >&2
+	@$(BIN)/python -m venv .bench/venv
+	@grep -v '^packaging==' constraints.txt >.bench/constraints.txt
+	@.bench/venv/bin/python -m pip install --quiet --disable-pip-version-check --constraint .bench/constraints.txt \
+		--editable . --requirement benchmarks/requirements.txt
 	@touch $@

@@ -1,73 +1,106 @@
-"""Runs the benchmarks in interleaved rounds. The tables go to stdout, and progress to stderr."""
+"""Runs the chosen sections and keeps their results. The tables go to stdout, and progress to stderr."""
 
 import asyncio
-import importlib
-import pkgutil
+import dataclasses
 import signal
-from collections.abc import Awaitable, Callable, Sequence
-from typing import TypeVar
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
 
 import click
+from pydantic import ValidationError
 
-from benchmarks import graphs, round_trips, systems, tables
-from benchmarks.load import System
+from benchmarks import chart, machine, results, tables
+from benchmarks.results import Results, Run
+from benchmarks.sections.catalog import SECTIONS
+from benchmarks.servers import ROOT
+from benchmarks.sizes import FULL, SMOKE, Sizes
+from benchmarks.systems import catalog
 
-C = TypeVar("C", System, graphs.Case)
-R = TypeVar("R")
-
-_SLACK_S = 300
-
-
-def find_systems() -> list[System]:
-    names = [module.name for module in pkgutil.iter_modules(systems.__path__) if not module.name.startswith("_")]
-    return [system for name in names for system in importlib.import_module(f"{systems.__name__}.{name}").SYSTEMS]
-
-
-async def interleaved(
-    cases: Sequence[C], repeats: int, measure: Callable[[C], Awaitable[R]], timeout_s: float
-) -> dict[C, list[R]]:
-    """Each round starts one case later, so that a drift of the machine falls on all alike."""
-    results: dict[C, list[R]] = {case: [] for case in cases}
-    for number in range(repeats):
-        for position in range(len(cases)):
-            case = cases[(number + position) % len(cases)]
-            click.echo(f"Round {number + 1} of {repeats}: {case.name}", err=True)
-            async with asyncio.timeout(timeout_s):
-                results[case].append(await measure(case))
-    return results
+_KEPT = ROOT / ".bench" / "results.json"
+_PAGE = ROOT / "docs" / "benchmarks.md"
+_BEGIN, _END = "<!-- figures: written by `make bench ARGS=--docs` -->\n", "<!-- end of figures -->\n"
 
 
-async def run(peers: Sequence[System], cases: Sequence[graphs.Case], repeats: int, phase_s: float) -> None:
-    if task := asyncio.current_task():
-        # Servers have sessions of their own, so they end only if this process unwinds.
-        for number in (signal.SIGTERM, signal.SIGHUP):
-            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
-    click.echo(tables.conditions(repeats, phase_s))
-    if peers:
-        samples = await interleaved(peers, repeats, lambda s: round_trips.measure(s, phase_s), _SLACK_S + 2 * phase_s)
-        click.echo("\n" + tables.round_trips({system.name: runs for system, runs in samples.items()}))
-    if cases:
-        click.echo("\n" + tables.plans(await interleaved(cases, repeats, lambda case: case.measure(), _SLACK_S)))
+async def _measure(names: Sequence[str], sizes: Sizes, found: Results, file: Path | None) -> None:
+    for name in names:
+        click.echo(f"Measuring {name}", err=True)
+        conditions = machine.conditions(catalog.chosen(sizes.systems) if name == "peers" else [])
+        began_at, others_s, readings = time.perf_counter(), machine.others_cpu_s(), []
+        async for reading in SECTIONS[name].measure(sizes):
+            readings.append(reading)
+            if file:
+                click.echo(f"  {reading.subject}: {reading.measure}: {tables.number(reading.value)}", err=True)
+        took_s = time.perf_counter() - began_at
+        found[name] = Run(readings, sizes, conditions, took_s, max(machine.others_cpu_s() - others_s, 0) / took_s)
+        if file:
+            results.write(file, found)
 
 
-@click.command()
-@click.option("--quick", is_flag=True, help="Three short rounds: about a minute.")
-@click.option("--repeats", type=click.IntRange(1, 100), help="Rounds. By default 5.")
-@click.option("--seconds", type=click.FloatRange(0.01, 600), help="Length of each timed phase. By default 5.")
-@click.option("--only", metavar="WORD", multiple=True, help="Only the rows with this in their name. Repeatable.")
-def main(quick: bool, repeats: int | None, seconds: float | None, only: Sequence[str]) -> None:
-    """Measure Covey beside other systems, and print the tables as Markdown."""
+def _write_docs(found: Results) -> None:
+    if "peers" not in found:
+        raise click.ClickException("The chart needs the section `peers`, which has no kept results.")
+    (picture := _PAGE.with_suffix(".svg")).write_text(chart.draw(found["peers"]), encoding="utf-8")
+    before, rest = _PAGE.read_text(encoding="utf-8").split(_BEGIN)
+    figures = f"\n![Covey beside other systems]({picture.name})\n\n{tables.report(found)}\n\n"
+    _PAGE.write_text(before + _BEGIN + figures + rest[rest.index(_END) :], encoding="utf-8")
 
-    def chosen(cases: Sequence[C]) -> list[C]:
-        return [case for case in cases if not only or any(word.lower() in case.name.lower() for word in only)]
 
-    peers, cases = chosen(find_systems()), chosen(graphs.CASES)
-    if not (peers or cases):
-        raise click.BadParameter("no row has that in its name", param_hint="--only")
+@click.command(epilog=f"SECTIONS: {', '.join(SECTIONS)}. By default all but soak.")
+@click.argument("sections", nargs=-1, type=click.Choice(list(SECTIONS)), metavar="[SECTIONS]...")
+@click.option("--rounds", type=click.IntRange(1, 100), help="By default 5, and 3 in the slow sections.")
+@click.option("--system", "words", metavar="WORD", multiple=True, help="In peers, only systems so named. Repeatable.")
+@click.option("--smoke", is_flag=True, help="All sections at tiny sizes, to check results. Kept only with --results.")
+@click.option(
+    "--results",
+    "file",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Where each section's last run is kept. By default .bench/results.json.",
+)
+@click.option("--report", is_flag=True, help="Measure nothing: print the kept results.")
+@click.option("--docs", is_flag=True, help="Measure nothing: write the kept results to docs/benchmarks.md and .svg.")
+def main(
+    sections: Sequence[str],
+    rounds: int | None,
+    words: tuple[str, ...],
+    smoke: bool,
+    file: Path | None,
+    report: bool,
+    docs: bool,
+) -> None:
+    """Measure Covey, and print the kept results of all sections as Markdown."""
+    file = file or (None if smoke else _KEPT)
     try:
-        asyncio.run(run(peers, cases, repeats or (3 if quick else 5), seconds or (1 if quick else 5)))
-    except asyncio.CancelledError:
-        raise click.Abort from None
+        found = results.read(file) if file else {}
+    except ValidationError:
+        raise click.ClickException(f"{file} does not hold results of this command. Name another file.") from None
+    if report or docs:
+        if sections or not found:
+            raise click.UsageError("--report and --docs take no section, and need the results of an earlier run.")
+    else:
+        sizes = dataclasses.replace(SMOKE if smoke else FULL, systems=words)
+        if rounds:
+            sizes = dataclasses.replace(sizes, rounds=rounds, long_rounds=rounds)
+        names = sections or [name for name, section in SECTIONS.items() if section.by_default or smoke]
+        _prepare(names, words)
+        asyncio.run(_measure(names, sizes, found, file))
+    if docs:
+        _write_docs(found)
+    click.echo(tables.report(found))
+
+
+def _prepare(names: Sequence[str], words: Sequence[str]) -> None:
+    for word in words:
+        if not catalog.chosen([word]):
+            raise click.BadParameter(f"no system has {word!r} in its name", param_hint="--system")
+    if missing := list(machine.lacks(names, catalog.chosen(words) if "peers" in names else [])):
+        raise click.ClickException("\n".join(missing))
+    machine.clean_environment()
+    # Servers have sessions of their own, so they end only if this process unwinds.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: sys.exit("Stopped."))
+    signal.signal(signal.SIGALRM, lambda *_: sys.exit("A measurement hung."))
 
 
 if __name__ == "__main__":

@@ -1,65 +1,90 @@
 """The processes and the folder of one measurement, none of which outlives it."""
 
+import asyncio
 import contextlib
 import os
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import psutil
 
 ROOT = Path(__file__).resolve().parent.parent
 _LOG_CHARS = 3000
+_LIMIT_S = 1200
+_POLL_S = 0.02
+
+
+class Server:
+    def __init__(self, process: subprocess.Popen[bytes]) -> None:
+        self._process, self.pid = process, process.pid
+
+    def resident_mb(self) -> float:
+        return sum(process.memory_info().rss for process in self._family()) / 2**20
+
+    def cpu_s(self) -> float:
+        return sum(sum(process.cpu_times()[:2]) for process in self._family())
+
+    async def until(self, ready: Callable[[], bool]) -> None:
+        while not ready():
+            if (status := self._process.poll()) is not None:
+                raise ChildProcessError(f"{self._process.args!r} ended with status {status}")
+            await asyncio.sleep(_POLL_S)
+
+    async def until_listening(self, port: int) -> None:
+        def listening() -> bool:
+            with socket.socket() as probe:
+                return probe.connect_ex(("127.0.0.1", port)) == 0
+
+        await self.until(listening)
+
+    def stop(self, number: signal.Signals = signal.SIGTERM) -> None:
+        if self._process.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self.pid, number)
+            self._process.wait()
+
+    def _family(self) -> list[psutil.Process]:
+        root = psutil.Process(self.pid)
+        return [root, *root.children(recursive=True)]
 
 
 class Servers:
     def __init__(self, folder: Path) -> None:
         self.folder, self.log_file = folder, folder / "servers.log"
         self.log_file.touch()
-        self._processes: list[subprocess.Popen[bytes]] = []
+        self.started: list[Server] = []
 
-    def start(self, *argv: str | Path) -> None:
+    def start(self, *argv: str | int | Path) -> Server:
         with self.log_file.open("ab") as log:
             process = subprocess.Popen(
-                argv,
-                cwd=ROOT,
-                env={name: value for name, value in os.environ.items() if not name.startswith("COVEY_")},
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
+                list(map(str, argv)), cwd=ROOT, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
             )
-        self._processes.append(process)
-
-    def resident_bytes(self) -> int:
-        return sum(process.memory_info().rss for process in self._family())
-
-    def cpu_s(self) -> float:
-        return sum(sum(process.cpu_times()[:2]) for process in self._family())
-
-    def kill(self) -> None:
-        for process in self._processes:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
-
-    def _family(self) -> Iterator[psutil.Process]:
-        for process in self._processes:
-            yield (root := psutil.Process(process.pid))
-            yield from root.children(recursive=True)
+        self.started.append(server := Server(process))
+        return server
 
 
 @contextlib.contextmanager
-def fresh_servers() -> Iterator[Servers]:
+def fresh_servers(extra_s: float = 0) -> Iterator[Servers]:
+    """A measurement that hangs is ended by SIGALRM."""
     with tempfile.TemporaryDirectory(prefix="covey-bench-") as folder:
         servers = Servers(Path(folder))
+        signal.alarm(int(_LIMIT_S + extra_s))
         try:
             yield servers
         except Exception:
             print(servers.log_file.read_text(errors="replace")[-_LOG_CHARS:], file=sys.stderr)
             raise
         finally:
-            servers.kill()
+            signal.alarm(0)
+            for server in reversed(servers.started):
+                server.stop(signal.SIGKILL)
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])

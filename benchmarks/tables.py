@@ -1,64 +1,62 @@
-"""Turns repeated measurements into the Markdown of docs/benchmarks.md."""
+"""Turns results into the Markdown of docs/benchmarks.md."""
 
-import os
-import platform
-import sqlite3
 import statistics
-import tempfile
-from collections.abc import Iterable, Mapping, Sequence
-from importlib.metadata import version
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 
-import psutil
-
-from benchmarks.graphs import Case, Timing
-from benchmarks.round_trips import IN_FLIGHT, Sample
+from benchmarks.goals import Goal, goals
+from benchmarks.results import Results, Run
+from benchmarks.sections.catalog import SECTIONS
+from benchmarks.systems.catalog import PEERS
 
 
-def spread(values: Iterable[float], places: int) -> str:
-    """The median, with the least and the greatest."""
-    ordered = sorted(values)
-    median, least, most = (f"{v:,.{places}f}" for v in (statistics.median(ordered), ordered[0], ordered[-1]))
-    return median if least == most else f"{median} ({least} to {most})"
+def report(results: Results) -> str:
+    return "\n\n".join(_paragraphs(results))
 
 
-def round_trips(samples: Mapping[str, Sequence[Sample]]) -> str:
-    header = ("System", f"Tasks/s, {IN_FLIGHT} in flight", "p50 ms, 1 in flight", "Idle MB")
-    rows = [
-        (
-            name,
-            spread((run.tasks_per_s for run in runs), 0),
-            spread((run.p50_ms for run in runs), 1),
-            spread((run.idle_mb for run in runs), 0),
-        )
-        for name, runs in samples.items()
-    ]
-    others = spread((run.other_cores for runs in samples.values() for run in runs), 2)
-    return f"{_table(header, rows)}\n\nOther programs used {others} cores meanwhile."
+def number(value: float) -> str:
+    """Three digits, or all those of the whole part."""
+    places = 0 if abs(value) >= 100 else 1 if abs(value) >= 10 else 2
+    return f"{value:,.{places}f}"
 
 
-def plans(timings: Mapping[Case, Sequence[Timing]]) -> str:
-    rows = [
-        (
-            case.name,
-            spread((run.accept_s * 1000 for run in runs), 0),
-            spread((run.finish_s * 1000 for run in runs), 0),
-            spread(((run.accept_s + run.finish_s) / case.tasks * 1e6 for run in runs), 0),
-        )
-        for case, runs in timings.items()
-    ]
-    return _table(("Plan", "Accepted, ms", "Then ended, ms", "In all, µs for each task"), rows)
+def _paragraphs(results: Results) -> Iterator[str]:
+    if reached := goals(results):
+        yield _table(("Measure", "Result", "Must", "Target", "Verdict"), map(_verdict_row, reached))
+    absent = [f"`{name}`" for name in SECTIONS if name not in results]
+    if "peers" in results:
+        absent += [peer.name for peer in PEERS if peer.name not in results["peers"].subjects]
+    if absent:
+        yield f"Not measured: {', '.join(absent)}."
+    runs = {name: results[name] for name in SECTIONS if name in results}
+    names_by_conditions = defaultdict(list)
+    for name, run in runs.items():
+        names_by_conditions[run.conditions].append(f"`{name}`")
+    yield "A figure is the median of the rounds, with the least and the greatest."
+    for conditions, names in names_by_conditions.items():
+        yield f"{', '.join(names)}: {conditions}"
+    for name, run in runs.items():
+        yield f"### {SECTIONS[name].title}"
+        yield _table(("", *run.measures), _rows(run))
+        yield f"`{name}` took {run.took_s:.0f} s, while other programs used {run.other_cores:.2f} cores."
 
 
-def conditions(repeats: int, phase_s: float) -> str:
-    folder = Path(tempfile.gettempdir()).resolve()
-    mounts = [mount for mount in psutil.disk_partitions(all=True) if folder.is_relative_to(mount.mountpoint)]
-    file_system = max(reversed(mounts), key=lambda mount: len(mount.mountpoint)).fstype
-    return (
-        f"Medians of {repeats} runs, with the range; each timed phase lasts {phase_s:g} s. "
-        f"{platform.system()} on {platform.machine()}, {os.cpu_count()} cores, data on {file_system}; "
-        f"Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}, grpcio {version('grpcio')}."
-    )
+def _verdict_row(goal: Goal) -> Sequence[str]:
+    side = "≥" if goal.more_is_better else "≤"
+    bounds = (f"{side} {bound:g} {goal.unit}" for bound in (goal.must, goal.target))
+    return goal.measure, _spread(goal.values, f" {goal.unit}"), *bounds, goal.verdict
+
+
+def _rows(run: Run) -> Iterator[Sequence[str]]:
+    for subject in run.subjects:
+        yield subject, *(_spread(run.values(subject, measure)) for measure in run.measures)
+
+
+def _spread(values: Sequence[float], unit: str = "") -> str:
+    if not values:
+        return ""
+    median, least, most = map(number, (statistics.median(values), min(values), max(values)))
+    return f"{median}{unit}" if least == most else f"{median}{unit} ({least} to {most})"
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

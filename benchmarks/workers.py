@@ -15,10 +15,17 @@ async def count(turn: Turn) -> str:
     return str(sum(handoff.outcome == "completed" for handoff in turn.handoffs))
 
 
+async def held(turn: Turn) -> str:
+    """It waits for `release`, so that what follows can be timed by itself."""
+    await _released.wait()
+    return turn.request
+
+
 async def fuse(turn: Turn) -> str:
-    """The prompt `hold` fails as soon as another task has come, so that a failure can be timed by itself."""
-    if turn.request != "hold":
-        _released.set()
-        return "released"
     await _released.wait()
     raise RuntimeError("this task was made to fail")
+
+
+async def release(turn: Turn) -> str:
+    _released.set()
+    return "released"

@@ -1,1 +1,1 @@
-"""One driver for each system. Each module without a leading `_` is found by itself, and lists its `SYSTEMS`."""
+"""One driver for each system. A module with a leading `_` is a server process, and imports none of the harness."""

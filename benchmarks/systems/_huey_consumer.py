@@ -1,4 +1,4 @@
-"""Huey's server process. It imports nothing of the harness, which would count as Huey's memory."""
+"""Huey's consumer."""
 
 import sys
 

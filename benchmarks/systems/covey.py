@@ -1,25 +1,20 @@
 """Covey through `Client.run`: with the worker on the caller's node, and on its peer."""
 
 import contextlib
-from collections.abc import AsyncIterator, Mapping, Sequence
-from functools import partial
+from collections.abc import AsyncIterator
 
-from benchmarks.load import Load, System, async_load
-from benchmarks.nodes import mesh
+from benchmarks.load import Load
+from benchmarks.nodes import echo_load, mesh
 from benchmarks.servers import Servers
 
 
 @contextlib.asynccontextmanager
-async def _start(functions_by_node: Mapping[str, Sequence[str]], servers: Servers) -> AsyncIterator[Load]:
-    async with mesh(servers, functions_by_node) as client:
-
-        async def run(key: str, payload: str) -> str:
-            return (await client.run("echo", payload, task_id=key)).report
-
-        yield async_load(run)
+async def one_node(servers: Servers) -> AsyncIterator[Load]:
+    async with mesh(servers, a=["echo"]) as client:
+        yield echo_load(client)
 
 
-SYSTEMS = [
-    System("Covey, one node", partial(_start, {"a": ["echo"]})),
-    System("Covey, across two nodes", partial(_start, {"a": [], "b": ["echo"]})),
-]
+@contextlib.asynccontextmanager
+async def two_nodes(servers: Servers) -> AsyncIterator[Load]:
+    async with mesh(servers, a=[], b=["echo"]) as client:
+        yield echo_load(client)

@@ -5,10 +5,9 @@ import sys
 import time
 from collections.abc import AsyncIterator
 
-import huey
 from huey.api import Result
 
-from benchmarks.load import Load, System, blocking_load
+from benchmarks.load import Load, blocking_load
 from benchmarks.servers import Servers
 from benchmarks.systems._huey_consumer import POLL_S, open_queue
 
@@ -24,12 +23,9 @@ def _wait(result: Result) -> object:
 
 
 @contextlib.asynccontextmanager
-async def _start(servers: Servers) -> AsyncIterator[Load]:
+async def start(servers: Servers) -> AsyncIterator[Load]:
     file = str(servers.folder / "huey.db")
     queue, echo = open_queue(file)
     servers.start(sys.executable, "-m", "benchmarks.systems._huey_consumer", file)
     with contextlib.closing(queue.storage):
         yield blocking_load(lambda key, payload: queue.enqueue(echo.s(payload, id=key)), _wait)
-
-
-SYSTEMS = [System(f"Huey {huey.__version__} on SQLite, {POLL_S * 1000:g} ms poll", _start)]

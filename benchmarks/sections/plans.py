@@ -2,13 +2,15 @@
 
 import itertools
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 from benchmarks.load import require
 from benchmarks.nodes import mesh
+from benchmarks.results import Reading
+from benchmarks.rounds import interleaved
 from benchmarks.servers import fresh_servers
+from benchmarks.sizes import Sizes
 from covey import State
 from covey.v1.task_pb2 import TaskSpec
 from covey.v1.task_service_pb2 import PlannedTask, SendPlanRequest
@@ -20,28 +22,35 @@ class Timing:
     finish_s: float
 
 
-@dataclass(frozen=True)
-class Case:
-    name: str
-    tasks: int
-    measure: Callable[[], Awaitable[Timing]]
+async def measure(sizes: Sizes) -> AsyncIterator[Reading]:
+    large, small = sizes.plan_tasks, sizes.plan_tasks // 10
+    cases = [
+        (f"Chain of {small:,} whose head fails", small, _failing_chain),
+        (f"Chain of {large:,} whose head fails", large, _failing_chain),
+        (f"{small:,}-way fan-out and join, three nodes", small, _fan_out),
+    ]
+    for subject, count, run in interleaved(cases, sizes.long_rounds):
+        timing = await run(count)
+        yield Reading(subject, "Accepted, ms", timing.accept_s * 1000)
+        yield Reading(subject, "Then ended, ms", timing.finish_s * 1000)
+        yield Reading(subject, "In all, µs for each task", (timing.accept_s + timing.finish_s) / count * 1e6)
 
 
 def _task(task_id: str, worker: str, prompt: str, after: Sequence[str] = ()) -> PlannedTask:
     return PlannedTask(task_id=task_id, spec=TaskSpec(worker=worker, prompt=prompt, after=after))
 
 
-async def failing_chain(length: int) -> Timing:
+async def _failing_chain(length: int) -> Timing:
     ids = [f"link-{number}" for number in range(length)]
     links = [_task(task_id, "echo", "never run", [before]) for before, task_id in itertools.pairwise(ids)]
     plan = SendPlanRequest(plan_id="chain", tasks=[_task(ids[0], "fuse", "hold"), *links])
     with fresh_servers() as servers:
-        async with mesh(servers, {"a": ["echo", "fuse"]}) as client:
+        async with mesh(servers, a=["echo", "fuse", "release"]) as client:
             await client.run("echo", "warm up")
             sent_at = time.perf_counter()
             await client.send_plan(plan)
             accepted_at = time.perf_counter()
-            await client.send("fuse", "release")
+            await client.send("release", "now")
             await client.wait(ids[-1])
             timing = Timing(accepted_at - sent_at, time.perf_counter() - accepted_at)
             # The same plan again changes nothing, and returns its tasks as they stand.
@@ -52,12 +61,12 @@ async def failing_chain(length: int) -> Timing:
     return timing
 
 
-async def fan_out(width: int) -> Timing:
+async def _fan_out(width: int) -> Timing:
     ids = [f"branch-{number}" for number in range(width)]
     branches = [_task(task_id, "echo", task_id, ["root"]) for task_id in ids]
     tasks = [_task("root", "echo@a", "root"), *branches, _task("join", "count", "count them", ids)]
     with fresh_servers() as servers:
-        async with mesh(servers, {"a": ["echo", "count"], "b": ["echo"], "c": ["echo"]}) as client:
+        async with mesh(servers, a=["echo", "count"], b=["echo"], c=["echo"]) as client:
             for node in "abc":
                 await client.run(f"echo@{node}", "warm up")
             sent_at = time.perf_counter()
@@ -68,10 +77,3 @@ async def fan_out(width: int) -> Timing:
     require({task.node for task in placed.tasks} == set("abc"), "the branches did not use all three nodes")
     require(join.report == str(width), f"the join is {join.state}, with {join.report!r} of {width} handoffs")
     return timing
-
-
-CASES = [
-    Case("Chain of 1,000 whose head fails", 1_000, partial(failing_chain, 1_000)),
-    Case("Chain of 10,000 whose head fails", 10_000, partial(failing_chain, 10_000)),
-    Case("1,000-way fan-out and join, three nodes", 1_002, partial(fan_out, 1_000)),
-]

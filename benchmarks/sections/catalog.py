@@ -1,0 +1,29 @@
+"""The sections, in the order in which they run and are printed."""
+
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
+
+from benchmarks.results import Reading
+from benchmarks.sections import cli, drain, idle, mesh, peers, plans, soak, stored, wake, watchers
+from benchmarks.sizes import Sizes
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    measure: Callable[[Sizes], AsyncIterator[Reading]]
+    by_default: bool = True
+
+
+SECTIONS = {
+    "peers": Section("Beside other systems", peers.measure),
+    "stored": Section("A large store", stored.measure),
+    "drain": Section("A long queue", drain.measure),
+    "idle": Section("An idle node", idle.measure),
+    "cli": Section("The command line", cli.measure),
+    "wake": Section("Waking a `command` worker", wake.measure),
+    "watchers": Section("Watchers", watchers.measure),
+    "plans": Section("Large plans", plans.measure),
+    "mesh": Section("A mesh", mesh.measure),
+    "soak": Section("A long run", soak.measure, by_default=False),
+}
