@@ -65,9 +65,14 @@ def test_every_example_of_settings_loads(tmp_path):
         assert load(Settings, tmp_path / "covey.toml", {}) != Settings(), example
 
 
-def test_the_readmes_program_runs(cluster, monkeypatch, capsys):
+def test_the_readmes_program_runs(cluster, monkeypatch, capsys, tmp_path):
     node = cluster.node("big", workers={"coder": python_worker("echo")})
     monkeypatch.setenv("COVEY_HOME", str(node.home))
+    (repository := tmp_path / "app").mkdir()
+    monkeypatch.chdir(repository)
+    subprocess.run(
+        "git init -q && git -c user.name=a -c user.email=a@b commit -qm a --allow-empty", shell=True, check=True
+    )
     [program] = blocks(ROOT / "README.md", "python")
     exec(program, {})
     assert capsys.readouterr().out == "completed Review the parser\n"
