@@ -23,7 +23,8 @@ class Scrubber:
     def clean(self, text: str) -> str:
         for key in self._keys:
             text = text.replace(key, _BLOT)
-        return text
+        # JSON can carry half a surrogate pair, which nothing that is stored can.
+        return text.encode(errors="replace").decode()
 
     def feed(self, piece: str) -> str:
         """Cleans a stream. What may be the start of a key is held back until more comes, or until `flush`."""

@@ -107,6 +107,11 @@ async def test_an_answer_that_fills_the_context_is_an_overflow_and_not_the_outpu
     assert (task.outcome, len(rig.requests)) == ("completed", 2)
 
 
+async def test_half_a_surrogate_pair_in_an_answer_does_not_fail_the_turn(rig):
+    task = await rig.run(Reply("Half \ud83d", [("read_file", '{"path": "\ud83d"}')]), "Done.")
+    assert (task.outcome, task.report) == ("completed", "Half ?\n\nDone.")
+
+
 async def test_silence_is_no_result_and_leaves_the_session_usable(rig):
     task = await rig.run("")
     assert task.outcome == "no_result"

@@ -84,7 +84,7 @@ def _origin(url: httpx.URL) -> tuple[str, str, int | None]:
 
 def _quoted(said: object, scrubber: Scrubber) -> str:
     text = scrubber.clean(str(said) or type(said).__name__).partition("\nFor more information check: ")[0]
-    return clip(" ".join(text.split()), _QUOTED_CHARS).encode(errors="replace").decode()
+    return clip(" ".join(text.split()), _QUOTED_CHARS)
 
 
 class _Bounded(httpx.AsyncByteStream):

@@ -75,7 +75,7 @@ class Agent:
                 await self._spending.tool_call()
                 await self._history.begin_call(position, call)
                 result = self._keys.scrubber().clean(await self._call(call))
-                await self._history.end_call(position, call, result.encode(errors="replace").decode() or "[no output]")
+                await self._history.end_call(position, call, result or "[no output]")
 
     async def _answer(self) -> ai.ModelResponse:
         if size_chars(self._history.messages) > MAX_HISTORY_CHARS:

@@ -103,7 +103,7 @@ class Chain:
         return response
 
     def _give_up(self, name: str, why: str, retries: int = 0) -> None:
-        why = " ".join(self._keys.scrubber().clean(why).split())[:_FAULT_CHARS].encode(errors="replace").decode()
+        why = " ".join(self._keys.scrubber().clean(why).split())[:_FAULT_CHARS]
         tries = f" {retries + 1} times" if retries else ""
         self._failed[name] = f"the model {name} failed{tries}: {why}"
         log.warning("The model %s failed%s: %s", name, tries, why)

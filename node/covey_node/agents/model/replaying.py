@@ -3,6 +3,7 @@
 A provider refuses the whole request over one entry that it dislikes, and so every later turn of that session.
 """
 
+import copy
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -37,7 +38,8 @@ def _response(response: ai.ModelResponse, position: int, *, foreign: bool) -> ai
             # Servers have their own rules for ids, and some repeat them. A server may need its own back, though.
             call_id = f"c{position:08d}" if foreign else part.tool_call_id
             name = re.sub(r"[^a-zA-Z0-9_-]", "_", part.tool_name)[:_MAX_NAME_CHARS] or "_"
-            parts.append(replace(part, tool_name=name, tool_call_id=call_id))
+            parts.append(renamed := copy.copy(part))
+            renamed.tool_name, renamed.tool_call_id = name, call_id
         elif not isinstance(part, ai.TextPart) or part.content.strip():
             parts.append(part)
     return replace(response, parts=parts)
