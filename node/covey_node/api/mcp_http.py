@@ -1,7 +1,5 @@
 """`/mcp`: the tool set over streamable HTTP."""
 
-import asyncio
-import importlib
 import logging
 from typing import TypeVar
 
@@ -11,6 +9,7 @@ from google.protobuf.message import Message
 from covey.limits import MAX_REQUEST_BYTES
 from covey_node.api.http.access import caller_of
 from covey_node.api.http.asgi import Event, Receive, Send, serve_asgi
+from covey_node.loading import load
 from covey_node.operations.registry import Operations
 
 M = TypeVar("M", bound=Message)
@@ -24,16 +23,12 @@ class McpDoor:
 
     def __init__(self, operations: Operations) -> None:
         self._operations = operations
-        self._sdk_loaded = False
 
     def routes(self) -> list[web.RouteDef]:
         return [web.post(path, self._answer) for path in ("/mcp", "/mcp/")]
 
     async def _answer(self, posted: web.Request) -> web.StreamResponse:
-        if not self._sdk_loaded:
-            # It takes a second, in which the node should go on.
-            await asyncio.to_thread(importlib.import_module, "covey_node.api.mcp_server")
-            self._sdk_loaded = True
+        await load("covey_node.api.mcp_server")
         from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 
         from covey_node.api.mcp_server import tool_server

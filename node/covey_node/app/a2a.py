@@ -1,16 +1,16 @@
 """Wires A2A: the door on both ports, and the `a2a` runner."""
 
-import asyncio
-import importlib
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from covey_node.api.a2a.door import A2aDoor
 from covey_node.app.core import Core
-from covey_node.workers.turn import ActiveTurn
+from covey_node.loading import lazily
 
 if TYPE_CHECKING:
     from aiohttp import web
+
+_RUNNER = "covey_node.agents.a2a.runner"
 
 
 def install(core: Core) -> None:
@@ -26,24 +26,5 @@ def install(core: Core) -> None:
 
     core.http.routes.append(routes)
     core.mesh.reach.api.services.append(door.add_to)
-    core.runners["a2a"], core.probes["a2a"] = _run, _probe
+    core.runners["a2a"], core.probes["a2a"] = lazily(_RUNNER, "run"), lazily(_RUNNER, "probe")
     core.host.secret_sources.append(token_files)
-
-
-async def _run(turn: ActiveTurn) -> None:
-    await _import_sdk()
-    from covey_node.agents.a2a import runner
-
-    await runner.run(turn)
-
-
-async def _probe(turn: ActiveTurn) -> str:
-    await _import_sdk()
-    from covey_node.agents.a2a import runner
-
-    return await runner.probe(turn)
-
-
-async def _import_sdk() -> None:
-    """The first import takes about a second, in which the event loop has other work."""
-    await asyncio.to_thread(importlib.import_module, "covey_node.agents.a2a.runner")

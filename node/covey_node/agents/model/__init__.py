@@ -1,1 +1,1 @@
-"""The built-in agent and the named models. What imports pydantic-ai is loaded by `models.load_library`."""
+"""The built-in agent and the named models. What imports pydantic-ai is loaded at first use."""

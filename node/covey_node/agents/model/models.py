@@ -1,8 +1,6 @@
 """A node's named models, and one-shot questions to them."""
 
-import asyncio
 import contextlib
-import importlib
 from collections.abc import Callable, Mapping
 
 from covey.errors import Unavailable
@@ -10,6 +8,7 @@ from covey_node.agents.model.keys import Keys
 from covey_node.agents.model.policy import Wish
 from covey_node.agents.model.settings import ModelSettings
 from covey_node.clock import Clock
+from covey_node.loading import load
 from covey_node.workers.folders import Folders
 from covey_node.workers.turn import TurnFailed
 
@@ -44,7 +43,7 @@ class Models:
     async def _ask(
         self, settings: Callable[[], Mapping[str, ModelSettings]], model_name: str, instructions: str, prompt: str
     ) -> str:
-        await load_library()
+        await load("covey_node.agents.model.agent")
         from covey_node.agents.model.chain import Chain
 
         try:
@@ -52,8 +51,3 @@ class Models:
                 return await chain.ask(instructions, prompt)
         except TurnFailed as failure:
             raise Unavailable(failure.reason, "Check the model's server, base_url, name and key.") from None
-
-
-async def load_library() -> None:
-    """pydantic-ai takes seconds to import, in which the node must go on answering."""
-    await asyncio.to_thread(importlib.import_module, "covey_node.agents.model.agent")

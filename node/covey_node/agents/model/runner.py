@@ -4,9 +4,10 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Sequence
 
-from covey_node.agents.model.models import Models, load_library
+from covey_node.agents.model.models import Models
 from covey_node.agents.model.policy import Wish, candidates
 from covey_node.agents.model.transcripts import Transcripts, session_of
+from covey_node.loading import load
 from covey_node.workers.turn import ActiveTurn, Tool, TurnFailed
 
 
@@ -22,7 +23,7 @@ class ModelRunner:
         wish = Wish(turn.assignment.spec.model, turn.settings.model, bool(turn.row.task.depth or turn.row.via_peer))
         # A task that the policy refuses leaves nothing in the session.
         candidates(models.settings(), wish)
-        await load_library()
+        await load("covey_node.agents.model.agent")
         from covey_node.agents.model.agent import Agent
         from covey_node.agents.model.chain import Chain
         from covey_node.agents.model.history import History

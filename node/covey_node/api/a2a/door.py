@@ -1,7 +1,5 @@
 """Loads the SDK when the first A2A call comes, and takes such calls on the clients' gRPC port."""
 
-import asyncio
-import importlib
 from collections.abc import AsyncIterator, Callable
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +9,7 @@ from google.protobuf.message import DecodeError, Message
 from covey.errors import CoveyError, InvalidArgument, LimitExceeded
 from covey.limits import MAX_REQUEST_BYTES
 from covey_node.api.grpc_common import Context, refuse
+from covey_node.loading import load
 from covey_node.membership.reach import Reach
 from covey_node.operations.registry import Operations
 from covey_node.users.tokens import Tokens
@@ -31,9 +30,7 @@ class A2aDoor(grpc.GenericRpcHandler):
         self._transports: Transports | None = None
 
     async def loaded(self) -> "Transports":
-        if not self._transports:
-            # It takes a second, in which the node should go on.
-            await asyncio.to_thread(importlib.import_module, "covey_node.api.a2a.transports")
+        await load("covey_node.api.a2a.transports")
         from covey_node.api.a2a.cards import Cards
         from covey_node.api.a2a.transports import Transports
 
