@@ -3,7 +3,7 @@
 from functools import partial
 
 from covey.errors import CoveyError, InvalidArgument, NotFound, UnknownWorker, WrongState
-from covey.v1.mesh_pb2 import Assignment, CancelRequest, Envelope, Inquiry, Rejection, ReportPiece, TaskKey, TaskUpdate
+from covey.v1.mesh_pb2 import Assignment, CancelRequest, Envelope, Inquiry, Rejection, ReportPiece, TaskKey
 from covey.words import CancelCause, State
 from covey_node.delegation.outbox import Outbox
 from covey_node.delegation.receiving import Receiver
@@ -99,8 +99,11 @@ class Executor:
 
     def send_update(self, tx: Tx, row: Row, *, fleeting: bool = False) -> None:
         if row.sender in self._directory.members:
-            update = Envelope(update=TaskUpdate(key=self.key(row), task=row.task))
-            self._outbox.put_update(tx, row.sender, update, row.seq, fleeting=fleeting)
+            # Filled in place, since a message that is given to a constructor is encoded and decoded again.
+            update = (envelope := Envelope()).update
+            update.task.CopyFrom(row.task)
+            update.key.CopyFrom(self.key(row))
+            self._outbox.put_update(tx, row.sender, envelope, row.seq, fleeting=fleeting)
 
     def _namesakes(self, db: Reader, peer: str, key: TaskKey | Assignment) -> list[Row]:
         """Whether the name was accepted was decided at first receipt, so both scopes are looked in."""

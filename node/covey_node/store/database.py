@@ -15,6 +15,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from types import NoneType
 from typing import Any, TypeVar
 
 from covey.errors import CoveyError, ShuttingDown, StorageFailed, WrongState
@@ -42,6 +43,10 @@ _DISK_FAULTS = {
 }
 
 _Write = tuple[Callable[[Tx], Any], asyncio.Future[Any] | None]
+
+# sqlite3 searches for an adapter each time that it binds one of these, which takes longer than the binding.
+for _type, _as_it_is in ((bytes, bytes), (bool, int), (NoneType, {None: None}.get)):
+    sqlite3.register_adapter(_type, _as_it_is)  # type: ignore[arg-type]
 
 
 def is_disk_fault(error: BaseException) -> bool:
