@@ -29,9 +29,15 @@ def install(core: Core) -> None:
     upkeep = UpkeepTurns(core.name, core.intake, ledger)
     closing_turns = closing.ClosingTurns(store, core.catalog, core.dispatcher, upkeep)
     free_time = FreeTime(store, core.clock, core.catalog, directory, core.dispatcher, core.stopping, upkeep)
-    ledger.on_moved.add(closing_turns.task_moved)
-    ledger.on_moved.add(free_time.task_moved)
+
+    def listen_if_needed() -> None:
+        workers = core.settings.current.workers.values()
+        ledger.on_moved.switch(closing_turns.task_moved, on=any(worker.closing_turn for worker in workers))
+        ledger.on_moved.switch(free_time.task_moved, on=any(worker.free_time.turns_per_day for worker in workers))
+
+    listen_if_needed()
     ledger.on_released.add(free_time.task_released)
+    core.settings.on_changed.append(listen_if_needed)
     core.settings.on_changed.append(free_time.settings_changed)
 
     async def start() -> None:

@@ -17,10 +17,10 @@ _UNREADY_AFTER_FAULT_S = 30
 def install(core: Core) -> None:
     def configure_logs() -> None:
         logs.configure(core.name, core.settings.current.telemetry)
+        task_log.listen(core.ledger)
 
     configure_logs()
     core.settings.on_changed.append(configure_logs)
-    task_log.listen(core.ledger)
     meters = Meters(core.store, core.ledger)
     core.around_turns.add(task_log.naming_the_task)
     core.around_turns.add(meters.turn_begins)

@@ -15,3 +15,8 @@ class Hooks(Generic[F]):
     def add(self, hook: F, *, first: bool = False, skip_plain: bool = False) -> None:
         for hooks in [self.all] if skip_plain else [self.all, self.for_plain]:
             hooks.insert(0 if first else len(hooks), hook)
+
+    def switch(self, hook: F, *, on: bool) -> None:
+        """For a hook that is seldom needed, and then for any task. Not for use inside a transaction."""
+        for hooks in (self.all, self.for_plain):
+            hooks[:] = [other for other in hooks if other != hook] + [hook] * on

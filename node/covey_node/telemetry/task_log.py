@@ -16,8 +16,11 @@ _NOTABLE = frozenset({State.FAILED, State.TIMED_OUT, State.INTERRUPTED})
 
 
 def listen(ledger: Ledger) -> None:
-    ledger.on_accepted.add(_tell)
-    ledger.on_moved.add(_tell)
+    """Call it again when the log's level has changed."""
+    every_step = log.isEnabledFor(logging.DEBUG)
+    ledger.on_accepted.switch(_tell, on=every_step)
+    ledger.on_moved.switch(_tell, on=every_step)
+    ledger.on_ended.switch(_tell, on=not every_step)
 
 
 def naming_the_task(turn: ActiveTurn, run: Runner) -> Awaitable[None]:

@@ -32,19 +32,24 @@ class Feed:
 class Feeds:
     def __init__(self, ledger: Ledger) -> None:
         self._by_scope: dict[str, set[Feed]] = {}
-        ledger.on_accepted.add(self._moved)
-        ledger.on_moved.add(self._moved)
+        self._hooks = (ledger.on_accepted, ledger.on_moved)
 
     @contextlib.contextmanager
     def following(self, scope: str) -> Iterator[Feed]:
         feeds = self._by_scope.setdefault(scope, set())
         feeds.add(feed := Feed())
+        self._listen_if_needed()
         try:
             yield feed
         finally:
             feeds.remove(feed)
             if not feeds:
                 del self._by_scope[scope]
+            self._listen_if_needed()
+
+    def _listen_if_needed(self) -> None:
+        for hooks in self._hooks:
+            hooks.switch(self._moved, on=bool(self._by_scope))
 
     def _moved(self, tx: Tx, row: Row) -> None:
         if row.scope in self._by_scope:
