@@ -67,7 +67,7 @@ def edited(model: type[T], path: Path, environ: Mapping[str, str], edits: Sequen
             faults.append(error.message)
 
     effective = _copy(path, new) if edits else new
-    overrides = apply_environment(effective, root, environ)
+    overrides = apply_environment(effective, model, environ)
     overrides.faults[:0] = faults
     settings = validate(model, path, effective, overrides)
     for key, _ in changes:

@@ -6,9 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from pydantic import BaseModel
+
 from covey_node.settings.faults import Fault, shape_at
 from covey_node.settings.keys import Key, dotted, find, folded
-from covey_node.settings.shapes import Kind, Shape
+from covey_node.settings.shapes import Kind, Shape, shape_of
 from covey_node.settings.values import leaves, put, read_text, require_unicode
 
 PREFIX = "COVEY_"
@@ -31,11 +33,12 @@ class Overrides:
         return list(dict.fromkeys([*self.setting(key), *self.below.get(key, ())]))
 
 
-def apply_environment(data: dict[str, Any], root: Shape, environ: Mapping[str, str]) -> Overrides:
+def apply_environment(data: dict[str, Any], model: type[BaseModel], environ: Mapping[str, str]) -> Overrides:
     overrides = Overrides()
     variables = [name for name in environ if name.startswith(PREFIX) and SEPARATOR in name]
     # A whole table comes before its keys, and position 2 before position 10.
     for variable in sorted(variables, key=lambda name: (name.count(SEPARATOR), _padded(name))):
+        root = shape_of(model)
         try:
             require_unicode((), variable)
             key = _key_of(variable, root, data)

@@ -38,7 +38,7 @@ _SYNTAX_HINTS = {
 def load(model: type[T], path: Path, environ: Mapping[str, str]) -> T:
     """A missing file means all defaults. Raises `InvalidSettings` with one line for each fault."""
     data = parse(path, decode(path, read_file(path)))
-    return validate(model, path, data, apply_environment(data, shape_of(model), environ))
+    return validate(model, path, data, apply_environment(data, model, environ))
 
 
 def read_file(path: Path) -> bytes:
