@@ -19,7 +19,8 @@ demo: .venv/.runtime ## Spread work over three nodes, and kill one on the way
 	@$(BIN)/covey demo $(ARGS)
 
 test: .venv/.dev ## Run the tests that need only Python and git
-	$(BIN)/pytest -m "not system" -n auto --maxprocesses 8 --dist loadfile --no-loadscope-reorder $(ARGS)
+	@$(BIN)/python -m compileall -q peer node
+	$(BIN)/pytest -m "not system" -n auto --maxprocesses 8 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
 test-system: .venv/.dev ## Run the tests that need more, or are slow: see CONTRIBUTING.md
 	$(BIN)/pytest -m system $(ARGS)

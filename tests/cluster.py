@@ -61,19 +61,19 @@ class Node:
     def __init__(self, home, name, env=None, cold=False, **settings):
         """A `cold` node is started as a user starts one. So is any whose environment Python reads at its start."""
         self.cold = cold or any(name.startswith(("PYTHON", "OTEL")) for name in env or ())
-        self._has_agents = bool(settings.get("models")) or "'acp'" in repr(settings.get("workers"))
         self.home, self.name, self.env, self.process = Path(home), name, env or {}, None
         self.log_file = self.home.with_name(f"{self.home.name}.log")
         self.listen = {door: free_address() for door in ("api", "mesh")} | {"http": "off"} | settings.pop("listen", {})
         settings = {"listen": self.listen, **settings, "node": {"name": name} | settings.get("node", {})}
         self.home.mkdir(parents=True)
-        (self.home / "covey.toml").write_text(tomlkit.dumps(settings))
+        self._first_settings = tomlkit.dumps(settings)
+        (self.home / "covey.toml").write_text(self._first_settings)
 
     def launch(self):
         arguments, env = ["serve", "--home", str(self.home)], clean_environment() | self.env
         with self.log_file.open("a") as log:
             if not (self.cold or self.wrapper):
-                self.process = nursery.Forked(arguments, env, log, with_agents=self._has_agents)
+                self.process = nursery.Forked(arguments, env, log, settings=self._first_settings)
                 return
             self.process = subprocess.Popen(
                 [*self.wrapper, sys.executable, "-m", "covey_node", *arguments],

@@ -1,12 +1,40 @@
+import gc
 import os
+import signal
 
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 
 import pytest
 
+# Most of what this process makes is modules, which the collector would search again and again.
+gc.set_threshold(100_000)
+# A run in the background ignores Ctrl-C, and so would the commands that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 pytest.register_assert_rewrite("tests.cluster")
 from tests.cluster import Cluster  # noqa: E402
+
+_LONGEST_FIRST = ("libraries", "simulation", "tasks", "checks")
+
+
+def _group(item):
+    """A folder stays in one test process, so that its nodes start once."""
+    folder = item.nodeid.partition("::")[0].split("/")[1]
+    # The agents' libraries and Hypothesis take a process some 20 s to load. With few cores, only one should pay.
+    if int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1)) in (2, 3) and (
+        folder in ("a2a", "agents", "memory", "tools") or {"ScriptedModel", "given"} & vars(item.module).keys()
+    ):
+        return "libraries"
+    return folder
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    groups = {item: _group(item) for item in items}
+    for item, group in groups.items():
+        item.add_marker(pytest.mark.xdist_group(group))
+    items.sort(key=lambda item: [*_LONGEST_FIRST, groups[item]].index(groups[item]))
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
@@ -25,7 +53,7 @@ def cluster(tmp_path):
 
 @pytest.fixture(scope="module")
 def shared_cluster(tmp_path_factory):
-    """For nodes that a module's tests share, since starting one takes most of a second."""
+    """For nodes that a module's tests share."""
     cluster = Cluster(tmp_path_factory.mktemp("cluster"))
     yield cluster
     cluster.close()

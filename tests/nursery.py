@@ -15,17 +15,30 @@ import tempfile
 import threading
 import traceback
 
-_NODE = ["covey_node.cli.main", "covey_node.cli.commands.task", "covey_node.app.process", "tomlkit", "aiohttp.web"]
-_AGENTS = ["acp", "mcp.server", "pydantic_ai.models.openai", "pydantic_ai.models.anthropic", "openai.resources.chat"]
+_NODE = [
+    "covey_node.cli.main",
+    "covey_node.cli.commands.task",
+    "covey_node.app.process",
+    "tomlkit",
+    "aiohttp.web",
+    "cryptography.hazmat.backends.openssl",
+]
+# By a word in a node's settings, what it would import at its first turn.
+_LIBRARIES = {
+    '"acp"': ["covey_node.agents.acp.runner"],
+    "[models": ["pydantic_ai.models.openai", "openai.resources.chat"],
+    '"anthropic"': ["pydantic_ai.models.anthropic"],
+}
 _asking = threading.Lock()
 
 
 class Forked:
     """As much of `subprocess.Popen` as the tests use."""
 
-    def __init__(self, arguments, env, log, *, with_agents=False, cwd=None):
+    def __init__(self, arguments, env, log, *, settings="", cwd=None):
         output, status = os.pipe(), os.pipe()
-        request = json.dumps([arguments, env, str(cwd or os.getcwd()), _AGENTS * with_agents]).encode()
+        modules = [module for word, modules in _LIBRARIES.items() if word in settings for module in modules]
+        request = json.dumps([arguments, env, str(cwd or os.getcwd()), modules]).encode()
         with _asking:
             socket.send_fds(_nursery(), [request], [output[1], log.fileno(), status[1]])
         os.close(output[1])
@@ -75,6 +88,7 @@ def _serve():
     """Ends when the test process does."""
     os.environ.update(GRPC_ENABLE_FORK_SUPPORT="0", GRPC_VERBOSITY="NONE")
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    gc.disable()
     requests = socket.socket(fileno=0)
     while (received := socket.recv_fds(requests, 2**20, 3))[0]:
         arguments, env, folder, modules = json.loads(received[0])
@@ -107,6 +121,7 @@ def _watch(arguments, env, folder, output, log, status):
     os.environ.clear()
     os.environ.update(env)
     sys.argv[1:] = arguments
+    gc.enable()
     code = 1
     try:
         sys.modules["covey_node.cli.main"].main()

@@ -1,6 +1,7 @@
 """Seeded runs of a mesh under faults. Replay one with `COVEY_SEEDS=17`, or run more with `COVEY_SEEDS=0-5000`."""
 
 import asyncio
+import functools
 import inspect
 import logging
 import os
@@ -15,6 +16,7 @@ from covey_node.delegation.executor import Executor
 from covey_node.delegation.receiving import Receiver
 from covey_node.operations import steering
 from covey_node.operations.registry import _MARKED
+from covey_node.settings.loading import load
 from tests.simulation import promises
 from tests.simulation.timeless import TimelessLoop
 from tests.simulation.workload import Workload
@@ -38,6 +40,9 @@ def run(world, main):
 @pytest.fixture
 def simulate(tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("COVEY_CLUSTER_SECRET", SECRET)
+    # A thousand boots read the same few files.
+    read = functools.cache(lambda model, path: load(model, path, os.environ))
+    monkeypatch.setattr("covey_node.config.load", lambda model, path, environ: read(model, path))
     template = World(tmp_path / "template", "template", lambda core: None)
     run(template, template.found())
 

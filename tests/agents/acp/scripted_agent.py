@@ -5,6 +5,7 @@ A session is a file in COVEY_SESSION_DIR.
 """
 
 import asyncio
+import gc
 import json
 import os
 import re
@@ -13,8 +14,14 @@ import textwrap
 import uuid
 from pathlib import Path
 
-import acp
-from acp import schema
+import pydantic
+
+# Each turn starts this anew, and uses few of the SDK's hundreds of models.
+gc.disable()
+pydantic.BaseModel.model_config["defer_build"] = True
+
+import acp  # noqa: E402
+from acp import schema  # noqa: E402
 
 FOLDER = Path(os.environ["COVEY_SESSION_DIR"])
 OPTIONS = ("allow_always", "allow_once", "reject_always", "reject_once")
