@@ -31,7 +31,7 @@ class _Keepers:
         self._socket, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-I", "-S", Path(__file__).with_name("keeper.py")],
+                [sys.executable, "-I", "-S", str(Path(__file__).with_name("keeper.py"))],
                 cwd="/",
                 env={},
                 stdin=theirs,
