@@ -1,8 +1,10 @@
+import asyncio
 import io
 
 import pytest
 
 from covey.errors import NotFound, PermissionDenied, UnknownWorker
+from tests.agents.acp.test_approvals import asking
 from tests.cluster import until
 from tests.orders.kit import HOLD, archive, held, new_worker, order, run
 
@@ -149,3 +151,17 @@ async def test_a_user_hears_of_a_failed_run_at_home_wherever_they_started_it(cov
             return ended.task_id in [each.task_id for each in (await bob.status()).notifications]
 
         await until(bob, told)
+
+
+async def test_an_acp_workers_request_in_a_step_is_answered_by_the_starter(covey, mesh, users, workspace):
+    async with mesh[1].client() as owner_of_b:
+        await owner_of_b.configure({"workers.asks": asking() | {"users": ["*"], "workspace": str(workspace)}})
+    added = await covey.orders.add(order("echo once >> ran"), "asks@b")
+    async with mesh[1].client(users["ann"]) as ann:
+        started = await ann.orders.start(added.id)
+        while not (task := await ann.get(started.task_id)).attention:
+            assert not task.ended_at, task
+            await asyncio.sleep(0.02)
+        await ann.approve(task.task_id, task.attention[0].request_id)
+        assert (await ann.orders.wait(started.id)).status == "done" and "allow_once" in await ann.output(task.task_id)
+    assert (workspace / "ran").read_text() == "once\n"
