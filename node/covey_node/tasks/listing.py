@@ -1,24 +1,18 @@
 """Reads that look at many tasks. They run through `Store.scan`."""
 
-from covey.errors import InvalidArgument, LimitExceeded
-from covey.limits import MAX_LIST_PAGE, MAX_TREE_TASKS
+from covey.errors import InvalidArgument
+from covey.limits import MAX_TREE_TASKS
 from covey.v1.task_service_pb2 import ListTasksRequest
 from covey.words import OPEN_STATES, State
+from covey_node.store import pages
 from covey_node.store.transaction import Reader
 from covey_node.tasks import contexts, plans, rows
 from covey_node.tasks.rows import Row
 
-_DEFAULT_PAGE = 50
-_NEWEST = 2**63 - 1
-
 
 def page(db: Reader, scope: str, node: str, wanted: ListTasksRequest) -> tuple[list[Row], str]:
     """One page, newest first, and the token of the next."""
-    if (size := wanted.page_size or _DEFAULT_PAGE) > MAX_LIST_PAGE:
-        raise LimitExceeded(f"a page may have {MAX_LIST_PAGE:,} tasks", limit="max_list_page")
-    token = wanted.page_token
-    if token and not (token.isascii() and token.isdigit() and len(token) < 19):
-        raise InvalidArgument("page_token is not one that this node gave out")
+    size, below = pages.size_of(wanted.page_size), pages.below(wanted.page_token)
     index, filters = "tasks_by_state", dict[str, object](scope=scope)
     if wanted.worker:
         filters["worker"], _, at = wanted.worker.partition("@")
@@ -35,9 +29,7 @@ def page(db: Reader, scope: str, node: str, wanted: ListTasksRequest) -> tuple[l
               WHERE state = ? AND seq < ? AND {" AND ".join(f"{column} = ?" for column in filters)} {among}
               ORDER BY seq DESC LIMIT ?"""
     found = {
-        seq
-        for state in _states(wanted)
-        for seq in db.column(sql, state, int(token or _NEWEST), *filters.values(), *named, size + 1)
+        seq for state in _states(wanted) for seq in db.column(sql, state, below, *filters.values(), *named, size + 1)
     }
     newest = sorted(found, reverse=True)[:size]
     return [rows.get(db, seq) for seq in newest], str(newest[-1]) if len(found) > size else ""

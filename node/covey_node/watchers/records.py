@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
-from covey.errors import InvalidArgument, LimitExceeded, NotFound
-from covey.limits import MAX_LIST_PAGE
+from covey.errors import InvalidArgument, NotFound
 from covey.v1.watcher_pb2 import ListWatchersRequest, Watcher
+from covey_node.store import pages
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks import rows
 from covey_node.tasks.readiness import Verdict
@@ -41,11 +41,9 @@ class ClosedBy(StrEnum):
 
 
 _ID = re.compile(r"w(\d{1,18})\.(\d{1,9})-[0-9a-f]{4}@(.+)", re.ASCII)
-_PAGE_TOKEN = re.compile(r"(\d{1,18})\.(\d{1,9})", re.ASCII)
 _PLAIN_FIELDS = ("attempt", "state", "created_at", "due_at", "closed_at", "closed_by")
 _SELECT = f"SELECT task, wake_at, record, {', '.join(_PLAIN_FIELDS)} FROM watchers"
 _NOT_DONE = "INDEXED BY watchers_not_done WHERE state != 'done'"
-_DEFAULT_PAGE = 50
 
 
 @dataclass(slots=True)
@@ -159,18 +157,12 @@ def has_dependents(db: Reader, row: Row, verdict: Verdict) -> bool:
     return bool(db.one("SELECT 1 FROM dependencies WHERE needs = ? AND verdict = ?", row.seq, verdict))
 
 
-def page_size(asked: int) -> int:
-    if asked > MAX_LIST_PAGE:
-        raise LimitExceeded(f"page_size may be at most {MAX_LIST_PAGE:,}", limit="max_list_page")
-    return asked or _DEFAULT_PAGE
-
-
 def page(db: Reader, scope: str, request: ListWatchersRequest) -> tuple[list[Watch], str]:
     """The watchers, and the token of the next page."""
     states = sorted(set(request.states))
     if unknown := set(states) - set(WatcherState):
         raise InvalidArgument(f"state {min(unknown)[:80]!r} is none of {', '.join(WatcherState)}")
-    size = page_size(request.page_size)
+    size = pages.size_of(request.page_size)
     where: dict[str, tuple[object, ...]] = {"scope = ?": (scope,)}
     if states:
         where[f"state IN ({', '.join('?' * len(states))})"] = tuple(states)
@@ -178,9 +170,8 @@ def page(db: Reader, scope: str, request: ListWatchersRequest) -> tuple[list[Wat
         row = rows.resolve(db, scope, request.task_id)
         where["task = ?"] = (row.seq if row else 0,)
     if request.page_token:
-        if not (token := _PAGE_TOKEN.fullmatch(request.page_token)):
-            raise InvalidArgument("page_token is not one that a list of watchers gave")
-        where["(task, attempt) < (?, ?)"] = (int(token[1]), int(token[2]))
+        task, attempt = pages.parts_of(request.page_token, r"(\d{1,18})\.(\d{1,9})")
+        where["(task, attempt) < (?, ?)"] = (int(task), int(attempt))
     start = f"{_NOT_DONE} AND" if states and WatcherState.DONE not in states and not request.task_id else "WHERE"
     sql = f"{_SELECT} {start} {' AND '.join(where)} ORDER BY task DESC, attempt DESC LIMIT ?"
     found = db.all(sql, *(value for values in where.values() for value in values), size + 1)
