@@ -1,6 +1,6 @@
 import pytest
 
-from tests.cluster import until_task
+from tests.cluster import until, until_task
 from tests.tasks.scripts import FAIL, FAIL_ONCE, HANG, OK, planner
 
 anywhere = pytest.mark.parametrize("at", ["a", "b"])
@@ -107,3 +107,26 @@ async def test_a_workers_retry_is_required_by_itself(covey):
     """
     parent, kid = await covey.run("py@a", script), await covey.get("kid")
     assert (parent.outcome, kid.attempt, kid.requirement.state) == ("completed", 2, "satisfied")
+
+
+@pytest.mark.parametrize("ends", ["return 'sent'", "await until_stuck()"], ids=["before", "after"])
+async def test_what_a_child_needs_shows_at_the_root_whenever_its_parent_ends(covey, ends):
+    script = f"""
+        async def until_stuck():
+            while not (await covey.get("middle")).attention:
+                await asyncio.sleep(0.01)
+
+        await covey.send("py@c", {requiring(FAIL)!r}, task_id="middle")
+        {ends}
+    """
+    await covey.run("py@b", script, task_id="parent")
+
+    async def needs():
+        return [need.task_id for need in (await covey.status()).attention]
+
+    async def needs_nothing():
+        return not await needs()
+
+    assert await until(covey, needs) == ["kid"]
+    await covey.waive("kid")
+    await until(covey, needs_nothing)

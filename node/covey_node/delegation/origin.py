@@ -1,9 +1,9 @@
 """The origin's side of a task that runs on a peer: sending it, and believing what the executor says."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from covey.v1.mesh_pb2 import CancelRequest, Envelope, TaskKey
-from covey.v1.task_pb2 import Task
+from covey.v1.task_pb2 import Attention, Task
 from covey.words import CancelCause, State
 from covey_node.delegation.outbox import Outbox
 from covey_node.delegation.receiving import Receiver
@@ -55,6 +55,8 @@ class Origin:
             else:
                 reason = f"{peer} was removed from the mesh, and may have acted on it"
                 self._ledger.end(tx, row, State.INTERRUPTED, "peer_removed", reason)
+        for row in rows.select(tx, "INDEXED BY tasks_with_attention WHERE has_attention AND executor = ?", peer):
+            self._show_attention(tx, row, ())
 
     def _released(self, tx: Tx, row: Row) -> None:
         if not row.executor:
@@ -96,7 +98,13 @@ class Origin:
             self._ledger.copy_run(tx, row, run)
         elif run.family_revision > row.task.family_revision:
             row.task.family_revision = run.family_revision
-            self._ledger.save(tx, row, moved=True)
+            self._show_attention(tx, row, run.attention)
+
+    def _show_attention(self, tx: Tx, row: Row, attention: Iterable[Attention]) -> None:
+        """Of an ended task, for the descendants that outlive it."""
+        row.task.ClearField("attention")
+        row.task.attention.extend(attention)
+        self._ledger.save(tx, row, moved=True)
 
     def _piece(self, tx: Tx, peer: str, envelope: Envelope) -> None:
         piece = envelope.piece

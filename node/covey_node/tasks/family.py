@@ -17,15 +17,15 @@ class Family:
         self.attention_sources: list[Callable[[Tx, Row], list[Attention]]] = []
         ledger.on_accepted.add(self._accepted, skip_plain=True)
         ledger.on_moved.add(self._moved, skip_plain=True)
+        for hooks in (ledger.on_ended, ledger.on_reopened):
+            hooks.add(self._attempt_changed, skip_plain=True)
 
     def refresh_attention(self, tx: Tx, row: Row) -> None:
         if self._gather_attention(tx, row):
             self._ledger.save(tx, row, moved=True)
 
     def _gather_attention(self, tx: Tx, row: Row) -> bool:
-        if row.ended:
-            return False
-        attention = [item for source in self.attention_sources for item in source(tx, row)]
+        attention = [] if row.ended else [item for source in self.attention_sources for item in source(tx, row)]
         where = "INDEXED BY tasks_with_attention WHERE scope = ? AND parent = ? AND has_attention LIMIT ?"
         for child in rows.select(tx, where, row.scope, row.seq, MAX_ATTENTION):
             attention.extend(child.task.attention)
@@ -40,6 +40,11 @@ class Family:
             rows.tie(tx, parent := rows.get(tx, row.parent))
             parent.task.children += 1
             self._moved(tx, row)
+
+    def _attempt_changed(self, tx: Tx, row: Row) -> None:
+        """Children outlive an attempt, and what they need has no other way to the user."""
+        if row.task.children and not row.executor:
+            self.refresh_attention(tx, row)
 
     def _moved(self, tx: Tx, row: Row) -> None:
         if row.parent is not None:

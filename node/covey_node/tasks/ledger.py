@@ -99,6 +99,7 @@ class Ledger:
         if task.outcome == Outcome.NO_RESULT:
             task.reason_code, task.reason = "no_result", "the worker answered nothing"
         task.ended_at = tx.now
+        task.ClearField("attention")
         self._ended(tx, row)
 
     def copy_run(self, tx: Tx, row: Row, run: Task) -> None:
@@ -136,7 +137,6 @@ class Ledger:
     def _ended(self, tx: Tx, row: Row) -> None:
         task = row.task
         row.hold = Hold.NONE
-        task.ClearField("attention")
         if not row.plain and task.requirement.state == RequirementState.PENDING:
             task.requirement.state = requirement_of(task.state, task.outcome)
         self._count(tx, row, -1)
