@@ -26,3 +26,10 @@ async def test_between_two_such_nodes_the_answer_is_no_route(mesh):
             await at_one.send("sh@two", "true", task_id="nowhere")
         assert "nowhere" not in [task.task_id for task in (await at_one.list_tasks()).tasks]
         assert [peer.reason[:8] for peer in await at_one.peers() if peer.name == "two"] == ["no_route"]
+
+
+async def test_two_such_nodes_list_each_others_workers_as_unreachable(mesh):
+    async with mesh[0].client() as at_hub, mesh[1].client() as at_one:
+        await at_hub.workers()
+        states = {worker.handle: worker.state for worker in await at_one.workers()}
+        assert (states["sh@hub"], states["sh@two"]) == ("asleep", "unreachable")

@@ -5,7 +5,7 @@ import contextlib
 import difflib
 from collections.abc import Iterable, Mapping
 
-from covey.errors import CoveyError, Draining, NoRoute, UnknownWorker
+from covey.errors import CoveyError, Draining, UnknownWorker
 from covey.v1.mesh_pb2 import SessionQuery
 from covey.v1.node_pb2 import Worker
 from covey.v1.task_pb2 import TaskSpec
@@ -39,7 +39,7 @@ class Placement:
                 continue
             matches = [] if at else self._workers.known_as(word)
             if not matches:
-                await self._workers.refresh([node] if at else self._links.connected())
+                await (self._workers.refresh(node) if at else self._workers.refresh_all())
             elif len(matches) > 1:
                 persistent = [worker for worker in matches if worker.persistent]
                 if persistent and not self._with_session(self._store.reader, caller.scope, persistent):
@@ -92,13 +92,8 @@ class Placement:
         usable = [worker for worker in usable if not worker.draining] or usable
         candidates = self._with_session(db, caller.scope, usable) or usable
         reachable = [worker for worker in candidates if self._workers.is_reachable(worker.node)]
-        return min(reachable or list(filter(self._has_route, candidates)) or candidates, key=self._busyness)
-
-    def _has_route(self, worker: Worker) -> bool:
-        with contextlib.suppress(NoRoute):
-            self._links.require_route(worker.node)
-            return True
-        return False
+        routable = reachable or [worker for worker in candidates if self._links.has_route(worker.node)]
+        return min(routable or candidates, key=self._busyness)
 
     def _busyness(self, worker: Worker) -> float:
         # A peer's word on its load comes late, so a burst is spread by what this node has sent it.

@@ -2,10 +2,11 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from google.protobuf.empty_pb2 import Empty
+from google.protobuf.wrappers_pb2 import StringValue
 
 from covey.errors import CoveyError
 from covey.mesh.link import Link
@@ -43,6 +44,7 @@ class MeshWorkers:
         links.on_switched.append(self._switched)
         links.on_frame.append(self._received)
         links.answer("Describe", Empty, self._describe)
+        links.answer("DescribePeer", StringValue, self._describe_peer)
 
     def get(self, node: str, name: str) -> Worker | None:
         return self.local.get(name) if node == self._node else self._catalogs.get(node, {}).get(name)
@@ -84,14 +86,18 @@ class MeshWorkers:
             shown.state = ("busy" if shown.running else "asleep") if self.is_reachable(worker.node) else "unreachable"
         return listed
 
-    async def refresh(self, peers: Iterable[str]) -> None:
+    async def refresh(self, peer: str) -> None:
         """Asks now, for an answer that must not miss what was changed a moment ago."""
+        with contextlib.suppress(CoveyError):
+            self._learn(peer, await self._links.call(peer, "Describe", Empty(), Frame, _REFRESH_TIMEOUT_S))
 
-        async def ask(peer: str) -> None:
-            with contextlib.suppress(CoveyError):
-                self._learn(peer, await self._links.call(peer, "Describe", Empty(), Frame, _REFRESH_TIMEOUT_S))
-
-        await asyncio.gather(*map(ask, peers))
+    async def refresh_all(self) -> None:
+        """Of a peer to which it can have no link, this node hears through one that has."""
+        unheard = [peer for peer in self._links.peers() if not self._links.has_route(peer)]
+        linked = self._links.connected()
+        await asyncio.gather(
+            *map(self.refresh, linked), *(self._ask_about(linked[0], peer) for peer in unheard if linked)
+        )
 
     def settings_changed(self) -> None:
         self._links.broadcast(self._description)
@@ -104,6 +110,16 @@ class MeshWorkers:
         tx.run("DELETE FROM catalogs WHERE peer = ?", peer)
         self._catalogs.pop(peer, None)
         self._index = None
+
+    async def _ask_about(self, informant: str, peer: str) -> None:
+        with contextlib.suppress(CoveyError):
+            told = await self._links.call(informant, "DescribePeer", StringValue(value=peer), Frame, _REFRESH_TIMEOUT_S)
+            if peer in self._links.peers() and not self._links.get(peer):
+                self._learn(peer, told)
+
+    async def _describe_peer(self, asker: str, named: StringValue) -> Frame:
+        known = self._catalogs.get(named.value)
+        return Frame(catalog=None if known is None else WorkerList(workers=known.values()))
 
     def _description(self) -> Frame:
         return Frame(catalog=WorkerList(workers=self.local.all()), load=self.local.load())

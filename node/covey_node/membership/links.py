@@ -58,8 +58,11 @@ class Links:
         member = self._directory.members.get(peer)
         return self._told_addresses.get(peer, member.address) if member else ""
 
+    def has_route(self, peer: str) -> bool:
+        return bool(peer in self._open or self.address or self.address_of(peer))
+
     def require_route(self, peer: str) -> None:
-        if not (peer in self._open or self.address or self.address_of(peer)):
+        if not self.has_route(peer):
             raise NoRoute(f"neither {self._identity.name} nor {peer} listens for peers, so they cannot link")
 
     def broadcast(self, frame: Callable[[], Frame]) -> None:

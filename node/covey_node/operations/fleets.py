@@ -67,7 +67,7 @@ class Fleets:
         """The nodes and names of the workers that have the labels, and that name if one is given."""
         if not labels:
             raise InvalidArgument("a fleet is chosen by at least one label")
-        await self._workers.refresh(self._links.connected())
+        await self._workers.refresh_all()
         found = [
             (each.node, each.name)
             for each in self._workers.known_as("")

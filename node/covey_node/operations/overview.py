@@ -80,7 +80,7 @@ class Overview:
 
     @operation("ListWorkers")
     async def list_workers(self, caller: Caller, request: Empty) -> WorkerList:
-        await self._workers.refresh(self._links.connected())
+        await self._workers.refresh_all()
         return WorkerList(workers=self._workers.listing())
 
     @operation("ListPeers", at=Where.HERE)
