@@ -177,7 +177,7 @@ class SkippingClock(Clock):
         return super().now() + self.skipped_s
 
     def call_later(self, delay_s, callback):
-        timer = super().call_later(delay_s, callback)
+        timer = asyncio.get_running_loop().call_later(delay_s, callback)
         self.timers.append((self.now() + delay_s, timer, callback))
         return timer
 
