@@ -16,9 +16,7 @@ Context = grpc.aio.ServicerContext[Any, Any]
 async def refuse(context: Context, error: CoveyError) -> NoReturn:
     refusal = error.to_refusal()
     trailers = ((REFUSAL_TRAILER, refusal.SerializeToString()),)
-    # Percent-encoding may triple it, and a client may drop trailers that pass 8 KiB in all.
-    said = refusal.message.encode()[:500].decode(errors="ignore")
-    await context.abort(grpc.StatusCode[error.grpc_status], f"{error.code}: {said}", trailers)
+    await context.abort(grpc.StatusCode[error.grpc_status], f"{error.code}: {refusal.message[:500]}", trailers)
 
 
 class StandardServices:
