@@ -38,7 +38,7 @@ async def measure(sizes: Sizes) -> AsyncIterator[Reading]:
             took_s: dict[str, list[float]] = {LIST: [], IMPORT: []}
             for subject in interleaved([LIST, IMPORT], max(sizes.samples // 8, 1)):
                 began_at = time.perf_counter()
-                printed = subprocess.run(commands[subject], check=True, stdout=subprocess.PIPE, text=True).stdout
+                printed = subprocess.run(commands[subject], check=True, capture_output=True, text=True).stdout
                 took_s[subject].append(time.perf_counter() - began_at)
                 require(subject == IMPORT or _NEWEST in printed, f"the list lacks the newest task: {printed}")
             for subject, samples in took_s.items():

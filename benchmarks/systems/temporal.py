@@ -12,6 +12,8 @@ from benchmarks.load import Load, async_load
 from benchmarks.servers import Servers, free_port
 from benchmarks.systems._temporal_worker import QUEUE
 
+# An attempt that an overloaded server starts but never hands over is repeated only after this long.
+_ATTEMPT_TIMEOUT = timedelta(seconds=3)
 _OPTIONS = (
     *("--headless", "--ip=127.0.0.1", "--disable-config-file", "--disable-config-env"),
     *("--sqlite-pragma=journal_mode=wal", "--sqlite-pragma=synchronous=2"),
@@ -37,7 +39,7 @@ async def start(servers: Servers) -> AsyncIterator[Load]:
             payload,
             id=key,
             task_queue=QUEUE,
-            start_to_close_timeout=timedelta(minutes=2),
+            start_to_close_timeout=_ATTEMPT_TIMEOUT,
             id_reuse_policy=ActivityIDReusePolicy.REJECT_DUPLICATE,
         )
     )
