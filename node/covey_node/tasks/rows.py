@@ -58,8 +58,9 @@ class Row:
         return self.task.requirement.state != RequirementState.SATISFIED and not self.task.requirement.waived_by
 
     def assignment(self, db: Reader) -> Assignment:
+        """It may peek: only a new row's is written late, and that row holds it."""
         if self._assignment is None:
-            (stored,) = db.one("SELECT assignment FROM assignments WHERE task = ?", self.seq)
+            (stored,) = db.peek("SELECT assignment FROM assignments WHERE task = ?", (self.seq,)).fetchone()
             self._assignment = Assignment.FromString(stored)
         return self._assignment
 
