@@ -18,6 +18,8 @@ from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 
 _LOAD_EVERY_S = 0.25
+# Every busy node tells every other, so in a large mesh each must do so less often.
+_MOST_LOADS_PER_S = 80
 _REFRESH_TIMEOUT_S = 2
 
 
@@ -104,7 +106,8 @@ class MeshWorkers:
         self._changed(catalog=True)
 
     def load_changed(self) -> None:
-        self._load_alarm.set(self._clock.now() + _LOAD_EVERY_S)
+        pause_s = max(_LOAD_EVERY_S, len(self._catalogs) / _MOST_LOADS_PER_S)
+        self._load_alarm.set(self._clock.now() + pause_s)
 
     def forget(self, tx: Tx, peer: str) -> None:
         tx.run("DELETE FROM catalogs WHERE peer = ?", peer)
