@@ -100,7 +100,9 @@ class Dialer:
             pause_s = min(pause_s * 2, _LONGEST_PAUSE_S)
 
     async def _dial(self, peer: str) -> None:
-        silent = Unavailable(f"it does not answer at {self._links.address_of(peer)}")
+        # Only the words: an error kept in a local would keep this frame and its stream, and gRPC goes on
+        # reconnecting a closed channel for as long as one of its calls exists.
+        silent = f"it does not answer at {self._links.address_of(peer)}"
         key_id = self._directory.members[peer].key_id
         async with self.channel(peer) as channel:
             connect: grpc.aio.StreamStreamMultiCallable[Frame, Frame] = channel.stream_stream(
@@ -113,9 +115,9 @@ class Dialer:
                         await stream.write(self._links.greeting())
                     greeting = await stream.read()
             except grpc.aio.AioRpcError as error:
-                raise refusal_of(error) or silent from None
+                raise refusal_of(error) or Unavailable(silent) from None
             except TimeoutError:
-                raise silent from None
+                raise Unavailable(silent) from None
             if not isinstance(greeting, Frame):
-                raise silent
+                raise Unavailable(silent)
             await carry(self._links, self._links.open(key_id, greeting, dialed_here=True), stream.read, stream.write)

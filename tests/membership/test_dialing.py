@@ -1,0 +1,31 @@
+import gc
+import weakref
+from types import SimpleNamespace
+
+import grpc
+import pytest
+
+from covey.errors import Unavailable
+from covey.transport import open_channel
+from covey.v1.mesh_pb2 import Frame, Member
+from covey_node.membership.dialing import Dialer
+from tests.cluster import free_address
+
+
+async def test_a_failed_dial_lets_go_of_its_channel_which_would_else_go_on_connecting():
+    address, opened = free_address(), weakref.WeakSet()
+
+    def channel(_):
+        opened.add(channel := open_channel(address, grpc.ssl_channel_credentials(), "b"))
+        return channel
+
+    directory = SimpleNamespace(on_changed=[], members={"b": Member()})
+    dialer = Dialer(None, directory, SimpleNamespace(on_switched=[], address_of=lambda _: address, greeting=Frame))
+    dialer.channel = channel
+    gc.disable()
+    try:
+        with pytest.raises(Unavailable):
+            await dialer._dial("b")
+        assert not opened
+    finally:
+        gc.enable()
