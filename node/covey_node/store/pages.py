@@ -8,7 +8,7 @@ from covey.limits import MAX_LIST_PAGE
 
 def size_of(page_size: int, default: int = 50) -> int:
     if page_size > MAX_LIST_PAGE:
-        raise LimitExceeded(f"a page may have {MAX_LIST_PAGE:,} entries", limit="max_list_page")
+        raise LimitExceeded(f"page_size may be at most {MAX_LIST_PAGE:,}", limit="max_list_page")
     return page_size or default
 
 
