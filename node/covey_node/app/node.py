@@ -35,7 +35,6 @@ from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.users.roster import Directory
 from covey_node.workers.recovery import recover
-from covey_node.workspaces.strays import kill_strays
 
 # Each adds one feature to the core, before anything runs.
 FEATURES: tuple[Callable[[Core], None], ...] = (
@@ -90,6 +89,8 @@ async def running(home: Home, clock: Clock, hurry: asyncio.Event) -> AsyncIterat
         stack.enter_context(home.locked())
         settings = LiveSettings(home)
         if home.sessions.exists():
+            from covey_node.workspaces.strays import kill_strays
+
             kill_strays(home.sessions)
         store = Store(home.database_file, clock)
         stack.push_async_callback(store.close)

@@ -14,7 +14,7 @@ from covey.credentials import default_home
 from covey.errors import CoveyError
 from covey_node.app.core import Core
 from covey_node.app.node import running
-from covey_node.clock import Clock
+from covey_node.clock import Alarm, Clock
 from covey_node.home import Home
 from covey_node.telemetry import logs
 from covey_node.workers.catalog import SANDBOX_MEANING
@@ -47,7 +47,8 @@ async def _serve(home: Home, detached: bool) -> None:
         gc.freeze()
         gc.set_threshold(20_000)
         _return_free_memory()
-        core.settings.on_changed.append(lambda: core.clock.call_later(_EDIT_SETTLES_S, _return_free_memory))
+        after_edits = Alarm(core.clock, _return_free_memory)
+        core.settings.on_changed.append(lambda: after_edits.set(core.clock.now() + _EDIT_SETTLES_S))
         await stop.wait()
         log.info("Stopping: no new work is taken")
 

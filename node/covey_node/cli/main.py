@@ -41,7 +41,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
 }
 
 _INTERRUPTED = 130
-_OBJECTS_BEFORE_COLLECTING = 200_000
+_OBJECTS_BEFORE_COLLECTING = 500_000
 
 
 class _Root(click.Group):

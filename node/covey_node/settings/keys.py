@@ -1,6 +1,5 @@
 """Dotted keys such as `workers.rook.role`: reading, writing and looking them up."""
 
-import difflib
 import json
 import re
 import tomllib
@@ -45,6 +44,8 @@ def folded(word: str) -> str:
 
 
 def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+    import difflib
+
     spellings = {folded(name): name for name in known}
     matches = difflib.get_close_matches(folded(word[:MAX_KEY_CHARS]), spellings, n=1, cutoff=cutoff)
     return spellings[matches[0]] if matches else None

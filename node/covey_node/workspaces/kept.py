@@ -34,7 +34,7 @@ class _Keepers:
                 [sys.executable, "-I", "-S", str(Path(__file__).with_name("keeper.py"))],
                 cwd="/",
                 env={},
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 start_new_session=True,

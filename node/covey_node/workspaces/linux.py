@@ -13,8 +13,6 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import psutil
-
 
 def has_pidfds() -> bool:
     try:
@@ -85,6 +83,8 @@ class SandboxedTree:
         await self._announced.wait()
 
     def terminate(self) -> None:
+        import psutil  # A megabyte, which only a turn that is stopped needs.
+
         processes = []
         if self._init_fd is not None and self._bwrap.returncode is None:
             with contextlib.suppress(psutil.NoSuchProcess):
