@@ -21,7 +21,7 @@ _PANELS = (
 def draw(run: Run) -> str:
     systems = sorted(run.subjects, key=lambda name: -statistics.median(run.values(name, TASKS_PER_S)))
     width, height = _NAMES_PX + _PANEL_PX * len(_PANELS), _TOP_PX + _ROW_PX * len(systems) + 34
-    note = f"Bars are medians of {run.sizes.rounds} rounds, and lines their range. Every system syncs to disk."
+    note = f"Bars are medians and lines the range (n = {run.sizes.rounds}). Every system syncs to disk."
     lines = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" '
         f'role="img" font-family="system-ui, sans-serif" font-size="14" fill="{_INK}">',

@@ -32,13 +32,14 @@ def _paragraphs(results: Results) -> Iterator[str]:
     names_by_conditions = defaultdict(list)
     for name, run in runs.items():
         names_by_conditions[run.conditions].append(f"`{name}`")
-    yield "A figure is the median of the rounds, with the least and the greatest."
+    yield "A figure is the median of n readings, with the least and the greatest."
     for conditions, names in names_by_conditions.items():
         yield f"{', '.join(names)}: {conditions}"
     for name, run in runs.items():
         yield f"### {SECTIONS[name].title}"
         yield _table(("", *run.measures), _rows(run))
-        yield f"`{name}` took {run.took_s:.0f} s, while other programs used {run.other_cores:.2f} cores."
+        count = len(run.values(run.subjects[0], run.measures[0]))
+        yield f"n = {count}. `{name}` took {run.took_s:.0f} s, while other programs used {run.other_cores:.2f} cores."
 
 
 def _verdict_row(goal: Goal) -> Sequence[str]:
