@@ -127,7 +127,7 @@ class Tx(Reader):
         self.catch_up()
 
     def _run_deferred(self, writes: list[tuple[str, Values, int, Values]]) -> None:
-        execute = self._connection.execute
+        execute = self._connection.cursor().execute
         newest = {key: changing for _, changing, key, _ in writes if key}
         for sql, values, key, fixed in writes:
             if not key:
