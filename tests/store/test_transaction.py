@@ -1,20 +1,20 @@
 """Deferring a write changes when it runs, and nothing that anyone can see."""
 
 import contextlib
+import random
 import sqlite3
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from covey_node.store.transaction import Tx
 
-KEYS = st.integers(1, 3)
-STEPS = st.recursive(
-    st.tuples(st.sampled_from(["run", "defer", "bump", "read"]), KEYS),
-    lambda steps: st.tuples(st.sampled_from(["succeed", "fail"]), st.lists(steps, max_size=5)),
-    max_leaves=25,
-)
+
+def some_steps(dice, depth=0):
+    actions = ["run", "defer", "bump", "bump", "read", *["succeed", "fail"] * (depth < 3)]
+    return [
+        (action, some_steps(dice, depth + 1) if action in ("succeed", "fail") else dice.randint(1, 3))
+        for action in dice.choices(actions, k=dice.randint(0, 6))
+    ]
 
 
 class Refused(Exception):
@@ -60,12 +60,11 @@ def play(tx, steps, expected):
                 expected.update(before)
 
 
-@settings(derandomize=True, deadline=None, max_examples=150)
-@given(st.lists(STEPS, max_size=6))
-def test_any_mix_of_deferred_writes_and_nested_attempts_is_all_or_nothing_and_in_order(steps):
-    closing, tx = open_transaction()
-    with closing:
-        play(tx, [*steps, ("read", 0)], {"log": [], "counts": {}})
+def test_any_mix_of_deferred_writes_and_nested_attempts_is_all_or_nothing_and_in_order():
+    for seed in range(500):
+        closing, tx = open_transaction()
+        with closing:
+            play(tx, [*some_steps(random.Random(seed)), ("read", 0)], {"log": [], "counts": {}})
 
 
 def test_a_deferred_write_to_a_row_that_has_changed_is_noticed():

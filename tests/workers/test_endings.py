@@ -4,7 +4,7 @@ import asyncio
 
 from covey_node.clock import Clock
 from tests.app.in_process import serving
-from tests.cluster import python_worker, until_task
+from tests.cluster import Node, python_worker, until_task
 
 gates = {}
 
@@ -14,9 +14,8 @@ async def gated(turn):
     return "done"
 
 
-async def test_stopping_waits_for_an_ending_that_is_being_committed(cluster):
-    node = cluster.node(workers={"w": python_worker("workers.test_endings:gated")})
-    node.kill()
+async def test_stopping_waits_for_an_ending_that_is_being_committed(tmp_path):
+    node = Node(tmp_path / "a", "a", workers={"w": python_worker("workers.test_endings:gated")})
     gates["t"] = gate = asyncio.Event()
     async with serving(node, Clock()) as (core, covey):
         await covey.send("w", "", task_id="t")
@@ -39,3 +38,11 @@ async def test_a_refusal_that_names_a_file_which_is_not_utf8_fails_its_task(clus
     async with node.client() as covey:
         await covey.send("w", r"import os; raise errors.NotFound(os.fsdecode(b'caf\xe9'))", task_id="t")
         assert (await covey.wait("t", timeout_s=10)).state == "failed"
+
+
+async def test_a_fault_in_storing_an_ending_fails_the_task_and_frees_its_worker(tmp_path):
+    node = Node(tmp_path / "a", "a", workers={"w": python_worker("echo", persistent=True)})
+    async with serving(node, Clock()) as (core, covey):
+        core.turns.on_concluding.add(lambda tx, row, turn: 1 / (turn.task_id != "faulty"))
+        ended = await asyncio.gather(*(covey.run("w", "x", task_id=task_id) for task_id in ("faulty", "next")))
+    assert [(task.state, task.reason_code) for task in ended] == [("failed", "internal"), ("completed", "")]

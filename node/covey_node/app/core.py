@@ -138,7 +138,8 @@ class Core:
         self.mesh.on_joined.append(resyncing.rejoined)
         self.on_restored.append(resyncing.restored)
         self.forwarding = Forwarding(self.name, store, links, vouching, self.operations.serve)
-        store.before_commit += [self.executor.send_updates, self.outbox.flush]
+        # Each step passes on what the one before it has changed.
+        store.before_commit += [self.dispatcher.start_turns, self.executor.send_updates, self.outbox.flush]
         self.pruning.keepers.append(lambda db, row: self.outbox.refers_to(db, row.seq))
         self.dispatcher.on_load_changed.append(self.workers.load_changed)
         self.workers.on_changed.append(self.changes.touch_everyone)

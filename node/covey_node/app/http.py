@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 def install(core: Core) -> None:
-    feeds = Feeds(core.ledger)
+    feeds = Feeds(core.store, core.ledger)
 
     def routes() -> "list[web.RouteDef]":
         from covey_node.api.http import calls, events, openapi, short_tasks, short_watchers

@@ -137,6 +137,11 @@ class Store:
             if not self._committer:
                 self.stir()
 
+    async def settled(self) -> None:
+        """Returns when every write so far has been stored or has failed."""
+        with contextlib.suppress(CoveyError):
+            await self.write(lambda _: None)
+
     def stir(self) -> None:
         """Has the `before_commit` steps run soon, even if nothing is written."""
         self._stirred = True

@@ -202,7 +202,7 @@ class Intake:
             shared = _MAIN_SESSION if place.persistent else _MESSAGE_SESSION if spec.message else ""
             task.session = followed.task.session if followed else shared or new_id()
             plain = plain and not shared
-        return Row(0, scope, "", place.executor, False, False, plain, None, "", task, assignment)
+        return Row(task, scope, executor=place.executor, plain=plain, _assignment=assignment)
 
     def _parent_in_need(self, tx: Tx, followed: Row, sender: Row | None) -> Row | None:
         """A follow-up of unmet work is required by the same parent, also when the user sends it."""

@@ -30,18 +30,19 @@ class Hold(StrEnum):
 class Row:
     """The columns are described in store/migrations/002_tasks.sql."""
 
-    seq: int
-    scope: str
-    sender: str
-    executor: str
-    via_peer: bool
-    pulled: bool
-    # It is ordinary work in a session of its own, with no worktree, and nothing refers to it but an untouched
-    # watcher: no parent, child, dependency, wait or inbox entry. Then there is nothing to look up as it goes.
-    plain: bool
-    parent: int | None
-    hold: str
     task: Task
+    scope: str
+    # It is 0 until the ledger has stored it.
+    seq: int = 0
+    sender: str = ""
+    executor: str = ""
+    via_peer: bool = False
+    pulled: bool = False
+    # It is ordinary work in a session of its own, with no worktree, parent, child, dependency, wait or inbox entry,
+    # and its watcher is as it was attached. Then there is nothing to look up when it starts or ends.
+    plain: bool = False
+    parent: int | None = None
+    hold: str = ""
     _assignment: Assignment | None = None
     # Its state and attempt as they are in the store, which is what the next write is guarded on.
     stored: tuple[str, int] = ("", 0)
@@ -73,7 +74,7 @@ def _row(db: Reader, columns: Any) -> Row:
     seq, scope, sender, executor, via_peer, pulled, plain, parent, hold, record = columns
     if (row := db.rows.get(seq)) is None:
         task = Task.FromString(record)
-        row = Row(seq, scope, sender, executor, via_peer, pulled, plain, parent, hold, task)
+        row = Row(task, scope, seq, sender, executor, via_peer, pulled, plain, parent, hold)
         row.stored = (task.state, task.attempt)
         if isinstance(db, Tx):
             db.rows[seq] = row
@@ -95,7 +96,7 @@ def get(db: Reader, seq: int) -> Row:
 
 
 def tie(tx: Tx, row: Row) -> None:
-    """Whoever stores something that refers to a task calls this."""
+    """For whoever gives a task a child, a dependent, a wait or an inbox entry, or changes its watcher."""
     if row.plain:
         row.plain = get(tx, row.seq).plain = False
         tx.defer("UPDATE tasks SET plain = 0 WHERE seq = ?", row.seq)

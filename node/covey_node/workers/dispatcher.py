@@ -51,18 +51,34 @@ class Dispatcher:
         # Workers that may be able to start a task, and those that wait for a process slot, each in turn.
         self._stirred: OrderedDict[str, None] = OrderedDict()
         self._starved: OrderedDict[str, None] = OrderedDict()
+        # Set only while the ending of every turn is on disk.
         self._all_asleep = asyncio.Event()
+        self._all_asleep.set()
         self._stale = True
         self._started = False
         ledger.on_released.add(self._released)
         ledger.on_ended.add(self._ended)
         stopping.on_stop_asked.append(self._stop_asked)
-        store.before_commit.append(self._fill)
         store.after_commit.append(self._committed)
 
     def start(self) -> None:
         self._started = True
         self._store.stir()
+
+    def start_turns(self, tx: Tx) -> None:
+        """Before each commit."""
+        if not self._started:
+            return
+        if self._stale:
+            self._reload(tx)
+        if self._stirred:
+            tx.on_rollback(self._mark_stale)
+            for listener in self.on_load_changed:
+                tx.after_commit(listener)
+        while self._stirred:
+            name, _ = self._stirred.popitem(last=False)
+            if self._start_next(tx, name):
+                self._stirred[name] = None
 
     def settings_changed(self) -> None:
         self._stirred.update(dict.fromkeys(self._queues))
@@ -81,7 +97,7 @@ class Dispatcher:
         """Starts no more turns, lets the running ones finish within the grace, then interrupts them."""
         self._started = False
         # Turns whose start is being committed count as running.
-        await asyncio.wait([self._store.write(lambda _: None)])
+        await self._store.settled()
         if self.active:
             log.info("Waiting up to %g s for %d running turns", grace_s, len(self.active))
         await self._until_asleep(grace_s, hurry)
@@ -90,16 +106,13 @@ class Dispatcher:
         await self._until_asleep(_STOP_PATIENCE_S)
 
     async def _until_asleep(self, timeout_s: float, *unless: asyncio.Event) -> None:
-        if self.active:
-            self._all_asleep.clear()
-            racers = [asyncio.create_task(event.wait()) for event in (self._all_asleep, *unless)]
-            await asyncio.wait(racers, timeout=timeout_s, return_when=asyncio.FIRST_COMPLETED)
-            for racer in racers:
-                racer.cancel()
+        racers = [asyncio.create_task(event.wait()) for event in (self._all_asleep, *unless)]
+        await asyncio.wait(racers, timeout=timeout_s, return_when=asyncio.FIRST_COMPLETED)
+        for racer in racers:
+            racer.cancel()
 
     def _committed(self, tx: Tx) -> None:
-        if not self.active:
-            self._all_asleep.set()
+        (self._all_asleep.clear if self.active else self._all_asleep.set)()
 
     def _released(self, tx: Tx, row: Row) -> None:
         if not row.executor:
@@ -131,20 +144,6 @@ class Dispatcher:
         for row in sorted(ready, key=lambda row: (row.task.queued_at, row.seq)):
             self._enqueue(row)
         self._stale = False
-
-    def _fill(self, tx: Tx) -> None:
-        if not self._started:
-            return
-        if self._stale:
-            self._reload(tx)
-        if self._stirred:
-            tx.on_rollback(self._mark_stale)
-            for listener in self.on_load_changed:
-                tx.after_commit(listener)
-        while self._stirred:
-            name, _ = self._stirred.popitem(last=False)
-            if self._start_next(tx, name):
-                self._stirred[name] = None
 
     def _start_next(self, tx: Tx, name: str) -> bool:
         queue, busy = self._queues[name], self._busy_sessions[name]

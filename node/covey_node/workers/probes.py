@@ -54,7 +54,7 @@ class Prober:
             return Probe(result="skipped")
         task = Task(task_id=_SESSION, user=user_name(scope, host.catalog.node), worker=worker, session=_SESSION)
         task.attempt = task.turns = 1
-        row = Row(0, scope, "", "", False, False, False, None, "", task)
+        row = Row(task, scope)
         output = Output(self._store, host.clock, self._ledger, self._reports, row)
         limit_s = settings.start_timeout_s * _MOST_STEPS
         turn = ActiveTurn(host, row, Assignment(), settings, Briefing(), output, limit_s)

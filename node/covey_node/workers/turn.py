@@ -33,7 +33,8 @@ class TurnFailed(Exception):
 
     def __init__(self, code: str, reason: str) -> None:
         super().__init__(reason)
-        self.code, self.reason = code, reason
+        # A file name that is not UTF-8 reaches Python as text that cannot be stored.
+        self.code, self.reason = code, reason.encode(errors="replace").decode()
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,10 +1,12 @@
 """The two transactions of a turn: the one that starts it, and the one that records how it went."""
 
+import logging
 from collections.abc import Callable
+from functools import partial
 
 from covey.errors import PermissionDenied
 from covey.words import CancelCause, Outcome, State
-from covey_node.store.database import Store
+from covey_node.store.database import Store, is_disk_fault
 from covey_node.store.transaction import Tx
 from covey_node.tasks import inbox, rows
 from covey_node.tasks.briefing import brief
@@ -18,6 +20,8 @@ from covey_node.tasks.stopping import Stopping
 from covey_node.users.callers import require_use
 from covey_node.workers.output import Output
 from covey_node.workers.turn import ActiveTurn, Host
+
+log = logging.getLogger(__name__)
 
 
 class Turns:
@@ -59,6 +63,17 @@ class Turns:
         return ActiveTurn(self._host, row, assignment, settings, briefing, output, timeout_s)
 
     def conclude(self, tx: Tx, turn: ActiveTurn) -> None:
+        """Whatever goes wrong here, the task must not stay `running` and keep its worker."""
+        try:
+            tx.attempt(partial(self._conclude, turn))
+        except Exception as error:
+            if is_disk_fault(error):
+                raise
+            log.exception("The end of a turn could not be stored", extra={"task_id": turn.task_id})
+            reason = f"its turn ended, but storing that failed with {type(error).__name__}; see the node's log"
+            self._ledger.end(tx, rows.get(tx, turn.row.seq), State.FAILED, "internal", reason)
+
+    def _conclude(self, turn: ActiveTurn, tx: Tx) -> None:
         row = rows.get(tx, turn.row.seq)
         turn.output.move_into(tx, row)
         _record_digest(row, turn)

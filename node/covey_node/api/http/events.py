@@ -85,7 +85,7 @@ class Events:
         return await _stream(request, self._of_one(caller_of(request), request.match_info["task_id"], attempt, offset))
 
     async def _of_all(self, scope: str) -> _Events:
-        with self._feeds.following(scope) as feed:
+        async with self._feeds.following(scope) as feed:
             yield _event("ready", {})
             while True:
                 revision = self._changes.revision(scope)

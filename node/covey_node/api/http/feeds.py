@@ -1,8 +1,9 @@
 """Which of a user's tasks have changed, for each reader that follows them all."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import AsyncIterator
 
+from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.tasks.ledger import Ledger
 from covey_node.tasks.rows import Row
@@ -30,16 +31,19 @@ class Feed:
 
 
 class Feeds:
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, store: Store, ledger: Ledger) -> None:
+        self._store = store
         self._by_scope: dict[str, set[Feed]] = {}
         self._hooks = (ledger.on_accepted, ledger.on_moved)
 
-    @contextlib.contextmanager
-    def following(self, scope: str) -> Iterator[Feed]:
+    @contextlib.asynccontextmanager
+    async def following(self, scope: str) -> AsyncIterator[Feed]:
         feeds = self._by_scope.setdefault(scope, set())
         feeds.add(feed := Feed())
         self._listen_if_needed()
         try:
+            # A commit that is under way will not tell this feed, so its reader must not look before that is over.
+            await self._store.settled()
             yield feed
         finally:
             feeds.remove(feed)

@@ -27,7 +27,7 @@ async def run(turn: ActiveTurn) -> None:
         raise
     except BaseException as error:  # sys.exit() in a worker must not end the node
         log.warning("%s raised in task %s", name, turn.task_id, exc_info=True)
-        raise TurnFailed("worker_error", f"{name} raised {type(error).__name__}: {_printable(error)}") from None
+        raise TurnFailed("worker_error", f"{name} raised {type(error).__name__}: {error}") from None
     finally:
         current_turn.set(None)
     if not isinstance(answer, str | None):
@@ -43,12 +43,8 @@ def load(name: str, path: str, folders: Folders) -> Callable[[Turn], Awaitable[o
     try:
         function: Callable[[Turn], Awaitable[object]] = pkgutil.resolve_name(name)
     except (Exception, SystemExit) as error:
-        reason = f"{name} cannot be imported from {folder} or the node's Python: {_printable(error)}"
+        reason = f"{name} cannot be imported from {folder} or the node's Python: {error}"
         raise TurnFailed("cannot_start", reason) from None
     if not inspect.iscoroutinefunction(function):
         raise TurnFailed("cannot_start", f"{name} must be an `async def`; asyncio.to_thread runs blocking code")
     return function
-
-
-def _printable(error: BaseException) -> str:
-    return str(error).encode(errors="replace").decode()
