@@ -23,9 +23,11 @@ def read_until(descriptor, wanted):
 def test_listing_tasks_imports_nothing_heavy(a):
     process = Shell(a.home, PYTHONPROFILEIMPORTTIME="1").start("task", "list", text=True)
     _, log = process.communicate()
-    imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in log.splitlines()}
+    modules = {line.rpartition("|")[2].strip() for line in log.splitlines()}
+    imported = {module.partition(".")[0] for module in modules}
     assert (process.returncode, "grpc" in imported) == (0, True)
-    assert not imported & {"pydantic", "cryptography", "rich", "yaml", "sqlite3", "tomlkit"}
+    assert not imported & {"pydantic", "cryptography", "rich", "yaml", "sqlite3", "tomlkit", "psutil", "aiohttp"}
+    assert {module.split(".")[1] for module in modules if module.startswith("covey_node.")} == {"cli"}
 
 
 def test_the_help_lists_every_command_without_importing_grpc():
