@@ -26,6 +26,10 @@ class Server:
     def resident_mb(self) -> float:
         return sum(process.memory_info().rss for process in self._family()) / 2**20
 
+    def anonymous_mb(self) -> float:
+        """Without mapped files, whose pages the kernel takes back when it likes, which would hide a leak."""
+        return sum(info.rss - info.shared for info in (process.memory_info() for process in self._family())) / 2**20
+
     def cpu_s(self) -> float:
         return sum(sum(process.cpu_times()[:2]) for process in self._family())
 

@@ -9,7 +9,7 @@ from benchmarks.results import Reading
 from benchmarks.servers import fresh_servers
 from benchmarks.sizes import Sizes
 
-MEMORIES = ("Origin's MB", "Peer's MB")
+MEMORIES = ("Origin's anonymous MB", "Peer's anonymous MB")
 
 _PARTS = 10
 _SAMPLES_IN_A_PART = 6
@@ -29,4 +29,4 @@ async def measure(sizes: Sizes) -> AsyncIterator[Reading]:
                 for _ in range(samples):
                     yield Reading(subject, TASKS_PER_S, await tasks_per_s(async_load(run), part_s / samples))
                     for memory, server in zip(MEMORIES, servers.started, strict=True):
-                        yield Reading(subject, memory, server.resident_mb())
+                        yield Reading(subject, memory, server.anonymous_mb())
