@@ -1,12 +1,12 @@
-"""Brings a database to today's format. `migrations/NNN_name.sql` takes it to version NNN."""
+"""Brings a database to today's format. The files in `migrations/NNN/` take it to format NNN."""
 
 import sqlite3
 from pathlib import Path
 
 from covey.errors import StorageFailed, WrongState
 
-_STEPS = {int(file.name[:3]): file for file in sorted(Path(__file__).with_name("migrations").glob("*.sql"))}
-FORMAT_VERSION = max(_STEPS)
+_STEPS = [(int(file.parent.name), file) for file in sorted(Path(__file__).with_name("migrations").glob("*/*.sql"))]
+FORMAT_VERSION = _STEPS[-1][0]
 
 
 def migrate(connection: sqlite3.Connection, path: Path) -> None:
@@ -21,5 +21,5 @@ def migrate(connection: sqlite3.Connection, path: Path) -> None:
     if connection.execute("PRAGMA journal_mode=WAL").fetchone() != ("wal",):
         raise StorageFailed(f"{path} cannot have a write-ahead log", "Put the node's home on a local disk.")
     connection.execute(f"PRAGMA journal_size_limit={16 * 2**20}")
-    if steps := [file.read_text(encoding="utf-8") for version, file in _STEPS.items() if version > found]:
+    if steps := [file.read_text(encoding="utf-8") for version, file in _STEPS if version > found]:
         connection.executescript(f"BEGIN IMMEDIATE; {''.join(steps)} PRAGMA user_version={FORMAT_VERSION}; COMMIT")

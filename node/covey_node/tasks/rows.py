@@ -28,7 +28,7 @@ class Hold(StrEnum):
 
 @dataclass(slots=True, eq=False)
 class Row:
-    """The columns are described in store/migrations/002_tasks.sql."""
+    """The columns are described in store/migrations/001/tasks.sql."""
 
     task: Task
     scope: str
