@@ -2,6 +2,8 @@ import asyncio
 import contextlib
 import itertools
 import sqlite3
+import threading
+import time
 
 import pytest
 
@@ -66,6 +68,23 @@ async def test_a_deferred_write_that_fails_takes_its_whole_group_even_if_the_fau
     group = [note("first"), lambda tx: tx.defer("INSERT INTO nowhere VALUES (1)"), careless, note("last")]
     results = await asyncio.gather(*map(store.write, group), return_exceptions=True)
     assert ([type(result) for result in results], notes(store)) == ([StorageFailed] * 4, [])
+
+
+async def test_after_a_slow_sync_the_loop_does_not_wait_for_the_next(store):
+    class SlowDisk:
+        def __getattr__(self, name):
+            return getattr(writer, name)
+
+        def commit(self):
+            threads.append(threading.current_thread())
+            time.sleep(0.01)
+            writer.commit()
+
+    writer, store._writer, threads = store._writer, SlowDisk(), []
+    await store.write(note("slow"))
+    await store.write(note("next"))
+    assert threads[-1] is not threading.current_thread()
+    assert notes(store) == ["slow", "next"]
 
 
 async def test_nothing_is_seen_or_said_before_its_commit(store):

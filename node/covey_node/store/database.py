@@ -1,7 +1,7 @@
 """Group commit: all writes that arrive during one sync to disk share the next.
 
-The statements run on the event loop's thread, so they need no locks and never fight it for the
-interpreter. Only COMMIT, which waits for the disk, is handed to another thread.
+The statements run on the event loop's thread, so they need no locks and never fight it for the interpreter. So does
+COMMIT while the disk is quick, since handing it to another thread and back takes as long as the sync itself.
 """
 
 import asyncio
@@ -27,6 +27,7 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 _SMALL_GROUP, _MAX_GROUP = 32, 256
+_QUICK_SYNC_S = 0.005
 _RETRY_S = 1.0
 # How long the loop stands still for another program's lock, such as the one that Litestream takes for a moment.
 _BUSY_S = 1.0
@@ -105,6 +106,7 @@ class Store:
         # When a commit last failed, if none has reached the disk since.
         self.failed_at: float | None = None
         self._clock = clock
+        self._sync_s = 0.0
         self._commit_thread = ThreadPoolExecutor(1, "covey-commit")
         self._scan_thread = ThreadPoolExecutor(1, "covey-scan")
         self._waiting: deque[_Write] = deque()
@@ -214,11 +216,21 @@ class Store:
             log.error("A write failed", exc_info=error)
 
     async def _sync(self) -> None:
-        began = time.monotonic()
-        await asyncio.get_running_loop().run_in_executor(self._commit_thread, self._writer.commit)
+        # On a slow disk, or with a backlog, the loop must get to serve others meanwhile.
+        if self._sync_s < _QUICK_SYNC_S and len(self._waiting) <= _SMALL_GROUP:
+            self._timed_commit()
+        else:
+            await asyncio.get_running_loop().run_in_executor(self._commit_thread, self._timed_commit)
         self.failed_at = None
         for listener in self.on_synced:
-            listener(time.monotonic() - began)
+            listener(self._sync_s)
+
+    def _timed_commit(self) -> None:
+        began = time.monotonic()
+        try:
+            self._writer.commit()
+        finally:
+            self._sync_s = time.monotonic() - began
 
     def _abort(self, tx: Tx, error: Exception) -> CoveyError:
         self._writer.rollback()
