@@ -134,9 +134,11 @@ class Client:
     async def run(self, worker: str, prompt: str, *, task_id: str = "", **options: Unpack[TaskOptions]) -> Task:
         """Sends, then waits. Look at the task's `outcome`: a failed task is no exception."""
         reply = await self._send(worker, prompt, task_id, options, wait=True)
+        task = reply.task
         if reply.wait_registered:
-            return reply.task
-        task = reply.task if reply.task.state in ENDINGS else await self.wait(reply.task.task_id)
+            return task
+        if task.state not in ENDINGS:
+            task = await self.wait(task.task_id)
         return await self.worktrees.bring_home(task, options.get("repository"))
 
     async def _send(

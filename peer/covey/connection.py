@@ -12,7 +12,7 @@ import grpc
 from covey.batching import Batcher
 from covey.errors import CoveyError, Unauthenticated, Unavailable
 from covey.transport import ANY_NODE, certificate_pem, open_channel
-from covey.v1.batch_pb2 import AnswerBatch, Call, CallBatch
+from covey.v1.batch_pb2 import AnswerBatch, CallBatch
 from covey.v1.node_pb2 import Credential
 
 Stream = grpc.aio.StreamStreamCall[CallBatch, AnswerBatch]
@@ -24,7 +24,8 @@ _GOODBYE, _GOODBYE_S = 0, 1.0
 
 @dataclass(slots=True)
 class _Pending:
-    call: Call
+    method: str
+    request: bytes
     answer: asyncio.Future[bytes]
     repeatable: bool
     sent: bool = False
@@ -46,7 +47,7 @@ class Connection:
     async def call(self, method: str, request: bytes, *, repeatable: bool) -> bytes:
         call_id = next(self._ids)
         answer: asyncio.Future[bytes] = asyncio.Future()
-        self._pending[call_id] = _Pending(Call(id=call_id, method=method, request=request), answer, repeatable)
+        self._pending[call_id] = _Pending(method, request, answer, repeatable)
         self._outgoing.put(call_id, len(request))
         if self._keeper is None or self._keeper.done():
             self._keeper = asyncio.create_task(self._keep_connected())
@@ -99,7 +100,7 @@ class Connection:
             self._patience_s = self._reconnect_timeout_s
             self._outgoing = Batcher()
             for call_id, pending in self._pending.items():
-                self._outgoing.put(call_id, pending.call.ByteSize())
+                self._outgoing.put(call_id, len(pending.request))
             writer = asyncio.create_task(self._write(stream))
             try:
                 with contextlib.suppress(grpc.aio.AioRpcError):
@@ -132,10 +133,11 @@ class Connection:
         with contextlib.suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):
             while True:
                 batch = CallBatch()
+                add = batch.calls.add
                 for call_id in await self._outgoing.take():
                     if pending := self._pending.get(call_id):
                         pending.sent = True
-                        batch.calls.append(pending.call)
+                        add(id=call_id, method=pending.method, request=pending.request)
                     else:
                         batch.abandoned.append(call_id)
                 await stream.write(batch)

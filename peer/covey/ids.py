@@ -12,12 +12,13 @@ _FROM_BYTE = _ALPHABET.encode() * 8
 
 def new_id() -> str:
     """Nine characters of milliseconds and eleven random ones."""
-    return _stamp(time.time_ns() // 1_000_000) + os.urandom(11).translate(_FROM_BYTE).decode()
+    now_ms = time.time_ns() // 1_000_000
+    return f"{_stamp(now_ms >> 5)}{_ALPHABET[now_ms & 31]}{os.urandom(11).translate(_FROM_BYTE).decode()}"
 
 
 @functools.lru_cache(maxsize=1)
-def _stamp(now_ms: int) -> str:
-    return "".join([_ALPHABET[now_ms >> shift & 31] for shift in range(40, -1, -5)])
+def _stamp(ticks: int) -> str:
+    return "".join([_ALPHABET[ticks >> shift & 31] for shift in range(35, -1, -5)])
 
 
 def run_task_id(run_key: str, node: str) -> str:

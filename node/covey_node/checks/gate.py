@@ -1,6 +1,7 @@
 """Where a task runs: holds it in `checking` when its worker claims completion, and carries out the verdict."""
 
 import logging
+from collections.abc import Awaitable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -80,13 +81,15 @@ class Gate:
         resuming.gates.append(self._holds)
         stopping.on_stop_asked.append(self._stop_asked)
 
-    async def around(self, turn: ActiveTurn, run: Runner) -> None:
-        if not (profile := self._profiles.enabled and self._profile_of(turn)):
-            return await run(turn)
+    def around(self, turn: ActiveTurn, run: Runner) -> Awaitable[None]:
+        profile = self._profiles.enabled and self._profile_of(turn)
+        return self._run_and_seal(turn, run, profile) if profile else run(turn)
+
+    async def _run_and_seal(self, turn: ActiveTurn, run: Runner, profile: Profile) -> None:
         if excuse := _excuse(turn):
             await run(turn)
             self._seals[turn.row.seq] = _Seal(profile.name, excuse=excuse)
-            return None
+            return
         if turn.row.task.worktree.branch:
             await run(turn)
         else:
@@ -101,7 +104,6 @@ class Gate:
             except NotCheckable as error:
                 seal = _Seal(profile.name, fault=str(error))
         self._seals[turn.row.seq] = seal
-        return None
 
     def concluding(self, tx: Tx, row: Row, turn: ActiveTurn) -> None:
         if row.seq in self._seals:

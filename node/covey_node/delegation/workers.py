@@ -41,7 +41,7 @@ class MeshWorkers:
             for peer, stored in store.reader.all("SELECT peer, workers FROM catalogs")
         }
         self._loads: dict[str, Load] = {}
-        self._index: dict[str, list[Worker]] | None = None
+        self._known_as: dict[str, list[Worker]] = {}
         self._load_alarm = Alarm(clock, self._tell_load)
         links.on_switched.append(self._switched)
         links.on_frame.append(self._received)
@@ -53,21 +53,16 @@ class MeshWorkers:
 
     def known_as(self, name_or_role: str) -> list[Worker]:
         """The workers of that name or, if there are none, of that role. All of them for an empty word."""
-        if self._index is None:
-            # A name needs no index, which would describe each of thousands of sleeping workers.
-            if named := [worker for node in (self._node, *self._catalogs) if (worker := self.get(node, name_or_role))]:
-                return named
-            everyone = [
-                *self.local.all(),
-                *(w for catalog in self._catalogs.values() for w in catalog.values()),
-            ]
-            by_name: dict[str, list[Worker]] = {"": everyone}
-            by_role: dict[str, list[Worker]] = {}
-            for worker in everyone:
-                by_name.setdefault(worker.name, []).append(worker)
-                by_role.setdefault(worker.role, []).append(worker)
-            self._index = by_role | by_name
-        return self._index.get(name_or_role, [])
+        if known := self._known_as.get(name_or_role):
+            return known
+        # A name needs no look at the others, which would describe each of thousands of sleeping workers.
+        nodes = (self._node, *self._catalogs)
+        if not (known := [worker for node in nodes if (worker := self.get(node, name_or_role))]):
+            everyone = [*self.local.all(), *(w for catalog in self._catalogs.values() for w in catalog.values())]
+            known = [worker for worker in everyone if name_or_role in ("", worker.role)]
+        if known:
+            self._known_as[name_or_role] = known
+        return known
 
     def is_reachable(self, node: str) -> bool:
         return node == self._node or self._links.get(node) is not None
@@ -112,7 +107,7 @@ class MeshWorkers:
     def forget(self, tx: Tx, peer: str) -> None:
         tx.run("DELETE FROM catalogs WHERE peer = ?", peer)
         self._catalogs.pop(peer, None)
-        self._index = None
+        self._known_as.clear()
 
     async def _ask_about(self, informant: str, peer: str) -> None:
         with contextlib.suppress(CoveyError):
@@ -156,7 +151,7 @@ class MeshWorkers:
 
     def _changed(self, *, catalog: bool = False) -> None:
         if catalog:
-            self._index = None
+            self._known_as.clear()
         for listener in self.on_changed:
             listener()
 

@@ -50,16 +50,17 @@ class Sending:
                 caller, origin, "SendTask", request, TaskReply, wait_s=MAX_WAIT_S * request.wait
             )
         base = await self.settle_base(caller, request.base) if spec.worktree and self.settle_base else None
+        trace = request.trace if request.HasField("trace") else None
 
         def accept(tx: Tx) -> Row:
-            row, _ = self._intake.accept(tx, caller, task_id, spec, trace=request.trace, base=base)
+            row, _ = self._intake.accept(tx, caller, task_id, spec, trace=trace, base=base)
             if caller.turn_of is not None and request.wait and (waiter := running_task(tx, caller)):
                 waits.register(tx, waiter, row)
             return row
 
         row = await rows.written(self._store, accept)
         if not request.wait:
-            return TaskReply(task=self._finder.shown(row))
+            return self._reply(row)
         return await self._reply_when_ended(caller, row, MAX_WAIT_S)
 
     @operation("WaitTask", forwardable=True)
@@ -99,7 +100,12 @@ class Sending:
             return TaskReply(task=self._finder.shown(row), wait_registered=True)
         if not row.ended:
             row = await self._changes.ending(row.seq, timeout_s) or rows.get(self._store.reader, row.seq)
-        return TaskReply(task=self._finder.shown(row))
+        return self._reply(row)
+
+    def _reply(self, row: Row) -> TaskReply:
+        reply = TaskReply()
+        reply.task.CopyFrom(self._finder.shown(row))
+        return reply
 
     async def _origin_of_followed(self, caller: Caller, task_id: str, follows: str) -> str:
         """A user's follow-up of a child goes to the node that knows whether its parent requires it."""

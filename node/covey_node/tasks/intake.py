@@ -91,24 +91,23 @@ class Intake:
             return existing, False
         self._require_room(caller.scope)
 
-        required, followed = spec.required, None
+        followed, context = None, spec.context
         if spec.follows:
             followed = rows.require(tx, caller.scope, spec.follows)
-        elif spec.context:
-            followed = contexts.begun_with(tx, caller.scope, spec.context, spec.worker)
+        elif context:
+            followed = contexts.begun_with(tx, caller.scope, context, spec.worker)
+        required = bool(parent and spec.required)
         if followed:
             requirements.require_may_redo(caller, followed)
             if heir_of := self._parent_in_need(tx, followed, parent):
                 parent, required = heir_of, True
         place = self._place(tx, caller, spec, followed)
-        assignment = Assignment(
-            task_id=task_id,
-            spec=spec,
-            worker=place.worker,
-            root_node=caller.forwarded_by or self._node,
-            follows=followed.task.task_id if followed else "",
-            due_at=specs.read_time(spec.due, tx.now) if spec.due else 0,
-        )
+        assignment = Assignment(task_id=task_id, worker=place.worker, root_node=caller.forwarded_by or self._node)
+        assignment.spec.CopyFrom(spec)
+        if followed:
+            assignment.follows = followed.task.task_id
+        if spec.due:
+            assignment.due_at = specs.read_time(spec.due, tx.now)
         if parent:
             self._inherit(tx, assignment, parent)
         if followed and followed.task.worktree.branch:
@@ -134,7 +133,7 @@ class Intake:
             row.hold, row.plain = Hold.DEPENDENCIES, False
 
         self._ledger.insert(tx, row, assignment, fingerprint)
-        if spec.context:
+        if context:
             contexts.add(tx, row)
         if needs:
             self._readiness.depend(tx, row, needs)

@@ -4,6 +4,7 @@ import itertools
 from collections import defaultdict, deque
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from covey.v1.mesh_pb2 import Assignment
 from covey.v1.task_pb2 import Task
@@ -20,6 +21,9 @@ _FIRST_RUN_FIELD = 30
 _ORIGIN_FIELDS = [field.name for field in Task.DESCRIPTOR.fields if field.number < _FIRST_RUN_FIELD]
 _RUN_FIELDS = [field.name for field in Task.DESCRIPTOR.fields if field.number >= _FIRST_RUN_FIELD]
 _KEPT_ACROSS_ATTEMPTS = {"session", "children", "family_revision", "notices", "worktree"}
+# Looking a method up on a message is slow, since its fields are searched first.
+_encode = Task.SerializeToString
+_clear: Callable[[Task, Any], None] = Task.ClearField
 
 _CHANGING = "state, attempt, hold, unmet, has_children, has_attention, settled_at, record"
 _INSERT = f"""
@@ -94,10 +98,10 @@ class Ledger:
         if not row.executor:
             _check(row, ending)
         task = row.task
-        task.state, task.outcome = ending, outcome or outcome_of(ending, task.reported_outcome)
-        task.reason_code, task.reason = code, reason[:_MAX_REASON_CHARS]
-        if task.outcome == Outcome.NO_RESULT:
-            task.reason_code, task.reason = "no_result", "the worker answered nothing"
+        outcome = outcome or outcome_of(ending, task.reported_outcome)
+        if outcome == Outcome.NO_RESULT:
+            code, reason = "no_result", "the worker answered nothing"
+        task.state, task.outcome, task.reason_code, task.reason = ending, outcome, code, reason[:_MAX_REASON_CHARS]
         task.ended_at = tx.now
         task.ClearField("attention")
         self._ended(tx, row)
@@ -108,9 +112,9 @@ class Ledger:
         moved = (task.state, task.family_revision, task.attention) != (run.state, run.family_revision, run.attention)
         task.attempt = run.attempt
         for field in _ORIGIN_FIELDS:
-            run.ClearField(field)  # type: ignore[arg-type]
+            _clear(run, field)
         for field in _RUN_FIELDS:
-            task.ClearField(field)  # type: ignore[arg-type]
+            _clear(task, field)
         task.MergeFrom(run)
         if row.ended:
             task.ended_at = task.ended_at or tx.now
@@ -124,7 +128,7 @@ class Ledger:
         task = row.task
         for field in _RUN_FIELDS:
             if field not in _KEPT_ACROSS_ATTEMPTS:
-                task.ClearField(field)  # type: ignore[arg-type]
+                _clear(task, field)
         task.state, task.attempt, task.queued_at, task.cancel_requested = State.QUEUED, attempt, tx.now, False
         task.verification.label = "unchecked"
         if row.unmet:
@@ -136,7 +140,7 @@ class Ledger:
 
     def _ended(self, tx: Tx, row: Row) -> None:
         task = row.task
-        row.hold = Hold.NONE
+        row.hold = ""
         if not row.plain and task.requirement.state == RequirementState.PENDING:
             task.requirement.state = requirement_of(task.state, task.outcome)
         self._count(tx, row, -1)
@@ -178,4 +182,4 @@ def _changing(tx: Tx, row: Row) -> Values:
     ended = state in ENDINGS
     unmet = None if row.plain or not row.unmet else "ended" if ended else "pending"
     children, attention = 1 if task.children else 0, 1 if task.attention else 0
-    return state, attempt, row.hold, unmet, children, attention, tx.now if ended else None, task.SerializeToString()
+    return state, attempt, row.hold, unmet, children, attention, tx.now if ended else None, _encode(task)

@@ -9,6 +9,7 @@ from covey.spans import span_s
 from covey.v1.task_pb2 import TaskSpec
 
 _TITLE_CHARS = 80
+_WORDS = frozenset({"worker", "type", "due", "model", "reasoning_effort", "channel", "context"})
 _EARLIEST_MS, _LATEST_S = 10**11, 32_503_680_000
 
 
@@ -25,25 +26,27 @@ def check(task_id: str, spec: TaskSpec) -> None:
     if not task_id:
         raise InvalidArgument("task_id is missing")
     check_word("task_id", task_id)
-    if spec.ByteSize() > limits.MAX_PROMPT_BYTES and (size := len(spec.prompt.encode())) > limits.MAX_PROMPT_BYTES:
+    given = {field.name: value for field, value in spec.ListFields()}
+    if (size := len(given.pop("prompt", "").encode())) > limits.MAX_PROMPT_BYTES:
         raise LimitExceeded(
             f"the prompt has {size:,} bytes; the limit is 1 MiB ({limits.MAX_PROMPT_BYTES:,} bytes)",
             "Put the material in a file that the worker can read.",
             limit="max_prompt_bytes",
         )
-    if not (spec.worker or spec.labels or spec.follows):
+    placed = "worker" in given or "labels" in given
+    if not (placed or "follows" in given):
         raise InvalidArgument("the task names no worker, role or labels")
-    if spec.follows and (spec.worker or spec.labels):
+    if placed and "follows" in given:
         raise InvalidArgument("a follow-up goes to the worker of the task that it follows, so it names none")
-    if not 0 <= spec.timeout_s <= limits.MAX_TIMEOUT_S:
-        raise InvalidArgument(f"timeout_s must be from 0 to {limits.MAX_TIMEOUT_S:,} (30 days)")
-    if len(spec.labels) > limits.MAX_LABELS:
-        raise LimitExceeded(f"a task may ask for {limits.MAX_LABELS} labels", limit="max_labels")
-    if len(spec.after) + len(spec.after_any) > limits.MAX_DEPENDENCIES:
-        raise LimitExceeded(f"a task may depend on {limits.MAX_DEPENDENCIES:,} others", limit="max_dependencies")
-    for field in ("worker", "type", "due", "model", "reasoning_effort", "channel", "context"):
-        if word := getattr(spec, field):
-            check_word(field, word)
+    for name, value in given.items():
+        if name in _WORDS:
+            check_word(name, value)
+        elif name == "timeout_s" and not 0 <= value <= limits.MAX_TIMEOUT_S:
+            raise InvalidArgument(f"timeout_s must be from 0 to {limits.MAX_TIMEOUT_S:,} (30 days)")
+        elif name == "labels" and len(value) > limits.MAX_LABELS:
+            raise LimitExceeded(f"a task may ask for {limits.MAX_LABELS} labels", limit="max_labels")
+        elif name in ("after", "after_any") and len(spec.after) + len(spec.after_any) > limits.MAX_DEPENDENCIES:
+            raise LimitExceeded(f"a task may depend on {limits.MAX_DEPENDENCIES:,} others", limit="max_dependencies")
 
 
 def fingerprint(spec: TaskSpec, parent_id: str, sender: str, plan_id: str = "") -> bytes:

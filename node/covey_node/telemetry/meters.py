@@ -46,8 +46,9 @@ class Meters:
     def turn_ends(self, tx: Tx, row: Row, turn: ActiveTurn) -> None:
         def count() -> None:
             self.turn_time.observe(tx.now - turn.began_at)
-            before, after = turn.row.task.usage, row.task.usage
+            after = row.task.usage
             if after.input_tokens or after.output_tokens:
+                before = turn.row.task.usage
                 self.tokens["input"] += max(after.input_tokens - before.input_tokens, 0)
                 self.tokens["output"] += max(after.output_tokens - before.output_tokens, 0)
 

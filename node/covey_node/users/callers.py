@@ -62,7 +62,7 @@ def user_name(scope: str, node: str) -> str:
 
 
 def may_use(worker: Worker, user: str, *, via_peer: bool) -> bool:
-    return (worker.peers or not via_peer) and ("*" in worker.users or user in worker.users)
+    return (not via_peer or worker.peers) and ("*" in (users := worker.users[:]) or user in users)
 
 
 def require_use(worker: Worker, user: str, *, via_peer: bool) -> None:

@@ -82,7 +82,7 @@ class Watching:
             due_at = tx.now + settings.default_due_minutes * 60
         records.insert(tx, row, due_at)
         self._firing.wake_at(tx, due_at)
-        if not task.parent_id and settings.needs_signal(task):
+        if settings.needs_signal(task) and not task.parent_id:
             _instruct(tx, row, wording.for_the_run(records.id_of(row, task.attempt), Demand(settings, task)))
         for listener in self.on_attached:
             listener(tx, row)

@@ -79,8 +79,8 @@ class ActiveTurn:
     ) -> None:
         self.host, self.row, self.assignment, self.settings = host, row, assignment, settings
         self.briefing, self.output, self.timeout_s = briefing, output, timeout_s
-        self.task_id, self.user = row.task.task_id, row.task.user
-        self.attempt, self.number = row.task.attempt, row.task.turns
+        task = row.task
+        self.task_id, self.user, self.attempt, self.number = task.task_id, task.user, task.attempt, task.turns
         # Set before the runner starts, to work somewhere other than the worker's workspace.
         self.checkout: Path | None = None
         # What its sandbox may read besides the paths in its worker's settings.

@@ -44,9 +44,9 @@ class Turns:
 
     def begin(self, tx: Tx, row: Row) -> ActiveTurn | None:
         """Puts `running` on disk, or fails a task that its worker's settings no longer allow."""
-        task, catalog = row.task, self._host.catalog
-        if not (worker := catalog.get(task.worker)):
-            self._ledger.end(tx, row, State.FAILED, "unknown_worker", f"the worker {task.worker} was removed")
+        task, name, catalog = row.task, row.task.worker, self._host.catalog
+        if not (worker := catalog.get(name)):
+            self._ledger.end(tx, row, State.FAILED, "unknown_worker", f"the worker {name} was removed")
             return None
         try:
             require_use(worker, task.user, via_peer=row.via_peer)
@@ -57,7 +57,7 @@ class Turns:
         task.turns += 1
         task.started_at = task.started_at or tx.now
         self._ledger.move(tx, row, State.RUNNING)
-        assignment, settings = row.assignment(tx), catalog.worker_settings()[task.worker]
+        assignment, settings = row.assignment(tx), catalog.worker_settings()[name]
         timeout_s = assignment.spec.timeout_s or settings.timeout_s or self._task_settings().timeout_s
         output = Output(self._store, self._host.clock, self._ledger, self._reports, row)
         return ActiveTurn(self._host, row, assignment, settings, briefing, output, timeout_s)
@@ -91,7 +91,8 @@ class Turns:
         if turn.briefing.from_inbox:
             inbox.mark_read(tx, row)
         # A stop that came too late for the turn loses, unless the task would have had more turns.
-        cause, row.task.cancel_cause = row.task.cancel_cause, ""
+        if cause := row.task.cancel_cause:
+            row.task.cancel_cause = ""
         if turn.failure:
             self._ledger.end(tx, row, State.FAILED, turn.failure.code, turn.failure.reason)
         elif cause and self._resuming.has_more_to_do(tx, row):
