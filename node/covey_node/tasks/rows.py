@@ -95,6 +95,15 @@ def get(db: Reader, seq: int) -> Row:
     raise NotFound("the task is no longer kept")
 
 
+def get_running(tx: Tx, begun: Row) -> Row:
+    """`get` for a task that has been running since `begun`. It reads only what can have changed, in half the time."""
+    row: Row | None = tx.rows.get(seq := begun.seq)
+    if row:
+        return row
+    plain, record = tx.peek("SELECT plain, record FROM tasks WHERE seq = ?", (seq,)).fetchone()
+    return _row(tx, (seq, begun.scope, begun.sender, "", begun.via_peer, begun.pulled, plain, begun.parent, "", record))
+
+
 def tie(tx: Tx, row: Row) -> None:
     """For whoever gives a task a child, a dependent, a wait or an inbox entry, or changes its watcher."""
     if row.plain:

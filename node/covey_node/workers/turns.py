@@ -74,7 +74,7 @@ class Turns:
             self._ledger.end(tx, rows.get(tx, turn.row.seq), State.FAILED, "internal", reason)
 
     def _conclude(self, turn: ActiveTurn, tx: Tx) -> None:
-        row = rows.get(tx, turn.row.seq)
+        row = rows.get_running(tx, turn.row)
         turn.output.move_into(tx, row)
         _record_digest(row, turn)
         # Whatever its answer claims, the worker has also said that the work goes on.
