@@ -1,6 +1,7 @@
 """The parts that every feature stands on, wired together."""
 
 from collections.abc import Awaitable, Callable
+from functools import cache, reduce
 
 from covey.words import CancelCause
 from covey_node.api.http.listener import HttpListener
@@ -68,7 +69,7 @@ class Core:
         self.runners: dict[str, Runner] = {"command": command.run, "python": python.run}
         # By runner: how `covey doctor` tries a worker's back end.
         self.probes: dict[str, probes.ProbeRun] = {"command": probes.command, "python": probes.python}
-        # Each wraps every turn: it is given the turn and what would have run it.
+        # Each wraps every turn: it is given the turn and what would have run it. Add before the first turn.
         self.around_turns = Hooks[Callable[[ActiveTurn, Runner], Awaitable[None]]]()
         # Each adds a named moment, with facts about it, to a task's trace. Empty while tracing is off.
         self.tracers: list[Callable[[Tx, rows.Row, str, dict[str, str | float]], None]] = []
@@ -82,6 +83,7 @@ class Core:
         self.on_recovering: list[Callable[[Tx], None]] = []
         self.on_started: list[Callable[[], Awaitable[None]]] = []
         self.on_stopping: list[Callable[[], Awaitable[None]]] = []
+        self._wrapped_runner = cache(self._wrap_runner)
         self._build_tasks()
         self._build_workers()
         self._build_delegation()
@@ -165,10 +167,13 @@ class Core:
             self.operations.add(group)
 
     def _run_turn(self, turn: ActiveTurn) -> Awaitable[None]:
-        run = self.runners[turn.settings.runner]
-        for wrapper in reversed(self.around_turns.for_plain if turn.row.plain else self.around_turns.all):
-            run = _wrapped(run, wrapper)
-        return run(turn)
+        return self._wrapped_runner(turn.row.plain)(turn)
+
+    def _wrap_runner(self, plain: bool) -> Runner:
+        def bare(turn: ActiveTurn) -> Awaitable[None]:
+            return self.runners[turn.settings.runner](turn)
+
+        return reduce(_wrapped, reversed(self.around_turns.for_plain if plain else self.around_turns.all), bare)
 
     def _removed(self, tx: Tx, removals: Removals) -> None:
         for peer in removals.members:

@@ -14,6 +14,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from types import NoneType
 from typing import Any, TypeVar
@@ -27,6 +28,7 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 _SMALL_GROUP, _MAX_GROUP = 32, 256
+_TURNS_OF_A_CALL = 4
 _QUICK_SYNC_S = 0.005
 _RETRY_S = 1.0
 # How long the loop stands still for another program's lock, such as the one that Litestream takes for a moment.
@@ -168,13 +170,19 @@ class Store:
         try:
             while self._waiting or self._stirred:
                 self._stirred = False
-                # A burst is cut in two, so that a caller or a peer can work on one half while this node has the other.
-                size = min(len(self._waiting), max(len(self._waiting) // 2, _SMALL_GROUP), _MAX_GROUP)
-                await self._commit([self._waiting.popleft() for _ in range(size)])
-                # What the commit set off gets to add its writes to the next group.
-                await asyncio.sleep(0)
+                await self._commit(group := self._next_group())
+                # What the commit set off gets to add its writes to the next group. Under load, so do calls that
+                # arrived meanwhile, which take a few turns of the loop to get here.
+                for _ in range(_TURNS_OF_A_CALL if len(group) >= _SMALL_GROUP else 1):
+                    await asyncio.sleep(0)
         finally:
             self._committer = None
+
+    def _next_group(self) -> list[_Write]:
+        """A burst of calls is cut in two, so that a caller or a peer can work on one half meanwhile."""
+        calls = sum(done is not None for _, done in islice(self._waiting, 2 * _MAX_GROUP))
+        size = min(len(self._waiting) - calls + max(calls // 2, _SMALL_GROUP), len(self._waiting), _MAX_GROUP)
+        return [self._waiting.popleft() for _ in range(size)]
 
     async def _commit(self, group: list[_Write]) -> None:
         tx = Tx(self._writer, self._clock.now())
