@@ -1,5 +1,6 @@
 import gc
 import os
+import re
 import signal
 
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
@@ -15,6 +16,13 @@ pytest.register_assert_rewrite("tests.cluster")
 from tests.cluster import Cluster  # noqa: E402
 
 _LONGEST_FIRST = ("libraries", "simulation", "tasks", "checks")
+
+
+def pytest_ignore_collect(collection_path, config):
+    """`make test` need not import a file, and its libraries, only to leave out all of its tests."""
+    if config.option.markexpr == "not system" and collection_path.match("test_*.py"):
+        return bool(re.search(r"^pytestmark = \[?pytest.mark.system", collection_path.read_text("utf-8"), re.M)) or None
+    return None
 
 
 def _group(item):

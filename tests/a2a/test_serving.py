@@ -20,6 +20,8 @@ from covey.words import ENDINGS, Outcome, State
 from covey_node.api.a2a.records import state_of
 from tests.cluster import ROOT, python_worker, until_task
 
+pytestmark = pytest.mark.system
+
 TRANSPORTS = ["JSONRPC", "HTTP+JSON", "GRPC"]
 CARD = "/.well-known/agent-card.json"
 NO_ROOTS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

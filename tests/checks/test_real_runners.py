@@ -12,6 +12,8 @@ import pytest
 from tests.checks.parts import statuses
 from tests.worktrees.repos import Repo
 
+pytestmark = pytest.mark.system
+
 
 async def add_profile(client, repo, profile):
     profiles = (await client.settings())["task_acceptance"]["profiles"]
@@ -75,7 +77,6 @@ async def test_an_editable_install_of_any_layout_in_a_virtualenv_elsewhere_leads
         assert await statuses(client, task) == [*[("rejected", "exit_status")] * 2, ("accepted", "")]
 
 
-@pytest.mark.system
 @pytest.mark.parametrize("node", ["a", "b"])
 async def test_cargo_test_is_added_up(nodes, tmp_path, node):
     files = {
@@ -98,7 +99,6 @@ def node_modules():
     return folder / "node_modules"
 
 
-@pytest.mark.system
 @pytest.mark.parametrize("node", ["a", "b"])
 async def test_vitest_json_is_read(nodes, tmp_path, node_modules, node):
     tests = """import { add } from './calc.mjs'

@@ -12,6 +12,8 @@ import pytest
 
 from tests.cluster import clean_environment
 
+pytestmark = pytest.mark.system
+
 COVEY = [sys.executable, "-m", "covey_node"]
 
 
@@ -54,7 +56,6 @@ def test_the_demo_tells_what_became_of_each_task(launch, tmp_path):
     assert not (tmp_path / "mine").exists()
 
 
-@pytest.mark.system
 def test_the_demo_holds_without_bubblewrap_and_answers_in_json(launch, tmp_path):
     demo = launch(*COVEY, "demo", "--json", PATH=str(tmp_path))
     out, story = demo.communicate()
@@ -65,7 +66,6 @@ def test_the_demo_holds_without_bubblewrap_and_answers_in_json(launch, tmp_path)
     assert answer["ok"] and {check["held"] for check in answer["checks"]} == {True}
 
 
-@pytest.mark.system
 def test_a_second_run_that_the_nodes_know_nothing_of_fails_the_demo(launch):
     script = """
         import asyncio, subprocess, sys, types
@@ -90,7 +90,6 @@ def test_a_second_run_that_the_nodes_know_nothing_of_fails_the_demo(launch):
 
 
 @pytest.mark.parametrize(("send", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM)])
-@pytest.mark.system
 def test_a_demo_that_is_stopped_while_turns_run_leaves_nothing(launch, send, number):
     demo = launch(*COVEY, "demo")
     assert any(line.startswith("3. ") for line in demo.stdout)
@@ -101,7 +100,6 @@ def test_a_demo_that_is_stopped_while_turns_run_leaves_nothing(launch, send, num
     assert "Stopped." in out
 
 
-@pytest.mark.system
 def test_a_kept_demo_serves_its_dashboard_until_it_is_stopped(launch):
     demo = launch(*COVEY, "demo", "--keep")
     link = next(line.split()[1] for line in demo.stdout if line.startswith("Dashboard: "))

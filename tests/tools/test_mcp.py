@@ -10,6 +10,8 @@ from mcp import MCPError, types
 from tests.cluster import SH, free_address, python_worker, until_task
 from tests.tools.agent import over_http, over_stdio, said
 
+pytestmark = pytest.mark.system
+
 LEND_CREDENTIAL = """
 await turn.write(turn.credential + "\\n")
 await asyncio.Event().wait()
@@ -98,7 +100,6 @@ async def test_a_turns_credential_gives_that_workers_tools_until_the_turn_ends(n
             assert late.is_error and late.content[0].text.startswith("unauthenticated: ")
 
 
-@pytest.mark.system
 async def test_the_stdio_server_says_when_its_node_is_down_and_goes_on_when_it_is_back(cluster):
     node = cluster.node(workers={"sh": SH})
     node.kill()

@@ -16,6 +16,8 @@ from tests.agents.acp.scripts import HELLO, OPENED, agent, canned, chunk, do, en
 from tests.cli.shell import Shell
 from tests.cluster import Node, python_worker, until_task
 
+pytestmark = pytest.mark.system
+
 ASK = "Clean up."
 
 

@@ -10,6 +10,8 @@ import pytest
 from tests.agents.acp.scripts import HELLO, OPENED, agent, canned, chunk, do, ending, message, prints, update
 from tests.cluster import until_task
 
+pytestmark = pytest.mark.system
+
 RESUMES = message(id=0, result={"protocolVersion": 1, "agentCapabilities": {"sessionCapabilities": {"resume": {}}}})
 PROMPTS = do("await say(json.dumps(session['prompts']))")
 KEY = "sk-not-a-real-key"

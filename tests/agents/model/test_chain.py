@@ -11,6 +11,8 @@ from covey_node.workers.folders import Folders
 from tests.cluster import free_address
 from tests.scripted_model import Error, Reply, call
 
+pytestmark = pytest.mark.system
+
 
 class HastyClock(Clock):
     def __init__(self):
