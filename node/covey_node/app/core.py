@@ -1,7 +1,7 @@
 """The parts that every feature stands on, wired together."""
 
 from collections.abc import Awaitable, Callable
-from functools import cache, reduce
+from functools import cache
 
 from covey.words import CancelCause
 from covey_node.api.http.listener import HttpListener
@@ -170,10 +170,13 @@ class Core:
         return self._wrapped_runner(turn.row.plain)(turn)
 
     def _wrap_runner(self, plain: bool) -> Runner:
-        def bare(turn: ActiveTurn) -> Awaitable[None]:
-            return self.runners[turn.settings.runner](turn)
+        run: Runner = self._run_bare
+        for wrapper in reversed(self.around_turns.for_plain if plain else self.around_turns.all):
+            run = _wrapped(run, wrapper)
+        return run
 
-        return reduce(_wrapped, reversed(self.around_turns.for_plain if plain else self.around_turns.all), bare)
+    def _run_bare(self, turn: ActiveTurn) -> Awaitable[None]:
+        return self.runners[turn.settings.runner](turn)
 
     def _removed(self, tx: Tx, removals: Removals) -> None:
         for peer in removals.members:
