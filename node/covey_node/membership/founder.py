@@ -143,4 +143,4 @@ class Founder:
         if roster != Roster.FromString(before):
             signed = self._identity.signed(roster)
             self._directory.store(tx, signed)
-            tx.after_commit(lambda: self._directory.show(signed))
+            tx.after_commit(lambda: self._directory.show_unless_outranked(signed))

@@ -51,8 +51,17 @@ class Directory:
         if signed == self.signed or not is_signed(ca_certificate, signed.roster, signed.signature):
             return
         if _rank(signed) > _rank(self.signed):
-            self._store.post(lambda tx: self.store(tx, self.signed))
+            self._store.post(self._store_shown)
             self.show(signed)
+
+    def show_unless_outranked(self, signed: SignedRoster) -> None:
+        """For the founder's own edit, during whose commit it may have learned of a list that it had lost."""
+        if _rank(signed) > _rank(self.signed):
+            self.show(signed)
+
+    def _store_shown(self, tx: Tx) -> None:
+        if _rank(self.signed) > _rank(stored_roster(tx)):
+            self.store(tx, self.signed)
 
     def store(self, tx: Tx, signed: SignedRoster) -> None:
         old, new = Roster.FromString(stored_roster(tx).roster), Roster.FromString(signed.roster)
