@@ -15,14 +15,16 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 pytest.register_assert_rewrite("tests.cluster")
 from tests.cluster import Cluster  # noqa: E402
 
+_ALL_SYSTEM = re.compile(r"^pytestmark = \[?pytest.mark.system", re.MULTILINE)
 _LONGEST_FIRST = ("libraries", "simulation", "tasks", "checks")
 
 
 def pytest_ignore_collect(collection_path, config):
-    """`make test` need not import a file, and its libraries, only to leave out all of its tests."""
-    if config.option.markexpr == "not system" and collection_path.match("test_*.py"):
-        return bool(re.search(r"^pytestmark = \[?pytest.mark.system", collection_path.read_text("utf-8"), re.M)) or None
-    return None
+    """`make test` need not import a file or a folder, and its libraries, only to leave out all of its tests."""
+    if config.option.markexpr != "not system":
+        return None
+    files = [collection_path] if collection_path.match("test_*.py") else list(collection_path.glob("**/test_*.py"))
+    return (bool(files) and all(_ALL_SYSTEM.search(file.read_text("utf-8")) for file in files)) or None
 
 
 def _group(item):

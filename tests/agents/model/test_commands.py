@@ -5,6 +5,8 @@ from covey.plans import parse_plan
 from tests.cli.shell import Shell
 from tests.scripted_model import Error, ScriptedModel
 
+pytestmark = pytest.mark.system
+
 
 def test_a_model_and_its_worker_are_added_used_and_removed(node, server, tmp_path):
     covey, mark = Shell(node.home), str(tmp_path)

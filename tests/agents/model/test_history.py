@@ -7,6 +7,8 @@ import pytest
 
 from tests.scripted_model import Reply, call
 
+pytestmark = pytest.mark.system
+
 
 async def _stuck_in_second_call(rig, workspace, **options):
     """Returns once the first call has ended and the second has acted. The third has not begun."""
