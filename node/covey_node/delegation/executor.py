@@ -70,7 +70,7 @@ class Executor:
                 self._repeat(tx, row, assignment)
                 return row
         scope, notice = self._vouching.decide(tx, peer, assignment.acting_user, assignment.grant)
-        if namesakes and any(row.scope == scope for row in namesakes):
+        if any(row.scope == scope for row in namesakes):
             raise conflict(assignment.task_id)
         name = assignment.worker or assignment.spec.worker.removesuffix(f"@{self._node}")
         if not (worker := self._workers.get(name)):

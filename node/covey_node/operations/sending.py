@@ -54,7 +54,7 @@ class Sending:
 
         def accept(tx: Tx) -> Row:
             row, _ = self._intake.accept(tx, caller, task_id, spec, trace=trace, base=base)
-            if caller.turn_of is not None and request.wait and (waiter := running_task(tx, caller)):
+            if request.wait and (waiter := running_task(tx, caller)):
                 waits.register(tx, waiter, row)
             return row
 
@@ -103,6 +103,7 @@ class Sending:
         return self._reply(row)
 
     def _reply(self, row: Row) -> TaskReply:
+        # Filled in place, which spares encoding the task twice.
         reply = TaskReply()
         reply.task.CopyFrom(self._finder.shown(row))
         return reply

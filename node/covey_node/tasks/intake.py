@@ -185,18 +185,17 @@ class Intake:
             node=place.executor or self._node,
             origin=origin,
             title=specs.title(spec.prompt),
-            kind="dispatch",
+            kind="message" if spec.message else "delegation" if ancestors else "dispatch",
             type=spec.type,
             attempt=assignment.attempt or 1,
             due_at=assignment.due_at,
+            parent_id=ancestors[-1] if ancestors else "",
+            depth=len(ancestors),
             root_node=assignment.root_node,
+            follows=assignment.follows,
             context=spec.context,
         )
         plain = not (ancestors or assignment.follows or spec.message or spec.worktree or assignment.HasField("base"))
-        if not plain:
-            task.kind = "message" if spec.message else "delegation" if ancestors else "dispatch"
-            task.parent_id, task.depth = ancestors[-1] if ancestors else "", len(ancestors)
-            task.follows = assignment.follows
         if not place.executor:
             shared = _MAIN_SESSION if place.persistent else _MESSAGE_SESSION if spec.message else ""
             task.session = followed.task.session if followed else shared or new_id()
