@@ -1,4 +1,4 @@
-"""A model server on loopback that answers as a test tells it to, on OpenAI's chat wire and on Anthropic's.
+"""A model server on loopback that answers as a test tells it to, in the APIs of OpenAI, Anthropic and Google.
 
 with ScriptedModel() as model:
     model.script(call("read_file", path="a.txt"), "RESULT: completed", when="a word of the prompt")
@@ -7,13 +7,13 @@ with ScriptedModel() as model:
 """
 
 import contextlib
-import itertools
 import json
 import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-_ids = itertools.count(1)
+from covey_node.agents.results import ASK_FOR_RESULT
+from tests.model_wires import Gemini, as_text, chat_of, tool_names, wire_for
 
 
 @dataclass
@@ -23,6 +23,8 @@ class Reply:
     calls: list = field(default_factory=list)
     input_tokens: int = 100
     output_tokens: int = 10
+    # Those of the input that came from the provider's cache.
+    cached_tokens: int = 0
     # The answer was stopped by the model's output limit.
     truncated: bool = False
     # Any other reason to stop, in the wire's own word.
@@ -48,7 +50,7 @@ def call(tool, /, **arguments):
 
 def _text(content):
     if isinstance(content, list):
-        return "\n".join(block["text"] for block in content if block.get("type") == "text")
+        return "\n".join(block["text"] for block in content if "text" in block)
     return content or ""
 
 
@@ -61,11 +63,11 @@ class Request:
 
     @property
     def model(self):
-        return self.body["model"]
+        return self.body.get("model") or self.path.rpartition("/")[2].partition(":")[0]
 
     @property
     def messages(self):
-        return self.body["messages"]
+        return chat_of(self.body)
 
     @property
     def text(self):
@@ -82,7 +84,7 @@ class Request:
 
     @property
     def tools(self):
-        return [tool.get("function", tool)["name"] for tool in self.body.get("tools", [])]
+        return list(tool_names(self.body.get("tools") or []))
 
     @property
     def tool_results(self):
@@ -113,6 +115,8 @@ class ScriptedModel:
         self.requests = []
         # Answers whatever no script does.
         self.default = default or Error(400, "no scripted answer is left")
+        # Answers Covey's question after an answer with no result, which is kept apart. None leaves it to the scripts.
+        self.when_reminded, self.reminders = Reply("RESULT: completed"), []
         self._scripts = []
         self._lock = threading.Lock()
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
@@ -141,6 +145,9 @@ class ScriptedModel:
 
     def _answer(self, request):
         with self._lock:
+            if self.when_reminded and _text(request.messages[-1].get("content")).endswith(ASK_FOR_RESULT):
+                self.reminders.append(request)
+                return self.when_reminded
             self.requests.append(request)
             if request.unanswered:
                 return Error(400, f"tool calls and results do not pair: {request.unanswered}")
@@ -168,11 +175,11 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         request = Request(self.path.split("?")[0], {name.lower(): text for name, text in self.headers.items()}, body)
-        wire = {"/v1/chat/completions": _OpenAI, "/v1/messages": _Anthropic}.get(request.path)
+        wire = wire_for(request.path)
         answer = self.server.model._answer(request) if wire else Error(404, f"no such path: {request.path}")
         if isinstance(answer, Error):
-            self._send_json(answer.status, _error_body(answer), answer.headers)
-        elif body.get("stream"):
+            self._send_json(answer.status, _error_body(answer, wire), answer.headers)
+        elif body.get("stream") or request.path.endswith(":streamGenerateContent"):
             self._stream(wire(request.model, answer), answer)
         else:
             self._send_json(200, wire(request.model, answer).whole(), {})
@@ -205,87 +212,11 @@ class _Handler(BaseHTTPRequestHandler):
     def _send_events(self, events):
         for event in events:
             name = f"event: {event['type']}\n" if isinstance(event, dict) and "type" in event else ""
-            data = f"{name}data: {_as_text(event)}\n\n".encode()
+            data = f"{name}data: {as_text(event)}\n\n".encode()
             self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
 
 
-def _error_body(error):
+def _error_body(error, wire=None):
+    if wire is Gemini:
+        return {"error": {"code": error.status, "message": error.message, "status": error.code or "UNKNOWN"}}
     return {"type": "error", "error": {"message": error.message, "type": error.type, "code": error.code}}
-
-
-def _as_text(value):
-    return value if isinstance(value, str) else json.dumps(value)
-
-
-def _halves(text):
-    return filter(None, (text[: len(text) // 2], text[len(text) // 2 :]))
-
-
-class _OpenAI:
-    def __init__(self, model, reply):
-        self.text = reply.text
-        self.head = {"id": f"chat-{next(_ids)}", "created": 1, "model": model}
-        self.calls = [
-            {"id": f"call_{next(_ids)}", "type": "function", "function": {"name": name, "arguments": _as_text(given)}}
-            for name, given in reply.calls
-        ]
-        self.finish = reply.stop or ("length" if reply.truncated else "tool_calls" if self.calls else "stop")
-        self.usage = {
-            "prompt_tokens": reply.input_tokens,
-            "completion_tokens": reply.output_tokens,
-            "total_tokens": reply.input_tokens + reply.output_tokens,
-        }
-
-    def whole(self):
-        message = {"role": "assistant", "content": self.text or None, "tool_calls": self.calls or None}
-        choice = {"index": 0, "message": message, "finish_reason": self.finish}
-        return self.head | {"object": "chat.completion", "choices": [choice], "usage": self.usage}
-
-    def opening(self):
-        yield self._chunk({"role": "assistant"})
-        yield from (self._chunk({"content": half}) for half in _halves(self.text))
-
-    def closing(self):
-        yield from (self._chunk({"tool_calls": [call | {"index": at}]}) for at, call in enumerate(self.calls))
-        yield self._chunk({}, self.finish)
-        yield self._chunk({}) | {"choices": [], "usage": self.usage}
-        yield "[DONE]"
-
-    def _chunk(self, delta, finish=None):
-        choice = {"index": 0, "delta": delta, "finish_reason": finish}
-        return self.head | {"object": "chat.completion.chunk", "choices": [choice]}
-
-
-class _Anthropic:
-    def __init__(self, model, reply):
-        self.text = reply.text
-        self.calls = [
-            {"type": "tool_use", "id": f"toolu_{next(_ids)}", "name": name, "input": given}
-            for name, given in reply.calls
-        ]
-        self.stop = reply.stop or ("max_tokens" if reply.truncated else "tool_use" if self.calls else "end_turn")
-        self.usage = {"input_tokens": reply.input_tokens, "output_tokens": reply.output_tokens}
-        self.head = {"id": f"msg_{next(_ids)}", "type": "message", "role": "assistant", "model": model}
-
-    def whole(self):
-        content = [{"type": "text", "text": self.text}] * bool(self.text) + self.calls
-        return self.head | {"content": content, "stop_reason": self.stop, "usage": self.usage}
-
-    def opening(self):
-        usage = self.usage | {"output_tokens": 0}
-        yield {"type": "message_start", "message": self.head | {"content": [], "usage": usage}}
-        if self.text:
-            deltas = [{"type": "text_delta", "text": half} for half in _halves(self.text)]
-            yield from self._block(0, {"type": "text", "text": ""}, deltas)
-
-    def closing(self):
-        for at, call in enumerate(self.calls, bool(self.text)):
-            delta = {"type": "input_json_delta", "partial_json": _as_text(call["input"])}
-            yield from self._block(at, call | {"input": {}}, [delta])
-        yield {"type": "message_delta", "delta": {"stop_reason": self.stop}, "usage": self.usage}
-        yield {"type": "message_stop"}
-
-    def _block(self, index, start, deltas):
-        yield {"type": "content_block_start", "index": int(index), "content_block": start}
-        yield from ({"type": "content_block_delta", "index": int(index), "delta": delta} for delta in deltas)
-        yield {"type": "content_block_stop", "index": int(index)}

@@ -95,6 +95,36 @@ def test_echoed_instructions_set_nothing():
     assert (found.outcome, found.summary, found.evidence, found.open_points) == ("blocked", "s", (), ())
 
 
+@pytest.mark.parametrize(
+    "printed",
+    [
+        "\x1b[1;31mRESULT:\x1b[0m \x1b[31mfailed\x1b(B\x1b[m\nSUMMARY: \x1b]8;;file:///a\x1b\\broke\x1b]8;;\x07",
+        "working\r\x1b[2KRESULT: failed\r\r\nSUMMARY: \x1b[?25hbroke\r",
+        "working\x1b[1G\x1b[0KRESULT: failed\nSUMMARY:\n10%\r90%\rbroke",
+        "|\b/\b-\bR\bRESULT: failed\x07\n\x00\u200bSUMMARY: broke",
+        "RESULT: failed\rSUMMARY: broke\r",
+        "99% done\r" * 9_000 + "RESULT: failed\nSUMMARY: broke",
+    ],
+    ids=range(6),
+)
+def test_a_report_is_read_as_a_terminal_shows_it(printed):
+    found = digest(printed)
+    assert (found.outcome, found.summary) == ("failed", "broke")
+
+
+def test_a_report_that_shows_nothing_is_empty():
+    assert digest("\x1b[2J\x1b[H\x1b[0m\n").empty
+
+
+def test_a_second_answer_is_outside_the_first_ones_code_fence():
+    reader = ReportReader()
+    reader.feed("Tests are running.\n```")
+    assert not reader.end_answer().stated
+    reader.feed("RESULT: blocked")
+    found = reader.finish()
+    assert (found.stated, found.outcome) == (True, "blocked")
+
+
 def test_only_white_space_is_empty():
     assert digest().empty
     assert digest(" \r\n\t" * 20_000).empty

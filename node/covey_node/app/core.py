@@ -110,7 +110,10 @@ class Core:
         live = self.settings
         self.catalog = Catalog(self.name, lambda: live.current.node, lambda: live.current.workers)
         self.folders = Folders(self.home)
-        self.host = Host(self.clock, self.catalog, self.folders, self.tokens, self.mesh.reach.local_credential)
+        self.host = Host(
+            *(self.clock, self.catalog, self.folders, self.tokens, self.mesh.reach.local_credential),
+            goes_on=lambda seq: self.resuming.goes_on(self.store.reader, seq),
+        )
         self.turns = Turns(
             *(self.host, self.store, self.ledger, self.reports, self.resuming, self.stopping),
             task_settings=lambda: live.current.tasks,

@@ -1,12 +1,12 @@
 """Reads the outcome, summary, evidence and open points out of a report as it streams in."""
 
-import io
 import re
 from functools import lru_cache
 from typing import NamedTuple
 
 from covey.v1.task_pb2 import Evidence
 from covey.words import Outcome
+from covey_node.tasks import terminal
 
 MAX_SUMMARY_CHARS = 2_000
 MAX_ENTRIES = 20
@@ -35,6 +35,7 @@ _FENCE = r"(?P<lead>\ {0,3}+(?:(?:[-*+]|\d{1,9}[.)])\ {1,4})?)(?P<fence>`{3,}+(?
 # Only for speed: it turns most lines away at their first characters.
 _LINE_START = r"\n(?=[-#*_+`~ 0-9RSENrsen][^\n][^\n])(?=\#|[-*_+ 0-9.)]*+[`~RSENrsen])"
 _OUTSIDE_SECTION = re.compile(rf"{_LINE_START}(?:{_MARKER}|{_FENCE})")
+_LABELLED = re.compile(_MARKER)
 _INSIDE_SECTION = re.compile(rf"{_LINE_START}(?:{_MARKER}|{_FENCE}|\#{{1,2}}[ \t])")
 
 _RESULT_WORDS = {
@@ -89,6 +90,8 @@ class Digest(NamedTuple):
     more_open_points: int = 0
     # Says why the outcome is `partial` when the `RESULT:` line could not be read.
     notice: str = ""
+    # Whether it has a result line at all.
+    stated: bool = False
 
 
 def clip(text: str, max_chars: int) -> str:
@@ -140,9 +143,11 @@ class ReportReader:
     """Feed it a report in pieces of any size, then call `finish` once. The last section of a kind counts."""
 
     def __init__(self) -> None:
+        # If set, a report with no result line is `partial`, with this notice.
+        self.unless_stated = ""
         self._unscanned = ""
         self._open_line = ""
-        self._newlines: io.IncrementalNewlineDecoder | None = None
+        self._begun = False
         self._start = _Prose()
         self._fence_end: re.Pattern[str] | None = None
         self._section: _Prose | _Lines | None = None
@@ -156,17 +161,25 @@ class ReportReader:
             self._read(text[start : start + _BLOCK_CHARS], final=False)
         self._unscanned = text[whole_chars:]
 
+    def end_answer(self) -> Digest:
+        """What it has read so far. What follows is another answer, outside any open section or code fence."""
+        self._read(self._unscanned, final=True)
+        self._unscanned = self._open_line = ""
+        self._section = self._fence_end = None
+        return self.finish()
+
     def finish(self) -> Digest:
         text = self._unscanned
-        plain = self._newlines is None and "\r" not in text and "\ufeff" not in text
+        plain = not self._begun and terminal.is_plain(text)
         if plain and not (_may_hold_marker(text) and _OUTSIDE_SECTION.search("\n" + text)):
             text = text.strip()
             return Digest(not text, Outcome.COMPLETED, clip(text, MAX_SUMMARY_CHARS))
         self._read(text, final=True)
         summary = (self._summary and self._summary.clipped()) or self._start.clipped()
-        if not self._lists:
-            return Digest(not summary, Outcome.COMPLETED, summary)
-        outcome, notice = self._outcome()
+        if not (self._lists or summary):
+            return Digest(True, Outcome.COMPLETED, "")
+        stated = self._outcome()
+        outcome, notice = stated or (Outcome.PARTIAL if self.unless_stated else Outcome.COMPLETED, self.unless_stated)
         evidence, points = self._lists.get("evidence", _Lines()), self._lists.get("next", _Lines())
         return Digest(
             empty=False,
@@ -177,19 +190,18 @@ class ReportReader:
             more_evidence=evidence.more,
             more_open_points=points.more,
             notice=notice,
+            stated=bool(stated),
         )
 
     def _read(self, block: str, *, final: bool) -> None:
-        if self._newlines is None:
-            self._newlines = io.IncrementalNewlineDecoder(None, translate=True)
-            block = block.removeprefix("\ufeff")
-        block = self._newlines.decode(block, final)
-        self._start.add(block)
+        self._begun = True
         text = f"\n{self._open_line}{block}"
         if not final:
             text, _, open_line = text.rpartition("\n")
-            # Nothing that is kept lies this deep in a line.
-            self._open_line = open_line[:_BLOCK_CHARS]
+            self._open_line = _shortened(open_line)
+        # A label that is drawn over still counts: lines may end in a carriage return alone.
+        text = terminal.shown(text, _LABELLED.match)
+        self._start.add(text)
         self._scan(text)
 
     def _scan(self, text: str) -> None:
@@ -227,7 +239,7 @@ class ReportReader:
                 name = "result heading"
         self._section = self._lists[name] = _Lines()
 
-    def _outcome(self) -> tuple[Outcome, str]:
+    def _outcome(self) -> tuple[Outcome, str] | None:
         # A bare "## Result" often heads an ordinary answer, so it counts only over a lone outcome word.
         heading = self._lists.get("result heading")
         if heading and (word := _RESULT.match(value := _value(heading).lower())):
@@ -235,12 +247,20 @@ class ReportReader:
             if lone and (word.lastgroup != Outcome.COMPLETED or "result" not in self._lists):
                 return Outcome(str(word.lastgroup)), ""
         if "result" not in self._lists:
-            return Outcome.COMPLETED, ""
+            return None
         value = _value(self._lists["result"])
         word = _RESULT.match(lowered := value.lower())
         if word and not (word.lastgroup == Outcome.COMPLETED and _HEDGE.match(lowered, word.end())):
             return Outcome(str(word.lastgroup)), ""
         return Outcome.PARTIAL, f"Counted as partial: the result {clip(value, 80)!r} is no clear outcome."
+
+
+def _shortened(open_line: str) -> str:
+    """Nothing that is kept lies deep in a line, but a progress bar may end in a line that matters."""
+    if len(open_line) <= _BLOCK_CHARS:
+        return open_line
+    *earlier, last = terminal.drawings(open_line)
+    return "\r".join([*filter(_LABELLED.match, earlier), last[:_BLOCK_CHARS]][-MAX_ENTRIES:])
 
 
 def _may_hold_marker(text: str) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from covey.limits import MAX_ATTENTION
 from covey.v1.task_pb2 import Attention
 from covey.words import State
-from covey_node.store.transaction import Tx
+from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks import inbox, requirements, rows, waits
 from covey_node.tasks.family import Family
 from covey_node.tasks.ledger import Ledger
@@ -33,16 +33,20 @@ class Resuming:
         ledger.on_ended.add(self._ended, skip_plain=True)
         ledger.on_reopened.add(self._reopened)
 
-    def has_more_to_do(self, tx: Tx, row: Row) -> bool:
+    def goes_on(self, db: Reader, seq: int) -> bool:
+        row = rows.get(db, seq)
+        return row.task.HasField("waiting") or self.has_more_to_do(db, row)
+
+    def has_more_to_do(self, db: Reader, row: Row) -> bool:
         if row.plain:
             return False
-        if waits.has_any(tx, row):
+        if waits.has_any(db, row):
             return True
         if not row.task.children:
             return False
         # It is told how required work ended even if that was quicker than its own turn.
-        untold = any(child.task.HasField("requirement") for child in inbox.children_to_tell_of(tx, row))
-        return untold or requirements.any_pending(tx, row) or bool(requirements.ended_unmet(tx, row, 1))
+        untold = any(child.task.HasField("requirement") for child in inbox.children_to_tell_of(db, row))
+        return untold or requirements.any_pending(db, row) or bool(requirements.ended_unmet(db, row, 1))
 
     def answered(self, tx: Tx, row: Row) -> None:
         if self.has_more_to_do(tx, row):

@@ -57,6 +57,8 @@ class Host:
     folders: Folders
     tokens: Tokens
     credential_for: Callable[[str], str]
+    # Whether a task, by its `seq`, has said that it waits, or will have another turn when its children end.
+    goes_on: Callable[[int], bool]
     # For agents. A runner does not know where its tools and standing instructions come from.
     tool_sources: list[Callable[["ActiveTurn"], list[Tool]]] = field(default_factory=list)
     instruction_sources: list[Callable[["ActiveTurn"], str]] = field(default_factory=list)
@@ -83,6 +85,8 @@ class ActiveTurn:
         self.task_id, self.user, self.attempt, self.number = task.task_id, task.user, task.attempt, task.turns
         # Set before the runner starts, to work somewhere other than the worker's workspace.
         self.checkout: Path | None = None
+        # The folder of its workspace in which it starts.
+        self.start_in = ""
         # What its sandbox may read besides the paths in its worker's settings.
         self.readable: list[Path] = []
         # Shell commands that the node must run itself, with what an agent that asks for one gets in its place.
@@ -117,6 +121,10 @@ class ActiveTurn:
     @property
     def workspace(self) -> Path:
         return self.checkout or _made(self.host.folders.workspace(self.row, self.settings))
+
+    @property
+    def cwd(self) -> Path:
+        return self.workspace / self.start_in
 
     @property
     def caller(self) -> Caller:

@@ -37,7 +37,7 @@ async def started(turn: ActiveTurn, permits: Permits) -> AsyncIterator["Agent"]:
     await asyncio.to_thread(files.copy_logins, turn.session_dir, logins)
     async with process_tree(
         turn.settings.command,
-        cwd=turn.workspace,
+        cwd=turn.cwd,
         env=environment(turn),
         confinement=confinement(turn),
         line_limit_bytes=MAX_LINE_BYTES,
@@ -81,7 +81,7 @@ class Agent:
             self.name = printable(f"{hello.agent_info.name} {hello.agent_info.version}")[:200]
 
     async def new_session(self, servers: Sequence[schema.McpServerStdio]) -> str:
-        cwd = str(self._turn.workspace)
+        cwd = str(self._turn.cwd)
         session = await self._call_logged_in(
             "session/new", lambda: self._connection.new_session(cwd=cwd, mcp_servers=[*servers])
         )
@@ -89,7 +89,7 @@ class Agent:
 
     async def load_session(self, session_id: str, servers: Sequence[schema.McpServerStdio]) -> None:
         async def load() -> None:
-            connection, cwd = self._connection, str(self._turn.workspace)
+            connection, cwd = self._connection, str(self._turn.cwd)
             restore = connection.load_session if self.restores_by == "session/load" else connection.resume_session
             await restore(cwd=cwd, session_id=session_id, mcp_servers=[*servers])
             # Some agents answer first and replay the history afterwards.

@@ -24,7 +24,7 @@ _UNFINISHED = {
 
 
 async def run(turn: ActiveTurn, permits: Permits) -> None:
-    kept, instructions, why_lost = Conversation(turn.session_dir, turn.workspace), turn.instructions(), ""
+    kept, instructions, why_lost = Conversation(turn.session_dir, turn.cwd), turn.instructions(), ""
 
     async def prompt(agent: Agent, session_id: str, *preface: str) -> None:
         stop_reason = await agent.prompt(session_id, "\n\n".join([*preface, turn.prompt]))

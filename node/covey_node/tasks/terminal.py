@@ -1,0 +1,49 @@
+"""Turns what a program printed into the text that a terminal would leave on its screen."""
+
+import re
+from collections.abc import Callable
+
+# A control sequence, a title or link, a short escape, or a character that takes no room.
+_INVISIBLE = re.compile(
+    r"(?:\x1b\[|\x9b)[0-?]*+[ -/]*+[@-~]|\x1b[\]PX^_][^\x07\x1b\r\n]*+(?:\x07|\x1b\\)|\x1b[ -/]*+[0-~]"
+    r"|[\x00-\x07\x0b\x0c\x0e-\x1f\x7f\u200b\u2060\ufeff]"
+)
+_TO_FIRST_COLUMN = re.compile(r"\x1b\[[01]?G")
+_REDRAWING = re.compile(r"(?:\r|\x1b\[[01]?G)++(?!$)")
+_BACKSPACES = re.compile("(\x08+)")
+
+
+def is_plain(text: str) -> bool:
+    return text.replace("\n", "").replace("\t", "").isprintable()
+
+
+def shown(text: str, spared: Callable[[str], object]) -> str:
+    """Takes whole lines. A line that is drawn over is dropped, unless it is `spared`."""
+    if is_plain(text):
+        return text
+    text = _INVISIBLE.sub("", _TO_FIRST_COLUMN.sub("\r", text)).replace("\r\n", "\n")
+    if "\r" not in text and "\x08" not in text:
+        return text
+    return "\n".join(_last_drawing(line, spared) for line in text.split("\n"))
+
+
+def drawings(line: str) -> list[str]:
+    """What was written on one line, each time from its first column."""
+    return _REDRAWING.split(line)
+
+
+def _last_drawing(line: str, spared: Callable[[str], object]) -> str:
+    *earlier, last = map(_backed_over, line.rstrip("\r").split("\r"))
+    return "\n".join([*filter(spared, earlier), last])
+
+
+def _backed_over(line: str) -> str:
+    if "\x08" not in line:
+        return line
+    kept: list[str] = []
+    for piece in filter(None, _BACKSPACES.split(line)):
+        if piece[0] == "\x08":
+            del kept[-len(piece) :]
+        else:
+            kept += piece
+    return "".join(kept)
