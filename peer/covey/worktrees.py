@@ -10,6 +10,8 @@ from google.protobuf.empty_pb2 import Empty
 
 from covey.errors import CoveyError, GitFailed, InvalidArgument, WrongState
 from covey.git import BRANCH_PREFIX, CHUNK_BYTES, Repository
+from covey.habits import habits_of
+from covey.merged import is_merged
 from covey.parts import Part, Twin, blocking
 from covey.turn import current_turn
 from covey.v1 import worktree_pb2 as wire
@@ -86,9 +88,7 @@ class Worktrees(Part):
         """Removes a checkout whose commit is on a branch of the repository, by default the one that it came from."""
         request = wire.PruneWorktreeRequest(name=checkout.name, node=checkout.node, discard=discard)
         source = Repository(Path(repository or checkout.base.path).expanduser().absolute())
-        holding = ("for-each-ref", "--format=%(refname)", f"--contains={checkout.commit}", "refs/heads", "refs/remotes")
-        refs = (await source.ask(*holding) or "").split()
-        if any(f"/{BRANCH_PREFIX}" not in ref and f"/covey-{checkout.name}" not in ref for ref in refs):
+        if await is_merged(source, checkout):
             request.merged = checkout.commit
         return await self._call("PruneWorktree", request, wire.Checkout)
 
@@ -135,4 +135,4 @@ async def _base_of(source: Repository) -> Base:
         raise InvalidArgument(f"{top} has no commit yet", "Commit first: a worktree starts at HEAD.")
     # Linked worktrees share their main one's branches, so they are the same repository.
     path = str(Path(common).parent) if Path(common).name == ".git" else top
-    return Base(path=path, commit=commit, uncommitted=await source.has_changes())
+    return Base(path=path, commit=commit, uncommitted=await source.has_changes(), habits=await habits_of(source))

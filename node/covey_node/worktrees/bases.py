@@ -15,7 +15,7 @@ from covey_node.tasks.rows import Row
 from covey_node.users.callers import OWNER, Caller
 from covey_node.workers.surroundings import confinement
 from covey_node.workers.turn import ActiveTurn
-from covey_node.worktrees import spool
+from covey_node.worktrees import habits, spool
 from covey_node.worktrees.locks import Locks
 from covey_node.worktrees.stores import Stores
 from covey_node.worktrees.touched import Touched
@@ -79,15 +79,18 @@ class Bases:
         if not given.path.startswith("/") or "\0" in given.path or len(given.path) > _MAX_PATH_CHARS:
             raise InvalidArgument("a base needs the absolute path of its repository")
         deliver = caller.scope == OWNER and caller.in_person
-        return Base(
+        base = Base(
             path=given.path, commit=given.commit, uncommitted=given.uncommitted, node=self._node, deliver=deliver
         )
+        base.habits.CopyFrom(habits.checked(given.habits))
+        return base
 
     async def _head_of(self, turn: ActiveTurn) -> Base:
         own, source = turn.assignment.base, Touched(turn.workspace, confinement(turn))
         base = Base(path=own.path or str(turn.workspace), node=own.node or self._node)
         try:
             base.commit, base.uncommitted = await source.head(), await source.has_changes()
+            base.habits.CopyFrom(own.habits if own.commit else await habits.of_workspace(source))
         except GitFailed as error:
             remedy = "Send the task without a worktree."
             raise InvalidArgument(f"your workspace has no commit to start from: {error.message}", remedy) from None

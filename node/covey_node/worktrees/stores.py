@@ -12,8 +12,10 @@ from typing import IO
 from covey.git import Repository, require_commit_id
 from covey.limits import MIB
 from covey.v1.coding_pb2 import Base
+from covey.v1.habits_pb2 import Habits
 from covey_node.home import Home
 from covey_node.workers.folders import user_folder
+from covey_node.worktrees.habits import write_habits
 from covey_node.worktrees.locks import Locks
 from covey_node.worktrees.settings import WorktreeSettings
 
@@ -55,7 +57,9 @@ class ObjectStore(Repository):
     async def diffstat(self, base: str, commit: str) -> str:
         return (await self.run("diff", "--shortstat", base, commit)).strip() or "no changes"
 
-    async def check_out(self, commit: str, folder: Path, branch: str, author: str) -> None:
+    async def check_out(
+        self, commit: str, folder: Path, branch: str, worker: str, habits: Habits | None = None
+    ) -> None:
         """Makes a new repository in `folder`. It is the last time that git runs there outside a sandbox."""
         folder.mkdir(parents=True)
         checkout = Repository(folder, env=NO_SETTINGS)
@@ -63,8 +67,7 @@ class ObjectStore(Repository):
         # Relative, so that a home that is moved or restored elsewhere keeps its checkouts.
         borrowed = os.path.relpath(os.path.realpath(self.path / "objects"), os.path.realpath(folder / ".git/objects"))
         (folder / ".git/objects/info/alternates").write_bytes(os.fsencode(f"{borrowed}\n"))
-        with (folder / ".git/config").open("a", encoding="utf-8") as config:
-            config.write(f"[user]\nname = {author}\nemail = {author}\n[commit]\ngpgsign = false\n")
+        write_habits(folder / ".git", habits or Habits(), worker)
         await checkout.run("reset", "--quiet", "--hard", commit, "--")
 
     async def _keep(self, commit: str) -> None:

@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import logging
+from functools import partial
+from pathlib import Path
 
 from covey.errors import CoveyError
 from covey.git import BRANCH_PREFIX
-from covey.v1.coding_pb2 import Worktree
+from covey.v1.coding_pb2 import Base, Worktree
 from covey.v1.worktree_pb2 import Checkout
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
@@ -16,6 +18,7 @@ from covey_node.workers.surroundings import confinement, environment
 from covey_node.workers.turn import ActiveTurn, Runner, TurnFailed
 from covey_node.workspaces.processes import process_tree
 from covey_node.worktrees import checkouts
+from covey_node.worktrees.capture import Capture
 from covey_node.worktrees.checkouts import Checkouts, Kept, Stage
 from covey_node.worktrees.delivery import deliver
 from covey_node.worktrees.stores import ObjectStore, Stores, remove_tree
@@ -31,8 +34,8 @@ _CAPTURE_AFTER_STOP_S = 30
 class WorktreeTurns:
     def __init__(self, store: Store, stores: Stores, kept: Checkouts, transfers: Transfers) -> None:
         self._store, self._stores, self._checkouts, self._transfers = store, stores, kept, transfers
-        # By task: what its turn left, and a notice about that, until the turn is concluded.
-        self._captured: dict[int, tuple[Worktree, str]] = {}
+        # By task: what its turn left, and notices about that, until the turn is concluded.
+        self._captured: dict[int, tuple[Worktree, list[str]]] = {}
 
     async def around(self, turn: ActiveTurn, run: Runner) -> None:
         if not turn.row.task.worktree.branch:
@@ -41,31 +44,32 @@ class WorktreeTurns:
             with turn.clock_stopped():
                 store = await self._transfers.base_of(turn.row)
                 kept = await self._enter(turn, store)
+            last = kept.checkout.commit
+            capture = Capture(turn, store, last, partial(_check_out, turn, store, last), self._stores.max_bytes)
+            await capture.prepare(partial(_set_up, turn) if kept.stage == Stage.MADE else None)
             if kept.stage == Stage.MADE:
-                await _set_up(turn)
                 await self._checkouts.save(kept, Stage.READY)
             try:
                 await run(turn)
             except BaseException:
                 with contextlib.suppress(TurnFailed):
-                    await self._capture_even_if_stopped(turn, store, kept)
+                    await self._capture_even_if_stopped(turn, store, kept, capture)
                 raise
-            return await self._capture_even_if_stopped(turn, store, kept)
+            return await self._capture_even_if_stopped(turn, store, kept, capture)
 
     def concluding(self, tx: Tx, row: Row, turn: ActiveTurn) -> None:
         if captured := self._captured.get(row.seq):
-            work, notice = captured
+            work, notices = captured
             row.task.worktree.MergeFrom(work)
             row.task.worktree.omitted, row.task.worktree.delivered = work.omitted, work.delivered
-            if notice and notice not in row.task.notices:
-                row.task.notices.append(notice)
+            row.task.notices.extend([notice for notice in notices if notice and notice not in row.task.notices])
             tx.after_commit(lambda: self._captured.pop(row.seq, None))
 
     async def _enter(self, turn: ActiveTurn, store: ObjectStore) -> Kept:
         row, base = turn.row, turn.assignment.base
         fresh = Checkout(name=base.name, node=row.task.node, worker=row.task.worker, base=base, commit=base.commit)
         kept = checkouts.find(self._store.reader, row.scope, base.name) or Kept(row.scope, Stage.NEW, fresh)
-        if (kept.checkout.worker, kept.checkout.base) != (fresh.worker, base):
+        if (kept.checkout.worker, _identity(kept.checkout.base)) != (fresh.worker, _identity(base)):
             raise TurnFailed("worktree_conflict", f"the worktree {base.name} belongs to other work")
         kept.checkout.task_id = turn.task_id
         turn.checkout = folder = self._checkouts.folder(row.scope, base)
@@ -73,9 +77,7 @@ class WorktreeTurns:
         if kept.stage in (Stage.NEW, Stage.PRUNED) or not folder.exists():
             await self._checkouts.save(kept, Stage.NEW)
             await remove_tree(folder)
-            await store.check_out(
-                kept.checkout.commit, folder, BRANCH_PREFIX + base.name, f"{fresh.worker}@{fresh.node}"
-            )
+            await _check_out(turn, store, kept.checkout.commit, folder)
             await self._checkouts.save(kept, Stage.MADE)
         elif row.task.children:
             await self._show_children(turn)
@@ -89,8 +91,8 @@ class WorktreeTurns:
                 with contextlib.suppress(CoveyError):
                     await checkout.add_branch(work.branch, work.commit)
 
-    async def _capture_even_if_stopped(self, turn: ActiveTurn, store: ObjectStore, kept: Kept) -> None:
-        capture = asyncio.create_task(self._capture(turn, store, kept))
+    async def _capture_even_if_stopped(self, turn: ActiveTurn, store: ObjectStore, kept: Kept, of: Capture) -> None:
+        capture = asyncio.create_task(self._capture(turn, store, kept, of))
         with turn.clock_stopped():
             last_chance = None
             while not capture.done():
@@ -103,26 +105,35 @@ class WorktreeTurns:
                 last_chance.cancel()
         capture.result()
 
-    async def _capture(self, turn: ActiveTurn, store: ObjectStore, kept: Kept) -> None:
-        base, checkout = turn.assignment.base, Touched(turn.workspace, confinement(turn))
+    async def _capture(self, turn: ActiveTurn, store: ObjectStore, kept: Kept, capture: Capture) -> None:
+        base = turn.assignment.base
         try:
-            message = turn.row.task.title.replace("\0", "") or turn.task_id
-            commit, omitted = await checkout.commit_all(BRANCH_PREFIX + base.name, message)
-            await checkout.hand_over(commit, store, self._stores.max_bytes)
-            work = Worktree(commit=commit, omitted=omitted, diffstat=await store.diffstat(base.commit, commit))
+            work, notices = await capture.take()
+            work.diffstat = await store.diffstat(base.commit, work.commit)
         except (CoveyError, OSError) as error:
             reason = f"its work could not be captured, and is still in {turn.workspace}: {error}"
             log.warning("Task %s: %s", turn.task_id, reason)
-            self._captured[turn.row.seq] = (Worktree(omitted=reason), "")
+            self._captured[turn.row.seq] = (Worktree(omitted=reason), [])
             raise TurnFailed("capture_failed", reason) from None
         try:
-            await store.require_portable(commit)
+            await store.require_portable(work.commit)
         except CoveyError as error:
             work.omitted = work.omitted or error.message
-        kept.checkout.commit = commit
+        kept.checkout.commit = work.commit
         await self._checkouts.save(kept, Stage.READY)
-        notice = await deliver(store, base, work, self._stores.max_bytes)
-        self._captured[turn.row.seq] = (work, notice or (work.omitted and f"the branch is incomplete: {work.omitted}"))
+        notices.append(work.omitted and f"the branch is incomplete: {work.omitted}")
+        notices.append(await deliver(store, base, work, self._stores.max_bytes))
+        self._captured[turn.row.seq] = (work, notices)
+
+
+def _identity(base: Base) -> tuple[str, str, str]:
+    """A node of another version may pass on less of a base, and it is still the same."""
+    return base.node, base.path, base.commit
+
+
+async def _check_out(turn: ActiveTurn, store: ObjectStore, commit: str, folder: Path) -> None:
+    base, task = turn.assignment.base, turn.row.task
+    await store.check_out(commit, folder, BRANCH_PREFIX + base.name, f"{task.worker}@{task.node}", base.habits)
 
 
 async def _set_up(turn: ActiveTurn) -> None:

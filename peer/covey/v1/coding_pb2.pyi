@@ -4,6 +4,7 @@ isort:skip_file
 The parts of a task record that concern git and acceptance checks."""
 
 from collections import abc as _abc
+from covey.v1 import habits_pb2 as _habits_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
@@ -159,6 +160,7 @@ class Base(_message.Message):
     PATH_FIELD_NUMBER: _builtins.int
     COMMIT_FIELD_NUMBER: _builtins.int
     UNCOMMITTED_FIELD_NUMBER: _builtins.int
+    HABITS_FIELD_NUMBER: _builtins.int
     NODE_FIELD_NUMBER: _builtins.int
     DELIVER_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
@@ -176,19 +178,22 @@ class Base(_message.Message):
     """The origin's owner asked in person, so the origin writes the branch to `path`."""
     name: _builtins.str
     """Names the checkout. Its branch is `covey/` and this."""
+    @_builtins.property
+    def habits(self) -> _habits_pb2.Habits: ...
     def __init__(
         self,
         *,
         path: _builtins.str = ...,
         commit: _builtins.str = ...,
         uncommitted: _builtins.bool = ...,
+        habits: _habits_pb2.Habits | None = ...,
         node: _builtins.str = ...,
         deliver: _builtins.bool = ...,
         name: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["habits", b"habits"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "deliver", b"deliver", "name", b"name", "node", b"node", "path", b"path", "uncommitted", b"uncommitted"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "deliver", b"deliver", "habits", b"habits", "name", b"name", "node", b"node", "path", b"path", "uncommitted", b"uncommitted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

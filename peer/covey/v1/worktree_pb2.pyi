@@ -214,6 +214,7 @@ class Checkout(_message.Message):
     COMMIT_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
     PATH_FIELD_NUMBER: _builtins.int
+    UNSAVED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     node: _builtins.str
     worker: _builtins.str
@@ -223,6 +224,8 @@ class Checkout(_message.Message):
     state: _builtins.str
     """`in_use`, `clean`, `unsaved` (it holds work that `commit` lacks), `unreadable` or `pruned`."""
     path: _builtins.str
+    unsaved: _builtins.str
+    """What an `unsaved` one holds that `commit` lacks."""
     @_builtins.property
     def base(self) -> _coding_pb2.Base: ...
     def __init__(
@@ -236,10 +239,11 @@ class Checkout(_message.Message):
         commit: _builtins.str = ...,
         state: _builtins.str = ...,
         path: _builtins.str = ...,
+        unsaved: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["base", b"base"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "commit", b"commit", "name", b"name", "node", b"node", "path", b"path", "state", b"state", "task_id", b"task_id", "worker", b"worker"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "commit", b"commit", "name", b"name", "node", b"node", "path", b"path", "state", b"state", "task_id", b"task_id", "unsaved", b"unsaved", "worker", b"worker"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -284,7 +288,7 @@ class PruneWorktreeRequest(_message.Message):
     name: _builtins.str
     node: _builtins.str
     merged: _builtins.str
-    """The checkout's commit, if the caller has found it on one of their own branches."""
+    """The checkout's commit, if the caller has found its changes on one of their own branches."""
     discard: _builtins.bool
     """Remove it whatever it holds."""
     def __init__(
