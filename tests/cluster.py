@@ -58,9 +58,11 @@ class Node:
     # What its command starts with, such as a program that enters a namespace.
     wrapper = ()
 
-    def __init__(self, home, name, env=None, cold=False, **settings):
-        """A `cold` node is started as a user starts one. So is any whose environment Python reads at its start."""
-        self.cold = cold or any(name.startswith(("PYTHON", "OTEL")) for name in env or ())
+    def __init__(self, home, name, env=None, cold=False, python=None, **settings):
+        """A `cold` node is started as a user starts one. So is any whose environment Python reads at its start,
+        and any that runs, with its commands, on the `python` of another install."""
+        self.python = python or sys.executable
+        self.cold = cold or bool(python) or any(name.startswith(("PYTHON", "OTEL")) for name in env or ())
         self.home, self.name, self.env, self.process = Path(home), name, env or {}, None
         self.log_file = self.home.with_name(f"{self.home.name}.log")
         self.listen = {door: free_address() for door in ("api", "mesh")} | {"http": "off"} | settings.pop("listen", {})
@@ -76,7 +78,7 @@ class Node:
                 self.process = nursery.Forked(arguments, env, log, settings=self._first_settings)
                 return
             self.process = subprocess.Popen(
-                [*self.wrapper, sys.executable, "-m", "covey_node", *arguments],
+                [*self.wrapper, self.python, "-m", "covey_node", *arguments],
                 env=env,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
@@ -122,7 +124,7 @@ class Node:
         if not (self.cold or input or env):
             return nursery.run(["--home", str(self.home), *map(str, arguments)], clean_environment(), cwd)
         return subprocess.run(
-            [sys.executable, "-m", "covey_node", "--home", self.home, *arguments],
+            [self.python, "-m", "covey_node", "--home", self.home, *arguments],
             env=clean_environment() | (env or {}),
             input=input,
             cwd=cwd,

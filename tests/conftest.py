@@ -14,6 +14,7 @@ gc.set_threshold(100_000)
 signal.signal(signal.SIGINT, signal.default_int_handler)
 pytest.register_assert_rewrite("tests.cluster")
 from tests.cluster import Cluster  # noqa: E402
+from tests.installs.building import build_plain  # noqa: E402
 
 _ALL_SYSTEM = re.compile(r"^pytestmark = \[?pytest.mark.system", re.MULTILINE)
 _LONGEST_FIRST = ("libraries", "simulation", "tasks", "checks")
@@ -67,3 +68,9 @@ def shared_cluster(tmp_path_factory):
     cluster = Cluster(tmp_path_factory.mktemp("cluster"))
     yield cluster
     cluster.close()
+
+
+@pytest.fixture(scope="session")
+def plain_install(tmp_path_factory):
+    """What `pip install .` gives today. For `system` tests: `cluster.node(python=plain_install.python)`."""
+    return build_plain(tmp_path_factory)
