@@ -103,10 +103,10 @@ class Responses:
         self.calls = [self._call(name, given) for name, given in reply.calls]
 
     def _call(self, name, given):
-        """A name may be `namespace.tool`. Codex's apply_patch takes plain text."""
+        """A name may be `namespace.tool`. Codex's `exec` takes plain text."""
         namespace, _, name = name.rpartition(".")
         call = {"id": f"fc_{next(_ids)}", "call_id": f"call_{next(_ids)}", "name": name, "status": "completed"}
-        if name == "apply_patch":
+        if name == "exec":
             return call | {"type": "custom_tool_call", "input": given["input"]}
         call |= {"type": "function_call", "arguments": as_text(given)}
         return call | ({"namespace": namespace} if namespace else {})
@@ -213,9 +213,14 @@ def _from_gemini(role, part):
     return {"role": "assistant" if role == "model" else role, "content": part.get("text")}
 
 
-def tool_names(tools, namespace=""):
+def tool_names(body):
+    offered = [item["tools"] for item in chat_of(body) if item.get("type") == "additional_tools"]
+    return [name for tools in (body.get("tools") or [], *offered) for name in _names(tools)]
+
+
+def _names(tools, namespace=""):
     for tool in tools:
         if inner := tool.get("functionDeclarations") or tool.get("tools"):
-            yield from tool_names(inner, f"{tool['name']}." if "name" in tool else "")
+            yield from _names(inner, f"{tool['name']}." if "name" in tool else "")
         else:
             yield namespace + tool.get("function", tool).get("name", tool.get("type", ""))

@@ -84,7 +84,7 @@ class Request:
 
     @property
     def tools(self):
-        return list(tool_names(self.body.get("tools") or []))
+        return tool_names(self.body)
 
     @property
     def tool_results(self):
@@ -171,6 +171,10 @@ class _Handler(BaseHTTPRequestHandler):
     def handle(self):
         with contextlib.suppress(ConnectionError):
             super().handle()
+
+    def do_GET(self):
+        # Codex tries a WebSocket first, and gives that up at once for this status.
+        self._send_json(426, {}, {})
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
