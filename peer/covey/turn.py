@@ -45,6 +45,10 @@ class Turn(Protocol):
     def workspace(self) -> Path: ...
 
     @property
+    def cwd(self) -> Path:
+        """Where to start: the workspace or, in a worktree, the folder that the task was sent from."""
+
+    @property
     def credential(self) -> str:
         """Acts for the task's user until the turn ends."""
 

@@ -161,14 +161,26 @@ class Base(_message.Message):
     COMMIT_FIELD_NUMBER: _builtins.int
     UNCOMMITTED_FIELD_NUMBER: _builtins.int
     HABITS_FIELD_NUMBER: _builtins.int
+    FOLDER_FIELD_NUMBER: _builtins.int
+    OUTLINE_FIELD_NUMBER: _builtins.int
+    CUT_FIELD_NUMBER: _builtins.int
+    NOTICES_FIELD_NUMBER: _builtins.int
     NODE_FIELD_NUMBER: _builtins.int
     DELIVER_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
+    ROOTS_FIELD_NUMBER: _builtins.int
+    NEEDS_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     """The caller's repository, as a path on the caller's machine."""
     commit: _builtins.str
     uncommitted: _builtins.bool
     """The caller had changes that `commit` lacks."""
+    folder: _builtins.str
+    """The folder that the task was sent from, and starts in. Relative, and empty at the top."""
+    outline: _builtins.str
+    """The SHA-256 of its `Outline`. With none, the checkout has only the commit and its history."""
+    cut: _builtins.str
+    """A digest of where the history of a shallow or partial clone ends. Empty for a whole one."""
     node: _builtins.str
     """The fields from 10 on are the origin's to write.
 
@@ -178,8 +190,18 @@ class Base(_message.Message):
     """The origin's owner asked in person, so the origin writes the branch to `path`."""
     name: _builtins.str
     """Names the checkout. Its branch is `covey/` and this."""
+    needs: _builtins.str
+    """In words, what it has that a node which knows no outlines would get wrong, such as `submodules`."""
     @_builtins.property
     def habits(self) -> _habits_pb2.Habits: ...
+    @_builtins.property
+    def notices(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What the checkout will lack, for the task's notices."""
+
+    @_builtins.property
+    def roots(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The commits without parents in the history of `commit`: sorted, and at most 16."""
+
     def __init__(
         self,
         *,
@@ -187,13 +209,19 @@ class Base(_message.Message):
         commit: _builtins.str = ...,
         uncommitted: _builtins.bool = ...,
         habits: _habits_pb2.Habits | None = ...,
+        folder: _builtins.str = ...,
+        outline: _builtins.str = ...,
+        cut: _builtins.str = ...,
+        notices: _abc.Iterable[_builtins.str] | None = ...,
         node: _builtins.str = ...,
         deliver: _builtins.bool = ...,
         name: _builtins.str = ...,
+        roots: _abc.Iterable[_builtins.str] | None = ...,
+        needs: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["habits", b"habits"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "deliver", b"deliver", "habits", b"habits", "name", b"name", "node", b"node", "path", b"path", "uncommitted", b"uncommitted"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "cut", b"cut", "deliver", b"deliver", "folder", b"folder", "habits", b"habits", "name", b"name", "needs", b"needs", "node", b"node", "notices", b"notices", "outline", b"outline", "path", b"path", "roots", b"roots", "uncommitted", b"uncommitted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

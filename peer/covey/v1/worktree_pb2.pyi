@@ -6,6 +6,7 @@ Moving commits between a caller, an origin and an executor, and looking after ch
 from collections import abc as _abc
 from covey.v1 import coding_pb2 as _coding_pb2
 from covey.v1 import mesh_pb2 as _mesh_pb2
+from covey.v1 import outline_pb2 as _outline_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
@@ -30,14 +31,19 @@ class BaseWanted(_message.Message):
     HELD_FIELD_NUMBER: _builtins.int
     HAVES_FIELD_NUMBER: _builtins.int
     MAX_BYTES_FIELD_NUMBER: _builtins.int
+    LACK_FIELD_NUMBER: _builtins.int
     inherited: _builtins.bool
     """The caller is a turn that has a worktree, and its children start from that."""
     held: _builtins.bool
-    """The node has the commit."""
+    """The node has all of it."""
     max_bytes: _builtins.int
     @_builtins.property
     def haves(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Commits that a bundle may leave out, with their ancestors."""
+
+    @_builtins.property
+    def lack(self) -> _outline_pb2.Lack:
+        """Always set by a node that knows outlines."""
 
     def __init__(
         self,
@@ -46,10 +52,11 @@ class BaseWanted(_message.Message):
         held: _builtins.bool = ...,
         haves: _abc.Iterable[_builtins.str] | None = ...,
         max_bytes: _builtins.int = ...,
+        lack: _outline_pb2.Lack | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["lack", b"lack"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["haves", b"haves", "held", b"held", "inherited", b"inherited", "max_bytes", b"max_bytes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["haves", b"haves", "held", b"held", "inherited", b"inherited", "lack", b"lack", "max_bytes", b"max_bytes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -178,12 +185,17 @@ class BundleRequest(_message.Message):
     BASE_FIELD_NUMBER: _builtins.int
     COMMIT_FIELD_NUMBER: _builtins.int
     HAVES_FIELD_NUMBER: _builtins.int
+    LACK_FIELD_NUMBER: _builtins.int
     base: _builtins.bool
     commit: _builtins.str
     @_builtins.property
     def key(self) -> _mesh_pb2.TaskKey: ...
     @_builtins.property
     def haves(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def lack(self) -> _outline_pb2.Lack:
+        """For a base. A node that knows no outlines leaves it out."""
+
     def __init__(
         self,
         *,
@@ -191,10 +203,11 @@ class BundleRequest(_message.Message):
         base: _builtins.bool = ...,
         commit: _builtins.str = ...,
         haves: _abc.Iterable[_builtins.str] | None = ...,
+        lack: _outline_pb2.Lack | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["key", b"key"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "lack", b"lack"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "commit", b"commit", "haves", b"haves", "key", b"key"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "commit", b"commit", "haves", b"haves", "key", b"key", "lack", b"lack"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

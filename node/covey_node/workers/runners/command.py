@@ -22,9 +22,7 @@ async def run(turn: ActiveTurn) -> None:
     stderr = bytearray()
     pumps: list[asyncio.Task[None]] = []
     try:
-        async with process_tree(
-            turn.settings.command, cwd=turn.workspace, env=env, confinement=confinement(turn)
-        ) as process:
+        async with process_tree(turn.settings.command, cwd=turn.cwd, env=env, confinement=confinement(turn)) as process:
             process.stdin.write(_standard_input(turn).encode())
             process.stdin.close()
             pumps += map(asyncio.create_task, (_report(process.stdout, turn), _keep_end(process.stderr, stderr)))
