@@ -11,7 +11,7 @@ from covey.errors import AlreadyExists, InvalidArgument, NotFound, StorageFailed
 from covey_node.home import Home
 from covey_node.store.copying import copy_database
 
-_NOT_COPIED = ("node.lock", "node.log", "replaced-", ".copying-")
+_NOT_COPIED = ("node.lock", "node.log", "tool-caches", "replaced-", ".copying-")
 
 
 def back_up(home: Home, target: Path, *, with_workspaces: bool) -> None:

@@ -114,15 +114,11 @@ async def test_how_a_turn_ends_decides_state_outcome_and_reason(owner, worker, p
     assert said in task.reason
 
 
-async def test_a_workers_environment_holds_only_what_its_settings_pass(owner):
+async def test_a_workers_environment_holds_only_what_toolchains_need_and_its_settings_pass(owner):
     task = await owner.run("env", "x")
     env = dict(line.split("=", 1) for line in task.report.splitlines())
-    assert {name for name in env if not name.startswith(("LC_", "LANG", "COVEY_"))} == {
-        "PATH",
-        "HOME",
-        "GIVEN",
-        "PASSED",
-    }
+    assert {"PATH", "HOME", "GIVEN", "PASSED"} <= env.keys()
+    assert not {"API_KEY", "PYTEST_CURRENT_TEST", "PYTEST_VERSION", "GRPC_VERBOSITY"} & env.keys()
     assert (env["COVEY_TASK_ID"], env["COVEY_USER"], env["PASSED"]) == (task.task_id, "owner@a", "2")
 
 

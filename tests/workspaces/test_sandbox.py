@@ -89,6 +89,20 @@ async def test_the_network_is_shared():
         assert await run(Confinement(()), sys.executable, "-c", code) == "0"
 
 
+async def test_a_command_that_must_not_be_root_can_make_a_sandbox_of_its_own(root):
+    inner = f"bwrap --bind / / touch {root}/docs/new && id -u"
+    assert await run(Confinement((root / "docs",), not_root=True), "sh", "-c", inner) not in ("", "0")
+    assert (root / "docs/new").stat().st_uid == (root / "docs").stat().st_uid
+
+
+async def test_a_replaced_file_shows_its_copy_and_cannot_be_carried_off(root):
+    page, copy = root / "docs/page", root / "copy"
+    copy.write_text("cleaned")
+    script = f"mv {root}/docs {root}/moved; echo more >> {page}; cat {page}"
+    assert await run(Confinement((root,), replaced={page: copy}), "sh", "-c", script) == "cleaned"
+    assert await access(Confinement((root,), hidden=(page,), replaced={page: copy}), page) == [""]
+
+
 async def test_there_are_no_capabilities_and_nothing_of_the_nodes_environment(monkeypatch):
     monkeypatch.setenv("NODE_SECRET", "s3cret")
     assert await run(Confinement(()), "grep", "CapEff", "/proc/self/status") == "CapEff:\t" + "0" * 16

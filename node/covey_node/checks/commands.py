@@ -16,13 +16,13 @@ from covey_node.checks import tallies
 from covey_node.checks.decisions import Ending
 from covey_node.checks.settings import REPORT_VARIABLE, Profile
 from covey_node.checks.tallies import Objection, Tally
-from covey_node.workers.surroundings import base_environment
+from covey_node.workers.surroundings import toolchain_environment
 from covey_node.workspaces.processes import process_tree
 from covey_node.workspaces.sandbox import Confinement
+from covey_node.workspaces.toolchains import Room, overlay
 
 MAX_OUTPUT_BYTES = 64 * MIB
 
-_TOOL_HOMES = ("CARGO_HOME", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN")
 _NOT_FOUND = re.compile(r"^/bin/sh: (?:line )?\d+: (.+): (?:(?:command )?not found|No such file or directory)$", re.M)
 _NEVER_COPIED = {".venv", "venv", "node_modules"}
 
@@ -37,6 +37,7 @@ class Bench:
     cache: Path
     confinement: Confinement | None
     import_roots: tuple[Path, ...]
+    room: Room
 
     def environment(self) -> dict[str, str]:
         own = {
@@ -47,9 +48,12 @@ class Bench:
         # Ahead of a virtualenv's editable install, which would have the original's code judged.
         folders = (self.copy / "src", *(self.copy / root for root in self.import_roots), self.copy)
         roots = dict.fromkeys(str(folder) for folder in folders if folder.is_dir())
-        usual = base_environment(_TOOL_HOMES) | {"CI": "true", "NO_COLOR": "1", "PYTHONPATH": os.pathsep.join(roots)}
+        usual = toolchain_environment(self.room if self.confinement else None, self.copy)
+        usual |= {"CI": "true", "NO_COLOR": "1", "PYTHONPATH": os.pathsep.join(roots)}
+        # Poetry makes a virtualenv for each path, and each copy has another.
+        usual["POETRY_VIRTUALENVS_PATH"] = str(self.room.session / "virtualenvs")
         given = {name: string.Template(value).safe_substitute(usual | own) for name, value in self.profile.env.items()}
-        return usual | given | own
+        return overlay(usual, given, own)
 
 
 async def run(bench: Bench, command: str, check: Check, output_file: Path, report: str | None) -> Objection | None:

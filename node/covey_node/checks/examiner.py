@@ -12,6 +12,7 @@ from covey.ids import new_id
 from covey.v1.check_pb2 import Decision
 from covey.v1.coding_pb2 import Base
 from covey_node.checks import baselines, commands, decisions, protection, snapshots, toolchains
+from covey_node.checks.caching import Cache
 from covey_node.checks.commands import Bench
 from covey_node.checks.decisions import Ending, Status
 from covey_node.checks.profiles import Profiles
@@ -23,9 +24,10 @@ from covey_node.tasks.rows import Row
 from covey_node.users.callers import OWNER
 from covey_node.workers.folders import user_folder
 from covey_node.workers.settings import WorkerSettings
-from covey_node.workers.surroundings import confine
+from covey_node.workers.surroundings import caches, confine
 from covey_node.workers.turn import Host, TurnFailed
 from covey_node.workspaces.sandbox import View
+from covey_node.workspaces.toolchains import Room
 from covey_node.worktrees.checkouts import Checkouts
 from covey_node.worktrees.stores import ObjectStore, remove_tree
 from covey_node.worktrees.touched import Touched
@@ -104,7 +106,12 @@ class Examiner:
                 case.copied.set()
                 if finding := await self._protected(case, objects, snapshot) or self._unchanged(case):
                     return finding
-                return await self._run(case, await self._bench(case, objects, folder), record)
+                downloads = Cache(caches(self._host, case.row.scope, f"checks/{case.profile.name}"))
+                await downloads.open()
+                bench = await self._bench(case, objects, folder, Room(downloads.path, folder / "tools"))
+                if (found := await self._run(case, bench, record)).status == Status.ACCEPTED:
+                    downloads.keep()
+                return found
         except OutOfDate:
             return Finding(Status.OUT_OF_DATE, "not_checkable", "the workspace changed before its check began")
         except NotCheckable as error:
@@ -118,7 +125,8 @@ class Examiner:
         try:
             async with self._one_at_a_time:
                 try:
-                    (folder / "report").mkdir(parents=True)
+                    for name in ("report", "tools"):
+                        (folder / name).mkdir(parents=True)
                     yield
                 finally:
                     await remove_tree(folder)
@@ -192,7 +200,7 @@ class Examiner:
             return Finding(Status.REJECTED, "unchanged", reason)
         return None
 
-    async def _bench(self, case: Case, objects: ObjectStore | None, folder: Path) -> Bench:
+    async def _bench(self, case: Case, objects: ObjectStore | None, folder: Path, room: Room) -> Bench:
         profile, folders = case.profile, self._host.folders
         own_cache = self._folder / "caches" / user_folder(case.row.scope) / profile.name
         cache = folders.path(profile.cache) if profile.cache and case.row.scope == OWNER else own_cache
@@ -203,9 +211,8 @@ class Examiner:
             originals.append(case.workspace)
         tools = await asyncio.to_thread(toolchains.find, profile, originals)
         readable = (*originals, *map(folders.path, profile.readable), *([objects.path] if objects else []))
-        confinement = confine(
-            self._host, case.worker, writable=(folder / "work", folder / "report", cache), readable=readable
-        )
+        writable = (folder / "work", folder / "report", cache, room.caches, room.session)
+        confinement = confine(self._host, case.worker, writable=writable, readable=readable)
         if confinement:
             sources = (
                 path / "src" for path in originals if (path / "pyproject.toml").exists() or (path / "setup.py").exists()
@@ -222,7 +229,7 @@ class Examiner:
                 hidden=(*confinement.hidden, *sources, *tools.original_code),
             )
         report_file = folder / "report" / ("report.json" if profile.report == "vitest-json" else "report.xml")
-        return Bench(profile, folder / "work", report_file, cache, confinement, tools.import_roots)
+        return Bench(profile, folder / "work", report_file, cache, confinement, tools.import_roots, room)
 
     async def _run(self, case: Case, bench: Bench, record: Callable[[Tx], None]) -> Finding:
         decision, profile = case.decision, case.profile
@@ -244,7 +251,7 @@ class Examiner:
                 if program := commands.missing_program(command, check, excerpt):
                     reason = f"the check could not run: {program} was not found. See `setup`, `env` and `readable`"
                     return Finding(Status.BLOCKED, "check_cannot_run", reason)
-                return Finding(Status.REJECTED, objection.code, objection.reason, excerpt)
+                return Finding(Status.REJECTED, objection.code, objection.reason, objection.explain(excerpt))
         return Finding(Status.ACCEPTED)
 
 

@@ -1,17 +1,16 @@
 """Finds what a profile's commands need from outside the copy, and where that would lead back to the original."""
 
-import json
 import os
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from string import Template
-from urllib.parse import unquote, urlsplit
 
 from covey_node.checks.profiles import main_worktree
 from covey_node.checks.settings import Profile
 from covey_node.workers.surroundings import base_environment
+from covey_node.workspaces import editables
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,14 +36,14 @@ def find(profile: Profile, originals: Sequence[Path]) -> Toolchain:
     tops = {_real(original) for original in originals}
     roots = {
         root: root.relative_to(top)
-        for venv in (*venvs, *beside)
-        for root in map(_real, _editable_folders(venv))
-        if (top := _top_of(root, tops)) and not root.is_relative_to(_real(venv))
+        for prefix in (*venvs, *editables.prefixes_on(usual["PATH"]), *beside)
+        for root in editables.roots_in(prefix)
+        if (top := _top_of(root, tops))
     }
     code = [
         module
         for root in roots
-        for module in (*root.glob("*.py"), *(marker.parent for marker in root.glob("*/__init__.py")))
+        for module in editables.code_in(root)
         if not any(_real(path).is_relative_to(module) for path in named)
     ]
     return Toolchain((*venvs, *programs), tuple(roots.values()), tuple(code))
@@ -61,16 +60,6 @@ def _words(command: str, variables: Mapping[str, str]) -> list[str]:
 
 def _is_venv(folder: Path) -> bool:
     return os.path.isfile(folder / "pyvenv.cfg")
-
-
-def _editable_folders(venv: Path) -> Iterator[Path]:
-    """An installer lists them in a .pth file, or else has an import hook for the project's own folder."""
-    for file in filter(os.path.isfile, venv.glob("lib/*/site-packages/*.pth")):
-        yield from (Path(line) for line in file.read_text(errors="replace").splitlines() if os.path.isabs(line))
-    for file in filter(os.path.isfile, venv.glob("lib/*/site-packages/*.dist-info/direct_url.json")):
-        match json.loads(file.read_bytes()):
-            case {"url": str(url), "dir_info": {"editable": True}}:
-                yield Path(unquote(urlsplit(url).path))
 
 
 def _top_of(folder: Path, originals: set[Path]) -> Path | None:

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from covey.limits import MIB
 from covey_node.orders.logs import Log
 from covey_node.orders.values import OUTPUTS
-from covey_node.workers.surroundings import confine, environment
+from covey_node.workers.surroundings import caches, confine, environment
 from covey_node.workers.turn import ActiveTurn
 from covey_node.workspaces.processes import process_tree
+from covey_node.workspaces.toolchains import Room
 
 MAX_OUTPUT_BYTES = 16 * MIB
 _TAIL_BYTES = 2000
@@ -29,11 +30,12 @@ class Ending:
 
 
 async def run(turn: ActiveTurn, command: str, log: Log, timeout_s: float) -> Ending:
-    """All users of the worker write this workspace, so a command gets neither the starter's token nor session."""
+    """All its users write this workspace, so a command gets none of the starter's token, session or turns' caches."""
     workspace, tail = turn.workspace, bytearray()
-    env = environment(turn) | {"TASK_ID": turn.task_id, "TASK_ARTIFACT_DIR": str(workspace / OUTPUTS)}
+    (own := caches(turn.host, turn.row.scope, f"orders/{turn.row.task.worker}")).mkdir(parents=True, exist_ok=True)
+    env = environment(turn, Room(own, own)) | {"TASK_ID": turn.task_id, "TASK_ARTIFACT_DIR": str(workspace / OUTPUTS)}
     del env["COVEY_CREDENTIAL"]
-    confinement = confine(turn.host, turn.settings, writable=(workspace,), readable=())
+    confinement = confine(turn.host, turn.settings, writable=(workspace, own), readable=())
     status, printed_bytes = None, 0
     log.say(f"$ {command}")
     try:

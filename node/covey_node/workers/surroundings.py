@@ -5,26 +5,45 @@ import secrets
 import shutil
 import string
 import sysconfig
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from covey_node.workers.folders import user_folder
 from covey_node.workers.settings import WorkerSettings
 from covey_node.workers.turn import ActiveTurn, Host, TurnFailed
+from covey_node.workspaces import toolchains
 from covey_node.workspaces.sandbox import Confinement, bubblewrap_fault
+from covey_node.workspaces.toolchains import Room
 
 _SCRIPTS = sysconfig.get_path("scripts")
+_ALWAYS_PASSED = ("HOME", "LANG", "LANGUAGE")
 
 
-def base_environment(passed: Iterable[str] = ()) -> dict[str, str]:
-    """PATH, HOME, the locale and the named variables of the node's own."""
-    names = {"HOME", "LANG", "LANGUAGE", *passed}
-    env = {name: os.environ[name] for name in os.environ if name in names or name.startswith("LC_")}
+def base_environment() -> dict[str, str]:
+    """PATH, HOME and the locale."""
+    env = {name: os.environ[name] for name in os.environ if name in _ALWAYS_PASSED or name.startswith("LC_")}
     # So that `covey` works in a turn even if the node was started by its full path.
-    folders = [*os.get_exec_path(), _SCRIPTS]
+    folders = [*toolchains.search_path(), _SCRIPTS]
     return env | {"PATH": os.pathsep.join(dict.fromkeys(folders))}
 
 
-def environment(turn: ActiveTurn) -> dict[str, str]:
+def toolchain_environment(room: Room | None, cwd: Path) -> dict[str, str]:
+    """With no room, which is with no sandbox, toolchains write where they do for the node's own account."""
+    env = base_environment() | toolchains.variables()
+    if not room:
+        return env
+    path = f"{env['PATH']}{os.pathsep}{toolchains.programs(room)}"
+    return toolchains.overlay(env, toolchains.furnish(room, cwd), {"PATH": path})
+
+
+def caches(host: Host, scope: str, purpose: str) -> Path:
+    """A cache holds code that will be run, so none is shared between users, or between a worker and its judge."""
+    return host.folders.home.path / "tool-caches" / user_folder(scope) / purpose
+
+
+def environment(turn: ActiveTurn, room: Room | None = None) -> dict[str, str]:
+    """`room` is for a command that is not given the turn's session."""
+    room = room or Room(caches(turn.host, turn.row.scope, "turns"), turn.session_dir)
     own = {
         "COVEY_TASK_ID": turn.task_id,
         "COVEY_USER": turn.user,
@@ -33,16 +52,34 @@ def environment(turn: ActiveTurn) -> dict[str, str]:
         "COVEY_ATTEMPT": str(turn.attempt),
     }
     given = {
-        name: string.Template(value).safe_substitute(own, COVEY_RANDOM=secrets.token_hex(16))
+        name: string.Template(value).safe_substitute(
+            own, COVEY_SESSION_DIR=room.session, COVEY_RANDOM=secrets.token_hex(16)
+        )
         if "COVEY_" in value
         else value
         for name, value in turn.settings.env.items()
     }
-    return base_environment(turn.settings.pass_env) | given | own | {"COVEY_CREDENTIAL": turn.credential}
+    sandboxed = _is_sandboxed(turn.host, turn.settings)
+    usual = toolchain_environment(room if sandboxed else None, turn.cwd)
+    if turn.checkout:
+        # A checkout has the identity of whoever sent it, and these would win over that.
+        usual = {name: value for name, value in usual.items() if not name.startswith(("GIT_AUTHOR_", "GIT_COMMITTER_"))}
+    passed = {name: os.environ[name] for name in turn.settings.pass_env if name in os.environ and name != "PATH"}
+    env = toolchains.overlay(usual, passed, given)
+    toolchains.follow_xdg(env, room, sandboxed=sandboxed)
+    return env | _own_code_first(turn, env) | own | {"COVEY_CREDENTIAL": turn.credential}
+
+
+def _own_code_first(turn: ActiveTurn, env: Mapping[str, str]) -> dict[str, str]:
+    if not (turn.checkout or turn.settings.workspace):
+        return {}
+    base = turn.assignment.base
+    roots = toolchains.import_path(turn.workspace, env["PATH"], [Path(base.path)] * base.deliver)
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [*roots, env.get("PYTHONPATH")]))} if roots else {}
 
 
 def hidden_paths(turn: ActiveTurn) -> tuple[Path, ...]:
-    return _hidden_from(turn.host, turn.settings)
+    return (*_hidden_from(turn.host, turn.settings), *toolchains.with_secrets())
 
 
 def _hidden_from(host: Host, worker: WorkerSettings) -> tuple[Path, ...]:
@@ -53,35 +90,48 @@ def _hidden_from(host: Host, worker: WorkerSettings) -> tuple[Path, ...]:
 
 def confinement(turn: ActiveTurn) -> Confinement | None:
     """None where the worker runs without a sandbox."""
-    return confine(turn.host, turn.settings, writable=(turn.session_dir, turn.workspace), readable=turn.readable)
+    if not _is_sandboxed(turn.host, turn.settings):
+        return None
+    (cache := caches(turn.host, turn.row.scope, "turns")).mkdir(parents=True, exist_ok=True)
+    return confine(turn.host, turn.settings, writable=(turn.session_dir, turn.workspace, cache), readable=turn.readable)
 
 
 def confine(
     host: Host, worker: WorkerSettings | None, *, writable: Iterable[Path], readable: Iterable[Path]
 ) -> Confinement | None:
     """A worker's sandbox, or with no worker the node's plain one, with these paths added."""
-    settings, folders, catalog = worker or WorkerSettings.model_construct(), host.folders, host.catalog
-    wanted = settings.sandbox or catalog.node_settings().sandbox
-    if wanted == "off":
-        return None
-    if fault := bubblewrap_fault():
-        if wanted == "strict":
-            raise TurnFailed("no_sandbox", f'sandbox = "strict", and there is none: {fault}')
+    settings, folders = worker or WorkerSettings.model_construct(), host.folders
+    if not _is_sandboxed(host, settings):
         return None
     hidden = _hidden_from(host, settings)
+    writable = (*writable, *map(folders.path, settings.writable))
+    readable = (*readable, *map(folders.path, settings.readable))
+    shown, replaced = toolchains.needed(folders.home.path / "tool-caches" / ".settings")
     return Confinement(
-        writable=(*writable, *map(folders.path, settings.writable)),
-        readable=(*readable, *map(folders.path, settings.readable), *_own_program(settings.command, hidden)),
+        writable=writable,
+        readable=(*readable, *_lost_in_tmp([*_own_program(settings.command), *shown], hidden, writable)),
         hidden=hidden,
+        # An owner who names the file itself gives it whole.
+        replaced={file: copy for file, copy in replaced.items() if file not in readable and file not in writable},
     )
 
 
-def _own_program(command: Sequence[str], hidden: Sequence[Path]) -> list[Path]:
-    """A worker's program or script may lie in /tmp, which its sandbox replaces."""
+def _is_sandboxed(host: Host, worker: WorkerSettings) -> bool:
+    wanted = worker.sandbox or host.catalog.node_settings().sandbox
+    if wanted == "off":
+        return False
+    if (fault := bubblewrap_fault()) and wanted == "strict":
+        raise TurnFailed("no_sandbox", f'sandbox = "strict", and there is none: {fault}')
+    return not fault
+
+
+def _own_program(command: Sequence[str]) -> list[Path]:
     files = [Path(word) for word in command[:2] if os.path.isabs(word) and os.path.isfile(word)]
-    files += [Path(found) for word in command[:1] if (found := shutil.which(word))]
-    return [
-        file
-        for file in files
-        if file.is_relative_to("/tmp") and not any(file.resolve().is_relative_to(path) for path in hidden)
-    ]
+    return files + [Path(found) for word in command[:1] if (found := shutil.which(word))]
+
+
+def _lost_in_tmp(paths: Iterable[Path], hidden: Sequence[Path], writable: Sequence[Path]) -> list[Path]:
+    """A sandbox replaces /tmp, where a worker's program or a part of a toolchain may lie."""
+    in_tmp = [path for path in paths if str(path).startswith("/tmp/")]
+    settled = tuple(f"{os.path.realpath(path)}/" for path in (*hidden, *writable)) if in_tmp else ()
+    return [path for path in in_tmp if not f"{os.path.realpath(path)}/".startswith(settled)]

@@ -8,8 +8,8 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from covey_node.workspaces.linux import has_pidfds
@@ -30,9 +30,7 @@ DEFAULT_HIDDEN: tuple[str, ...] = (
     "~/.git-credentials",
     "~/.config/git/credentials",
     "~/.config/gh",
-    "~/.npmrc",
     "~/.pypirc",
-    "~/.cargo/credentials.toml",
     "~/.covey",
     "~/.claude",
     "~/.claude.json",
@@ -51,6 +49,7 @@ DEFAULT_HIDDEN: tuple[str, ...] = (
 
 # A killed node takes the whole tree along only with both of the first two.
 _ISOLATION = ("--unshare-pid", "--die-with-parent", "--unshare-ipc", "--new-session", "--cap-drop", "ALL")
+_ANOTHER_ACCOUNT = ("--unshare-user", "--uid", "65534", "--gid", "65534")
 _PROBE_TIMEOUT_S = 30
 
 
@@ -61,12 +60,17 @@ class Confinement:
     writable: tuple[Path, ...]
     readable: tuple[Path, ...] = ()
     hidden: tuple[Path, ...] = ()
+    # Files that are seen with the content of another, unless they are hidden.
+    replaced: Mapping[Path, Path] = field(default_factory=dict)
+    # Root without capabilities cannot make a sandbox inside this one, as any other account can.
+    not_root: bool = False
 
 
 class _Mount(enum.Enum):
     READABLE = enum.auto()
     WRITABLE = enum.auto()
     HIDDEN = enum.auto()
+    REPLACED = enum.auto()
     PRIVATE = enum.auto()
     PROC = enum.auto()
     DEV = enum.auto()
@@ -85,6 +89,7 @@ class View:
         for path in confinement.writable:
             if not os.path.exists(path):
                 raise FileNotFoundError(errno.ENOENT, "This writable path does not exist", str(path))
+        self._account = _ANOTHER_ACCOUNT if confinement.not_root and os.geteuid() == 0 else ()
         self._mounts = {
             "/": _Mount.READABLE,
             "/proc": _Mount.PROC,
@@ -102,8 +107,13 @@ class View:
                 self._mounts.setdefault(root, _Mount.READABLE)
         for place in [place for place, mount in self._mounts.items() if mount is _Mount.HIDDEN]:
             self._settle_hidden(place)
+        self._copies = {os.path.realpath(path): str(copy) for path, copy in confinement.replaced.items()}
+        for place in self._copies:
+            if self._mount_over(place) is not _Mount.HIDDEN and os.path.isfile(place):
+                self._mounts[place] = _Mount.REPLACED
+                self._settle_hidden(place)
         # A path must also work as it was spelt, when a link on the way to it lies out of sight.
-        spelt = [str(path.absolute()) for path in (*confinement.writable, *confinement.readable)]
+        spelt = [str(path.absolute()) for path in (*confinement.writable, *confinement.readable, *confinement.replaced)]
         self._links = {
             link: os.path.realpath(link)
             for path in (*spelt, *_python_roots())
@@ -117,7 +127,7 @@ class View:
         return self._mount_over(os.path.realpath(path)) in _SHOWN
 
     def options(self) -> list[str]:
-        options, sealing = list(_ISOLATION), []
+        options, sealing = [*_ISOLATION, *self._account], []
         # A folder sorts ahead of all that is in it.
         for place, mount in sorted(self._mounts.items()):
             match mount:
@@ -125,6 +135,8 @@ class View:
                     options += ["--ro-bind", place, place]
                 case _Mount.WRITABLE:
                     options += ["--bind", place, place]
+                case _Mount.REPLACED:
+                    options += ["--ro-bind", self._copies[place], place]
                 case _Mount.PRIVATE:
                     options += ["--perms", "1777", "--tmpfs", place]
                 case _Mount.PROC:
@@ -147,7 +159,7 @@ class View:
 
     def _settle_hidden(self, path: str) -> None:
         _, *parents = _upward(path)
-        if parents and self._mount_over(parents[0]) is _Mount.HIDDEN:
+        if parents and self._mount_over(parents[0]) is _Mount.HIDDEN and self._mounts[path] is _Mount.HIDDEN:
             del self._mounts[path]  # Its mount point would only give its name away.
             return
         # A mount point cannot be renamed. Any other folder above could be, which would carry the

@@ -1,0 +1,66 @@
+"""Finds Python's editable installs, which lead back to a user's own copy of the code."""
+
+import contextlib
+import functools
+import glob
+import json
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+
+def prefixes_on(path: str) -> list[Path]:
+    """The virtualenvs, conda environments and other installations that a PATH leads to, and that of `pip --user`."""
+    folders = [folder.rstrip("/") for folder in path.split(os.pathsep) if os.path.isabs(folder)]
+    user_base = os.environ.get("PYTHONUSERBASE") or os.path.expanduser("~/.local")
+    found = [folder.removesuffix("/bin") for folder in folders if folder.endswith("/bin")]
+    for shims in (folder for folder in folders if folder.endswith("/shims")):
+        found += glob.glob(f"{glob.escape(os.path.dirname(shims))}/versions/*")
+    return [Path(prefix) for prefix in dict.fromkeys([*found, user_base]) if prefix]
+
+
+def roots_in(prefix: Path) -> Iterator[Path]:
+    """The real folders outside an installation that it imports from."""
+    for packages in prefix.glob("lib/python*/site-packages"):
+        with contextlib.suppress(OSError):
+            yield from _roots(packages, packages.stat().st_mtime_ns, os.path.realpath(prefix))
+
+
+def code_in(root: Path) -> list[Path]:
+    return [*root.glob("*.py"), *(marker.parent for marker in root.glob("*/__init__.py"))]
+
+
+def counterparts(checkout: Path, prefixes: Iterable[Path]) -> list[Path]:
+    """The folders of a checkout that have what is installed from another copy of it, at the same place."""
+    found = []
+    for root in (root for prefix in prefixes for root in roots_in(prefix)):
+        top = next((folder for folder in (root, *root.parents) if os.path.exists(folder / ".git")), None)
+        if not top or top == checkout.resolve():
+            continue
+        own = checkout / root.relative_to(top)
+        if any(os.path.exists(own / name) for name in _importable(root)):
+            found.append(own)
+    return list(dict.fromkeys(found))
+
+
+def _importable(root: Path) -> list[str]:
+    """Without the names that unrelated projects have too. A folder with no `__init__.py` may be a namespace."""
+    usual = {"setup.py", "conftest.py", "noxfile.py", "tests", "test", "docs", "examples", "scripts", "benchmarks"}
+    names = [module.name for module in code_in(root) if module.name not in usual]
+    return names or [path.name for path in root.glob("*/") if path.name.isidentifier() and path.name not in usual]
+
+
+@functools.lru_cache(256)
+def _roots(packages: Path, changed_ns: int, prefix: str) -> tuple[Path, ...]:
+    """An installer lists them in a .pth file, or else has an import hook for the project's own folder."""
+    named: list[str] = []
+    for file in filter(os.path.isfile, packages.glob("*.pth")):
+        named += filter(os.path.isabs, file.read_text(errors="replace").splitlines())
+    for file in filter(os.path.isfile, packages.glob("*.dist-info/direct_url.json")):
+        with contextlib.suppress(ValueError):
+            match json.loads(file.read_bytes()):
+                case {"url": str(url), "dir_info": {"editable": True}}:
+                    named.append(unquote(urlsplit(url).path))
+    real = (Path(os.path.realpath(folder)) for folder in named if "\0" not in folder)
+    return tuple(root for root in real if not root.is_relative_to(prefix) and root.name != "site-packages")
