@@ -3,6 +3,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from apprise.plugins.discord import NotifyDiscord
 
 from covey import errors
 from covey.v1.task_pb2 import TaskSpec
@@ -117,3 +118,17 @@ async def test_a_flood_goes_out_as_one_message_and_only_the_newest_are_kept(benc
     ((_, post),) = hook.posts
     assert (post["title"], len(await bench.told())) == ("Covey on a: 30 things need you", 30)
     assert post["message"].endswith("And 10 more: covey watcher notifications")
+
+
+async def test_a_flood_reaches_discord_within_its_limit_and_pings_no_one(bench, hook, monkeypatch):
+    monkeypatch.setattr(NotifyDiscord, "notify_url", hook.url.replace("json", "http"))
+    covey = await bench.start(watchers={"notify": {"owner": [f"discord://{'1' * 24}/{'t' * 64}"]}})
+    spec = TaskSpec(worker="rook", prompt="hold")
+    tasks = [PlannedTask(task_id=f"t{n}@everyone", spec=spec) for n in range(20)]
+    await covey.send_plan(SendPlanRequest(plan_id="p", tasks=tasks))
+    await bench.advance(2 * HOUR)
+    await until_targets(covey, sent=1)
+    ((_, post),) = hook.posts
+    text = post["content"]
+    assert len(text) <= 2000 and "everyone" in text and "@everyone" not in text
+    assert f"And {20 - text.count('covey watcher done')} more: covey watcher notifications" in text

@@ -96,8 +96,8 @@ class Delivery:
         db = self._store.reader
         try:
             while due := db.all(f"SELECT notification, tries FROM deliveries WHERE {_DUE}", key, self._clock.now()):
-                title, body = self._message(sorted(seq for seq, _ in due))
-                fault = await asyncio.get_running_loop().run_in_executor(self._threads, _send, target.url, title, body)
+                send = partial(_send, target.url, self._node, self._oldest([seq for seq, _ in due]), len(due))
+                fault = await asyncio.get_running_loop().run_in_executor(self._threads, send)
                 if fault:
                     # The rest of the URL may be a secret.
                     log.warning("Notifying %s by %s failed: %s", target.scope, target.url.partition(":")[0], fault)
@@ -108,14 +108,9 @@ class Delivery:
         finally:
             target.sending = None
 
-    def _message(self, due: list[int]) -> tuple[str, str]:
+    def _oldest(self, due: list[int]) -> list[Notification]:
         sql = "SELECT record FROM notifications WHERE seq = ?"
-        shown = [Notification.FromString(self._store.reader.one(sql, seq)[0]) for seq in due[:_MOST_SPELT_OUT]]
-        parts = [f"{each.title}\n{each.text}\n{each.action}" for each in shown]
-        if more := len(due) - len(shown):
-            parts.append(f"And {more:,} more: covey watcher notifications")
-        headline = shown[0].title if len(due) == 1 else f"{len(due):,} things need you"
-        return f"Covey on {self._node}: {headline}", "\n\n".join(parts)
+        return [Notification.FromString(self._store.reader.one(sql, seq)[0]) for seq in sorted(due)[:_MOST_SPELT_OUT]]
 
     def _record(self, tx: Tx, key: str, due: list[tuple[int, int]], sent: bool) -> None:
         def after(tries: int) -> tuple[str, float]:
@@ -133,15 +128,21 @@ def _key(scope: str, url: str) -> str:
     return hashlib.sha256(f"{scope} {url}".encode()).hexdigest()[:24]
 
 
-def _send(url: str, title: str, body: str) -> str:
+def _send(url: str, node: str, first: list[Notification], count: int) -> str:
     """Runs on a thread, since both the import and the sending block. Returns what went wrong."""
     try:
         import apprise
 
+        from covey_node.watchers.digests import digest
+
         sender = apprise.Apprise()
         if not sender.add(url):
             return "apprise cannot use this URL; see `watchers.notify`"
-        taken = sender.notify(body, title, apprise.NotifyType.WARNING, apprise.NotifyFormat.TEXT, timeout=_TIMEOUT_S)
+        # One URL can name several services, each with its own limits.
+        kind, form, taken = apprise.NotifyType.WARNING, apprise.NotifyFormat.TEXT, True
+        for service in sender:
+            title, body = digest(service, node, first, count)
+            taken &= bool(apprise.Apprise([service]).notify(body, title, kind, form, timeout=_TIMEOUT_S))
     except Exception as error:
         return f"apprise raised {type(error).__name__}"
     return "" if taken else "the service did not take it"
