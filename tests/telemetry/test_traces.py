@@ -75,3 +75,28 @@ async def test_with_no_exporter_the_context_still_travels_and_is_no_part_of_the_
         assert (await send(a, "top", "script@b", script, traceparent)).ok["task"]["state"] == "completed"
     assert (await Web(a).get("/v1/tasks/top-child")).ok["report"] == TRACEPARENT
     assert "There will be no traces: there is no exporter missing" in a.log()
+
+
+SILENT_EXPORTER = """
+import threading
+from opentelemetry.sdk.trace.export import SpanExporter
+
+class Silent(SpanExporter):
+    def export(self, spans):
+        threading.Event().wait()
+
+    def shutdown(self):
+        threading.Event().wait()
+"""
+
+
+async def test_a_collector_that_never_answers_does_not_hold_up_a_stop(cluster, tmp_path):
+    (about := tmp_path / "silent-1.dist-info").mkdir()
+    (about / "METADATA").write_text("Name: silent\nVersion: 1\n")
+    (about / "entry_points.txt").write_text("[opentelemetry_traces_exporter]\nsilent = silent:Silent\n")
+    (tmp_path / "silent.py").write_text(SILENT_EXPORTER)
+    node = cluster.node(workers=WORKERS, env={"OTEL_TRACES_EXPORTER": "silent", "PYTHONPATH": str(tmp_path)})
+    async with node.client() as covey:
+        await covey.run("script", "return 'ok'")
+    assert await asyncio.to_thread(node.kill, signal.SIGTERM) == 0
+    assert "the last spans may be lost" in node.log()

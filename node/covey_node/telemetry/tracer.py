@@ -1,10 +1,12 @@
 """Decides whether this node makes spans. If it does not, nothing of OpenTelemetry is imported."""
 
 import asyncio
+import atexit
 import importlib.metadata
 import logging
 import os
 import sys
+import threading
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -13,7 +15,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
-_FLUSH_S = 3
+_FLUSH_S = 2
 
 
 def provider(node: str) -> "TracerProvider | None":
@@ -35,8 +37,15 @@ def provider(node: str) -> "TracerProvider | None":
 
 
 async def flush(provider: "TracerProvider") -> None:
-    if force_flush := getattr(provider, "force_flush", None):
-        await asyncio.to_thread(force_flush, _FLUSH_S * 1000)
+    """The SDK ignores the time limit that it is given, and at exit waits for its collector once more."""
+    if not (force_flush := getattr(provider, "force_flush", None)):
+        return
+    sending = threading.Thread(target=force_flush, name="covey-spans", daemon=True)
+    sending.start()
+    await asyncio.to_thread(sending.join, _FLUSH_S)
+    if sending.is_alive():
+        log.warning("The trace collector did not answer within %d s, so the last spans may be lost", _FLUSH_S)
+        atexit.unregister(provider.shutdown)  # type: ignore[attr-defined]
 
 
 def _wanted_exporters() -> list[str]:
