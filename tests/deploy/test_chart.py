@@ -77,6 +77,7 @@ def test_the_other_values_are_accepted_and_take_effect(server):
     assert pod["containers"][0]["readinessProbe"]["httpGet"]["scheme"] == "HTTPS"
     assert pod["containers"][0]["envFrom"] == [{"secretRef": {"name": "model-keys"}}]
     assert server.get(f"/api/v1/namespaces/{NAMESPACE}/configmaps/covey-full")["data"] == EVERYTHING["files"]
+    assert [volume["configMap"]["defaultMode"] for volume in pod["volumes"] if volume["name"] == "files"] == [0o555]
     assert server.call(f"/api/v1/namespaces/{NAMESPACE}/secrets/covey-full")[0] == 404
     policy = server.get(f"/apis/networking.k8s.io/v1/namespaces/{NAMESPACE}/networkpolicies/covey-full")["spec"]
     assert [port["port"] for rule in policy["ingress"] for port in rule["ports"]] == [7401]

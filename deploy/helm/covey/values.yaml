@@ -16,7 +16,7 @@ settings: {}
 #  workers:
 #    rook: {runner: model, role: coder, users: [ada], prompt_file: /etc/covey/rook.md}
 
-# Files for /etc/covey, such as prompts and scripts: a name and its text.
+# Files for /etc/covey, such as prompts and scripts: a name and its text. All are executable.
 files: {}
 
 # Secrets of yours whose keys become variables of the node, such as ANTHROPIC_API_KEY.

@@ -129,7 +129,8 @@ spec:
       volumes:
         - {name: tmp, emptyDir: {}}
         {{- if .Values.files }}
-        - {name: files, configMap: {name: {{ $name }}}}
+        # Mode 0555, so that a script among them can be a worker's command.
+        - {name: files, configMap: {name: {{ $name }}, defaultMode: 365}}
         {{- end }}
         {{- with .Values.extraVolumes }}{{ toYaml . | nindent 8 }}{{ end }}
       topologySpreadConstraints:
