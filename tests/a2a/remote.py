@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import socket
 from collections import defaultdict
 
@@ -12,7 +13,9 @@ from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes, c
 from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
 from a2a.types import a2a_pb2 as a2a
 from a2a.utils.errors import InvalidParamsError
+from google.protobuf.json_format import ParseDict
 from starlette.applications import Starlette
+from starlette.requests import Request
 from starlette.responses import PlainTextResponse
 
 TOKEN = "remote-secret-0123456789"
@@ -21,7 +24,10 @@ TOKEN = "remote-secret-0123456789"
 class Agent(AgentExecutor):
     def __init__(self):
         self.messages, self.cancelled, self.gates = [], [], defaultdict(asyncio.Event)
-        self.expired = set()
+        self.expired, self.unsaid = set(), {}
+        # The answers that the next calls get in place of service, and the bodies of those calls.
+        self.busy, self.put_off = [], []
+        self.admits = lambda request: request.headers.get("authorization") == f"Bearer {TOKEN}"
 
     async def execute(self, context, event_queue):
         self.messages.append(context.message)
@@ -48,6 +54,8 @@ class Agent(AgentExecutor):
             return await task.requires_input(says("Which city?"))
         if text == "fail":
             return await task.failed(says(f"no luck with {TOKEN}"))
+        if text.startswith("["):
+            return await self.play(json.loads(text), task)
         if text == "hold":
             await write("before ")
             await self.gates["go"].wait()
@@ -56,12 +64,33 @@ class Agent(AgentExecutor):
             await task.add_artifact([a2a.Part(text=f"got {text}")])
         return await task.complete()
 
+    async def play(self, steps, task):
+        """Each step is what to do, and its parts as JSON."""
+        for step, *given in steps:
+            parts = [ParseDict({"text": part} if isinstance(part, str) else part, a2a.Part()) for part in given]
+            if step in ("artifact", "append"):
+                await task.add_artifact(parts, artifact_id="out", append=step == "append")
+            elif step == "progress":
+                await task.start_work(task.new_agent_message(parts))
+            elif step == "store":
+                self.unsaid[task.task_id] = task.new_agent_message(parts)
+            else:
+                return await task.complete(task.new_agent_message(parts))
+        return await task.complete()
+
     async def cancel(self, context, event_queue):
         self.cancelled.append(context.task_id)
         await TaskUpdater(event_queue, context.task_id, context.context_id).cancel()
 
 
 class Handler(DefaultRequestHandler):
+    async def on_get_task(self, params, context):
+        task = a2a.Task()
+        task.CopyFrom(await super().on_get_task(params, context))
+        if task.id in self.agent_executor.unsaid and not params.HasField("history_length"):
+            task.history.append(self.agent_executor.unsaid[task.id])
+        return task
+
     def on_message_send_stream(self, params, context):
         if params.message.context_id in self.agent_executor.expired:
             raise InvalidParamsError("that context has expired")
@@ -69,19 +98,28 @@ class Handler(DefaultRequestHandler):
 
 
 @contextlib.asynccontextmanager
-async def serving(binding="JSONRPC", streaming=True, calls_at=""):
+async def serving(binding="JSONRPC", streaming=True, calls_at="", security=None):
     listening, agent = socket.create_server(("127.0.0.1", 0)), Agent()
     agent.url = f"http://127.0.0.1:{listening.getsockname()[1]}"
     card = a2a.AgentCard(name="Remote", description="For tests", version="1", capabilities={"streaming": streaming})
     card.supported_interfaces.add(url=calls_at or agent.url, protocol_binding=binding, protocol_version="1.0")
+    ParseDict(security or {}, card)
     agent.store = InMemoryTaskStore()
     handler = Handler(agent_executor=agent, task_store=agent.store, agent_card=card)
     calls = create_jsonrpc_routes(handler, "/") if binding == "JSONRPC" else create_rest_routes(handler)
     routes = Starlette(routes=[*create_agent_card_routes(card), *calls])
 
     async def application(scope, receive, send):
-        allowed = "well-known" in scope["path"] or (b"authorization", f"Bearer {TOKEN}".encode()) in scope["headers"]
-        await (routes if allowed else PlainTextResponse("no", 401))(scope, receive, send)
+        request, answer = Request(scope, receive), routes
+        if "well-known" not in scope["path"]:
+            if not agent.admits(request):
+                answer = PlainTextResponse(f"no entry to {request.url}", 401)
+            elif agent.busy:
+                agent.put_off.append(await request.body())
+                status, after = agent.busy.pop(0)
+                answer = PlainTextResponse("busy", status, {"Retry-After": after} if after else {})
+                agent.gates["put off"].set()
+        await answer(scope, receive, send)
 
     config = uvicorn.Config(application, lifespan="off", log_config=None, interface="asgi3", ws="none")
     config.load()

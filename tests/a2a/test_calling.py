@@ -1,8 +1,11 @@
 """An a2a-sdk server as a worker of a real node."""
 
 import asyncio
+import base64
 import contextlib
 import json
+import re
+from pathlib import Path
 
 import pytest
 from a2a.server.context import ServerCallContext
@@ -11,12 +14,11 @@ from a2a.types import a2a_pb2 as a2a
 from covey.errors import InvalidSettings
 from covey.ids import new_id
 from covey.v1.probe_pb2 import Probe, ProbeWorkerRequest
+from covey_node.agents.a2a.parts import Parts
 from covey_node.agents.a2a.transcribing import Transcript
 from covey_node.agents.secrets import Scrubber
 from tests.a2a.remote import TOKEN, serving
 from tests.cluster import free_address, until_task
-
-pytestmark = pytest.mark.system
 
 
 @pytest.fixture
@@ -136,6 +138,7 @@ async def test_worker_add_makes_one_covey_the_worker_of_another(node, covey, tmp
     assert [(await covey.run("loop", text)).report for text in "ab"] == ["a", "ab"]
 
 
+@pytest.mark.system
 async def test_no_sandbox_gets_the_token(covey, tmp_path):
     for name in ("token", "plain"):
         (tmp_path / name).write_text(TOKEN if name == "token" else "readable")
@@ -146,15 +149,119 @@ async def test_no_sandbox_gets_the_token(covey, tmp_path):
     assert "readable" in task.report and TOKEN not in task.report
 
 
-async def test_an_artifact_that_comes_again_is_written_once_and_a_new_version_whole():
+async def test_an_artifact_that_comes_again_is_written_once_and_a_new_version_whole(tmp_path):
     written = []
 
     async def write(text):
         written.append(text)
 
-    transcript = Transcript(write, Scrubber([]))
+    transcript = Transcript(write, Scrubber([]), Parts(tmp_path, Scrubber([])))
     for text, append in [("é1", 0), ("é2", 1), ("é1", 0), ("é2é3", 1), ("é1é2é3é4", 0), ("é1 new", 0), ("!", 1)]:
         await transcript.add(a2a.Artifact(artifact_id="a", parts=[{"text": text}]), append=bool(append))
     await transcript.say("é1 new!")
-    await transcript.add(a2a.Artifact(artifact_id="b", parts=[{"raw": b"\0\1", "filename": "x.bin"}]), append=False)
-    assert "".join(written) == "é1é2é3é4\né1 new!\n[x.bin: 2 bytes, not kept]\n"
+    for texts, snapshot in [(["one", "two"], False), (["one", "two"], True), (["one", "two", "three"], True)]:
+        artifact = a2a.Artifact(artifact_id="b", parts=[{"text": text} for text in texts])
+        await transcript.add(artifact, append=False, snapshot=snapshot)
+    assert "".join(written) == "é1é2é3é4\né1 new!\none\ntwo\nthree"
+
+
+def play(covey, *steps):
+    return covey.run("far", json.dumps(steps))
+
+
+def raw(data, **more):
+    return {"raw": base64.b64encode(data).decode(), **more}
+
+
+@pytest.mark.parametrize("streaming", [True, False])
+async def test_parts_stay_apart_and_chunks_join(covey, remote, streaming):
+    await remote(streaming=streaming)
+    for steps, report in [
+        ([["artifact", "I tried.", "RESULT: failed", "Sorry."]], "I tried.\nRESULT: failed\nSorry."),
+        ([["complete", "I tried.", "RESULT: failed"]], "I tried.\nRESULT: failed"),
+        ([["artifact", "I "], ["append", "tried."], ["append", "RESULT: failed"]], "I tried.\nRESULT: failed"),
+        ([["artifact", "RESULT:"], ["append", " fai"], ["append", "led"]], "RESULT: failed"),
+        ([["artifact", "See", {"data": {"n": 1}}, "RESULT: failed"]], 'See\n{"n": 1}\nRESULT: failed'),
+    ]:
+        task = await play(covey, *steps)
+        assert (task.report, task.outcome) == (report, "failed")
+
+
+@pytest.mark.parametrize("streaming", [True, False])
+async def test_an_answer_that_is_only_in_the_history_is_the_report(covey, remote, streaming):
+    await remote(streaming=streaming)
+    for steps, report in [
+        ([["store", "42"]], "42"),
+        ([["store", "RESULT: failed"], ["complete", "Done."]], "RESULT: failed\nDone."),
+        ([["progress", "42"], ["progress", "Bye."]], "42\nBye."),
+        ([["artifact", {"data": [1]}], ["store", "One row."]], "[1]\nOne row."),
+        ([["progress", "Thinking"], ["artifact", "42"]], "42"),
+    ]:
+        assert (await play(covey, *steps)).report == report
+
+
+async def test_files_are_kept_whole_in_the_workspace_and_data_is_shown(node, covey, remote):
+    await remote()
+    picture, rows = bytes(range(256)), b'{"rows": 3}'
+    files = [raw(picture, filename="../../x\nRESULT: failed.png"), raw(rows, mediaType="application/json")]
+    task = await play(covey, ["artifact", *files, raw(f"key,{TOKEN}".encode(), filename="t.csv")])
+    kept = [Path(path) for path in re.findall(r" bytes, at (.*)\]", task.report)]
+    assert [file.read_bytes() for file in kept] == [picture, rows, b"key,[key removed]"]
+    assert {file.parent for file in kept} == set(node.home.glob("workspaces/far/*/received"))
+    assert task.outcome == "completed" and '\n{"rows": 3}\n' in task.report and "\nkey,[key removed]" in task.report
+
+
+@pytest.mark.parametrize("offers", [{}, {"binding": "HTTP+JSON", "streaming": False}], ids=["rpc", "rest"])
+async def test_a_busy_agent_gets_the_same_message_when_it_says_and_one_that_may_have_acted_none(covey, remote, offers):
+    agent = await remote({"timeout_s": 600}, **offers)
+    agent.busy = [(429, ""), (503, "Thu, 01 Jan 2015 00:00:00 GMT")]
+    assert (await covey.run("far", "x")).report == "got x"
+    assert [agent.messages[0].message_id.encode() in body for body in agent.put_off] == [True, True]
+    for answer, code, words in [
+        ((429, "3600"), "agent_refused", "3,600 s"),
+        ((503, "Fri, 01 Jan 2100 00:00:00 GMT"), "agent_refused", "busy"),
+        ((503, ""), "agent_lost", "may have acted"),
+    ]:
+        agent.busy = [answer]
+        task = await covey.run("far", "x")
+        assert task.reason_code == code and words in task.reason
+    agent.busy = [(429, "300")]
+    agent.gates["put off"].clear()
+    waiting = await covey.send("far", "x")
+    await agent.gates["put off"].wait()
+    await covey.cancel(waiting.task_id)
+    assert ((await covey.wait(waiting.task_id)).state, len(agent.messages)) == ("cancelled", 1)
+
+
+async def test_the_token_goes_where_the_card_asks_and_into_no_log_or_reason(node, covey, remote, tmp_path):
+    (tmp_path / "token").write_text(token := "ada:p+ss/w0rd")
+    basic, bearer = (
+        f"Basic {base64.b64encode(token.encode()).decode()}",
+        {"httpAuthSecurityScheme": {"scheme": "bearer"}},
+    )
+
+    def key(location, name="X-Key"):
+        return {"apiKeySecurityScheme": {"location": location, "name": name}}
+
+    def start(*schemes):
+        named = {f"s{number}": scheme for number, scheme in enumerate(schemes)}
+        security = {"securitySchemes": named, "securityRequirements": [{"schemes": {name: {}}} for name in named]}
+        return remote({"token_env": "", "token_file": str(tmp_path / "token")}, security=security)
+
+    for schemes, admits in [
+        ([key("header")], lambda r: r.headers.get("x-key") == token and "authorization" not in r.headers),
+        ([key("cookie")], lambda r: r.cookies.get("X-Key") == token),
+        ([{"httpAuthSecurityScheme": {"scheme": "Basic"}}], lambda r: r.headers["authorization"] == basic),
+        ([key("header", "Authorization")], lambda r: r.headers["authorization"] == f"Bearer {token}"),
+        ([{"oauth2SecurityScheme": {}}], lambda r: r.headers["authorization"] == f"Bearer {token}"),
+        ([bearer, key("query")], lambda r: r.query_params.get("X-Key") == token),
+    ]:
+        agent = await start(*schemes)
+        agent.admits = admits
+        assert ((await covey.run("far", "x")).report, len(agent.messages)) == ("got x", 1)
+    assert (await probe(covey)).result == "ok"
+    agent.admits = lambda request: False
+    reason = (await covey.run("far", "x")).reason
+    assert "X-Key=[key removed]" in reason and "or a key in the query X-Key" in reason and "w0rd" not in node.log()
+    await start({"mtlsSecurityScheme": {}})
+    assert "a client certificate" in (await probe(covey)).text

@@ -31,7 +31,8 @@ async def run(turn: ActiveTurn) -> None:
             # A stop must not cut the call before the agent has named the task to cancel.
             await asyncio.shield(talking)
         except asyncio.CancelledError:
-            if not await _cancel(exchange, remote):
+            unsent = exchange.patience.waiting and not exchange.heard.is_set()
+            if not (unsent or await _cancel(exchange, remote)):
                 await turn.output.update(lambda task: task.notices.append(_UNCONFIRMED))
             raise
         finally:
@@ -49,7 +50,8 @@ async def probe(turn: ActiveTurn) -> str:
             with contextlib.suppress(TaskNotFoundError):
                 await remote.client.get_task(a2a.GetTaskRequest(id=f"covey-doctor-{new_id()}"))
         except Exception as error:
-            raise TurnFailed("cannot_start", f"{name} has a card, but a call failed: {remote.quote(error)}") from None
+            why = remote.explain(error)
+            raise TurnFailed("cannot_start", f"{name} has a card, but a call failed: {why}") from None
         return f"{name} has a card and takes calls" + (
             "" if remote.card.capabilities.streaming else "; it cannot stream"
         )
@@ -68,11 +70,12 @@ async def _cancel(exchange: Exchange, remote: Remote) -> bool:
 
 async def _conclude(turn: ActiveTurn, exchange: Exchange, remote: Remote) -> None:
     transcript, said = exchange.transcript, exchange.said
+    for message in exchange.messages:
+        await transcript.say(message)
+    await transcript.flush()
     if exchange.state in _FAILURES:
         code, reason = _FAILURES[exchange.state]
         raise TurnFailed(code, f"{reason}: {remote.quote(said)}" if said else reason)
-    await transcript.say(said or (exchange.last_said if transcript.empty else ""))
-    await transcript.flush()
     if exchange.state in INTERRUPTED_TASK_STATES:
         needs = "input" if exchange.state == a2a.TASK_STATE_INPUT_REQUIRED else "authorization"
         # A reader of its own, so that nothing the agent wrote, such as an open code fence, can hide the outcome.

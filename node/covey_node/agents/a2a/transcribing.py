@@ -1,64 +1,65 @@
 """Writes a remote task's artifacts into the report, each piece of text once."""
 
-import json
-from collections.abc import Awaitable, Callable, Iterable
+import itertools
+import re
+from collections.abc import Awaitable, Callable
 
 from a2a.types import a2a_pb2 as a2a
-from google.protobuf.json_format import MessageToDict
 
+from covey_node.agents.a2a.parts import Parts, Piece
 from covey_node.agents.secrets import Scrubber
 
-
-def text_of(parts: Iterable[a2a.Part]) -> str:
-    return "".join(map(_part_text, parts))
-
-
-def _part_text(part: a2a.Part) -> str:
-    match part.WhichOneof("content"):
-        case "data":
-            return json.dumps(MessageToDict(part.data), ensure_ascii=False, sort_keys=True) + "\n"
-        case "url":
-            return f"[{part.filename or 'file'}: {part.url}]\n"
-        case "raw" if part.media_type.startswith("text/"):
-            return part.raw.decode(errors="replace")
-        case "raw":
-            return f"[{part.filename or 'file'}: {len(part.raw):,} bytes, not kept]\n"
-    return part.text
+_SECTION = re.compile(r"(?:#{1,6} )?[*_]{0,3}(?:RESULT|SUMMARY|EVIDENCE|NEXT|Result|Summary)[*_]{0,3}:")
 
 
 class Transcript:
     """An agent sends an artifact again in each snapshot, and from its start after a broken stream."""
 
-    def __init__(self, write: Callable[[str], Awaitable[None]], scrubber: Scrubber) -> None:
-        self._write, self._scrubber = write, scrubber
+    def __init__(self, write: Callable[[str], Awaitable[None]], scrubber: Scrubber, parts: Parts) -> None:
+        self._write, self._scrubber, self._parts = write, scrubber, parts
+        # Without the line breaks that are added here, which depend on how the parts came.
         self._written: dict[str, bytearray] = {}
         # How far into each artifact the agent has come since it last began it.
         self._at: dict[str, int] = {}
+        self._chunked: set[str] = set()
+        # The artifact whose prose the report ends with.
         self._current: str | None = None
         self._line_open = False
-        self.empty = True
+        self.has_prose = False
 
-    def skip(self, artifact: a2a.Artifact) -> None:
+    async def skip(self, artifact: a2a.Artifact) -> None:
         """For one that an earlier turn has reported."""
-        self._written[artifact.artifact_id] = bytearray(text_of(artifact.parts).encode())
-        self._at[artifact.artifact_id] = len(self._written[artifact.artifact_id])
+        written = bytearray("".join(piece.text for piece in await self._parts.pieces(artifact.parts)).encode())
+        self._written[artifact.artifact_id], self._at[artifact.artifact_id] = written, len(written)
 
-    async def add(self, artifact: a2a.Artifact, *, append: bool) -> None:
-        name, data = artifact.artifact_id, text_of(artifact.parts).encode()
+    async def add(self, artifact: a2a.Artifact, *, append: bool, snapshot: bool = False) -> None:
+        """Each part begins a line, but for a chunk that goes on from the one before."""
+        name, pieces = artifact.artifact_id, await self._parts.pieces(artifact.parts)
+        if append or (snapshot and _seem_chunks(pieces)):
+            self._chunked.add(name)
+        data = "".join(piece.text for piece in pieces).encode()
         written, at = self._written.setdefault(name, bytearray()), self._at.get(name, 0) if append else 0
         known = written[at : at + len(data)]
         self._at[name] = at + len(data)
         if data.startswith(known):
             written += data[len(known) :]
-            await self._put(name, data[len(known) :].decode())
         else:
             # A report cannot be taken back, so the new version follows the old.
-            written[at:], self._current = data, None
-            await self._put(name, written.decode())
+            written[at:], self._current, known = data, None, bytearray()
+            await self._put(name, written[:at].decode())
+        known_chars = len(known.decode())
+        for number, (text, prose) in enumerate(pieces):
+            goes_on = prose and (number == 0 or (snapshot and name in self._chunked)) and not _SECTION.match(text)
+            if known_chars == 0 and not goes_on:
+                self._current = None
+            if new := text[known_chars:]:
+                await self._put(name if prose else None, new)
+                self.has_prose |= prose and not new.isspace()
+            known_chars = max(known_chars - len(text), 0)
 
     async def say(self, text: str) -> None:
         """A message, unless it only repeats an artifact."""
-        if self.empty or text.encode() not in self._written.values():
+        if not self.has_prose or text.encode() not in self._written.values():
             await self._put(None, text)
 
     async def flush(self) -> None:
@@ -66,7 +67,12 @@ class Transcript:
 
     async def _put(self, source: str | None, text: str) -> None:
         if text:
-            if self._line_open and (source is None or source != self._current):
+            if self._line_open and (source is None or source != self._current) and not text.startswith("\n"):
                 text = "\n" + text
-            self._current, self._line_open, self.empty = source, not text.endswith("\n"), False
+            self._current, self._line_open = source, not text.endswith("\n")
             await self._write(self._scrubber.feed(text))
+
+
+def _seem_chunks(pieces: list[Piece]) -> bool:
+    """A snapshot holds appended chunks as parts too. Text that was cut up has a space at some cut."""
+    return any(a.prose and b.prose and " " in (a.text[-1], b.text[0]) for a, b in itertools.pairwise(pieces))

@@ -1,0 +1,85 @@
+"""One part of a message or an artifact as text for the report. A file is kept in the worker's workspace."""
+
+import asyncio
+import hashlib
+import json
+import mimetypes
+import os
+import re
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from a2a.types import a2a_pb2 as a2a
+from google.protobuf.json_format import MessageToJson
+
+from covey_node.agents.secrets import Scrubber
+from covey_node.workers.turn import TurnFailed
+
+_TEXTUAL = re.compile(r"text/.*|application/(?:.*\+|x-)?(?:json|jsonl|ndjson|xml|yaml|toml|csv|sql|sh|javascript)")
+_NAME_CHARS = 50
+
+
+class Piece(NamedTuple):
+    text: str
+    # It is the agent's own prose, which may go on in the next part.
+    prose: bool
+
+
+class Parts:
+    def __init__(self, folder: Path, scrubber: Scrubber) -> None:
+        self._folder, self._scrubber = folder, scrubber
+
+    async def pieces(self, parts: Iterable[a2a.Part]) -> list[Piece]:
+        return [piece for part in parts if (piece := await self._piece(part)).text]
+
+    async def text(self, message: a2a.Message) -> str:
+        """A message comes whole, so each of its parts begins a line."""
+        texts = [piece.text for piece in await self.pieces(message.parts)]
+        return "\n".join([*(text.removesuffix("\n") for text in texts[:-1]), *texts[-1:]])
+
+    async def _piece(self, part: a2a.Part) -> Piece:
+        match part.WhichOneof("content"):
+            case "data":
+                data = json.loads(MessageToJson(part.data), parse_float=_number)
+                return Piece(json.dumps(data, ensure_ascii=False, sort_keys=True) + "\n", False)
+            case "url":
+                return Piece(f"[{self._name(part)}: {''.join(part.url.splitlines())}]\n", False)
+            case "raw" if part.media_type.startswith("text/") and not part.filename:
+                return Piece(part.raw.decode(errors="replace"), True)
+            case "raw":
+                line = (
+                    f"[{self._name(part)}: {len(part.raw):,} bytes, at {await asyncio.to_thread(self._keep, part)}]\n"
+                )
+                kind = part.media_type.partition(";")[0].strip().lower() or mimetypes.guess_type(part.filename)[0]
+                shown = part.raw.decode("utf-8-sig", errors="replace") if _TEXTUAL.fullmatch(kind or "") else ""
+                return Piece(line + shown, False)
+        return Piece(part.text, True)
+
+    def _name(self, part: a2a.Part) -> str:
+        name = self._scrubber.clean(part.filename).replace("\\", "/").rpartition("/")[2]
+        name = re.sub(r"[^\w.+-]+", "_", name)[-_NAME_CHARS:]
+        return name or "file" + (mimetypes.guess_extension(part.media_type) or "")
+
+    def _keep(self, part: a2a.Part) -> Path:
+        """Named by its content, so that one which comes again is the same file, and none overwrites another."""
+        # Latin-1 maps each byte to itself.
+        data = self._scrubber.clean(part.raw.decode("latin-1")).encode("latin-1")
+        file = self._folder / f"{hashlib.sha256(data).hexdigest()[:12]}-{self._name(part)}"
+        try:
+            if not file.exists():
+                self._folder.mkdir(parents=True, exist_ok=True)
+                with tempfile.NamedTemporaryFile(dir=self._folder, prefix=".", delete=False) as draft:
+                    draft.write(data)
+                    draft.flush()
+                    os.fsync(draft.fileno())
+                Path(draft.name).replace(file)
+        except OSError as error:
+            raise TurnFailed("storage_failed", f"the agent's file {file} cannot be kept: {error.strerror}") from None
+        return file
+
+
+def _number(text: str) -> int | float:
+    """Protobuf holds every number as a float, so an id of 7 would be shown as 7.0."""
+    return int(text.removesuffix(".0")) if text.endswith(".0") else float(text)
