@@ -89,7 +89,7 @@ def _fits(service: NotifyBase, draft: Digest) -> bool:
     if service.overflow_mode == OverflowMode.SPLIT:
         return True
     form = service.resolve_format(NotifyFormat.TEXT)
-    sent = service.dialect_convert(convert_between(NotifyFormat.TEXT, form, text), form)
+    sent = service.dialect_convert(convert_between(NotifyFormat.TEXT, form, text), form)  # type: ignore[no-untyped-call]
     pings = " ".join(getattr(service, "ping", ()))
     return bool(
         len((sent + pings).encode()) + _SPARE_BYTES <= _LOWER_LIMITS.get(type(service).__name__, service.body_maxlen)
