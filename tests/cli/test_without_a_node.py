@@ -1,11 +1,13 @@
 """Wrong usage, and the commands that work while no node runs."""
 
 import tomllib
+import zipfile
 from importlib.metadata import version
 
 import pytest
 
 from tests.cli.shell import Shell
+from tests.cluster import ROOT
 
 
 @pytest.fixture
@@ -96,7 +98,31 @@ def test_the_doctor_finds_a_bad_file_and_a_missing_node(alone):
 
 def test_a_plan_check_names_cycles_and_dependencies_outside_the_file(alone, tmp_path):
     file = tmp_path / "plan.yaml"
-    file.write_text("tasks:\n  x: {prompt: p, after: y}\n")
+    file.write_text("tasks:\n  x: {worker: w, prompt: p, after: y}\n")
     assert alone.json("plan", "check", file)["outside"] == ["y"]
-    file.write_text("tasks:\n  x: {prompt: p, after: y}\n  y: {prompt: p, after_any: x}\n")
+    file.write_text("defaults: {worker: w, prompt: p}\ntasks:\n  x: {after: y}\n  y: {after_any: x}\n")
     assert alone.refusal("plan", "check", file) == "dependency_cycle"
+
+
+@pytest.mark.parametrize("names", [["../out"], ["a", "a/b"], []])
+def test_an_order_check_refuses_the_materials_that_adding_would(alone, tmp_path, names):
+    order, archive = ROOT / "examples/Task.md", tmp_path / "materials.zip"
+    with zipfile.ZipFile(archive, "w") as made:
+        made.writestr("fine", "intact")
+    alone("order", "check", order, "--materials", archive)
+    with zipfile.ZipFile(archive, "a") as made:
+        for name in names:
+            made.writestr(name, "")
+    if not names:
+        archive.write_bytes(archive.read_bytes().replace(b"intact", b"broken"))
+    assert "ZIP" in alone("order", "check", order, "--materials", archive, status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("listen", "said"),
+    [('http_certificate = "gone.pem"', "there is no file"), ('http = "127.0.0.1:7400"', "cannot both listen")],
+)
+def test_settings_with_which_no_node_would_start_are_not_called_good(alone, listen, said):
+    assert "The file is good" in alone("config", "reload").stdout
+    (alone.home / "covey.toml").write_text(f"[listen]\n{listen}\n")
+    assert said in alone("config", "reload", status=1).stderr

@@ -60,6 +60,18 @@ async def remove_table(client: Client, noun: str, name: str) -> None:
     answer({"name": name, "notices": reply.notices}, lambda: [done, *notice_lines(reply.notices)])
 
 
+def check_named_files() -> None:
+    """What a node refuses beyond the file's own text, when it starts or reads it again."""
+    from covey_node.api.http import tls
+    from covey_node.config import Settings
+    from covey_node.settings.loading import load
+
+    home = Home(home_path())
+    listen = load(Settings, home.settings_file, os.environ).listen
+    if tls.is_on(listen) and listen.http_certificate:
+        tls.from_files(home, listen)
+
+
 def _edit_file(edits: Sequence[SettingEdit]) -> SettingsReply:
     # These bring pydantic, which a command that talks to a node has no use for.
     from covey_node.config import FIRST_SETTINGS, Settings

@@ -1,6 +1,7 @@
 """The settings of a node's listeners and of its trust in peers."""
 
 import ipaddress
+import itertools
 import re
 from typing import Self
 
@@ -70,6 +71,15 @@ class ListenSettings(Section):
         if address and is_wildcard(split_address(address)[0]):
             raise ValueError(f"{address!r} is not an address that others can dial")
         return address
+
+    @model_validator(mode="after")
+    def _are_apart(self) -> Self:
+        listeners = {"api": self.api, "mesh": self.mesh, "http": self.http}
+        for (one, at), (other, other_at) in itertools.combinations(listeners.items(), 2):
+            (host, port), (other_host, other_port) = split_address(at), split_address(other_at)
+            if port and port == other_port and host == other_host:
+                raise ValueError(f"`{one}` and `{other}` cannot both listen on {at}")
+        return self
 
 
 class MeshSettings(Section):

@@ -15,6 +15,8 @@ from pathlib import Path
 
 from covey.errors import InvalidArgument, LimitExceeded, StorageFailed, WrongState
 from covey.limits import MIB
+from covey.orders import require_materials_size
+from covey_node.orders.settings import MOST_UNPACKED_MIB
 from covey_node.orders.workspace import folder_in
 
 MAX_FILES = 50_000
@@ -39,23 +41,40 @@ class _Archive(io.BufferedReader):
 
 def unpack(archive: Path, workspace: Path, max_unpacked_mib: int) -> int:
     """Returns how many files it held."""
+    with _opened(archive) as opened:
+        entries = _vetted(opened.infolist(), max_unpacked_mib)
+        files = [(parts, entry) for parts, entry in entries.items() if not _is_folder(entry)]
+        with _staging(workspace) as staging:
+            for number, (_, entry) in enumerate(files):
+                _extract(opened, entry, staging, str(number))
+            for parts, entry in entries.items():
+                _require_place(workspace, parts, is_folder=_is_folder(entry))
+            for parts in entries.keys() - dict(files).keys():
+                with folder_in(workspace, parts, create=True):
+                    pass
+            for number, (parts, _) in enumerate(files):
+                with folder_in(workspace, parts[:-1], create=True) as folder:
+                    os.replace(str(number), parts[-1], src_dir_fd=staging, dst_dir_fd=folder)
+        return len(files)
+
+
+def check(archive: Path) -> None:
+    """Refuses what `unpack` would on any node and in any workspace, and writes nothing."""
+    require_materials_size(archive.stat().st_size)
+    with _opened(archive) as opened:
+        for entry in _vetted(opened.infolist(), MOST_UNPACKED_MIB).values():
+            with opened.open(entry) as source:
+                while source.read(MIB):
+                    pass
+
+
+@contextlib.contextmanager
+def _opened(archive: Path) -> Iterator[zipfile.ZipFile]:
+    """Whatever goes wrong inside the block becomes a refusal."""
     try:
         # macOS writes names in UTF-8 without saying so.
         with _Archive(io.FileIO(archive)) as file, zipfile.ZipFile(file, metadata_encoding="utf-8") as opened:
-            entries = _vetted(opened.infolist(), max_unpacked_mib)
-            files = [(parts, entry) for parts, entry in entries.items() if not _is_folder(entry)]
-            with _staging(workspace) as staging:
-                for number, (_, entry) in enumerate(files):
-                    _extract(opened, entry, staging, str(number))
-                for parts, entry in entries.items():
-                    _require_place(workspace, parts, is_folder=_is_folder(entry))
-                for parts in entries.keys() - dict(files).keys():
-                    with folder_in(workspace, parts, create=True):
-                        pass
-                for number, (parts, _) in enumerate(files):
-                    with folder_in(workspace, parts[:-1], create=True) as folder:
-                        os.replace(str(number), parts[-1], src_dir_fd=staging, dst_dir_fd=folder)
-            return len(files)
+            yield opened
     except UnicodeDecodeError as error:
         remedy = "Nothing was changed. Rename the file, or make the ZIP with UTF-8 names (7-Zip: -mcu=on)."
         raise InvalidArgument(f"the name {error.object[:200]!r} in the ZIP is not UTF-8", remedy) from None

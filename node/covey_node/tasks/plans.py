@@ -23,7 +23,10 @@ def members(db: Reader, scope: str, plan_id: str, limit: int = -1) -> list[Row]:
 
 
 def in_order(plan: SendPlanRequest) -> dict[str, TaskSpec]:
-    """Checks a plan, and returns its tasks with each after those that it needs, else as written."""
+    """Checks a plan, and returns its tasks with each after those that it needs, else as written.
+
+    All that can be refused without a node belongs here, since `covey plan check` calls it too.
+    """
     if not (plan.plan_id and (plan.tasks or plan.revise)):
         raise InvalidArgument("a plan needs an id and at least one task")
     specs.check_word("plan_id", plan.plan_id)
@@ -35,6 +38,8 @@ def in_order(plan: SendPlanRequest) -> dict[str, TaskSpec]:
             raise InvalidArgument(f"the plan has two tasks with the id {planned.task_id}")
         try:
             specs.check(planned.task_id, planned.spec)
+            for need in _needs(planned.spec):
+                specs.check_word("the dependency", need)
         except CoveyError as error:
             raise _about(planned.task_id, error) from None
         written[planned.task_id] = planned.spec

@@ -1,6 +1,7 @@
 """Checking a request as its caller wrote it, and telling whether two are the same."""
 
 import hashlib
+import time
 from datetime import datetime
 
 from covey import limits
@@ -41,6 +42,8 @@ def check(task_id: str, spec: TaskSpec) -> None:
     for name, value in given.items():
         if name in _WORDS:
             check_word(name, value)
+            if name == "due":
+                read_time(value, time.time())
         elif name == "timeout_s" and not 0 <= value <= limits.MAX_TIMEOUT_S:
             raise InvalidArgument(f"timeout_s must be from 0 to {limits.MAX_TIMEOUT_S:,} (30 days)")
         elif name == "labels" and len(value) > limits.MAX_LABELS:

@@ -9,7 +9,7 @@ from covey.client import Client
 from covey.v1.node_pb2 import SettingEdit, SettingsReply
 from covey_node.cli.kit import Group, connected
 from covey_node.cli.printing import advise, answer
-from covey_node.cli.settings_access import edit_settings, node_is_down, read_settings
+from covey_node.cli.settings_access import check_named_files, edit_settings, node_is_down, read_settings
 from covey_node.cli.text import Line, dim, notice_lines, paragraph
 from covey_node.settings.keys import Key, dotted, find, split_key, value_at
 
@@ -59,6 +59,8 @@ async def reload(client: Client) -> None:
     """Put the file in force after an edit by hand."""
     reply = await edit_settings(client, [])
     in_force = not node_is_down()
+    if not in_force:
+        check_named_files()
     done = "The file is in force." if in_force else "The file is good. No node is running."
     answer({"in_force": in_force, "notices": reply.notices}, lambda: [done, *notice_lines(reply.notices)])
 

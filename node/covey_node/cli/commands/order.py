@@ -33,6 +33,7 @@ _labels = click.option(
     "--label", "labels", multiple=True, callback=pairs, metavar="KEY=VALUE", help="On every node whose worker has it."
 )
 _commands_only = click.option("--commands-only", is_flag=True, help="Give the worker no turns, and only run commands.")
+_materials = click.option("--materials", type=_path, metavar="ZIP", help="Unpacked into the workspace's materials/.")
 _key = click.option("--key", default="", help="Your own start of its id, which makes repeats safe.")
 _worker = click.option("--worker", default="", metavar="NAME[@NODE]")
 
@@ -45,19 +46,24 @@ def new() -> None:
 
 @command.command()
 @click.argument("file", type=_path)
+@_materials
 @_commands_only
-def check(file: Path, commands_only: bool) -> None:
+def check(file: Path, materials: Path | None, commands_only: bool) -> None:
     """Read an order without a node, and show what it will run."""
     document = parse(read_file(file))
     if commands_only:
         document.require_commands()
+    if materials:
+        from covey_node.orders.materials import check as check_materials
+
+        check_materials(materials)
     answer(dataclasses.asdict(document), lambda: views.document_view(document))
 
 
 @command.command()
 @click.argument("file", type=_path)
 @click.option("--worker", required=True, metavar="NAME[@NODE]")
-@click.option("--materials", type=_path, metavar="ZIP", help="Unpacked into the workspace's materials/.")
+@_materials
 @_commands_only
 @_labels
 @_key
@@ -243,5 +249,5 @@ def _show_fleet(reply: FleetReply) -> None:
             records.append(as_data(each.order))
             rows.append((each.node, each.order.id, "added", ""))
     answer(records, lambda: table(rows))
-    if any(each.HasField("refusal") or each.run.status == "failed" for each in reply.answers):
+    if any(each.HasField("refusal") or each.run.status not in ("", "running", "done") for each in reply.answers):
         fail()

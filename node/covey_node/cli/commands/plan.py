@@ -1,11 +1,8 @@
 """`covey plan`: checking and sending a plan file."""
 
-from graphlib import CycleError, TopologicalSorter
-
 import click
 
 from covey.client import Client
-from covey.errors import DependencyCycle
 from covey.plain import as_data
 from covey.plans import read_plan
 from covey.words import State
@@ -46,13 +43,13 @@ async def send(client: Client, file: str, revise: bool, wait: bool, prefix: str)
 @click.argument("file")
 @_prefix
 def check(file: str, prefix: str) -> None:
-    """Read a plan file and look for cycles, without a node."""
-    plan = read_plan(file, prefix=prefix)
+    """Refuse what `plan send` would refuse from here, as far as that needs no node."""
+    # It brings the store, which a command that talks to a node has no use for.
+    from covey_node.tasks.plans import in_order
+
+    in_order(plan := read_plan(file, prefix=prefix))
     needs = {task.task_id: [*task.spec.after, *task.spec.after_any] for task in plan.tasks}
-    try:
-        outside = [other for other in TopologicalSorter(needs).static_order() if other not in needs]
-    except CycleError as error:
-        raise DependencyCycle(f"these tasks wait for each other: {some(error.args[1][1:])}") from None
+    outside = list(dict.fromkeys(other for needed in needs.values() for other in needed if other not in needs))
 
     def view() -> list[Line]:
         rows = [
@@ -60,6 +57,7 @@ def check(file: str, prefix: str) -> None:
         ]
         lines = table(rows, ("id", "worker", "after"))
         lines += ["", ["Plan ", bold(plan.plan_id), f": {count(len(rows), 'task')}, no cycle."]]
+        lines.append(dim("Only the node can tell whether its workers exist and its ids are free."))
         if outside:
             lines.append(Styled(f"Not in the file, so the node must have them: {some(outside)}", "yellow"))
         return lines
