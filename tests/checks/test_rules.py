@@ -15,7 +15,6 @@ from covey_node.config import Settings
 from covey_node.home import Home
 from covey_node.settings.loading import load
 from covey_node.workers.folders import Folders
-from tests.worktrees.repos import Repo
 
 
 def junit(*cases, errors=0):
@@ -113,25 +112,8 @@ def test_a_wrong_profile_is_refused_with_its_cause(tmp_path, profiles, said):
         settings_of(tmp_path, *profiles)
 
 
-def test_the_profile_of_the_nearest_repository_wins(tmp_path):
-    settings = settings_of(tmp_path, f'name = "any"; {GATE}', f'name = "own"; {GATE}; repository = "repo/"')
-    profiles = Profiles(Folders(Home(tmp_path)), lambda: settings, set)
-    places = (tmp_path / "repo", tmp_path / "repo/sub", tmp_path / "repo2", None)
-    assert [profiles.covering("coder", place).name for place in places] == ["own", "own", "any", "any"]
-    assert profiles.covering("reviewer", None) is None
+def test_checks_are_off_until_they_are_turned_on():
     assert not Settings().task_acceptance.enabled
-
-
-def test_a_profile_may_name_a_linked_worktree_and_one_that_names_a_subfolder_is_doubted(tmp_path, caplog):
-    repo = Repo(tmp_path / "repo", {"part/a": ""})
-    repo.git("worktree", "add", "-q", "../linked")
-    named = (f'name = "linked"; {GATE}; repository = "linked"', f'name = "part"; {GATE}; repository = "repo/part"')
-    settings = settings_of(tmp_path, *named)
-    profiles = Profiles(Folders(Home(tmp_path)), lambda: settings, lambda: {"coder"})
-    profiles.announce()
-    assert profiles.covering("coder", repo.path).repository == "linked"
-    (doubt,) = (record.message for record in caplog.records if record.levelno == logging.WARNING)
-    assert "part names only a part of the repository" in doubt
 
 
 def test_each_doubt_about_a_profile_is_logged_once(tmp_path, caplog):

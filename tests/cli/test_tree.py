@@ -28,7 +28,25 @@ def test_a_task_hangs_from_its_parent_or_from_its_last_dependency():
         "│  └▸ join  queued  w@a  after left, top",
         "└▸ tidy     queued  w@a  after any ending of top",
         "",
-        "5 tasks: 5 queued",
+        "0 of 5 tasks completed, 5 queued",
+    ]
+
+
+def test_a_tree_counts_outcomes_and_on_a_terminal_wraps_what_came_of_code_between_its_rails():
+    ended = {"state": "completed", "started_at": 1, "worktree": {"branch": "covey/x", "commit": "c", "omitted": "big"}}
+    tasks = [
+        task("top", outcome="completed", verification={"reason": "a has no profile at all"}, **ended),
+        task("next", after=["top"], outcome="partial", summary="half", verification={"label": "failed"}, **ended),
+    ]
+    assert "\n".join(render(line, columns=44) for line in tree_view(TaskTree(tasks=tasks))).split("\n") == [
+        "top      completed           w@a",
+        "│ covey/x · unchecked: a has no profile at",
+        "│ all · not on the branch: big",
+        "└▸ next  completed: partial  w@a  half",
+        "     covey/x · failed · not on the branch:",
+        "     big",
+        "",
+        "1 of 2 tasks completed (1 unchecked), 1 partial",
     ]
 
 

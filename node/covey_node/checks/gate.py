@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Awaitable
 from dataclasses import dataclass
-from pathlib import Path
 
 from covey.v1.check_pb2 import Decision
 from covey.v1.coding_pb2 import Verification
@@ -14,7 +13,7 @@ from covey_node.checks import baselines, decisions, snapshots
 from covey_node.checks.decisions import Label, Status
 from covey_node.checks.examiner import Examiner
 from covey_node.checks.judge import Judge
-from covey_node.checks.profiles import Profiles
+from covey_node.checks.profiles import Profiles, Site
 from covey_node.checks.settings import Profile
 from covey_node.checks.snapshots import NotCheckable
 from covey_node.store.database import Store
@@ -33,6 +32,7 @@ log = logging.getLogger(__name__)
 
 NOBODY = "it acts for nobody"
 NO_SANDBOX = "its user may run no commands on this node, which has no sandbox"
+UNFINISHED = "its turn ended without an answer to check"
 
 # These ask for an answer, not for a change.
 _NOT_WORK = {"message", "alert", ORDER, *UPKEEP}
@@ -40,17 +40,19 @@ _NOT_WORK = {"message", "alert", ORDER, *UPKEEP}
 
 @dataclass(frozen=True, slots=True)
 class _Seal:
-    """What a covered task's worker left, or why that is not to be checked."""
+    """What a coding task's worker left, or why that is not to be checked."""
 
-    profile: str
+    profile: str = ""
     digest: str = ""
     fault: str = ""
     excuse: str = ""
 
 
-def skip(tx: Tx, row: Row, excuse: str) -> None:
-    row.task.verification.CopyFrom(Verification(label=Label.UNCHECKED, reason=excuse))
-    tx.after_commit(lambda: log.info("The check of %s is skipped: %s", row.task.task_id, excuse))
+def skip(tx: Tx, row: Row, excuse: str, profile: str = "") -> None:
+    """`profile` is the one that covers the task, if any does."""
+    row.task.verification.CopyFrom(Verification(label=Label.UNCHECKED, profile=profile, reason=excuse))
+    if profile:
+        tx.after_commit(lambda: log.info("The check of %s is skipped: %s", row.task.task_id, excuse))
 
 
 def unless_claimed(reported_outcome: str, latest: Decision | None) -> Verification | None:
@@ -82,14 +84,44 @@ class Gate:
         stopping.on_stop_asked.append(self._stop_asked)
 
     def around(self, turn: ActiveTurn, run: Runner) -> Awaitable[None]:
-        profile = self._profiles.enabled and self._profile_of(turn)
-        return self._run_and_seal(turn, run, profile) if profile else run(turn)
+        return self._run_coding(turn, run) if self._is_coding(turn) else run(turn)
+
+    def _is_coding(self, turn: ActiveTurn) -> bool:
+        """Whether its ending has to say what was checked. That is the origin's to say, if the origin judges."""
+        settings = turn.settings
+        if turn.assignment.base.name:
+            return not turn.assignment.origin_profile
+        if turn.row.task.kind in _NOT_WORK:
+            return False
+        if settings.runner == "acp" or self._profiles.is_for_code(settings.role):
+            return True
+        return bool(settings.workspace and Site.of_folder(turn.host.folders.path(settings.workspace)).checkout)
+
+    async def _run_coding(self, turn: ActiveTurn, run: Runner) -> None:
+        task, site = turn.row.task, await self._site_of(turn)
+        # What a worker does to its workspace after a rejection must not change who judges it.
+        judged_by = self._profiles.named(task.verification.profile) if task.verification.decision_id else None
+        if task.kind in _NOT_WORK:
+            seal = _Seal(excuse="it is a message, which asks for no change")
+        elif not (profile := judged_by or self._profiles.covering(turn.settings.role, site)):
+            seal = _Seal(excuse=self._profiles.why_uncovered(task.node, task.worker, turn.settings.role, site))
+        elif excuse := _excuse(turn):
+            seal = _Seal(profile.name, excuse=excuse)
+        else:
+            self._seals[turn.row.seq] = _Seal(profile.name, fault=UNFINISHED)
+            await self._run_and_seal(turn, run, profile)
+            return
+        self._seals[turn.row.seq] = seal
+        await run(turn)
+
+    async def _site_of(self, turn: ActiveTurn) -> Site:
+        if turn.assignment.base.name:
+            return Site.of_base(turn.assignment.base, turn.row.task.node)
+        site = Site.of_folder(turn.host.folders.workspace(turn.row, turn.settings))
+        with turn.clock_stopped():
+            return await site.with_history() if self._profiles.names_repositories(turn.settings.role) else site
 
     async def _run_and_seal(self, turn: ActiveTurn, run: Runner, profile: Profile) -> None:
-        if excuse := _excuse(turn):
-            await run(turn)
-            self._seals[turn.row.seq] = _Seal(profile.name, excuse=excuse)
-            return
         if turn.row.task.worktree.branch:
             await run(turn)
         else:
@@ -106,8 +138,13 @@ class Gate:
         self._seals[turn.row.seq] = seal
 
     def concluding(self, tx: Tx, row: Row, turn: ActiveTurn) -> None:
-        if row.seq in self._seals:
-            tx.after_commit(lambda: self._seals.pop(row.seq, None))
+        if not (seal := self._seals.get(row.seq)):
+            return
+        tx.after_commit(lambda: self._seals.pop(row.seq, None))
+        if seal.excuse:
+            skip(tx, row, seal.excuse, seal.profile)
+        elif (turn.failure or turn.stop_cause) and not row.task.verification.decision_id:
+            skip(tx, row, UNFINISHED, seal.profile)
 
     def carry_out(self, tx: Tx, row: Row, verdict: Verdict) -> None:
         """A verdict counts only for the attempt, the turn and the commit that it was made on."""
@@ -123,25 +160,16 @@ class Gate:
             outcome = Outcome.BLOCKED if verdict.outcome == Outcome.BLOCKED else ""
             self._ledger.end(tx, row, State(verdict.state), verdict.reason_code, verdict.reason, outcome=outcome)
 
-    def _profile_of(self, turn: ActiveTurn) -> Profile | None:
-        row, base = turn.row, turn.assignment.base
-        if turn.assignment.origin_profile or row.task.kind in _NOT_WORK:
-            return None
-        if not base.name:
-            return self._profiles.covering(turn.settings.role, turn.host.folders.workspace(row, turn.settings))
-        return self._profiles.covering(turn.settings.role, Path(base.path) if base.node == row.task.node else None)
-
     def _holds(self, tx: Tx, row: Row) -> bool:
         task, seal = row.task, self._seals.get(row.seq)
         origin_profile = row.assignment(tx).origin_profile if row.sender and task.worktree.branch else ""
-        if not (seal or origin_profile):
+        if not (seal or origin_profile) or (seal and seal.excuse):
             return False
-        if seal and seal.excuse:
-            skip(tx, row, seal.excuse)
-            return False
+        profile = seal.profile if seal else origin_profile
         if unclaimed := unless_claimed(task.reported_outcome, decisions.latest(tx, row, task.attempt)):
-            skip(tx, row, f"its own report says {task.reported_outcome or 'nothing'}")
+            skip(tx, row, f"its own report says {task.reported_outcome or 'nothing'}", profile)
             task.verification.CopyFrom(unclaimed)
+            task.verification.profile = profile
             return False
         if task.cancel_requested:
             task.verification.label = Label.CANCELLED

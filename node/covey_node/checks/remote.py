@@ -1,7 +1,5 @@
 """At the origin of a worktree task that runs on a peer: its own profile judges, and its own record labels."""
 
-from pathlib import Path
-
 from covey.v1.coding_pb2 import Verification
 from covey.v1.mesh_pb2 import Envelope, Verdict
 from covey.v1.task_pb2 import Task
@@ -9,7 +7,7 @@ from covey.words import ENDINGS, CancelCause, Outcome, State
 from covey_node.checks import decisions, gate
 from covey_node.checks.decisions import Label
 from covey_node.checks.judge import Judge
-from covey_node.checks.profiles import Profiles
+from covey_node.checks.profiles import Profiles, Site
 from covey_node.checks.settings import DEFAULT_ROLE
 from covey_node.delegation.origin import Origin
 from covey_node.delegation.outbox import Outbox
@@ -48,16 +46,19 @@ class RemoteChecks:
         if not (row.executor and row.task.worktree.branch):
             return
         assignment, worker = row.assignment(tx), self._workers.get(row.executor, row.task.worker)
-        place = Path(assignment.base.path) if assignment.base.node == row.task.origin else None
+        site = Site.of_base(assignment.base, row.task.origin)
         # A peer that is out of reach may have a worker of which this node has not heard, and that must not slip by.
         roles = [worker.role] if worker else [row.task.worker, DEFAULT_ROLE]
-        covering = (self._profiles.covering(role, place) for role in roles if self._profiles.enabled)
-        profile = next(filter(None, covering), None)
-        if profile and (excuse := self._excuse(row)):
-            gate.skip(tx, row, excuse)
-            profile = None
-        assignment.origin_profile = profile.name if profile else ""
+        profile = next(filter(None, (self._profiles.covering(role, site) for role in roles)), None)
+        if profile:
+            excuse, name = self._excuse(row), profile.name
+        else:
+            excuse, name = self._profiles.why_uncovered(row.task.origin, row.task.worker, roles[-1], site), ""
+        assignment.origin_profile = "" if excuse else name
         row.store_assignment(tx, assignment)
+        if excuse:
+            gate.skip(tx, row, excuse, name)
+            self._ledger.save(tx, row)
 
     def _excuse(self, row: Row) -> str:
         if is_nobody(row.scope):
@@ -71,6 +72,8 @@ class RemoteChecks:
     def _relabel(self, tx: Tx, row: Row, run: Task) -> bool:
         if not self._profile_of(tx, row):
             run.verification.node = run.verification.node and row.executor
+            if row.task.worktree.branch:
+                _keep_excuse(row, run)
             return False
         if run.state != State.CHECKING or run.turns != row.task.turns:
             self._judge.cancel(tx, row)
@@ -90,7 +93,9 @@ class RemoteChecks:
             return Verification(label=Label.PENDING, node=row.task.origin, profile=self._profile_of(tx, row))
         if run.state in ENDINGS and run.verification.label == Label.CANCELLED:
             return Verification(label=Label.CANCELLED)
-        return Verification(label=Label.EVIDENCE_UNAVAILABLE if run.state == State.COMPLETED else Label.UNCHECKED)
+        if run.state == State.COMPLETED:
+            return Verification(label=Label.EVIDENCE_UNAVAILABLE)
+        return Verification(label=Label.UNCHECKED, reason=gate.UNFINISHED if run.state in ENDINGS else "")
 
     def _moved(self, tx: Tx, row: Row) -> None:
         task = row.task
@@ -115,3 +120,11 @@ class RemoteChecks:
         if row.executor:
             verdict.key.CopyFrom(self._origin.key(row))
             self._outbox.put(tx, row.executor, Envelope(verdict=verdict), row.seq)
+
+
+def _keep_excuse(row: Row, run: Task) -> None:
+    """Why the origin does not judge is what its user can change. The peer's reason counts too if it has a profile."""
+    own, theirs = row.task.verification, run.verification
+    if own.label == Label.UNCHECKED and own.reason and theirs.label in ("", Label.UNCHECKED):
+        also = f"; on {row.executor}, {theirs.reason}" if theirs.profile and run.state in ENDINGS else ""
+        theirs.CopyFrom(Verification(label=Label.UNCHECKED, profile=own.profile, reason=own.reason + also))

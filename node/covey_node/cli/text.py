@@ -4,7 +4,7 @@ import re
 import time
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import click
 
@@ -16,6 +16,8 @@ class Styled:
     """`dim`, `bold` or a colour."""
     elastic: bool = False
     """At the end of a line, it is cut to fit the terminal. An id never is."""
+    margin: str = ""
+    """On a terminal, it and the cells after it move to lines of their own, which start with this and wrap."""
 
 
 Cell = str | Styled
@@ -27,6 +29,7 @@ _COLOURS = {
     "green": ("verified", "accepted", "completed", "satisfied", "connected", "passed", "ok"),
     "cyan": ("pending", "running", "checking", "busy"),
     "yellow": (
+        "unchecked",
         "out_of_date",
         "evidence_unavailable",
         "waiting",
@@ -38,7 +41,7 @@ _COLOURS = {
         "warn",
     ),
     "red": ("rejected", "failed", "timed_out", "unreachable", "missing", "fail"),
-    "dim": ("queued", "cancelled", "dropped", "not_run", "asleep", "unchecked"),
+    "dim": ("queued", "cancelled", "dropped", "not_run", "asleep"),
 }
 _STYLE_OF_WORD = {word: style for style, words in _COLOURS.items() for word in words}
 
@@ -63,7 +66,7 @@ def harmless(text: str) -> str:
 
 def _flat(cell: Cell) -> Styled:
     styled = Styled(cell) if isinstance(cell, str) else cell
-    return Styled(harmless(styled.text).replace("\n", " ").replace("\t", " "), styled.style, styled.elastic)
+    return replace(styled, text=harmless(styled.text).replace("\n", " ").replace("\t", " "))
 
 
 def _cells(line: Line) -> list[Styled]:
@@ -78,6 +81,13 @@ def _width(text: str) -> int:
 
 def render(line: Line, *, columns: int | None = None, colour: bool = False) -> str:
     cells = _cells(line)
+    if (start := next((at for at, cell in enumerate(cells) if cell.margin), None)) is not None:
+        head, (first, *rest) = cells[:start], cells[start:]
+        tail = [replace(first, margin=""), *rest]
+        if not columns:
+            return render([*head, "  ", *tail], colour=colour)
+        below = ([dim(first.margin), *part] for part in _wrapped(tail, columns - _width(first.margin)))
+        return "\n".join(render(part, columns=columns, colour=colour) for part in (head, *below))
     if columns and cells and (last := cells[-1]).elastic:
         room = max(columns - sum(_width(cell.text) for cell in cells[:-1]), 1)
         if _width(last.text) > room:
@@ -85,7 +95,25 @@ def render(line: Line, *, columns: int | None = None, colour: bool = False) -> s
             while _width(kept) >= room:
                 kept = kept[:-1]
             cells[-1] = Styled(kept + "…", last.style)
-    return "".join(_painted(cell) if colour and cell.style else cell.text for cell in cells).rstrip(" ")
+    while cells and not (text := cells[-1].text.rstrip(" ")):
+        cells.pop()
+    if cells:
+        cells[-1] = Styled(text, cells[-1].style)
+    return "".join(_painted(cell) if colour and cell.style else cell.text for cell in cells)
+
+
+def _wrapped(cells: Sequence[Styled], room: int) -> list[list[Styled]]:
+    """Breaks only at spaces, so that a name can be copied."""
+    lines: list[list[Styled]] = [[]]
+    used = 0
+    for cell in cells:
+        for piece in re.findall(r"[^ ]+ *| +", cell.text):
+            if used and (wanted := _width(piece.rstrip(" "))) and used + wanted > room:
+                lines.append([])
+                used = 0
+            lines[-1].append(Styled(piece, cell.style))
+            used += _width(piece)
+    return lines
 
 
 def _painted(cell: Styled) -> str:
@@ -110,6 +138,12 @@ def table(rows: Iterable[Sequence[Line]], header: Sequence[str] = (), *, indent:
             line += [*cell, " " * (width - size + 2)]
         lines.append(line[:-1])
     return lines
+
+
+def with_asides(lines: Sequence[Line], asides: Sequence[Sequence[Cell]]) -> list[Line]:
+    """Puts cells that start with a `margin` after the rows of a table, whose columns they do not widen."""
+    header = len(lines) - len(asides)
+    return [*lines[:header], *([*_cells(line), *aside] for line, aside in zip(lines[header:], asides, strict=True))]
 
 
 def paragraph(text: Cell, indent: str = "") -> list[Line]:

@@ -10,15 +10,15 @@ from covey.errors import CoveyError, WaitTimeout
 from covey.plain import as_data
 from covey.v1.task_pb2 import Task
 from covey.v1.task_service_pb2 import TaskReply, WaitTaskRequest
-from covey.words import ENDINGS, Outcome
+from covey.words import ENDINGS
 from covey_node.cli.approvals import telling_requests
 from covey_node.cli.kit import fail
 from covey_node.cli.live import changes, status_line
 from covey_node.cli.options import wants_json
 from covey_node.cli.printing import Report, advise, answer, is_terminal, note, print_json, print_report
-from covey_node.cli.text import Cell, Styled, count, dim, some
-from covey_node.cli.views.coding import result_lines
-from covey_node.cli.views.task import headline, place, remarks, standing, task_table
+from covey_node.cli.text import Cell, Styled, dim, some
+from covey_node.cli.views.task import ending_lines, place, remarks, standing, task_table
+from covey_node.tasks import endings
 
 # Well below the number of calls that a node lets one client keep open.
 _CALLS_AT_ONCE = 1_000
@@ -30,7 +30,7 @@ async def acknowledge(client: Client, task: Task, *, wait: bool = False, follow:
         await wait_for_one(client, task.task_id, follow=follow)
         return
     answer(task, lambda: [task.task_id])
-    advise(*([headline(task)] if task.reason or task.state in ENDINGS else []), *remarks(task))
+    advise(*(ending_lines(task) if task.reason or task.state in ENDINGS else []), *remarks(task))
 
 
 async def wait_for_one(
@@ -55,8 +55,8 @@ async def wait_for_one(
     else:
         if report and not follow:
             await _print_report(client, task)
-        note(headline(task), *result_lines(task), *remarks(task))
-    if task.outcome != Outcome.COMPLETED:
+        note(*ending_lines(task), *remarks(task))
+    if not endings.succeeded(task):
         fail()
 
 
@@ -83,10 +83,9 @@ async def wait_for_many(
     if registered:
         note(_end_the_turn([task.task_id for task in tasks]))
         return
-    completed = sum(task.outcome == Outcome.COMPLETED for task in tasks)
     advise(*([task.task_id, ": ", notice] for task in tasks for notice in task.notices))
-    advise(dim(f"{completed:,} of {count(len(tasks), 'task')} completed"))
-    if completed < len(tasks):
+    advise(endings.tally(tasks))
+    if not all(map(endings.succeeded, tasks)):
         fail()
 
 

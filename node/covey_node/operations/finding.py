@@ -14,7 +14,7 @@ from covey_node.delegation.outbox import Outbox
 from covey_node.membership.links import Links
 from covey_node.operations.homes import no_such_node
 from covey_node.store.database import Store
-from covey_node.tasks import rows
+from covey_node.tasks import blocked, rows
 from covey_node.tasks.rows import Row
 from covey_node.users.callers import Caller
 
@@ -54,12 +54,15 @@ class Finder:
         return True
 
     def shown(self, row: Row) -> Task:
-        """The record, which says so if it is a copy that cannot be kept current."""
-        if not row.executor or row.ended or row.hold or self._links.get(row.executor):
+        """The record, which says so if it is blocked on its user, or is a copy that cannot be kept current."""
+        is_stuck = blocked.needs_the_user(self._store.reader, row)
+        if not is_stuck and (not row.executor or row.ended or row.hold or self._links.get(row.executor)):
             return row.task
         task = Task()
         task.CopyFrom(row.task)
-        if not task.started_at and self._outbox.holds_assignment(self._store.reader, row.seq):
+        if is_stuck:
+            task.attention.append(blocked.attention(task))
+        elif not task.started_at and self._outbox.holds_assignment(self._store.reader, row.seq):
             task.reason_code = "in_outbox"
             task.reason = f"{row.executor} is unreachable; the task waits in the outbox and goes when it returns"
         else:

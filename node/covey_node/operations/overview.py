@@ -20,7 +20,7 @@ from covey_node.operations.finding import Finder
 from covey_node.operations.registry import Where, operation
 from covey_node.store.database import Store
 from covey_node.store.transaction import Reader
-from covey_node.tasks import listing, rows
+from covey_node.tasks import blocked, listing, rows
 from covey_node.tasks.changes import Changes
 from covey_node.tasks.rows import Row
 from covey_node.users.callers import Caller, user_name
@@ -116,7 +116,8 @@ def _attention(db: Reader, scope: str, node: str) -> list[Attention]:
     }
     wanted = ListTasksRequest(states=[State.INTERRUPTED], page_size=_INTERRUPTED_READ)
     cut_off = [row for row in listing.page(db, scope, node, wanted)[0] if _is_left_to_the_user(db, row)]
-    return [*needs.values(), *map(_interruption, cut_off[:_INTERRUPTED_SHOWN])][:MAX_ATTENTION]
+    stuck = (blocked.attention(row.task) for row in blocked.newest(db, scope, MAX_ATTENTION))
+    return [*needs.values(), *map(_interruption, cut_off[:_INTERRUPTED_SHOWN]), *stuck][:MAX_ATTENTION]
 
 
 def _is_left_to_the_user(db: Reader, row: Row) -> bool:

@@ -6,9 +6,9 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 
-from covey.v1.coding_pb2 import Verification
 from covey.v1.task_pb2 import Evidence, Handoff, Task
 from covey.words import Outcome, State
+from covey_node.tasks import endings
 from covey_node.tasks.digest import MAX_ENTRIES, MAX_SUMMARY_CHARS, clip
 
 WHY_CHARS = 400
@@ -35,16 +35,17 @@ def handoff_of(task: Task) -> Handoff:
         open_points=task.open_points,
         more_evidence=task.more_evidence,
         more_open_points=task.more_open_points,
-        checks=_checks_line(task.verification),
-        worktree=task.worktree if task.worktree.commit else None,
+        checks=_checks_line(task),
+        worktree=task.worktree if task.worktree.commit or task.worktree.omitted else None,
         report_chars=task.report_chars,
         notices=[*task.notices, *task.origin_notices],
     )
 
 
-def _checks_line(found: Verification) -> str:
+def _checks_line(task: Task) -> str:
+    found, why = task.verification, endings.why_unchecked(task)
     if not found.decision_id:
-        return found.label or "unchecked"
+        return endings.label_of(task) + (why and f" ({clip(why, WHY_CHARS)})")
     receipts = ", ".join(f"{check.name} {check.ending} {check.receipt[:12]}".strip() for check in found.checks)
     facts = (f"decision {found.decision_id} on {found.node}", f"revision {found.revision[:12] or 'none'}")
     return clip(f"{found.label} ({'; '.join(facts)}; receipts: {receipts or 'none'})", WHY_CHARS)
@@ -59,7 +60,7 @@ def render(handoffs: Sequence[Handoff], budget_chars: int) -> str:
     """The fullest text that fits, with every task in the given order.
 
     It passes the budget only if what may never be dropped does: ids, outcomes, the start of why a task
-    failed, notices, and the way to read a report.
+    failed, notices, the verification and branch of code, and the way to read a report.
     """
     if not handoffs:
         return ""
@@ -151,7 +152,18 @@ class _Entry:
         return parts + self._notices
 
     def line(self, summary_chars: int) -> str:
-        return " | ".join([f"Task {self._id}: {self._outcome}", *self._prose(summary_chars)])
+        handoff = self._handoff
+        is_code = handoff.worktree.commit or handoff.checks not in ("", endings.UNCHECKED)
+        code = [
+            *([_flat(f"Branch: {handoff.worktree.branch}")] if handoff.worktree.commit else []),
+            *self._omission(SHORT_SUMMARY_CHARS),
+            *([_flat(f"Checks: {handoff.checks.partition(' ')[0]}")] if is_code else []),
+        ]
+        return " | ".join([f"Task {self._id}: {self._outcome}", *self._prose(summary_chars), *code])
+
+    def _omission(self, chars: int) -> list[str]:
+        omitted = self._handoff.worktree.omitted
+        return [f"Not on the branch: {clip(_flat(omitted), chars)}"] if omitted else []
 
     def full(self, summary_chars: int, shown: int) -> str:
         handoff = self._handoff
@@ -167,6 +179,7 @@ class _Entry:
                 *_listing("Evidence", self._evidence, handoff.more_evidence, shown),
                 *_listing("Open points", self._open_points, handoff.more_open_points, shown),
                 *([_flat(f"Branch: {work.branch} at {work.commit[:12]} ({work.diffstat})")] if work.commit else []),
+                *self._omission(WHY_CHARS),
                 f"Checks: {_flat(handoff.checks) or 'unchecked'}",
                 f"Whole report: covey task output {end_of_options}{self._id}",
             ]

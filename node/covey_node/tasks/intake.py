@@ -1,6 +1,7 @@
 """Accepting tasks and retries: from a caller, at the origin, and from a peer, at the executor."""
 
 from collections.abc import Callable
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from covey.errors import DependencyCycle, LimitExceeded, QueueFull, TaskIdConflict, WrongState
@@ -10,7 +11,7 @@ from covey.v1.mesh_pb2 import Assignment
 from covey.v1.task_pb2 import Task, TaskSpec, TraceContext
 from covey.words import UPKEEP, RequirementState, State
 from covey_node.store.transaction import Tx
-from covey_node.tasks import contexts, requirements, rows, specs
+from covey_node.tasks import contexts, repositories, requirements, rows, specs
 from covey_node.tasks.ledger import Ledger
 from covey_node.tasks.readiness import Need, Readiness
 from covey_node.tasks.rows import Hold, Row
@@ -37,6 +38,19 @@ Placer = Callable[[Tx, Caller, TaskSpec, Row | None], Place]
 
 def conflict(task_id: str) -> TaskIdConflict:
     return TaskIdConflict(f"task {task_id} exists with other content, another parent or another origin")
+
+
+def _require_same_start(tx: Tx, existing: Row, base: Base) -> None:
+    """A follow-up works on in the worktree of the task that it follows, wherever it is sent from."""
+    first, task = existing.assignment(tx).base, existing.task
+    followed = rows.find(tx, existing.scope, task.follows) if task.follows else None
+    if (followed and followed.task.worktree.branch) or repositories.is_same_start(first, base):
+        return
+    where = "folder" if first.path == base.path and first.folder != base.folder else "repository"
+    raise TaskIdConflict(
+        f"task {task.task_id} exists, but was sent from another {where}: {PurePosixPath(first.path, first.folder)}",
+        "To do the work here too, use other ids: --id for a task, --prefix for a plan.",
+    )
 
 
 def running_task(tx: Tx, caller: Caller) -> Row | None:
@@ -88,6 +102,8 @@ class Intake:
         if existing := rows.find_repeat(tx, caller.scope, task_id):
             if rows.fingerprint_of(tx, existing) != fingerprint:
                 raise conflict(task_id)
+            if base and spec.worktree:
+                _require_same_start(tx, existing, base)
             return existing, False
         self._require_room(caller.scope)
 

@@ -10,6 +10,7 @@ from covey.v1.mesh_pb2 import Assignment
 from covey.v1.task_pb2 import Task
 from covey.words import ENDINGS, Outcome, RequirementState, State
 from covey_node.store.transaction import Reader, Tx, Values
+from covey_node.tasks.blocked import is_left_to_the_user
 from covey_node.tasks.hooks import Hooks
 from covey_node.tasks.rows import OPEN_SQL, Hold, Row
 from covey_node.tasks.states import TRANSITIONS, outcome_of, requirement_of
@@ -181,5 +182,5 @@ def _changing(tx: Tx, row: Row) -> Values:
     state, attempt = row.stored = task.state, task.attempt
     ended = state in ENDINGS
     unmet = None if row.plain or not row.unmet else "ended" if ended else "pending"
-    children, attention = 1 if task.children else 0, 1 if task.attention else 0
+    children, attention = 1 if task.children else 0, 1 if task.attention or (ended and is_left_to_the_user(row)) else 0
     return state, attempt, row.hold, unmet, children, attention, tx.now if ended else None, _encode(task)

@@ -46,7 +46,10 @@ def open_counts(db: Reader, scope: str) -> dict[str, int]:
 
 
 def with_attention(db: Reader, scope: str, limit: int) -> list[Row]:
-    return rows.select(db, "INDEXED BY tasks_with_attention WHERE scope = ? AND has_attention LIMIT ?", scope, limit)
+    """A blocked task is in the index too, but once ended only a parent has entries."""
+    where = f"""INDEXED BY tasks_with_attention WHERE scope = ? AND has_attention AND ({rows.OPEN_SQL} OR has_children)
+                ORDER BY NOT {rows.OPEN_SQL} LIMIT ?"""
+    return rows.select(db, where, scope, limit)
 
 
 def tied_together(db: Reader, scope: str, given: str) -> list[Row]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from covey.words import CancelCause, State
 from covey_node.store.transaction import Tx
-from covey_node.tasks import rows
+from covey_node.tasks import blocked, rows
 from covey_node.tasks.ledger import Ledger
 from covey_node.tasks.rows import Row
 from covey_node.tasks.states import ENDING_OF_CAUSE
@@ -25,7 +25,7 @@ class Stopping:
         self.on_stop_asked: list[Callable[[Tx, Row, CancelCause], None]] = []
 
     def stop(self, tx: Tx, row: Row, cause: CancelCause) -> None:
-        """An ended task stays as it is, but descendants that outlived it are stopped."""
+        """An ended task keeps its ending, but no longer needs its user, and descendants that outlived it stop."""
         if not row.ended:
             row.task.cancel_requested = True
             row.task.cancel_cause = row.task.cancel_cause or cause
@@ -33,6 +33,9 @@ class Stopping:
             if row.hold or not (row.executor or at_work):
                 self.end_stopped(tx, row, cause)
                 return
+            self._ledger.save(tx, row)
+        elif cause == CancelCause.ASKED and blocked.is_left_to_the_user(row):
+            row.task.cancel_requested = True
             self._ledger.save(tx, row)
         for listener in self.on_stop_asked:
             listener(tx, row, cause)

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 from covey.v1.task_pb2 import Task
 from covey.v1.watcher_pb2 import Notification
+from covey_node.tasks import endings
 from covey_node.watchers.proof import Demand
 from covey_node.watchers.records import Cause, Watch
 
@@ -43,7 +44,8 @@ def why_overdue(watch: Watch, *, reachable: bool) -> str:
     if task.waiting.until and watch.row.ended:
         how = f"the work was waiting for {task.waiting.what!r}"
     elif task.state == "completed":
-        how = "the worker answered, but no done signal has come"
+        answered = "answered" if endings.succeeded(task) else f"answered with the outcome {task.outcome}"
+        how = f"the worker {answered}, but no done signal has come"
     elif watch.row.ended:
         how = f"it ended {task.state}: {brief(task.reason)}"
     else:
@@ -58,7 +60,7 @@ def dependents_never_ran(task: Task) -> str:
 def alert_note(watch: Watch, why: str, demand: Demand, escalate_after_minutes: float) -> str:
     task = watch.row.task
     return (
-        f"{MARK}{_headline(watch)}: {why}\n"
+        f"{MARK}{_headline(watch)}: {_with_code(why, task)}\n"
         f"You handed it to {task.worker}@{task.node} during your task {task.parent_id}, as {task.title!r}.\n"
         f"This turn is only for that, so be brief, and do not start your own task again. "
         f"See how it stands with: covey task show {shlex.quote(task.task_id)}\n"
@@ -71,7 +73,7 @@ def notification(watch: Watch, why: str, demand: Demand) -> Notification:
     task = watch.row.task
     return Notification(
         title=_headline(watch),
-        text=f"{task.title!r} on {task.worker}@{task.node}: {why}",
+        text=f"{task.title!r} on {task.worker}@{task.node}: {_with_code(why, task)}",
         action=done_command(watch.id, demand),
         watcher_id=watch.id,
         task_id=task.task_id,
@@ -81,6 +83,10 @@ def notification(watch: Watch, why: str, demand: Demand) -> Notification:
 def brief(text: str) -> str:
     """One line, since a worker may have written it."""
     return " ".join(text.split())[:_WHY_CHARS]
+
+
+def _with_code(why: str, task: Task) -> str:
+    return "; ".join([why, *map(brief, endings.code_facts(task))])
 
 
 def _headline(watch: Watch) -> str:

@@ -245,7 +245,7 @@ class Task(_message.Message):
     plan_id: _builtins.str
     follows: _builtins.str
     cancel_requested: _builtins.bool
-    """A stop was asked for. It may still lose against the task's own ending."""
+    """A stop was asked for. It may still lose against the task's own ending. After `blocked`: it was given up."""
     prompt: _builtins.str
     """Only in answers to GetTask with `with_prompt`."""
     context: _builtins.str
@@ -551,7 +551,7 @@ class Attention(_message.Message):
     ACTION_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     kind: _builtins.str
-    """`approval`, `unmet_requirement` or `interrupted`."""
+    """`approval`, `unmet_requirement`, `interrupted` or `blocked`."""
     task_id: _builtins.str
     """The task to act on."""
     text: _builtins.str

@@ -10,7 +10,9 @@ from aiohttp import hdrs, web
 
 from covey.errors import NotFound
 from covey.ids import new_id
+from covey.v1.task_pb2 import Task
 from covey.words import ENDINGS, State
+from covey_node.tasks import endings
 
 if TYPE_CHECKING:
     import jinja2
@@ -31,7 +33,7 @@ _TONES = {
     "good": "completed verified passed done satisfied accepted written linked",
     "busy": "running checking busy in_progress",
     "warn": "waiting interrupted partial blocked no_result alerted out_of_date indeterminate stale draining "
-    "evidence_unavailable",
+    "evidence_unavailable unproven",
     "bad": "failed timed_out rejected escalated unreachable missing down",
 }
 _TONE_OF = {word: tone for tone, words in _TONES.items() for word in words.split()}
@@ -65,6 +67,11 @@ def _span(span_s: float) -> str:
     return f"{minutes} min {seconds} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
 
 
+def _task_tone(task: Task) -> str:
+    """Green only for what counts as completed, and for code only once it is verified."""
+    return "warn" if endings.is_unproven(task) else _TONE_OF.get(endings.word_of(task), "calm")
+
+
 def _clip(text: str, chars: int) -> str:
     return text if len(text) <= chars else f"{text[: chars - 1]}…"
 
@@ -82,13 +89,14 @@ def _templates() -> "jinja2.Environment":
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals.update(url=url, new_id=new_id, ENDINGS=ENDINGS, STATES=list(State))
+    templates.globals.update(url=url, new_id=new_id, ENDINGS=ENDINGS, STATES=list(State), endings=endings)
     templates.filters.update(
         iso=_iso,
         span=_span,
         clip=_clip,
         number="{:,}".format,
         spaced=lambda word: word.replace("_", " "),
+        task_tone=_task_tone,
         tone=lambda word: _TONE_OF.get(word, "calm"),
     )
     return templates

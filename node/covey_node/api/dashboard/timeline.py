@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from covey.v1.check_pb2 import Decision
 from covey.v1.task_pb2 import Task
 from covey.v1.watcher_pb2 import Watcher
+from covey_node.tasks import endings
 
 MAX_DESCENDANTS = 15
 
@@ -55,4 +56,8 @@ def _of_task(task: Task, named: str) -> Iterator[Moment]:
         attempt = f"attempt {task.attempt} " if task.attempt > 1 else ""
         yield Moment(task.queued_at, task.node, f"{attempt}ready to run", "queued")
     yield Moment(task.started_at, task.node, "started", "running", named)
-    yield Moment(task.ended_at, task.node if task.started_at else task.origin, task.state, task.state, named)
+    ending, node = endings.word_of(task), task.node if task.started_at else task.origin
+    if endings.is_unproven(task):
+        yield Moment(task.ended_at, node, f"{ending}, {endings.label_of(task)}", "unproven", named)
+    else:
+        yield Moment(task.ended_at, node, ending, ending, named)

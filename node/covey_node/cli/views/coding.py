@@ -7,14 +7,33 @@ from covey.v1.coding_pb2 import Check
 from covey.v1.task_pb2 import Task
 from covey.v1.worktree_pb2 import Checkout
 from covey_node.cli.text import Cell, Line, Styled, bold, count, dim, duration, fields, moment, table, word
+from covey_node.tasks import endings
 
 
 def verification_lines(task: Task) -> list[Line]:
     found = task.verification
     by = f" by {found.profile} on {found.node}" if found.node else ""
     at = f", at {found.revision[:12]}" if found.revision else ""
+    if why := endings.why_unchecked(task):
+        return [[word(endings.UNCHECKED), f": {why}"]]
     reason = [found.reason] if found.reason not in task.reason else []
-    return [[word(found.label or "unchecked"), dim(by + at)], *reason, *_check_lines(found.checks)]
+    return [[word(endings.label_of(task)), dim(by + at)], *reason, *_check_lines(found.checks)]
+
+
+def code_aside(task: Task, margin: str) -> list[Cell]:
+    """What came of coding work, for its row in a list or a tree."""
+    if not endings.left_code(task):
+        return []
+    work, why = task.worktree, endings.why_unchecked(task)
+    branch = Styled(f"{work.branch} · " if work.commit else "", margin=margin)
+    cells: list[Cell] = [branch, word(endings.label_of(task)), dim(why and f": {why}")]
+    if work.omitted:
+        cells += [dim(" · "), _omission(task)]
+    return cells
+
+
+def _omission(task: Task) -> Styled:
+    return Styled(f"not on the branch: {task.worktree.omitted}", "yellow")
 
 
 def result_lines(task: Task) -> list[Line]:
@@ -23,7 +42,9 @@ def result_lines(task: Task) -> list[Line]:
     if work.commit:
         where = "" if work.delivered else f"; get it with `covey task fetch {task.task_id}`"
         lines.append(["branch ", bold(work.branch), dim(f" at {work.commit[:12]}: {work.diffstat}{where}")])
-    return lines + (verification_lines(task) if task.verification.node else [])
+    if work.omitted:
+        lines.append(_omission(task))
+    return lines + (verification_lines(task) if endings.left_code(task) else [])
 
 
 def decision_lines(decisions: Sequence[Decision]) -> list[Line]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from covey.limits import PAGE_CHARS
 from covey.v1.task_pb2 import Attention, InboxEntry, Task, Usage
-from covey.words import ENDINGS, Outcome, State
+from covey.words import ENDINGS
 from covey_node.cli.text import (
     Cell,
     Line,
@@ -19,10 +19,12 @@ from covey_node.cli.text import (
     paragraph,
     some,
     table,
+    with_asides,
     word,
 )
-from covey_node.cli.views.coding import verification_lines
+from covey_node.cli.views.coding import code_aside, result_lines, verification_lines
 from covey_node.cli.views.watcher import decision_text, waiting_text
+from covey_node.tasks import endings
 
 
 def place(task: Task) -> str:
@@ -31,12 +33,16 @@ def place(task: Task) -> str:
 
 def standing(task: Task) -> list[Cell]:
     """The state, and whatever qualifies it."""
-    cells: list[Cell] = [word(task.state)]
-    if task.state == State.COMPLETED and task.outcome != Outcome.COMPLETED:
-        cells += [dim(": "), word(task.outcome)]
+    counted = endings.word_of(task)
+    cells: list[Cell] = [_toned(task, task.state if counted in ("", task.state) else f"{task.state}: {counted}")]
     if task.cancel_requested and task.state not in ENDINGS:
         cells.append(dim(", stopping"))
     return cells
+
+
+def _toned(task: Task, text: str) -> Styled:
+    """Green only for what counts as completed, and for code only once it is verified."""
+    return word(endings.UNCHECKED if endings.is_unproven(task) else endings.word_of(task), text)
 
 
 def took(task: Task) -> str:
@@ -48,6 +54,11 @@ def headline(task: Task) -> list[Cell]:
     timing = f" in {took(task)}" if took(task) else ""
     reason = f" · {task.reason}" if task.reason else ""
     return [*standing(task), "  ", task.task_id, dim(f" on {place(task)}{timing}"), reason]
+
+
+def ending_lines(task: Task) -> list[Line]:
+    """The headline and, once it has ended, what came of coding work."""
+    return [headline(task), *(result_lines(task) if task.state in ENDINGS else [])]
 
 
 def remarks(task: Task) -> list[Line]:
@@ -75,11 +86,12 @@ def task_table(tasks: Sequence[Task], *, indent: str = "", reasons: bool = False
         )
         for task in tasks
     ]
-    return table(rows, ("id", "state", "worker", "sent", "took", "note" if reasons else "title"), indent=indent)
+    lines = table(rows, ("id", "state", "worker", "sent", "took", "note" if reasons else "title"), indent=indent)
+    return with_asides(lines, [code_aside(task, f"{indent}  ") for task in tasks])
 
 
 def task_details(task: Task) -> list[Line]:
-    state: list[Cell] = [word(task.state)]
+    state: list[Cell] = [_toned(task, task.state)]
     if task.cancel_cause:
         state.append(dim(f" ({task.cancel_cause})"))
     elif task.cancel_requested and task.state not in ENDINGS:
@@ -91,7 +103,7 @@ def task_details(task: Task) -> list[Line]:
     whole = f"`covey task output {task.task_id}`"
     details: dict[str, Cell | Sequence[Line]] = {
         "state": [state],
-        "outcome": word(task.outcome),
+        "outcome": task.outcome and _toned(task, task.outcome),
         "verification": verification_lines(task),
         "reason": task.reason,
         "caused by": task.caused_by,
@@ -117,6 +129,7 @@ def task_details(task: Task) -> list[Line]:
         "base": task.worktree.base,
         "commit": task.worktree.commit,
         "diffstat": task.worktree.diffstat,
+        "not on branch": Styled(task.worktree.omitted, "yellow"),
         "sent": moment(task.created_at),
         "due": moment(task.due_at),
         "waits for": waiting_text(task.waiting),
@@ -161,8 +174,9 @@ def inbox_table(entries: Sequence[InboxEntry]) -> list[Line]:
             word(entry.state),
             entry.task_id,
             word(entry.handoff.outcome),
+            word(entry.handoff.checks.partition(" ")[0]) if entry.handoff.worktree.commit else "",
             Styled(entry.text or entry.handoff.reason or entry.handoff.summary, elastic=True),
         )
         for entry in entries
     ]
-    return table(rows, ("at", "kind", "state", "task", "outcome", "text"))
+    return table(rows, ("at", "kind", "state", "task", "outcome", "checks", "text"))

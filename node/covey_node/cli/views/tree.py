@@ -1,15 +1,16 @@
 """Draws tasks under the parent that sent them, or under the task that they come after."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from graphlib import TopologicalSorter
 
 from covey.limits import MAX_TREE_TASKS
 from covey.v1.task_pb2 import Task
 from covey.v1.task_service_pb2 import TaskTree
-from covey.words import Outcome
-from covey_node.cli.text import Line, Styled, count, dim, some, table
+from covey_node.cli.text import Cell, Line, Styled, dim, some, table, with_asides
+from covey_node.cli.views.coding import code_aside
 from covey_node.cli.views.task import place, standing
+from covey_node.tasks import endings
 
 # A long chain would otherwise walk off the screen, and its drawing grow with the square of its length.
 _MAX_LEVELS = 8
@@ -19,11 +20,12 @@ _TOP = -1
 def tree_view(tree: TaskTree) -> list[Line]:
     tasks = list(tree.tasks)
     rows: list[Sequence[Line]] = []
-    for stem, task, drawn_after in _walk(tasks):
+    asides: list[list[Cell]] = []
+    for stem, rails, task, drawn_after in _walk(tasks):
+        asides.append(code_aside(task, rails))
         detail = Styled(_detail(task, drawn_after), "dim", elastic=True)
         rows.append(([dim(stem), task.task_id], standing(task), place(task), detail))
-    states = ", ".join(f"{n:,} {state}" for state, n in Counter(task.state for task in tasks).most_common())
-    lines = [*table(rows), "", dim(f"{count(len(tasks), 'task')}: {states}")]
+    lines = [*with_asides(table(rows), asides), "", endings.tally(tasks)]
     if tree.unreachable:
         lines.append(Styled(f"Tasks may be missing: no answer from {some(tree.unreachable)}.", "yellow"))
     if tree.truncated:
@@ -40,8 +42,8 @@ def _detail(task: Task, drawn_after: str) -> str:
         parts.append(f"after {some(task.after, 4)}")
     if task.after_any:
         parts.append(f"after any ending of {some(task.after_any, 4)}")
-    if task.outcome != Outcome.COMPLETED and task.reason:
-        parts.append(task.reason)
+    if not endings.succeeded(task) and (why := task.reason or (task.outcome and task.summary)):
+        parts.append(why)
     return " · ".join(parts)
 
 
@@ -67,15 +69,15 @@ def _branches(tasks: Sequence[Task]) -> dict[int, list[tuple[int, bool]]]:
     return branches
 
 
-def _walk(tasks: Sequence[Task]) -> Iterator[tuple[str, Task, str]]:
-    """Each task in drawing order, with its stem and the id of the dependency that the stem stands for."""
+def _walk(tasks: Sequence[Task]) -> Iterator[tuple[str, str, Task, str]]:
+    """Each task in drawing order, with its stem, the rails below it, and the dependency that the stem stands for."""
     branches = _branches(tasks)
     stack = [(position, "", "", "") for position, _ in reversed(branches[_TOP])]
     while stack:
         position, stem, margin, drawn_after = stack.pop()
         task = tasks[position]
-        yield stem, task, drawn_after
         too_deep = len(margin) >= 3 * _MAX_LEVELS
+        yield stem, margin + ("│ " if branches[position] and not too_deep else "  "), task, drawn_after
         for from_end, (below, is_dependent) in enumerate(reversed(branches[position])):
             if too_deep:
                 stack.append((below, margin + "⋯  ", margin, ""))

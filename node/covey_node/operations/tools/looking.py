@@ -10,6 +10,7 @@ from covey.v1.task_pb2 import Task
 from covey.v1.task_service_pb2 import GetTaskRequest, ListTasksRequest, OutputPage, ReadOutputRequest, TaskPage
 from covey.words import OPEN_STATES
 from covey_node.operations.tools.definition import MAX_UINT32, Arguments, Call, as_json, fields_of, tool
+from covey_node.tasks import endings
 from covey_node.tasks.briefing import OBSERVED
 from covey_node.users.callers import may_use, user_name
 
@@ -27,8 +28,10 @@ def standing(task: Task) -> dict[str, Any]:
         "cancel_requested": task.cancel_requested and task.state in OPEN_STATES,
         "requirement": "waived" if task.requirement.waived_by else task.requirement.state,
         "checks": task.verification.label,
+        "why_unchecked": endings.why_unchecked(task)[:_REASON_CHARS],
         "branch": task.worktree.branch,
         "commit": task.worktree.commit,
+        "not_on_the_branch": task.worktree.omitted[:_REASON_CHARS],
         "report_chars": task.report_chars,
         "needs_the_user": [fields_of(need, "kind", "task_id") for need in task.attention[:_NEEDS_SHOWN]],
     }

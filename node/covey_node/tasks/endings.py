@@ -1,0 +1,67 @@
+"""How an ending is named, counted and explained: one definition for every command, page and tool."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from covey.v1.task_pb2 import Task
+from covey.words import ENDINGS, Outcome, State
+
+UNCHECKED = "unchecked"
+
+
+def word_of(task: Task) -> str:
+    """What a task counts as. The state `completed` only says that its worker answered, so there the outcome counts."""
+    return task.outcome if task.state == State.COMPLETED or task.outcome == Outcome.BLOCKED else task.state
+
+
+def succeeded(task: Task) -> bool:
+    """Whatever waits for tasks exits with 0 only if this holds for all."""
+    return task.outcome == Outcome.COMPLETED
+
+
+def label_of(task: Task) -> str:
+    return task.verification.label or UNCHECKED
+
+
+def left_code(task: Task) -> bool:
+    """Whether it is a coding task that has run and ended, whose ending is never shown without its verification."""
+    is_coding = task.worktree.branch or task.verification.reason or label_of(task) != UNCHECKED
+    return bool(is_coding and task.started_at and task.state in ENDINGS)
+
+
+def is_unproven(task: Task) -> bool:
+    """Whether only its worker says that the code is good."""
+    return succeeded(task) and left_code(task) and label_of(task) != "verified"
+
+
+def why_unchecked(task: Task) -> str:
+    if not left_code(task) or label_of(task) != UNCHECKED:
+        return ""
+    # A task that was cut off, or that an older node ran, has no reason of its own.
+    unsaid = "no profile covered it" if task.state == State.COMPLETED else "it ended before any check"
+    return task.verification.reason or unsaid
+
+
+def code_facts(task: Task) -> list[str]:
+    """Its verification, its branch and what that lacks, for wherever there is room for only plain text."""
+    if not left_code(task):
+        return []
+    why, work = why_unchecked(task), task.worktree
+    return [
+        f"{UNCHECKED}: {why}" if why else f"verification: {label_of(task)}",
+        *([f"branch {work.branch}"] if work.commit else []),
+        *([f"not on the branch: {work.omitted}"] if work.omitted else []),
+    ]
+
+
+def tally(tasks: Sequence[Task]) -> str:
+    """Such as `2 of 4 tasks completed (1 verified, 1 unchecked), 1 blocked, 1 running`."""
+    good = [task for task in tasks if succeeded(task)]
+    labels = _counted(label_of(task) for task in good if left_code(task))
+    others = _counted(word_of(task) for task in tasks if not succeeded(task))
+    completed = f"{len(good):,} of {len(tasks):,} task{'s' * (len(tasks) != 1)} completed"
+    return completed + (labels and f" ({labels})") + (others and f", {others}")
+
+
+def _counted(words: Iterable[str]) -> str:
+    return ", ".join(f"{number:,} {word}" for word, number in Counter(words).most_common())

@@ -1,0 +1,98 @@
+"""Telling whether two checkouts are of one repository, however each was made."""
+
+import functools
+import os
+import subprocess
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from covey.git import COMMIT
+from covey.v1.coding_pb2 import Base
+
+_MAX_POINTER_BYTES = 4096
+_GIT_TIMEOUT_S = 5
+# The tasks of a plan all ask the same, and a fetch may change the answer.
+_ANSWER_HOLDS_S = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Checkout:
+    """A repository's files on this machine, or a bare repository."""
+
+    top: Path
+    # Its objects and branches, which linked worktrees share.
+    common: Path
+
+    @property
+    def main(self) -> Path:
+        """The main worktree or, where nothing says which that is, the repository itself."""
+        return self.common.parent if self.common.name == ".git" else self.common
+
+    def holds(self, commits: Sequence[str]) -> bool:
+        if not (commits and all(map(COMMIT.fullmatch, commits))):
+            return False
+        return _says_yes(self.common, "rev-list", "--no-walk", "--quiet", *commits)
+
+    def may_be_cloned_with(self, other: "Checkout | None") -> bool:
+        """Of two repositories with the same history, a clone has a remote. Without one, they only began alike."""
+        remotes = ("config", "--local", "--get-regexp", r"^remote\..*\.url$")
+        return not other or any(_says_yes(each.common, *remotes) for each in (self, other))
+
+
+def checkout_around(folder: Path) -> Checkout | None:
+    """`folder` must be a real path. It reads the few files that git would, which takes no process."""
+    for top in (folder, *folder.parents):
+        own = _pointed_at(top / ".git", "gitdir:") or top / ".git"
+        if os.path.isfile(own / "HEAD"):
+            return Checkout(top, _pointed_at(own / "commondir") or Path(os.path.realpath(own)))
+        if os.path.isfile(top / "HEAD") and os.path.isdir(top / "objects") and os.path.isdir(top / "refs"):
+            return Checkout(top, top)
+    return None
+
+
+def checkout_at(path: str) -> Checkout | None:
+    found = checkout_around(real := Path(os.path.realpath(path)))
+    return found if found and found.top == real else None
+
+
+def is_same_start(first: Base, again: Base) -> bool:
+    """Whether a repeated request comes from the same folder of the same repository, wherever HEAD is by now."""
+    has_roots = bool(first.roots and again.roots)
+    if has_roots and first.folder != again.folder:
+        return False
+    shares_history = first.commit == again.commit or bool(set(first.roots) & set(again.roots))
+    # Only the owner's word that a path is theirs is a reason to look at it.
+    if not (again.deliver and (here := checkout_at(again.path))):
+        return shares_history or (first.path == again.path and not has_roots)
+    if not (shares_history or here.holds([first.commit])):
+        return False
+    there = checkout_at(first.path)
+    return bool(there and there.common == here.common) or here.may_be_cloned_with(there)
+
+
+def _pointed_at(file: Path, prefix: str = "") -> Path | None:
+    try:
+        if not os.path.isfile(file):
+            return None
+        with file.open("rb") as opened:
+            target = os.fsdecode(opened.read(_MAX_POINTER_BYTES)).removeprefix(prefix).strip()
+        return Path(os.path.realpath(file.parent / target))
+    except (OSError, ValueError):
+        return None
+
+
+def _says_yes(common: Path, *words: str) -> bool:
+    return _asked(common, words, int(time.monotonic() // _ANSWER_HOLDS_S))
+
+
+@functools.lru_cache(256)
+def _asked(common: Path, words: tuple[str, ...], period: int) -> bool:
+    """It blocks, since it is asked inside a transaction. So it is only for look-ups that walk no history."""
+    env = {"PATH": os.environ.get("PATH", os.defpath), "GIT_DIR": str(common), "GIT_ALLOW_PROTOCOL": "none"}
+    try:
+        done = subprocess.run(["git", *words], env=env, input=b"", capture_output=True, timeout=_GIT_TIMEOUT_S)
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+    return done.returncode == 0
