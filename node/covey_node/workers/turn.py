@@ -127,6 +127,11 @@ class ActiveTurn:
         return self.workspace / self.start_in
 
     @property
+    def left_s(self) -> float:
+        """What is left of its time limit."""
+        return self._left_s if self._pauses else self._deadline - self.host.clock.now()
+
+    @property
     def caller(self) -> Caller:
         return Caller(self.row.scope, turn_of=self.row.seq, via_peer=self.row.via_peer, grant=self.assignment.grant)
 

@@ -37,6 +37,7 @@ def node(nodes, server, workspace):
     models = {
         "main": served(model="main-id", api_key_env="MAIN_KEY", context_tokens=50_000),
         "claude": served(provider="anthropic", model="claude-sonnet-4-5", api_key_file=str(workspace / "key.txt")),
+        "gpt": served(model="gpt-6-sol"),
         "first": served(fallbacks=["keyless", "second"], retries=0),
         "keyless": served(api_key_env="UNSET_KEY"),
         "second": served(fallbacks=["first", "third"], retries=0),
@@ -55,3 +56,9 @@ def node(nodes, server, workspace):
 async def rig(node, server):
     async with node.client() as client:
         yield Rig(client, server, uuid.uuid4().hex)
+
+
+@pytest.fixture
+def scripted_reminder(server, monkeypatch):
+    """The test's script also answers Covey's question for a result."""
+    monkeypatch.setattr(server, "when_reminded", None)

@@ -10,6 +10,7 @@ from tests.scripted_model import Error, ScriptedModel
 
 ENV_KEY = "sk-from-the-environment-0123456789"
 FILE_KEY = "sk-from-a-file-0123456789"
+DONE = "Done.\nRESULT: completed"
 OVERFLOW = Error(400, "RAW: too many tokens", code="context_length_exceeded")
 
 

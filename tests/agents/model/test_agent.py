@@ -2,13 +2,14 @@ import threading
 
 import pytest
 
+from tests.agents.model.rig import DONE
 from tests.cluster import until_task
 from tests.scripted_model import Reply, call
 
-BOTH_WIRES = pytest.mark.parametrize("model", ["main", "claude"])
+EACH_API = pytest.mark.parametrize("model", ["main", "gpt", "claude"])
 
 
-@BOTH_WIRES
+@EACH_API
 async def test_a_turn_uses_its_tools_and_records_what_it_spent(rig, workspace, model):
     name = f"{rig.mark}/a.txt"
     writing = [
@@ -20,7 +21,7 @@ async def test_a_turn_uses_its_tools_and_records_what_it_spent(rig, workspace, m
         ("search_files", {"pattern": "zw.i", "path": rig.mark}),
         ("run_command", {"command": f"wc -l < {name} | tr -d ' '; exit 3"}),
     ]
-    final = Reply("RESULT: partial\nSUMMARY: Half of it.", input_tokens=300, output_tokens=7)
+    final = Reply("RESULT: partial\nSUMMARY: Half of it.", input_tokens=300, cached_tokens=200, output_tokens=7)
     task = await rig.run(Reply("Looking.", writing), Reply(calls=looking), final, model=model)
 
     assert (task.state, task.outcome, task.summary) == ("completed", "partial", "Half of it.")
@@ -43,7 +44,7 @@ async def test_words_and_usage_show_while_the_turn_runs(rig):
     assert (await rig.client.wait(sent.task_id)).outcome == "completed"
 
 
-@BOTH_WIRES
+@EACH_API
 async def test_a_bad_call_is_answered_and_the_turn_goes_on(rig, model):
     calls = [("fly", {}), ("write_file", '{"path": "x'), ("read_file", {}), ("run_command", {"command": "a\0"})]
     task = await rig.run(Reply(calls=calls), "Done.", model=model)
@@ -83,20 +84,22 @@ async def test_a_budget_holds_against_a_server_that_counts_nothing(rig):
     assert task.reason_code == "budget_exceeded"
 
 
-@BOTH_WIRES
+@EACH_API
 async def test_an_answer_cut_at_the_output_limit_is_kept_but_not_completed(rig, model):
     task = await rig.run(Reply("The first half", truncated=True), model=model)
     assert (task.state, task.reason_code, task.report) == ("failed", "output_limit", "The first half")
 
 
-@BOTH_WIRES
+@EACH_API
 async def test_a_call_that_the_output_limit_cut_is_not_run_and_the_model_is_told_why(rig, model):
     await rig.run(Reply(calls=[("list_peers", {}), ("task_status", "")], truncated=True), "Done.", model=model)
     whole, cut = rig.results
     assert "peers" in whole and "length limit" in cut
 
 
-@pytest.mark.parametrize(("model", "stop"), [("main", "content_filter"), ("claude", "refusal")])
+@pytest.mark.parametrize(
+    ("model", "stop"), [("main", "content_filter"), ("gpt", "content_filter"), ("claude", "refusal")]
+)
 async def test_the_calls_in_a_refused_answer_are_not_run(rig, model, stop):
     task = await rig.run(Reply(calls=[("list_peers", {})], stop=stop), "Done.", model=model)
     assert (task.reason_code, task.usage.tool_calls) == ("model_refused", 0)
@@ -108,12 +111,12 @@ async def test_an_answer_that_fills_the_context_is_an_overflow_and_not_the_outpu
 
 
 async def test_half_a_surrogate_pair_in_an_answer_does_not_fail_the_turn(rig):
-    task = await rig.run(Reply("Half \ud83d", [("read_file", '{"path": "\ud83d"}')]), "Done.")
-    assert (task.outcome, task.report) == ("completed", "Half ?\n\nDone.")
+    task = await rig.run(Reply("Half \ud83d", [("read_file", '{"path": "\ud83d"}')]), DONE)
+    assert (task.outcome, task.report) == ("completed", f"Half ?\n\n{DONE}")
 
 
-async def test_silence_is_no_result_and_leaves_the_session_usable(rig):
-    task = await rig.run("")
+async def test_silence_is_no_result_and_leaves_the_session_usable(rig, scripted_reminder):
+    task = await rig.run("", "")
     assert task.outcome == "no_result"
     await rig.follow_up(task, "Done.")
     assert all(message["content"] for message in rig.requests[-1].messages)
@@ -122,8 +125,10 @@ async def test_silence_is_no_result_and_leaves_the_session_usable(rig):
 async def test_effort_reaches_each_provider_in_its_own_form(rig):
     await rig.run("Done.", reasoning_effort="high")
     await rig.run("Done.", reasoning_effort="low", model="claude")
+    await rig.run("Done.", reasoning_effort="medium", model="gpt")
     refused = await rig.run(reasoning_effort="utmost")
-    openai, anthropic = rig.requests
+    openai, anthropic, responses = rig.requests
+    assert responses.body["reasoning"]["effort"] == "medium"
     assert (openai.model, openai.body["reasoning_effort"]) == ("main-id", "high")
     assert anthropic.body["thinking"]["type"] == "enabled"
     assert refused.state == "failed" and "low, medium, high" in refused.reason

@@ -5,8 +5,6 @@ from covey.plans import parse_plan
 from tests.cli.shell import Shell
 from tests.scripted_model import Error, ScriptedModel
 
-pytestmark = pytest.mark.system
-
 
 def test_a_model_and_its_worker_are_added_used_and_removed(node, server, tmp_path):
     covey, mark = Shell(node.home), str(tmp_path)
@@ -16,7 +14,7 @@ def test_a_model_and_its_worker_are_added_used_and_removed(node, server, tmp_pat
     assert covey.refusal("model", "add", "local") == "already_exists"
     assert "qwen3:8b" in covey("model", "list").stdout
 
-    server.script("Done.", when=mark)
+    server.script("RESULT: completed", when=mark)
     task = covey.json("task", "send", "terse", mark, "--effort", "low", "--max-tokens", 9, "--max-calls", 1, "--wait")
     (request,) = server.asked(mark)
     assert (request.model, request.tools, request.body["reasoning_effort"]) == ("qwen3:8b", ["read_file"], "low")

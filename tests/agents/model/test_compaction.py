@@ -7,8 +7,6 @@ from covey_node.agents.model.compaction import compacted, size_chars
 from tests.agents.model.rig import OVERFLOW
 from tests.scripted_model import Error, call
 
-pytestmark = pytest.mark.system
-
 
 @pytest.mark.parametrize(
     ("model", "overflow"),

@@ -122,3 +122,13 @@ def test_a_binary_or_huge_file_is_refused_by_name(space, root):
     for path, cause in (("binary", "binary"), ("huge", "max_file_bytes")):
         with pytest.raises(Refusal, match=cause):
             space.read(path, 1, 1)
+
+
+def test_paths_are_given_and_shown_from_the_folder_that_the_task_starts_in(root):
+    space = Workspace(str(root), [], str(root / "sub"))
+    space.write("own.txt", "word")
+    space.write("../shared.txt", "word")
+    assert (root / "sub/own.txt").exists()
+    assert space.search("..", "word", "*.txt") == "../shared.txt:1: word\nown.txt:1: word\n"
+    with pytest.raises(Refusal, match="outside the workspace"):
+        space.read("../../root-beside/file", 1, 100)

@@ -5,9 +5,8 @@ import sqlite3
 
 import pytest
 
+from covey_node.agents.results import ASK_FOR_RESULT
 from tests.scripted_model import Reply, call
-
-pytestmark = pytest.mark.system
 
 
 async def _stuck_in_second_call(rig, workspace, **options):
@@ -26,7 +25,7 @@ def _assert_told_truly_and_not_repeated(rig, workspace):
     assert (workspace / rig.mark).read_text() == "ran\n"
 
 
-@pytest.mark.parametrize("model", ["main", "claude"])
+@pytest.mark.parametrize("model", ["main", "gpt", "claude"])
 async def test_a_cancel_leaves_each_call_answered(rig, workspace, model):
     sent = await _stuck_in_second_call(rig, workspace, model=model)
     await rig.client.cancel(sent.task_id)
@@ -51,7 +50,7 @@ async def test_a_crash_leaves_each_call_answered(rig, node, workspace):
 async def test_a_persistent_worker_remembers_each_user_apart(rig, node):
     await rig.run("Noted.", worker="keeper", prompt="my secret")
     await rig.run("Yes.", worker="keeper", prompt="still there?")
-    assert rig.requests[-1].prompts[-2:] == [f"{rig.mark} my secret", f"{rig.mark} still there?"]
+    assert rig.requests[-1].prompts[-3:] == [f"{rig.mark} my secret", ASK_FOR_RESULT, f"{rig.mark} still there?"]
     async with node.client(await rig.client.add_user("ann")) as rig.client:
         await rig.run("Hello.", worker="keeper")
     assert rig.requests[-1].prompts == [rig.mark]

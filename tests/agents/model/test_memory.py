@@ -16,7 +16,7 @@ async def test_a_model_saves_in_its_closing_turn_and_has_it_in_its_next_task(rig
         saving = (call("remember", text="the port is 5433"), call("revise_notes", text="Answer briefly."), "saved")
         task = await rig.run("first answer", *saving, worker="diarist")
         await until(rig.client, closed)
-        assert await rig.client.get(task.task_id) == task and task.report.strip() == "first answer"
+        assert await rig.client.get(task.task_id) == task and task.report == "first answer\n\nRESULT: completed"
         await rig.client.configure({"workers.diarist.closing_turn": False})
         await rig.run(call("recall", query="5433"), "second answer", worker="diarist")
 

@@ -9,8 +9,6 @@ from tests.agents.model.rig import agent
 from tests.cluster import until_task
 from tests.scripted_model import Error, Reply, call
 
-pytestmark = pytest.mark.system
-
 APPROVED = {"models.first.allow_subagent_use": True, "models.third.allow_subagent_use": True}
 
 

@@ -3,19 +3,23 @@
 from pydantic_ai import messages as ai
 
 from covey.errors import CoveyError
-from covey_node.agents.model.chain import Chain, Listener, Overflow
+from covey.v1.task_pb2 import Task
+from covey_node.agents.model.chain import Chain, Listener
 from covey_node.agents.model.compaction import compacted, size_chars
 from covey_node.agents.model.endpoint import Question
 from covey_node.agents.model.history import History
 from covey_node.agents.model.keys import Keys
 from covey_node.agents.model.settings import EFFORTS, Effort
 from covey_node.agents.model.spending import Spending
+from covey_node.agents.results import ask_for_result
 from covey_node.tasks.digest import ReportReader
 from covey_node.workers.turn import ActiveTurn, Tool, TurnFailed
 
 # Some servers drop the start of a long history without a word, so an overflow alone would not bound it.
 MAX_HISTORY_CHARS = 4_000_000
 _CHARS_PER_TOKEN = 4
+_UNASKED = "Counted as partial: the agent gave no RESULT: line, and no budget was left to ask for one."
+_WAITING = "Waited for a busy server: "
 _CUT_CALL = "error: your answer reached its length limit in this call, so the tool was not run. Send less at a time."
 
 
@@ -24,27 +28,42 @@ class Report(Listener):
 
     def __init__(self, turn: ActiveTurn, keys: Keys) -> None:
         self._turn, self._scrubber = turn, keys.scrubber()
-        self._whole: list[str] = []
+        # The whole responses: one list of pieces for each prompt of the turn.
+        self._answers: list[list[str]] = []
         self._pieces: list[str] = []
+
+    def prompted(self) -> None:
+        self._answers.append([])
 
     async def text(self, piece: str) -> None:
         await self._write(self._scrubber.feed(piece))
 
     async def answered(self) -> None:
         await self._write(self._scrubber.flush())
-        self._whole, self._pieces = self._whole + self._pieces, []
+        self._answers[-1] += self._pieces
+        self._pieces = []
 
     async def broke_off(self) -> None:
         self._scrubber.flush()
         if self._pieces:
             await self._write("\n[The model's answer broke off here.]\n")
             # The words have been shown, but an outcome or an open code fence in them must not reach the handoff.
-            self._pieces, self._turn.output.reader = [], ReportReader()
-            self._turn.output.reader.feed("".join(self._whole))
+            self._pieces, reader = [], ReportReader()
+            for earlier in self._answers[:-1]:
+                reader.feed("".join(earlier))
+                reader.end_answer()
+            reader.feed("".join(self._answers[-1]))
+            self._turn.output.reader = reader
+
+    async def waiting(self, why: str) -> None:
+        def note(task: Task) -> None:
+            task.notices[:] = [*(notice for notice in task.notices if not notice.startswith(_WAITING)), _WAITING + why]
+
+        await self._turn.output.update(note)
 
     async def _write(self, text: str) -> None:
         if text:
-            text = f"\n\n{text}" if self._whole and not self._pieces else text
+            text = f"\n\n{text}" if any(self._answers) and not self._pieces else text
             self._pieces.append(text)
             await self._turn.write(text)
 
@@ -56,14 +75,30 @@ class Agent:
         self._instructions = turn.instructions()
         self._tools = {tool.name: tool for tool in tools}
         self._spending, self._report = Spending(turn), Report(turn, keys)
+        # What Covey has asked since the turn's prompt.
+        self._reminder = ""
 
     async def run(self) -> None:
         self._spending.require_room()
-        await self._history.begin_turn(self._turn.prompt if self._turn.prompt.strip() else "[an empty message]")
+        await self._converse(self._turn.prompt if self._turn.prompt.strip() else "[an empty message]")
+        spent = self._spending.spent()
+        await ask_for_result(self._turn, self._remind)
+        if spent and (reader := self._turn.output.reader).unless_stated:
+            reader.unless_stated = _UNASKED
+
+    async def _remind(self, text: str) -> None:
+        # A final answer is kept, also one that took the last of the budget.
+        if not self._spending.spent():
+            self._reminder = text
+            await self._converse(text)
+
+    async def _converse(self, prompt: str) -> None:
+        self._report.prompted()
+        await self._history.begin_turn(prompt)
         while True:
             response = await self._answer()
             calls = await self._history.add_response(response)
-            _require_usable(response)
+            require_usable(response)
             if not calls:
                 return
             # Before the calls: no model would get to see their results.
@@ -80,11 +115,7 @@ class Agent:
     async def _answer(self) -> ai.ModelResponse:
         if size_chars(self._history.messages) > MAX_HISTORY_CHARS:
             await self._compact(0)
-        try:
-            response, endpoint = await self._chain.answer(self._question(), self._report)
-        except Overflow as overflow:
-            await self._compact(overflow.context_tokens)
-            response, endpoint = await self._chain.answer(self._question(), self._report)
+        response, endpoint = await self._chain.answer(self._question(), self._report, self._compact)
         await self._report.answered()
         input_tokens, output_tokens = max(response.usage.input_tokens, 0), max(response.usage.output_tokens, 0)
         if not input_tokens:
@@ -97,13 +128,14 @@ class Agent:
     def _question(self) -> Question:
         return Question(self._instructions, self._history.messages, list(self._tools.values()), self._effort)
 
-    async def _compact(self, context_tokens: int) -> None:
+    async def _compact(self, context_tokens: int) -> Question:
         """Leaves a quarter of the history, and no more than about a quarter of a context whose size is known."""
         turn, messages = self._turn, self._history.messages
         room_chars = min(size_chars(messages) // 4, context_tokens or MAX_HISTORY_CHARS)
         # A resumed turn's prompt does not repeat the request, which may be in the part that goes.
         task = turn.prompt if turn.number == 1 else f"The request of your task:\n{turn.request}\n\n{turn.prompt}"
-        await self._history.replace(compacted(messages, room_chars, task))
+        await self._history.replace(compacted(messages, room_chars, "\n\n".join(filter(None, (task, self._reminder)))))
+        return self._question()
 
     async def _call(self, call: ai.ToolCallPart) -> str:
         if not (tool := self._tools.get(call.tool_name)):
@@ -127,7 +159,7 @@ def _effort(asked: str) -> Effort | None:
     return None
 
 
-def _require_usable(response: ai.ModelResponse) -> None:
+def require_usable(response: ai.ModelResponse) -> None:
     if response.finish_reason == "length" and not response.tool_calls:
         raise TurnFailed(
             "output_limit",
@@ -136,5 +168,3 @@ def _require_usable(response: ai.ModelResponse) -> None:
         )
     if response.finish_reason == "content_filter":
         raise TurnFailed("model_refused", "the provider refused to answer, or filtered the answer")
-    if response.finish_reason == "error":
-        raise TurnFailed("model_error", "the provider ended the answer with an error")

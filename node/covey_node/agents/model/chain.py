@@ -2,12 +2,13 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Awaitable, Callable, Mapping
 
 from pydantic_ai import messages as ai
 
 from covey_node.agents.model.endpoint import Endpoint, Question
-from covey_node.agents.model.faults import Kind, fault_of
+from covey_node.agents.model.faults import Fault, Kind, backoff_s, fault_of
 from covey_node.agents.model.keys import Keys
 from covey_node.agents.model.policy import Wish, candidates
 from covey_node.agents.model.settings import ModelSettings
@@ -18,16 +19,14 @@ from covey_node.workers.turn import TurnFailed
 log = logging.getLogger(__name__)
 
 _FAULT_CHARS = 300
+# As in the providers' own clients. A fallback is asked before a longer wait.
+_LONGEST_RETRY_DELAY_S = 120
+# No wait is begun that leaves less than this for the answer.
+_ANSWER_S = 2
+_SEND_LESS = "send a shorter prompt, split the task, give the worker fewer tools, or name a model with a larger context"
 
-
-class Overflow(TurnFailed):
-    def __init__(self, endpoint: Endpoint) -> None:
-        super().__init__(
-            "context_limit",
-            f"the request does not fit the context of the model {endpoint.name}, even with the history compacted; "
-            "send a shorter prompt, split the task, give the worker fewer tools, or name a model with a larger context",
-        )
-        self.context_tokens = endpoint.context_tokens
+# Compacts the history for a context of so many tokens, or of unknown size, and gives the question that is left.
+Shrink = Callable[[int], Awaitable[Question]]
 
 
 class Listener:
@@ -39,50 +38,103 @@ class Listener:
     async def broke_off(self) -> None:
         """What was heard since the last whole answer does not count."""
 
+    async def waiting(self, why: str) -> None:
+        """No model is left but a busy one, which will be asked again."""
+
 
 class Chain:
-    """Serves one turn or one question. A model that has failed is not asked again by it."""
+    """Serves one turn or one question. A model that has failed is not asked again while another is left."""
 
-    def __init__(self, models: Callable[[], Mapping[str, ModelSettings]], keys: Keys, clock: Clock, wish: Wish) -> None:
-        self._models, self._keys, self._clock, self._wish = models, keys, clock, wish
+    def __init__(
+        self,
+        models: Callable[[], Mapping[str, ModelSettings]],
+        keys: Keys,
+        clock: Clock,
+        wish: Wish,
+        left_s: Callable[[], float] = lambda: 0,
+    ) -> None:
+        """`left_s` says how long a busy server may still be waited for."""
+        self._models, self._keys, self._clock, self._wish, self._left_s = models, keys, clock, wish, left_s
         self._endpoints: dict[tuple[str, ModelSettings, str], Endpoint] = {}
         self._failed: dict[str, str] = {}
+        # Those of the failed that may answer later, with the time, or answer less, with the size of their context.
+        self._busy_until: dict[str, float] = {}
+        self._too_small: dict[str, int] = {}
 
     async def aclose(self) -> None:
         for endpoint in self._endpoints.values():
             await endpoint.close()
 
-    async def ask(self, instructions: str, prompt: str) -> str:
-        question = Question(instructions, [ai.ModelRequest([ai.UserPromptPart(prompt)])])
-        response, _ = await self.answer(question, Listener())
-        return response.text or ""
-
-    async def answer(self, question: Question, listener: Listener) -> tuple[ai.ModelResponse, Endpoint]:
-        retries: dict[str, int] = {}
+    async def answer(
+        self, question: Question, listener: Listener, shrink: Shrink | None = None
+    ) -> tuple[ai.ModelResponse, Endpoint]:
+        """A request that fails has run no tool, so sending it again repeats nothing."""
+        faults: Counter[str] = Counter()
         while True:
-            endpoint = await self._next()
-            try:
-                return self._cleaned(await endpoint.request(question, listener.text)), endpoint
-            except Exception as error:
-                # Whatever a server sends can raise anything in its client, and a traceback could quote the key.
-                fault = fault_of(error)
-            await listener.broke_off()
-            if fault.kind is Kind.OVERFLOW:
-                raise Overflow(endpoint)
-            made = retries.get(endpoint.name, 0)
-            if fault.kind is Kind.PASSING and made < endpoint.settings.retries:
-                retries[endpoint.name] = made + 1
-                await self._pause(fault.delay_s(made))
+            if endpoint := await self._next():
+                try:
+                    return self._cleaned(await endpoint.request(question, listener.text)), endpoint
+                except Exception as error:
+                    # Whatever a server sends can raise anything in its client, and a traceback could quote the key.
+                    fault = fault_of(error)
+                await listener.broke_off()
+                if fault.kind is Kind.OVERFLOW and shrink:
+                    question, shrink = await shrink(endpoint.context_tokens), None
+                else:
+                    await self._note(endpoint, fault, faults[endpoint.name])
+                    faults[endpoint.name] += 1
+            elif await self._waited_for_a_busy_one(listener):
+                continue
+            elif self._too_small and shrink:
+                # Last, since it loses history which a fallback could have read.
+                question, shrink = await shrink(min(self._too_small.values())), None
+                for name in list(self._too_small):
+                    del self._failed[name], self._too_small[name]
             else:
-                self._give_up(endpoint.name, fault.text, made)
+                raise self._failure()
 
-    async def _next(self) -> Endpoint:
+    async def _note(self, endpoint: Endpoint, fault: Fault, earlier: int) -> None:
+        """Waits for the model's next try, or gives the model up."""
+        name, why, delay_s = endpoint.name, fault.text, fault.asked_delay_s or backoff_s(earlier)
+        if fault.kind in (Kind.BUSY, Kind.PASSING):
+            if delay_s > _LONGEST_RETRY_DELAY_S:
+                why = f"it asks for a wait of {delay_s:,.0f} s ({why})"
+            elif earlier < endpoint.settings.retries:
+                await self._pause(delay_s)
+                return
+        if fault.kind is Kind.BUSY:
+            self._busy_until[name] = self._clock.now() + max(delay_s, backoff_s(earlier))
+        elif fault.kind in (Kind.OVERFLOW, Kind.TOO_LARGE):
+            self._too_small[name] = endpoint.context_tokens
+            why = "the request does not fit its context" if fault.kind is Kind.OVERFLOW else why
+        self._give_up(name, why, earlier)
+
+    async def _waited_for_a_busy_one(self, listener: Listener) -> bool:
+        if not self._busy_until:
+            return False
+        name = min(self._busy_until, key=self._busy_until.__getitem__)
+        delay_s = max(self._busy_until[name] - self._clock.now(), 0)
+        # Failing now, with the server's words, tells more than the end of the time limit would.
+        if delay_s + _ANSWER_S > self._left_s():
+            return False
+        await listener.waiting(self._failed.pop(name))
+        del self._busy_until[name]
+        await self._pause(delay_s)
+        return True
+
+    def _failure(self) -> TurnFailed:
+        faults = "; ".join(self._failed.values())
+        if self._too_small and not self._busy_until:
+            return TurnFailed("context_limit", f"{faults}; {_SEND_LESS}")
+        return TurnFailed("model_error", faults)
+
+    async def _next(self) -> Endpoint | None:
         """The policy is read before every request, since the settings may change in the middle of a turn."""
         while True:
             models = self._models()
             name = next((name for name in candidates(models, self._wish) if name not in self._failed), None)
             if name is None:
-                raise TurnFailed("model_error", "; ".join(self._failed.values()))
+                return None
             try:
                 identity = name, models[name], self._keys.read(models[name])
             except NoKey as error:

@@ -22,7 +22,7 @@ def compacted(messages: Sequence[ai.ModelMessage], room_chars: int, task: str) -
 
     A step is a response with the answers to its calls, and is kept or dropped as one.
     """
-    prompt_at = max(at for at, message in enumerate(messages) if _is_prompt(message))
+    prompt_at = max(at for at, message in enumerate(messages) if is_prompt(message))
     kept: list[ai.ModelMessage] = []
     left_chars, end = room_chars * 2 // 3, len(messages)
     for start in range(end - 1, prompt_at, -1):
@@ -40,8 +40,8 @@ def compacted(messages: Sequence[ai.ModelMessage], room_chars: int, task: str) -
     return [ai.ModelRequest([ai.UserPromptPart(f"{digest}\n\n{task}" if digest else task)]), *kept]
 
 
-def _is_prompt(message: ai.ModelMessage) -> bool:
-    return isinstance(message.parts[0], ai.UserPromptPart)
+def is_prompt(message: ai.ModelMessage) -> bool:
+    return any(isinstance(part, ai.UserPromptPart) for part in message.parts)
 
 
 def _shortened(answer: ai.ModelMessage, most_chars: int) -> ai.ModelMessage:

@@ -1,24 +1,34 @@
 """One request to one model's server, through pydantic-ai."""
 
+import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import httpx
 from pydantic_ai import messages as ai
 from pydantic_ai.direct import model_request_stream
-from pydantic_ai.exceptions import ModelConnectionError, ModelContextWindowExceededError
+from pydantic_ai.exceptions import ModelConnectionError, ModelContextWindowExceededError, ModelHTTPError
 from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.settings import ModelSettings as RequestSettings
 from pydantic_ai.tools import ToolDefinition
 
+from covey_node.agents.model.clients import connect
 from covey_node.agents.model.replaying import replayed
 from covey_node.agents.model.settings import Effort, ModelSettings
 from covey_node.workers.turn import Tool
 
-# Given no key at all, the clients would take one from the environment, whatever server they are pointed at.
-_NO_KEY = "none"
 # A machine that is switched off says nothing, and its fallback should not wait as for a slow answer.
 _CONNECT_TIMEOUT_S = 10
+_FULL_CONTEXT = ("model_context_window_exceeded", "model_length")
+_OWN_WORDS: dict[str, ai.FinishReason] = {
+    **dict.fromkeys(("stop", "stop_sequence", "end", "end_turn", "eos", "eos_token", "complete", "completed"), "stop"),
+    **dict.fromkeys(("tool_call", "tool_calls", "tool_use"), "tool_call"),
+    **dict.fromkeys(("length", "max_tokens", "max_output_tokens"), "length"),
+}
+# What a server answers on a path that it does not have.
+_NO_SUCH_PATH = (404, 405, 501)
+_NAMES_RESPONSES = re.compile(r"/responses|responses api", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,12 +44,23 @@ class Endpoint:
 
     def __init__(self, name: str, settings: ModelSettings, key: str) -> None:
         self.name, self.settings = name, settings
-        connect = _anthropic if settings.provider == "anthropic" else _openai
-        self._model, self.close = connect(settings.model or name, settings, key or _NO_KEY)
-        known_tokens = self._model.context_window  # Always read: it loads a table that each answer needs.
+        self._apis, self.close = connect(name, settings, key)
+        known_tokens = self._apis[0].context_window  # Always read: it loads a table that each answer needs.
         self.context_tokens = settings.context_tokens or known_tokens or 0
 
     async def request(self, question: Question, on_text: Callable[[str], Awaitable[None]]) -> ai.ModelResponse:
+        model, *others = self._apis
+        try:
+            return await self._request(model, question, on_text)
+        except ModelHTTPError as refusal:
+            if not (others and _wants_the_other_api(model, refusal)):
+                raise
+        self._apis = others
+        return await self._request(others[0], question, on_text)
+
+    async def _request(
+        self, model: Model, question: Question, on_text: Callable[[str], Awaitable[None]]
+    ) -> ai.ModelResponse:
         parameters = ModelRequestParameters(
             function_tools=[
                 ToolDefinition(
@@ -53,8 +74,8 @@ class Endpoint:
             instruction_parts=[ai.InstructionPart(question.instructions)] if question.instructions else [],
         )
         async with model_request_stream(
-            self._model,
-            replayed(question.messages, self._model.base_url),
+            model,
+            replayed(question.messages, model.base_url),
             model_settings=self._request_settings(question),
             model_request_parameters=parameters,
             instrument=False,
@@ -67,11 +88,7 @@ class Endpoint:
                     ):
                         await on_text(text)
             response = stream.get()
-        own_word = (response.provider_details or {}).get("finish_reason")
-        if own_word == "model_context_window_exceeded":
-            raise ModelContextWindowExceededError(self.name, "the answer filled the context")
-        if not (response.finish_reason or own_word):
-            raise ModelConnectionError(self.name, "the stream ended before the answer did")
+        _require_whole(self.name, response)
         return response
 
     def _request_settings(self, question: Question) -> RequestSettings:
@@ -88,35 +105,25 @@ class Endpoint:
             request["thinking"] = effort
         elif effort:
             # `thinking` would be dropped for each model that pydantic-ai has not heard of.
-            request["extra_body"] = {"reasoning_effort": effort}
+            request.update(cast(RequestSettings, {"openai_reasoning_effort": effort}))
         return request
 
 
-def _openai(model: str, settings: ModelSettings, key: str) -> tuple[Model, Callable[[], Awaitable[None]]]:
-    from openai import AsyncOpenAI
-    from pydantic_ai.models.openai import OpenAIChatModel
-    from pydantic_ai.profiles.openai import OpenAIModelProfile
-    from pydantic_ai.providers.openai import OpenAIProvider
+def _wants_the_other_api(tried: Model, refusal: ModelHTTPError) -> bool:
+    """Such a refusal comes before any word of an answer. Chat completions are left only on the server's word."""
+    from pydantic_ai.models.openai import OpenAIResponsesModel
 
-    client = AsyncOpenAI(base_url=settings.url, api_key=key, max_retries=0)
-    # From OPENAI_CUSTOM_HEADERS, which is meant for another server, and can replace the key. No option turns it off.
-    client._custom_headers = {}
-    if settings.base_url:
-        client.organization = client.project = None
-    _ = client.chat.completions  # Imported at first touch, which must not be on the event loop.
-    profile = OpenAIModelProfile(
-        openai_chat_streaming_requires_finish_reason=True,
-        openai_chat_supports_max_completion_tokens=not settings.base_url or "api.openai.com" in settings.base_url,
-    )
-    return OpenAIChatModel(model, provider=OpenAIProvider(openai_client=client), profile=profile), client.close
+    if refusal.status_code in _NO_SUCH_PATH and isinstance(tried, OpenAIResponsesModel):
+        return True
+    return refusal.status_code in (400, *_NO_SUCH_PATH) and bool(_NAMES_RESPONSES.search(str(refusal.body)))
 
 
-def _anthropic(model: str, settings: ModelSettings, key: str) -> tuple[Model, Callable[[], Awaitable[None]]]:
-    from anthropic import AsyncAnthropic
-    from pydantic_ai.models.anthropic import AnthropicModel
-    from pydantic_ai.providers.anthropic import AnthropicProvider
-
-    client = AsyncAnthropic(base_url=settings.url, api_key=key, max_retries=0)
-    client._custom_headers = {}
-    _ = client.beta.messages
-    return AnthropicModel(model, provider=AnthropicProvider(anthropic_client=client)), client.close
+def _require_whole(name: str, response: ai.ModelResponse) -> None:
+    """Servers have their own words for why an answer ended. One that is not known to be a good end is none."""
+    own_word = str((response.provider_details or {}).get("finish_reason") or "").lower()
+    if own_word in _FULL_CONTEXT:
+        raise ModelContextWindowExceededError(name, "the answer filled the context")
+    response.finish_reason = response.finish_reason or _OWN_WORDS.get(own_word)
+    if response.finish_reason in (None, "error"):
+        how = f"the server ended the answer with {own_word!r}" if own_word else "the stream ended before the answer did"
+        raise ModelConnectionError(name, how)

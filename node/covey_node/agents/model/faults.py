@@ -8,8 +8,9 @@ from enum import Enum, auto
 from pydantic_ai import exceptions as ai
 
 # The numbers and statuses are those of OpenAI's and Anthropic's own clients.
-_FIRST_DELAY_S, _LONGEST_DELAY_S, _LONGEST_ASKED_DELAY_S = 0.5, 8.0, 120.0
-_PASSING_STATUSES = (408, 409, 429)
+_FIRST_DELAY_S, _LONGEST_DELAY_S = 0.5, 8.0
+_PASSING_STATUSES = (408, 409)
+_BUSY_STATUSES = (429, 503, 529)
 # Wordings that pydantic-ai does not know: llama.cpp's, LM Studio's, vLLM's and Anthropic's second one.
 _OVERFLOW = re.compile(
     r"exceed\w* (the )?(available |model's )?context|context (size|length|window) (has been |is )?exceeded"
@@ -20,6 +21,10 @@ _OVERFLOW = re.compile(
 
 class Kind(Enum):
     OVERFLOW = auto()
+    # For the server, its proxy or the account's plan, whatever the model's context.
+    TOO_LARGE = auto()
+    # The server has said that it will take the request later.
+    BUSY = auto()
     PASSING = auto()
     LASTING = auto()
 
@@ -30,9 +35,9 @@ class Fault:
     text: str
     asked_delay_s: float | None = None
 
-    def delay_s(self, retries_made: int) -> float:
-        backoff_s = min(_FIRST_DELAY_S * 2.0**retries_made, _LONGEST_DELAY_S)
-        return self.asked_delay_s or backoff_s * random.uniform(0.75, 1)
+
+def backoff_s(retries_made: int) -> float:
+    return min(_FIRST_DELAY_S * 2.0 ** min(retries_made, 10), _LONGEST_DELAY_S) * random.uniform(0.75, 1)
 
 
 def fault_of(error: Exception) -> Fault:
@@ -41,7 +46,10 @@ def fault_of(error: Exception) -> Fault:
         return Fault(Kind.LASTING, f"its answer could not be used ({type(error).__name__}: {error})")
     status, headers = (error.status_code, error.headers or {}) if isinstance(error, ai.ModelHTTPError) else (0, {})
     text = f"HTTP {status}: {_message(error.body)}" if status else error.message
-    if isinstance(error, ai.ModelContextWindowExceededError) or status == 413:
+    # OpenAI's 429 for a request that alone passes the tokens of a minute never passes.
+    if status == 413 or (status == 429 and "request too large" in text.lower()):
+        return Fault(Kind.TOO_LARGE, text)
+    if isinstance(error, ai.ModelContextWindowExceededError):
         return Fault(Kind.OVERFLOW, text)
     if status != 429 and _OVERFLOW.search(f"{text} {error.provider_error_type}"):
         return Fault(Kind.OVERFLOW, text)
@@ -50,8 +58,8 @@ def fault_of(error: Exception) -> Fault:
     # An empty account is a 429 too, and no wait mends it.
     if isinstance(error, ai.ModelQuotaExceededError) or headers.get("x-should-retry") == "false":
         return Fault(Kind.LASTING, text)
-    if (error.retry_after or 0) > _LONGEST_ASKED_DELAY_S:
-        return Fault(Kind.LASTING, f"it asks for a wait of {error.retry_after:,.0f} s ({text})")
+    if status in _BUSY_STATUSES or isinstance(error, ai.ModelRateLimitError | ai.ModelOverloadedError):
+        return Fault(Kind.BUSY, text, error.retry_after)
     passing = (
         status in _PASSING_STATUSES
         or status >= 500

@@ -29,8 +29,9 @@ class Refusal(Exception):
 
 
 class Workspace:
-    def __init__(self, root: str, hidden: Iterable[str]) -> None:
-        self._root = PurePath(root)
+    def __init__(self, root: str, hidden: Iterable[str], start: str = ".") -> None:
+        """Paths are given and shown from the folder `start`."""
+        self._root, self._start = PurePath(root), PurePath(root, start)
         # A workspace may itself lie in a hidden folder, as the default one does.
         self._hidden = [PurePath(path) for path in hidden if PurePath(path).is_relative_to(root)]
 
@@ -76,7 +77,8 @@ class Workspace:
 
         def findings() -> Iterator[str]:
             nonlocal skipped
-            for folder, file in self._files(path):
+            for folder, inside in self._files(path):
+                file = PurePath(os.path.relpath(self._root / inside, self._start))
                 if not any(fnmatch.fnmatchcase(form, glob) for form in (file.name, str(file), f"./{file}")):
                     continue
                 if not pattern:
@@ -111,7 +113,7 @@ class Workspace:
         return any((self._root / inside).is_relative_to(path) for path in self._hidden)
 
     def _resolve(self, path: str) -> PurePath:
-        real = PurePath(os.path.realpath(self._root / path))
+        real = PurePath(os.path.realpath(self._start / path))
         if not real.is_relative_to(self._root):
             raise Refusal("it is outside the workspace")
         if self._is_hidden(inside := real.relative_to(self._root)):
@@ -204,7 +206,7 @@ def _replace(folder: int, name: str, data: bytes) -> None:
 
 def main() -> None:
     order = json.load(sys.stdin)
-    workspace = Workspace(order["root"], order["hidden"])
+    workspace = Workspace(order["root"], order["hidden"], order["start"])
     actions: dict[str, Callable[..., str]] = {
         "ReadFile": workspace.read,
         "WriteFile": workspace.write,

@@ -10,14 +10,19 @@ from dataclasses import replace
 
 from pydantic_ai import messages as ai
 
+from covey_node.agents.model.compaction import is_prompt
+
 _MAX_NAME_CHARS = 64
 
 
 def replayed(messages: Sequence[ai.ModelMessage], server_url: str | None) -> list[ai.ModelMessage]:
     sent: list[ai.ModelMessage] = []
     calls: list[ai.ToolCallPart] = []
+    prompt_at = max((at for at, message in enumerate(messages) if is_prompt(message)), default=0)
     for position, message in enumerate(messages):
         if isinstance(message, ai.ModelResponse):
+            if message.provider_name == "openai" and (position < prompt_at or message.provider_url != server_url):
+                message = _unsealed(message)
             sent.append(response := _response(message, position, foreign=message.provider_url != server_url))
             calls = response.tool_calls
             continue
@@ -28,6 +33,18 @@ def replayed(messages: Sequence[ai.ModelMessage], server_url: str | None) -> lis
         else:
             sent.append(replace(message, parts=parts))
     return sent
+
+
+def _unsealed(response: ai.ModelResponse) -> ai.ModelResponse:
+    """OpenAI's sealed reasoning opens only for the account that got it, and an item's id demands its reasoning.
+
+    The model needs it only until it has answered, and the key may be another by the next turn.
+    """
+    parts = [copy.copy(part) for part in response.parts if not (isinstance(part, ai.ThinkingPart) and part.signature)]
+    for part in parts:
+        if isinstance(part, ai.TextPart | ai.ToolCallPart):
+            part.id = None
+    return replace(response, parts=parts)
 
 
 def _response(response: ai.ModelResponse, position: int, *, foreign: bool) -> ai.ModelResponse:

@@ -29,22 +29,23 @@ class ModelRunner:
         from covey_node.agents.model.history import History
 
         history = await History.load(self._transcripts, session_of(turn.row))
-        async with contextlib.aclosing(Chain(models.settings, models.keys, models.clock, wish)) as chain:
-            await Agent(turn, chain, history, [*self._workspace_tools(turn), *turn.tools()], models.keys).run()
+        chain = Chain(models.settings, models.keys, models.clock, wish, lambda: turn.left_s)
+        async with contextlib.aclosing(chain):
+            await Agent(turn, chain, history, self._tools(turn), models.keys).run()
 
     async def probe(self, turn: ActiveTurn) -> str:
-        """Calls each model that the worker would use, for direct or for delegated work."""
-        turn.instructions()
+        """Calls each model that the worker would use, for direct or for delegated work, as a turn would."""
+        request = turn.instructions(), self._tools(turn), turn.settings.start_timeout_s
         wishes = [Wish(usual=turn.settings.model, delegated=delegated) for delegated in (False, True)]
         names = list(dict.fromkeys(name for wish in wishes for name in candidates(self._models.settings(), wish)))
-        faults = await asyncio.gather(*(self._models.fault(name, turn.settings.start_timeout_s) for name in names))
+        faults = await asyncio.gather(*(self._models.fault(name, *request) for name in names))
         seen = "; ".join(fault or f"the model {name} answers" for name, fault in zip(names, faults, strict=True))
         if any(faults):
             raise TurnFailed("model_error", seen)
         return seen
 
-    def _workspace_tools(self, turn: ActiveTurn) -> list[Tool]:
+    def _tools(self, turn: ActiveTurn) -> list[Tool]:
         from covey_node.agents.model.tools import WorkspaceTools
 
         every = WorkspaceTools(turn, self._models.keys).all()
-        return [tool for tool in every if all(lets(turn, tool.name) for lets in self._filters)]
+        return [tool for tool in every if all(lets(turn, tool.name) for lets in self._filters)] + turn.tools()

@@ -12,6 +12,7 @@ from covey_node.settings.section import Name, Section
 from covey_node.workers.settings import WorkerSettings
 
 Effort = Literal["low", "medium", "high"]
+Api = Literal["chat", "responses"]
 EFFORTS: tuple[Effort, ...] = get_args(Effort)
 
 _HOSTED = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
@@ -19,7 +20,9 @@ _HOSTED = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anth
 
 class ModelSettings(Section):
     provider: Literal["openai", "anthropic"] = "openai"
-    """The wire that it speaks. `openai` is any server with OpenAI's chat completions."""
+    """The wire that it speaks. `openai` is any server with OpenAI's chat completions or its Responses API."""
+    api: Api | None = None
+    """For `openai`: the only API to use. By default the one that the server and the model need."""
     model: str = ""
     """The provider's name for it. By default the name of this table."""
     base_url: str = ""
@@ -42,7 +45,8 @@ class ModelSettings(Section):
     temperature: float | None = Field(default=None, ge=0, le=2)
     """By default the provider's."""
     retries: int = Field(default=4, ge=0, le=20)
-    """How often a request is sent again after a rate limit or a passing fault, before the next fallback."""
+    """How often a request is sent again after a rate limit or a passing fault, before the next fallback.
+    Where none is left, a turn goes on waiting for a busy server."""
     timeout_s: float = Field(default=600, gt=0, le=86_400)
     """How long the server may be silent during a request."""
 
@@ -52,7 +56,12 @@ class ModelSettings(Section):
         url = (self.base_url or _HOSTED[self.provider]).rstrip("/")
         if self.provider == "anthropic":
             return url.removesuffix("/messages").removesuffix("/v1")
-        return url.removesuffix("/chat/completions")
+        return url.removesuffix("/chat/completions").removesuffix("/responses")
+
+    @property
+    def at_openai(self) -> bool:
+        """Whether the server is OpenAI's own, in any of its regions."""
+        return not self.base_url or f".{urlsplit(self.base_url).hostname}".endswith(".api.openai.com")
 
     @property
     def key_variable(self) -> str:
@@ -72,6 +81,12 @@ class ModelSettings(Section):
         if "@" in parts.netloc or parts.query or parts.fragment:
             raise ValueError("cannot hold a password or a query; name the key with api_key_env or api_key_file")
         return url
+
+    @model_validator(mode="after")
+    def _has_that_api(self) -> Self:
+        if self.api and self.provider != "openai":
+            raise ValueError('`api` is only for provider = "openai"')
+        return self
 
     @model_validator(mode="after")
     def _names_one_key(self) -> Self:

@@ -14,14 +14,17 @@ class Spending:
         self._max_calls = min(filter(None, (spec.max_calls, worker.max_calls)))
         self._tokens, self._calls = usage.input_tokens + usage.output_tokens, usage.model_calls
 
-    def require_room(self) -> None:
+    def spent(self) -> str:
+        """The budget that is used up, if one is."""
         if self._calls >= self._max_calls:
-            spent = f"its budget of {self._max_calls:,} model calls (max_calls)"
-        elif self._max_tokens and self._tokens >= self._max_tokens:
-            spent = f"{self._tokens:,} tokens of a budget of {self._max_tokens:,} (max_tokens)"
-        else:
-            return
-        raise TurnFailed("budget_exceeded", f"the task has spent {spent}; raise the budget, or follow the task up")
+            return f"its budget of {self._max_calls:,} model calls (max_calls)"
+        if self._max_tokens and self._tokens >= self._max_tokens:
+            return f"{self._tokens:,} tokens of a budget of {self._max_tokens:,} (max_tokens)"
+        return ""
+
+    def require_room(self) -> None:
+        if spent := self.spent():
+            raise TurnFailed("budget_exceeded", f"the task has spent {spent}; raise it, or follow the task up")
 
     async def model_call(self, model: str, input_tokens: int, output_tokens: int, context_limit: int) -> None:
         self._tokens += input_tokens + output_tokens

@@ -100,6 +100,7 @@ class WorkspaceTools:
             "action": type(arguments).__name__,
             "arguments": arguments.model_dump(),
             "root": os.path.realpath(self._turn.workspace),
+            "start": os.path.realpath(self._turn.cwd),
             "hidden": [os.path.realpath(path) for path in hidden_paths(self._turn)],
         }
         env = base_environment() | {"COVEY_SESSION_DIR": str(self._turn.session_dir)}
@@ -129,7 +130,7 @@ class WorkspaceTools:
         turn, output, status = self._turn, _Ends(), None
         pumps: list[asyncio.Task[None]] = []
         try:
-            async with process_tree(argv, cwd=turn.workspace, env=env, confinement=confinement(turn)) as process:
+            async with process_tree(argv, cwd=turn.cwd, env=env, confinement=confinement(turn)) as process:
                 process.stdin.write(given)
                 process.stdin.close()
                 pumps += [asyncio.create_task(self._pump(pipe, output)) for pipe in (process.stdout, process.stderr)]
