@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import ssl
 
 import grpc
@@ -10,7 +11,9 @@ import pytest
 from a2a.client import ClientCallContext, ClientConfig, ClientFactory
 from a2a.client.errors import A2AClientError
 from a2a.types import a2a_pb2 as a2a
+from a2a.types.a2a_pb2_grpc import A2AServiceStub
 from a2a.utils import errors
+from google.protobuf.json_format import MessageToDict
 
 from covey.credentials import owner_credential
 from covey.ids import new_id
@@ -19,8 +22,6 @@ from covey.v1.task_pb2 import Task
 from covey.words import ENDINGS, Outcome, State
 from covey_node.api.a2a.records import state_of
 from tests.cluster import ROOT, python_worker, until_task
-
-pytestmark = pytest.mark.system
 
 TRANSPORTS = ["JSONRPC", "HTTP+JSON", "GRPC"]
 CARD = "/.well-known/agent-card.json"
@@ -128,9 +129,11 @@ async def test_streams_show_output_while_the_task_runs_and_end_with_its_state(ow
     name = new_id()
     streams, texts = [owner.stream(name, "gate", name), owner.subscribe(name)], []
     for stream in streams:
-        assert (await anext(stream)).task.id == name
+        first = (await anext(stream)).task
+        assert first.id == name and (report(first) == "before " or not texts)
         while not (event := await anext(stream)).HasField("artifact_update"):
             assert event.status_update.status.state == a2a.TASK_STATE_WORKING
+        assert not event.artifact_update.append
         texts.append(report(a2a.Task(artifacts=[event.artifact_update.artifact])))
     assert texts == ["before ", "before "]
     await covey.run("gate", f"open {name}")
@@ -196,6 +199,27 @@ async def test_a_list_starts_with_the_task_that_changed_last(owner):
         await owner.list(page_token="made up")
 
 
+async def test_a_list_is_in_order_and_counted_past_a_thousand_tasks(node, connect, covey):
+    user = await covey.add_user(f"u{new_id()}")
+    await covey.configure(
+        {"workers.many": python_worker("script", persistent=False, concurrency=64, users=[user.name])}
+    )
+    guest = await connect("GRPC", user.token)
+    oldest = await guest.send("await asyncio.Event().wait()", "many", wait=False)
+    async with node.client(user) as theirs:
+        await asyncio.gather(*(theirs.run("many", "return 'x'") for _ in range(1010)))
+    assert [task.id for task in (await guest.list(status=a2a.TASK_STATE_WORKING)).tasks] == [oldest.id]
+    await guest.cancel(oldest.id)
+    pages = [await guest.list(page_size=100)]
+    while token := pages[-1].next_page_token:
+        pages.append(await guest.list(page_size=100, page_token=token))
+    tasks = [task for page in pages for task in page.tasks]
+    moments = [task.status.timestamp.ToMilliseconds() for task in tasks]
+    assert tasks[0].id == oldest.id and moments == sorted(moments, reverse=True)
+    assert {page.total_size for page in pages} == {len({task.id for task in tasks})} == {1011}
+    await covey.remove_user(user.name)
+
+
 async def test_the_token_decides_the_user_and_the_workers(owner, connect, transport, covey):
     user = await covey.add_user(f"u{new_id()}")
     guest, secret = await connect(transport, user.token), await owner.send("secret", "diary")
@@ -204,8 +228,9 @@ async def test_the_token_decides_the_user_and_the_workers(owner, connect, transp
     for ask in (guest.get, guest.cancel, lambda task_id: anext(guest.subscribe(task_id))):
         with pytest.raises(errors.TaskNotFoundError):
             await ask(secret.id)
-    with pytest.raises(errors.InvalidParamsError, match="permission_denied"):
-        await guest.send("x", "diary")
+    for forbidden in (guest.send("x", "diary"), anext(guest.stream("x", "diary"))):
+        with pytest.raises(A2AClientError, match=r"HTTP Error 403|PERMISSION_DENIED: permission_denied"):
+            await forbidden
     own = await guest.send("mine", message_id=secret.id)
     assert (report(own), [task.id for task in (await guest.list()).tasks]) == ("mine", [secret.id])
     await covey.remove_user(user.name)
@@ -266,6 +291,65 @@ async def test_the_manuals_example_works_and_broken_json_is_no_fault_of_the_node
         await connect.http.post(f"{node.url}/a2a/rest/message:send", content="{", headers=headers)
     ).status_code == 400
     assert " ERROR " not in node.log()
+
+
+@pytest.fixture(params=["/a2a", "/a2a/rest/message:send"], ids=["rpc", "rest"])
+def post(request, node, connect):
+    """Sends a message as a client that is not the SDK's."""
+
+    def post(worker="echo", query="", **headers):
+        body = MessageToDict(message("x", worker))
+        if request.param == "/a2a":
+            body = {"jsonrpc": "2.0", "id": 7, "method": "SendMessage", "params": body}
+        headers = {"Authorization": f"Bearer {node.token}", "A2A-Version": "1.0"} | {
+            name.replace("_", "-"): value for name, value in headers.items()
+        }
+        sent = {name: value for name, value in headers.items() if value}
+        return connect.http.post(node.url + request.param + query, content=json.dumps(body), headers=sent)
+
+    post.rpc = request.param == "/a2a"
+    return post
+
+
+async def test_a_body_that_says_it_is_not_json_is_refused(post):
+    for declared in ("application/json; charset=utf-8", "Application/A2A+JSON", "application/x-www-form-urlencoded"):
+        assert "TASK_STATE_COMPLETED" in (await post(Content_Type=declared)).text
+    for declared in ("text/plain", "application/xml"):
+        answer = await post(Content_Type=declared)
+        assert (answer.status_code, answer.json()["error"]["code"]) == ((415, -32005) if post.rpc else (400, 400))
+        assert "CONTENT_TYPE_NOT_SUPPORTED" in answer.text
+
+
+async def test_http_serves_version_1_0_alone_which_the_query_may_name(post):
+    for served in (post(A2A_Version="1.0.1"), post(A2A_Version="", query="?A2A-Version=1.0")):
+        assert "TASK_STATE_COMPLETED" in (await served).text
+    for version in ("", "0.3", "1.1", "2.0"):
+        assert "VERSION_NOT_SUPPORTED" in (await post(A2A_Version=version)).text
+
+
+async def test_grpc_serves_version_1_0_alone(node):
+    trust = grpc.ssl_channel_credentials(certificate_pem(owner_credential(node.home).ca_certificate))
+    async with open_channel(node.listen["api"], trust, ANY_NODE) as channel:
+        stub, signed = A2AServiceStub(channel), [("authorization", f"Bearer {node.token}")]
+        for named in ([], [("a2a-version", "0.3")], [("a2a-version", "1.1")]):
+            sent, metadata = message("x", "echo"), signed + named
+            for call in (stub.SendMessage(sent, metadata=metadata), stub.SendStreamingMessage(sent, metadata=metadata)):
+                assert await call.code() == grpc.StatusCode.FAILED_PRECONDITION
+                assert b"VERSION_NOT_SUPPORTED" in (await call.trailing_metadata())["grpc-status-details-bin"]
+
+
+async def test_a_want_of_permission_and_a_node_that_drains_have_their_own_status(node, covey, post):
+    user = await covey.add_user(f"u{new_id()}")
+    answer = await post("diary", Authorization=f"Bearer {user.token}")
+    error = answer.json()["error"]
+    assert (answer.status_code, error["code"]) == (403, -32000 if post.rpc else 403)
+    assert error["message"].startswith("permission_denied") and answer.json().get("id") == (7 if post.rpc else None)
+    await asyncio.to_thread(node.covey, "drain", "--timeout", "1s")
+    try:
+        answer = await post("echo@a")
+    finally:
+        await asyncio.to_thread(node.covey, "drain", "--undo")
+    assert (answer.status_code, answer.headers["Retry-After"]) == (503, "30") and "draining" in answer.text
 
 
 async def test_a_turns_token_makes_a_child_and_never_blocks(connect, covey):

@@ -9,7 +9,7 @@ from covey.v1.task_pb2 import Task
 from covey_node.operations.finding import Finder
 from covey_node.operations.registry import operation
 from covey_node.store.database import Store
-from covey_node.tasks import inbox, listing, reports, rows
+from covey_node.tasks import inbox, listing, recency, reports, rows
 from covey_node.tasks.changes import Changes
 from covey_node.users.callers import Caller
 
@@ -31,6 +31,10 @@ class Reading:
 
     @operation("ListTasks", forwardable=True)
     async def list_tasks(self, caller: Caller, request: wire.ListTasksRequest) -> wire.TaskPage:
+        if request.HasField("by_change"):
+            found, token, total = await self._store.scan(lambda db: recency.page(db, caller.scope, request))
+            tasks = [rows.listed(self._finder.shown(row)) for row in found]
+            return wire.TaskPage(tasks=tasks, next_page_token=token, total=total)
         if request.parent_id and (executor := await self._executor_of(caller, request.parent_id)):
             return await self._finder.ask(caller, executor, "ListTasks", request, wire.TaskPage)
         return await self._list_here(caller, request)

@@ -174,6 +174,7 @@ class ListTasksRequest(_message.Message):
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     CONTEXT_FIELD_NUMBER: _builtins.int
+    BY_CHANGE_FIELD_NUMBER: _builtins.int
     worker: _builtins.str
     node: _builtins.str
     parent_id: _builtins.str
@@ -187,6 +188,10 @@ class ListTasksRequest(_message.Message):
     def states(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Any of these states. `open` stands for all that are not endings."""
 
+    @_builtins.property
+    def by_change(self) -> Global___ByChange:
+        """Order by the last change, and not by arrival. It goes with `states` and `context` only."""
+
     def __init__(
         self,
         *,
@@ -198,14 +203,52 @@ class ListTasksRequest(_message.Message):
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
         context: _builtins.str = ...,
+        by_change: Global___ByChange | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["by_change", b"by_change"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["context", b"context", "node", b"node", "page_size", b"page_size", "page_token", b"page_token", "parent_id", b"parent_id", "plan_id", b"plan_id", "states", b"states", "worker", b"worker"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["by_change", b"by_change", "context", b"context", "node", b"node", "page_size", b"page_size", "page_token", b"page_token", "parent_id", b"parent_id", "plan_id", b"plan_id", "states", b"states", "worker", b"worker"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ListTasksRequest: _TypeAlias = ListTasksRequest  # noqa: Y015
+
+@_typing.final
+class ByChange(_message.Message):
+    """Further filters of a list that is ordered by the last change."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SINCE_FIELD_NUMBER: _builtins.int
+    SUCCEEDED_FIELD_NUMBER: _builtins.int
+    UNSTARTED_FIELD_NUMBER: _builtins.int
+    since: _builtins.float
+    """Only tasks that changed at this time or later."""
+    succeeded: _builtins.bool
+    """Only tasks whose outcome is `completed`, or only the others."""
+    unstarted: _builtins.bool
+    """Only tasks that are queued for their first turn, or only the others."""
+    def __init__(
+        self,
+        *,
+        since: _builtins.float = ...,
+        succeeded: _builtins.bool | None = ...,
+        unstarted: _builtins.bool | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_succeeded", b"_succeeded", "_unstarted", b"_unstarted", "succeeded", b"succeeded", "unstarted", b"unstarted"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_succeeded", b"_succeeded", "_unstarted", b"_unstarted", "since", b"since", "succeeded", b"succeeded", "unstarted", b"unstarted"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__succeeded: _TypeAlias = _typing.Literal["succeeded"]  # noqa: Y015
+    _WhichOneofArgType__succeeded: _TypeAlias = _typing.Literal["_succeeded", b"_succeeded"]  # noqa: Y015
+    _WhichOneofReturnType__unstarted: _TypeAlias = _typing.Literal["unstarted"]  # noqa: Y015
+    _WhichOneofArgType__unstarted: _TypeAlias = _typing.Literal["_unstarted", b"_unstarted"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__succeeded) -> _WhichOneofReturnType__succeeded | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__unstarted) -> _WhichOneofReturnType__unstarted | None: ...
+
+Global___ByChange: _TypeAlias = ByChange  # noqa: Y015
 
 @_typing.final
 class TaskPage(_message.Message):
@@ -215,8 +258,11 @@ class TaskPage(_message.Message):
 
     TASKS_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    TOTAL_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
     """Empty on the last page."""
+    total: _builtins.int
+    """With `by_change`: how many tasks all the pages hold."""
     @_builtins.property
     def tasks(self) -> _containers.RepeatedCompositeFieldContainer[_task_pb2.Task]: ...
     def __init__(
@@ -224,12 +270,15 @@ class TaskPage(_message.Message):
         *,
         tasks: _abc.Iterable[_task_pb2.Task] | None = ...,
         next_page_token: _builtins.str = ...,
+        total: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_total", b"_total", "total", b"total"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "tasks", b"tasks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_total", b"_total", "next_page_token", b"next_page_token", "tasks", b"tasks", "total", b"total"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__total: _TypeAlias = _typing.Literal["total"]  # noqa: Y015
+    _WhichOneofArgType__total: _TypeAlias = _typing.Literal["_total", b"_total"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__total) -> _WhichOneofReturnType__total | None: ...
 
 Global___TaskPage: _TypeAlias = TaskPage  # noqa: Y015
 

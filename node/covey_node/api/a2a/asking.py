@@ -8,6 +8,7 @@ from typing import TypeVar
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import Message
 
+from covey.limits import MAX_REPORT_BYTES
 from covey.v1.node_pb2 import Status, Worker, WorkerList
 from covey.v1.task_pb2 import Task, TraceContext
 from covey.v1.task_service_pb2 import GetTaskRequest, OutputPage, ReadOutputRequest
@@ -52,10 +53,10 @@ class Asker:
         await asyncio.sleep(0)
         return await self.ask("ReadOutput", request, OutputPage)
 
-    async def report(self, task: Task) -> str:
-        """All of it that was written when the record was read."""
+    async def report(self, task: Task, most_chars: int = MAX_REPORT_BYTES) -> str:
+        """All of it that was written when the record was read, or as many pages as hold `most_chars`."""
         pieces, offset = [task.report], len(task.report)
-        while offset < task.report_chars:
+        while offset < min(task.report_chars, most_chars):
             page = await self.page(ReadOutputRequest(task_id=task.task_id, offset=offset))
             if page.attempt != task.attempt or not page.text:
                 break

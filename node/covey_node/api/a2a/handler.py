@@ -2,8 +2,8 @@
 
 import contextlib
 import logging
+import re
 from collections.abc import AsyncGenerator, Iterator
-from http import HTTPStatus
 from typing import NoReturn
 
 from a2a.server.context import ServerCallContext
@@ -15,21 +15,22 @@ from a2a.utils.proto_utils import validate_proto_required_fields
 from a2a.utils.task import validate_history_length
 from google.protobuf.message import Message
 
-from covey.errors import AmbiguousId, CoveyError, NotFound, QueueFull, Unauthenticated
+from covey.errors import CoveyError
 from covey.v1.task_pb2 import Task
 from covey.v1.task_service_pb2 import AttemptRequest, ReadOutputRequest, TaskReply, WaitTaskRequest
 from covey.words import ENDINGS
-from covey_node.api.a2a import listing, records, sending
+from covey_node.api.a2a import listing, records, refusals, sending
 from covey_node.api.a2a.asking import Asker
 from covey_node.api.a2a.cards import Cards
 
 log = logging.getLogger(__name__)
 
-ASKER = "covey_asker"
+ASKER, REFUSAL = "covey_asker", "covey_refusal"
 
 _CANCEL_WAIT_S = 3
-# An error has to fit in a gRPC trailer, twice.
-_ERROR_BYTES = 700
+_VERSION = re.compile(r"1\.0(\.\d+)?")
+# At four bytes each, this stays within the 4 MB that a gRPC client takes in one message.
+_FIRST_EVENT_CHARS = 900_000
 
 
 class Handler(RequestHandler):
@@ -95,6 +96,7 @@ class Handler(RequestHandler):
             return await self._cards.extended(asker, context.tenant)
 
     async def _no_push(self, params: Message, context: ServerCallContext) -> NoReturn:
+        _check_version(context)
         raise errors.PushNotificationNotSupportedError
 
     on_create_task_push_notification_config = _no_push
@@ -114,8 +116,8 @@ async def _whole(asker: Asker, task_id: str, wanted: a2a.GetTaskRequest | a2a.Se
 
 
 async def _follow(asker: Asker, task: Task) -> AsyncGenerator[Event]:
-    """The task, its report from the start, and each change of state up to its ending."""
-    yield records.task_record(task)
+    """The task as it stands, its report from the start in place of that one's, and each change up to its ending."""
+    yield records.task_record(task, await asker.report(task, _FIRST_EVENT_CHARS))
     offset, attempt = 0, task.attempt
     while True:
         page = await asker.page(
@@ -142,22 +144,21 @@ async def _follow(asker: Asker, task: Task) -> AsyncGenerator[Event]:
 @contextlib.contextmanager
 def _answering(request: Message, context: ServerCallContext) -> Iterator[Asker]:
     try:
+        _check_version(context)
         validate_proto_required_fields(request)
         yield context.state[ASKER]
     except errors.A2AError:
         raise
     except CoveyError as error:
-        text = error.in_full().encode()[:_ERROR_BYTES].decode(errors="ignore")
-        raise _kind_of(error)(text, {"code": error.code}) from None
+        context.state[REFUSAL] = refusal = refusals.translated(error)
+        raise refusal from None
     except Exception:
         log.exception("An A2A %s failed", type(request).__name__)
         raise errors.InternalError("the node met a fault of its own") from None
 
 
-def _kind_of(error: CoveyError) -> type[errors.A2AError]:
-    if isinstance(error, NotFound | AmbiguousId):
-        return errors.TaskNotFoundError
-    if isinstance(error, Unauthenticated):
-        return errors.InvalidRequestError
-    may_pass = isinstance(error, QueueFull) or error.http_status >= HTTPStatus.INTERNAL_SERVER_ERROR
-    return errors.InternalError if may_pass else errors.InvalidParamsError
+def _check_version(context: ServerCallContext) -> None:
+    """The SDK checks the major number alone, and over gRPC nothing."""
+    if not _VERSION.fullmatch(asked := context.state[ASKER].headers.get("a2a-version", "")):
+        named = f"is {asked[:40]!r}" if asked else "is missing, which means 0.3"
+        raise errors.VersionNotSupportedError(f"A2A-Version {named}; this node serves 1.0")

@@ -9,6 +9,7 @@ from a2a.utils.errors import ContentTypeNotSupportedError
 from covey.v1.task_pb2 import Task
 from covey.words import Outcome, State
 from covey_node.tasks import contexts
+from covey_node.tasks.recency import changed_at
 
 TEXT = "text/plain"
 
@@ -53,10 +54,6 @@ def states_behind(state: a2a.TaskState) -> list[str]:
     """The states of Covey in which a task may show as this one."""
     also = {a2a.TASK_STATE_FAILED: State.COMPLETED, a2a.TASK_STATE_WORKING: State.QUEUED}.get(state)
     return [ours for ours, theirs in _STATES.items() if theirs == state or ours == also]
-
-
-def changed_at(task: Task) -> float:
-    return task.ended_at or task.updated_at or task.created_at
 
 
 def task_record(task: Task, report: str = "") -> a2a.Task:
