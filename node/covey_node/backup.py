@@ -10,6 +10,7 @@ from pathlib import Path
 from covey.errors import AlreadyExists, InvalidArgument, NotFound, StorageFailed
 from covey_node.home import Home
 from covey_node.store.copying import copy_database
+from covey_node.store.litestream import state_folder
 
 _NOT_COPIED = ("node.lock", "node.log", "tool-caches", "replaced-", ".copying-")
 
@@ -39,7 +40,8 @@ def restore(home: Home, source: Path, *, replace: bool) -> Path | None:
     def move_in(draft: Path) -> None:
         names = sorted(os.listdir(draft), key=lambda name: name == home.database_file.name)
         # The old database goes first, with its log, and the new one comes last: a crash leaves none.
-        for old in dict.fromkeys([*home.path.glob(f"{home.database_file.name}*"), *map(home.path.joinpath, names)]):
+        files = [*home.path.glob(f"{home.database_file.name}*"), state_folder(home.database_file)]
+        for old in dict.fromkeys([*files, *map(home.path.joinpath, names)]):
             if os.path.lexists(old):
                 aside.mkdir(exist_ok=True)
                 old.rename(aside / old.name)
@@ -62,7 +64,8 @@ def _copy_home(
             draft.path.mkdir(mode=0o700)
             copy_database(database, draft.database_file)
             for entry in _entries(files.path) if files else ():
-                passing = entry.name.startswith((draft.database_file.name, *_NOT_COPIED))
+                beside = (draft.database_file.name, state_folder(draft.database_file).name)
+                passing = entry.name.startswith((*beside, *_NOT_COPIED))
                 if not passing and (with_workspaces or entry.name != draft.workspaces.name):
                     _copy(entry, draft.path / entry.name, follow=entry.name == draft.settings_file.name)
             os.sync()

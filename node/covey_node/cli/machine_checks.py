@@ -25,6 +25,7 @@ from covey_node.config import Settings
 from covey_node.home import Home
 from covey_node.membership.settings import OFF, ListenSettings, is_loopback, split_address
 from covey_node.settings.loading import load
+from covey_node.store.litestream import bears_a_second_writer, state_folder
 from covey_node.store.migrate import FORMAT_VERSION
 
 _LOW_BYTES, _FULL_BYTES = 1024 * MIB, 16 * MIB
@@ -42,6 +43,10 @@ async def storage(patient: Patient) -> AsyncIterator[Finding]:
         yield _folder(home.path)
         if home.database_file.exists():
             yield _database(home.database_file)
+        if state_folder(home.database_file).exists() and not bears_a_second_writer(sqlite3.sqlite_version_info):
+            text = f"beside Litestream, this Python's SQLite {sqlite3.sqlite_version} can corrupt the database"
+            remedy = "Use a Python with SQLite 3.51.3 or later, or stop Litestream and use `covey backup`."
+            yield Finding("litestream", Result.WARN, text, remedy)
 
 
 def _folder(home: Path) -> Finding:
