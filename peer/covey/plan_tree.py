@@ -15,6 +15,7 @@ _MAX_DEPTH = 20
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[\[\]{}\n]|[^\s\[\]{},:]+')
 _LOOKS_RIGHT = re.compile(r"(?m)(?:^ *+|:)\xa0|^[ \t]*+/[/*]")
+_FOREIGN_START = re.compile(r"\s*+(?:/[/*]|(```))")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _REMEDY = "Correct the plan file and send it again."
 
@@ -78,6 +79,10 @@ def _events(text: str) -> Iterator[tuple[int, Any]]:
     if unfit := yaml.reader.Reader.NON_PRINTABLE.search(text):
         line = text.count("\n", 0, unfit.start()) + 1
         raise refusal([(line, f"the character {unfit[0]!r} is not allowed in YAML")])
+    # YAML would read such a comment, and all that follows it, as one piece of text.
+    if comment := _FOREIGN_START.match(text):
+        what = "the Markdown fence" if comment[1] else "this comment: a plan's comments start with #"
+        raise refusal([(comment[0].count("\n") + 1, f"remove {what}")])
     try:
         for event in yaml.parse(text, _LOADER):
             yield (event.start_mark.line + 1 if event.start_mark else 1), event

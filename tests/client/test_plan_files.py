@@ -96,6 +96,8 @@ def test_every_fault_is_listed_with_its_line():
         ("tasks: {a: {id: b, prompt: x}}", "another id"),
         ("id:\xa0p\ntasks:\n- id: a", "line 1 has a no-break space"),
         ('{\n// why: this\n"id": "p"}', "line 2 has a comment"),
+        ('\n// exported\n{"id":"p"}', "line 2: remove this comment"),
+        ("```yaml\nid: p\n```", "line 1: remove the Markdown fence"),
         ("&a [*a]", "names no anchor"),
         ("a: 1\n---\nb: 2", "line 3: a second document"),
         pytest.param("[" * 100_000, "nested deeper|nesting depth", id="deep"),
