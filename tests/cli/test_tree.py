@@ -50,6 +50,12 @@ def test_a_tree_counts_outcomes_and_on_a_terminal_wraps_what_came_of_code_betwee
     ]
 
 
+def test_a_row_names_what_was_left_off_the_branch_on_purpose():
+    notices = ["it ran for nobody", "not on the branch: 'dump.bin' is too large"]
+    row, *_ = drawn(task("x", state="failed", started_at=1, worktree={"branch": "covey/x"}, notices=notices))
+    assert row.endswith("unchecked: it ended before any check · not on the branch: 'dump.bin' is too large")
+
+
 def test_a_long_chain_is_drawn_whole_and_stays_on_the_screen():
     lines = drawn(*(task(f"t{n}", after=[f"t{n - 1}"] if n else []) for n in range(2000)))
     assert len(lines) == 2002

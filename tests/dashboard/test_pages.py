@@ -199,6 +199,27 @@ async def test_unmet_required_work_comes_first_and_is_retried_or_waived(mine, co
     assert (await covey.wait("parent")).outcome == "completed"
 
 
+async def test_unchecked_code_says_why_and_blocked_work_is_followed_up_from_the_overview(mine, covey, tmp_path):
+    repo = Repo(tmp_path / "repo")
+    task = await covey.run("sh@b", "echo 'RESULT: blocked'; echo 'SUMMARY: which?'", task_id="stuck", **repo.worktree)
+    for page in (await mine.page(""), await mine.page("tasks"), await mine.page("task", id="stuck")):
+        assert "Unchecked: a has no profile" in page and task.worktree.branch in page
+        assert 'class="state good">completed' not in page
+    assert "Needs you blocked" in text_of(await mine.page(""))
+    assert (await mine.submit("", "task/send", prompt="echo this one")).ok
+    assert "Nothing needs you" in await mine.page("")
+
+
+async def test_a_notification_about_code_names_its_branch_and_verification(covey, tmp_path):
+    task = await covey.run("sh@b", "echo half > done; exit 1", **Repo(tmp_path / "repo").worktree)
+
+    async def told():
+        return (await covey.status()).notifications
+
+    [notification] = await until(covey, told)
+    assert notification.text.endswith(f"unchecked: {task.verification.reason}; branch {task.worktree.branch}")
+
+
 async def test_an_escalation_is_marked_done_with_its_evidence(mine, covey):
     await covey.run("sh@b", "exit 1", task_id="late", due="1h")
 

@@ -48,6 +48,8 @@ async def test_a_worktree_starts_at_the_agents_head_and_its_branch_comes_back(no
         sent = json.loads(await said(agent, "delegate", **wanted, task_id="t"))
         task = await covey.wait("t")
         told = await said(agent, "wait_for_tasks", task_ids=["t"])
+        standing = json.loads(await said(agent, "task_status", task_id="t"))
+    assert "has no role" in standing["why_unchecked"] and f"Checks: unchecked ({standing['why_unchecked']})" in told
     assert "uncommitted" in sent["notice"].lower() and f"on the branch {task.worktree.branch}" in told
     assert task.worktree.base == git(repo, "rev-parse", "HEAD")
     assert git(repo, "ls-tree", "--name-only", task.worktree.branch) == "wrong"

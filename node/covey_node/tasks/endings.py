@@ -7,6 +7,9 @@ from covey.v1.task_pb2 import Task
 from covey.words import ENDINGS, Outcome, State
 
 UNCHECKED = "unchecked"
+# A notice that starts so names what was left out on purpose, and stops no check.
+NOT_ON_THE_BRANCH = "not on the branch: "
+_LEFT_OUT_CHARS = 200
 
 
 def word_of(task: Task) -> str:
@@ -42,15 +45,22 @@ def why_unchecked(task: Task) -> str:
     return task.verification.reason or unsaid
 
 
+def left_out(task: Task) -> str:
+    """The start of all that is not on its branch, for where its notices are not shown."""
+    noted = (notice.removeprefix(NOT_ON_THE_BRANCH) for notice in task.notices if notice.startswith(NOT_ON_THE_BRANCH))
+    whole = "; ".join(filter(None, [task.worktree.omitted, *noted]))
+    return whole[:_LEFT_OUT_CHARS] + "…" * (len(whole) > _LEFT_OUT_CHARS)
+
+
 def code_facts(task: Task) -> list[str]:
     """Its verification, its branch and what that lacks, for wherever there is room for only plain text."""
     if not left_code(task):
         return []
-    why, work = why_unchecked(task), task.worktree
+    why, work, lacking = why_unchecked(task), task.worktree, left_out(task)
     return [
         f"{UNCHECKED}: {why}" if why else f"verification: {label_of(task)}",
         *([f"branch {work.branch}"] if work.commit else []),
-        *([f"not on the branch: {work.omitted}"] if work.omitted else []),
+        *([NOT_ON_THE_BRANCH + lacking] if lacking else []),
     ]
 
 

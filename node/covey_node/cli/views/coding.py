@@ -27,13 +27,13 @@ def code_aside(task: Task, margin: str) -> list[Cell]:
     work, why = task.worktree, endings.why_unchecked(task)
     branch = Styled(f"{work.branch} · " if work.commit else "", margin=margin)
     cells: list[Cell] = [branch, word(endings.label_of(task)), dim(why and f": {why}")]
-    if work.omitted:
-        cells += [dim(" · "), _omission(task)]
+    if lacking := endings.left_out(task):
+        cells += [dim(" · "), _omission(lacking)]
     return cells
 
 
-def _omission(task: Task) -> Styled:
-    return Styled(f"not on the branch: {task.worktree.omitted}", "yellow")
+def _omission(what: str) -> Styled:
+    return Styled(endings.NOT_ON_THE_BRANCH + what, "yellow")
 
 
 def result_lines(task: Task) -> list[Line]:
@@ -43,7 +43,7 @@ def result_lines(task: Task) -> list[Line]:
         where = "" if work.delivered else f"; get it with `covey task fetch {task.task_id}`"
         lines.append(["branch ", bold(work.branch), dim(f" at {work.commit[:12]}: {work.diffstat}{where}")])
     if work.omitted:
-        lines.append(_omission(task))
+        lines.append(_omission(work.omitted))
     return lines + (verification_lines(task) if endings.left_code(task) else [])
 
 

@@ -31,7 +31,7 @@ def standing(task: Task) -> dict[str, Any]:
         "why_unchecked": endings.why_unchecked(task)[:_REASON_CHARS],
         "branch": task.worktree.branch,
         "commit": task.worktree.commit,
-        "not_on_the_branch": task.worktree.omitted[:_REASON_CHARS],
+        "not_on_the_branch": endings.left_out(task),
         "report_chars": task.report_chars,
         "needs_the_user": [fields_of(need, "kind", "task_id") for need in task.attention[:_NEEDS_SHOWN]],
     }
