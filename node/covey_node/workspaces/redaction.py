@@ -11,10 +11,11 @@ _SECRET_NAME = re.compile(
     r"|(?:api|access|private|oauth).?key|(?:^|[^a-z])(?:key|otp|pwd)$",
     re.IGNORECASE,
 )
-# What stands before these is the name of a scope or an index, such as `@auth0:registry`.
-_NAMES_A_PLACE = re.compile(r"(?:registry|index)$", re.IGNORECASE)
+# The name of a scope or an index may be any word, as in `@auth0:registry`.
+_NAMES_A_PLACE = re.compile(r":registry$|^CARGO_REGISTRIES_.*_INDEX$", re.IGNORECASE)
 # The user goes with the password, since a token is often given as one. For ssh it is only an account.
-_LOGIN_IN_URL = re.compile(r"(?<!ssh)(?<=[a-z0-9])://[^\s/]*@|(?<=ssh)://[^\s/:]*:[^\s/]*@", re.IGNORECASE)
+_LOGIN_IN_URL = re.compile(r"(?<!ssh)://[^\s/]*@|://[^\s/:\[]*:(?!//|\d+(?:[/,|\s]|$))(?:(?!://)\S)*@")
+_CONDA_TOKEN = re.compile(r"(://[^\s/]+)/t/[\w-]+(?=/)")
 # A proxy may be written with no scheme.
 _LOGIN_BEFORE_HOST = re.compile(r"""(?<![^\s="'])[^\s/:="']+:[^\s/]*@(?=[\w.-]+:\d)""")
 _PARAMETER = re.compile(r"""(?:(?<=[?&\s"'])|^)([\w.-]+)=("[^"]*"|'[^']*'|[^\s&"']*)""")
@@ -28,7 +29,7 @@ def is_secret(name: str) -> bool:
 
 def value(text: str) -> str:
     """Without the logins in its URLs, and without such parts as `?token=…` or `-Dhttp.proxyPassword=…`."""
-    text = _LOGIN_BEFORE_HOST.sub("", _LOGIN_IN_URL.sub("://", text))
+    text = _LOGIN_BEFORE_HOST.sub("", _CONDA_TOKEN.sub(r"\1", _LOGIN_IN_URL.sub("://", text)))
     return _PARAMETER.sub(lambda part: "" if is_secret(part[1]) else part[0], text)
 
 
@@ -45,9 +46,11 @@ def lines(text: str) -> str:
         if line.lstrip().startswith(("#", ";")) or (dropped_at is not None and depth > dropped_at):
             continue
         name = _SETTING.findall(line)[0].rstrip(":")
-        dropped_at = depth if "://" not in name and is_secret(name) else None
-        if dropped_at is None:
+        if "://" in name or not is_secret(name):
+            dropped_at = None
             kept.append(value(re.sub(r"\s[#;].*", "", line)))
+        else:
+            dropped_at = depth if line.rstrip().endswith(("=", ":", "\\")) else None
     return "".join(f"{line}\n" for line in kept)
 
 
