@@ -20,7 +20,7 @@ from covey.ids import new_id
 from covey.transport import ANY_NODE, certificate_pem, open_channel
 from covey.v1.task_pb2 import Task
 from covey.words import ENDINGS, Outcome, State
-from covey_node.api.a2a.records import state_of
+from covey_node.api.a2a.records import state_of, task_record
 from tests.cluster import ROOT, python_worker, until_task
 
 TRANSPORTS = ["JSONRPC", "HTTP+JSON", "GRPC"]
@@ -395,3 +395,10 @@ async def test_a_user_from_another_node_streams_from_its_worker_and_keeps_the_co
 def test_only_the_outcome_completed_shows_as_completed():
     shown = {(s, o): state_of(Task(state=s, outcome=o)) for s in State for o in (Outcome if s in ENDINGS else [""])}
     assert [key for key, state in shown.items() if state == a2a.TASK_STATE_COMPLETED] == [("completed", "completed")]
+
+
+def test_a_coding_task_shows_its_branch_and_why_it_is_unchecked():
+    work = {"branch": "covey/t", "commit": "c0ffee", "omitted": "big.bin"}
+    facts = task_record(Task(state="completed", outcome="completed", started_at=1, worktree=work)).metadata
+    shown = [facts[name] for name in ("branch", "notOnBranch", "verificationReason")]
+    assert shown == ["covey/t", "big.bin", "no profile covered it"]

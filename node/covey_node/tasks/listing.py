@@ -29,13 +29,13 @@ def page(db: Reader, scope: str, node: str, wanted: ListTasksRequest) -> tuple[l
               WHERE state = ? AND seq < ? AND {" AND ".join(f"{column} = ?" for column in filters)} {among}
               ORDER BY seq DESC LIMIT ?"""
     found = {
-        seq for state in _states(wanted) for seq in db.column(sql, state, below, *filters.values(), *named, size + 1)
+        seq for state in states_of(wanted) for seq in db.column(sql, state, below, *filters.values(), *named, size + 1)
     }
     newest = sorted(found, reverse=True)[:size]
     return [rows.get(db, seq) for seq in newest], str(newest[-1]) if len(found) > size else ""
 
 
-def _states(wanted: ListTasksRequest) -> set[str]:
+def states_of(wanted: ListTasksRequest) -> set[str]:
     if unknown := set(wanted.states) - {"open", *State}:
         raise InvalidArgument(f"{min(unknown)!r} is not a state", f"Use one of: open, {', '.join(State)}.")
     return {*(wanted.states or State), *(OPEN_STATES if "open" in wanted.states else ())} - {"open"}

@@ -26,7 +26,7 @@ def page(db: Reader, scope: str, wanted: ListTasksRequest) -> tuple[list[Row], s
         pages.parts_of(wanted.page_token, r"(?:(\d{1,18}):(\d{1,18}))?"),
     )
     below, total = (int(at_us or 2**63), int(seq or 0)), 0
-    states = sorted(listing._states(wanted))
+    states = sorted(listing.states_of(wanted))
     among, named = contexts.members(scope, wanted.context) if wanted.context else ("", ())
     sql = f"""SELECT seq, record FROM tasks INDEXED BY tasks_by_state
               WHERE state IN ({", ".join("?" * len(states))}) AND scope = ? {among}"""

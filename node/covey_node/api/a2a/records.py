@@ -8,7 +8,7 @@ from a2a.utils.errors import ContentTypeNotSupportedError
 
 from covey.v1.task_pb2 import Task
 from covey.words import Outcome, State
-from covey_node.tasks import contexts
+from covey_node.tasks import contexts, endings
 from covey_node.tasks.recency import changed_at
 
 TEXT = "text/plain"
@@ -113,6 +113,9 @@ def _facts(task: Task) -> dict[str, str]:
         "state": task.state,
         "outcome": task.outcome,
         "verification": task.verification.label,
+        "verificationReason": endings.why_unchecked(task),
+        "branch": task.worktree.branch if task.worktree.commit else "",
+        "notOnBranch": task.worktree.omitted,
         "reasonCode": task.reason_code,
     }
     return {name: value for name, value in facts.items() if value}
