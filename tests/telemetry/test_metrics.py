@@ -36,7 +36,7 @@ async def test_the_metrics_count_work_and_follow_a_peer(cluster):
     async with a.client() as covey:
         await covey.run("script@a", SPEND, task_id="secret-1")
         await covey.run("script@a", "raise ValueError('secret')", task_id="secret-2")
-        await covey.run("script@b", SPEND)
+        await covey.run("script@b", "return 'RESULT: blocked'")
         for task_id in ("secret-3", "secret-4"):
             await covey.send("script@a", "await asyncio.Event().wait()", task_id=task_id)
         await until_task(covey, "secret-3", "running")
@@ -47,6 +47,8 @@ async def test_the_metrics_count_work_and_follow_a_peer(cluster):
             "covey_tasks_accepted_total": 5,
             "covey_tasks_ended_total completed": 2,
             "covey_tasks_ended_total failed": 1,
+            "covey_task_outcomes_total completed": 1,
+            "covey_task_outcomes_total blocked": 1,
             "covey_queue_wait_seconds_count": 3,
             "covey_turn_seconds_count": 2,
             "covey_turn_seconds_bucket +Inf": 2,

@@ -32,6 +32,7 @@ class Meters:
     def __init__(self, store: Store, ledger: Ledger) -> None:
         self.accepted = 0
         self.endings = Counter[str]()
+        self.outcomes = Counter[str]()
         self.tokens = Counter[str](input=0, output=0)
         self.queue_wait, self.turn_time = Histogram(_WORK_BOUNDS_S), Histogram(_WORK_BOUNDS_S)
         self.commit_time = Histogram(_COMMIT_BOUNDS_S)
@@ -58,9 +59,10 @@ class Meters:
         self.accepted += 1
 
     def _ended(self, tx: Tx, row: Row) -> None:
-        state = row.task.state
+        state, outcome = row.task.state, row.task.outcome
 
         def count() -> None:
             self.endings[state] += 1
+            self.outcomes[outcome] += 1
 
         tx.after_commit(count)

@@ -10,7 +10,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from covey.words import ENDINGS, OPEN_STATES
+from covey.words import ENDINGS, OPEN_STATES, Outcome
 from covey_node.clock import Clock
 from covey_node.delegation.outbox import Outbox
 from covey_node.membership.links import Links
@@ -70,6 +70,8 @@ def _counted(meters: Meters) -> Iterator[Metric]:
     yield CounterMetricFamily("covey_tasks_accepted", "Tasks accepted from callers and peers.", meters.accepted)
     endings = {state: meters.endings[state] for state in ENDINGS}
     yield _counter("covey_tasks_ended", "Attempts that have ended.", "state", endings)
+    outcomes = {outcome: meters.outcomes[outcome] for outcome in Outcome}
+    yield _counter("covey_task_outcomes", "Attempts that have ended, by how the work turned out.", "outcome", outcomes)
     yield _counter("covey_tokens", "Tokens that turns on this node have used.", "direction", meters.tokens)
     yield _histogram("covey_queue_wait_seconds", "From ready to run until the turn starts.", meters.queue_wait)
     yield _histogram("covey_turn_seconds", "How long turns take.", meters.turn_time)

@@ -10,8 +10,8 @@ from opentelemetry.trace import SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from covey.v1.task_pb2 import TraceContext
-from covey.words import State
 from covey_node.store.transaction import Tx
+from covey_node.tasks import endings
 from covey_node.tasks.ledger import Ledger
 from covey_node.tasks.rows import Row
 from covey_node.workers.turn import ActiveTurn, Runner
@@ -76,8 +76,8 @@ class Spans:
             attributes=self._attributes(row) | {"covey.state": task.state, "covey.outcome": task.outcome},
             start_time=int(task.created_at * 1e9),
         )
-        if task.state != State.COMPLETED:
-            span.set_status(StatusCode.ERROR, task.reason_code)
+        if not endings.succeeded(task):
+            span.set_status(StatusCode.ERROR, task.reason_code or task.outcome)
         tx.after_commit(span.end)
 
     def _attributes(self, row: Row) -> dict[str, str | int]:
