@@ -4,10 +4,14 @@ import asyncio
 import contextlib
 import os
 import re
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+import sys
+import tempfile
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Protocol
 
+from covey import lfs
 from covey.errors import GitFailed, InvalidArgument, LimitExceeded, WrongState
 from covey.limits import MIB
 
@@ -16,18 +20,36 @@ CHUNK_BYTES = MIB
 # An older git ignores GIT_CONFIG_GLOBAL, and before 2.31 prints `--path-format` back as an answer.
 OLDEST_GIT = (2, 32)
 COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
+# The mode of a submodule in a tree.
+SUBMODULE = "160000"
 
 _MAX_ANSWER_BYTES = 64 * MIB
 _STDERR_BYTES = 600
+_SUBMODULE_PATH = r"^submodule\..*\.path$"
 _SAFE = ("core.hooksPath=/dev/null", "core.fsmonitor=false", "gc.auto=0", "maintenance.auto=false", "core.fsync=all")
 # No setting of a repository can override GIT_ALLOW_PROTOCOL, so none can have a missing object fetched by a command.
-_ENVIRONMENT = {"LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0", "GIT_NO_REPLACE_OBJECTS": "1", "GIT_ALLOW_PROTOCOL": "none"}
+_ENVIRONMENT = {"GIT_ALLOW_PROTOCOL": "none", "GIT_NO_LAZY_FETCH": "1"}
+_ENVIRONMENT |= {"LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0", "GIT_NO_REPLACE_OBJECTS": "1"}
 # Old histories have these blemishes, and none can harm a checkout.
 _HARMLESS = (
     *("badDate", "badEmail", "badName", "badTimezone", "missingEmail", "missingNameBeforeEmail"),
     *("missingSpaceBeforeDate", "missingSpaceBeforeEmail", "zeroPaddedDate", "zeroPaddedFilemode"),
     *("badDateOverflow", "badFilemode", "multipleAuthors"),
 )
+STRICTLY = "--strict=" + ",".join(f"{blemish}=ignore" for blemish in _HARMLESS)
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """Of a tree."""
+
+    mode: str
+    id: str
+    path: str
+
+    @property
+    def is_file(self) -> bool:
+        return self.mode.startswith("100")
 
 
 class Running(Protocol):
@@ -64,6 +86,15 @@ def require_commit_id(commit: str) -> None:
         raise InvalidArgument(f"{commit[:80]!r} is not the full id of a commit")
 
 
+def object_format_of(commit: str) -> str:
+    return f"--object-format={'sha1' if len(commit) == 40 else 'sha256'}"
+
+
+def lines_of(words: Iterable[str]) -> list[bytes]:
+    """As a command's standard input."""
+    return ["".join(f"{word}\n" for word in words).encode()]
+
+
 def too_large(max_bytes: int) -> LimitExceeded:
     return LimitExceeded(
         f"git has more than {max_bytes // MIB:,} MiB to hand over, which is the limit",
@@ -76,6 +107,7 @@ class Repository:
     def __init__(self, path: Path, launch: Launch = launch_plainly, env: Mapping[str, str] | None = None) -> None:
         self.path, self._launch = path, launch
         self._env = {**_ENVIRONMENT, **(env or {})}
+        self._large_files: lfs.LargeFiles | None = None
 
     async def run(
         self,
@@ -86,6 +118,12 @@ class Repository:
     ) -> str:
         """What git printed, unless that goes `into` a file."""
         argv = ["git", "-C", str(self.path), *(word for setting in _SAFE for word in ("-c", setting)), *words]
+        command = next(word for word in words[::2] if word != "-c")
+        return await self._execute(argv, f"git {command}", stdin, into, max_bytes)
+
+    async def _execute(
+        self, argv: Sequence[str], name: str, stdin: Iterable[bytes], into: IO[bytes] | None, max_bytes: int
+    ) -> str:
         printed, size_bytes = bytearray(), 0
         async with contextlib.AsyncExitStack() as stack:
             try:
@@ -101,7 +139,7 @@ class Repository:
                         raise too_large(max_bytes)
                     (into.write if into else printed.extend)(data)
                 if await process.wait():
-                    raise GitFailed(f"git {words[0]} failed: {await complaint}")
+                    raise GitFailed(f"{name} failed: {await complaint}")
             finally:
                 feeding.cancel()
                 complaint.cancel()
@@ -121,46 +159,109 @@ class Repository:
     async def has_changes(self) -> bool:
         return bool(await self.run("status", "--porcelain", "--untracked-files=normal"))
 
-    async def require_portable(self, commit: str) -> None:
-        """Refuses a commit of which a bundle would carry only a part."""
-        remedy = "Send the task without a worktree, to a worker whose workspace is a full clone."
-        entries = (await self.run("ls-tree", "-r", "-z", "--full-tree", commit)).split("\0")
-        if modules := [entry.partition("\t")[2] for entry in entries if entry.startswith("160000")]:
-            raise InvalidArgument(f"a worktree cannot carry submodules, and {modules[0]!r} is one", remedy)
-        if any(entry.endswith(".gitattributes") for entry in entries):
-            lfs = ("-E", r"^[^#]*[[:space:]]filter=lfs([[:space:]]|$)", commit, "--", ":(top,glob)**/.gitattributes")
-            if found := await self.ask("grep", "-l", "--no-color", "--full-name", *lfs):
-                file = found.splitlines()[0].partition(":")[2]
-                raise InvalidArgument(f"a worktree cannot carry Git LFS files, and {file!r} asks for them", remedy)
+    async def entries(self, commit: str, *options: str) -> list[Entry]:
+        listed = (await self.run("ls-tree", "-r", "-z", "--full-tree", *options, commit)).split("\0")
+        lines = (line.partition("\t") for line in listed if line)
+        return [Entry(facts[:6], facts.rpartition(" ")[2], path) for facts, _, path in lines]
+
+    async def submodules(self, commit: str, entries: Iterable[Entry]) -> list[tuple[str, Entry]]:
+        """Those among a commit's entries, each with its name."""
+        if not (links := [entry for entry in entries if entry.mode == SUBMODULE]):
+            return []
+        asked = ("config", f"--blob={commit}:.gitmodules", "--no-includes", "-z", "--get-regexp", _SUBMODULE_PATH)
+        lines = (line.partition("\n") for line in (await self.ask(*asked) or "").split("\0"))
+        names = {path: key.removeprefix("submodule.").removesuffix(".path") for key, _, path in lines}
+        return [(names.get(link.path, link.path), link) for link in links]
+
+    async def describe(self, objects: Iterable[str]) -> dict[str, tuple[str, int]]:
+        """The type and the size of each one that is here."""
+        if not (asked := [each for each in objects if COMMIT.fullmatch(each)]):
+            return {}
+        answers = await self.run("cat-file", "--batch-check", "--buffer", stdin=lines_of(asked))
+        return {words[0]: (words[1], int(words[2])) for words in map(str.split, answers.splitlines()) if words[2:]}
+
+    async def missing_from(self, commits: Iterable[str]) -> list[str]:
+        """The files and folders of these commits that a partial clone has left out."""
+        asked = ("rev-list", "--no-walk", "--objects", "--quiet", "--missing=print", "--stdin")
+        listed = await self.run(*asked, stdin=lines_of(commits))
+        return [line[1:] for line in listed.splitlines() if line.startswith("?")]
+
+    async def pointers(self, objects: Iterable[str]) -> dict[str, lfs.Pointer]:
+        """Those of the objects that are Git LFS pointers."""
+        described = (await self.describe(objects)).items()
+        if not (
+            small := {each: size for each, (kind, size) in described if kind == "blob" and size in lfs.POINTER_BYTES}
+        ):
+            return {}
+        with tempfile.TemporaryFile() as blobs:
+            await self.run("cat-file", "--batch=", "--buffer", stdin=lines_of(small), into=blobs, max_bytes=sys.maxsize)
+            blobs.seek(0)
+            return {each: found for each, size in small.items() if (found := lfs.pointer_in(blobs.read(size + 2)[1:]))}
+
+    async def large_files(self) -> lfs.LargeFiles:
+        if not self._large_files:
+            common = await self.run("rev-parse", "--path-format=absolute", "--git-common-dir")
+            self._large_files = lfs.LargeFiles(Path(common, await self.ask("config", "lfs.storage") or "lfs"))
+        return self._large_files
 
     async def write_bundle(self, commit: str, haves: Iterable[str], out: IO[bytes], max_bytes: int) -> None:
-        """`git bundle create` would need a ref to the commit, and someone else's repository gets none."""
-        asked = "".join(f"{have}\n" for have in haves if COMMIT.fullmatch(have))
-        answers = await self.run("cat-file", "--batch-check", stdin=[asked.encode()]) if asked else ""
-        shared = [line.split()[0] for line in answers.splitlines() if " commit " in line]
-        signature = "# v2 git bundle" if len(commit) == 40 else "# v3 git bundle\n@object-format=sha256"
-        out.write("\n".join([signature, *(f"-{have}" for have in shared), f"{commit} HEAD", "\n"]).encode())
-        revisions = "\n".join([commit, *(f"^{have}" for have in shared), ""]).encode()
-        pack = ("pack-objects", "--revs", "--thin", "--delta-base-offset", "--stdout", "--quiet")
-        try:
-            await self.run(*pack, stdin=[revisions], into=out, max_bytes=max_bytes)
-        except GitFailed:
-            if await self.ask("config", "--get-regexp", r"^remote\..*\.promisor$"):
-                raise InvalidArgument(
-                    f"{self.path} is a partial clone, and lacks files of its history", "Clone it without --filter."
-                ) from None
-            raise
+        """A task's work: the commits that the receiver lacks, with the LFS objects that they add."""
+        revisions = await self.write_objects([commit], haves, out, max_bytes)
+        # Work lies only in repositories that a node has made, so git need not be asked where that folder is.
+        objects = lfs.LargeFiles(self.path.absolute() / self._env.get("GIT_DIR", ".git") / "lfs")
+        if objects.in_use:
+            new = await self.run("rev-list", "--objects", "--no-object-names", "--stdin", stdin=revisions)
+            pointers = filter(objects.has, (await self.pointers(new.split())).values())
+            await self.write_large_files({each.oid: objects.path(each.oid) for each in pointers}, out, max_bytes)
         out.flush()
 
+    async def write_objects(
+        self, tips: Sequence[str], haves: Iterable[str], out: IO[bytes], max_bytes: int, *, partial: bool = False
+    ) -> list[bytes]:
+        """Returns the revisions that it packed. `git bundle create` would need refs in a user's repository."""
+        shared = [have for have, (kind, _) in (await self.describe(haves)).items() if kind == "commit"]
+        signature = "# v2 git bundle" if len(tips[0]) == 40 else "# v3 git bundle\n@object-format=sha256"
+        out.write("\n".join([signature, *(f"-{have}" for have in shared), f"{tips[0]} HEAD", "\n"]).encode())
+        revisions = lines_of([*tips, *(f"^{have}" for have in shared)])
+        pack = ("pack-objects", "--delta-base-offset", "--stdout", "--quiet")
+        if not partial:
+            await self.run(*pack, "--revs", "--thin", stdin=revisions, into=out, max_bytes=max_bytes)
+            return revisions
+        with tempfile.TemporaryFile() as present:
+            listing = ("rev-list", "--objects", "--missing=allow-any", "--stdin")
+            await self.run(*listing, stdin=revisions, into=present, max_bytes=max_bytes)
+            await self.run(*pack, stdin=_pieces(present, 0, present.tell()), into=out, max_bytes=max_bytes)
+        return revisions
+
+    async def write_large_files(self, files: Mapping[str, Path], out: IO[bytes], max_bytes: int) -> None:
+        """Ends a bundle with LFS objects. They are read as git is run, so a worker's link leads out of no sandbox."""
+        if not files:
+            return
+        start, sizes = out.tell(), {oid: file.stat().st_size for oid, file in files.items()}
+        out.write(lfs.listing(sizes))
+        if out.tell() + sum(sizes.values()) > max_bytes:
+            raise too_large(max_bytes)
+        paths = [os.fsencode(f"{file}\0") for file in files.values()]
+        await self._execute(["xargs", "-0", "cat"], "reading Git LFS objects", paths, out, max_bytes)
+        out.write(lfs.footer(start))
+
     async def read_bundle(self, bundle: IO[bytes], commit: str) -> None:
-        """Takes only objects, each checked as by `git fsck`, which `git fetch` does not do for a bundle."""
-        bundle.seek(0)
-        while bundle.readline(CHUNK_BYTES) not in (b"\n", b""):
-            pass
-        strict = "--strict=" + ",".join(f"{blemish}=ignore" for blemish in _HARMLESS)
-        await self.run("index-pack", "--stdin", "--fix-thin", strict, stdin=iter(lambda: bundle.read(CHUNK_BYTES), b""))
+        await self.read_objects(bundle, STRICTLY)
         if not await self.has_all_of(commit):
             raise GitFailed(f"the bundle does not hold all of {commit}")
+
+    async def read_objects(self, bundle: IO[bytes], *checks: str) -> None:
+        """Takes no refs. With `STRICTLY` it checks each object as `git fsck` does, and `git fetch` would not."""
+        # LFS objects go first, so that whoever has a commit has them too.
+        if (end := lfs.start_in(bundle)) is None:
+            end = bundle.tell()
+        else:
+            await asyncio.to_thread((await self.large_files()).take, bundle, end)
+        if end:
+            bundle.seek(0)
+            while bundle.readline(CHUNK_BYTES) not in (b"\n", b""):
+                pass
+            await self.run("index-pack", "--stdin", "--fix-thin", *checks, stdin=_pieces(bundle, bundle.tell(), end))
 
     async def has_all_of(self, commit: str) -> bool:
         return await self.ask("rev-list", "--quiet", "--objects", f"{commit}^{{commit}}", "--not", "--all") is not None
@@ -176,14 +277,38 @@ class Repository:
             if old == commit:
                 return name
             if old is None or await self._may_advance(ref, old, commit):
-                await self.run("update-ref", "--no-deref", "-m", "covey", ref, commit, old or "")
+                try:
+                    await self.run("update-ref", "--no-deref", "-m", "covey", ref, commit, old or "")
+                except GitFailed:
+                    # Another fetch was quicker, or a git that was killed has left the branch locked.
+                    if await self.commit_of(ref) != commit:
+                        if name != branch:
+                            raise
+                        continue
                 return name
         raise WrongState(f"the branches {branch} and {name} both hold other work", "Rename one, and fetch again.")
 
     async def _may_advance(self, ref: str, old: str, commit: str) -> bool:
-        if await self.run("for-each-ref", "--format=%(worktreepath)", ref):
+        if await self.run("for-each-ref", "--format=%(worktreepath)", ref) or await self._is_set_aside(ref):
             return False
         return await self.ask("merge-base", "--is-ancestor", old, commit) is not None
+
+    async def _is_set_aside(self, ref: str) -> bool:
+        """By a rebase or a bisection, which detaches HEAD and comes back to the branch when it ends."""
+        common = Path(await self.run("rev-parse", "--path-format=absolute", "--git-common-dir"))
+        names = ("rebase-merge/head-name", "rebase-apply/head-name", "BISECT_START")
+        files = (folder / name for folder in (common, *common.glob("worktrees/*")) for name in names)
+        spellings = (os.fsencode(f"{ref}\n"), os.fsencode(f"{ref.removeprefix('refs/heads/')}\n"))
+        return any(
+            file.is_file() and file.stat().st_size <= len(spellings[0]) and file.read_bytes() in spellings
+            for file in files
+        )
+
+
+def _pieces(file: IO[bytes], start: int, end: int) -> Iterator[bytes]:
+    file.seek(start)
+    while data := file.read(max(min(end - file.tell(), CHUNK_BYTES), 0)):
+        yield data
 
 
 async def _feed(stdin: asyncio.StreamWriter, chunks: Iterable[bytes]) -> None:

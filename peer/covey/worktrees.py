@@ -1,13 +1,17 @@
 """`Client.worktrees`: taking a base to the node, and a task's work back to the caller's repository."""
 
+import asyncio
 import hashlib
+import os
 import re
 import tempfile
 from collections.abc import AsyncIterator
+from io import BufferedRandom
 from pathlib import Path
 
 from google.protobuf.empty_pb2 import Empty
 
+from covey import outlines
 from covey.errors import CoveyError, GitFailed, InvalidArgument, WrongState
 from covey.git import BRANCH_PREFIX, CHUNK_BYTES, Repository
 from covey.habits import habits_of
@@ -24,27 +28,44 @@ _OWN_PREFIX = re.compile(r"^covey[/-]")
 
 class Worktrees(Part):
     async def offer(self, repository: Path | str | None = None) -> Base | None:
-        """Sees that the node has the repository's HEAD. None if the node is to take the calling turn's own."""
-        in_python_turn = repository is None and current_turn.get()
-        if in_python_turn or (await self._call("OfferBase", Base(), wire.BaseWanted)).inherited:
+        """Sees that the node has the repository's HEAD. With no commit, the node takes the calling turn's own."""
+        if repository is None and current_turn.get():
             return None
-        source = Repository(Path(repository or ".").expanduser().absolute())
-        base = await _base_of(source)
-        wanted = await self._call("OfferBase", base, wire.BaseWanted)
-        if wanted.held:
-            return base
-        await source.require_portable(base.commit)
-        with tempfile.TemporaryFile() as bundle:
-            await source.write_bundle(base.commit, wanted.haves, bundle, wanted.max_bytes)
-            chunk = wire.Chunk(total_bytes=bundle.tell())
-            bundle.seek(0)
-            chunk.name = hashlib.file_digest(bundle, "sha256").hexdigest()
-            while chunk.offset < chunk.total_bytes:
-                bundle.seek(chunk.offset)
-                chunk.data = bundle.read(CHUNK_BYTES)
-                request = wire.UploadBaseRequest(base=base, chunk=chunk)
-                chunk.offset = (await self._call("UploadBase", request, wire.BundlePlace)).offset
-        return base
+        place = Path(repository or ".").expanduser().absolute()
+        if (await self._call("OfferBase", Base(), wire.BaseWanted)).inherited:
+            return Base(path=os.fsencode(place).decode(errors="replace"))
+        survey = await outlines.send(place, Repository, self._supply)
+        survey.base.habits.CopyFrom(await habits_of(survey.sources[0]))
+        return survey.base
+
+    async def _supply(self, survey: outlines.Survey) -> None:
+        base, before = survey.base, None
+        while True:
+            wanted = await self._call("OfferBase", base, wire.BaseWanted)
+            if not wanted.HasField("lack"):
+                if needs := outlines.needs_of(base.folder, survey.outline):
+                    raise WrongState(
+                        f"the node's Covey is too old for a worktree with {needs}", "Upgrade and restart it."
+                    )
+                wanted.lack.objects.append(base.commit)
+            if wanted.held:
+                return
+            if wanted.lack == before:
+                raise GitFailed("the node still lacks what it was sent of the base")
+            before = wanted.lack
+            with tempfile.TemporaryFile() as file:
+                await survey.write(wanted.lack, wanted.haves, file, wanted.max_bytes)
+                await self._upload(base, file)
+
+    async def _upload(self, base: Base, file: BufferedRandom) -> None:
+        chunk = wire.Chunk(total_bytes=file.tell())
+        file.seek(0)
+        chunk.name = (await asyncio.to_thread(hashlib.file_digest, file, "sha256")).hexdigest()
+        while chunk.offset < chunk.total_bytes:
+            file.seek(chunk.offset)
+            chunk.data = file.read(CHUNK_BYTES)
+            request = wire.UploadBaseRequest(base=base, chunk=chunk)
+            chunk.offset = (await self._call("UploadBase", request, wire.BundlePlace)).offset
 
     async def fetch(self, task_id: str, repository: Path | str | None = None) -> Task:
         """Adds the task's branch to a repository. The task that it returns has the name that the branch got."""
@@ -120,19 +141,3 @@ def require_work(task: Task) -> None:
         raise WrongState(f"{task.task_id} has no worktree", "Only a task sent with --worktree has one.")
     if not task.worktree.commit:
         raise WrongState(f"{task.task_id} is {task.state}, and has no commit", "It gets one when a turn ends.")
-
-
-async def _base_of(source: Repository) -> Base:
-    questions = ("--path-format=absolute", "--is-shallow-repository", "--git-common-dir", "--show-toplevel")
-    try:
-        shallow, common, top = (await source.run("rev-parse", *questions)).split("\n", 2)
-    except GitFailed as error:
-        remedy = "Run it inside a git repository."
-        raise InvalidArgument(f"a worktree cannot start from {source.path}: {error.message}", remedy) from None
-    if shallow == "true":
-        raise InvalidArgument(f"{top} is a shallow clone, which cannot be bundled", "Run `git fetch --unshallow`.")
-    if not (commit := await source.commit_of("HEAD")):
-        raise InvalidArgument(f"{top} has no commit yet", "Commit first: a worktree starts at HEAD.")
-    # Linked worktrees share their main one's branches, so they are the same repository.
-    path = str(Path(common).parent) if Path(common).name == ".git" else top
-    return Base(path=path, commit=commit, uncommitted=await source.has_changes(), habits=await habits_of(source))

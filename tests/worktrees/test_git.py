@@ -5,10 +5,12 @@ import subprocess
 
 import pytest
 
-from covey.errors import InvalidArgument
+from covey import outlines
+from covey.errors import GitFailed, InvalidArgument, NotFound
 from covey.git import Repository
 from covey.limits import MIB
 from covey.v1.coding_pb2 import Base
+from covey.v1.outline_pb2 import Lack
 from covey_node.home import Home
 from covey_node.worktrees.settings import WorktreeSettings
 from covey_node.worktrees.stores import Stores
@@ -63,12 +65,91 @@ async def test_a_history_with_an_old_blemish_travels(repo, tmp_path, mode, autho
     assert await (await store_with(commit, repo.path, tmp_path)).holds(commit)
 
 
-async def test_a_partial_clone_is_refused_by_name(repo, tmp_path):
-    head = repo.commit({"a.txt": "two"})
+async def sent(repo, tmp_path):
+    """Takes the repository to a store as a client does."""
+
+    async def supply(survey):
+        nonlocal store
+        store = await Stores(Home(tmp_path / "home"), WorktreeSettings).open("ann", base := survey.base)
+        while lack := await store.lack(base):
+            await survey.write(lack, await store.haves_for(base, lack), file := io.BytesIO(), MIB)
+            await store.take_for(base, base.outline if lack.outline else "", file)
+
+    store = None
+    return (await outlines.send(repo.path, Repository, supply)).base, store
+
+
+def commit_of_tree(repo, names, *parents):
+    blob = bytes.fromhex(repo.git("rev-parse", "HEAD:a.txt"))
+    command = ["git", "-C", repo.path, "hash-object", "-w", "--literally", "--stdin", "-t", "tree"]
+    tree = subprocess.check_output(command, input=b"".join(f"100644 {name}\0".encode() + blob for name in names))
+    return repo.git("commit-tree", "-m", "odd", *(f"-p{parent}" for parent in parents), tree.decode().strip())
+
+
+@pytest.mark.parametrize("names", [["a", "a"], ["b", "c", "a", "b"], ["a/b"], [".git"], ["git~1"], [".."]])
+async def test_a_malformed_tree_travels_in_old_history_but_never_to_a_checkout_or_from_a_worker(repo, tmp_path, names):
+    old = commit_of_tree(repo, names)
+    repo.git("update-ref", "HEAD", repo.git("commit-tree", "-m", "mended", "-p", old, "HEAD^{tree}"))
+    base, store = await sent(repo, tmp_path)
+    await store.check_out(base.commit, tmp_path / "out", "work", "w")
+    assert await Repository(tmp_path / "out").run("rev-parse", "HEAD~") == old
+
+    revived = repo.git("commit-tree", "-m", "revived", "-p", "HEAD", f"{old}^{{tree}}")
+    buried = repo.git("commit-tree", "-m", "on top", "-p", commit_of_tree(repo, [*names, "z"], "HEAD"), "HEAD^{tree}")
+    for work in (revived, buried):
+        await Repository(repo.path).write_bundle(work, [base.commit], bundle := io.BytesIO(), MIB)
+        with pytest.raises(GitFailed):
+            await store.take(bundle, work)
+    with pytest.raises(GitFailed, match="could harm a checkout"):
+        await store.holds(old)
+
+
+async def test_an_unsorted_tree_is_checked_out(repo, tmp_path):
+    repo.git("update-ref", "HEAD", commit_of_tree(repo, ["b", "a"]))
+    base, store = await sent(repo, tmp_path)
+    await store.check_out(base.commit, tmp_path / "out", "work", "w")
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == [".git", "a", "b"]
+
+
+@pytest.mark.parametrize("name", [b"refs/../config", b"HEAD", b"refs/tags/a\nb", b"refs/tags/"])
+async def test_an_outline_names_nothing_but_refs(repo, tmp_path, name):
+    base, store = await sent(repo, tmp_path)
+    outline = store.outline(base)
+    outline.parts[0].refs.add(name=name, id=base.commit, target=b"refs/heads/main")
+    with pytest.raises(InvalidArgument, match="no ref"):
+        store.put_outline(base, outline.SerializeToString())
+
+
+async def test_a_peer_gets_nothing_of_a_store_but_its_tasks_base(repo, tmp_path):
+    base, store = await sent(repo, tmp_path)
+    other = repo.commit({"later": ""})
+    await sent(repo, tmp_path)
+    for lack in (Lack(objects=[other]), Lack(large_files=["1" * 64])):
+        with pytest.raises(NotFound):
+            await store.write_for(base, lack, [], io.BytesIO(), MIB)
+
+
+async def test_a_partial_clone_that_lacks_files_of_its_head_is_refused_by_name(repo, tmp_path):
     repo.git("config", "uploadpack.allowFilter", "true")
     repo.git("clone", "-q", "--filter=blob:none", "--no-checkout", repo.path.as_uri(), tmp_path / "partial")
     with pytest.raises(InvalidArgument, match="partial clone"):
-        await store_with(head, tmp_path / "partial", tmp_path)
+        await outlines.survey_of(tmp_path / "partial")
+
+
+@pytest.mark.parametrize("hindrance", ["rebase", "bisect", "lock"])
+async def test_a_branch_that_git_is_busy_with_is_left_alone(repo, hindrance):
+    first, _, old = repo.git("rev-parse", "HEAD"), repo.commit({"b": ""}), repo.commit({"c": ""})
+    new = repo.commit({"d": ""})
+    repo.git("checkout", "-qb", "covey/work", old)
+    if hindrance == "rebase":
+        repo.git("-c", "sequence.editor=sed -i s/pick/edit/", "rebase", "-i", first)
+    elif hindrance == "bisect":
+        repo.git("bisect", "start", old, first)
+    else:
+        repo.git("checkout", "-q", "main")
+        repo.write({".git/refs/heads/covey/work.lock": ""})
+    assert await Repository(repo.path).add_branch("covey/work", new) == f"covey/work-{new[:8]}"
+    assert repo.git("rev-parse", "covey/work") == old
 
 
 async def test_a_new_file_counts_as_a_change_though_the_users_status_hides_it(repo):

@@ -62,14 +62,15 @@ async def test_a_bundle_holds_up_nothing_is_resumed_after_a_cut_and_has_only_wha
             task = await client.wait(task.task_id)
             assert repo.git("cat-file", "-s", f"{task.worktree.branch}:result") == str(4 * MIB)
             repo.commit({"small": "x"})
-            await client.run("sh@b", "echo y > small", **repo.worktree)
+            small = await client.run("sh@b", "echo y > small", **repo.worktree)
             for node in (a, b):
                 fetches = re.findall(r"bundle of (\d+) bytes from \w+, from byte (\d+)", node.log())
                 (size, first), (_, resumed), (later_size, _) = [tuple(map(int, fetch)) for fetch in fetches]
                 assert first == 0 < resumed < size < 5 * MIB and later_size < 2000
 
             await client.configure({"worktrees.max_bundle_mib": 1})
-            lost = await client.run("sh@b", f"head -c {2 * MIB} /dev/urandom > result", **repo.worktree)
+            lost = await client.follow_up(small.task_id, f"head -c {2 * MIB} /dev/urandom > result")
+            lost = await client.wait(lost.task_id)
             assert (lost.state, lost.reason_code) == ("failed", "branch_lost")
             repo.commit({"big": random.Random(1).randbytes(2 * MIB)})
             with pytest.raises(LimitExceeded, match="more than 1 MiB"):

@@ -194,13 +194,8 @@ async def test_what_cannot_travel_is_refused_by_name(client, repo, tmp_path):
         return refused.value.message
 
     assert "not a git repository" in await refusal("/")
-    repo.commit({"art/.gitattributes": "*.png filter=lfs diff=lfs\r\n"})
-    assert "LFS files, and 'art/.gitattributes'" in await refusal(repo.path)
-    repo.git("clone", "-q", "--depth=1", repo.path.as_uri(), tmp_path / "shallow")
-    assert "shallow clone" in await refusal(tmp_path / "shallow")
-    repo.git("update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},vendor")
-    repo.git("commit", "-qm", "submodule")
-    assert "submodules, and 'vendor'" in await refusal(repo.path)
+    repo.git("init", "-q", tmp_path / "empty")
+    assert "has no commit yet" in await refusal(tmp_path / "empty")
 
 
 async def test_a_plan_file_can_ask_for_worktrees_also_of_a_sha256_repository(client, tmp_path):
@@ -215,4 +210,4 @@ def test_the_command_sends_from_a_subfolder_and_prints_a_patch_that_applies(node
     sent = nodes[0].covey("--json", "task", "send", "sh@b", "--worktree", "--wait", "echo x > x", cwd=repo.path / "sub")
     repo.write({"patch": nodes[0].covey("task", "diff", json.loads(sent.stdout)["task_id"]).stdout})
     repo.git("apply", "patch")
-    assert (repo.path / "x").read_text() == "x\n"
+    assert (repo.path / "sub/x").read_text() == "x\n"

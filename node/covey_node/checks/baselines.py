@@ -1,10 +1,11 @@
-"""For a task that has no worktree, and so no base commit: what its protected files must still be when it is judged."""
+"""For a task that has no worktree, and so no base commit: what its protected files and its links were before it."""
 
 import contextlib
 import json
 import os
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import astuple, dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from covey_node.checks import protection, snapshots
@@ -39,14 +40,14 @@ async def kept(store: Store, turn: ActiveTurn, profile: Profile) -> AsyncIterato
     """Around a turn. What it does to protected files is remembered however it ends, since they stay so for the next."""
     with turn.clock_stopped(), contextlib.suppress(NotCheckable):
         # Once for a task, so that neither a rejection nor a retry makes tampering the new normal.
-        if profile.protected and of_task(store.reader, turn.row) is None:
+        if of_task(store.reader, turn.row) is None:
             files, head = await _look(turn, profile)
             await store.write(lambda tx: _begin(tx, turn, profile, files, head))
     try:
         yield
     finally:
         with turn.clock_stopped(), contextlib.suppress(NotCheckable):
-            if (baseline := of_task(store.reader, turn.row)) is not None:
+            if profile.protected and (baseline := of_task(store.reader, turn.row)) is not None:
                 files, head = await _look(turn, profile)
                 await store.write_until_stored(lambda tx: _end(tx, turn, profile, baseline, files, head))
 
@@ -65,11 +66,8 @@ def tampering_in(db: Reader, workspace: Path, profile: Profile, files: Files) ->
 
 async def _look(turn: ActiveTurn, profile: Profile) -> tuple[Files, str]:
     seen = await snapshots.filter_for(Touched(turn.workspace, confinement(turn)))
-
-    def wanted(path: str, is_folder: bool) -> bool:
-        return seen(path, is_folder) and (is_folder or protection.is_protected(profile.protected, path))
-
-    return (await snapshots.take(turn.workspace, wanted)).files, await head_of(turn)
+    protected = partial(protection.is_protected, profile.protected)
+    return (await snapshots.take(turn.workspace, seen, only=protected)).files, await head_of(turn)
 
 
 def _begin(tx: Tx, turn: ActiveTurn, profile: Profile, files: Files, head: str) -> None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from covey.errors import CoveyError
+from covey.git import BRANCH_PREFIX
 from covey.ids import new_id
 from covey.v1.check_pb2 import Decision
 from covey.v1.coding_pb2 import Base
@@ -104,6 +105,7 @@ class Examiner:
                 snapshot = await self._copy(case, objects, folder / "work")
                 case.decision.digest = snapshot.digest
                 case.copied.set()
+                await self._refuse_new_links_out(case, objects, snapshot)
                 if finding := await self._protected(case, objects, snapshot) or self._unchanged(case):
                     return finding
                 downloads = Cache(caches(self._host, case.row.scope, f"checks/{case.profile.name}"))
@@ -149,11 +151,12 @@ class Examiner:
             return left
         # The commit is what the user gets, so that is what is judged, whatever the checkout's git was told to overlook.
         try:
-            await objects.require_portable(case.decision.commit)
+            await objects.require_whole(case.base, case.decision.commit)
         except CoveyError as error:
             raise NotCheckable(error.message) from None
-        await objects.check_out(case.decision.commit, copy, "candidate", "covey")
-        snapshot = await snapshots.take(copy, lambda path, _: path != ".git")
+        branch, outline = BRANCH_PREFIX + case.base.name, objects.outline(case.base)
+        await objects.check_out(case.decision.commit, copy, branch, "covey", case.base.habits, outline)
+        snapshot = await snapshots.take(copy, lambda path, _: path.rpartition("/")[2] != ".git")
         if not (left and case.workspace):
             return snapshot
         extra = {
@@ -167,7 +170,20 @@ class Examiner:
         )
         if added.files != extra:
             raise OutOfDate
-        return Snapshot({**snapshot.files, **extra})
+        return Snapshot({**snapshot.files, **extra}, snapshot.links_out)
+
+    async def _refuse_new_links_out(self, case: Case, objects: ObjectStore | None, snapshot: Snapshot) -> None:
+        """The user's own links are as they want them. Through one of the worker's, other files would be judged."""
+        if not snapshot.links_out:
+            return
+        if objects:
+            changes = await protection.between_commits(objects, case.base.commit, case.decision.commit)
+        else:
+            before = baselines.of_task(self._store.reader, case.row) or {}
+            changes = list(protection.between_snapshots(before, snapshot.files))
+        for path, _ in changes:
+            if how := snapshot.links_out.get(path):
+                raise NotCheckable(f"the link {path!r} {how}")
 
     async def _protected(self, case: Case, objects: ObjectStore | None, snapshot: Snapshot) -> Finding | None:
         if not (patterns := case.profile.protected):

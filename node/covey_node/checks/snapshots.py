@@ -7,16 +7,18 @@ import os
 import stat
 import threading
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from covey.errors import GitFailed
+from covey.git import SUBMODULE
 from covey.limits import MIB
 from covey_node.worktrees.touched import Touched
 
 MAX_FILES = 200_000
 MAX_BYTES = 4096 * MIB
 MAX_DEPTH = 100
+MAX_REPOSITORIES = 1000
 
 _BUILD_AND_CACHE = frozenset(
     {
@@ -26,6 +28,8 @@ _BUILD_AND_CACHE = frozenset(
 )
 # A worker may be changing the folder meanwhile, and a link must never lead the node's own reads out of it.
 _OPEN = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+# Which files have changed is no matter here, and git-lfs cannot run where it cannot write.
+_NO_LFS = ("-c", "filter.lfs.process=", "-c", "filter.lfs.clean=", "-c", "filter.lfs.required=false")
 
 # Is given a path, and whether that is a folder.
 Filter = Callable[[str, bool], bool]
@@ -39,6 +43,8 @@ class NotCheckable(Exception):
 class Snapshot:
     # By path: a file's kind, and the digest of its content or a link's target.
     files: Mapping[str, str]
+    # By path: how a link leaves the folder, and so brings in what the digest does not cover.
+    links_out: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def digest(self) -> str:
@@ -56,24 +62,40 @@ async def filter_for(workspace: Touched) -> Filter:
     if not os.path.lexists(workspace.path / ".git"):
         return lambda path, is_folder: not (is_folder and path.rpartition("/")[2] in _BUILD_AND_CACHE)
     try:
-        staged = await workspace.run("ls-files", "--stage", "-z")
-        if modules := [entry.partition("\t")[2] for entry in staged.split("\0") if entry.startswith("160000")]:
-            raise NotCheckable(f"{modules[0]!r} is a submodule")
-        status = await workspace.run("status", "--porcelain", "-z", "--no-renames", "-uall", "--ignored=matching")
+        ignored = await _ignored_in(workspace)
     except GitFailed as error:
         raise NotCheckable(error.message) from None
-    ignored = {entry[3:].rstrip("/") for entry in status.split("\0") if entry.startswith("!! ")}
 
     def is_seen(path: str, is_folder: bool) -> bool:
-        if path.endswith("/.git"):
-            raise NotCheckable(f"{path.removesuffix('/.git')!r} is a submodule, or a repository of its own")
-        return path != ".git" and (path not in ignored or (is_env_file(path) and not is_folder))
+        if path.rpartition("/")[2] == ".git":
+            return False
+        return path not in ignored or (is_env_file(path) and not is_folder)
 
     return is_seen
 
 
-async def take(folder: Path, wanted: Filter, copy_to: Path | None = None) -> Snapshot:
-    walk = _Walk(folder, wanted, copy_to)
+async def _ignored_in(workspace: Touched) -> set[str]:
+    """Also in its submodules and nested repositories, each by its own rules."""
+    ignored, folders = set[str](), [""]
+    for folder in folders:
+        if folder.count("/") >= MAX_DEPTH or len(folders) > MAX_REPOSITORIES:
+            raise NotCheckable(f"it has more than {MAX_REPOSITORIES:,} repositories or {MAX_DEPTH} levels, the limit")
+        repository = Touched(workspace.path / folder, workspace._confinement)
+        staged = (await repository.run("ls-files", "--stage", "-z")).split("\0")
+        asked = ("--porcelain", "-z", "--no-renames", "-uall", "--ignored=matching", "--ignore-submodules")
+        status = (await repository.run(*_NO_LFS, "status", *asked)).split("\0")
+        ignored |= {folder + entry[3:].rstrip("/") for entry in status if entry.startswith("!! ")}
+        inner = {entry.partition("\t")[2] + "/" for entry in staged if entry.startswith(SUBMODULE)}
+        inner |= {entry[3:] for entry in status if entry.startswith("?? ") and entry.endswith("/")}
+        folders += (folder + path for path in inner if os.path.exists(repository.path / path / ".git"))
+    return ignored
+
+
+async def take(
+    folder: Path, wanted: Filter, copy_to: Path | None = None, only: Callable[[str], bool] = bool
+) -> Snapshot:
+    """`only` narrows it further to some of the files, but leaves every link in."""
+    walk = _Walk(folder, wanted, copy_to, only)
     walking = asyncio.create_task(asyncio.to_thread(walk.run))
     try:
         return await asyncio.shield(walking)
@@ -84,9 +106,11 @@ async def take(folder: Path, wanted: Filter, copy_to: Path | None = None) -> Sna
 
 
 class _Walk:
-    def __init__(self, root: Path, wanted: Filter, copy_to: Path | None) -> None:
+    def __init__(self, root: Path, wanted: Filter, copy_to: Path | None, only: Callable[[str], bool]) -> None:
         self._root, self._wanted, self._copy_to = Path(os.path.realpath(root)), wanted, copy_to
+        self._only = only
         self._files: dict[str, str] = {}
+        self._links_out: dict[str, str] = {}
         self._size_bytes = 0
         self._at = "."
         self.abandoned = threading.Event()
@@ -96,7 +120,7 @@ class _Walk:
             self._folder(os.open(self._root, _OPEN | os.O_DIRECTORY), "")
         except OSError as error:
             raise NotCheckable(f"{self._at!r} is unreadable, or cannot be copied ({error.strerror})") from None
-        return Snapshot(self._files)
+        return Snapshot(self._files, self._links_out)
 
     def _folder(self, descriptor: int, prefix: str) -> None:
         with contextlib.ExitStack() as stack:
@@ -106,7 +130,9 @@ class _Walk:
             for name in sorted(os.listdir(descriptor)):
                 self._at = path = prefix + name
                 mode = os.lstat(name, dir_fd=descriptor).st_mode
-                if self._wanted(path, stat.S_ISDIR(mode)):
+                if self._wanted(path, stat.S_ISDIR(mode)) and (
+                    stat.S_ISDIR(mode) or stat.S_ISLNK(mode) or self._only(path)
+                ):
                     self._entry(descriptor, name, path, mode)
 
     def _entry(self, parent: int, name: str, path: str, mode: int) -> None:
@@ -126,11 +152,13 @@ class _Walk:
             raise NotCheckable(f"{path!r} is a {kind}")
 
     def _link(self, path: str, target: str) -> None:
-        if os.path.isabs(target):
-            raise NotCheckable(f"the link {path!r} is absolute")
         as_written = os.path.normpath(PurePosixPath(path).parent / target)
-        if as_written.split("/")[0] == ".." or not Path(os.path.realpath(self._root / path)).is_relative_to(self._root):
-            raise NotCheckable(f"the link {path!r} leads out of the workspace")
+        if os.path.isabs(target):
+            self._links_out[path] = "is absolute"
+        elif as_written.split("/")[0] == ".." or not Path(os.path.realpath(self._root / path)).is_relative_to(
+            self._root
+        ):
+            self._links_out[path] = "leads out of the workspace"
         self._files[path] = f"link {target}"
         if self._copy_to:
             (self._copy_to / path).symlink_to(target)

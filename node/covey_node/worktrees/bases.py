@@ -1,12 +1,18 @@
 """Where a new worktree starts: a commit that a caller has uploaded, or the HEAD of the turn that sends it."""
 
+import os
 import re
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
 
+from covey import outlines
 from covey.errors import GitFailed, InvalidArgument
-from covey.git import BRANCH_PREFIX, require_commit_id, too_large
+from covey.git import BRANCH_PREFIX, SUBMODULE, require_commit_id, too_large
 from covey.ids import ID_GLOB, new_id
 from covey.v1.coding_pb2 import Base
+from covey.v1.outline_pb2 import Lack, Outline, Ref
 from covey.v1.worktree_pb2 import BaseWanted, BundlePlace, Chunk
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks import rows
@@ -17,8 +23,10 @@ from covey_node.workers.surroundings import confinement
 from covey_node.workers.turn import ActiveTurn
 from covey_node.worktrees import habits, spool
 from covey_node.worktrees.locks import Locks
-from covey_node.worktrees.stores import Stores
+from covey_node.worktrees.stores import ObjectStore, Stores
 from covey_node.worktrees.touched import Touched
+
+NO_REFS = "the checkout has none of your tags and branches, since a client or node of an older Covey had a part in it"
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 _MAX_PATH_CHARS = 4096
@@ -38,64 +46,124 @@ class Bases:
         if not given.commit:
             return BaseWanted(inherited=self._has_worktree(caller))
         store = await self._stores.open(caller.scope, self._stamped(caller, given))
-        if await store.holds(given.commit):
-            return BaseWanted(held=True)
-        return BaseWanted(haves=await store.haves(), max_bytes=self._stores.max_bytes)
+        if (lack := await store.lack(given)) is None:
+            return BaseWanted(held=True, lack=Lack())
+        return BaseWanted(lack=lack, haves=await store.haves_for(given, lack), max_bytes=self._stores.max_bytes)
 
     async def upload(self, caller: Caller, given: Base, chunk: Chunk) -> BundlePlace:
         if chunk.total_bytes > self._stores.max_bytes:
             raise too_large(self._stores.max_bytes)
         store = await self._stores.open(caller.scope, self._stamped(caller, given))
+        if given.outline not in ("", chunk.name) and not store.outline_file(given).exists():
+            raise InvalidArgument("a base's outline must be sent before its bundles")
         file = self._spool.path("upload", store.path, chunk.name)
         place = BundlePlace(name=chunk.name, offset=chunk.total_bytes, total_bytes=chunk.total_bytes)
         # Many callers may send the same bundle at once. Each is told where the furthest has got to.
         async with self._uploading(file):
-            if not await store.holds(given.commit):
+            if not store.is_known_whole(given):
                 place.offset = spool.append(file, chunk, chunk.total_bytes)
                 if place.offset >= chunk.total_bytes:
-                    await spool.unpack(file, chunk.name, store, given.commit)
+                    await spool.unpack(file, chunk.name, partial(store.take_for, given, chunk.name))
+                    await store.lack(given)
         return place
 
     async def settle(self, caller: Caller, given: Base) -> Base | None:
         """The base for the caller's new worktrees, which this node then holds. None if they name none."""
         turn = self._turns.get(caller.turn_of) if caller.turn_of is not None else None
         if turn and (self._has_worktree(caller) or not given.commit):
-            base = await self._head_of(turn)
+            base = await self._head_of(turn, given.path)
         elif given.commit:
             base = self._stamped(caller, given)
         else:
             return None
         store = await self._stores.open(caller.scope, base)
-        if not await store.holds(base.commit):
+        if await store.lack(base) is not None:
             raise InvalidArgument(f"{self._node} lacks the base {base.commit}", "Send it first, with UploadBase.")
-        await store.require_portable(base.commit)
+        if not base.outline:
+            await _require_plain(store, base.commit)
+        base.needs = outlines.needs_of(base.folder, store.outline(base))
+        base.max_bundle_bytes = min(base.max_bundle_bytes or self._stores.max_bytes, self._stores.max_bytes)
+        base.roots[:] = await store.roots(base.commit)
         return base
 
     def _has_worktree(self, caller: Caller) -> bool:
         return caller.turn_of is not None and bool(rows.get(self._db, caller.turn_of).task.worktree.branch)
 
     def _stamped(self, caller: Caller, given: Base) -> Base:
-        require_commit_id(given.commit)
         if not given.path.startswith("/") or "\0" in given.path or len(given.path) > _MAX_PATH_CHARS:
             raise InvalidArgument("a base needs the absolute path of its repository")
         deliver = caller.scope == OWNER and caller.in_person
         base = Base(
             path=given.path, commit=given.commit, uncommitted=given.uncommitted, node=self._node, deliver=deliver
         )
+        base.folder, base.outline, base.cut = given.folder, given.outline, given.cut
+        base.notices.extend(given.notices)
+        _require_sound(base)
         base.habits.CopyFrom(habits.checked(given.habits))
         return base
 
-    async def _head_of(self, turn: ActiveTurn) -> Base:
-        own, source = turn.assignment.base, Touched(turn.workspace, confinement(turn))
-        base = Base(path=own.path or str(turn.workspace), node=own.node or self._node)
+    async def _head_of(self, turn: ActiveTurn, sent_from: str) -> Base:
+        open_at = partial(Touched, confinement=confinement(turn))
         try:
-            base.commit, base.uncommitted = await source.head(), await source.has_changes()
-            base.habits.CopyFrom(own.habits if own.commit else await habits.of_workspace(source))
+            base = await (self._of_worktree if turn.assignment.base.commit else self._of_workspace)(turn, open_at)
         except GitFailed as error:
             remedy = "Send the task without a worktree."
             raise InvalidArgument(f"your workspace has no commit to start from: {error.message}", remedy) from None
-        await source.hand_over(base.commit, await self._stores.open(turn.row.scope, base), self._stores.max_bytes)
+        top, place = Path(os.path.realpath(turn.workspace)), Path(os.path.normpath(sent_from))
+        if place.is_relative_to(top):
+            base.folder = "/".join(place.relative_to(top).parts)
         return base
+
+    async def _of_workspace(self, turn: ActiveTurn, open_at: Callable[[Path], Touched]) -> Base:
+        async def supply(survey: outlines.Survey) -> None:
+            base, before = survey.base, None
+            base.path, base.node = str(turn.workspace), self._node
+            store = await self._stores.open(turn.row.scope, base)
+            while (lack := await store.lack(base)) is not None and lack != before:
+                with tempfile.TemporaryFile(dir=store.path) as file:
+                    await survey.write(before := lack, await store.haves_for(base, lack), file, self._stores.max_bytes)
+                    await store.take_for(base, base.outline if lack.outline else "", file)
+
+        survey = await outlines.send(turn.workspace, open_at, supply)
+        survey.base.habits.CopyFrom(await habits.of_workspace(open_at(turn.workspace)))
+        return survey.base
+
+    async def _of_worktree(self, turn: ActiveTurn, open_at: Callable[[Path], Touched]) -> Base:
+        """The refs are those that the user sent, whatever the worker has done to its own, and the turn's branch."""
+        own, source = turn.assignment.base, open_at(turn.workspace)
+        base = Base(path=own.path, node=own.node, folder=own.folder, cut=own.cut, habits=own.habits)
+        base.max_bundle_bytes = own.max_bundle_bytes
+        base.commit, base.uncommitted = await source.head(), await source.has_changes()
+        store = await self._stores.open(turn.row.scope, base)
+        await source.hand_over(base.commit, store, self._stores.max_bytes)
+        if own.outline:
+            outline, branch = store.outline(own), f"refs/heads/{BRANCH_PREFIX}{own.name}".encode()
+            refs = [ref for ref in outline.parts[0].refs if not branch.startswith(ref.name + b"/")]
+            outline.parts[0].ClearField("refs")
+            outline.parts[0].refs.extend([*refs, Ref(name=branch, id=base.commit)])
+            outline.parts[0].commit = base.commit
+            await self._follow(outline, store, lambda path: open_at(turn.workspace / path))
+            base.outline, data = outlines.file_of(outline)
+            store.put_outline(base, data)
+        return base
+
+    async def _follow(self, outline: Outline, store: ObjectStore, open_at: Callable[[str], Touched]) -> None:
+        """Brings an outline's submodules and LFS objects up to its new commit."""
+        if not (outline.parts[1:] or store.large.in_use):
+            return
+        # By names. A part comes after the one around it.
+        links: dict[tuple[bytes, ...], tuple[str, str]] = {}
+        large_files = set[str]()
+        for part in outline.parts:
+            path, commit = links.get(tuple(part.names), (os.fsdecode(part.path), part.commit))
+            if commit != part.commit and not await store.describe([commit]):
+                await open_at(path).hand_over(commit, store, self._stores.max_bytes)
+            part.path, part.commit, entries = os.fsencode(path), commit, await store.entries(commit)
+            for name, link in await store.submodules(commit, entries):
+                links[*part.names, os.fsencode(name)] = (os.path.join(path, link.path), link.id)
+            pointers = await store.pointers(entry.id for entry in entries if entry.is_file and store.large.in_use)
+            large_files |= {pointer.oid for pointer in pointers.values() if store.large.has(pointer)}
+        outline.large_files[:] = sorted(large_files)
 
     def _accepted(self, tx: Tx, row: Row) -> None:
         assignment = row.assignment(tx)
@@ -112,14 +180,36 @@ class Bases:
             base.name = _name_for(task.task_id)
         if not _NAME.fullmatch(base.name):
             raise InvalidArgument(f"{base.name[:80]!r} cannot name a worktree")
-        require_commit_id(base.commit)
+        _require_sound(base)
         base.deliver = base.deliver and not row.sender
         row.store_assignment(tx, assignment)
         task.worktree.branch, task.worktree.base = BRANCH_PREFIX + base.name, base.commit
         if base.uncommitted and is_new:
             task.notices.append(f"uncommitted changes were not copied: the worktree starts at {base.commit[:12]}")
+        if is_new:
+            task.notices.extend([*base.notices, *[NO_REFS] * (not base.outline)])
         tx.run("INSERT INTO checkout_tasks VALUES (?, ?)", row.seq, base.name)
         self._ledger.save(tx, row)
+
+
+def _require_sound(base: Base) -> None:
+    require_commit_id(base.commit)
+    names = base.folder.split("/") if base.folder else []
+    if {"", ".", "..", ".git"}.intersection(map(str.lower, names)) or "\0" in base.folder:
+        raise InvalidArgument(f"{base.folder[:80]!r} is no folder of a repository")
+    if sum(map(len, (base.folder, base.cut, base.needs, *base.notices))) + len(base.notices) > 3 * _MAX_PATH_CHARS:
+        raise InvalidArgument("the folder and the notices of a base are too long")
+
+
+async def _require_plain(store: ObjectStore, commit: str) -> None:
+    """Without an outline, nothing but the commit has come."""
+    remedy = "Send it with the command or the client of this node's version of Covey."
+    entries = await store.entries(commit)
+    if modules := [entry.path for entry in entries if entry.mode == SUBMODULE]:
+        raise InvalidArgument(f"a base with no outline cannot carry submodules, and {modules[0]!r} is one", remedy)
+    files = {entry.id: entry.path for entry in entries if entry.is_file}
+    for blob in await store.pointers(files) if await outlines.asks_for_lfs(store, commit, entries) else ():
+        raise InvalidArgument(f"a base with no outline cannot carry Git LFS files, and {files[blob]!r} is one", remedy)
 
 
 def _reopened(tx: Tx, row: Row) -> None:
@@ -130,6 +220,7 @@ def _reopened(tx: Tx, row: Row) -> None:
     base = assignment.base
     if (base.name and BRANCH_PREFIX + base.name, base.commit) != (work.branch, work.base):
         raise InvalidArgument("a retry must keep the worktree of its task")
+    _require_sound(base)
     if base.deliver:
         base.deliver = False
         row.store_assignment(tx, assignment)

@@ -4,7 +4,7 @@ import logging
 import tempfile
 from pathlib import Path
 
-from covey.errors import CoveyError, NotFound
+from covey.errors import CoveyError, NotFound, WrongState
 from covey.git import BRANCH_PREFIX, COMMIT, Repository
 from covey.v1.coding_pb2 import Base, Worktree
 from covey.v1.task_pb2 import Task
@@ -14,9 +14,10 @@ from covey_node.store.transaction import Tx
 from covey_node.tasks import rows
 from covey_node.tasks.ledger import Ledger
 from covey_node.tasks.rows import Row
+from covey_node.worktrees.bases import NO_REFS
 from covey_node.worktrees.jobs import Jobs
 from covey_node.worktrees.stores import ObjectStore, Stores
-from covey_node.worktrees.transfers import Transfers
+from covey_node.worktrees.transfers import Transfers, too_old
 
 log = logging.getLogger(__name__)
 
@@ -35,9 +36,13 @@ async def deliver(store: ObjectStore, base: Base, work: Worktree, max_bytes: int
                 await store.write_bundle(work.commit, [base.commit], bundle, max_bytes)
                 await target.read_bundle(bundle, work.commit)
         work.branch, work.delivered = await target.add_branch(work.branch, work.commit), True
-    except CoveyError as error:
-        return f"the branch could not be put in {base.path}: {error.message}; `covey task fetch` gets it"
+    except (CoveyError, OSError) as error:
+        return f"the branch could not be put in {base.path}: {error}; `covey task fetch` gets it"
     return ""
+
+
+def _fail(run: Task, code: str, reason: str) -> None:
+    run.state, run.outcome, run.reason_code, run.reason = State.FAILED, Outcome.FAILED, code, reason
 
 
 class Arrivals:
@@ -55,6 +60,10 @@ class Arrivals:
         base, work = row.assignment(tx).base, run.worktree
         work.branch, work.base, work.delivered = BRANCH_PREFIX + base.name, base.commit, False
         work.commit = work.commit if COMMIT.fullmatch(work.commit) else ""
+        if run.state in ENDINGS and work.commit and base.outline and self._transfers.knows_no_outlines(row.executor):
+            run.notices.append(NO_REFS)
+            if base.needs and run.state == State.COMPLETED:
+                _fail(run, WrongState.code, too_old(row.executor, base).message)
         if not (work.commit and run.state in ENDINGS):
             return False
         tx.run("REPLACE INTO arrivals VALUES (?, ?)", row.seq, run.SerializeToString())
@@ -80,7 +89,7 @@ class Arrivals:
         except (CoveyError, OSError) as error:
             lost = f"its branch could not be fetched from {row.executor}: {error}"[:2000]
             if run.state == State.COMPLETED:
-                run.state, run.outcome, run.reason_code, run.reason = State.FAILED, Outcome.FAILED, "branch_lost", lost
+                _fail(run, "branch_lost", lost)
             else:
                 run.notices.append(lost)
 
@@ -100,6 +109,8 @@ class Arrivals:
             except CoveyError as error:
                 log.info("The base of %s is left to its turn: %s", row.task.task_id, error.message)
 
+        if row.executor and self._transfers.knows_no_outlines(row.executor) and (base := row.assignment(tx).base).needs:
+            raise too_old(row.executor, base)
         if row.sender and row.task.worktree.branch:
             tx.after_commit(lambda: self.jobs.start(row.seq, prefetch()))
 

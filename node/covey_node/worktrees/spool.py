@@ -15,7 +15,6 @@ from covey.git import CHUNK_BYTES
 from covey.v1.worktree_pb2 import Chunk
 from covey_node.home import Home
 from covey_node.worktrees.locks import Locks
-from covey_node.worktrees.stores import ObjectStore
 
 _KEEP_S = 24 * 3600
 
@@ -87,12 +86,12 @@ async def digest_of(file: Path) -> str:
         return (await asyncio.to_thread(hashlib.file_digest, source, "sha256")).hexdigest()
 
 
-async def unpack(file: Path, name: str, store: ObjectStore, commit: str) -> None:
-    """Moves a bundle that has arrived whole into the store."""
+async def unpack(file: Path, name: str, take: Callable[[IO[bytes]], Awaitable[None]]) -> None:
+    """Hands on a file that has arrived whole."""
     try:
         if await digest_of(file) != name:
             raise GitFailed("the bundle was damaged on its way", "Send it again.")
         with file.open("rb") as bundle:
-            await store.take(bundle, commit)
+            await take(bundle)
     finally:
         file.unlink(missing_ok=True)

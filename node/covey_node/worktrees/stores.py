@@ -5,17 +5,25 @@ import hashlib
 import os
 import shutil
 import stat
-from collections.abc import Callable, Sequence
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import IO
 
-from covey.git import Repository, require_commit_id
+from covey.errors import GitFailed, InvalidArgument, NotFound, WrongState
+from covey.git import STRICTLY, SUBMODULE, Entry, Repository, lines_of, object_format_of, require_commit_id
+from covey.lfs import OID, LargeFiles
 from covey.limits import MIB
+from covey.outlines import MAX_OUTLINE_BYTES, boundary_of, tips_of
 from covey.v1.coding_pb2 import Base
 from covey.v1.habits_pb2 import Habits
+from covey.v1.outline_pb2 import Lack, Outline
 from covey_node.home import Home
 from covey_node.workers.folders import user_folder
+from covey_node.worktrees import outlines
 from covey_node.worktrees.habits import write_habits
+from covey_node.worktrees.layout import Layout
 from covey_node.worktrees.locks import Locks
 from covey_node.worktrees.settings import WorktreeSettings
 
@@ -28,14 +36,24 @@ NO_SETTINGS = {
     # Git reads a user's and a system's attributes and ignore rules even when it has no settings.
     "XDG_CONFIG_HOME": os.devnull,
     "GIT_ATTR_NOSYSTEM": "1",
+    # The node reads and writes refs as files.
+    "GIT_DEFAULT_REF_FORMAT": "files",
 }
 MAX_HAVES = 256
 
-_KEPT = "refs/kept"
+_MAX_ROOTS = 16
+# Commits that may be checked out, and the tips of the user's other branches.
+_KEPT, _SEEN = "refs/kept", "refs/seen"
 
 
 class ObjectStore(Repository):
     """Each commit that it has taken has a ref, and nothing is ever collected, since checkouts borrow objects."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path, env=NO_SETTINGS | {"GIT_DIR": str(path)})
+        self.large = self._large_files = LargeFiles(path / "lfs")
+        # Is there once the store has objects that `git fsck` has not passed.
+        self._unchecked = path / "unchecked"
 
     async def holds(self, commit: str) -> bool:
         require_commit_id(commit)
@@ -43,35 +61,162 @@ class ObjectStore(Repository):
             return True
         if not await self.has_all_of(commit):
             return False
-        await self._keep(commit)
+        await self._keep([commit])
         return True
 
     async def haves(self) -> Sequence[str]:
         newest = ("--format=%(objectname)", "--sort=-committerdate", f"--count={MAX_HAVES}")
-        return (await self.run("for-each-ref", *newest, _KEPT)).split()
+        return (await self.run("for-each-ref", *newest, _KEPT, _SEEN)).split()
 
     async def take(self, bundle: IO[bytes], commit: str) -> None:
+        """A worker's commit, in which nothing may be malformed."""
         await self.read_bundle(bundle, commit)
-        await self._keep(commit)
+        await self._keep([commit])
+
+    def outline(self, base: Base) -> Outline:
+        """Empty for a base that has none."""
+        return Outline.FromString(self.outline_file(base).read_bytes()) if base.outline else Outline()
+
+    def outline_file(self, base: Base) -> Path:
+        if not OID.fullmatch(base.outline):
+            raise InvalidArgument(f"{base.outline[:80]!r} cannot name an outline")
+        return self.path / "outlines" / f"{base.commit}-{base.outline}"
+
+    def put_outline(self, base: Base, data: bytes) -> None:
+        if boundary := boundary_of(outlines.checked(data, base)):
+            # The same for every base of this store, since `cut` is part of its name.
+            _write_whole(self.path / "shallow", b"".join(lines_of(boundary)))
+        _write_whole(self.outline_file(base), data)
+
+    def is_known_whole(self, base: Base) -> bool:
+        return (
+            self.outline_file(base).with_suffix(".whole") if base.outline else self.path / _KEPT / base.commit
+        ).exists()
+
+    async def lack(self, base: Base) -> Lack | None:
+        """What it must be sent next of a base. None once it has all."""
+        if not base.outline:
+            return None if await self.holds(base.commit) else Lack(objects=[base.commit])
+        if self.is_known_whole(base):
+            return None
+        if not self.outline_file(base).exists():
+            return Lack(outline=True)
+        outline = self.outline(base)
+        tips, commits = tips_of(outline), [part.commit for part in outline.parts]
+        present = await self.describe(tips)
+        objects = [tip for tip in tips if tip not in present]
+        if outline.partial and not objects:
+            objects = await self.missing_from(commits)
+        large_files = [oid for oid in outline.large_files if not self.large.path(oid).exists()]
+        if objects or large_files:
+            return Lack(objects=objects, large_files=large_files)
+        # A strict `index-pack` has seen to it that an object is only here with all that it leads to.
+        if self._unchecked.exists():
+            depth = () if outline.partial else ("--objects",)
+            await self.run("rev-list", "--quiet", *depth, "--stdin", "--not", "--all", stdin=lines_of(tips))
+        branches = {ref.id for part in outline.parts for ref in part.refs if not ref.name.startswith(b"refs/tags/")}
+        await self._keep(commits, seen=branches.difference(commits))
+        self.outline_file(base).with_suffix(".whole").touch()
+        return None
+
+    async def haves_for(self, base: Base, lack: Lack) -> Sequence[str]:
+        """A file that a partial clone has fetched late lies in history that is here, and must be sent all the same."""
+        is_history = lack.objects and lack.objects[0] in (base.commit, *tips_of(self.outline(base)))
+        return await self.haves() if is_history else []
+
+    async def take_for(self, base: Base, name: str, file: IO[bytes]) -> None:
+        """A file that was sent for a lack. The user's history may be malformed, where no checkout is made of it."""
+        if name == base.outline:
+            file.seek(0)
+            return self.put_outline(base, file.read(MAX_OUTLINE_BYTES + 1))
+        if not self.outline(base).partial:
+            try:
+                return await self.read_objects(file, STRICTLY)
+            except GitFailed as error:
+                if "fsck error" not in error.message:
+                    raise
+        _write_whole(self._unchecked, b"")
+        return await self.read_objects(file)
+
+    async def write_for(self, base: Base, lack: Lack, haves: Sequence[str], out: IO[bytes], max_bytes: int) -> None:
+        """What a peer lacks of a base, and nothing of any other."""
+        outline = self.outline(base)
+        if lack.outline:
+            out.write(self.outline_file(base).read_bytes())
+            return
+        strange = set(lack.objects).difference([base.commit, *tips_of(outline)])
+        for part in outline.parts if strange else ():
+            strange -= {entry.id for entry in await self.entries(part.commit, "-t")}
+            strange.discard(await self.run("rev-parse", f"{part.commit}^{{tree}}"))
+        if strange or set(lack.large_files).difference(outline.large_files):
+            raise NotFound("what was asked for is no part of that task's base")
+        if lack.objects:
+            await self.write_objects(lack.objects, haves, out, max_bytes, partial=outline.partial)
+        else:
+            await self.write_large_files({oid: self.large.path(oid) for oid in lack.large_files}, out, max_bytes)
+
+    async def roots(self, commit: str) -> list[str]:
+        file = self.path / "roots" / commit
+        if not file.exists():
+            roots = sorted((await self.run("rev-list", "--max-parents=0", commit, "--")).split())
+            _write_whole(file, " ".join(roots[:_MAX_ROOTS]).encode())
+        return file.read_text(encoding="ascii").split()
+
+    async def require_whole(self, base: Base, commit: str) -> None:
+        """Refuses work that names a submodule's commit or an LFS object which did not come with it."""
+        words = (await self.run("diff-tree", "-r", "-z", "--no-renames", base.commit, commit)).split("\0")
+        changes = [(facts[1:].split(), path) for facts, path in zip(words[::2], words[1::2], strict=False)]
+        moved = {facts[2] for facts, _ in changes}
+        new = [(facts[0], Entry(facts[1], facts[3], path)) for facts, path in changes if facts[3] not in moved]
+        for old_mode, entry in new:
+            if entry.mode == SUBMODULE:
+                is_known = any(part.path == os.fsencode(entry.path) for part in self.outline(base).parts)
+                if (is_known or old_mode != SUBMODULE) and not await self.describe([entry.id]):
+                    raise WrongState(f"the submodule {entry.path!r} is at {entry.id[:12]}, which is not on the branch")
+        files = {entry.id: entry.path for _, entry in new if entry.is_file and self.large.in_use}
+        for blob, pointer in (await self.pointers(files)).items():
+            if not self.large.has(pointer):
+                raise WrongState(f"{files[blob]!r} is a Git LFS pointer whose object is missing")
 
     async def diffstat(self, base: str, commit: str) -> str:
         return (await self.run("diff", "--shortstat", base, commit)).strip() or "no changes"
 
     async def check_out(
-        self, commit: str, folder: Path, branch: str, worker: str, habits: Habits | None = None
+        self,
+        commit: str,
+        folder: Path,
+        branch: str,
+        worker: str,
+        habits: Habits | None = None,
+        outline: Outline | None = None,
     ) -> None:
-        """Makes a new repository in `folder`. It is the last time that git runs there outside a sandbox."""
-        folder.mkdir(parents=True)
-        checkout = Repository(folder, env=NO_SETTINGS)
-        await checkout.run("init", "--quiet", "--template=", f"--initial-branch={branch}", _format_of(commit))
-        # Relative, so that a home that is moved or restored elsewhere keeps its checkouts.
-        borrowed = os.path.relpath(os.path.realpath(self.path / "objects"), os.path.realpath(folder / ".git/objects"))
-        (folder / ".git/objects/info/alternates").write_bytes(os.fsencode(f"{borrowed}\n"))
-        write_habits(folder / ".git", habits or Habits(), worker)
-        await checkout.run("reset", "--quiet", "--hard", commit, "--")
+        """Makes a new repository in `folder`."""
+        prepare = partial(write_habits, habits=habits or Habits(), worker=worker)
+        await Layout(self, outline or Outline(), NO_SETTINGS, prepare).make(folder, commit, branch)
 
-    async def _keep(self, commit: str) -> None:
-        await self.run("-c", "core.filesRefLockTimeout=30000", "update-ref", f"{_KEPT}/{commit}", commit)
+    async def _keep(self, commits: Iterable[str], seen: Iterable[str] = ()) -> None:
+        commits = set(commits)
+        for commit in commits if self._unchecked.exists() else ():
+            await self._require_harmless(commit)
+        refs = [*(f"{_KEPT}/{each} {each}" for each in commits), *(f"{_SEEN}/{each} {each}" for each in seen)]
+        # In one order, or two of these could each wait for a lock of the other's.
+        updates = lines_of(f"update {ref}" for ref in sorted(refs) if not (self.path / ref.split()[0]).exists())
+        await self.run("-c", "core.filesRefLockTimeout=30000", "update-ref", "--stdin", stdin=updates)
+
+    async def _require_harmless(self, commit: str) -> None:
+        """Checks the folders of a commit that may be checked out. They may be unsorted, if no name comes twice."""
+        try:
+            entries = await self.entries(commit, "-t")
+            if len({entry.path for entry in entries}) < len(entries):
+                raise GitFailed("a name comes twice in one folder")
+            root = await self.run("rev-parse", f"{commit}^{{tree}}")
+            trees = lines_of([root, *(entry.id for entry in entries if entry.mode == "040000")])
+            with tempfile.TemporaryDirectory(dir=self.path) as folder:
+                name = await self.run("pack-objects", "--quiet", f"{folder}/trees", stdin=trees)
+                pack, checks = f"{folder}/trees-{name}.pack", f"{STRICTLY},treeNotSorted=ignore"
+                await self.run("index-pack", checks, "-o", f"{folder}/checked.idx", pack)
+        except GitFailed as error:
+            raise GitFailed(f"the files of {commit[:12]} could harm a checkout: {error.message}") from None
 
 
 class Stores:
@@ -85,20 +230,29 @@ class Stores:
 
     async def open(self, scope: str, base: Base) -> ObjectStore:
         require_commit_id(base.commit)
-        source = hashlib.sha256(f"{base.node}\n{base.path}\n{len(base.commit)}".encode()).hexdigest()[:24]
+        # History that ends elsewhere gets a store of its own, so that no bundle leaves out what lies past an end.
+        key = f"{base.node}\n{base.path}\n{len(base.commit)}" + (base.cut and f"\n{base.cut}")
+        source = hashlib.sha256(key.encode()).hexdigest()[:24]
         path = self._folder / user_folder(scope) / f"{source}.git"
         async with self._making(path):
             if not path.exists():
                 draft = path.with_suffix(".new")
                 await remove_tree(draft)
                 draft.mkdir(parents=True)
-                await Repository(draft, env=NO_SETTINGS).run("init", "--bare", "--template=", _format_of(base.commit))
+                await Repository(draft, env=NO_SETTINGS).run(
+                    "init", "--bare", "--template=", object_format_of(base.commit)
+                )
                 draft.rename(path)
-        return ObjectStore(path, env=NO_SETTINGS | {"GIT_DIR": str(path)})
+        return ObjectStore(path)
 
 
-def _format_of(commit: str) -> str:
-    return f"--object-format={'sha1' if len(commit) == 40 else 'sha256'}"
+def _write_whole(file: Path, data: bytes) -> None:
+    file.parent.mkdir(exist_ok=True)
+    with (draft := file.with_suffix(".new")).open("wb") as out:
+        out.write(data)
+        out.flush()
+        os.fsync(out.fileno())
+    draft.replace(file)
 
 
 async def remove_tree(folder: Path) -> None:

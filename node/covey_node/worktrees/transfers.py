@@ -3,14 +3,18 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from functools import partial
 from pathlib import Path
+from typing import IO
 
 import grpc
 from google.protobuf.empty_pb2 import Empty
 
-from covey.errors import CoveyError, NotFound, Unavailable
+from covey.errors import CoveyError, GitFailed, NotFound, Unavailable, WrongState
 from covey.git import too_large
+from covey.v1.coding_pb2 import Base
+from covey.v1.outline_pb2 import Lack
 from covey.v1.worktree_pb2 import BundlePlace, BundleRequest, Chunk
 from covey_node.delegation.executor import Executor
 from covey_node.delegation.origin import Origin
@@ -26,8 +30,19 @@ log = logging.getLogger(__name__)
 
 SERVICE = "covey.v1.MeshBundleService"
 
+_OUTLINES_SINCE_PROTOCOL = 2
 _CALL_TIMEOUT_S = 3600
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.1, 30.0
+
+# Says what is still to be brought, and takes a file that has come under a name.
+_Ask = Callable[[], Awaitable[BundleRequest | None]]
+_Take = Callable[[str, IO[bytes]], Awaitable[None]]
+
+
+def too_old(peer: str, base: Base) -> WrongState:
+    return WrongState(
+        f"the Covey on {peer} is too old for a worktree with {base.needs}", "Upgrade it, or use another node."
+    )
 
 
 class Transfers:
@@ -50,21 +65,36 @@ class Transfers:
         """The task's store, once it has the base. It waits for as long as the origin is away."""
         base = row.assignment(self._db).base
         store = await self._stores.open(row.scope, base)
-        if row.sender:
-            request = BundleRequest(key=self._executor.key(row), base=True, commit=base.commit)
-            await self._bring(row.sender, store, request)
+
+        async def ask() -> BundleRequest | None:
+            if (lack := await store.lack(base)) is None:
+                return None
+            haves = await store.haves_for(base, lack)
+            return BundleRequest(key=self._executor.key(row), base=True, commit=base.commit, lack=lack, haves=haves)
+
+        if row.sender and not store.is_known_whole(base):
+            await self._bring(row.sender, store, ask, partial(store.take_for, base))
         return store
 
     async def result_of(self, row: Row, commit: str, *, patient: bool = True) -> ObjectStore:
         """The task's store, once it has a commit that the task made. If patient, it waits for an absent executor."""
         base = row.assignment(self._db).base
         store = await self._stores.open(row.scope, base)
-        if row.executor:
-            if not (patient or self._mesh.links.get(row.executor) or await store.holds(commit)):
+
+        async def ask() -> BundleRequest | None:
+            if await store.holds(commit):
+                return None
+            return BundleRequest(key=self._origin.key(row), commit=commit, haves=[base.commit, *await store.haves()])
+
+        if row.executor and not await store.holds(commit):
+            if not (patient or self._mesh.links.get(row.executor)):
                 raise Unavailable(f"the commit is still on {row.executor}, which is unreachable")
-            request = BundleRequest(key=self._origin.key(row), commit=commit, haves=[base.commit])
-            await self._bring(row.executor, store, request)
+            await self._bring(row.executor, store, ask, lambda _, bundle: store.take(bundle, commit))
         return store
+
+    def knows_no_outlines(self, peer: str) -> bool:
+        link = self._mesh.links.get(peer)
+        return bool(link and link.protocol < _OUTLINES_SINCE_PROTOCOL)
 
     def chunks(self, peer: str, place: BundlePlace) -> Iterator[Chunk]:
         if not (file := self._offered.get((peer, place.name))):
@@ -77,31 +107,32 @@ class Transfers:
                 raise NotFound("no such bundle was asked of this peer")
             spool.append(expected[0], chunk, expected[1])
 
-    async def _bring(self, peer: str, store: ObjectStore, request: BundleRequest) -> None:
-        if await store.holds(request.commit):
-            return
+    async def _bring(self, peer: str, store: ObjectStore, ask: _Ask, take: _Take) -> None:
         # One at a time, so that each bundle leaves out what the one before has brought.
         async with self._bringing(peer, store.path):
-            request.haves.extend(await store.haves())
-            pause_s = _FIRST_PAUSE_S
-            while not await store.holds(request.commit):
+            pause_s, answered = _FIRST_PAUSE_S, None
+            while request := await ask():
+                if request.lack == answered:
+                    raise GitFailed(f"{peer} did not send what was asked of it")
                 while not self._mesh.links.get(peer):
                     await self._switched.wait()
                 try:
-                    await self._try_to_bring(peer, store, request)
+                    await self._try_to_bring(peer, store, request, take)
+                    answered = request.lack
                 except Unavailable as error:
                     log.info("The bundle from %s was cut off, and will be resumed: %s", peer, error.message)
                     await asyncio.sleep(pause_s)
                     pause_s = min(pause_s * 2, _LONGEST_PAUSE_S)
 
-    async def _try_to_bring(self, peer: str, store: ObjectStore, request: BundleRequest) -> None:
+    async def _try_to_bring(self, peer: str, store: ObjectStore, request: BundleRequest, take: _Take) -> None:
         links = self._mesh.links
         place = await links.call(peer, "PrepareBundle", request, BundlePlace, _CALL_TIMEOUT_S)
         if place.total_bytes > self._stores.max_bytes:
             raise too_large(self._stores.max_bytes)
         file = self._spool.path("from", peer, store.path, place.name)
         place.offset = spool.size_of(file)
-        log.info("Fetching a bundle of %d bytes from %s, from byte %d", place.total_bytes, peer, place.offset)
+        what = "an outline" if request.lack.outline else "a bundle"
+        log.info("Fetching %s of %d bytes from %s, from byte %d", what, place.total_bytes, peer, place.offset)
         # The same bundle may be on its way to another user's store.
         async with self._bringing(peer, place.name):
             self._expected[peer, place.name] = (file, place.total_bytes)
@@ -111,7 +142,7 @@ class Transfers:
                 del self._expected[peer, place.name]
         if spool.size_of(file) < place.total_bytes:
             raise Unavailable("the stream ended early")
-        await spool.unpack(file, place.name, store, request.commit)
+        await spool.unpack(file, place.name, partial(take, place.name))
         with contextlib.suppress(CoveyError):
             await links.call(peer, "DropBundle", place, Empty)
 
@@ -152,8 +183,14 @@ class Transfers:
         if commit != (base.commit if request.base else row.task.worktree.commit):
             raise NotFound(f"{commit[:12]} is not that task's commit")
         store = await self._stores.open(row.scope, base)
-        file = self._spool.path("to", peer, store.path, commit, haves)
-        await self._spool.make(file, lambda out: store.write_bundle(commit, haves, out, self._stores.max_bytes))
+        if request.base and base.needs and not request.HasField("lack"):
+            raise too_old(peer, base)
+        lack = request.lack if request.HasField("lack") else Lack(objects=[commit])
+        write = partial(store.write_for, base, lack) if request.base else partial(store.write_bundle, commit)
+        file = self._spool.path(
+            "to", peer, store.path, request.base and base.outline, commit, haves, lack.SerializeToString()
+        )
+        await self._spool.make(file, lambda out: write(haves, out, self._stores.max_bytes))
         name = await spool.digest_of(file)
         self._offered[peer, name] = file
         return BundlePlace(name=name, total_bytes=spool.size_of(file))

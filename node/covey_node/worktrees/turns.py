@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import os
 from functools import partial
 from pathlib import Path
 
@@ -29,6 +30,8 @@ log = logging.getLogger(__name__)
 
 _SETUP_WORDS_BYTES = 1500
 _CAPTURE_AFTER_STOP_S = 30
+# How the notices begin that a later turn may have made untrue.
+_OF_ONE_TURN = ("the branch is incomplete: ", "not on the branch: ")
 
 
 class WorktreeTurns:
@@ -44,11 +47,13 @@ class WorktreeTurns:
             with turn.clock_stopped():
                 store = await self._transfers.base_of(turn.row)
                 kept = await self._enter(turn, store)
-            last = kept.checkout.commit
-            capture = Capture(turn, store, last, partial(_check_out, turn, store, last), self._stores.max_bytes)
+            last, max_bytes = kept.checkout.commit, self._stores.max_bytes
+            max_bytes = min(max_bytes, turn.assignment.base.max_bundle_bytes or max_bytes)
+            capture = Capture(turn, store, last, partial(_check_out, turn, store, last), max_bytes)
             await capture.prepare(partial(_set_up, turn) if kept.stage == Stage.MADE else None)
             if kept.stage == Stage.MADE:
                 await self._checkouts.save(kept, Stage.READY)
+            turn.start_in = _start_in(turn.workspace, turn.assignment.base.folder)
             try:
                 await run(turn)
             except BaseException:
@@ -62,6 +67,7 @@ class WorktreeTurns:
             work, notices = captured
             row.task.worktree.MergeFrom(work)
             row.task.worktree.omitted, row.task.worktree.delivered = work.omitted, work.delivered
+            row.task.notices[:] = [notice for notice in row.task.notices if not notice.startswith(_OF_ONE_TURN)]
             row.task.notices.extend([notice for notice in notices if notice and notice not in row.task.notices])
             tx.after_commit(lambda: self._captured.pop(row.seq, None))
 
@@ -116,7 +122,7 @@ class WorktreeTurns:
             self._captured[turn.row.seq] = (Worktree(omitted=reason), [])
             raise TurnFailed("capture_failed", reason) from None
         try:
-            await store.require_portable(work.commit)
+            await store.require_whole(base, work.commit)
         except CoveyError as error:
             work.omitted = work.omitted or error.message
         kept.checkout.commit = work.commit
@@ -133,14 +139,32 @@ def _identity(base: Base) -> tuple[str, str, str]:
 
 async def _check_out(turn: ActiveTurn, store: ObjectStore, commit: str, folder: Path) -> None:
     base, task = turn.assignment.base, turn.row.task
-    await store.check_out(commit, folder, BRANCH_PREFIX + base.name, f"{task.worker}@{task.node}", base.habits)
+    worker = f"{task.worker}@{task.node}"
+    await store.check_out(commit, folder, BRANCH_PREFIX + base.name, worker, base.habits, store.outline(base))
+    # The user may stand in a folder that has nothing committed yet.
+    if _leads_straight(folder, base.folder):
+        with contextlib.suppress(FileExistsError, NotADirectoryError):
+            (folder / base.folder).mkdir(parents=True)
+
+
+def _start_in(checkout: Path, folder: str) -> str:
+    """The nearest folder that is still there, should a worker have removed the one that the task was sent from."""
+    while folder and not (_leads_straight(checkout, folder) and os.path.isdir(checkout / folder)):
+        folder = os.path.dirname(folder)
+    return folder
+
+
+def _leads_straight(checkout: Path, folder: str) -> bool:
+    return Path(os.path.realpath(checkout / folder)) == Path(os.path.realpath(checkout), folder)
 
 
 async def _set_up(turn: ActiveTurn) -> None:
     if not turn.settings.setup:
         return
     argv, said = ["sh", "-c", f"exec 2>&1\n{turn.settings.setup}"], b""
-    async with process_tree(argv, cwd=turn.workspace, env=environment(turn), confinement=confinement(turn)) as process:
+    # At the top, since one setup serves all of a worker's tasks, and a monorepo installs its packages from there.
+    env = environment(turn) | {"COVEY_FOLDER": turn.assignment.base.folder or "."}
+    async with process_tree(argv, cwd=turn.workspace, env=env, confinement=confinement(turn)) as process:
         process.stdin.close()
         while data := await process.stdout.read(65536):
             said = (said + data)[-_SETUP_WORDS_BYTES:]

@@ -10,7 +10,8 @@ from covey.errors import CoveyError, Unavailable
 from covey.v1.batch_pb2 import Answer, Call, CallBatch
 from covey.v1.mesh_pb2 import Frame, Hello
 
-PROTOCOL = 1
+# Since 2, a worktree is made from the outline of its base.
+PROTOCOL = 2
 OLDEST_PROTOCOL = 1
 
 

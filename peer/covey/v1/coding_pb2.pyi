@@ -170,6 +170,7 @@ class Base(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     ROOTS_FIELD_NUMBER: _builtins.int
     NEEDS_FIELD_NUMBER: _builtins.int
+    MAX_BUNDLE_BYTES_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     """The caller's repository, as a path on the caller's machine."""
     commit: _builtins.str
@@ -192,6 +193,8 @@ class Base(_message.Message):
     """Names the checkout. Its branch is `covey/` and this."""
     needs: _builtins.str
     """In words, what it has that a node which knows no outlines would get wrong, such as `submodules`."""
+    max_bundle_bytes: _builtins.int
+    """The largest bundle that the work may need, if it is to come home."""
     @_builtins.property
     def habits(self) -> _habits_pb2.Habits: ...
     @_builtins.property
@@ -218,10 +221,11 @@ class Base(_message.Message):
         name: _builtins.str = ...,
         roots: _abc.Iterable[_builtins.str] | None = ...,
         needs: _builtins.str = ...,
+        max_bundle_bytes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["habits", b"habits"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "cut", b"cut", "deliver", b"deliver", "folder", b"folder", "habits", b"habits", "name", b"name", "needs", b"needs", "node", b"node", "notices", b"notices", "outline", b"outline", "path", b"path", "roots", b"roots", "uncommitted", b"uncommitted"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "cut", b"cut", "deliver", b"deliver", "folder", b"folder", "habits", b"habits", "max_bundle_bytes", b"max_bundle_bytes", "name", b"name", "needs", b"needs", "node", b"node", "notices", b"notices", "outline", b"outline", "path", b"path", "roots", b"roots", "uncommitted", b"uncommitted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -67,6 +67,7 @@ class OutlinePart(_message.Message):
     REFS_FIELD_NUMBER: _builtins.int
     BOUNDARY_FIELD_NUMBER: _builtins.int
     UPSTREAM_FIELD_NUMBER: _builtins.int
+    NAMES_FIELD_NUMBER: _builtins.int
     path: _builtins.bytes
     """From the top of the outermost repository."""
     commit: _builtins.str
@@ -80,6 +81,10 @@ class OutlinePart(_message.Message):
     def boundary(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """For a shallow clone, the commits at which its history ends."""
 
+    @_builtins.property
+    def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """Its name in `.gitmodules`, after those of the submodules around it. Unlike its path, a move keeps that."""
+
     def __init__(
         self,
         *,
@@ -88,10 +93,11 @@ class OutlinePart(_message.Message):
         refs: _abc.Iterable[Global___Ref] | None = ...,
         boundary: _abc.Iterable[_builtins.str] | None = ...,
         upstream: _builtins.bytes = ...,
+        names: _abc.Iterable[_builtins.bytes] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["boundary", b"boundary", "commit", b"commit", "path", b"path", "refs", b"refs", "upstream", b"upstream"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["boundary", b"boundary", "commit", b"commit", "names", b"names", "path", b"path", "refs", b"refs", "upstream", b"upstream"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
