@@ -5,6 +5,7 @@ from covey.v1.audit_pb2 import AuditEntry, AuditPage
 from covey.v1.batch_pb2 import Refusal
 from covey.v1.check_pb2 import Decision
 from covey.v1.coding_pb2 import Base, Check, Verification, Worktree
+from covey.v1.habits_pb2 import Habits
 from covey.v1.item_pb2 import Item, ItemPage
 from covey.v1.memory_pb2 import Memories, Memory, Notes
 from covey.v1.node_pb2 import DrainReply, Enrollment, NewInvite, NewUser, Peer, Status, User, Worker
@@ -40,6 +41,7 @@ __all__ = [
     "Evidence",
     "FleetAnswer",
     "FleetReply",
+    "Habits",
     "Handoff",
     "InboxEntry",
     "Item",
