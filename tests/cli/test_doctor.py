@@ -1,17 +1,22 @@
 """What the doctor finds on the machine, and that each finding has its remedy."""
 
 import json
+import os
 import socket
+import time
 from datetime import UTC, datetime, timedelta
-from types import SimpleNamespace
 
+import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from covey.mesh import certificates
-from covey_node.cli import machine_checks
-from tests.cluster import Node, free_address
+from covey_node import installation
+from covey_node.workers.programs import commands_in
+from covey_node.workspaces.sandbox import bubblewrap_fault
+from tests.cluster import SH, Node, free_address
+from tests.scripted_model import ScriptedModel
 
 
 def findings(node, **env):
@@ -59,9 +64,91 @@ def test_a_broken_database_a_taken_port_an_ended_certificate_and_no_git_are_foun
     assert found["storage"]["result"] == "warn"
 
 
-async def test_a_git_that_is_too_old_is_named(tmp_path, monkeypatch):
-    (tmp_path / "git").write_text("#!/bin/sh\necho git version 2.30.2\n")
-    (tmp_path / "git").chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path))
-    (found,) = [finding async for finding in machine_checks.git(SimpleNamespace(home=tmp_path))]
-    assert (found.result, found.remedy) == ("warn", "Install git 2.32 or later.")
+def program(file, text):
+    file.parent.mkdir(exist_ok=True)
+    file.write_text(f"#!/bin/sh\n{text}\n")
+    file.chmod(0o755)
+    return str(file.parent)
+
+
+def test_what_the_node_has_counts_and_not_what_the_shell_has(cluster, tmp_path):
+    old_git = program(tmp_path / "old/git", "echo git version 2.30.2")
+    only_the_shells = program(tmp_path / "new/agent", "")
+    (info := tmp_path / "site/cronsim-3.1.dist-info").mkdir(parents=True)
+    (info / "METADATA").write_text("Name: cronsim\nVersion: 3.1\n")
+    env = {"PATH": f"{old_git}:{os.environ['PATH']}", "PYTHONPATH": str(info.parent)}
+    node = cluster.node(env=env, workers={"w": SH | {"role": "coder", "command": ["agent"], "pass_env": ["W_KEY"]}})
+    found = findings(node, PATH=f"{only_the_shells}:{os.environ['PATH']}", W_KEY="secret", PIP_RETRIES="3")
+
+    assert results(found, "git", "libraries") == ["ok", "ok"]
+    assert results(found, "node git", "node libraries", "back end w") == ["fail"] * 3
+    assert found["node git"]["remedy"] == "Install git 2.32 or later."
+    assert found["node libraries"]["text"] == "cronsim is 3.1, and must be <3,>=2.6"
+    assert "lacks PIP_RETRIES, W_KEY" in found["node environment"]["text"]
+
+
+def test_a_library_that_was_installed_under_a_running_node_is_named():
+    assert installation.libraries(time.time()).result == "ok"
+    since = installation.libraries(1)
+    assert since.result == "warn" and "covey, " in since.text and "pydantic" in since.text
+
+
+def test_a_worker_whose_first_task_would_fail_does_not_pass(cluster, tmp_path):
+    (tmp_path / "file").touch()
+    (tmp_path / "idle.py").write_text("async def work(): pass")
+    acts = f"touch {tmp_path}/acted"
+    expected = {
+        "sound": (SH | {"setup": f"{acts} && git status | cat; ./prepare", "workspace": "new"}, "ok", "found"),
+        "mistyped": (SH | {"workspace": str(tmp_path / "ap")}, "fail", "does not exist"),
+        "filed": (SH | {"workspace": str(tmp_path / "file")}, "fail", "is not a folder"),
+        "unprepared": (SH | {"setup": "cd web && CI=1 no-such-npm ci"}, "fail", "setup needs no-such-npm"),
+        "hopeful": (SH | {"setup": "git pull && no-such-npm ci"}, "warn", "unless it is installed first"),
+        "gitless": (SH | {"role": "coder", "command": ["/bin/sh"], "env": {"PATH": "/none"}}, "fail", "git, which"),
+        "scriptless": (SH | {"command": ["sh", str(tmp_path / "agent.sh")]}, "fail", "agent.sh is missing"),
+        "wrapped": (SH | {"command": ["sh", "-c", "exec no-such-agent -p"]}, "fail", "no-such-agent is missing"),
+        "deaf": (
+            {"runner": "python", "function": "idle:work", "path": str(tmp_path)},
+            "fail",
+            "must take one argument",
+        ),
+    }
+    node = cluster.node(workers={name: row[0] for name, row in expected.items()})
+    found = findings(node)
+    for name, (_, result, words) in expected.items():
+        assert found[f"back end {name}"]["result"] == result and words in found[f"back end {name}"]["text"], name
+    assert not (tmp_path / "acted").exists() and not (tmp_path / "ap").exists()
+    assert not {"drain", "node git", "node libraries", "node environment"} & found.keys()
+    assert not node.covey("drain").returncode
+    assert findings(node)["drain"]["result"] == "fail"
+
+
+@pytest.mark.system
+@pytest.mark.skipif(bool(bubblewrap_fault()), reason="needs bubblewrap")
+def test_a_workspace_and_a_sandbox_are_tried_from_inside(cluster, tmp_path):
+    (locked := tmp_path / "locked").mkdir(mode=0o555)
+    boxed = {"command": ["sh"], "workspace": str(locked)}
+    with ScriptedModel("ready") as model:
+        agent = {"runner": "model", "writable": [str(tmp_path / "gone")]}
+        workers = {"writer": boxed, "reader": boxed | {"role": "reviewer"}, "agent": agent}
+        found = findings(cluster.node(workers=workers, models={"m": {"base_url": model.url}}))
+    assert results(found, "back end writer", "back end reader", "back end agent") == ["fail", "ok", "fail"]
+    assert "cannot write" in found["back end writer"]["text"] and "gone" in found["back end agent"]["text"]
+
+
+@pytest.mark.parametrize(
+    ("script", "programs"),
+    [
+        ("A='b c' npm ci && npm test 2>&1 | tee log; make &&\n  ~/bin/x", ["npm", "npm", "tee", "make", "/h/bin/x"]),
+        ("# it's first\nuv sync \\\n  --frozen\n\npytest -k 'a; b'", ["uv", "pytest"]),
+        ("ruff check; . .venv/bin/activate && pytest", ["ruff"]),
+        ("PATH=./bin:$PATH tool", []),
+        ("yarn || npm ci", []),
+        ("if [ -f x ]; then tool; fi", []),
+        ("$RUNNER test", []),
+        ("f() { :; }; f", []),
+        ("cat <<E\nwords\nE", []),
+        ("echo $(a; b) && c", []),
+    ],
+)
+def test_only_programs_that_a_script_is_sure_to_need_are_looked_for(script, programs):
+    assert [words[0] for words in commands_in(script, {"HOME": "/h"})] == programs

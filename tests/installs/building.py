@@ -2,13 +2,17 @@
 
 import fcntl
 import os
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
+
 from tests.cluster import ROOT, clean_environment
 
+_NEWEST_PYTHON = "python3.14"
 _UV = [sys.executable, "-m", "uv", "--quiet"]
 
 
@@ -47,15 +51,24 @@ def build_plain(tmp_path_factory):
 
 def build_lowest(tmp_path_factory):
     """Each library that Covey names is the oldest that it allows, and for which this Python has a wheel."""
+    # To uv, only what the command names is direct, so the wheel's own list would not be lowered.
+    named = ["--requirement", ROOT / "pyproject.toml", "--extra", "tracing"]
+    return _with_uv(tmp_path_factory, "lowest", sys.executable, "--resolution", "lowest-direct", *named)
 
+
+def build_on_newest_python(tmp_path_factory):
+    if not (python := shutil.which(_NEWEST_PYTHON, path=f"{ROOT}/.tools/python/bin{os.pathsep}{os.environ['PATH']}")):
+        pytest.skip(f"needs {_NEWEST_PYTHON}")
+    return _with_uv(tmp_path_factory, "newest-python", python)
+
+
+def _with_uv(tmp_path_factory, name, python, *options):
     def make(folder):
-        run(*_UV, "venv", "--clear", "--python", sys.executable, folder, cwd=folder.parent)
-        # To uv, only what the command names is direct, so the wheel's own list would not be lowered.
-        named = ["--requirement", ROOT / "pyproject.toml", "--extra", "tracing", build_wheel(tmp_path_factory)]
-        lowest = ["--resolution", "lowest-direct", "--only-binary", ":all:"]
-        run(*_UV, "pip", "install", "--python", folder, *lowest, *named, cwd=folder)
+        run(*_UV, "venv", "--clear", "--python", python, folder, cwd=folder.parent)
+        wheels = ["--only-binary", ":all:", "--compile-bytecode", build_wheel(tmp_path_factory)]
+        run(*_UV, "pip", "install", "--python", folder, *options, *wheels, cwd=folder)
 
-    return Install(_once(tmp_path_factory, "lowest", make))
+    return Install(_once(tmp_path_factory, name, make))
 
 
 def build_wheel(tmp_path_factory):

@@ -69,6 +69,8 @@ class Core:
         self.runners: dict[str, Runner] = {"command": command.run, "python": python.run}
         # By runner: how `covey doctor` tries a worker's back end.
         self.probes: dict[str, probes.ProbeRun] = {"command": probes.command, "python": probes.python}
+        # Each looks at something else that tasks will need.
+        self.node_probes: list[probes.NodeProbe] = []
         # Each wraps every turn: it is given the turn and what would have run it. Add before the first turn.
         self.around_turns = Hooks[Callable[[ActiveTurn, Runner], Awaitable[None]]]()
         # Each adds a named moment, with facts about it, to a task's trace. Empty while tracing is off.

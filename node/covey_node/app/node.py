@@ -16,6 +16,7 @@ from covey_node.app import (
     memory,
     model,
     orders,
+    probing,
     schedules,
     telemetry,
     tools,
@@ -52,6 +53,7 @@ FEATURES: tuple[Callable[[Core], None], ...] = (
     memory.install,
     worktrees.install,
     a2a.install,
+    probing.install,
 )
 
 _LAST_WORDS_S = 0.2

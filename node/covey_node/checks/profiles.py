@@ -148,12 +148,12 @@ class Profiles:
         names = ", ".join(profile.name for profile in settings.profiles) or "none"
         log.info("Acceptance checks are %s; profiles: %s", "on" if settings.enabled else "off", names)
         for profile in settings.profiles if settings.enabled else ():
-            for doubt in self._doubts(profile):
+            for doubt in self.doubts(profile):
                 if (warning := f"The profile {profile.name} {doubt}") not in self._warned:
                     self._warned.add(warning)
                     log.warning("%s", warning)
 
-    def _doubts(self, profile: Profile) -> Iterator[str]:
+    def doubts(self, profile: Profile) -> Iterator[str]:
         if not isinstance(profile.command, str):
             if profile.report:
                 yield "has a list of commands, which are judged by exit status: its `report` is not read"

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Self
 
 from covey.client import Client
 from covey.errors import CoveyError
 from covey.v1.node_pb2 import Status
+from covey.v1.probe_pb2 import Probe
 from covey_node.home import Home
 
 
@@ -21,6 +23,10 @@ class Finding:
     result: Result
     text: str
     remedy: str = ""
+
+    @classmethod
+    def of(cls, probe: Probe) -> Self:
+        return cls(probe.check, Result(probe.result), probe.text, probe.remedy)
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,10 @@
-"""The doctor's checks of the machine that a node's home is on: storage, ports, certificates and git."""
+"""The doctor's checks of the machine that a node's home is on: storage, ports, certificates, what is installed."""
 
 import contextlib
 import json
 import os
-import re
 import shutil
 import sqlite3
-import subprocess
 import time
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime, timedelta
@@ -15,8 +13,8 @@ from pathlib import Path
 from cryptography import x509
 
 from covey.errors import CoveyError, InvalidSettings
-from covey.git import OLDEST_GIT
 from covey.limits import MIB
+from covey_node import installation
 from covey_node.api.http import tls
 from covey_node.api.http.listener import bind
 from covey_node.cli.findings import Finding, Patient, Result
@@ -142,17 +140,8 @@ def _validity(check: str, certificate: x509.Certificate, remedy: str) -> Finding
     return Finding(check, Result.OK, f"is valid until {end:%Y-%m-%d}")
 
 
-async def git(patient: Patient) -> AsyncIterator[Finding]:
-    if not patient.home:
-        return
-    try:
-        ran = subprocess.run(["git", "--version"], capture_output=True, text=True, check=True, timeout=30)
-    except (OSError, subprocess.SubprocessError):
-        yield Finding("git", Result.WARN, "cannot be run, so tasks with --worktree fail", "Install git, on the PATH.")
-        return
-    said = ran.stdout.strip()
-    if tuple(map(int, re.findall(r"\d+", said))) < OLDEST_GIT:
-        remedy = "Install git {}.{} or later.".format(*OLDEST_GIT)
-        yield Finding("git", Result.WARN, f"{said} is too old for tasks with --worktree", remedy)
-    else:
-        yield Finding("git", Result.OK, said)
+async def installed(patient: Patient) -> AsyncIterator[Finding]:
+    """As this shell has them, which sends tasks and would start the node."""
+    if patient.home:
+        yield Finding.of(installation.libraries())
+        yield Finding.of(installation.git(needed=False))

@@ -1,8 +1,10 @@
 """Tries a worker's back end in a turn that belongs to no task, so with a real turn's sandbox and environment."""
 
 import asyncio
+import inspect
 import shutil
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from pathlib import Path
 
 from covey.errors import UnknownWorker
 from covey.v1.mesh_pb2 import Assignment
@@ -14,28 +16,22 @@ from covey_node.tasks.ledger import Ledger
 from covey_node.tasks.reports import Reports
 from covey_node.tasks.rows import Row
 from covey_node.users.callers import user_name
+from covey_node.workers import fitness
 from covey_node.workers.output import Output
+from covey_node.workers.programs import MISSING
 from covey_node.workers.runners.python import load
-from covey_node.workers.surroundings import confinement, environment
+from covey_node.workers.settings import WorkerSettings
 from covey_node.workers.turn import ActiveTurn, Host, TurnFailed
-from covey_node.workspaces.processes import process_tree
 
 # Says what it saw, or raises as a runner does.
 ProbeRun = Callable[[ActiveTurn], Awaitable[str]]
+NodeProbe = Callable[[], Awaitable[list[Probe]]]
 
+_RESULTS = ("ok", "warn", "fail")
+_SHELLS = ("sh", "bash", "dash")
 _SESSION = "doctor"
 # An agent may be asked to initialize, to open a session, to log in, and to open a session again.
 _MOST_STEPS = 4
-# Prints the name of what is missing. The program itself is not run: even with no prompt it might act.
-_FIND_PROGRAM = r"""
-runs() { found=$(command -v -- "$1") && case $found in */*) [ -f "$found" ] && [ -x "$found" ] ;; esac; }
-runs "$0" || { printf %s "$0"; exit 1; }
-[ "$(head -c 2 "$found")" = '#!' ] || exit 0
-set -f
-set -- $(head -n 1 "$found" | cut -c 3-)
-runs "$1" || { printf %s "$1"; exit 1; }
-case $1:$2 in *:-* | *:*=*) ;; */env:*) runs "$2" || { printf %s "$2"; exit 1; } ;; esac
-"""
 
 
 class Prober:
@@ -52,45 +48,59 @@ class Prober:
             raise UnknownWorker(f"this node has no worker named {worker[:80]!r}")
         if not (run := self._by_runner.get(settings.runner)):
             return Probe(result="skipped")
-        task = Task(task_id=_SESSION, user=user_name(scope, host.catalog.node), worker=worker, session=_SESSION)
-        task.attempt = task.turns = 1
-        row = Row(task, scope)
-        output = Output(self._store, host.clock, self._ledger, self._reports, row)
-        limit_s = settings.start_timeout_s * _MOST_STEPS
-        turn = ActiveTurn(host, row, Assignment(), settings, Briefing(), output, limit_s)
-        seen = Probe(result="fail", text=f"it did not start within {limit_s:g} s")
+        found: list[Probe] = []
+        if settings.uses_process and (absent := fitness.absent_workspace(settings, host.folders)):
+            return absent
 
         async def look(turn: ActiveTurn) -> None:
-            seen.text, seen.result = await run(turn), "ok"
+            if settings.uses_process:
+                found.extend([fault async for fault in fitness.faults(turn)])
+            found.insert(0, Probe(result="ok", text=await run(turn)))
 
+        turn = self._turn(worker, scope, settings)
         async with self._one_at_a_time:
             try:
                 await asyncio.create_task(turn.run(look))
             finally:
-                await asyncio.to_thread(shutil.rmtree, host.folders.session(row), ignore_errors=True)
-        if turn.failure and not turn.stop_cause:
-            seen.text = turn.failure.reason
-        return seen
+                await asyncio.to_thread(shutil.rmtree, host.folders.session(turn.row), ignore_errors=True)
+        if turn.stop_cause:
+            found.insert(0, Probe(result="fail", text=f"it did not start within {turn.timeout_s:g} s"))
+        elif turn.failure:
+            found.insert(0, Probe(result="fail", text=turn.failure.reason))
+        return summed_up(found)
+
+    def _turn(self, worker: str, scope: str, settings: WorkerSettings) -> ActiveTurn:
+        host = self._host
+        task = Task(task_id=_SESSION, user=user_name(scope, host.catalog.node), worker=worker, session=_SESSION)
+        task.attempt = task.turns = 1
+        row = Row(task, scope)
+        output = Output(self._store, host.clock, self._ledger, self._reports, row)
+        return ActiveTurn(host, row, Assignment(), settings, Briefing(), output, settings.start_timeout_s * _MOST_STEPS)
+
+
+def summed_up(found: Sequence[Probe]) -> Probe:
+    worst = max((probe.result for probe in found), key=_RESULTS.index)
+    return Probe(result=worst, text="; ".join(dict.fromkeys(probe.text for probe in found)))
 
 
 async def command(turn: ActiveTurn) -> str:
-    program = turn.settings.command[0]
-    async with process_tree(
-        ["/bin/sh", "-c", _FIND_PROGRAM, program],
-        cwd=turn.workspace,
-        env=environment(turn),
-        confinement=confinement(turn),
-    ) as process:
-        status = await process.wait()
-    if not status:
-        return f"{program} is found and executable where it runs"
-    missing = (await process.stdout.read()).decode(errors="replace")
-    if not missing:
-        raise TurnFailed("cannot_start", (await process.stderr.read()).decode(errors="replace").strip())
-    what = program if missing == program else f"{missing!r}, which {program} names in its first line,"
-    raise TurnFailed("cannot_start", f"{what} is missing, not executable, or hidden by the sandbox")
+    """The program itself is not run: even with no prompt it might act."""
+    program, *arguments = words = turn.settings.command
+    place = fitness.place_of(turn)
+    # Where it has no workspace of its own, a script may come with each task's checkout.
+    missing = await place.lacks(words[:1]) or await place.lacks(words, relative=bool(turn.settings.workspace))
+    if not missing and Path(program).name in _SHELLS and arguments[:1] == ["-c"] and arguments[1:]:
+        lacking, certain = await place.lacks_for(arguments[1])
+        missing = lacking if certain else ""
+    if missing:
+        raise TurnFailed("cannot_start", f"{missing} {MISSING}")
+    return f"{program} is found and executable where it runs"
 
 
 async def python(turn: ActiveTurn) -> str:
-    load(turn.settings.function, turn.settings.path, turn.host.folders)
-    return f"{turn.settings.function} is imported"
+    name = turn.settings.function
+    try:
+        inspect.signature(load(name, turn.settings.path, turn.host.folders)).bind(turn)
+    except TypeError:
+        raise TurnFailed("cannot_start", f"{name} must take one argument, the turn") from None
+    return f"{name} is imported"

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14\x63ovey/v1/probe.proto\x12\x08\x63ovey.v1\"$\n\x12ProbeWorkerRequest\x12\x0e\n\x06worker\x18\x01 \x01(\t\"%\n\x05Probe\x12\x0e\n\x06result\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t2L\n\x0cProbeService\x12<\n\x0bProbeWorker\x12\x1c.covey.v1.ProbeWorkerRequest\x1a\x0f.covey.v1.Probeb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14\x63ovey/v1/probe.proto\x12\x08\x63ovey.v1\"$\n\x12ProbeWorkerRequest\x12\x0e\n\x06worker\x18\x01 \x01(\t\"B\n\x10ProbeNodeRequest\x12\x11\n\tvariables\x18\x01 \x03(\t\x12\x1b\n\x13toolchain_variables\x18\x02 \x03(\t\",\n\tProbeList\x12\x1f\n\x06probes\x18\x01 \x03(\x0b\x32\x0f.covey.v1.Probe\"D\n\x05Probe\x12\x0e\n\x06result\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\r\n\x05\x63heck\x18\x03 \x01(\t\x12\x0e\n\x06remedy\x18\x04 \x01(\t2\x8a\x01\n\x0cProbeService\x12<\n\x0bProbeWorker\x12\x1c.covey.v1.ProbeWorkerRequest\x1a\x0f.covey.v1.Probe\x12<\n\tProbeNode\x12\x1a.covey.v1.ProbeNodeRequest\x1a\x13.covey.v1.ProbeListb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,8 +33,12 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_PROBEWORKERREQUEST']._serialized_start=34
   _globals['_PROBEWORKERREQUEST']._serialized_end=70
-  _globals['_PROBE']._serialized_start=72
-  _globals['_PROBE']._serialized_end=109
-  _globals['_PROBESERVICE']._serialized_start=111
-  _globals['_PROBESERVICE']._serialized_end=187
+  _globals['_PROBENODEREQUEST']._serialized_start=72
+  _globals['_PROBENODEREQUEST']._serialized_end=138
+  _globals['_PROBELIST']._serialized_start=140
+  _globals['_PROBELIST']._serialized_end=184
+  _globals['_PROBE']._serialized_start=186
+  _globals['_PROBE']._serialized_end=254
+  _globals['_PROBESERVICE']._serialized_start=257
+  _globals['_PROBESERVICE']._serialized_end=395
 # @@protoc_insertion_point(module_scope)

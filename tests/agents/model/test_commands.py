@@ -2,6 +2,8 @@ import pytest
 
 from covey.errors import InvalidArgument
 from covey.plans import parse_plan
+from covey.v1.probe_pb2 import Probe, ProbeWorkerRequest
+from tests.agents.model.rig import agent
 from tests.cli.shell import Shell
 from tests.scripted_model import Error, ScriptedModel
 
@@ -73,3 +75,21 @@ def test_a_plan_names_models_and_budgets():
     assert (spec.model, spec.reasoning_effort, spec.max_tokens, spec.max_calls) == ("big", "high", 50_000, 3)
     with pytest.raises(InvalidArgument, match=r"(?s)2 faults.*low, medium or high.*whole number"):
         parse_plan(text.replace("High", "huge").replace("3", "-3"), default_id="plan")
+
+
+@pytest.mark.parametrize(
+    ("settings", "refused"),
+    [
+        ({}, lambda request: request.tools),
+        ({"reasoning_effort": "high"}, lambda request: "reasoning_effort" in request.body),
+        ({"max_output_tokens": 900_000}, lambda request: request.body["max_tokens"] > 8000),
+        ({}, lambda request: "RESULT:" in request.instructions),
+    ],
+    ids=["tools", "effort", "output-limit", "instructions"],
+)
+async def test_doctor_asks_a_model_as_a_turn_would(rig, settings, refused):
+    with ScriptedModel(lambda request: Error(400, "not so") if refused(request) else "ready") as own:
+        added = {"models.picky": {"base_url": own.url} | settings, "workers.asker": agent(model="picky")}
+        async with rig.settings(added):
+            probe = await rig.client.call("ProbeWorker", ProbeWorkerRequest(worker="asker"), Probe)
+    assert (probe.result, probe.text) == ("fail", "the model picky failed: HTTP 400: not so")

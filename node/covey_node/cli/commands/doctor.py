@@ -7,9 +7,9 @@ from dataclasses import asdict
 import click
 
 from covey.client import Client
-from covey.errors import CoveyError, NoRoute, PermissionDenied, Unavailable
+from covey.errors import CoveyError, InvalidArgument, NoRoute, PermissionDenied, Unavailable
 from covey.v1.node_pb2 import Status, Worker
-from covey.v1.probe_pb2 import Probe, ProbeWorkerRequest
+from covey.v1.probe_pb2 import Probe, ProbeList, ProbeNodeRequest, ProbeWorkerRequest
 from covey_node.cli import machine_checks
 from covey_node.cli.findings import Finding, Patient, Result
 from covey_node.cli.kit import Command, connected, fail, has_credential, home_path
@@ -21,6 +21,7 @@ from covey_node.cli.views.worker import gives_the_node_away, sandbox_words, user
 from covey_node.home import Home
 
 _GET_BUBBLEWRAP = "Install bubblewrap, let this account make user namespaces, and restart the node."
+_OWN_ENVIRONMENT = "The node has the PATH and the variables that it was started with."
 
 
 async def _settings(patient: Patient) -> AsyncIterator[Finding]:
@@ -37,6 +38,8 @@ async def _node(patient: Patient) -> AsyncIterator[Finding]:
     if isinstance(status := patient.status, CoveyError):
         raise status
     yield Finding("node", Result.OK, f"{status.node} answers, with covey {status.version}, to {status.user}")
+    if any(worker.draining for worker in await _own_workers(patient)):
+        yield Finding("drain", Result.FAIL, "its workers take no new work", "End that with `covey drain --undo`.")
 
 
 async def _bubblewrap(patient: Patient) -> AsyncIterator[Finding]:
@@ -47,6 +50,28 @@ async def _bubblewrap(patient: Patient) -> AsyncIterator[Finding]:
             yield Finding("bubblewrap", Result.WARN, fault, _GET_BUBBLEWRAP)
         else:
             yield Finding("bubblewrap", Result.OK, "makes sandboxes here")
+
+
+async def _nodes_own(patient: Patient) -> AsyncIterator[Finding]:
+    """A node may run under another account, PATH or Python than this shell."""
+    if isinstance(patient.status, CoveyError):
+        return
+    request = ProbeNodeRequest()
+    if patient.home:
+        from covey_node.workspaces import toolchains
+
+        request.variables.extend(name for name in os.environ if name.isascii() and os.environ[name])
+        request.toolchain_variables.extend(name for name in toolchains.variables() if name in request.variables)
+    try:
+        found = await patient.client.call("ProbeNode", request, ProbeList)
+    except PermissionDenied:
+        return  # The check of the back ends says so.
+    except InvalidArgument:
+        raise InvalidArgument("the node runs an older Covey than this command", "Restart or upgrade it.") from None
+    for probe in found.probes:
+        if not probe.check.startswith("profile "):
+            probe.check = f"node {probe.check}"
+        yield Finding.of(probe)
 
 
 async def _own_workers(patient: Patient) -> list[Worker]:
@@ -74,9 +99,11 @@ async def _back_ends(patient: Patient) -> AsyncIterator[Finding]:
         except PermissionDenied:
             yield Finding("back ends", Result.WARN, "were not started", "Only an admin may start them.")
             return
-        if probe.result != "skipped":
-            remedy = "" if probe.result == Result.OK else f"Mend that, or see `covey config get workers.{worker.name}`."
-            yield Finding(f"back end {worker.name}", Result(probe.result), probe.text, remedy)
+        if probe.result == "skipped":
+            probe.result, probe.text = Result.WARN, "was not tried"
+        remedy = f"Mend that, or see `covey config get workers.{worker.name}`. {_OWN_ENVIRONMENT}"
+        remedy = "" if probe.result == Result.OK else remedy
+        yield Finding(f"back end {worker.name}", Result(probe.result), probe.text, remedy)
 
 
 async def _peers(patient: Patient) -> AsyncIterator[Finding]:
@@ -104,8 +131,9 @@ CHECKS: dict[str, Callable[[Patient], AsyncIterator[Finding]]] = {
     "storage": machine_checks.storage,
     "ports": machine_checks.ports,
     "certificates": machine_checks.certificates,
-    "git": machine_checks.git,
+    "installed": machine_checks.installed,
     "bubblewrap": _bubblewrap,
+    "node's own": _nodes_own,
     "workers": _workers,
     "back ends": _back_ends,
     "peers": _peers,
@@ -115,19 +143,26 @@ CHECKS: dict[str, Callable[[Patient], AsyncIterator[Finding]]] = {
 @click.command(cls=Command)
 @connected
 async def command(client: Client) -> None:
-    """Check the node, its storage, ports, certificates, sandbox, git and peers. Exit 1 if a check fails."""
+    """Check the node, its machine, workers, profiles and peers. Exit 1 if a check fails."""
     patient = Patient(client, await _status(client), None if has_credential() else Home(home_path()))
     findings: list[Finding] = []
     for name, check in CHECKS.items():
         try:
             async for finding in check(patient):
-                findings.append(finding)
+                if not _repeats(finding, findings):
+                    findings.append(finding)
         except CoveyError as error:
             findings.append(Finding(name, Result.FAIL, error.message, error.remedy))
     ok = all(finding.result != Result.FAIL for finding in findings)
     answer({"ok": ok, "checks": [asdict(finding) for finding in findings]}, lambda: _view(findings))
     if not ok:
         fail()
+
+
+def _repeats(finding: Finding, earlier: list[Finding]) -> bool:
+    """Whether the node has found of itself just what this shell has."""
+    same = finding.check.removeprefix("node "), finding.result, finding.text
+    return any((other.check, other.result, other.text) == same for other in earlier)
 
 
 async def _status(client: Client) -> Status | CoveyError:
