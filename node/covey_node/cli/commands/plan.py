@@ -1,8 +1,12 @@
 """`covey plan`: checking and sending a plan file."""
 
+import asyncio
+from pathlib import Path
+
 import click
 
 from covey.client import Client
+from covey.outlines import survey_of
 from covey.plain import as_data
 from covey.plans import read_plan
 from covey.words import State
@@ -48,6 +52,8 @@ def check(file: str, prefix: str) -> None:
     from covey_node.tasks.plans import in_order
 
     in_order(plan := read_plan(file, prefix=prefix))
+    if any(task.spec.worktree for task in plan.tasks):
+        asyncio.run(survey_of(Path.cwd()))
     needs = {task.task_id: [*task.spec.after, *task.spec.after_any] for task in plan.tasks}
     outside = list(dict.fromkeys(other for needed in needs.values() for other in needed if other not in needs))
 
