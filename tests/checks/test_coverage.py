@@ -1,5 +1,6 @@
 """A profile covers its repository however that is checked out, and a task that none covers says why."""
 
+import asyncio
 import shutil
 
 import pytest
@@ -113,6 +114,21 @@ async def client(mesh):
 
 async def run_from(client, folder, worker, prompt="echo good > answer"):
     return await client.run(worker, prompt, worktree=True, repository=folder)
+
+
+async def test_work_sent_from_another_checkout_is_verified_on_any_node(client, disk):
+    sent = {"bare-tree": "coder@a", "apart-linked": "coder@b", "shallow": "coder@b", "linked": "guest@b"}
+    tasks = await asyncio.gather(*(run_from(client, disk / name, worker) for name, worker in sent.items()))
+    judged = [(task.verification.label, task.verification.profile) for task in tasks]
+    assert judged == [*[("verified", "whole")] * 3, ("verified", "theirs")]
+
+
+@pytest.mark.parametrize("worker", ["coder@a", "coder@b"])
+async def test_a_profile_that_names_a_folder_runs_and_protects_there(client, disk, worker):
+    good = await run_from(client, disk / "clone/part/deep", worker, "echo good > ../answer")
+    assert (good.verification.label, good.verification.profile) == ("verified", "part")
+    cheat = await run_from(client, disk / "clone/part", worker, "echo true > check.sh")
+    assert (cheat.state, cheat.reason_code) == ("failed", "protected_path")
 
 
 async def test_a_workspace_that_is_a_clone_stays_covered_whatever_its_worker_does_to_git(client):

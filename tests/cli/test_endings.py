@@ -1,6 +1,7 @@
 """Unchecked, blocked and foreign work does not look like success, in any command."""
 
 import json
+import shutil
 
 import pytest
 
@@ -71,6 +72,31 @@ def test_blocked_work_needs_its_user_until_it_is_answered_or_given_up(a, node):
     assert a.json("task", "show", dropped)["outcome"] == "blocked"
 
 
+def test_a_repeat_is_the_same_work_only_from_the_same_repository(a, repo, tmp_path, monkeypatch):
+    file = plan_file(tmp_path, "again", {"again-1": {"prompt": "echo done"}}, worker="sh@a", worktree=True)
+    requests = [("plan", "send", file), ("task", "send", "sh@a", "echo done", "--worktree", "--id", "again-2")]
+
+    def sent_from(folder, **expected):
+        monkeypatch.chdir(folder)
+        return [a.json(*request, "--wait", **expected) for request in requests]
+
+    twin = shutil.copytree(repo.path, tmp_path / "begun-alike")
+    first = sent_from(repo.path)
+    repo.git("commit", "--amend", "-m", "another first commit")
+    assert [len(first[0]["added"]), len(sent_from(repo.path)[0]["added"])] == [1, 0]
+    repo.git("reset", "--hard", first[1]["worktree"]["base"])
+    repo.commit({"later": ""})
+    repo.git("worktree", "add", "../linked")
+    repo.git("clone", ".", "../clone")
+    for folder in (repo.path, tmp_path / "linked", tmp_path / "clone"):
+        assert sent_from(folder)[1]["worktree"]["commit"] == first[1]["worktree"]["commit"]
+    for folder in (Repo(tmp_path / "unrelated").path, twin, repo.path / "part"):
+        assert [answer["error"] for answer in sent_from(folder, status=1)] == ["task_id_conflict"] * 2
+    monkeypatch.chdir(tmp_path)
+    shutil.rmtree(repo.path)
+    assert sent_from(Repo(repo.path, {"new": "project"}).path, status=1)[0]["error"] == "task_id_conflict"
+
+
 @pytest.mark.parametrize(
     "fault",
     [
@@ -84,6 +110,7 @@ def test_blocked_work_needs_its_user_until_it_is_answered_or_given_up(a, node):
         {"after": "faulty"},
         {"prompt": "x" * (2**20 + 1)},
         {"labels": {f"l{n}": "" for n in range(200)}},
+        {"worktree": True},
     ],
     ids=lambda fault: str(fault)[:24],
 )

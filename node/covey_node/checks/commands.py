@@ -38,6 +38,8 @@ class Bench:
     confinement: Confinement | None
     import_roots: tuple[Path, ...]
     room: Room
+    # Where the commands start: the copy, or its counterpart of the folder that the profile names.
+    start: Path
 
     def environment(self) -> dict[str, str]:
         own = {
@@ -46,7 +48,7 @@ class Bench:
             REPORT_VARIABLE: str(self.report_file),
         }
         # Ahead of a virtualenv's editable install, which would have the original's code judged.
-        folders = (self.copy / "src", *(self.copy / root for root in self.import_roots), self.copy)
+        folders = (self.start / "src", *(self.copy / root for root in self.import_roots), self.start)
         roots = dict.fromkeys(str(folder) for folder in folders if folder.is_dir())
         usual = toolchain_environment(self.room if self.confinement else None, self.copy)
         usual |= {"CI": "true", "NO_COLOR": "1", "PYTHONPATH": os.pathsep.join(roots)}
@@ -101,7 +103,7 @@ async def _run_into(bench: Bench, command: str, output_file: Path) -> int:
     argv = ["/bin/sh", "-c", f"exec 2>&1\n{command}"]
     with output_file.open("wb", buffering=0) as output:
         async with process_tree(
-            argv, cwd=bench.copy, env=bench.environment(), confinement=bench.confinement
+            argv, cwd=bench.start, env=bench.environment(), confinement=bench.confinement
         ) as process:
             process.stdin.close()
             while data := await process.stdout.read(MIB):

@@ -5,7 +5,7 @@ import contextlib
 import os
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field, replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from covey.errors import CoveyError
 from covey.git import BRANCH_PREFIX
@@ -16,7 +16,7 @@ from covey_node.checks import baselines, commands, decisions, protection, snapsh
 from covey_node.checks.caching import Cache
 from covey_node.checks.commands import Bench
 from covey_node.checks.decisions import Ending, Status
-from covey_node.checks.profiles import Profiles
+from covey_node.checks.profiles import Profiles, Site
 from covey_node.checks.settings import Profile
 from covey_node.checks.snapshots import NotCheckable, Snapshot
 from covey_node.store.database import Store
@@ -59,6 +59,8 @@ class Case:
     # Both are None for a branch that came from a peer.
     worker: WorkerSettings | None
     workspace: Path | None
+    # The folder of the copy that the profile is about. A workspace is copied as that folder.
+    within: PurePosixPath
     copied: asyncio.Event = field(default_factory=asyncio.Event)
 
 
@@ -73,13 +75,15 @@ class Examiner:
 
     def case(self, row: Row, decision: Decision, profile: Profile) -> Case:
         base = row.assignment(self._store.reader).base
+        site = Site.of_base(base, row.task.origin if row.executor else row.task.node)
+        within = self._profiles.folder_of(profile, site) if base.name else PurePosixPath()
         if row.executor:
-            return Case(row, decision, profile, base, None, None)
+            return Case(row, decision, profile, base, None, None, within)
         worker = self._host.catalog.worker_settings().get(row.task.worker)
         workspace = self._host.folders.workspace(row, worker) if worker else None
-        return Case(
-            row, decision, profile, base, worker, self._checkouts.folder(row.scope, base) if base.name else workspace
-        )
+        if base.name:
+            workspace = self._checkouts.folder(row.scope, base)
+        return Case(row, decision, profile, base, worker, workspace, within)
 
     def outputs(self, decision_id: str) -> Path:
         return self._folder / "output" / decision_id
@@ -189,7 +193,8 @@ class Examiner:
         if not (patterns := case.profile.protected):
             return None
         if objects:
-            changes = await protection.between_commits(objects, case.base.commit, case.decision.commit)
+            from_the_top = await protection.between_commits(objects, case.base.commit, case.decision.commit)
+            changes = [(os.path.relpath(f"/{path}", f"/{case.within}"), how) for path, how in from_the_top]
         elif (baseline := baselines.of_task(self._store.reader, case.row)) is None:
             raise NotCheckable("its protected paths could not be read before the task began")
         elif inherited := self._inherited(case, snapshot):
@@ -222,7 +227,9 @@ class Examiner:
         cache = folders.path(profile.cache) if profile.cache and case.row.scope == OWNER else own_cache
         cache.mkdir(parents=True, exist_ok=True)
         # The original is readable for the sake of its virtualenv or node_modules, but its sources are not.
-        originals = [*filter(None, [self._profiles.repository(profile)]), *([Path(case.base.path)] * case.base.deliver)]
+        named = self._profiles.repository(profile)
+        top = named.parents[len(case.within.parts) - 1] if named and case.within.parts else named
+        originals = [*filter(None, [top]), *([Path(case.base.path)] * case.base.deliver)]
         if case.workspace and not objects:
             originals.append(case.workspace)
         tools = await asyncio.to_thread(toolchains.find, profile, originals)
@@ -230,8 +237,9 @@ class Examiner:
         writable = (folder / "work", folder / "report", cache, room.caches, room.session)
         confinement = confine(self._host, case.worker, writable=writable, readable=readable)
         if confinement:
+            projects = dict.fromkeys(path / below for path in originals for below in (PurePosixPath(), case.within))
             sources = (
-                path / "src" for path in originals if (path / "pyproject.toml").exists() or (path / "setup.py").exists()
+                path / "src" for path in projects if (path / "pyproject.toml").exists() or (path / "setup.py").exists()
             )
             view, secrets = View(confinement), [path.resolve() for path in confinement.hidden]
             in_tmp = [
@@ -245,7 +253,8 @@ class Examiner:
                 hidden=(*confinement.hidden, *sources, *tools.original_code),
             )
         report_file = folder / "report" / ("report.json" if profile.report == "vitest-json" else "report.xml")
-        return Bench(profile, folder / "work", report_file, cache, confinement, tools.import_roots, room)
+        copy = folder / "work"
+        return Bench(profile, copy, report_file, cache, confinement, tools.import_roots, room, copy / case.within)
 
     async def _run(self, case: Case, bench: Bench, record: Callable[[Tx], None]) -> Finding:
         decision, profile = case.decision, case.profile

@@ -3,7 +3,6 @@
 import functools
 import os
 import subprocess
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,8 +12,8 @@ from covey.v1.coding_pb2 import Base
 
 _MAX_POINTER_BYTES = 4096
 _GIT_TIMEOUT_S = 5
-# The tasks of a plan all ask the same, and a fetch may change the answer.
-_ANSWER_HOLDS_S = 5
+# One of these changes whenever a repository gets other settings or new commits from elsewhere, or is replaced.
+_TELLTALES = (".", "FETCH_HEAD", "objects", "objects/pack")
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,15 +83,17 @@ def _pointed_at(file: Path, prefix: str = "") -> Path | None:
 
 
 def _says_yes(common: Path, *words: str) -> bool:
-    return _asked(common, words, int(time.monotonic() // _ANSWER_HOLDS_S))
-
-
-@functools.lru_cache(256)
-def _asked(common: Path, words: tuple[str, ...], period: int) -> bool:
     """It blocks, since it is asked inside a transaction. So it is only for look-ups that walk no history."""
-    env = {"PATH": os.environ.get("PATH", os.defpath), "GIT_DIR": str(common), "GIT_ALLOW_PROTOCOL": "none"}
     try:
-        done = subprocess.run(["git", *words], env=env, input=b"", capture_output=True, timeout=_GIT_TIMEOUT_S)
+        version = tuple(os.stat(file).st_ctime_ns for name in _TELLTALES if os.path.exists(file := common / name))
+        return _asked(common, words, version)
     except (OSError, subprocess.TimeoutExpired):
         return False
+
+
+# The tasks of a plan all ask the same.
+@functools.lru_cache(256)
+def _asked(common: Path, words: tuple[str, ...], version: tuple[int, ...]) -> bool:
+    env = {"PATH": os.environ.get("PATH", os.defpath), "GIT_DIR": str(common), "GIT_ALLOW_PROTOCOL": "none"}
+    done = subprocess.run(["git", *words], env=env, input=b"", capture_output=True, timeout=_GIT_TIMEOUT_S)
     return done.returncode == 0
