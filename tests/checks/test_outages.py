@@ -3,12 +3,8 @@
 import asyncio
 import os
 
-import pytest
-
 from tests.checks.parts import acceptance, await_start, coder, gated_profile, statuses
 from tests.cluster import until_task
-
-pytestmark = pytest.mark.system
 
 
 async def test_a_peer_holds_a_task_for_an_absent_origin_and_a_cut_off_check_is_not_run_again(cluster, repo, tmp_path):

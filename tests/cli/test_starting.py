@@ -1,5 +1,3 @@
-import pytest
-
 from covey_node.cli import settings_access
 from tests.cli.shell import Shell
 
@@ -32,7 +30,6 @@ def test_a_detached_node_serves_when_the_command_returns_and_has_gone_when_stop_
     assert "Stopping" in (shell.home / "node.log").read_text()
 
 
-@pytest.mark.system
 def test_a_detached_node_that_cannot_start_says_why(tmp_path):
     with Shell(tmp_path).start("serve", "--detach", "--api=nowhere:at-all") as command:
         assert b"listen.api" in command.communicate()[1] and command.returncode == 1

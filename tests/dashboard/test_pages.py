@@ -14,8 +14,6 @@ from tests.dashboard.browser import ORDER, link_for, text_of
 from tests.http.web import with_http
 from tests.worktrees.repos import Repo
 
-pytestmark = pytest.mark.system
-
 HOSTILE = """<script>alert(1)</script>"'><img src=x onerror=alert(1)>{{7*7}}"""
 
 

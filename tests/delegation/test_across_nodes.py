@@ -80,7 +80,6 @@ async def test_a_prompt_of_1_mib_works_and_one_byte_more_is_refused(owner, node)
     assert await owner.output(task.task_id) == prompt
 
 
-@pytest.mark.system
 async def test_a_report_of_64_mib_crosses_whole_more_is_cut_and_the_next_task_gets_through(owner):
     script = "for n in range(65 * 16):\n    await turn.write(f'{n:065535}\\n')"
     task = await owner.run("script@b", script)

@@ -1,11 +1,7 @@
 """Standing notes and the closing turn, as an `acp` worker meets them."""
 
-import pytest
-
 from tests.agents.acp.scripts import agent, do
 from tests.cluster import until
-
-pytestmark = pytest.mark.system
 
 
 async def test_an_acp_agent_is_told_once_of_changed_notes_and_its_closing_turn_asks_no_one(cluster):

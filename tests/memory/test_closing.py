@@ -3,8 +3,6 @@ import pytest
 from covey import errors
 from tests.cluster import SH, python_worker, until, until_linked, until_task
 
-pytestmark = pytest.mark.system
-
 HANG = "await asyncio.Event().wait()"
 DIARIST = python_worker("memory.workers:diarist", persistent=True, closing_turn=True)
 

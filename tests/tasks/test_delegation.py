@@ -105,7 +105,6 @@ async def test_a_turn_cannot_wait_for_or_depend_on_what_waits_for_it(covey):
     assert "refused refused refused" in task.report
 
 
-@pytest.mark.system
 async def test_a_thousand_way_fan_out_wakes_its_parent_once_with_all_accounted_for(covey):
     script = """
         import json

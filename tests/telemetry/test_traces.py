@@ -5,12 +5,8 @@ import json
 import re
 import signal
 
-import pytest
-
 from tests.cluster import python_worker
 from tests.http.web import Web, with_http
-
-pytestmark = pytest.mark.system
 
 TRACE_ID, CALLER_SPAN = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
 TRACEPARENT = f"00-{TRACE_ID}-{CALLER_SPAN}-01"

@@ -10,8 +10,6 @@ from mcp import MCPError, types
 from tests.cluster import SH, free_address, python_worker, until_task
 from tests.tools.agent import over_http, over_stdio, said
 
-pytestmark = pytest.mark.system
-
 LEND_CREDENTIAL = """
 await turn.write(turn.credential + "\\n")
 await asyncio.Event().wait()

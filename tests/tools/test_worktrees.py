@@ -8,8 +8,6 @@ import pytest
 from tests.cluster import python_worker
 from tests.tools.agent import attempt, over_stdio, said
 
-pytestmark = pytest.mark.system
-
 CODER = """
 await covey.memory.remember(f"claim of turn {turn.number}")
 (turn.workspace / ("wrong" if turn.number == 1 else "right")).write_text("x")

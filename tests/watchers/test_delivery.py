@@ -13,8 +13,6 @@ from covey_node.watchers.delivery import RETRY_AFTER_S
 from tests.clock import DAY, HOUR
 from tests.cluster import until
 
-pytestmark = pytest.mark.system
-
 
 class Hook(BaseHTTPRequestHandler):
     def do_POST(self):
