@@ -15,7 +15,8 @@ from tests.cluster import Cluster
 from tests.worktrees.repos import Repo
 
 CHECKOUTS = ("main", "linked", "link", "bare-tree", "apart", "apart-linked", "clone", "shallow", "outer/module")
-FILES = {"answer": "bad\n", "part/answer": "bad\n", "part/check.sh": "grep -x good answer", "part/deep/file": ""}
+_CHECK = 'echo "$PYTHONPATH"; grep -x good answer'
+FILES = {"answer": "bad\n", "part/answer": "bad\n", "part/check.sh": _CHECK, "part/deep/file": ""}
 
 
 @pytest.fixture(scope="module")
@@ -129,6 +130,19 @@ async def test_a_profile_that_names_a_folder_runs_and_protects_there(client, dis
     assert (good.verification.label, good.verification.profile) == ("verified", "part")
     cheat = await run_from(client, disk / "clone/part", worker, "echo true > check.sh")
     assert (cheat.state, cheat.reason_code) == ("failed", "protected_path")
+
+
+async def test_what_a_folders_virtualenv_has_editable_from_a_sibling_is_taken_from_the_copy(client, disk):
+    packages = disk / "main/part/.venv/lib/python3/site-packages"
+    packages.mkdir(parents=True)
+    (disk / "main/part/.venv/pyvenv.cfg").touch()
+    (disk / "main/sibling").mkdir()
+    (packages / "__editable__.sibling.pth").write_text(f"{disk / 'main/sibling'}\n")
+    task = await run_from(
+        client, disk / "clone/part", "coder@a", "echo good > answer; mkdir ../sibling; : > ../sibling/f"
+    )
+    (decision,) = await client.checks.decisions(task.task_id)
+    assert b"/work/sibling" in await client.checks.output(decision.id, "command-0")
 
 
 async def test_a_workspace_that_is_a_clone_stays_covered_whatever_its_worker_does_to_git(client):

@@ -232,7 +232,7 @@ class Examiner:
         originals = [*filter(None, [top]), *([Path(case.base.path)] * case.base.deliver)]
         if case.workspace and not objects:
             originals.append(case.workspace)
-        tools = await asyncio.to_thread(toolchains.find, profile, originals)
+        tools = await asyncio.to_thread(toolchains.find, profile, originals, case.within)
         readable = (*originals, *map(folders.path, profile.readable), *([objects.path] if objects else []))
         writable = (folder / "work", folder / "report", cache, room.caches, room.session)
         confinement = confine(self._host, case.worker, writable=writable, readable=readable)

@@ -4,7 +4,7 @@ import os
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 from string import Template
 
 from covey_node.checks.profiles import main_worktree
@@ -23,7 +23,8 @@ class Toolchain:
     original_code: tuple[Path, ...]
 
 
-def find(profile: Profile, originals: Sequence[Path]) -> Toolchain:
+def find(profile: Profile, originals: Sequence[Path], within: PurePath) -> Toolchain:
+    """`within` is the folder of each original in which the commands start."""
     usual = base_environment()
     lines = [_words(line, usual) for line in (profile.setup, *profile.commands.values())]
     values = [Template(value).safe_substitute(usual) for value in (usual["PATH"], *profile.env.values())]
@@ -32,7 +33,7 @@ def find(profile: Profile, originals: Sequence[Path]) -> Toolchain:
     venvs = dict.fromkeys(folder for path in named for folder in (path, *path.parents) if _is_venv(folder))
     scripts = [Path(word) for line in lines for word in line[:2]]
     programs = [path for path in named if os.path.isfile(path) and (path in scripts or os.access(path, os.X_OK))]
-    beside = [original / name for original in originals for name in (".venv", "venv")]
+    beside = [top / below / name for top in originals for below in ("", within) for name in (".venv", "venv")]
     tops = {_real(original) for original in originals}
     roots = {
         root: root.relative_to(top)
