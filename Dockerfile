@@ -16,7 +16,8 @@ RUN python3 -m venv /opt/covey \
 
 FROM ${BASE_IMAGE}
 RUN apt-get update \
-    && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends bubblewrap ca-certificates git tini \
+    && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
+        bubblewrap ca-certificates git git-lfs tini \
     && rm -rf /var/lib/apt/lists/* \
     && groupadd --gid 10001 covey \
     && useradd --uid 10001 --gid covey --home-dir /var/lib/covey --no-create-home covey \

@@ -18,11 +18,11 @@ install: .venv/.dev ## Install Covey and the development tools into .venv
 demo: .venv/.runtime ## Spread work over three nodes, and kill one on the way
 	@$(BIN)/covey demo $(ARGS)
 
-test: .venv/.dev ## Run the quick tests, which need only Python and git
+test: .venv/.dev ## Run the tests that need only Python and git
 	@$(BIN)/python -m compileall -q peer node
 	$(BIN)/pytest -m "not system" -n auto --maxprocesses 8 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
-test-system: .venv/.dev ## Run the tests that need more, or are slow: see CONTRIBUTING.md
+test-system: .venv/.dev ## Run the tests that need more, such as real agents and plain installs: see CONTRIBUTING.md
 	@$(BIN)/python -m compileall -q peer node
 	$(BIN)/pytest -m system -n auto --maxprocesses 4 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
