@@ -3,6 +3,7 @@
 import os
 import shutil
 import tempfile
+import tomllib
 import venv
 from pathlib import Path
 
@@ -22,6 +23,7 @@ FILES = {
     ".config/uv/uv.toml": "index-url = 'https://me:hunter2@not toml",
     ".npmrc": "\ufeff_authToken=hunter2\r\nregistry=https://npm.test/\r\n",
     ".rustup/toolchains/stable/version": "1\n",
+    ".rustup/settings.toml": 'default_toolchain = "stable"\nauto_self_update = "enable"\n',
 }
 MOVED = {"XDG_CONFIG_HOME": "$COVEY_SESSION_DIR/config", "XDG_CACHE_HOME": "$COVEY_SESSION_DIR/cache"}
 
@@ -130,6 +132,11 @@ async def test_the_nodes_versions_are_linked_beside_a_users_own_and_no_link_lead
     await report(owner, "sh", 'rm -r "$RUSTUP_HOME"; ln -s ~/victim "$RUSTUP_HOME"')
     await report(owner, "sh", 'rm "$RUSTUP_HOME"')
     assert list((account / "victim").iterdir()) == []
+
+
+async def test_rustup_keeps_the_nodes_choice_and_does_not_update_itself(owner):
+    settings = tomllib.loads(await report(owner, "sh", 'cat "$RUSTUP_HOME/settings.toml"'))
+    assert settings == {"default_toolchain": "stable", "auto_self_update": "disable"}
 
 
 async def test_neither_a_turn_nor_a_rejected_candidate_leaves_anything_in_a_checks_cache(owner, tmp_path):

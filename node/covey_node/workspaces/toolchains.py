@@ -47,6 +47,7 @@ _ELSEWHERE = re.compile(
     re.IGNORECASE,
 )
 _CARGO_ELSEWHERE = re.compile(r"^\s*(?:build\.)?(?:target|build)-dir\s*=.*$", re.MULTILINE)
+_RUSTUP_UPDATING = re.compile(r"^auto_self_update.*$", re.MULTILINE)
 # The keys and their agents are out of reach, and a signature would vouch for work that nobody has read.
 _UNSIGNED = (
     ("commit.gpgsign", "false"),
@@ -197,9 +198,8 @@ def follow_xdg(env: Mapping[str, str], room: Room, *, sandboxed: bool) -> None:
 def needed(copies: Path) -> tuple[list[Path], dict[Path, Path]]:
     """What a sandbox must show, wherever it lies; and the files for which it shows a copy, kept in `copies`."""
     settings = dict(_settings_files())
-    replaced = {
-        Path(path): _stored(copies, found.cleaned) for path, found in settings.items() if found.cleaned is not None
-    }
+    texts = {path: found.cleaned for path, found in settings.items() if found.cleaned is not None} | _for_rustup()
+    replaced = {Path(path): _stored(copies, text) for path, text in texts.items()}
     env = _places()
     shown = [
         *(path for path, found in settings.items() if found.cleaned is None),
@@ -289,7 +289,7 @@ def _read_version(path: str, clean: redaction.Cleaner, version: object) -> _Sett
     text = Path(path).read_text("utf-8-sig", "surrogateescape")
     usable = _CARGO_ELSEWHERE.sub("", text) if clean is redaction.toml else text
     # A login may be added to an npmrc at any time, also while a turn runs.
-    is_plain = usable == text and not (redaction.may_hold_secret(text) or path.endswith("npmrc"))
+    is_plain = usable == text and not (redaction.may_hold_secret(text) or path.endswith(".npmrc"))
     try:
         cleaned = None if is_plain and clean is not redaction.nothing else clean(usable)
         settings = list(redaction.git_settings(text)) if clean is redaction.git and "include" in text.lower() else []
@@ -303,6 +303,16 @@ def _read_version(path: str, clean: redaction.Cleaner, version: object) -> _Sett
     )
     authorities = (os.path.expanduser(found.strip()) for found in _AUTHORITY_IN_FILE.findall(text))
     return _Settings(cleaned, text if cleaned is None else cleaned, tuple(includes), tuple(authorities))
+
+
+def _for_rustup() -> dict[str, str]:
+    """After it has installed a toolchain it tries to update itself, and fails if it cannot."""
+    file = os.path.join(_located("$RUSTUP_HOME") or _located("~/.rustup"), "settings.toml")
+    try:
+        others = _RUSTUP_UPDATING.sub("", _read(file, redaction.toml).text)
+    except OSError:
+        return {}
+    return {file: f'auto_self_update = "disable"\n{others}'}
 
 
 def _stored(copies: Path, text: str) -> Path:
@@ -334,7 +344,7 @@ def _link_versions(caches: Path) -> dict[str, str]:
 def _cargo_home(caches: Path, cwd: Path) -> dict[str, str]:
     """Cargo also reads `.cargo` in each folder above a project, and joins the lists of a file that it meets twice."""
     theirs = Path(_located("$CARGO_HOME"))
-    names = ("config.toml", "config", "credentials.toml", "credentials")
+    names = ("config.toml", "config", "credentials.toml", "credentials", "bin")
     targets = {name: str(theirs / name) for name in names if os.path.exists(theirs / name)}
     is_below = theirs.name == ".cargo" and cwd.resolve().is_relative_to(theirs.parent.resolve())
     own = "cargo-below" if is_below else "cargo"
