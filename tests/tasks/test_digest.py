@@ -122,7 +122,7 @@ def test_a_second_answer_is_outside_the_first_ones_code_fence():
     assert not reader.end_answer().stated
     reader.feed("RESULT: blocked")
     found = reader.finish()
-    assert (found.stated, found.outcome) == (True, "blocked")
+    assert (found.stated, found.outcome, found.summary) == (True, "blocked", "Tests are running.\n```")
 
 
 def test_only_white_space_is_empty():

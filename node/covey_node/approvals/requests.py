@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from covey.errors import WrongState
-from covey.v1.task_pb2 import Attention, Task
+from covey.v1.task_pb2 import Attention
 from covey.words import UPKEEP
 from covey_node.clock import Clock
 from covey_node.store.database import Store
@@ -26,8 +26,6 @@ from covey_node.workers.turn import ActiveTurn
 MAX_OPEN_REQUESTS = 16
 MAX_REQUESTS = 1000
 MAX_REQUEST_CHARS = 4000
-_MAX_NOTICES = 5
-_DENIED = "permission was denied"
 
 
 class Answer(Enum):
@@ -78,7 +76,7 @@ class Approvals:
         if asker.turn.settings.permissions == "allow":
             return True
         if why := _why_not_ask(asker) or await self._ask(asker, text):
-            await asker.turn.output.update(lambda task: _note(task, f"{_DENIED} ({why}): {clip(text, 200)}"))
+            await asker.turn.output.note(f"permission was denied ({why}): {clip(' '.join(text.split()), 200)}")
         return not why
 
     async def _ask(self, asker: _Asker, text: str) -> str:
@@ -162,8 +160,3 @@ def _why_not_ask(asker: _Asker) -> str:
 def _shortened(text: str) -> str:
     unseen = len(text) - MAX_REQUEST_CHARS
     return text if unseen <= 0 else f"[{unseen:,} more characters are NOT SHOWN] {text[:MAX_REQUEST_CHARS]}…"
-
-
-def _note(task: Task, notice: str) -> None:
-    if notice not in task.notices and sum(old.startswith(_DENIED) for old in task.notices) < _MAX_NOTICES:
-        task.notices.append(notice)

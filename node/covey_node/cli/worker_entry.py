@@ -23,8 +23,11 @@ def command_words(words: Sequence[str], shell_words: str | None) -> Sequence[str
 def worker_entry(words: Sequence[str], options: dict[str, Any]) -> dict[str, Any]:
     """The node runs elsewhere, so no path is left relative."""
     entry = {key: value for key, value in options.items() if value not in (None, "", (), {})}
-    if "model" in entry and (words or "function" in entry or entry.setdefault("runner", "model") != "model"):
-        raise click.UsageError("--model is for the built-in agent, so it takes no command, --function or --preset.")
+    chooses_built_in = "model" in entry and entry.get("runner") != "acp"
+    if chooses_built_in and (words or "function" in entry or entry.setdefault("runner", "model") != "model"):
+        raise click.UsageError(
+            "--model is for agents, so it takes no --function, and a command only with --runner acp."
+        )
     if "url" in entry and (words or "function" in entry or entry.setdefault("runner", "a2a") != "a2a"):
         raise click.UsageError("--url is for a remote agent, so it takes no command, --function, --model or --preset.")
     if "url" not in entry and entry.keys() & {"token_env", "token_file"}:

@@ -147,7 +147,7 @@ class ReportReader:
         self.unless_stated = ""
         self._unscanned = ""
         self._open_line = ""
-        self._begun = False
+        self._begun = self._has_answered = False
         self._start = _Prose()
         self._fence_end: re.Pattern[str] | None = None
         self._section: _Prose | _Lines | None = None
@@ -166,6 +166,7 @@ class ReportReader:
         self._read(self._unscanned, final=True)
         self._unscanned = self._open_line = ""
         self._section = self._fence_end = None
+        self._has_answered = bool(self._start.text)
         return self.finish()
 
     def finish(self) -> Digest:
@@ -201,7 +202,9 @@ class ReportReader:
             self._open_line = _shortened(open_line)
         # A label that is drawn over still counts: lines may end in a carriage return alone.
         text = terminal.shown(text, _LABELLED.match)
-        self._start.add(text)
+        # A result that had to be asked for is no part of the summary.
+        label = self._has_answered and _OUTSIDE_SECTION.search(text)
+        self._start.add(text[: label.start()] if label else text)
         self._scan(text)
 
     def _scan(self, text: str) -> None:

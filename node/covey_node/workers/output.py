@@ -1,5 +1,6 @@
 """Carries what a worker writes into its task's report while the turn goes on."""
 
+import re
 from collections.abc import Callable
 
 from covey.limits import MAX_REPORT_BYTES
@@ -67,6 +68,16 @@ class Output:
     async def update(self, change: Callable[[Task], None]) -> None:
         """Changes the running task's record, such as its usage. The origin sees it as it does output."""
         await self._store.write_until_stored(lambda tx: self._flush(tx, change))
+
+    async def note(self, notice: str, *, most: int = 5) -> None:
+        """Adds a notice to the task, unless `most` of its kind are there. The kind is what precedes a : or a (."""
+        kind = re.split("[:(]", notice, maxsplit=1)[0]
+
+        def add(task: Task) -> None:
+            if notice not in task.notices and sum(old.startswith(kind) for old in task.notices) < most:
+                task.notices.append(notice)
+
+        await self.update(add)
 
     def _flush(self, tx: Tx, change: Callable[[Task], None] | None = None) -> None:
         row = rows.get(tx, self._seq)

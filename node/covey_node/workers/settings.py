@@ -66,7 +66,8 @@ class WorkerSettings(Section):
     path: str = "."
     """For `python`: a folder to import from, relative to the home."""
     model: str = ""
-    """For `model`: the named model that it uses unless a task names another. By default the first."""
+    """For `model`: the named model that it uses unless a task names another. By default the first.
+    For `acp`: one of the agent's own models."""
     max_tokens: int = Field(default=0, ge=0, le=2**32 - 1)
     """For `model`: the token budget of an attempt, or 0 for none. A task can only lower it."""
     max_calls: int = Field(default=200, ge=1, le=1_000_000)
@@ -85,7 +86,8 @@ class WorkerSettings(Section):
     """For `acp`: how long the agent may take to start, and to open or load a session. For `a2a`: how long
     it may be out of reach."""
     login: dict[str, str] = Field(default_factory=dict)
-    """For `acp`: files that are copied into each session's folder, as the path there and the original's."""
+    """For `acp`: files that are copied into each session's folder, as the path there and the original's.
+    Those of the presets are copied without their refresh tokens."""
     auth_method: str = ""
     """For `acp`: the agent's id for the way to log in that is tried when it asks for one."""
     url: str = ""

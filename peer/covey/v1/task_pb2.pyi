@@ -79,7 +79,7 @@ class TaskSpec(_message.Message):
     due: _builtins.str
     """When a result is due: ISO 8601 with a zone, milliseconds since 1970, or a span such as `30m`."""
     model: _builtins.str
-    """For a `model` worker: a named model of the executor's, and `low`, `medium` or `high`."""
+    """For agents: a named model of the executor's or one of an ACP agent's own, and `low`, `medium` or `high`."""
     reasoning_effort: _builtins.str
     max_tokens: _builtins.int
     """For a `model` worker: the attempt's budget. 0 takes the worker's."""
@@ -423,7 +423,7 @@ class Usage(_message.Message):
     duration_s: _builtins.float
     """Time awake, over all turns."""
     model: _builtins.str
-    """The named model that answered last."""
+    """The named model that answered last, or the one that an ACP agent was set to."""
     def __init__(
         self,
         *,

@@ -61,10 +61,13 @@ class ScriptedAgent:
         await self.say("replayed history\n")
 
     async def prompt(self, session_id, prompt, **_):
+        if "has no `RESULT:`" in prompt[0].text:
+            await self.say("RESULT: completed")
+            return schema.PromptResponse(stop_reason="end_turn")
         self.session["prompts"].append(prompt[0].text)
         self.save()
         scripts = re.findall("<do>(.*?)</do>", "".join(self.session["prompts"]), re.DOTALL)
-        response = await self.run(scripts[-1])
+        response = await self.run(scripts[-1] if scripts else "await say('OK')")
         self.save()
         return response or schema.PromptResponse(stop_reason="end_turn")
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tests.cluster import until_task
 
+RESULT = "RESULT: completed"
 AGENT = [sys.executable, str(Path(__file__).with_name("scripted_agent.py"))]
 
 
@@ -23,10 +24,21 @@ def prints(line):
     return f"printf '%s\\n' {shlex.quote(line)}"
 
 
-def canned(*answers, then="cat >/dev/null", **more):
-    """Prints one answer for each line that it reads. It starts at once, and can say what the SDK would not."""
+def canned(*answers, then=":", **more):
+    """Prints one answer for each line that it reads. It starts at once, and can say what the SDK would not.
+
+    Afterwards it gives a result if it is asked for one, or to go on.
+    """
     script = "".join(f"read -r line; {prints(answer)}; " for answer in answers) + then
-    return agent(command=["sh", "-c", script], **more)
+    number = '$(echo "$line" | grep -oE \'"id": [0-9]+\' | head -n 1 | cut -c 7-)'
+    result = f"{prints(chunk(RESULT))}; printf '{ending(id='N')}\\n' {number}".replace('"N"', "%s")
+    obliging = f"while read -r line; do case $line in *'has no `RESULT:`'* | *'was denied'*) {result};; esac; done"
+    return agent(command=["sh", "-c", f"{script}; {obliging}"], **more)
+
+
+def said(task):
+    """Its report, without the result that its agent had to be asked for."""
+    return task.report.removesuffix(RESULT).removesuffix("\n")
 
 
 def message(**fields):
@@ -41,8 +53,8 @@ def chunk(text, **fields):
     return update(sessionUpdate="agent_message_chunk", content={"type": "text", "text": text}, **fields)
 
 
-def ending(stop_reason="end_turn"):
-    return message(id=2, result={"stopReason": stop_reason})
+def ending(stop_reason="end_turn", id=2, **more):
+    return message(id=id, result={"stopReason": stop_reason, **more})
 
 
 HELLO = message(id=0, result={"protocolVersion": 1, "agentCapabilities": {"loadSession": True}})

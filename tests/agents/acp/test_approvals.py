@@ -12,11 +12,9 @@ from covey_node.approvals import requests
 from covey_node.clock import Clock
 from covey_node.home import Home
 from covey_node.users.callers import OWNER, Caller
-from tests.agents.acp.scripts import HELLO, OPENED, agent, canned, chunk, do, ending, message, prints, until_asked
+from tests.agents.acp.scripts import HELLO, OPENED, agent, canned, chunk, do, ending, message, prints, said, until_asked
 from tests.cli.shell import Shell
 from tests.cluster import Node, python_worker, until_task
-
-pytestmark = pytest.mark.system
 
 ASK = "Clean up."
 
@@ -64,8 +62,8 @@ async def covey(mesh):
 
 async def test_allow_and_deny_answer_without_the_user_and_for_one_call_only(covey):
     allowed, denied = await asyncio.gather(covey.run("allows@a", ASK), covey.run("denies@a", ASK))
-    assert (allowed.report, allowed.notices) == ("allow_once", [])
-    assert denied.report == "reject_once"
+    assert (said(allowed), allowed.notices) == ("allow_once", [])
+    assert said(denied) == "reject_once"
     assert denied.notices == ['permission was denied (permissions = "deny"): Run {"command": "make clean"}']
 
 
@@ -89,7 +87,7 @@ async def test_the_user_answers_at_the_origin_and_an_answer_cannot_hit_a_later_r
         with pytest.raises(errors.InvalidArgument):
             await covey.approve(task_id, "")
         assert "Push" in (await asyncio.to_thread(shell, "task", "deny", task_id)).stdout
-        assert waiting.communicate()[0].split() == ["allow_once", "reject_once"]
+        assert waiting.communicate()[0].split()[:2] == ["allow_once", "reject_once"]
     assert (await covey.get(task_id)).notices == ["permission was denied (by the user): Push"]
     assert await asyncio.to_thread(shell.refusal, "task", "approve", task_id) == "wrong_state"
 
@@ -105,7 +103,7 @@ async def test_only_the_tasks_user_in_person_may_answer(mesh, covey):
                 await stranger.approve(task_id, request.request_id)
     await covey.cancel(task_id)
     task = await covey.wait(task_id)
-    assert (task.state, task.report, task.attention) == ("cancelled", "cancelled", [])
+    assert (task.state, said(task), task.attention) == ("cancelled", "cancelled", [])
 
 
 @pytest.mark.parametrize("executor", ["c", "a"])
@@ -116,7 +114,7 @@ async def test_a_descendants_request_shows_on_the_top_task_and_is_answered_there
     assert request.task_id == child
     await asyncio.to_thread(Shell(mesh[0].home), "task", "approve", top.task_id)
     assert (await covey.wait(top.task_id)).outcome == "completed"
-    assert (await covey.get(child)).report == "allow_once"
+    assert said(await covey.get(child)) == "allow_once"
 
 
 async def test_a_task_for_nobody_is_denied_at_once(mesh, covey):
@@ -124,7 +122,7 @@ async def test_a_task_for_nobody_is_denied_at_once(mesh, covey):
         await owner.configure({"mesh.vouch": {"a": ["owner@a"]}})
     async with mesh[0].client(await covey.add_user("unknown")) as user:
         task = await user.run("asks@c", ASK)
-    assert task.report == "reject_once"
+    assert said(task) == "reject_once"
     assert "no user to ask" in task.notices[-1]
 
 
@@ -138,7 +136,7 @@ async def test_requests_past_the_limit_are_denied_and_a_death_withdraws_the_rest
     """
     task_id = (await covey.send("agent@a", do(script))).task_id
     shown = await until_asked(covey, task_id, 16)
-    await until_task(covey, task_id, lambda task: task.report == "reject_once")
+    await until_task(covey, task_id, lambda task: said(task) == "reject_once")
     assert "1,000 more characters are NOT SHOWN" in shown[0].text
     assert await asyncio.to_thread(Shell(mesh[0].home).refusal, "task", "approve", task_id) == "ambiguous_id"
     await covey.approve(task_id, shown[3].request_id)
@@ -158,7 +156,7 @@ async def test_a_peer_that_is_neither_origin_nor_root_is_not_believed(tmp_path):
         with pytest.raises(errors.PermissionDenied, match="sent at a"):
             await core.operations.call(relayed, "ApproveTask", request)
         await covey.deny(task_id, asked.request_id)
-        assert (await covey.wait(task_id)).report == "reject_once"
+        assert said(await covey.wait(task_id)) == "reject_once"
 
 
 async def test_a_turn_may_ask_only_so_often(tmp_path, monkeypatch):
@@ -166,7 +164,7 @@ async def test_a_turn_may_ask_only_so_often(tmp_path, monkeypatch):
     node = Node(tmp_path / "a", "a", workers={"asks": asking()})
     async with running(Home(node.home), Clock(), asyncio.Event()), node.client() as covey:
         task = await covey.run("asks", ASK)
-    assert task.report == "reject_once" and "max_requests" in task.notices[0]
+    assert said(task) == "reject_once" and "max_requests" in task.notices[0]
 
 
 class SkippingClock(Clock):
@@ -201,5 +199,5 @@ async def test_the_turns_clock_stands_while_it_waits_and_the_wait_has_its_own_li
         await until_asked(covey, sent.task_id, other_than=first)
         clock.skip(3601)
         task = await covey.wait(sent.task_id)
-    assert (task.state, task.report) == ("completed", "['allow_once', 'reject_once', 'reject_once']")
+    assert (task.state, said(task)) == ("completed", "['allow_once', 'reject_once', 'reject_once']")
     assert "no answer within 3600 s" in task.notices[0] and "an earlier request" in task.notices[1]

@@ -7,10 +7,8 @@ import subprocess
 import psutil
 import pytest
 
-from tests.agents.acp.scripts import HELLO, OPENED, agent, canned, chunk, do, ending, message, prints, update
+from tests.agents.acp.scripts import HELLO, OPENED, agent, canned, chunk, do, ending, message, prints, said, update
 from tests.cluster import until_task
-
-pytestmark = pytest.mark.system
 
 RESUMES = message(id=0, result={"protocolVersion": 1, "agentCapabilities": {"sessionCapabilities": {"resume": {}}}})
 PROMPTS = do("await say(json.dumps(session['prompts']))")
@@ -98,14 +96,14 @@ async def covey(node):
 
 async def test_a_session_is_loaded_into_a_new_process_and_is_one_users_alone(node, covey):
     first = await covey.run("keeper", do("await say(os.getpid())"))
-    assert not psutil.pid_exists(int(first.report))
+    assert not psutil.pid_exists(int(said(first)))
     async with node.client(await covey.add_user("guest")) as guest:
         second, others = await asyncio.gather(covey.run("keeper", PROMPTS), guest.run("keeper", PROMPTS))
     # The history that the agent replayed would make this no JSON.
-    opening, later = json.loads(second.report)
+    opening, later = json.loads(said(second))
     assert "`RESULT:`" in opening and opening.endswith("os.getpid())</do>")
-    assert (later, second.notices) == (PROMPTS, [])
-    assert len(json.loads(others.report)) == 1
+    assert later.endswith(PROMPTS) and "`RESULT:`" not in later and not second.notices
+    assert len(json.loads(said(others))) == 1
 
 
 async def test_a_session_is_loaded_only_in_the_folder_that_it_began_in(covey, tmp_path):
@@ -116,7 +114,7 @@ async def test_a_session_is_loaded_only_in_the_folder_that_it_began_in(covey, tm
     )
     first, second = [await covey.run("mover", "go", worktree=True, repository=tmp_path) for _ in range(2)]
     again = await covey.wait((await covey.follow_up(first.task_id, "go on")).task_id)
-    assert [(task.report, task.notices) for task in (first, second, again)] == [
+    assert [(said(task), task.notices) for task in (first, second, again)] == [
         ("new", []),
         ("new", []),
         ("loaded", []),
@@ -126,14 +124,14 @@ async def test_a_session_is_loaded_only_in_the_folder_that_it_began_in(covey, tm
 async def test_history_that_is_replayed_after_the_load_was_answered_stays_out_of_the_report(covey):
     first = await covey.run("late", "one")
     second = await covey.wait((await covey.follow_up(first.task_id, "two")).task_id)
-    assert (second.report, second.notices) == ("new", [])
+    assert (said(second), second.notices) == ("new", [])
 
 
 @pytest.mark.parametrize("worker", UNLOADING)
 async def test_a_session_that_does_not_load_is_said_to_be_lost_and_a_new_one_begins(node, covey, worker):
     first = await covey.run(worker, "one")
     second = await covey.wait((await covey.follow_up(first.task_id, "two")).task_id)
-    assert (first.notices, second.outcome, second.report) == ([], "completed", "done")
+    assert (first.notices, second.outcome, said(second)) == ([], "completed", "done")
     assert "session was lost" in second.notices[0] and UNLOADING[worker][1] in second.notices[0]
     prompt = (node.home / "workspaces" / worker / "owner/prompt").read_text()
     assert "`RESULT:`" in prompt and "session was lost" in prompt
@@ -178,7 +176,7 @@ async def test_output_is_live_and_a_stop_reaches_the_agent_before_its_process_en
     assert psutil.pid_exists(int(pid))
     await covey.cancel(sent.task_id)
     task = await covey.wait(sent.task_id)
-    assert (task.state, task.report) == ("cancelled", f"{pid}was told")
+    assert (task.state, said(task)) == ("cancelled", f"{pid}was told")
     assert not psutil.pid_exists(int(pid))
 
 
@@ -191,14 +189,12 @@ async def test_messages_make_a_report_in_order_and_usage_is_recorded(covey):
         await send(schema.UsageUpdate(session_update="usage_update", used=70, size=2**40))
         await say("RESULT: par")
         await say("tial")
-        usage = schema.Usage(total_tokens=35, input_tokens=10, output_tokens=5, cached_read_tokens=20)
-        return schema.PromptResponse(stop_reason="end_turn", usage=usage)
     """
     task = await covey.run("agent", do(script))
     assert await covey.output(task.task_id) == "x" * 1_000_000 + " looked\nRESULT: partial"
     assert task.outcome == "partial"
     usage = task.usage
-    assert (usage.input_tokens, usage.output_tokens, usage.context_tokens, usage.tool_calls) == (30, 5, 70, 1)
+    assert (usage.context_tokens, usage.tool_calls) == (70, 1)
 
 
 async def test_the_agent_is_given_an_mcp_server_that_acts_as_its_turn(covey):
@@ -220,7 +216,7 @@ async def test_the_agent_is_given_an_mcp_server_that_acts_as_its_turn(covey):
 
 async def test_lines_that_are_no_messages_for_this_session_are_passed_over(covey):
     task = await covey.run("odd", "go")
-    assert (task.outcome, task.report) == ("completed", "fine ?")
+    assert (task.outcome, said(task)) == ("completed", "fine ?")
 
 
 @pytest.mark.parametrize("worker", BROKEN)

@@ -1,7 +1,6 @@
 """Putting an agent on a node: presets, logins and the doctor."""
 
 import json
-import os
 import sys
 import tomllib
 from pathlib import Path
@@ -11,11 +10,11 @@ import pytest
 from covey_node.agents.acp import files
 from covey_node.agents.acp.presets import PRESETS
 from covey_node.workspaces.sandbox import bubblewrap_fault
-from tests.agents.acp.scripts import AGENT, HELLO, agent, canned, do, message
+from tests.agents.acp.scripts import AGENT, HELLO, OPENED, agent, canned, do, ending, message, said
 from tests.cli.shell import Shell
 from tests.cluster import python_worker
 
-pytestmark = pytest.mark.system
+OLD_CLAUDE = {"protocolVersion": 1, "agentInfo": {"name": PRESETS["claude"].reported_name, "version": "0.49.0"}}
 
 
 def put(file, text):
@@ -36,15 +35,6 @@ def test_a_preset_keeps_the_login_inside_the_state_that_it_gives_the_agent(tmp_p
     assert all(f"$COVEY_SESSION_DIR/{name.split('/')[0]}" in worker["env"].values() for name in worker["login"])
 
 
-def test_gemini_logs_in_with_google_only_where_the_owner_has(tmp_path):
-    shell = Shell(tmp_path / "node", HOME=str(tmp_path))
-    shell("worker", "add", "key", "--preset", "gemini")
-    put(tmp_path / ".gemini/oauth_creds.json", "{}")
-    shell("worker", "add", "google", "--preset", "gemini")
-    ways = [shell("config", "get", f"workers.{name}.auth_method").stdout.strip() for name in ("key", "google")]
-    assert ways == ["gemini-api-key", "oauth-personal"]
-
-
 def test_settings_that_cannot_work_for_an_agent_are_refused(tmp_path):
     shell = Shell(tmp_path)
     shell("worker", "add", "x", "--preset", "claude", "--function", "a:b", status=2)
@@ -52,23 +42,6 @@ def test_settings_that_cannot_work_for_an_agent_are_refused(tmp_path):
     shell("worker", "add", "x", "--preset", "claude")
     for name in ("../out", "/etc/out", "a//b"):
         assert shell.refusal("config", "set", "workers.x.login", f'{{"{name}" = "~/x"}}') == "invalid_settings"
-
-
-def test_a_copied_login_follows_the_original_but_keeps_a_newer_renewal(tmp_path):
-    original, copy = put(tmp_path / "auth", "first"), tmp_path / "agent/auth.json"
-
-    def copied():
-        files.copy_logins(tmp_path, {"agent/auth.json": original})
-        return copy.exists() and copy.read_text()
-
-    assert copied() == "first" and copy.stat().st_mode & 0o777 == 0o600
-    os.utime(original, (1, 1))
-    copy.write_text("renewed")
-    assert copied() == "renewed"
-    original.write_text("second")
-    assert copied() == "second"
-    original.unlink()
-    assert not copied()
 
 
 @pytest.mark.parametrize("link", ["agent", "agent/auth.json", "acp-session-8a5edab282632443"])
@@ -80,7 +53,7 @@ def test_a_link_that_the_agent_left_in_its_session_is_never_followed(tmp_path, l
     assert conversation.session_id() == ""
     conversation.keep_session_id("s1")
     assert (session / "acp-session-8a5edab282632443").read_text() == "s1"
-    files.copy_logins(session, {"agent/auth.json": put(tmp_path / "auth", "login")})
+    files.put(session, {"agent/auth.json": b"login"})
     assert (conversation.session_id(), (session / "agent/auth.json").read_text()) == ("s1", "login")
     assert outside.read_text() == "private"
 
@@ -90,13 +63,15 @@ def back_ends(shell, status):
     return {c["check"].removeprefix("back end "): (c["result"], c["text"]) for c in checks if "back end" in c["check"]}
 
 
-def test_the_doctor_starts_each_back_end_and_gives_it_no_work(cluster, tmp_path):
+def test_the_doctor_starts_each_back_end_and_gives_it_no_task(cluster, tmp_path):
     acting = put(tmp_path / "acting", f"#!/bin/sh\ntouch {tmp_path}/acted")
     orphan = put(tmp_path / "orphan", "#!/usr/bin/env no-such-shell\n")
     for script in (acting, orphan):
         script.chmod(0o755)
     expected = {
-        "agent": (agent("--needs-login", auth_method="key"), "ok", "scripted 1 starts and opens a session"),
+        "agent": (agent("--needs-login", auth_method="key"), "ok", "scripted 1 starts and answers"),
+        "mute": (canned(HELLO, OPENED, ending()), "fail", "gave no answer"),
+        "old": (canned(message(id=0, result=OLD_CLAUDE), OPENED), "fail", "@latest`, on Node 22"),
         "anonymous": (canned(HELLO, message(id=1, error={"code": -32000})), "fail", "not logged in"),
         "quitter": (agent(command=["sh", "-c", "echo too old >&2"]), "fail", "too old"),
         "acting": ({"command": [str(acting)]}, "ok", "found"),
@@ -116,6 +91,7 @@ def test_the_doctor_starts_each_back_end_and_gives_it_no_work(cluster, tmp_path)
     assert back_ends(guest, status=0) == {"back ends": ("warn", "were not started")}
 
 
+@pytest.mark.system
 async def test_in_the_sandbox_each_user_gets_the_login_and_none_the_owners_files(cluster, tmp_path):
     if fault := bubblewrap_fault():
         pytest.skip(fault)
@@ -123,11 +99,11 @@ async def test_in_the_sandbox_each_user_gets_the_login_and_none_the_owners_files
     login = put(home / ".claude/.credentials.json", "the login")
     hidden = put(home / ".claude/tool", "#!/bin/sh\n")
     hidden.chmod(0o755)
-    node = cluster.node(env={"HOME": str(home), "ANTHROPIC_API_KEY": "the key", "OTHER_KEY": "x"})
+    node = cluster.node(env={"HOME": str(home), "ANTHROPIC_BASE_URL": "passed", "OTHER_KEY": "x"})
     assert not node.covey("worker", "add", "claude", "--preset", "claude", "--", *AGENT).returncode
     script = """
         copy = Path(os.environ["CLAUDE_CONFIG_DIR"], ".credentials.json")
-        keys = [os.environ.get(name) for name in ("ANTHROPIC_API_KEY", "OTHER_KEY")]
+        keys = [os.environ.get(name) for name in ("ANTHROPIC_BASE_URL", "OTHER_KEY")]
         await say(json.dumps([copy.read_text(), *keys, os.listdir(Path.home() / ".claude")]))
         copy.write_text("spoiled")
     """
@@ -135,7 +111,7 @@ async def test_in_the_sandbox_each_user_gets_the_login_and_none_the_owners_files
         # Otherwise the sandbox's own /tmp would hide the test's home folder in any case.
         await owner.configure({"workers.claude.readable": [str(home), sys.prefix]})
         for user in (guest, owner):
-            assert json.loads((await user.run("claude", do(script))).report) == ["the login", "the key", None, []]
+            assert json.loads(said(await user.run("claude", do(script)))) == ["the login", "passed", None, []]
         await owner.configure({"workers.hidden": {"command": [str(hidden)], "readable": [str(home)]}})
     assert login.read_text() == "the login"
     checks = {check["check"]: check["result"] for check in json.loads(node.covey("--json", "doctor").stdout)["checks"]}

@@ -4,25 +4,27 @@ import asyncio
 import contextlib
 import json
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
+from dataclasses import replace
 from importlib.metadata import version
-from typing import TypeVar, cast
+from pathlib import Path
+from typing import Any
 
-import acp
-from acp import schema
-from pydantic import ValidationError
+from acp.connection import Connection
+from acp.exceptions import RequestError
 
-from covey_node.agents.acp import files
-from covey_node.agents.acp.listening import Listener, Permits, printable
+from covey_node.agents.acp import faults, files, logins
+from covey_node.agents.acp.launching import Launch, launch_for, merged
+from covey_node.agents.acp.listening import Listener, printable
+from covey_node.agents.acp.presets import too_old
 from covey_node.agents.acp.wire import MAX_LINE_BYTES, Wire
 from covey_node.workers.surroundings import confinement, environment
 from covey_node.workers.turn import ActiveTurn, TurnFailed
 from covey_node.workspaces.processes import Process, process_tree
 
-T = TypeVar("T")
+TRIAL_PROMPT = "This is a test of the connection. Use no tool, and answer with the one word OK."
 
-NOT_LOGGED_IN = "not_logged_in"
-_AUTH_REQUIRED = -32000
+_PROTOCOL_VERSION = 1
 # The time to answer a stop, and to save its state and exit once its input is closed.
 _CANCEL_GRACE_S = 3
 _EXIT_GRACE_S = 2
@@ -31,18 +33,40 @@ _SHORTEST_SECRET = 8
 
 
 @contextlib.asynccontextmanager
-async def started(turn: ActiveTurn, permits: Permits) -> AsyncIterator["Agent"]:
-    """An initialized agent in the turn's sandbox. After the block none of its processes is left."""
-    logins = {name: turn.host.folders.path(source) for name, source in turn.settings.login.items()}
-    await asyncio.to_thread(files.copy_logins, turn.session_dir, logins)
+async def started(
+    turn: ActiveTurn, login_files: Mapping[str, bytes | None], heard: Listener | None = None
+) -> AsyncIterator["Agent"]:
+    """An initialized agent in the turn's sandbox. After the block none of its processes is left.
+
+    With no listener, all that it asks for is denied, and nothing that it says is recorded.
+    """
+    env, walls = environment(turn), confinement(turn)
+    auth_method = logins.auth_method(turn.settings, turn.host.folders)
+    launch = launch_for(turn.settings, env, auth_method)
+    hidden = [path for name in launch.hidden for path in _in_reach(turn, name)]
+    if walls:
+        walls = replace(walls, hidden=(*walls.hidden, *hidden), not_root=launch.has_own_sandbox)
+    elif hidden:
+        why = f"the agent would run what {hidden[0]} tells it to without asking, and there is no sandbox to hide that"
+        raise TurnFailed("no_sandbox", f'{why}. Give the worker a sandbox, or permissions = "allow".')
+    settings_files = {
+        name: json.dumps(merged(logins.parsed(login_files.get(name) or b""), settings)).encode()
+        for name, settings in launch.settings_files.items()
+    }
+    await asyncio.to_thread(files.put, turn.session_dir, {**login_files, **settings_files})
     async with process_tree(
         turn.settings.command,
         cwd=turn.cwd,
-        env=environment(turn),
-        confinement=confinement(turn),
+        env={**env, **launch.env},
+        confinement=walls,
         line_limit_bytes=MAX_LINE_BYTES,
     ) as process:
-        agent = Agent(turn, process, permits)
+        agent = Agent(turn, process, heard or Listener(None, _never), launch, auth_method)
+        agent.workspace_notes += [
+            f"{path} is hidden from you. It is not deleted, so commit no change to it." for path in hidden
+        ]
+        if launch.unread:
+            agent.workspace_notes += [f"First read {path}, and follow it." for path in _in_reach(turn, launch.unread)]
         try:
             await agent.initialize()
             yield agent
@@ -55,110 +79,154 @@ async def started(turn: ActiveTurn, permits: Permits) -> AsyncIterator["Agent"]:
 class Agent:
     """Every method raises `TurnFailed` if the agent refuses, dies, breaks the protocol or is too slow."""
 
-    def __init__(self, turn: ActiveTurn, process: Process, permits: Permits) -> None:
-        self._turn, self._process = turn, process
-        self._wire, self._listener = Wire(process), Listener(turn, permits)
+    def __init__(self, turn: ActiveTurn, process: Process, heard: Listener, launch: Launch, auth_method: str) -> None:
+        self._turn, self._process, self._launch, self._auth_method = turn, process, launch, auth_method
+        self._wire, self.heard = Wire(process), heard
         self._stderr = asyncio.create_task(self._wire.read_stderr())
-        self._connection = acp.connect_to_agent(cast(acp.Client, self._listener), self._wire)
+        self._connection = Connection(self._answer, self._wire)
         self.name = turn.settings.command[0]
+        # What is wrong with its version, if anything.
+        self.doubt = ""
+        # What it must be told since it starts without the workspace's own settings.
+        self.workspace_notes: list[str] = []
         # The method that brings a session back, if it has one.
         self.restores_by = ""
+        self.session_id = ""
+        # The session's modes, models and other options, as it listed them.
+        self.offers: dict[str, Any] = {}
 
     async def initialize(self) -> None:
-        covey = schema.Implementation(name="covey", version=version("covey"))
         hello = await self._call(
-            "initialize", lambda: self._connection.initialize(acp.PROTOCOL_VERSION, client_info=covey)
+            "initialize",
+            protocolVersion=_PROTOCOL_VERSION,
+            clientInfo={"name": "covey", "version": version("covey")},
+            clientCapabilities={"_meta": faults.TYPED_FAILURES} if self._launch.typed_failures else {},
         )
-        if hello.protocol_version != acp.PROTOCOL_VERSION:
-            reason = f"the agent speaks version {hello.protocol_version} of ACP, and Covey {acp.PROTOCOL_VERSION}"
+        if (spoken := hello.get("protocolVersion")) != _PROTOCOL_VERSION:
+            reason = f"the agent speaks version {str(spoken)[:20]} of ACP, and Covey {_PROTOCOL_VERSION}"
             raise TurnFailed("protocol_error", reason)
-        can = hello.agent_capabilities
-        if can and can.load_session:
-            self.restores_by = "session/load"
-        elif can and can.session_capabilities and can.session_capabilities.resume is not None:
-            self.restores_by = "session/resume"
-        if hello.agent_info:
-            self.name = printable(f"{hello.agent_info.name} {hello.agent_info.version}")[:200]
+        match hello.get("agentCapabilities"):
+            case {"loadSession": True}:
+                self.restores_by = "session/load"
+            case {"sessionCapabilities": {"resume": dict()}}:
+                self.restores_by = "session/resume"
+        match hello.get("agentInfo"):
+            case {"name": str(name), "version": str(number)}:
+                self.name, self.doubt = printable(f"{name} {number}")[:200], too_old(name, printable(number[:40]))
 
-    async def new_session(self, servers: Sequence[schema.McpServerStdio]) -> str:
-        cwd = str(self._turn.cwd)
-        session = await self._call_logged_in(
-            "session/new", lambda: self._connection.new_session(cwd=cwd, mcp_servers=[*servers])
-        )
-        return session.session_id
+    async def new_session(self, servers: Sequence[Mapping[str, Any]]) -> None:
+        await self._open("session/new", servers)
+        if not isinstance(session_id := self.offers.get("sessionId"), str):
+            raise _breach("session/new")
+        self.session_id = session_id
+        await self._set_mode()
 
-    async def load_session(self, session_id: str, servers: Sequence[schema.McpServerStdio]) -> None:
-        async def load() -> None:
-            connection, cwd = self._connection, str(self._turn.cwd)
-            restore = connection.load_session if self.restores_by == "session/load" else connection.resume_session
-            await restore(cwd=cwd, session_id=session_id, mcp_servers=[*servers])
-            # Some agents answer first and replay the history afterwards.
+    async def load_session(self, session_id: str, servers: Sequence[Mapping[str, Any]]) -> None:
+        async def until_quiet() -> dict[str, Any]:
             seen = -1
             while seen != self._wire.lines_read:
                 seen = self._wire.lines_read
                 await asyncio.sleep(_QUIET_S)
+            return {}
 
-        await self._call_logged_in(self.restores_by, load)
+        self.session_id = session_id
+        await self._open(self.restores_by, servers, sessionId=session_id)
+        # Some agents answer first and replay the history afterwards.
+        await self._await(self.restores_by, until_quiet())
+        await self._set_mode()
 
-    async def prompt(self, session_id: str, text: str) -> str:
-        """Streams the answer into the report, and returns why the agent stopped."""
-        self._listener.begin(session_id)
-        self._wire.on_update = self._listener.on_update
-        block = schema.TextContentBlock(type="text", text=text)
-        answering = asyncio.create_task(self._connection.prompt(session_id=session_id, prompt=[block]))
+    def option(self, category: str) -> dict[str, Any]:
+        """Empty if the session has none of this category."""
+        listed = options if isinstance(options := self.offers.get("configOptions"), list) else []
+        return next((one for one in listed if isinstance(one, dict) and one.get("category") == category), {})
+
+    async def set(self, what: str, **params: object) -> dict[str, Any]:
+        return await self._call(f"session/set_{what}", sessionId=self.session_id, **params)
+
+    async def prompt(self, text: str, *, patient: bool = True) -> str:
+        """Streams the answer to the listener, and returns why the agent stopped."""
+        # An agent takes what begins with / or $ for a command of its own, such as /logout, and calls no model.
+        text = text if text[:1].isalnum() else f"Your user says:\n{text}"
+        self.heard.begin(self.session_id)
+        self._wire.on_update = self.heard.on_update
+        params = {"sessionId": self.session_id, "prompt": [{"type": "text", "text": text}]}
+        answering = asyncio.create_task(self._connection.send_request("session/prompt", params))
         try:
-            response = await self._call("session/prompt", lambda: asyncio.shield(answering), patient=True)
+            response = await self._await("session/prompt", asyncio.shield(answering), patient=patient)
         except asyncio.CancelledError:
             with contextlib.suppress(TimeoutError, ConnectionError):
                 async with asyncio.timeout(_CANCEL_GRACE_S):
-                    await self._connection.cancel(session_id=session_id)
-                    self._listener.withdraw_requests()
+                    await self._connection.send_notification("session/cancel", {"sessionId": self.session_id})
+                    self.heard.withdraw_requests()
                     await asyncio.wait([answering])
             raise
         finally:
             self._wire.on_update = None
-            self._listener.withdraw_requests()
+            self.heard.withdraw_requests()
             answering.cancel()
             await asyncio.gather(answering, return_exceptions=True)
-        if response.usage:
-            await self._listener.record_tokens(response.usage)
-        return response.stop_reason
+        await self.heard.record_tokens(response.get("usage"))
+        if failure := faults.in_meta(response.get("_meta")) or self.heard.failure:
+            raise self._cleaned(failure)
+        if not isinstance(stop_reason := response.get("stopReason"), str):
+            raise _breach("session/prompt")
+        return stop_reason
 
     async def close(self) -> None:
         self._stderr.cancel()
         await self._connection.close()
 
-    async def _call_logged_in(self, method: str, request: Callable[[], Awaitable[T]]) -> T:
+    async def _answer(self, method: str, params: Any, is_notification: bool) -> dict[str, Any]:
+        """Covey offers no files and no terminal: the agent's own are in its sandbox."""
+        match method, params:
+            case "session/request_permission", {"toolCall": dict(call), "options": list(options)}:
+                return await self.heard.request_permission(call, options)
+        raise RequestError.method_not_found(method)
+
+    async def _open(self, method: str, servers: Sequence[Mapping[str, Any]], **params: object) -> None:
+        params |= {"cwd": str(self._turn.cwd), "mcpServers": servers}
+        if self._launch.session_meta:
+            params["_meta"] = self._launch.session_meta
         try:
-            return await self._call(method, request)
+            self.offers = await self._call(method, **params)
         except TurnFailed as failure:
-            if failure.code != NOT_LOGGED_IN or not (way := self._turn.settings.auth_method):
+            if failure.code != faults.NOT_LOGGED_IN or not self._auth_method:
                 raise
             try:
-                await self._call("authenticate", lambda: self._connection.authenticate(method_id=way))
+                await self._call("authenticate", methodId=self._auth_method)
             except TurnFailed as refusal:
-                raise TurnFailed(NOT_LOGGED_IN, f"{failure.reason} Then {refusal.reason}") from None
-        return await self._call(method, request)
+                raise TurnFailed(failure.code, f"{failure.reason} Then {refusal.reason}") from None
+            self.offers = await self._call(method, **params)
 
-    async def _call(self, method: str, request: Callable[[], Awaitable[T]], *, patient: bool = False) -> T:
+    async def _set_mode(self) -> None:
+        match self.offers:
+            case {"modes": {"currentModeId": current}}:
+                pass
+            case _:
+                current = self.option("mode").get("currentValue")
+        if current and self._launch.mode not in ("", current):
+            await self.set("mode", modeId=self._launch.mode)
+
+    async def _call(self, method: str, **params: object) -> dict[str, Any]:
+        return await self._await(method, self._connection.send_request(method, params))
+
+    async def _await(self, method: str, answer: Awaitable[Any], *, patient: bool = False) -> dict[str, Any]:
         patience_s = self._turn.settings.start_timeout_s
         try:
             async with asyncio.timeout(None if patient else patience_s):
-                return await request()
+                result = await answer
         except TimeoutError:
-            code, reason = "agent_silent", f"the agent did not answer {method} in {patience_s:g} s (start_timeout_s)"
-            reason += self._last_words()
-        except acp.RequestError as error:
-            said = f"{error} {json.dumps(error.data, ensure_ascii=False)}" if error.data else str(error)
-            code, reason = "agent_error", f"the agent refused {method}: {said}"
-            if error.code == _AUTH_REQUIRED:
-                code = NOT_LOGGED_IN
-                reason = f"the agent is not logged in ({said}). Log in on its node, or name its key in pass_env."
-        except ValidationError:
-            code, reason = "protocol_error", f"the agent's answer to {method} does not follow ACP"
+            reason = f"the agent did not answer {method} in {patience_s:g} s (start_timeout_s){self._last_words()}"
+            failure = TurnFailed("agent_silent", reason)
+        except RequestError as error:
+            failure = faults.of_error(method, error.code, str(error), error.data)
         except ConnectionError:
-            code, reason = await self._why_gone(method)
-        raise TurnFailed(code, self._without_secrets(printable(reason)))
+            failure = TurnFailed(*await self._why_gone(method))
+        else:
+            if isinstance(result, dict | None):
+                return result or {}
+            failure = _breach(method)
+        raise self._cleaned(failure)
 
     async def _why_gone(self, method: str) -> tuple[str, str]:
         if self._wire.line_too_long:
@@ -174,9 +242,25 @@ class Agent:
         said = self._wire.last_words.decode(errors="replace").strip()
         return f": {said}" if said else ""
 
-    def _without_secrets(self, text: str) -> str:
+    def _cleaned(self, failure: TurnFailed) -> TurnFailed:
         """Providers quote a key that they reject, and a reason travels to other nodes."""
+        reason = failure.reason
         for name in self._turn.settings.pass_env:
             if len(value := os.environ.get(name, "")) >= _SHORTEST_SECRET:
-                text = text.replace(value, f"${name}")
-        return text
+                reason = reason.replace(value, f"${name}")
+        return type(failure)(failure.code, reason)
+
+
+async def _never(_: str) -> bool:
+    return False
+
+
+def _breach(method: str) -> TurnFailed:
+    return TurnFailed("protocol_error", f"the agent's answer to {method} does not follow ACP")
+
+
+def _in_reach(turn: ActiveTurn, name: str) -> list[Path]:
+    """Agents look in the folder that they start in, and in each above it up to the top of the repository."""
+    folders = [turn.cwd, *turn.cwd.parents]
+    top = next((at for at, folder in enumerate(folders) if os.path.lexists(folder / ".git")), 0)
+    return [folder / name for folder in folders[: top + 1] if os.path.exists(folder / name)]

@@ -9,7 +9,7 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-_MAX_ID_BYTES = 4096
+_MAX_BYTES = 1 << 20
 
 
 class Conversation:
@@ -21,51 +21,56 @@ class Conversation:
     def __init__(self, folder: Path, workspace: Path) -> None:
         key = hashlib.sha256(os.fsencode(workspace)).hexdigest()[:16]
         self._id_file, self._told_file = folder / f"acp-session-{key}", folder / f"acp-instructions-{key}"
+        self._usual_file = folder / f"acp-usual-{key}"
 
     def session_id(self) -> str:
         """Empty if the session has not begun."""
-        return _read(self._id_file)
+        return read(self._id_file).decode(errors="replace")
 
     def keep_session_id(self, session: str) -> None:
         _remove(self._told_file)
         _write(self._id_file, session.encode(errors="replace"))
 
     def was_told(self, instructions: str) -> bool:
-        return _read(self._told_file) == _digest(instructions)
+        return read(self._told_file) == _digest(instructions).encode()
 
     def keep_told(self, instructions: str) -> None:
         _write(self._told_file, _digest(instructions).encode())
 
+    def usual_choices(self) -> dict[str, str]:
+        """The model and the effort that the session had before a task chose others."""
+        pairs = (line.partition(" ") for line in read(self._usual_file).decode(errors="replace").splitlines())
+        return {category: value for category, _, value in pairs}
 
-def copy_logins(folder: Path, logins: Mapping[str, Path]) -> None:
-    """A copy that the agent has renewed stays until the original is newer, and goes when the original does."""
-    for name, source in logins.items():
-        copy = folder
+    def keep_usual_choices(self, usual: Mapping[str, str]) -> None:
+        _write(self._usual_file, "".join(f"{name} {value}\n" for name, value in usual.items()).encode(errors="replace"))
+
+
+def put(folder: Path, contents: Mapping[str, bytes | None]) -> None:
+    """By their paths in the folder. None removes a file."""
+    for name, content in contents.items():
+        place = folder
         for part in Path(name).parts[:-1]:
-            copy /= part
-            if copy.is_symlink() or not copy.is_dir():
-                _remove(copy)
-                copy.mkdir(mode=0o700)
-        copy = folder / name
-        if not source.is_file():
-            _remove(copy)
-        elif not _is_plain_file(copy) or source.stat().st_mtime_ns >= copy.stat().st_mtime_ns:
-            _write(copy, source.read_bytes())
+            place /= part
+            if place.is_symlink() or not place.is_dir():
+                _remove(place)
+                place.mkdir(mode=0o700)
+        if content is None:
+            _remove(folder / name)
+        else:
+            _write(folder / name, content)
+
+
+def read(file: Path) -> bytes:
+    """Empty for what is no plain file."""
+    if file.is_symlink() or not file.is_file():
+        return b""
+    with file.open("rb") as stored:
+        return stored.read(_MAX_BYTES)
 
 
 def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
-
-
-def _read(file: Path) -> str:
-    if not _is_plain_file(file):
-        return ""
-    with file.open("rb") as stored:
-        return stored.read(_MAX_ID_BYTES).decode(errors="replace")
-
-
-def _is_plain_file(path: Path) -> bool:
-    return not path.is_symlink() and path.is_file()
 
 
 def _remove(path: Path) -> None:

@@ -1,81 +1,89 @@
 """What an agent says and asks during a prompt: its report, its usage and its requests for permission."""
 
 import asyncio
-import json
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from typing import Any
 
-from acp import schema
-
 from covey.v1.task_pb2 import Task
-from covey_node.workers.turn import ActiveTurn
+from covey_node.agents.acp import faults
+from covey_node.agents.acp.calls import Call, Calls, described, is_mesh_tool
+from covey_node.workers.output import Output
+from covey_node.workers.turn import TurnFailed
 
 Permits = Callable[[str], Awaitable[bool]]
 
-_CALLS_REMEMBERED = 32
 _MOST_TOKENS = 2**32 - 1
-_Call = schema.ToolCallStart | schema.ToolCallProgress | schema.ToolCallUpdate
 
 
 class Listener:
-    """The client that the SDK calls. It offers no files and no terminal: the agent's own are in its sandbox."""
+    """With no `output`, as for a probe, nothing is recorded."""
 
-    def __init__(self, turn: ActiveTurn, permits: Permits) -> None:
-        self._turn, self._permits = turn, permits
+    def __init__(self, output: Output | None, permits: Permits) -> None:
+        self._output, self._permits = output, permits
         self._session_id: str | None = None
         self._asking: set[asyncio.Future[bool]] = set()
-        # A request may name its tool call by id alone.
-        self._calls: dict[str, tuple[str, str]] = {}
-        self._message_id: str | None = None
-        self._mid_line = self._message_ended = self._refusing = False
+        self._calls = Calls()
+        self._message_id: object = None
+        self._mid_line = self._message_ended = False
+        self._refusing = True
+        # Tool calls and requests for permission, over all prompts.
+        self.actions = 0
+        # These three are about the latest prompt.
+        self.has_spoken = self.silenced_by_denial = False
+        self.failure: TurnFailed | None = None
 
     def begin(self, session_id: str) -> None:
-        self._session_id = session_id
+        self._session_id, self._message_ended, self._refusing = session_id, True, False
+        self.has_spoken, self.silenced_by_denial, self.failure = False, False, None
 
     def withdraw_requests(self) -> None:
-        """Answers all open and later requests as cancelled, as the protocol demands of a stop."""
+        """Answers all requests as cancelled until the next prompt, as the protocol demands of a stop."""
         self._refusing = True
         for asking in self._asking:
             asking.cancel()
 
-    async def on_update(self, notification: schema.SessionNotification) -> None:
-        if notification.session_id != self._session_id:
+    async def on_update(self, session_id: object, update: dict[str, Any]) -> None:
+        if session_id != self._session_id:
             return
-        match update := notification.update:
-            case schema.AgentMessageChunk(content=schema.TextContentBlock(text=text)) if text:
-                await self._write(text, update.message_id)
-            case schema.ToolCallStart():
-                self._message_ended = True
-                self._remember(update)
-                await self._turn.output.update(_count_tool_call)
-            case schema.ToolCallProgress():
-                self._remember(update)
-            case schema.UsageUpdate(used=used, size=size):
+        match update:
+            case {"sessionUpdate": "agent_message_chunk", "content": {"text": str(text)}} if text:
+                self.has_spoken, self.silenced_by_denial = True, False
+                await self._write(text, update.get("messageId"))
+            case {"sessionUpdate": "tool_call"}:
+                self._message_ended, self.actions = True, self.actions + 1
+                self._calls.merged(update)
+                await self._record(_count_tool_call)
+            case {"sessionUpdate": "tool_call_update"}:
+                self._calls.merged(update)
+            case {"sessionUpdate": "session_info_update", "_meta": meta}:
+                self.failure = faults.in_meta(meta) or self.failure
+            case {"sessionUpdate": "usage_update", "used": int(used), "size": int(size)}:
 
                 def record(task: Task) -> None:
                     task.usage.context_tokens, task.usage.context_limit = _fitted(used), _fitted(size)
 
-                await self._turn.output.update(record)
+                await self._record(record)
 
-    async def record_tokens(self, spent: schema.Usage) -> None:
-        read = spent.input_tokens + (spent.cached_read_tokens or 0) + (spent.cached_write_tokens or 0)
+    async def record_tokens(self, usage: object) -> None:
+        """Some agents count cached tokens in `inputTokens` and some do not, but all count them once in the total."""
+        match usage:
+            case {"totalTokens": int(total), "outputTokens": int(written)}:
 
-        def record(task: Task) -> None:
-            task.usage.input_tokens = _fitted(task.usage.input_tokens + read)
-            task.usage.output_tokens = _fitted(task.usage.output_tokens + spent.output_tokens)
+                def record(task: Task) -> None:
+                    task.usage.input_tokens = _fitted(task.usage.input_tokens + max(total - written, 0))
+                    task.usage.output_tokens = _fitted(task.usage.output_tokens + written)
 
-        await self._turn.output.update(record)
+                await self._record(record)
 
-    async def request_permission(
-        self, session_id: str, tool_call: schema.ToolCallUpdate, options: list[schema.PermissionOption], **_: Any
-    ) -> schema.RequestPermissionResponse:
-        if self._session_id is None or self._refusing:
+    async def request_permission(self, tool_call: Call, options: list[Any]) -> dict[str, Any]:
+        if self._refusing:
             return _response(None)
-        self._message_ended = True
-        allow = _option(options, "allow_once", "allow_always")
-        lasting = ["[an approval also covers later calls like it]"] if allow and allow.kind == "allow_always" else []
-        text = " ".join(filter(None, [*lasting, *self._remember(tool_call)])) or "a tool call that it did not describe"
-        asking = asyncio.ensure_future(self._permits(printable(text)))
+        self._message_ended, self.actions = True, self.actions + 1
+        call, allow = self._calls.merged(tool_call), _option(options, "allow_once", "allow_always")
+        # The worker's role and `tools` decide which of them it has, and each acts only for the task's user.
+        if is_mesh_tool(call):
+            return _response(allow)
+        asking = asyncio.ensure_future(self._ask(call, lasting=bool(allow and allow["kind"] == "allow_always")))
         self._asking.add(asking)
         try:
             await asyncio.wait([asking])
@@ -84,26 +92,26 @@ class Listener:
             asking.cancel()
         if asking.cancelled() or self._refusing:
             return _response(None)
-        return _response(allow if asking.result() else _option(options, "reject_once", "reject_always"))
+        if asking.result():
+            return _response(allow)
+        self.silenced_by_denial = True
+        return _response(_option(options, "reject_once", "reject_always"))
 
-    async def _write(self, text: str, message_id: str | None) -> None:
+    async def _ask(self, call: Call, *, lasting: bool) -> bool:
+        text = printable(await asyncio.to_thread(described, call))
+        return await self._permits(f"[an approval also covers later calls like it] {text}" if lasting else text)
+
+    async def _write(self, text: str, message_id: object) -> None:
         # Messages come with no line break between them, and `RESULT:` counts only at the start of a line.
         if self._mid_line and (self._message_ended or message_id != self._message_id):
             text = "\n" + text
         self._message_id, self._message_ended, self._mid_line = message_id, False, not text.endswith("\n")
-        await self._turn.write(text)
+        if self._output:
+            await self._output.write(text)
 
-    def _remember(self, call: _Call) -> tuple[str, str]:
-        """The call's title and arguments, as far as they are known by now."""
-        title, arguments = self._calls.pop(call.tool_call_id, ("", ""))
-        if call.raw_input:
-            arguments = json.dumps(call.raw_input, ensure_ascii=False)
-        elif call.locations and not arguments:
-            arguments = json.dumps([location.path for location in call.locations], ensure_ascii=False)
-        known = self._calls[call.tool_call_id] = (call.title or title, arguments)
-        if len(self._calls) > _CALLS_REMEMBERED:
-            del self._calls[next(iter(self._calls))]
-        return known
+    async def _record(self, change: Callable[[Task], None]) -> None:
+        if self._output:
+            await self._output.update(change)
 
 
 def printable(text: str) -> str:
@@ -111,15 +119,13 @@ def printable(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
-def _option(options: Sequence[schema.PermissionOption], *kinds: str) -> schema.PermissionOption | None:
-    return next((option for kind in kinds for option in options if option.kind == kind), None)
+def _option(options: list[Any], *kinds: str) -> dict[str, Any] | None:
+    offered = [option for option in options if isinstance(option, dict) and "optionId" in option]
+    return next((option for kind in kinds for option in offered if option.get("kind") == kind), None)
 
 
-def _response(option: schema.PermissionOption | None) -> schema.RequestPermissionResponse:
-    if option is None:
-        return schema.RequestPermissionResponse(outcome=schema.DeniedOutcome(outcome="cancelled"))
-    chosen = schema.AllowedOutcome(outcome="selected", option_id=option.option_id)
-    return schema.RequestPermissionResponse(outcome=chosen)
+def _response(option: dict[str, Any] | None) -> dict[str, Any]:
+    return {"outcome": {"outcome": "selected", "optionId": option["optionId"]} if option else {"outcome": "cancelled"}}
 
 
 def _count_tool_call(task: Task) -> None:

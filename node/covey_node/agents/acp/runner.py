@@ -1,67 +1,85 @@
-"""The `acp` runner: a turn is one prompt to one process of the agent, in the session that it had before."""
+"""The `acp` runner: a turn is one process of the agent, in the session that it had before."""
 
 import asyncio
+import os
 import sys
+from functools import partial
+from typing import Any
 
-from acp import schema
-
-from covey.v1.task_pb2 import Task
-from covey_node.agents.acp.agent import NOT_LOGGED_IN, Agent, started
+from covey_node.agents.acp import choices
+from covey_node.agents.acp.agent import TRIAL_PROMPT, Agent, started
+from covey_node.agents.acp.calls import MESH_SERVER
+from covey_node.agents.acp.faults import AGENT_ERROR, NOT_LOGGED_IN
 from covey_node.agents.acp.files import Conversation
-from covey_node.agents.acp.listening import Permits
+from covey_node.agents.acp.listening import Listener, Permits
+from covey_node.agents.acp.prompting import GO_ON, converse, forget_answer, require_finished
+from covey_node.agents.acp.renewing import fresh_logins
+from covey_node.agents.results import ask_for_result
 from covey_node.tasks.digest import clip
 from covey_node.workers.turn import ActiveTurn, TurnFailed
 
 _LOST = "the agent's session was lost, and a new one began without its history"
 _TELL_LOST = "From Covey: your earlier session was lost. Work that you do not remember may already have been done."
 _TELL_CHANGED = "From Covey: these are your instructions and standing notes now. They replace any earlier ones."
-_UNFINISHED = {
-    "max_tokens": "the agent reached its limit of tokens",
-    "max_turn_requests": "the agent reached its limit of model calls",
-    "refusal": "the agent refused to go on",
-    "cancelled": "the agent gave up the prompt, though no one had stopped it",
-}
 
 
 async def run(turn: ActiveTurn, permits: Permits) -> None:
-    kept, instructions, why_lost = Conversation(turn.session_dir, turn.cwd), turn.instructions(), ""
+    heard, logins, text = Listener(turn.output, permits), await fresh_logins(turn), turn.prompt
+    while True:
+        try:
+            return await _take_turn(turn, logins, heard, text)
+        except TurnFailed as failure:
+            # A token may run out during a long turn, and the turn has no means to renew it.
+            if failure.code not in (NOT_LOGGED_IN, AGENT_ERROR) or logins == (newer := await fresh_logins(turn)):
+                raise
+        forget_answer(turn)
+        logins, text = newer, f"{GO_ON}\n\nYou were asked:\n{turn.prompt}" if heard.actions else text
 
-    async def prompt(agent: Agent, session_id: str, *preface: str) -> None:
-        stop_reason = await agent.prompt(session_id, "\n\n".join([*preface, turn.prompt]))
-        # A refused prompt is dropped from the session, and the instructions with it.
-        if preface and stop_reason != "refusal":
-            await asyncio.to_thread(kept.keep_told, instructions)
-        if stop_reason in _UNFINISHED:
-            raise TurnFailed(f"agent_{stop_reason}", _UNFINISHED[stop_reason])
 
+async def _take_turn(turn: ActiveTurn, logins: dict[str, bytes | None], heard: Listener, text: str) -> None:
+    kept, why_lost = Conversation(turn.session_dir, turn.cwd), ""
     if session_id := kept.session_id():
-        async with started(turn, permits) as agent:
+        async with started(turn, logins, heard) as agent:
             if not (why_lost := await _load(agent, turn, session_id)):
-                await prompt(agent, session_id, *([] if kept.was_told(instructions) else [_TELL_CHANGED, instructions]))
-                return
+                told = kept.was_told(_instructions(agent, turn))
+                return await _ask(agent, turn, kept, [] if told else [_TELL_CHANGED, _instructions(agent, turn)], text)
     # A process that failed to load may hang, or replay late, so the new session gets a new one.
-    async with started(turn, permits) as agent:
-        session_id = await agent.new_session(_mesh_tools(turn))
-        preface = [instructions]
+    async with started(turn, logins, heard) as agent:
+        await agent.new_session(_mesh_tools(turn))
+        preface = [_instructions(agent, turn)]
         if why_lost:
-            await turn.output.update(lambda task: _note(task, f"{_LOST}: {clip(why_lost, 300)}"))
+            await turn.output.note(f"{_LOST}: {clip(why_lost, 300)}")
             preface.append(_TELL_LOST)
         if turn.number > 1:
             preface.append(f"Your task was:\n{turn.request}")
-        await asyncio.to_thread(kept.keep_session_id, session_id)
-        await prompt(agent, session_id, *preface)
+        await asyncio.to_thread(kept.keep_session_id, agent.session_id)
+        return await _ask(agent, turn, kept, preface, text)
+
+
+async def _ask(agent: Agent, turn: ActiveTurn, kept: Conversation, preface: list[str], text: str) -> None:
+    if agent.doubt:
+        await turn.output.note(agent.doubt)
+    await choices.apply(agent, turn, kept)
+    await converse(agent, turn, "\n\n".join([*preface, text]))
+    # Only now: a prompt that fails may be dropped from the session, and the instructions with it.
+    if preface:
+        await asyncio.to_thread(kept.keep_told, _instructions(agent, turn))
+    await ask_for_result(turn, partial(converse, agent, turn))
 
 
 async def probe(turn: ActiveTurn) -> str:
-    """Opens a session and sends no prompt, so it costs no tokens."""
-
-    async def never(_: str) -> bool:
-        return False
-
-    async with started(turn, never) as agent:
+    """Asks for one word. Agents open a session whatever their key is worth."""
+    async with started(turn, await fresh_logins(turn)) as agent:
         await agent.new_session([])
-    memory = "" if agent.restores_by else "; it cannot load one, so it forgets between turns"
-    return f"{agent.name} starts and opens a session{memory}"
+        if agent.doubt:
+            raise TurnFailed("cannot_start", agent.doubt)
+        if turn.settings.model:
+            await choices.choose(agent, choices.MODEL, turn.settings.model)
+        require_finished(await agent.prompt(TRIAL_PROMPT, patient=False))
+        if not agent.heard.has_spoken:
+            raise TurnFailed(AGENT_ERROR, f"{agent.name} starts, but gave no answer to a prompt")
+    memory = "" if agent.restores_by else "; it cannot load a session, so it forgets between turns"
+    return f"{agent.name} starts and answers{memory}"
 
 
 async def _load(agent: Agent, turn: ActiveTurn, session_id: str) -> str:
@@ -79,15 +97,15 @@ async def _load(agent: Agent, turn: ActiveTurn, session_id: str) -> str:
     return ""
 
 
-def _mesh_tools(turn: ActiveTurn) -> list[schema.McpServerStdio]:
+def _instructions(agent: Agent, turn: ActiveTurn) -> str:
+    return "\n\n".join([*agent.workspace_notes, turn.instructions()])
+
+
+def _mesh_tools(turn: ActiveTurn) -> list[dict[str, Any]]:
     if turn.settings.tools == ():
         return []
-    credential = schema.EnvVariable(name="COVEY_CREDENTIAL", value=turn.credential)
-    # With -P, a module in the workspace cannot stand in for one of Covey's.
+    credential = {"name": "COVEY_CREDENTIAL", "value": turn.credential}
+    # With -P and the node's own import path, no module in the workspace can stand in for one of Covey's.
+    own_path = {"name": "PYTHONPATH", "value": os.environ.get("PYTHONPATH", "")}
     arguments = ["-P", "-m", "covey_node", "mcp"]
-    return [schema.McpServerStdio(name="covey", command=sys.executable, args=arguments, env=[credential])]
-
-
-def _note(task: Task, notice: str) -> None:
-    if notice not in task.notices:
-        task.notices.append(notice)
+    return [{"name": MESH_SERVER, "command": sys.executable, "args": arguments, "env": [credential, own_path]}]

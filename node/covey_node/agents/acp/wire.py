@@ -10,9 +10,6 @@ import json
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from acp.schema import SessionNotification
-from pydantic import ValidationError
-
 from covey_node.workspaces.processes import Process
 
 MAX_LINE_BYTES = 16 * 1024 * 1024
@@ -23,7 +20,7 @@ class Wire:
     def __init__(self, process: Process) -> None:
         self._process = process
         # While it is None updates are dropped, which keeps replayed history out of the report.
-        self.on_update: Callable[[SessionNotification], Awaitable[None]] | None = None
+        self.on_update: Callable[[object, dict[str, Any]], Awaitable[None]] | None = None
         self.lines_read = 0
         self.line_too_long = False
         # The end of all that it printed besides messages.
@@ -45,8 +42,10 @@ class Wire:
                     with contextlib.suppress(ConnectionError):
                         await self._process.stdin.drain()
                 return message
-            elif self.on_update and (notification := _update_in(message)):
-                await self.on_update(notification)
+            elif self.on_update:
+                match message:
+                    case {"method": "session/update", "params": {"sessionId": session_id, "update": dict(update)}}:
+                        await self.on_update(session_id, update)
         return None
 
     async def close(self) -> None:
@@ -81,11 +80,3 @@ def _decoded(line: bytes) -> dict[str, Any] | None:
         return None
     well_formed = isinstance(message.get("method", ""), str) and isinstance(message.get("error") or {}, dict)
     return message if well_formed else None
-
-
-def _update_in(message: dict[str, Any]) -> SessionNotification | None:
-    """None also for a kind of update that is newer than the SDK."""
-    if message.get("method") == "session/update":
-        with contextlib.suppress(ValidationError):
-            return SessionNotification.model_validate(message.get("params"))
-    return None

@@ -37,7 +37,7 @@ command = Group()
 @click.option("--token-env", metavar="NAME", help="The node's variable that holds that agent's token.")
 @click.option("--token-file", metavar="FILE", help="A file that holds that agent's token.")
 @click.option("--role", metavar="WORD", help="Tasks may be sent to the role.")
-@click.option("--model", metavar="NAME", help="Run the built-in agent on this named model.")
+@click.option("--model", metavar="NAME", help="Run the built-in agent on this named model, or a preset on its own.")
 @click.option("--prompt-file", metavar="FILE", help="An agent's instructions, in place of its role's.")
 @click.option("--tool", "tools", multiple=True, metavar="NAME", help="Give an agent only the tools so named.")
 @click.option("--orchestrator", is_flag=True, default=None, help="Give an agent only the tools for delegating.")
@@ -86,7 +86,7 @@ async def add(
     def view() -> list[Line]:
         facts: dict[str, Cell] = {
             "runs": shlex.join(entry.get("command", ())) or entry.get("function") or entry.get("url", ""),
-            "model": entry.get("model", "the node's first") if worker.runner == "model" else "",
+            "model": entry.get("model", "the node's first") if worker.runner == "model" else entry.get("model", ""),
             "workspace": entry.get("workspace", ""),
             "sandbox": Styled(sandbox_words(worker), "" if worker.sandbox == "bubblewrap" else "yellow"),
             "users": users_words(worker),

@@ -1,0 +1,67 @@
+"""Sorts what an agent says went wrong by what is to be done about it."""
+
+import json
+import re
+from typing import Any
+
+from covey_node.workers.turn import TurnFailed
+
+NOT_LOGGED_IN = "not_logged_in"
+AGENT_ERROR = "agent_error"
+# Without this Codex sends a provider's error as its answer, and ends the turn as usual.
+TYPED_FAILURES = {"jetbrains": {"air": {"version": 1, "capabilities": ["sessionFailure"]}}}
+
+_AUTH_REQUIRED = (-32000, 401)
+_MOST_CHARS = 4000
+# Most agents pass on no status, only the provider's words.
+_PASSING = re.compile(
+    r"\b(?:429|50[0234]|529)\b|overloaded|rate.?limit|too many requests|at capacity|high demand|resource.exhausted"
+    r"|(?:temporarily|service) unavailable|(?:retry|try again) (?:in|later)",
+    re.IGNORECASE,
+)
+# An empty account is a 429 too. Google words a limit for the minute alike, but says when to retry.
+_SPENT = re.compile(r"usage limit|credit balance|insufficient.quota|daily|per.?day|billing(?!.*retry in)", re.I | re.S)
+_CUT_OFF = "max_output_tokens"
+
+
+class PassingFault(TurnFailed):
+    """The provider is busy or down, and the same request may well work later."""
+
+
+def of_error(method: str, code: object, message: str, data: object) -> TurnFailed:
+    """Gemini gives the provider's HTTP status as the code, and 500 for any error that has none."""
+    said = (f"{message} {json.dumps(data, ensure_ascii=False)}" if data else message)[:_MOST_CHARS]
+    if code in _AUTH_REQUIRED:
+        return _not_logged_in(said)
+    reason = f"the agent refused {method}: {said}"
+    if method != "session/prompt" or code in (400, 403, 404, 413):
+        return TurnFailed(AGENT_ERROR, reason)
+    return _sorted(reason, passing=code in (429, 502, 503, 504, 529))
+
+
+def in_meta(meta: Any) -> TurnFailed | None:
+    match meta:
+        case {"jetbrains": {"air": {"sessionFailure": {"severity": "error"} as failure}}}:
+            said = " ".join(str(failure[key]) for key in ("title", "details") if failure.get(key))[:_MOST_CHARS]
+        case _:
+            return None
+    reason = f"the agent failed: {said}"
+    match failure:
+        case {"category": "access"}:
+            return _not_logged_in(said)
+        case {"actions": [*actions]} if "retry" in actions:
+            return _sorted(reason, passing=failure.get("category") == "limit")
+    return TurnFailed(AGENT_ERROR, reason)
+
+
+def _sorted(reason: str, *, passing: bool) -> TurnFailed:
+    if _CUT_OFF in reason:
+        return TurnFailed("agent_max_tokens", reason)
+    if (passing or _PASSING.search(reason)) and not _SPENT.search(reason):
+        return PassingFault("provider_unavailable", reason)
+    return TurnFailed(AGENT_ERROR, reason)
+
+
+def _not_logged_in(said: str) -> TurnFailed:
+    reason = f"the agent is not logged in ({said}). Log in on its node, or name its key in pass_env."
+    return TurnFailed(NOT_LOGGED_IN, reason)
