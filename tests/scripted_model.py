@@ -119,7 +119,7 @@ class ScriptedModel:
         self.when_reminded, self.reminders = Reply("RESULT: completed"), []
         self._scripts = []
         self._lock = threading.Lock()
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         self._server.model = self
         self.root_url = f"http://127.0.0.1:{self._server.server_port}"
         self.url = f"{self.root_url}/v1"
@@ -161,7 +161,7 @@ def _matches(when, request):
     return when(request) if callable(when) else json.dumps(when, ensure_ascii=False)[1:-1] in request.text
 
 
-class _Handler(BaseHTTPRequestHandler):
+class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 

@@ -1,0 +1,59 @@
+"""Real agents on their owner's subscription, whose refresh token works only once."""
+
+import json
+import time
+
+import pytest
+
+from tests.presets.accounts import Accounts, access_token
+from tests.presets.programs import AGENTS, done
+from tests.presets.site import Site, put
+
+pytestmark = [pytest.mark.system, pytest.mark.timeout(900)]
+
+
+def owners_files(name, refresh, ends_at):
+    access, ends_at_ms = access_token(0, ends_at), int(ends_at * 1000)
+    claude = {"accessToken": access, "refreshToken": refresh, "expiresAt": ends_at_ms, "scopes": ["user:inference"]}
+    codex = {"id_token": access, "access_token": access, "refresh_token": refresh, "account_id": "account"}
+    opencode = {"type": "oauth", "access": access, "refresh": refresh, "expires": ends_at_ms}
+    return {
+        "claude": {".claude/.credentials.json": {"claudeAiOauth": claude, "mcpOAuth": {"kept": 1}}},
+        "codex": {".codex/auth.json": {"tokens": codex, "last_refresh": time.strftime("%FT%TZ"), "kept": 1}},
+        "opencode": {
+            ".local/share/opencode/auth.json": {"openai": opencode, "kept": {"type": "api", "key": "k"}},
+            ".config/opencode/opencode.json": {"enabled_providers": ["openai"]},
+        },
+    }[name]
+
+
+@pytest.mark.parametrize("name", ["claude", "codex", "opencode"])
+def test_a_login_that_runs_out_is_renewed_once_in_the_owners_file_and_no_turn_can_renew_it(
+    name, plain_install, tmp_path
+):
+    agent, site = AGENTS[name], Site(tmp_path, plain_install)
+    accounts = site.inside(Accounts, tmp_path, site.model)
+    login, *_ = files = owners_files(name, accounts.refresh_token, time.time() + 600)
+    own = {
+        "claude": {"ANTHROPIC_BASE_URL": site.model.root_url},
+        "codex": {"CODEX_CONFIG": json.dumps({"features": {"enable_request_compression": False}})},
+        "opencode": {"OPENCODE_DISABLE_MODELS_FETCH": "1", "npm_config_offline": "true"},
+    }[name]
+    try:
+        put(site.home, files)
+        site.start({})
+        site.add_worker("coder", agent, "--permissions=deny", variables=own | accounts.variables)
+        site.covey("config", "set", "workers.coder.readable", json.dumps([f"{tmp_path}/authority.pem"]), on=site.big)
+        site.script("heron", done(), done())
+        sent = [site.covey("task", "send", "coder@big", "Feed the heron.")["task_id"] for _ in range(2)]
+        tasks = [site.covey("task", "wait", task_id) for task_id in sent]
+    finally:
+        accounts.close()
+        site.close()
+    assert [task["outcome"] for task in tasks] == ["completed"] * 2, (tasks, site.big.log())
+    assert (accounts.renewals, accounts.refused) == (1, 0)
+    assert {request.headers["authorization"] for request in site.asked("heron")} == {f"Bearer {accounts.access_token}"}
+    renewed = (site.home / login).read_text()
+    assert accounts.refresh_token in renewed and "kept" in renewed
+    copies = [file for file in (site.big.home / "sessions").rglob("*.json") if file.is_file()]
+    assert copies and not [file for file in copies if b"single-use" in file.read_bytes()]
