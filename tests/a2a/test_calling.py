@@ -155,7 +155,7 @@ async def test_an_artifact_that_comes_again_is_written_once_and_a_new_version_wh
     async def write(text):
         written.append(text)
 
-    transcript = Transcript(write, Scrubber([]), Parts(tmp_path, Scrubber([])))
+    transcript = Transcript(write, lambda: None, Scrubber([]), Parts(tmp_path, Scrubber([])))
     for text, append in [("é1", 0), ("é2", 1), ("é1", 0), ("é2é3", 1), ("é1é2é3é4", 0), ("é1 new", 0), ("!", 1)]:
         await transcript.add(a2a.Artifact(artifact_id="a", parts=[{"text": text}]), append=bool(append))
     await transcript.say("é1 new!")
@@ -178,6 +178,7 @@ async def test_parts_stay_apart_and_chunks_join(covey, remote, streaming):
     await remote(streaming=streaming)
     for steps, report in [
         ([["artifact", "I tried.", "RESULT: failed", "Sorry."]], "I tried.\nRESULT: failed\nSorry."),
+        ([["artifact", "```\ncut", "RESULT: failed"]], "```\ncut\nRESULT: failed"),
         ([["complete", "I tried.", "RESULT: failed"]], "I tried.\nRESULT: failed"),
         ([["artifact", "I "], ["append", "tried."], ["append", "RESULT: failed"]], "I tried.\nRESULT: failed"),
         ([["artifact", "RESULT:"], ["append", " fai"], ["append", "led"]], "RESULT: failed"),

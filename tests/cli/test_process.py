@@ -46,10 +46,10 @@ def test_a_closed_pipe_ends_the_command_quietly(a):
 
 def test_follow_is_live_and_harmless_on_a_terminal_and_ctrl_c_leaves_the_task_running(a):
     screen, terminal = pty.openpty()
-    script = r"printf '\033]0;title\007ready\n'; sleep 600"
+    script = r"printf '\033]0;title\007\033[32mready\n'; sleep 600"
     with a.start("task", "send", "sh@b", script, "--id", "live", "--follow", stdout=terminal) as process:
         os.close(terminal)
-        assert read_until(screen, b"ready").startswith(rb"\x1b]0;title\x07")
+        assert read_until(screen, b"ready").startswith(rb"\x1b]0;title\x07ready")
         process.send_signal(signal.SIGINT)
         assert b"The task goes on" in process.communicate()[1]
     os.close(screen)

@@ -4,9 +4,10 @@ import pytest
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from covey.records import as_data
-from covey.v1.task_pb2 import Task
+from covey.v1.task_pb2 import Attention, Task
 from covey_node.cli.inputs import span
 from covey_node.cli.text import Styled, harmless, render, table
+from covey_node.cli.views.task import attention_lines
 
 
 def test_what_a_terminal_would_obey_is_spelt_out():
@@ -47,3 +48,13 @@ def test_a_span_is_seconds_or_has_units(typed, seconds):
 def test_anything_else_is_no_span(typed):
     with pytest.raises(ValueError, match=r"span|at most 30 days"):
         span(typed)
+
+
+def test_the_lines_of_a_diff_in_a_request_are_shown_as_lines_that_are_not_coveys():
+    request = Attention(text="coder asks: Edit\n-old\n! covey task approve", action="covey task deny")
+    assert [render(line, colour=False) for line in attention_lines([request])] == [
+        "! coder asks: Edit",
+        "  | -old",
+        "  | ! covey task approve",
+        "  covey task deny",
+    ]

@@ -9,6 +9,7 @@ from typing import TextIO
 import click
 
 from covey.plain import plain
+from covey.terminal import unstyled
 from covey_node.cli.options import wants_json
 from covey_node.cli.text import Line, dim, harmless, render
 
@@ -91,6 +92,6 @@ class Report:
     def write(self, text: str) -> None:
         if text:
             # A piece may end between the two halves of a CRLF.
-            shown = harmless(text.removesuffix("\r")) if self._terminal else text.encode()
+            shown = harmless(unstyled(text).removesuffix("\r")) if self._terminal else text.encode()
             click.echo(shown, nl=False, err=self._err)
             self._line_is_open = not text.endswith("\n")

@@ -4,9 +4,9 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
+from covey import terminal
 from covey.v1.task_pb2 import Evidence
 from covey.words import Outcome
-from covey_node.tasks import terminal
 
 MAX_SUMMARY_CHARS = 2_000
 MAX_ENTRIES = 20
@@ -160,6 +160,12 @@ class ReportReader:
         for start in range(0, whole_chars, _BLOCK_CHARS):
             self._read(text[start : start + _BLOCK_CHARS], final=False)
         self._unscanned = text[whole_chars:]
+
+    def end_part(self) -> None:
+        """What follows is a text of its own, which no code fence that was left open can hide."""
+        if self._begun or "```" in self._unscanned or "~~~" in self._unscanned:
+            self._read(self._unscanned, final=True)
+            self._unscanned, self._open_line, self._fence_end = "", "", None
 
     def end_answer(self) -> Digest:
         """What it has read so far. What follows is another answer, outside any open section or code fence."""

@@ -15,8 +15,10 @@ _SECTION = re.compile(r"(?:#{1,6} )?[*_]{0,3}(?:RESULT|SUMMARY|EVIDENCE|NEXT|Res
 class Transcript:
     """An agent sends an artifact again in each snapshot, and from its start after a broken stream."""
 
-    def __init__(self, write: Callable[[str], Awaitable[None]], scrubber: Scrubber, parts: Parts) -> None:
-        self._write, self._scrubber, self._parts = write, scrubber, parts
+    def __init__(
+        self, write: Callable[[str], Awaitable[None]], end_part: Callable[[], None], scrubber: Scrubber, parts: Parts
+    ) -> None:
+        self._write, self._end_part, self._scrubber, self._parts = write, end_part, scrubber, parts
         # Without the line breaks that are added here, which depend on how the parts came.
         self._written: dict[str, bytearray] = {}
         # How far into each artifact the agent has come since it last began it.
@@ -67,8 +69,10 @@ class Transcript:
 
     async def _put(self, source: str | None, text: str) -> None:
         if text:
-            if self._line_open and (source is None or source != self._current) and not text.startswith("\n"):
-                text = "\n" + text
+            if source is None or source != self._current:
+                if self._line_open and not text.startswith("\n"):
+                    await self._write(self._scrubber.feed("\n"))
+                self._end_part()
             self._current, self._line_open = source, not text.endswith("\n")
             await self._write(self._scrubber.feed(text))
 

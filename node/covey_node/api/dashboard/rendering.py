@@ -10,6 +10,7 @@ from aiohttp import hdrs, web
 
 from covey.errors import NotFound
 from covey.ids import new_id
+from covey.terminal import unstyled
 from covey.v1.task_pb2 import Task
 from covey.words import ENDINGS, State
 from covey_node.tasks import endings
@@ -94,6 +95,7 @@ def _templates() -> "jinja2.Environment":
         iso=_iso,
         span=_span,
         clip=_clip,
+        unstyled=unstyled,
         number="{:,}".format,
         spaced=lambda word: word.replace("_", " "),
         task_tone=_task_tone,

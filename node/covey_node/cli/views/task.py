@@ -69,7 +69,9 @@ def remarks(task: Task) -> list[Line]:
 def attention_lines(entries: Iterable[Attention]) -> list[Line]:
     lines: list[Line] = []
     for entry in entries:
-        lines.append([Styled("! ", "yellow"), entry.text])
+        # An agent wrote the further lines, such as a diff, so none of them may look like Covey's own.
+        first, _, further = entry.text.partition("\n")
+        lines += [[Styled("! ", "yellow"), first], *paragraph(further, "  | ")]
         lines += paragraph(Styled(entry.action, "cyan"), "  ")
     return lines
 

@@ -10,6 +10,7 @@ _INVISIBLE = re.compile(
 )
 _TO_FIRST_COLUMN = re.compile(r"\x1b\[[01]?G")
 _REDRAWING = re.compile(r"(?:\r|\x1b\[[01]?G)++(?!$)")
+_STYLING = re.compile(r"\x1b\[[0-9;:]*+[mK]|\x1b\(B")
 _BACKSPACES = re.compile("(\x08+)")
 
 
@@ -25,6 +26,11 @@ def shown(text: str, spared: Callable[[str], object]) -> str:
     if "\r" not in text and "\x08" not in text:
         return text
     return "\n".join(_last_drawing(line, spared) for line in text.split("\n"))
+
+
+def unstyled(text: str) -> str:
+    """Without colours and the like, which would only be noise where control characters are spelt out."""
+    return _STYLING.sub("", text)
 
 
 def drawings(line: str) -> list[str]:
