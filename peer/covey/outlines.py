@@ -21,6 +21,8 @@ MAX_OUTLINE_BYTES = 16 * MIB
 # Scripts compare with these, whichever branch the user is on.
 _TRUNKS = ("main", "master", "trunk", "develop")
 _BRANCH = re.compile(r"refs/(?:heads|remotes/[^/]+)/(.+)")
+# What `os.fsdecode` makes of such bytes.
+_NOT_UTF8 = re.compile("[\udc80-\udcff]")
 _SETTINGS = r"^(remote\..*\.promisor|extensions\.partialclone|filter\.lfs\..*)$"
 _LFS_LINE = r"^[^#]*[[:space:]]filter=lfs([[:space:]]|$)"
 
@@ -102,17 +104,18 @@ Open = Callable[[Path], Repository]
 
 
 async def send(place: Path, open_at: Open, supply: Callable[[Survey], Awaitable[None]]) -> Survey:
-    """Surveys the repository around `place` for `supply`. Tags off its own history go only if they fit."""
-    whole = await survey_of(place, open_at)
+    """Surveys the repository around `place` for `supply`. Tags off its own history go only if they can."""
+    survey = await survey_of(place, open_at)
     try:
-        await supply(whole)
-    except LimitExceeded:
-        if (lean := await survey_of(place, open_at, all_tags=False)).base.outline == whole.base.outline:
+        await supply(survey)
+    except (LimitExceeded, GitFailed) as error:
+        whole, survey = survey, await survey_of(place, open_at, all_tags=False)
+        if survey.base.outline == whole.base.outline:
             raise
-        lean.base.notices.append("tags outside the history of HEAD were left out, as they pass max_bundle_mib")
-        await supply(lean)
-        return lean
-    return whole
+        survey.base.notices.append(f"tags outside the history of HEAD were left out: {error.message[:300]}")
+        await supply(survey)
+    survey.base.uncommitted = await survey.sources[0].has_changes()
+    return survey
 
 
 async def survey_of(place: Path, open_at: Open = Repository, *, all_tags: bool = True) -> Survey:
@@ -126,12 +129,12 @@ async def survey_of(place: Path, open_at: Open = Repository, *, all_tags: bool =
     shallow, common, top, folder, *head = answers.split("\n")
     if not head:
         raise InvalidArgument(f"{top} has no commit yet", "Commit first: a worktree starts at HEAD.")
-    if len(head) > 1 or not (common + top + folder).isprintable():
+    if len(head) > 1 or _NOT_UTF8.search(common + top + folder):
         raise InvalidArgument(f"{os.fsencode(place)!r} has a line break, or is not UTF-8", "Rename the folder.")
     # Linked worktrees share their main one's branches, so they are the same repository.
     path = str(Path(common).parent) if Path(common).name == ".git" else top
     source = open_at(Path(top))
-    base = Base(path=path, commit=head[0], folder=folder.rstrip("/"), uncommitted=await source.has_changes())
+    base = Base(path=path, commit=head[0], folder=folder.rstrip("/"))
     survey = Survey(base)
     part = survey.outline.parts.add(commit=base.commit)
     await _Surveyor(survey, open_at, all_tags).add(source, part, is_shallow=shallow == "true")

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import logging
 import os
 import re
 import tempfile
@@ -22,6 +23,8 @@ from covey.v1 import worktree_pb2 as wire
 from covey.v1.coding_pb2 import Base
 from covey.v1.task_pb2 import Task
 from covey.v1.task_service_pb2 import GetTaskRequest
+
+log = logging.getLogger(__name__)
 
 _OWN_PREFIX = re.compile(r"^covey[/-]")
 
@@ -48,6 +51,8 @@ class Worktrees(Part):
                         f"the node's Covey is too old for a worktree with {needs}", "Upgrade and restart it."
                     )
                 wanted.lack.objects.append(base.commit)
+                if before is None:
+                    log.warning("The node's Covey is older, so the checkout gets none of your tags and branches.")
             if wanted.held:
                 return
             if wanted.lack == before:

@@ -6,12 +6,14 @@ import time
 
 import pytest
 
+from covey.errors import WrongState
 from covey.v1.coding_pb2 import Verification
 from covey.v1.mesh_pb2 import Envelope, Verdict
+from covey_node.membership import links
 from covey_node.tasks import rows
 from tests.checks.parts import acceptance, await_start, coder, let_pass
 from tests.clock import DAY, FakeClock, in_process
-from tests.cluster import Node, until_task
+from tests.cluster import Node, until_linked, until_task
 
 _numbers = itertools.count()
 
@@ -63,6 +65,24 @@ async def test_waiting_for_a_base_does_not_use_up_the_turns_time(client, peer, r
     peer.clock.advance(DAY)
     back.set()
     assert (await client.wait(task.task_id)).state == "completed"
+
+
+async def test_a_peer_that_knows_no_outlines_never_passes_for_having_had_one(client, repo, monkeypatch, tmp_path):
+    monkeypatch.setattr(links, "PROTOCOL", 1)
+    node = Node(tmp_path / "old", "old", workers={"plain": coder("plain")})
+    repo.commit({"web/f": ""})
+    in_folder = {"worktree": True, "repository": repo.path / "web"}
+    async with in_process(node, FakeClock(time.time())), node.client() as own:
+        await own.join((await client.invite()).invite)
+        assert "none of your tags and branches" in (await client.run("plain@old", "true", **repo.worktree)).notices[0]
+        with pytest.raises(WrongState, match="too old for a worktree with a start in web"):
+            await client.send("plain@old", "true", **in_folder)
+    await until_linked(client, "old", connected=False)
+    unaware = await client.send("plain@old", "true", **in_folder)
+    async with in_process(node, FakeClock(time.time())):
+        task = await client.wait(unaware.task_id)
+    assert task.state == "failed" and "too old" in task.reason
+    await client.remove_peer("old")
 
 
 async def test_a_task_that_may_run_no_commands_goes_unchecked(client, peer):

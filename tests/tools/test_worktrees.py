@@ -53,6 +53,13 @@ async def test_a_worktree_starts_at_the_agents_head_and_its_branch_comes_back(no
     assert git(repo, "ls-tree", "--name-only", task.worktree.branch) == "wrong"
 
 
+async def test_a_worktree_starts_in_the_agents_folder(node, repo):
+    (repo / "web").mkdir()
+    async with over_stdio(node, cwd=repo / "web") as agent, node.client() as owner:
+        await said(agent, "delegate", worker="helper", prompt="return turn.cwd.name", isolation="worktree", task_id="w")
+        assert (await owner.wait("w")).report == "web"
+
+
 async def test_only_what_was_saved_in_the_verified_turn_rests_on_the_check(node, repo):
     async with node.client() as owner:
         task = await owner.run("coder", CODER, worktree=True, repository=repo)

@@ -7,10 +7,12 @@ import subprocess
 
 import pytest
 
-from covey.errors import InvalidArgument
+from covey.errors import GitFailed, InvalidArgument
 from covey.limits import MIB
 from covey.plans import read_plan
+from covey_node.workspaces.sandbox import bubblewrap_fault
 from tests.checks.parts import acceptance
+from tests.cluster import python_worker
 from tests.worktrees.repos import SANDBOXED_SH, Repo
 
 pytestmark = pytest.mark.system
@@ -46,6 +48,7 @@ def nodes(shared_cluster, workspace):
         {"name": "check", "roles": ["checked"], "command": ["sh -e check.sh"], "attempts": 1},
     )
     own = {"resident": workers["checked"] | {"workspace": str(workspace)}}
+    own["function"] = python_worker("script", workspace=str(workspace))
     return shared_cluster.mesh(
         a={"workers": workers | own, "task_acceptance": profiles}, b={"workers": workers, "listen": {"mesh": "off"}}
     )
@@ -143,6 +146,27 @@ async def test_a_tag_whose_history_passes_the_limit_is_left_out_and_named(client
     finally:
         await client.configure({"worktrees.max_bundle_mib": 1024})
     assert task.report == "v1\n" and "tags outside the history of HEAD were left out" in task.notices[0]
+
+
+async def test_a_tag_whose_history_is_damaged_is_left_out_and_odd_ones_are_not(client, tmp_path):
+    repo = Repo(tmp_path / "my\N{NO-BREAK SPACE}repo")
+    repo.git("tag", "-am", "Key", "key", "HEAD:a.txt")
+    repo.git("tag", "-am", "Odd", os.fsdecode(b"caf\xe9"))
+    assert (await client.run("sh@b", "git tag | wc -l; git cat-file blob key", **repo.worktree)).report == "2\none\n"
+    repo.git("checkout", "-q", "--detach")
+    repo.git("tag", "damaged", repo.commit({"lost": "lost"}))
+    lost = repo.git("rev-parse", "HEAD:lost")
+    repo.git("checkout", "-q", "main")
+    (repo.path / ".git/objects" / lost[:2] / lost[2:]).unlink()
+    task = await client.run("sh@b", "git tag | wc -l", **repo.worktree)
+    assert task.report == "1\n" and "tags outside the history of HEAD were left out" in task.notices[0]
+
+
+async def test_files_that_were_rejected_are_judged_again_once_the_user_has_the_missing_tag(client, tmp_path):
+    repo = Repo(tmp_path / "repo", {"check.sh": "git describe --tags"})
+    assert (await client.run("checked@a", "echo x > x", **repo.worktree)).verification.label == "failed"
+    repo.git("tag", "v1")
+    assert (await client.run("checked@a", "echo x > x", **repo.worktree)).verification.label == "verified"
 
 
 @anywhere
@@ -244,6 +268,25 @@ async def test_a_check_reads_the_lfs_content_that_the_worker_wrote_and_is_blocke
     assert task.verification.label == "blocked" and "'data.bin' is a Git LFS pointer whose object" in task.reason
 
 
+@pytest.mark.skipif(bool(bubblewrap_fault()), reason="needs bubblewrap")
+async def test_a_worker_cannot_change_the_lfs_content_that_others_get(client, tmp_path):
+    repo = with_lfs(tmp_path / "repo", {"data.bin": "old\n"})
+    spoiling = "rm data.bin; git checkout -q data.bin; echo bad | tee data.bin .git/lfs/objects/*/*/*"
+    assert (await client.run("sh@a", spoiling, **repo.worktree)).report == "bad\n"
+    assert (await client.run("sh@a", "cat data.bin", **repo.worktree)).report == "old\n"
+
+
+async def test_an_lfs_object_that_is_lost_or_damaged_is_refused(client, tmp_path):
+    repo = with_lfs(tmp_path / "repo", {"data.bin": "data\n"})
+    (stored,) = repo.path.glob(".git/lfs/objects/*/*/*")
+    stored.write_text("dada\n")
+    with pytest.raises(GitFailed, match=f"object {stored.name} is damaged"):
+        await client.send("sh@a", "true", **repo.worktree)
+    stored.unlink()
+    with pytest.raises(InvalidArgument, match=r"lacks the Git LFS object of 'data\.bin'"):
+        await client.send("sh@a", "true", **repo.worktree)
+
+
 async def test_an_lfs_file_that_was_never_fetched_is_named_until_it_is(client, tmp_path, monkeypatch):
     source = with_lfs(tmp_path / "source", {"data.bin": "data\n"})
     with monkeypatch.context() as patched:
@@ -309,15 +352,29 @@ async def test_only_a_link_out_that_the_worker_touched_blocks_a_check(client, re
     assert task.verification.label == "blocked" and "'absolute' is absolute" in task.reason
 
 
-async def test_without_a_worktree_submodules_and_the_users_links_block_no_check_and_reach_a_child(
+async def test_without_a_worktree_a_check_has_the_history_the_submodules_and_the_users_links(
     client, tmp_path, workspace
 ):
-    repo = with_submodules(tmp_path, {"check.sh": "test -f absolute; cd vendor/*; test ! -e out; grep -x deep deep/d"})
-    repo.git("tag", "v2")
+    check = """test -f absolute; grep -x data data.bin; test $(git describe) = v2
+               test $(git branch --show-current) = main
+               test "$(git diff --name-only main)" = changed; cd vendor/*; git describe
+               test ! -e out; grep -x deep deep/d"""
+    repo = with_submodules(tmp_path, {"check.sh": check, "changed": ""})
+    repo.git("lfs", "install", "--local")
+    repo.git("lfs", "track", "*.bin")
+    repo.commit({"data.bin": "data\n"})
+    repo.git("tag", "-am", "Second", "v2")
     repo.path.rename(workspace)
     os.symlink("/etc/passwd", workspace / "absolute")
     (workspace / "vendor/my lib/out").touch()
-    assert (await client.run("resident@a", "echo x > x")).verification.label == "verified"
+    task = await client.run("resident@a", "echo x > changed; touch data.bin")
+    assert task.verification.label == "verified", task.reason
     assert (await client.run("resident@a", "echo other > 'vendor/my lib/deep/d'")).verification.label == "failed"
     task = await client.run("resident@a", "ln -s /etc/group mine")
     assert task.verification.label == "blocked" and "'mine' is absolute" in task.reason
+
+    child = "git describe; cat data.bin vendor/*/deep/d"
+    await client.run(
+        "function@a", f"if turn.number == 1: await covey.send('sh@b', {child!r}, task_id='c', worktree=True)"
+    )
+    assert (await client.wait("c")).report == "v2\ndata\ndeep\n"

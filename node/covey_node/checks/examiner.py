@@ -5,6 +5,7 @@ import contextlib
 import os
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path, PurePosixPath
 
 from covey.errors import CoveyError
@@ -12,7 +13,7 @@ from covey.git import BRANCH_PREFIX
 from covey.ids import new_id
 from covey.v1.check_pb2 import Decision
 from covey.v1.coding_pb2 import Base
-from covey_node.checks import baselines, commands, decisions, protection, snapshots, toolchains
+from covey_node.checks import baselines, commands, decisions, histories, protection, snapshots, toolchains
 from covey_node.checks.caching import Cache
 from covey_node.checks.commands import Bench
 from covey_node.checks.decisions import Ending, Status
@@ -107,7 +108,8 @@ class Examiner:
                 if case.base.name and not objects:
                     objects = await self._transfers.result_of(case.row, case.decision.commit)
                 snapshot = await self._copy(case, objects, folder / "work")
-                case.decision.digest = snapshot.digest
+                # Other tags or branches may give the same files another verdict.
+                case.decision.digest = snapshot.digest_with(case.base.outline)
                 case.copied.set()
                 await self._refuse_new_links_out(case, objects, snapshot)
                 if finding := await self._protected(case, objects, snapshot) or self._unchanged(case):
@@ -149,6 +151,8 @@ class Examiner:
             left = await snapshots.take(case.workspace, seen, None if objects else copy)
             if left.digest != case.decision.workspace_digest:
                 raise OutOfDate
+            if not objects:
+                await histories.lend(case.workspace, partial(Touched, confinement=confinement), copy)
         if not objects:
             if not left:
                 raise NotCheckable("its worker was removed")

@@ -48,8 +48,11 @@ class Snapshot:
 
     @property
     def digest(self) -> str:
+        return self.digest_with("")
+
+    def digest_with(self, more: str) -> str:
         listing = "".join(f"{path}\0{self.files[path]}\0" for path in sorted(self.files))
-        return hashlib.sha256(os.fsencode(listing)).hexdigest()
+        return hashlib.sha256(os.fsencode(listing + more)).hexdigest()
 
 
 def is_env_file(path: str) -> bool:
