@@ -27,6 +27,7 @@ _FIND_MODULE = "import importlib.util, sys; sys.exit(not importlib.util.find_spe
 # Modules that are no part of the repository which they test.
 _TOOLS = ("pytest", "pip", "tox", "nox", "mypy", "ruff", "coverage")
 _SCRIPT = re.compile(r"[^-].*\.(py|sh|[cm]?js|ts|rb|pl)")
+_INTERPRETER = re.compile(r"(.*/)?(python[\d.]*|(ba|da|z)?sh|node|ruby|perl)")
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _PLAIN_WORD = re.compile(r"[\w./+@-]+")
 _SEPARATORS = ("&&", ";", "|", "\n")
@@ -63,8 +64,8 @@ class Place:
             case ["-m", module, *_] if module in _TOOLS and Path(program).name.startswith("python"):
                 if (await self.run(program, "-c", _FIND_MODULE, module))[0]:
                     return f"{program}'s module {module}"
-            case [script, *_] if _SCRIPT.fullmatch(script) and (relative or os.path.isabs(script)):
-                if (await self.run("/bin/sh", "-c", 'test -r "$0"', script))[0]:
+            case [script, *_] if _INTERPRETER.fullmatch(program) and _SCRIPT.fullmatch(script):
+                if (relative or os.path.isabs(script)) and (await self.run("/bin/sh", "-c", 'test -r "$0"', script))[0]:
                     return script
         return ""
 

@@ -84,8 +84,9 @@ def test_a_plan_names_models_and_budgets():
         ({"reasoning_effort": "high"}, lambda request: "reasoning_effort" in request.body),
         ({"max_output_tokens": 900_000}, lambda request: request.body["max_tokens"] > 8000),
         ({}, lambda request: "RESULT:" in request.instructions),
+        ({"api": "responses"}, lambda request: "assistant" in request.text),
     ],
-    ids=["tools", "effort", "output-limit", "instructions"],
+    ids=["tools", "effort", "output-limit", "instructions", "history"],
 )
 async def test_doctor_asks_a_model_as_a_turn_would(rig, settings, refused):
     with ScriptedModel(lambda request: Error(400, "not so") if refused(request) else "ready") as own:

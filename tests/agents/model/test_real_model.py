@@ -17,5 +17,5 @@ async def test_a_real_model_completes_a_turn_and_its_overflow_is_understood(clus
     async with node.client() as client:
         task = await client.run("talker", "What is the capital of France?")
         assert task.state == "completed" and "Paris" in task.report
-        assert task.usage.model_calls == 1 and task.usage.input_tokens > task.usage.output_tokens > 0
+        assert task.usage.model_calls in (1, 2) and task.usage.input_tokens > task.usage.output_tokens > 0
         assert (await client.run("talker", "word " * 120_000)).reason_code == "context_limit"

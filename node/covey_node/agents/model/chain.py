@@ -79,7 +79,7 @@ class Chain:
                     fault = fault_of(error)
                 await listener.broke_off()
                 if fault.kind is Kind.OVERFLOW and shrink:
-                    question, shrink = await shrink(endpoint.context_tokens), None
+                    question, shrink = await self._shrunk(shrink, endpoint.context_tokens), None
                 else:
                     await self._note(endpoint, fault, faults[endpoint.name])
                     faults[endpoint.name] += 1
@@ -87,11 +87,15 @@ class Chain:
                 continue
             elif self._too_small and shrink:
                 # Last, since it loses history which a fallback could have read.
-                question, shrink = await shrink(min(self._too_small.values())), None
-                for name in list(self._too_small):
-                    del self._failed[name], self._too_small[name]
+                question, shrink = await self._shrunk(shrink, min(self._too_small.values())), None
             else:
                 raise self._failure()
+
+    async def _shrunk(self, shrink: Shrink, context_tokens: int) -> Question:
+        for name in self._too_small:
+            del self._failed[name]
+        self._too_small.clear()
+        return await shrink(context_tokens)
 
     async def _note(self, endpoint: Endpoint, fault: Fault, earlier: int) -> None:
         """Waits for the model's next try, or gives the model up."""

@@ -26,7 +26,7 @@ class Models:
         return await self._ask(self.settings, model_name, instructions, prompt)
 
     async def fault(self, model_name: str, instructions: str, tools: Sequence[Tool], timeout_s: float) -> str:
-        """Why this very model does not take a turn's first request at the first try. Empty if it does."""
+        """Why this very model does not take a turn's request at the first try. Empty if it does."""
         model = self.settings()[model_name]
         hasty: dict[str, object] = {"fallbacks": (), "retries": 0, "timeout_s": timeout_s}
         # A server may refuse the model's own limit, or one below what its effort needs.
@@ -55,7 +55,11 @@ class Models:
         from covey_node.agents.model.chain import Chain, Listener
         from covey_node.agents.model.endpoint import Question
 
-        question = Question(instructions, [ai.ModelRequest([ai.UserPromptPart(prompt)])], tools)
+        messages: list[ai.ModelMessage] = [ai.ModelRequest([ai.UserPromptPart(prompt)])]
+        if prompt is _PROBE:
+            # Some servers take a first request, and none that holds an earlier answer.
+            messages += [ai.ModelResponse([ai.TextPart("ready")]), *messages]
+        question = Question(instructions, messages, tools)
         try:
             async with contextlib.aclosing(Chain(settings, self.keys, self.clock, Wish(model_name))) as chain:
                 response, _ = await chain.answer(question, Listener())
