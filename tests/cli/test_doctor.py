@@ -4,6 +4,7 @@ import json
 import os
 import socket
 import time
+import venv
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -120,6 +121,29 @@ def test_a_worker_whose_first_task_would_fail_does_not_pass(cluster, tmp_path):
     assert not {"drain", "node git", "node libraries", "node environment"} & found.keys()
     assert not node.covey("drain").returncode
     assert findings(node)["drain"]["result"] == "fail"
+
+
+def test_a_profile_whose_first_check_could_not_run_does_not_pass(cluster, tmp_path):
+    venv.create(tmp_path / "bare")
+    expected = {
+        "sound": ({"command": [f"touch {tmp_path}/acted", "./test.sh"]}, "ok", "lacks no program"),
+        "absent": ({"command": ["true", "cd web && no-such-npm test"]}, "fail", "it needs no-such-npm"),
+        "bare": ({"command": [f"{tmp_path}/bare/bin/python -m pytest"]}, "fail", "module pytest"),
+        "unprepared": ({"setup": "no-such-uv sync", "command": ["true"]}, "fail", "its setup needs no-such-uv"),
+        "hopeful": ({"setup": "./install", "command": ["no-such-tool"]}, "warn", "unless it is installed first"),
+        "own": ({"env": {"PATH": "$COVEY_CHECK_DIR/bin:$PATH"}, "command": ["no-such-tool"]}, "warn", "unless"),
+        "moved": ({"repository": str(tmp_path / "gone"), "command": ["true"]}, "warn", "is not a folder"),
+    }
+    for name in expected:
+        (tmp_path / name).mkdir(exist_ok=True)
+    profiles = [{"name": name, "repository": str(tmp_path / name)} | row[0] for name, row in expected.items()]
+    node = cluster.node(task_acceptance={"enabled": True, "profiles": profiles})
+    found = findings(node)
+    for name, (_, result, words) in expected.items():
+        assert found[f"profile {name}"]["result"] == result and words in found[f"profile {name}"]["text"], name
+    assert not (tmp_path / "acted").exists() and not list(node.home.glob("checks/copies/*"))
+    assert not node.covey("config", "set", "task_acceptance.enabled", "false").returncode
+    assert "checks are off" in findings(node)["profile sound"]["text"]
 
 
 @pytest.mark.system

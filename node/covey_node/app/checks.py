@@ -3,6 +3,7 @@
 from covey.v1.mesh_pb2 import Envelope
 from covey_node.agents.roles import ROLES
 from covey_node.app.core import Core
+from covey_node.checks import probing
 from covey_node.checks.examiner import Examiner
 from covey_node.checks.gate import Gate
 from covey_node.checks.judge import Judge
@@ -43,4 +44,5 @@ def install(core: Core, transfers: Transfers, checkouts: Checkouts) -> None:
     core.on_recovering.append(judge.recover)
     core.on_started.append(examiner.remove_leftovers)
     core.on_stopping.append(judge.jobs.stop)
+    core.node_probes.append(lambda: probing.probe(lambda: live.current.task_acceptance, profiles, examiner))
     core.operations.add(CheckOperations(store.reader, core.finder, examiner))

@@ -13,6 +13,7 @@ from covey.git import BRANCH_PREFIX
 from covey.ids import new_id
 from covey.v1.check_pb2 import Decision
 from covey.v1.coding_pb2 import Base
+from covey.v1.task_pb2 import Task
 from covey_node.checks import baselines, commands, decisions, histories, protection, snapshots, toolchains
 from covey_node.checks.caching import Cache
 from covey_node.checks.commands import Bench
@@ -126,6 +127,20 @@ class Examiner:
             return Finding(Status.BLOCKED, "not_checkable", f"the workspace cannot be copied exactly: {error}")
         except (CoveyError, TurnFailed, OSError) as error:
             return Finding(Status.BLOCKED, "check_cannot_run", f"the check could not run: {error}")
+
+    @contextlib.asynccontextmanager
+    async def empty_bench(self, profile: Profile) -> AsyncIterator[Bench]:
+        """As the owner's next check would get it, but with no candidate, and without waiting for others."""
+        workers = self._host.catalog.worker_settings().values()
+        worker = next((worker for worker in workers if worker.role in profile.roles), None)
+        case = Case(Row(Task(), OWNER), Decision(), profile, Base(), worker, None, PurePosixPath())
+        folder = self._folder / "copies" / new_id()
+        try:
+            for name in ("work", "report", "tools", "caches"):
+                (folder / name).mkdir(parents=True)
+            yield await self._bench(case, None, folder, Room(folder / "caches", folder / "tools"))
+        finally:
+            await remove_tree(folder)
 
     @contextlib.asynccontextmanager
     async def _turn_of(self, case: Case, folder: Path) -> AsyncIterator[None]:

@@ -58,7 +58,9 @@ def is_disk_fault(error: BaseException) -> bool:
 
 
 def _connect(path: Path, *pragmas: str) -> sqlite3.Connection:
-    connection = sqlite3.connect(path, _BUSY_S, isolation_level=None, check_same_thread=False, cached_statements=512)
+    connection = sqlite3.connect(
+        path, timeout=_BUSY_S, isolation_level=None, check_same_thread=False, cached_statements=512
+    )
     for pragma in pragmas:
         connection.execute(f"PRAGMA {pragma}")
     return connection

@@ -49,7 +49,7 @@ async def test_a_retry_waits_as_long_as_the_provider_asks(asking):
 async def test_passing_faults_are_retried_with_growing_waits_and_then_given_up(asking):
     with pytest.raises(Unavailable, match="failed 7 times: HTTP 500"):
         await asking(*map(Error, (408, 409, 429, 502, 529, 503, 500)), "Too late.", retries=6)
-    for delay_s, most_s in zip(asking.delays_s, [0.5, 1, 2, 4, 8, 8], strict=True):
+    for delay_s, most_s in zip(asking.delays_s, [0.5, 1, 2, 4, 8, 16], strict=True):
         assert 0.75 * most_s <= delay_s <= most_s
 
 

@@ -1,14 +1,12 @@
 """Sorts what a provider can answer with by what is to be done about it."""
 
-import random
 import re
 from dataclasses import dataclass
 from enum import Enum, auto
 
 from pydantic_ai import exceptions as ai
 
-# The numbers and statuses are those of OpenAI's and Anthropic's own clients.
-_FIRST_DELAY_S, _LONGEST_DELAY_S = 0.5, 8.0
+# The statuses are those of OpenAI's and Anthropic's own clients.
 _PASSING_STATUSES = (408, 409)
 _BUSY_STATUSES = (429, 503, 529)
 # Wordings that pydantic-ai does not know: llama.cpp's, LM Studio's, vLLM's and Anthropic's second one.
@@ -34,10 +32,6 @@ class Fault:
     kind: Kind
     text: str
     asked_delay_s: float | None = None
-
-
-def backoff_s(retries_made: int) -> float:
-    return min(_FIRST_DELAY_S * 2.0 ** min(retries_made, 10), _LONGEST_DELAY_S) * random.uniform(0.75, 1)
 
 
 def fault_of(error: Exception) -> Fault:
