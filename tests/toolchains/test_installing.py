@@ -81,12 +81,13 @@ def node(request, mirror, managers):
     for name, text in files.items():
         (account / name).parent.mkdir(parents=True, exist_ok=True)
         (account / name).write_text(text)
+    (account / "closed").mkdir(mode=0)
     proxy = f"http://me:{SECRET}@127.0.0.1:{mirror.server_port}"
     env = {
         "HOME": str(account),
         # Yarn as root puts the machine's npmrc ahead of the account's.
         "npm_config_cafile": str(mirror.authority),
-        "PATH": f"{managers}:{os.environ['PATH']}",
+        "PATH": f"{managers}:{os.environ['PATH']}:{account}/closed/env/bin",
         "RUSTUP_HOME": os.environ.get("RUSTUP_HOME", os.path.expanduser("~/.rustup")),
         **dict.fromkeys(("HTTPS_PROXY", "HTTP_PROXY", "https_proxy", "http_proxy"), proxy),
         **dict.fromkeys(
@@ -111,7 +112,7 @@ def node(request, mirror, managers):
     node.start()
     yield node
     cluster.close()
-    subprocess.run(["chmod", "-R", "u+w", account], check=True)
+    subprocess.run(["chmod", "-R", "u+rwX", account], check=True)
     shutil.rmtree(account)
 
 

@@ -22,13 +22,13 @@ def prefixes_on(path: str) -> list[Path]:
 
 def roots_in(prefix: Path) -> Iterator[Path]:
     """The real folders outside an installation that it imports from."""
-    for packages in prefix.glob("lib/python*/site-packages"):
+    for packages in _found(prefix, "lib/python*/site-packages"):
         with contextlib.suppress(OSError):
             yield from _roots(packages, packages.stat().st_mtime_ns, os.path.realpath(prefix))
 
 
 def code_in(root: Path) -> list[Path]:
-    return [*root.glob("*.py"), *(marker.parent for marker in root.glob("*/__init__.py"))]
+    return [*_found(root, "*.py"), *(marker.parent for marker in _found(root, "*/__init__.py"))]
 
 
 def counterparts(checkout: Path, prefixes: Iterable[Path]) -> list[Path]:
@@ -48,7 +48,12 @@ def _importable(root: Path) -> list[str]:
     """Without the names that unrelated projects have too. A folder with no `__init__.py` may be a namespace."""
     usual = {"setup.py", "conftest.py", "noxfile.py", "tests", "test", "docs", "examples", "scripts", "benchmarks"}
     names = [module.name for module in code_in(root) if module.name not in usual]
-    return names or [path.name for path in root.glob("*/") if path.name.isidentifier() and path.name not in usual]
+    return names or [path.name for path in _found(root, "*/") if path.name.isidentifier() and path.name not in usual]
+
+
+def _found(folder: Path, pattern: str) -> list[Path]:
+    """`Path.glob` raises for a folder that is closed to this account, as one on its PATH may be."""
+    return [folder / name for name in glob.glob(pattern, root_dir=folder)]
 
 
 @functools.lru_cache(256)
