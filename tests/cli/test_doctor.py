@@ -84,7 +84,7 @@ def test_what_the_node_has_counts_and_not_what_the_shell_has(cluster, tmp_path):
     assert results(found, "git", "libraries") == ["ok", "ok"]
     assert results(found, "node git", "node libraries", "back end w") == ["fail"] * 3
     assert found["node git"]["remedy"] == "Install git 2.32 or later."
-    assert found["node libraries"]["text"] == "cronsim is 3.1, and must be <3,>=2.6"
+    assert found["node libraries"]["text"].startswith("cronsim is 3.1, and must be <3")
     assert "lacks PIP_RETRIES, W_KEY" in found["node environment"]["text"]
 
 

@@ -121,7 +121,7 @@ async def test_a_due_time_that_cannot_be_read_is_refused(guest):
         ("/v1/SendTask", b'{"spec": ', "not JSON"),
         ("/v1/SendTask", b'{"task_id": "\xff"}', "not JSON"),
         ("/v1/SendTask", b"[]", "a JSON object"),
-        ("/v1/SendTask", b"[" * 50_000, "nested too deeply"),
+        ("/v1/SendTask", b"[" * 500_000, "nested too deeply"),
         ("/v1/SendTask", b'{"wait": true, "wait": false}', "'wait' twice"),
         ("/v1/SendTask", b'{"spec": ""}', "spec must be an object"),
         ("/v1/SendTask", b'{"spec": {"prompt": "\\ud800"}}', "spec.prompt must be valid Unicode"),
