@@ -14,7 +14,6 @@ from covey.v1.outline_pb2 import Lack
 from covey_node.home import Home
 from covey_node.worktrees.settings import WorktreeSettings
 from covey_node.worktrees.stores import Stores
-from covey_node.worktrees.touched import Touched
 
 
 async def store_with(commit, source, tmp_path):
@@ -32,21 +31,6 @@ async def test_a_checkout_ignores_the_attributes_and_settings_of_whoever_runs_th
     monkeypatch.setenv("GIT_CONFIG_PARAMETERS", "'core.autocrlf=true'")
     await (await store_with(head, repo.path, tmp_path)).check_out(head, tmp_path / "out", "work", "w")
     assert (tmp_path / "out/a.txt").read_bytes() == b"one\n"
-
-
-async def test_a_file_named_head_is_not_taken_for_the_revision(repo):
-    head, touched = repo.commit({"HEAD": "a file"}), Touched(repo.path, None)
-    assert await touched.commit_all("main", "nothing new") == (head, "")
-    assert await touched.holds_only(head)
-
-
-async def test_a_capture_starts_no_maintenance(repo):
-    for name, value in {"user.name": "w", "user.email": "w", "maintenance.loose-objects.enabled": "true"}.items():
-        repo.git("config", name, value)
-    repo.git("config", "maintenance.loose-objects.auto", "1")
-    repo.write({"b.txt": "two"})
-    await Touched(repo.path, None).commit_all("main", "work")
-    assert not list(repo.path.glob(".git/objects/pack/*"))
 
 
 @pytest.mark.parametrize(

@@ -120,7 +120,7 @@ async def test_no_hook_runs_and_a_checkouts_settings_stay_in_the_sandbox(client,
     script = f"""git config filter.f.clean 'touch {mark}; echo filtered'; echo 'x filter=f' > .gitattributes; echo x > x
                  cd .git/objects && cd "$(cat info/alternates)" && ! touch mine"""
     task = await client.run("sh@b", script, **repo.worktree)
-    assert (task.outcome, repo.read(task, "x"), mark.exists()) == ("completed", "filtered", False)
+    assert (task.outcome, repo.read(task, "x"), mark.exists()) == ("completed", "x", False)
 
 
 async def test_a_named_user_fetches_their_own_branch_and_no_one_elses_objects(nodes, client, repo):
@@ -176,10 +176,12 @@ async def test_prune_refuses_unmerged_work_and_takes_it_once_merged(client, repo
     assert (await client.wait((await client.follow_up(task.task_id, "cat x")).task_id)).report == "x\n"
 
 
-async def test_a_checkout_that_git_cannot_read_fails_its_task_and_is_not_pruned(client, repo):
-    task = await client.run("sh@a", "echo x > x; rm -rf .git", **repo.worktree)
+async def test_work_that_git_refuses_fails_its_task_and_a_checkout_that_it_cannot_read_is_not_pruned(client, repo):
+    script = "echo x > x; printf '[submodule \"m\"]\\nurl = -option' > .gitmodules"
+    task = await client.run("sh@a", script, **repo.worktree)
     assert (task.state, task.reason_code) == ("failed", "capture_failed")
     checkout = await checkout_of(client, task)
+    Path(checkout.path, ".git/HEAD").unlink()
     with pytest.raises(WrongState, match="cannot read"):
         await client.worktrees.prune(checkout)
     assert Path(checkout.path, "x").exists()

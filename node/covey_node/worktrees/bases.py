@@ -10,6 +10,7 @@ from pathlib import Path
 from covey import outlines
 from covey.errors import GitFailed, InvalidArgument
 from covey.git import BRANCH_PREFIX, SUBMODULE, require_commit_id, too_large
+from covey.habits import checked
 from covey.ids import ID_GLOB, new_id
 from covey.v1.coding_pb2 import Base
 from covey.v1.outline_pb2 import Lack, Outline, Ref
@@ -21,7 +22,8 @@ from covey_node.tasks.rows import Row
 from covey_node.users.callers import OWNER, Caller
 from covey_node.workers.surroundings import confinement
 from covey_node.workers.turn import ActiveTurn
-from covey_node.worktrees import habits, spool
+from covey_node.worktrees import spool
+from covey_node.worktrees.capture import head_for_child
 from covey_node.worktrees.locks import Locks
 from covey_node.worktrees.stores import ObjectStore, Stores
 from covey_node.worktrees.touched import Touched
@@ -99,7 +101,7 @@ class Bases:
         base.folder, base.outline, base.cut = given.folder, given.outline, given.cut
         base.notices.extend(given.notices)
         _require_sound(base)
-        base.habits.CopyFrom(habits.checked(given.habits))
+        base.habits.CopyFrom(checked(given.habits))
         return base
 
     async def _head_of(self, turn: ActiveTurn, sent_from: str) -> Base:
@@ -125,7 +127,7 @@ class Bases:
                     await store.take_for(base, base.outline if lack.outline else "", file)
 
         survey = await outlines.send(turn.workspace, open_at, supply)
-        survey.base.habits.CopyFrom(await habits.of_workspace(open_at(turn.workspace)))
+        survey.base.habits.CopyFrom(await open_at(turn.workspace).habits())
         return survey.base
 
     async def _of_worktree(self, turn: ActiveTurn, open_at: Callable[[Path], Touched]) -> Base:
@@ -133,8 +135,9 @@ class Bases:
         own, source = turn.assignment.base, open_at(turn.workspace)
         base = Base(path=own.path, node=own.node, folder=own.folder, cut=own.cut, habits=own.habits)
         base.max_bundle_bytes = own.max_bundle_bytes
-        base.commit, base.uncommitted = await source.head(), await source.has_changes()
-        store = await self._stores.open(turn.row.scope, base)
+        store = await self._stores.open(turn.row.scope, own)
+        max_bytes = min(self._stores.max_bytes, own.max_bundle_bytes or self._stores.max_bytes)
+        base.commit, base.uncommitted = await head_for_child(turn, store, max_bytes), await source.has_changes()
         await source.hand_over(base.commit, store, self._stores.max_bytes)
         if own.outline:
             outline, branch = store.outline(own), f"refs/heads/{BRANCH_PREFIX}{own.name}".encode()
@@ -220,7 +223,8 @@ def _reopened(tx: Tx, row: Row) -> None:
     base = assignment.base
     if (base.name and BRANCH_PREFIX + base.name, base.commit) != (work.branch, work.base):
         raise InvalidArgument("a retry must keep the worktree of its task")
-    _require_sound(base)
+    if assignment.HasField("base"):
+        _require_sound(base)
     if base.deliver:
         base.deliver = False
         row.store_assignment(tx, assignment)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
-from covey.errors import CoveyError, NotFound, WrongState
+from covey.errors import CoveyError, GitFailed, NotFound, WrongState
 from covey.v1.coding_pb2 import Base
 from covey.v1.worktree_pb2 import Checkout, PruneWorktreeRequest
 from covey_node.store.database import Store
@@ -13,7 +13,9 @@ from covey_node.tasks.rows import OPEN_SQL
 from covey_node.workers.folders import user_folder
 from covey_node.workers.surroundings import confine
 from covey_node.workers.turn import Host, TurnFailed
+from covey_node.worktrees import repair, survey
 from covey_node.worktrees.locks import Locks
+from covey_node.worktrees.sidecar import Record, Sidecar
 from covey_node.worktrees.stores import Stores, remove_tree
 from covey_node.worktrees.touched import Touched
 
@@ -76,7 +78,7 @@ class Checkouts:
         listed = []
         for stage, record in await self._store.scan(lambda db: db.all(sql, scope)):
             listed.append(checkout := Checkout.FromString(record))
-            checkout.state = await self._condition(Kept(scope, Stage(stage), checkout))
+            checkout.state, checkout.unsaved = await self._condition(Kept(scope, Stage(stage), checkout))
             checkout.path = str(self.folder(scope, checkout.base))
         return listed
 
@@ -90,12 +92,15 @@ class Checkouts:
             checkout = kept.checkout
             if kept.stage != Stage.PRUNED and not request.discard:
                 remedy = f"To lose what it holds: covey worktree prune --discard {name}"
-                if objection := _OBJECTIONS.get(await self._condition(kept)):
-                    raise WrongState(f"{name} {objection}", remedy)
+                condition, unsaved = await self._condition(kept)
+                if objection := _OBJECTIONS.get(condition):
+                    raise WrongState(f"{name} {objection}{unsaved and ': '}{unsaved}", remedy)
                 if checkout.commit not in (checkout.base.commit, request.merged):
                     raise WrongState(f"{name} holds work that is unmerged", f"Merge its branch first. {remedy}")
             await self.save(kept, Stage.PRUNED)
-            await remove_tree(self.folder(scope, checkout.base))
+            folder = self.folder(scope, checkout.base)
+            await remove_tree(folder)
+            await remove_tree(Sidecar(folder).path)
         checkout.state = Condition.PRUNED
         return checkout
 
@@ -103,16 +108,29 @@ class Checkouts:
         sql = f"SELECT 1 FROM checkout_tasks JOIN tasks ON seq = task WHERE name = ? AND scope = ? AND {OPEN_SQL}"
         return bool(self._store.reader.one(sql, name, scope))
 
-    async def _condition(self, kept: Kept) -> Condition:
-        checkout = kept.checkout
-        if self._is_in_use(kept.scope, checkout.name):
-            return Condition.IN_USE
-        if kept.stage == Stage.NEW:
-            return Condition.CLEAN
-        folder, store = self.folder(kept.scope, checkout.base), await self._stores.open(kept.scope, checkout.base)
-        worker = self._host.catalog.worker_settings().get(checkout.worker)
+    async def _condition(self, kept: Kept) -> tuple[Condition, str]:
+        """Also says what an unsaved one holds."""
+        if self._is_in_use(kept.scope, kept.checkout.name):
+            return Condition.IN_USE, ""
         try:
-            touched = Touched(folder, confine(self._host, worker, writable=(), readable=(folder, store.path)))
-            return Condition.CLEAN if await touched.holds_only(checkout.commit) else Condition.UNSAVED
-        except (CoveyError, TurnFailed):
-            return Condition.UNREADABLE
+            unsaved = "; ".join(await self._unsaved(kept))
+        except (CoveyError, TurnFailed, OSError):
+            return Condition.UNREADABLE, ""
+        return Condition.UNSAVED if unsaved else Condition.CLEAN, unsaved
+
+    async def _unsaved(self, kept: Kept) -> list[str]:
+        checkout = kept.checkout
+        sidecar = Sidecar(folder := self.folder(kept.scope, checkout.base))
+        found = [f"the damaged git folders in {sidecar.set_aside}"] if sidecar.set_aside.exists() else []
+        if kept.stage != Stage.READY or not folder.exists():
+            return found
+        if not repair.has_git_folder(folder):
+            raise GitFailed("its .git folder is gone")
+        store = await self._stores.open(kept.scope, checkout.base)
+        worker = self._host.catalog.worker_settings().get(checkout.worker)
+        confinement = confine(self._host, worker, writable=(), readable=(folder, store.path))
+        touched = Touched(folder, confinement)
+        refs, record = await survey.refs_of(touched), sidecar.load()
+        async with sidecar.lock():
+            git = sidecar.git(confinement, refs.head or checkout.commit) if record else touched
+            return found + await survey.unsaved(touched, git, record or Record(), refs, checkout.commit)

@@ -4,50 +4,65 @@ import asyncio
 import contextlib
 import os
 import tempfile
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from covey.errors import GitFailed
 from covey.git import Repository, Running, require_commit_id
+from covey.habits import MAX_HABITS_BYTES, habits_of
+from covey.v1.habits_pb2 import Habits
 from covey_node.workers.surroundings import base_environment
 from covey_node.workspaces.processes import process_tree
 from covey_node.workspaces.sandbox import Confinement
 from covey_node.worktrees.stores import NO_SETTINGS, ObjectStore
 
 _COMMAND_TIMEOUT_S = 600
+# Named outright, so that git never goes looking further up for a repository that a worker deleted.
+_HERE = {"GIT_DIR": ".git", "GIT_WORK_TREE": "."}
+_PLAIN = NO_SETTINGS | {"HOME": os.devnull}
 
 
 class Touched(Repository):
-    def __init__(self, path: Path, confinement: Confinement | None) -> None:
-        # Named outright, so that git never goes looking further up for a repository that a worker deleted.
-        super().__init__(path, self._confined, NO_SETTINGS | {"GIT_DIR": ".git", "GIT_WORK_TREE": "."})
-        self._confinement = confinement
+    def __init__(self, path: Path, confinement: Confinement | None, env: Mapping[str, str] = _PLAIN) -> None:
+        super().__init__(path, self._confined, _HERE | dict(env))
+        self._confinement, self._given = confinement, env
+
+    def having(self, **env: str) -> "Touched":
+        return Touched(self.path, self._confinement, {**self._given, **env})
+
+    def inside(self, folder: str) -> "Touched":
+        """The repository of a submodule."""
+        return Touched(self.path / folder, self._confinement)
+
+    async def listing(self, *words: str, given: Iterable[str] = (), end: str = "\0") -> list[str]:
+        """For a command that takes and prints lists. Each entry of either ends with `end`."""
+        printed = await self.run(*words, stdin=[os.fsencode("".join(entry + end for entry in given))])
+        return printed.removesuffix(end).split(end) if printed else []
+
+    async def matches(self, *words: str, given: Iterable[str] = ()) -> list[str]:
+        """As `listing`, for a command that fails without a word when nothing matches."""
+        try:
+            return await self.listing(*words, given=given)
+        except GitFailed as error:
+            if error.message.rstrip().endswith("failed:"):
+                return []
+            raise
 
     async def head(self) -> str:
         commit = await self.run("rev-parse", "--verify", "HEAD^{commit}")
         require_commit_id(commit)
         return commit
 
-    async def commit_all(self, branch: str, message: str) -> tuple[str, str]:
-        """Puts all that is in the folder on the branch. Returns the commit, and what could not go into it."""
-        # No process of the turn is left, so a lock is that of a git that was killed.
-        async with self._confined(["rm", "-f", ".git/index.lock"], {}) as process:
-            await process.wait()
-        omitted = ""
-        try:
-            await self.run("add", "--all", "--ignore-errors")
-        except GitFailed as error:
-            omitted = error.message
-        if await self.ask("diff-index", "--cached", "--quiet", "HEAD", "--") is None:
-            await self.run("commit", "--quiet", "--no-gpg-sign", "--allow-empty", "--message", message)
-        commit = await self.head()
-        if await self.ask("symbolic-ref", "HEAD") != f"refs/heads/{branch}":
-            # The worker's own commits on the branch that it left keep a name.
-            if left := await self.commit_of(f"refs/heads/{branch}"):
-                await self.run("update-ref", f"refs/left/{left}", left)
-            await self.run("update-ref", f"refs/heads/{branch}", commit)
-            await self.run("symbolic-ref", "HEAD", f"refs/heads/{branch}")
-        return commit, omitted
+    async def habits(self) -> Habits:
+        """As git has them in a turn here, with the settings of whoever runs the node."""
+
+        async def read(path: Path) -> bytes:
+            async with self._confined(["head", "-c", str(MAX_HABITS_BYTES + 1), str(path)], {}) as process:
+                assert process.stdout
+                return await process.stdout.read()
+
+        env = base_environment() | {"XDG_CONFIG_HOME": os.environ.get("XDG_CONFIG_HOME", "")}
+        return await habits_of(Touched(self.path, self._confinement, env), env, read)
 
     async def hand_over(self, commit: str, store: ObjectStore, max_bytes: int) -> None:
         if not await store.holds(commit):
@@ -55,14 +70,9 @@ class Touched(Repository):
                 await self.write_bundle(commit, await store.haves(), bundle, max_bytes)
                 await store.take(bundle, commit)
 
-    async def holds_only(self, commit: str) -> bool:
-        """Whether no file, stash or other branch has work that the commit lacks. Children have their own checkouts."""
-        others = ("HEAD", "--exclude=refs/heads/covey/*", "--all", "--not", commit)
-        return not (await self.run("rev-list", "-1", *others, "--") or await self.has_changes())
-
     @contextlib.asynccontextmanager
     async def _confined(self, argv: Sequence[str], env: Mapping[str, str]) -> AsyncIterator[Running]:
-        env = base_environment() | dict(env) | {"HOME": os.devnull}
+        env = base_environment() | dict(env)
         try:
             async with (
                 asyncio.timeout(_COMMAND_TIMEOUT_S),

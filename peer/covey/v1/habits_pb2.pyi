@@ -38,7 +38,7 @@ class Habits(_message.Message):
     """The lines that name a filter, of their global attributes file and of the repository's `info/attributes`."""
     @_builtins.property
     def filters(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The names of the filters that their git has a `clean` or `process` command for."""
+        """The names of the filters whose effect their git undoes at a checkout, as it must for one that encrypts."""
 
     def __init__(
         self,

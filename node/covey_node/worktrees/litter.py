@@ -1,0 +1,77 @@
+"""Tells what tools drop in a checkout, and can make again, from what a worker wrote."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+_CACHE = re.compile(
+    r"""node_modules | bower_components | __pycache__ | __pypackages__ | \.?venv | \.tox | \.nox | \.eggs | htmlcov
+      | .+\.(egg|dist)-info | \.[\w.-]*cache | \.hypothesis | \.ipynb_checkpoints | \.gradle | \.next | \.nuxt | \.turbo
+      | \.svelte-kit | \.nyc_output | \.dart_tool | \.terraform | \.stack-work | \.pnpm-store | CMakeFiles | \.DS_Store
+      | \.coverage(\..+)? | coverage\.(xml|out) | .+\.(py[cod]|o|a|so|dylib|class|rlib|beam|gc(da|no)|tsbuildinfo)""",
+    re.VERBOSE,
+)
+_LINKED = ("node_modules", ".venv", "venv", "target")
+_MARKS_A_CACHE = ("CACHEDIR.TAG", "pyvenv.cfg", "CMakeCache.txt")
+# These are also good names for source, so they count only where a build would put them.
+_OUTPUT = frozenset({"build", "_build", "dist", "target", "coverage"})
+_MANIFESTS = ("package.json", "pyproject.toml", "setup.py", "Cargo.toml", "pom.xml", "build.gradle", "build.gradle.kts")
+_NEVER_BUILT = re.compile(r".+\.(py|sh|go|rs|rb|java|kt|tsx|(?<!\.d\.)ts)")
+_SOURCE = re.compile(
+    r""".+\.(pyi?|[cm]?[jt]sx?|go|rs|rb|java|kts?|scala|swift|[ch](c|pp|xx)?|mm?|cs|fs|php|pl|lua|r|jl|exs?|erl|hs|ml
+      |clj|dart|zig|vue|svelte|(ba|z)?sh|ps1|sql|proto|graphql|tf|nix|cmake|mk|html?|s?css|md|rst|txt|csv|ipynb|json
+      |ya?ml|toml|ini|cfg|conf|xml|svg|patch) | Makefile | Dockerfile | \.env(\..+)?""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_GENERATED = re.compile(r"_version\.py|package-lock\.json|pnpm-lock\.yaml|next-env\.d\.ts|junit.*\.xml|.+\.min\.\w+")
+
+
+def is_cache(path: str) -> bool:
+    return any(_CACHE.fullmatch(name) for name in path.split("/"))
+
+
+def is_dropping(top: Path, path: str) -> bool:
+    """Never work, even where no rule ignores it. Merging a link named `node_modules` deletes the user's own folder."""
+    *folders, name = path.split("/")
+    return "__pycache__" in folders or (name in _LINKED and os.path.islink(top / path))
+
+
+def is_link_to_packages(path: str, entry: str) -> bool:
+    return entry.startswith("120000") and path.rpartition("/")[2] in _LINKED
+
+
+def is_source(path: str) -> bool:
+    name = PurePosixPath(path).name
+    return bool(_SOURCE.fullmatch(name)) and not _GENERATED.fullmatch(name)
+
+
+def is_repository(folder: Path) -> bool:
+    return os.path.lexists(folder / ".git")
+
+
+def written(top: Path, path: str) -> Iterator[str]:
+    """The files at or below a path that git does not track, without caches and build output.
+
+    A repository's history stands as its `.git`.
+    """
+    pending = [path.rstrip("/")]
+    while pending:
+        place = top / (path := pending.pop())
+        if is_cache(path):
+            continue
+        if place.name == ".git" or os.path.islink(place) or not os.path.isdir(place):
+            yield path
+            continue
+        try:
+            names = sorted(os.listdir(place), reverse=True)
+        except OSError:
+            yield path
+            continue
+        if any(mark in names for mark in _MARKS_A_CACHE):
+            continue
+        if place.name in _OUTPUT and (
+            place.parent == top or any(os.path.lexists(place.parent / m) for m in _MANIFESTS)
+        ):
+            names = [name for name in names if name == ".git" or _NEVER_BUILT.fullmatch(name)]
+        pending += [f"{path}/{name}" for name in names]
