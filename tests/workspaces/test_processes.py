@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from covey_node.workspaces.linux import pidfd_open
 from covey_node.workspaces.processes import process_tree
 from covey_node.workspaces.strays import kill_strays
 from tests.cluster import turn_processes
@@ -208,7 +209,7 @@ def test_everything_dies_with_a_killed_node(tmp_path, confinement):
     with subprocess.Popen(argv, stdout=subprocess.PIPE) as node:
         try:
             assert node.stdout.readline() == b"ready\n"
-            pidfds = [os.pidfd_open(child.pid) for child in psutil.Process(node.pid).children(recursive=True)]
+            pidfds = [pidfd_open(child.pid) for child in psutil.Process(node.pid).children(recursive=True)]
         finally:
             node.kill()
     assert len(pidfds) >= 3

@@ -6,18 +6,37 @@ empties the namespace before it reports init's end, so init's pidfd tells when e
 
 import asyncio
 import contextlib
+import ctypes
 import json
 import os
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+
+# `os` has these calls only if the machine that built this Python had them, and conda's was too old.
+_libc = ctypes.CDLL(None, use_errno=True)
+_SYS_PIDFD_SEND_SIGNAL, _SYS_PIDFD_OPEN, _P_PIDFD, _MFD_CLOEXEC = 424, 434, 3, 1
+
+
+def _call(function: Callable[..., int], *arguments: int | bytes | None) -> int:
+    if (result := function(*arguments)) < 0:
+        raise OSError(number := ctypes.get_errno(), os.strerror(number))
+    return result
+
+
+def pidfd_open(pid: int) -> int:
+    return _call(_libc.syscall, _SYS_PIDFD_OPEN, pid, 0)
+
+
+def _send_signal(pidfd: int, number: int) -> None:
+    _call(_libc.syscall, _SYS_PIDFD_SEND_SIGNAL, pidfd, number, None, 0)
 
 
 def has_pidfds() -> bool:
     try:
-        os.close(os.pidfd_open(os.getpid()))
-    except (AttributeError, OSError):
+        os.close(pidfd_open(os.getpid()))
+    except OSError:
         return False
     return True
 
@@ -52,7 +71,7 @@ class SandboxedTree:
         for name, value in env.items():
             options += ["--setenv", name, value]
         with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
-            file = theirs.enter_context(open(os.memfd_create("bwrap-options"), "w+b"))
+            file = theirs.enter_context(open(_call(_libc.memfd_create, b"bwrap-options", _MFD_CLOEXEC), "w+b"))
             file.write(b"".join(os.fsencode(option) + b"\0" for option in options))
             file.seek(0)
             self._info_fd, info_fd = os.pipe()
@@ -75,7 +94,7 @@ class SandboxedTree:
             ours.pop_all()
         self.pipes = self._bwrap.stdin, self._bwrap.stdout, self._bwrap.stderr
         # Opened after three descriptors were given back, so that it cannot fail for want of one.
-        self._bwrap_fd = os.pidfd_open(self._bwrap.pid)
+        self._bwrap_fd = pidfd_open(self._bwrap.pid)
         self._loop.add_reader(self._bwrap_fd, self._on_bwrap_exit)
         self._loop.add_reader(self._info_fd, self._on_info)
 
@@ -94,7 +113,7 @@ class SandboxedTree:
             return
         # bwrap ends the namespace as soon as the command exits. Held still, it leaves the grace to the
         # command's children too; init ends by itself after the last of them.
-        signal.pidfd_send_signal(self._bwrap_fd, signal.SIGSTOP)
+        _send_signal(self._bwrap_fd, signal.SIGSTOP)
         for process in processes:
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.terminate()
@@ -103,7 +122,7 @@ class SandboxedTree:
         self._doomed = True
         if self._init_fd is not None:
             with contextlib.suppress(ProcessLookupError):
-                signal.pidfd_send_signal(self._init_fd, signal.SIGKILL)
+                _send_signal(self._init_fd, signal.SIGKILL)
 
     def _on_info(self) -> None:
         if chunk := os.read(self._info_fd, 4096):
@@ -113,7 +132,7 @@ class SandboxedTree:
         # bwrap may have failed before it had an init, or init while mounting; its stderr says why.
         with contextlib.suppress(ValueError, OSError):
             self._init_pid = json.loads(self._announcement)["child-pid"]
-            self._init_fd = os.pidfd_open(self._init_pid)
+            self._init_fd = pidfd_open(self._init_pid)
             self._loop.add_reader(self._init_fd, self._on_init_exit, self._init_fd)
         if self._doomed:
             self.kill()
@@ -124,11 +143,11 @@ class SandboxedTree:
     def _on_init_exit(self, init_fd: int) -> None:
         # A node that is a container's first process inherits init and has to reap it.
         with contextlib.suppress(OSError):
-            os.waitid(os.P_PIDFD, init_fd, os.WEXITED | os.WNOHANG)
+            os.waitid(_P_PIDFD, init_fd, os.WEXITED | os.WNOHANG)
         self._unwatch(init_fd)
         self._init_fd = None
         if self._bwrap.returncode is None:
-            signal.pidfd_send_signal(self._bwrap_fd, signal.SIGCONT)
+            _send_signal(self._bwrap_fd, signal.SIGCONT)
         self._finish_if_gone()
 
     def _on_bwrap_exit(self) -> None:
