@@ -13,8 +13,6 @@ from covey_node.workspaces.sandbox import bubblewrap_fault
 from tests.cluster import until_task
 from tests.worktrees.repos import SANDBOXED_SH, Repo
 
-pytestmark = pytest.mark.system
-
 anywhere = pytest.mark.parametrize("worker", ["sh@a", "sh@b"])
 needs_sandbox = pytest.mark.skipif(bool(bubblewrap_fault()), reason="needs bubblewrap")
 
