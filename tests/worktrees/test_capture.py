@@ -128,10 +128,11 @@ async def test_ignore_rules_past_the_limit_are_refused(client, repo):
 
 
 async def test_ignored_source_is_named_and_litter_is_not(client, repo):
-    repo.commit({".gitignore": "lib/\nbuild/\ndist/\nnode_modules/\n*.log\n", "src/main.py": ""})
-    script = """mkdir -p src/lib src/build build/lib dist node_modules/x src/__pycache__
+    repo.commit({".gitignore": "lib/\n*build/\ndist/\nnode_modules/\n*.log\n", "src/main.py": ""})
+    script = """mkdir -p src/lib src/build build/lib src/_build dist node_modules/x src/__pycache__
                 touch src/lib/util.ts src/build/plan.py build/lib/main.py dist/app.js node_modules/x/i.js run.log
-                touch src/__pycache__/main.pyc; echo scratch.py >> .git/info/exclude; touch scratch.py"""
+                touch src/_build/i.html src/__pycache__/main.pyc
+                echo scratch.py >> .git/info/exclude; touch scratch.py"""
     task = await run(client, repo, script)
     named = "'scratch.py', 'src/build/plan.py', 'src/lib/util.ts'"
     assert (list(task.notices), changed(repo, task)) == ([f"not on the branch: {named}, which git ignores"], set())
@@ -216,7 +217,27 @@ async def test_what_setup_left_is_not_work_and_hinders_no_prune(client, repo, th
 
 
 async def test_a_workers_own_link_to_packages_stays_off_the_branch(client, repo):
-    assert ever(repo, await run(client, repo, f"ln -s /usr node_modules; ln -s a.txt link; {COMMIT}")) == {"link"}
+    task = await run(client, repo, "ln -s /usr node_modules; ln -s a.txt link")
+    assert ever(repo, task) == {"link"} and "the link 'node_modules'" in said(task)
+
+
+async def test_paths_of_any_name_and_kind_are_captured(client, repo):
+    repo.commit({"folder/file": "x", "file": "x"})
+    script = r"""touch "$(printf 'two\nlines')" ':(odd)*'; rm -r folder file; ln -s a.txt folder; mkdir file
+                 touch file/x; chmod +x a.txt"""
+    names = {"two\nlines", ":(odd)*", "folder", "folder/file", "file", "file/x", "a.txt"}
+    assert changed(repo, await run(client, repo, script)) == names
+
+
+async def test_a_file_older_than_its_lfs_attribute_is_not_the_workers_change(client, repo):
+    repo.commit({"old.bin": "whole"})
+    repo.git("lfs", "install", "--local")
+    repo.git("lfs", "track", "*.bin")
+    repo.write({"new.bin": "in LFS"})
+    repo.git("add", ".gitattributes", "new.bin")
+    repo.git("commit", "-qm", "attributes")
+    task = await run(client, repo, f"touch *.bin; {LARGE} large.bin; touch b; {COMMIT}")
+    assert ever(repo, task) == {"b"} and "'large.bin', too large" in said(task)
 
 
 async def test_old_line_endings_under_a_newer_attribute_are_not_the_workers_change(client, repo):
@@ -337,6 +358,8 @@ async def test_a_look_at_an_older_commit_undoes_nothing(client, repo, look):
         ("git init -q src", "the history in 'src/.git'"),
         ("mkdir out; git init -q out/clone", "'out/clone/.git'"),
         ("mkdir out; touch out/results.csv", "'out/results.csv'"),
+        ("mkdir dist; touch dist/notes.md", "'dist/notes.md'"),
+        ("echo x > a.txt; git stash -q; echo y > a.txt; git commit -qam y; git stash pop", "conflicts in 'a.txt'"),
         ("touch x; chmod 0 x", "cannot read or store 'x'"),
         ("mkdir x; touch x/y; chmod 0 x", "cannot read or store 'x'"),
         (f"{LARGE} dump", "'dump'"),
@@ -344,7 +367,7 @@ async def test_a_look_at_an_older_commit_undoes_nothing(client, repo, look):
     ],
 )
 async def test_what_only_the_checkout_has_is_named_and_outlives_a_plain_prune(client, repo, script, named):
-    repo.commit({".gitignore": "out/\n", "src/main.py": ""})
+    repo.commit({".gitignore": "out/\ndist/\n", "src/main.py": ""})
     task = await run(client, repo, f"{script}; touch b")
     assert named in said(task) and "b" in changed(repo, task) and "app" not in ever(repo, task)
     repo.git("merge", "-q", task.worktree.branch)

@@ -23,6 +23,7 @@ _OMISSIONS = {
 }
 _REMARKS = {
     Why.LARGE: f"{{}}, too large (over {MAX_NEW_FILE_BYTES // MIB} MiB, or past worktrees.max_bundle_mib)",
+    Why.LINK: "the link {}, which would take the place of your own folder",
     Why.IGNORED: "{}, which git ignores",
 }
 _ASIDES = {Why.MIXED_WITH_SETUP: "the worker changed the same lines of {} as its setup, so the branch has both"}

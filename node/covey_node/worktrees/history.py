@@ -30,6 +30,7 @@ class Why(Enum):
     SETUP = auto()
     MIXED_WITH_SETUP = auto()
     IGNORED = auto()
+    LINK = auto()
     LARGE = auto()
     PAST_THE_LIMIT = auto()
     REPOSITORY = auto()
@@ -117,8 +118,10 @@ class History:
             elif entry.startswith(GITLINK):
                 if not await self._is_to_be_had(path, entry, changes[-1][0], is_new=path in added):
                     refuse(Why.REPOSITORY, path, entry)
-            elif path in added and (litter.is_link_to_packages(path, entry) or self._is_of_setup(path, made)):
+            elif path in added and self._is_of_setup(path, made):
                 refuse(Why.SETUP, path, entry)
+            elif path in added and entry.startswith("120000") and litter.holds_packages(path):
+                refuse(Why.LINK, path, entry)
             elif path in ignored:
                 refuse(Why.IGNORED, path, entry)
             elif path in self.record.changed:

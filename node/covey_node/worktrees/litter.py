@@ -7,17 +7,18 @@ from pathlib import Path, PurePosixPath
 
 _CACHE = re.compile(
     r"""node_modules | bower_components | __pycache__ | __pypackages__ | \.?venv | \.tox | \.nox | \.eggs | htmlcov
+      | _build
       | .+\.(egg|dist)-info | \.[\w.-]*cache | \.hypothesis | \.ipynb_checkpoints | \.gradle | \.next | \.nuxt | \.turbo
       | \.svelte-kit | \.nyc_output | \.dart_tool | \.terraform | \.stack-work | \.pnpm-store | CMakeFiles | \.DS_Store
       | \.coverage(\..+)? | coverage\.(xml|out) | .+\.(py[cod]|o|a|so|dylib|class|rlib|beam|gc(da|no)|tsbuildinfo)""",
     re.VERBOSE,
 )
-_LINKED = ("node_modules", ".venv", "venv", "target")
+_PACKAGES = ("node_modules", ".venv", "venv")
 _MARKS_A_CACHE = ("CACHEDIR.TAG", "pyvenv.cfg", "CMakeCache.txt")
 # These are also good names for source, so they count only where a build would put them.
-_OUTPUT = frozenset({"build", "_build", "dist", "target", "coverage"})
+_OUTPUT = frozenset({"build", "dist", "target", "coverage"})
 _MANIFESTS = ("package.json", "pyproject.toml", "setup.py", "Cargo.toml", "pom.xml", "build.gradle", "build.gradle.kts")
-_NEVER_BUILT = re.compile(r".+\.(py|sh|go|rs|rb|java|kt|tsx|(?<!\.d\.)ts)")
+_NEVER_BUILT = re.compile(r".+\.(py|sh|go|rs|rb|java|kt|tsx|(?<!\.d\.)ts|md|rst|txt|csv|sql|ipynb|patch)")
 _SOURCE = re.compile(
     r""".+\.(pyi?|[cm]?[jt]sx?|go|rs|rb|java|kts?|scala|swift|[ch](c|pp|xx)?|mm?|cs|fs|php|pl|lua|r|jl|exs?|erl|hs|ml
       |clj|dart|zig|vue|svelte|(ba|z)?sh|ps1|sql|proto|graphql|tf|nix|cmake|mk|html?|s?css|md|rst|txt|csv|ipynb|json
@@ -31,14 +32,13 @@ def is_cache(path: str) -> bool:
     return any(_CACHE.fullmatch(name) for name in path.split("/"))
 
 
-def is_dropping(top: Path, path: str) -> bool:
-    """Never work, even where no rule ignores it. Merging a link named `node_modules` deletes the user's own folder."""
-    *folders, name = path.split("/")
-    return "__pycache__" in folders or (name in _LINKED and os.path.islink(top / path))
+def is_bytecode(path: str) -> bool:
+    return "__pycache__" in path.split("/")[:-1]
 
 
-def is_link_to_packages(path: str, entry: str) -> bool:
-    return entry.startswith("120000") and path.rpartition("/")[2] in _LINKED
+def holds_packages(path: str) -> bool:
+    """Merging a link of such a name deletes the user's own folder."""
+    return path.rpartition("/")[2] in _PACKAGES
 
 
 def is_source(path: str) -> bool:

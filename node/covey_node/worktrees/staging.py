@@ -80,10 +80,11 @@ class Staging:
         left_out = staged.left_out
         left_out[Why.CONFLICT] = {path for path, ours in status.conflicts.items() if await self._is_open(path, ours)}
         staged.beside = bool(left_out[Why.CONFLICT]) or operation not in _ONE_STEP or footing.parent != footing.head
-        paths = {*(status.changed if staged.beside else status.unstaged), *status.conflicts, *status.untracked}
+        untracked = [path for path in status.untracked if not litter.is_bytecode(path)]
+        paths = {*(status.changed if staged.beside else status.unstaged), *status.conflicts, *untracked}
         paths = {path for path in paths if not self._is_no_work(path, submodules)} - left_out[Why.CONFLICT]
         gone = {path for path in paths if status.unstaged.get(path) or not os.path.lexists(top / path)}
-        new = {*status.untracked, *(path for path, entry in status.changed.items() if not entry)} - gone
+        new = {*untracked, *(path for path, entry in status.changed.items() if not entry)} - gone
         for path in paths - gone:
             if why := self._fault_of(path):
                 left_out[why].add(path)
@@ -109,10 +110,7 @@ class Staging:
         if path in submodules:
             # It only lags behind a merge that the worker made.
             return submodules[path] == self.record.submodules.get(path)
-        top = self.git.path
-        return survey.is_accounted_for(top, self.record, path) or (
-            litter.is_dropping(top, path) and os.path.lexists(top / path)
-        )
+        return survey.is_accounted_for(self.git.path, self.record, path)
 
     async def _is_open(self, path: str, ours: str) -> bool:
         """A conflict that was settled in the file alone, without `git add`, is settled."""

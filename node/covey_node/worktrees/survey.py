@@ -232,7 +232,8 @@ async def unsaved(checkout: Touched, git: Touched, record: Record, refs: Refs, c
     inside = await submodules_of(checkout, record, index.submodules)
     # Their flags cannot be cleared here, so they are compared one by one.
     overlooked = [path for path in index.overlooked if await _differs(git, path)]
-    paths = [path for path in status.untracked if not litter.is_dropping(top, path)]
+    paths = [path for path in status.untracked if not litter.is_bytecode(path)]
+    paths = [path for path in paths if not (litter.holds_packages(path) and os.path.islink(top / path))]
     paths += {*status.changed, *status.conflicts, *overlooked} - index.submodules.keys()
     paths += await out_of_sight(top, [*status.ignored, *status.untracked, *index.submodules])
     paths = [path for path in paths if not is_accounted_for(top, record, path)]
