@@ -62,6 +62,9 @@ def settings(tmp_path, monkeypatch):
 async def client(nodes):
     async with nodes[0].client() as client:
         yield client
+        # Each list looks into every checkout.
+        for checkout in (await client.worktrees.list()).checkouts:
+            await client.worktrees.prune(checkout, discard=True)
 
 
 async def run(client, repo, script, worker="sh@b"):
@@ -373,7 +376,6 @@ async def test_what_only_the_checkout_has_is_named_and_outlives_a_plain_prune(cl
     repo.git("merge", "-q", task.worktree.branch)
     with pytest.raises(WrongState, match="not on its branch: "):
         await prune(client, task)
-    await client.worktrees.prune(await checkout_of(client, task), discard=True)
 
 
 @pytest.mark.parametrize("then", ["true", f"git -C sub commit -qam inner; {COMMIT}"])
