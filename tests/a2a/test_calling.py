@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from a2a.server.context import ServerCallContext
 from a2a.types import a2a_pb2 as a2a
+from a2a.utils.errors import UnsupportedOperationError
 
 from covey.errors import InvalidSettings
 from covey.ids import new_id
@@ -17,7 +18,7 @@ from covey.v1.probe_pb2 import Probe, ProbeWorkerRequest
 from covey_node.agents.a2a.parts import Parts
 from covey_node.agents.a2a.transcribing import Transcript
 from covey_node.agents.secrets import Scrubber
-from tests.a2a.remote import TOKEN, serving
+from tests.a2a.remote import TOKEN, Handler, serving
 from tests.cluster import free_address, until_task
 
 
@@ -266,3 +267,26 @@ async def test_the_token_goes_where_the_card_asks_and_into_no_log_or_reason(node
     assert "X-Key=[key removed]" in reason and "or a key in the query X-Key" in reason and "w0rd" not in node.log()
     await start({"mtlsSecurityScheme": {}})
     assert "a client certificate" in (await probe(covey)).text
+
+
+@pytest.mark.parametrize(
+    ("card", "result", "words"),
+    [
+        ({"capabilities": {"extensions": [{"uri": "urn:pay", "required": True}]}}, "fail", "extension urn:pay"),
+        ({"defaultInputModes": ["image/png"]}, "fail", "takes no text, only image/png"),
+        ({"defaultInputModes": ["image/png"], "skills": [{"inputModes": ["text/plain"]}]}, "ok", "takes calls"),
+    ],
+)
+async def test_doctor_reads_in_the_card_whether_a_task_could_work(covey, remote, card, result, words):
+    await remote(security=card)
+    found = await probe(covey)
+    assert found.result == result and words in found.text
+
+
+async def test_doctor_passes_an_agent_that_keeps_no_tasks(covey, remote, monkeypatch):
+    async def refuse(*_):
+        raise UnsupportedOperationError
+
+    monkeypatch.setattr(Handler, "on_get_task", refuse)
+    await remote()
+    assert (await probe(covey)).result == "ok"

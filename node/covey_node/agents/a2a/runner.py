@@ -5,7 +5,7 @@ import contextlib
 
 from a2a.types import a2a_pb2 as a2a
 from a2a.utils.constants import INTERRUPTED_TASK_STATES, TERMINAL_TASK_STATES
-from a2a.utils.errors import TaskNotFoundError
+from a2a.utils.errors import TaskNotFoundError, UnsupportedOperationError
 
 from covey.ids import new_id
 from covey_node.agents.a2a.connecting import Remote, connected
@@ -46,8 +46,12 @@ async def probe(turn: ActiveTurn) -> str:
     """Asks for a task that cannot exist, which tries the address and the token and starts no work."""
     async with connected(turn) as remote:
         name = remote.quote(remote.card.name or "the agent")
+        if obstacle := _obstacle(remote.card):
+            raise TurnFailed("cannot_start", f"{name} {remote.quote(obstacle)}")
+        # An agent that answers only with messages keeps no tasks. The token was taken all the same.
+        expected = (TaskNotFoundError, UnsupportedOperationError)
         try:
-            with contextlib.suppress(TaskNotFoundError):
+            with contextlib.suppress(*expected):
                 await remote.client.get_task(a2a.GetTaskRequest(id=f"covey-doctor-{new_id()}"))
         except Exception as error:
             why = remote.explain(error)
@@ -55,6 +59,15 @@ async def probe(turn: ActiveTurn) -> str:
         return f"{name} has a card and takes calls" + (
             "" if remote.card.capabilities.streaming else "; it cannot stream"
         )
+
+
+def _obstacle(card: a2a.AgentCard) -> str:
+    if required := [extension.uri for extension in card.capabilities.extensions if extension.required]:
+        return f"requires the extension {required[0]}, which Covey does not speak"
+    modes = [*card.default_input_modes, *(mode for skill in card.skills for mode in skill.input_modes)]
+    if modes and not any(mode.lower().startswith(("text", "*")) for mode in modes):
+        return f"takes no text, only {', '.join(dict.fromkeys(modes))}"
+    return ""
 
 
 async def _cancel(exchange: Exchange, remote: Remote) -> bool:
