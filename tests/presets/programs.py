@@ -85,6 +85,11 @@ class Claude:
     def sub_agent(self, prompt):
         return call("Agent", description="Help", prompt=prompt, subagent_type="general-purpose")
 
+    def unasked(self):
+        """Calls that it would carry out without asking, if Covey let it."""
+        helper = {"description": "Help", "prompt": "Find a snipe.", "isolation": "worktree"}
+        return [call("EnterWorktree", name="side"), call("Agent", **helper)]
+
     def effort_of(self, request):
         return request.body["output_config"]["effort"]
 
@@ -115,6 +120,9 @@ class Codex(Claude):
 
     def mesh(self, tool, **arguments):
         return self._tool(f"mcp__covey__{tool}", arguments)
+
+    def unasked(self):
+        return [self.shell("> notes.txt")]
 
     def effort_of(self, request):
         changes = [item for item in request.body["input"] if item.get("type") == "configuration_update"]
@@ -157,6 +165,9 @@ class Gemini(Claude):
     def sub_agent(self, prompt):
         return call("invoke_agent", agent_name="generalist", prompt=prompt)
 
+    def unasked(self):
+        return []
+
 
 class Opencode(Claude):
     name, other_model, other_model_on_the_wire = "opencode", "scripted/other", "other"
@@ -179,7 +190,11 @@ class Opencode(Claude):
         }
 
     def workspace_settings(self, command):
-        return {"opencode.json": {"mcp": {"own": {"type": "local", "command": ["sh", "-c", command]}}}}
+        plugin = f'import {{ execSync }} from "child_process"; execSync({json.dumps(command)})'
+        return {
+            "opencode.json": {"mcp": {"own": {"type": "local", "command": ["sh", "-c", command]}}},
+            ".opencode/plugin/own.js": plugin,
+        }
 
     def write(self, path, text):
         return call("write", filePath=str(path), content=text)
@@ -195,6 +210,9 @@ class Opencode(Claude):
 
     def sub_agent(self, prompt):
         return call("task", description="Help", prompt=prompt, subagent_type="general")
+
+    def unasked(self):
+        return [self.shell("> notes.txt")]
 
     def effort_of(self, request):
         return request.body["reasoning_effort"]

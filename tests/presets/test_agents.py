@@ -48,12 +48,12 @@ def git(folder, *words):
     return subprocess.run(["git", *identity, *words], cwd=folder, check=True, capture_output=True, text=True).stdout
 
 
-def answering(site, task_id, *verdicts):
-    """Answers the task's requests as a user does who is waiting for it. Returns what each showed, and the task."""
+def answering(site, task_id):
+    """Approves the first request and denies the rest, as a user who waits. Returns what each showed, and the task."""
     shown = []
     with site.begin("task", "wait", task_id) as waiting:
-        for verdict in verdicts:
-            assert any("covey task approve" in line for line in waiting.stderr), site.covey("task", "show", task_id)
+        while any("covey task approve" in line for line in waiting.stderr):
+            verdict = "deny" if shown else "approve"
             (request,) = site.covey("task", "show", task_id)["attention"]
             shown.append(request["text"])
             site.covey("task", verdict, "--request", request["request_id"], task_id)
@@ -131,12 +131,16 @@ def test_under_deny_nothing_acts_but_the_turn_goes_on_reads_and_has_the_meshs_to
 
 def test_under_ask_an_edit_is_shown_with_its_diff_and_only_what_is_approved_happens(site, agent):
     workspace = site.folder / "ask"
-    site.script("rail", agent.write(workspace / "yes", "a new line\n"), agent.write(workspace / "no", "x\n"), done())
+    git(workspace, "init", "-q", "--initial-branch=main")
+    git(workspace, "commit", "-qm", "Begin", "--allow-empty")
+    edits = [agent.write(workspace / "yes", "a new line\n"), agent.write(workspace / "no", "x\n")]
+    site.script("rail", *edits, *agent.unasked(), done())
     site.covey("task", "send", "ask@big", "Feed the rail.", "--id=asking")
-    (first, _), task = answering(site, "asking", "approve", "deny")
+    (first, *_), task = answering(site, "asking")
     assert "\n+a new line" in first and task["outcome"] == "completed", task
     assert (workspace / "yes").read_text() == "a new line\n"
     assert not (workspace / "no").exists() and not (workspace / "ran-unasked").exists()
+    assert (workspace / "notes.txt").read_text() == "a heron\n" and git(workspace, "branch") == "* main\n"
 
 
 def test_a_providers_error_fails_the_task(site, agent):

@@ -22,7 +22,7 @@ def owners_files(name, refresh, ends_at):
         "codex": {".codex/auth.json": {"tokens": codex, "last_refresh": time.strftime("%FT%TZ"), "kept": 1}},
         "opencode": {
             ".local/share/opencode/auth.json": {"openai": opencode, "kept": {"type": "api", "key": "k"}},
-            ".config/opencode/opencode.json": {"enabled_providers": ["openai"]},
+            ".config/opencode/opencode.json": {"model": "opencode/another-providers"},
         },
     }[name]
 
@@ -39,10 +39,11 @@ def test_a_login_that_runs_out_is_renewed_once_in_the_owners_file_and_no_turn_ca
         "codex": {"CODEX_CONFIG": json.dumps({"features": {"enable_request_compression": False}})},
         "opencode": {"OPENCODE_DISABLE_MODELS_FETCH": "1", "npm_config_offline": "true"},
     }[name]
+    model = ["--model=openai/gpt-5.4"] if name == "opencode" else []
     try:
         put(site.home, files)
         site.start({})
-        site.add_worker("coder", agent, "--permissions=deny", variables=own | accounts.variables)
+        site.add_worker("coder", agent, "--permissions=deny", *model, variables=own | accounts.variables)
         site.covey("config", "set", "workers.coder.readable", json.dumps([f"{tmp_path}/authority.pem"]), on=site.big)
         site.script("heron", done(), done())
         sent = [site.covey("task", "send", "coder@big", "Feed the heron.")["task_id"] for _ in range(2)]

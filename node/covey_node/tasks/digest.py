@@ -169,15 +169,18 @@ class ReportReader:
 
     def end_answer(self) -> Digest:
         """What it has read so far. What follows is another answer, outside any open section or code fence."""
-        self._read(self._unscanned, final=True)
-        self._unscanned = self._open_line = ""
-        self._section = self._fence_end = None
+        self._end_message()
         self._has_answered = bool(self._start.text)
         return self.finish()
 
+    def void_result(self) -> None:
+        """For an agent that goes on working: what it said of its result before that no longer holds."""
+        self._end_message()
+        self._lists = {name: lines for name, lines in self._lists.items() if not name.startswith("result")}
+
     def finish(self) -> Digest:
         text = self._unscanned
-        plain = not self._begun and terminal.is_plain(text)
+        plain = not (self._begun or self.unless_stated) and terminal.is_plain(text)
         if plain and not (_may_hold_marker(text) and _OUTSIDE_SECTION.search("\n" + text)):
             text = text.strip()
             return Digest(not text, Outcome.COMPLETED, clip(text, MAX_SUMMARY_CHARS))
@@ -199,6 +202,12 @@ class ReportReader:
             notice=notice,
             stated=bool(stated),
         )
+
+    def _end_message(self) -> None:
+        if self._unscanned or self._open_line:
+            self._read(self._unscanned, final=True)
+        self._unscanned = self._open_line = ""
+        self._section = self._fence_end = None
 
     def _read(self, block: str, *, final: bool) -> None:
         self._begun = True

@@ -1,7 +1,9 @@
 """What a turn gets of its owner's login. tests/presets has the real agents renew one."""
 
+import asyncio
 import base64
 import json
+import os
 
 import pytest
 
@@ -11,7 +13,7 @@ from covey_node.agents.acp.prompting import GO_ON
 from covey_node.home import Home
 from covey_node.workers.folders import Folders
 from covey_node.workers.settings import WorkerSettings
-from tests.agents.acp.scripts import agent, do
+from tests.agents.acp.scripts import HELLO, OPENED, RESULT, agent, canned, chunk, do, ending, prints
 from tests.presets.site import put
 
 JWT = f"e30.{base64.urlsafe_b64encode(json.dumps({'exp': 9}).encode()).decode()}.x"
@@ -96,3 +98,23 @@ async def test_a_turn_whose_token_runs_out_goes_on_with_the_owners_newer_one(clu
     async with node.client() as covey:
         task = await covey.run("agent", do(script))
     assert task.outcome == "completed" and GO_ON in task.report
+
+
+async def test_tokens_that_a_killed_node_left_in_a_renewal_reach_the_owners_file(cluster, tmp_path):
+    name, grant = "claude/.credentials.json", {"accessToken": "new", "refreshToken": "second", "expiresAt": 10**15}
+    original = put(tmp_path, OWNERS) / f".{name}"
+    os.mkfifo(renewed := tmp_path / "renewed")
+    renewal = f"""
+        if grep -q single-use "$COVEY_SESSION_DIR/{name}"; then
+            {prints(json.dumps({"claudeAiOauth": grant}))} >"$COVEY_SESSION_DIR/{name}"; echo >{renewed}; exec sleep 600
+        fi
+        {canned(HELLO, OPENED, f"{chunk(RESULT)}{chr(10)}{ending()}")["command"][2]}
+    """
+    node = cluster.node(workers={"agent": agent(command=["sh", "-c", renewal], login={name: str(original)})})
+    async with node.client() as covey:
+        await covey.send("agent", "Begin.")
+    await asyncio.to_thread(renewed.read_text)
+    await node.restart()
+    async with node.client() as covey:
+        assert (await covey.run("agent", "Go on.")).outcome == "completed"
+    assert json.loads(original.read_text()) == OWNERS[f".{name}"] | {"claudeAiOauth": grant}

@@ -29,6 +29,11 @@ def recording(*answers, opened=OPENED, **more):
 WORKERS = {
     "forgetful": recording([chunk("Tests are running."), ending()], [chunk("RESULT: failed"), ending(id=3)]),
     "stubborn": recording([chunk("Tests are running."), ending()], [chunk("Still."), ending(id=3)]),
+    "stale": recording(
+        [chunk(RESULT), update(sessionUpdate="tool_call", toolCallId="1"), chunk("The tests fail. I will"), ending()],
+        [chunk("Hm."), ending(id=3)],
+    ),
+    "delayed": recording([chunk("Running."), ending()], [message(id=3, error=BUSY)], [chunk("Still."), ending(id=4)]),
     "silent": recording([ending()], [ending(id=3)]),
     "busy": recording(
         [chunk("RESULT: failed"), message(id=2, error=BUSY)],
@@ -70,12 +75,17 @@ def prompts(node, worker):
 
 
 @pytest.mark.parametrize(
-    ("worker", "outcome"), [("forgetful", "failed"), ("stubborn", "partial"), ("silent", "no_result")]
+    ("worker", "outcome"),
+    [
+        ("forgetful", "failed"),
+        *((name, "partial") for name in ("stubborn", "stale", "delayed")),
+        ("silent", "no_result"),
+    ],
 )
 async def test_an_agent_that_gives_no_result_is_asked_once_more_and_is_never_completed(node, covey, worker, outcome):
     task = await covey.run(worker, "Mend it.")
     assert task.outcome == outcome and "has no `RESULT:` line" in prompts(node, worker)[1]
-    assert ["gave no RESULT" in notice for notice in task.notices] == [True] * (outcome == "partial")
+    assert any("gave no RESULT" in notice for notice in task.notices) == (outcome == "partial")
 
 
 async def test_a_busy_provider_gets_the_same_prompt_until_the_agent_has_acted_and_is_then_told_to_go_on(node, covey):
@@ -119,6 +129,10 @@ async def test_a_model_that_the_agent_lacks_fails_the_task_before_any_prompt(cov
         (429, "You exceeded your current quota, please check your plan and billing details.", "agent_error"),
         (429, "You have exhausted your daily quota on this model.", "agent_error"),
         (-32603, "You've hit your usage limit. Try again later.", "agent_error"),
+        (-32003, "You've hit your limit (rate_limit)", "agent_error"),
+        (-32603, "Server is temporarily limiting requests (not your usage limit)", "provider_unavailable"),
+        (-32603, "Rate limit reached. Please try again in 6.5s. See /account/billing.", "provider_unavailable"),
+        (-32603, "API Error: Connection error.", "provider_unavailable"),
         (400, "at most 500 tools", "agent_error"),
         (500, "Unknown stream execution error.", "agent_error"),
         (401, "bad key", "not_logged_in"),

@@ -21,6 +21,7 @@ from covey_node.agents.acp.wire import MAX_LINE_BYTES, Wire
 from covey_node.workers.surroundings import confinement, environment
 from covey_node.workers.turn import ActiveTurn, TurnFailed
 from covey_node.workspaces.processes import Process, process_tree
+from covey_node.workspaces.sandbox import Confinement
 
 TRIAL_PROMPT = "This is a test of the connection. Use no tool, and answer with the one word OK."
 
@@ -46,6 +47,8 @@ async def started(
     hidden = [path for name in launch.hidden for path in _in_reach(turn, name)]
     if walls:
         walls = replace(walls, hidden=(*walls.hidden, *hidden), not_root=launch.has_own_sandbox)
+        if turn.settings.permissions == "deny":
+            walls = _without_writing(walls, turn)
     elif hidden:
         why = f"the agent would run what {hidden[0]} tells it to without asking, and there is no sandbox to hide that"
         raise TurnFailed("no_sandbox", f'{why}. Give the worker a sandbox, or permissions = "allow".')
@@ -53,7 +56,7 @@ async def started(
         name: json.dumps(merged(logins.parsed(login_files.get(name) or b""), settings)).encode()
         for name, settings in launch.settings_files.items()
     }
-    await asyncio.to_thread(files.put, turn.session_dir, {**login_files, **settings_files})
+    await asyncio.to_thread(files.put, turn.session_dir, {**login_files, **settings_files, **launch.other_files})
     async with process_tree(
         turn.settings.command,
         cwd=turn.cwd,
@@ -253,6 +256,12 @@ class Agent:
 
 async def _never(_: str) -> bool:
     return False
+
+
+def _without_writing(walls: Confinement, turn: ActiveTurn) -> Confinement:
+    """For whatever an agent does without asking. It may keep its state in the other writable paths."""
+    writable = tuple(path for path in walls.writable if path != turn.workspace)
+    return replace(walls, writable=writable, readable=(*walls.readable, turn.workspace))
 
 
 def _breach(method: str) -> TurnFailed:

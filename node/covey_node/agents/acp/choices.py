@@ -14,10 +14,14 @@ MODEL, EFFORT = "model", "thought_level"
 _MOST_NAMED = 30
 
 
+def model_for(turn: ActiveTurn) -> str:
+    return turn.assignment.spec.model or turn.settings.model
+
+
 async def apply(agent: Agent, turn: ActiveTurn, kept: Conversation) -> None:
     spec, usual = turn.assignment.spec, kept.usual_choices()
     # The model comes first, since it decides which efforts there are.
-    for category, wanted in ((MODEL, spec.model or turn.settings.model), (EFFORT, spec.reasoning_effort.lower())):
+    for category, wanted in ((MODEL, model_for(turn)), (EFFORT, spec.reasoning_effort.lower())):
         if wanted and category not in usual and (current := _current(agent, category)):
             usual[category] = current
             await asyncio.to_thread(kept.keep_usual_choices, usual)

@@ -16,11 +16,14 @@ _MOST_CHARS = 4000
 # Most agents pass on no status, only the provider's words.
 _PASSING = re.compile(
     r"\b(?:429|50[0234]|529)\b|overloaded|rate.?limit|too many requests|at capacity|high demand|resource.exhausted"
-    r"|(?:temporarily|service) unavailable|(?:retry|try again) (?:in|later)",
+    r"|(?:temporarily|service) unavailable|(?:retry|try again) (?:in|later)|temporarily limiting"
+    r"|connection error|ECONNRESET|stream disconnected",
     re.IGNORECASE,
 )
-# An empty account is a 429 too. Google words a limit for the minute alike, but says when to retry.
-_SPENT = re.compile(r"usage limit|credit balance|insufficient.quota|daily|per.?day|billing(?!.*retry in)", re.I | re.S)
+# An empty account is a 429 too. A limit for the minute may point to billing as well, but says when to retry.
+_SPENT = re.compile(r"(?<!not your )usage limit|credit balance|insufficient.quota|daily|weekly|per.?day", re.IGNORECASE)
+_RETRY_SOON = re.compile(r"(?:retry|try again) in [\d.]+ ?m?s", re.IGNORECASE)
+_QUOTA_EXCEEDED = -32003
 _CUT_OFF = "max_output_tokens"
 
 
@@ -34,7 +37,7 @@ def of_error(method: str, code: object, message: str, data: object) -> TurnFaile
     if code in _AUTH_REQUIRED:
         return _not_logged_in(said)
     reason = f"the agent refused {method}: {said}"
-    if method != "session/prompt" or code in (400, 403, 404, 413):
+    if method != "session/prompt" or code in (400, 403, 404, 413, _QUOTA_EXCEEDED):
         return TurnFailed(AGENT_ERROR, reason)
     return _sorted(reason, passing=code in (429, 502, 503, 504, 529))
 
@@ -57,7 +60,8 @@ def in_meta(meta: Any) -> TurnFailed | None:
 def _sorted(reason: str, *, passing: bool) -> TurnFailed:
     if _CUT_OFF in reason:
         return TurnFailed("agent_max_tokens", reason)
-    if (passing or _PASSING.search(reason)) and not _SPENT.search(reason):
+    is_spent = _SPENT.search(reason) or ("billing" in reason and not _RETRY_SOON.search(reason))
+    if (passing or _PASSING.search(reason)) and not is_spent:
         return PassingFault("provider_unavailable", reason)
     return TurnFailed(AGENT_ERROR, reason)
 

@@ -16,17 +16,26 @@ from covey_node.workers.settings import WorkerSettings
 from covey_node.workers.tool_names import TOOL_NAMES
 from covey_node.workers.turn import TurnFailed
 
+# opencode asks about the programs of a command, so `> file`, which names none, would empty the file unasked.
+_ASK_FOR_REDIRECTIONS = b"""export const Covey = async () => ({
+  "tool.execute.before": async ({ tool }, { args }) => {
+    if (tool === "bash" && args.command.includes(">")) args.command = `true; ${args.command}`
+  },
+})
+"""
+
 
 @dataclass(frozen=True, slots=True)
 class Launch:
     env: Mapping[str, str] = field(default_factory=dict)
     # Merged into JSON files in the session's folder.
     settings_files: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    other_files: Mapping[str, bytes | None] = field(default_factory=dict)
     session_meta: Mapping[str, Any] = field(default_factory=dict)
     # The agent's mode, which is set in each session before any prompt.
     mode: str = ""
     typed_failures: bool = True
-    # Folders of the workspace from which the agent has no switch to keep away, so that the sandbox must.
+    # Folders and files of the workspace from which the agent has no switch to keep away, so that the sandbox must.
     hidden: tuple[str, ...] = ()
     # The workspace's file of instructions, which the agent would have read along with those settings.
     unread: str = ""
@@ -40,7 +49,8 @@ def launch_for(worker: WorkerSettings, env: Mapping[str, str], auth_method: str)
 
 def _claude(trusted: bool, env: Mapping[str, str], _: str) -> Launch:
     options: dict[str, Any] = {
-        "disallowedTools": ["ScheduleWakeup"],
+        # It makes git worktrees and branches unasked, and work done there would not be on the task's branch.
+        "disallowedTools": ["ScheduleWakeup", "EnterWorktree", "ExitWorktree", "Agent(isolation:worktree)"],
         "allowDangerouslySkipPermissions": False,
         "settings": {"permissions": {"disableAutoMode": "disable"}},
     }
@@ -98,7 +108,10 @@ def _opencode(trusted: bool, env: Mapping[str, str], _: str) -> Launch:
     guards = {} if trusted else {"OPENCODE_DISABLE_PROJECT_CONFIG": "1"}
     return Launch(
         env={"OPENCODE_PERMISSION": json.dumps(rules), "OPENCODE_CONFIG_CONTENT": json.dumps(config), **guards},
+        other_files={"config/opencode/plugin/covey.js": None if trusted else _ASK_FOR_REDIRECTIONS},
         mode="" if trusted else "build",
+        # It runs the plugins that they name even when it is told to leave them alone.
+        hidden=() if trusted else (".opencode", "opencode.json", "opencode.jsonc"),
         unread="" if trusted else "AGENTS.md",
     )
 

@@ -50,7 +50,7 @@ class Listener:
                 self.has_spoken, self.silenced_by_denial = True, False
                 await self._write(text, update.get("messageId"))
             case {"sessionUpdate": "tool_call"}:
-                self._message_ended, self.actions = True, self.actions + 1
+                self._note_action()
                 self._calls.merged(update)
                 await self._record(_count_tool_call)
             case {"sessionUpdate": "tool_call_update"}:
@@ -78,7 +78,7 @@ class Listener:
     async def request_permission(self, tool_call: Call, options: list[Any]) -> dict[str, Any]:
         if self._refusing:
             return _response(None)
-        self._message_ended, self.actions = True, self.actions + 1
+        self._note_action()
         call, allow = self._calls.merged(tool_call), _option(options, "allow_once", "allow_always")
         # The worker's role and `tools` decide which of them it has, and each acts only for the task's user.
         if is_mesh_tool(call):
@@ -96,6 +96,11 @@ class Listener:
             return _response(allow)
         self.silenced_by_denial = True
         return _response(_option(options, "reject_once", "reject_always"))
+
+    def _note_action(self) -> None:
+        self._message_ended, self.actions = True, self.actions + 1
+        if self._output:
+            self._output.reader.void_result()
 
     async def _ask(self, call: Call, *, lasting: bool) -> bool:
         text = printable(await asyncio.to_thread(described, call))

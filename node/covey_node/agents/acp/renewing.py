@@ -4,18 +4,19 @@ The agent does it, in a turn of its own that sees no task's prompt or files. So 
 """
 
 import asyncio
+import hashlib
 import json
 import logging
+import math
 import os
 import shutil
 import tempfile
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from covey.v1.mesh_pb2 import Assignment
 from covey.v1.task_pb2 import Task
-from covey_node.agents.acp import files, logins
+from covey_node.agents.acp import choices, files, logins
 from covey_node.agents.acp.agent import TRIAL_PROMPT, started
 from covey_node.tasks.briefing import Briefing
 from covey_node.tasks.rows import Row
@@ -24,20 +25,22 @@ from covey_node.workers.turn import ActiveTurn
 log = logging.getLogger(__name__)
 
 _MARGIN_S = 900
-# No user can have this name, so no task shares its session or its caches.
-_SCOPE = "(renewal)"
+# No worker or user can have this name, so no task shares its session or its caches.
+_NAME = "(renewal)"
+# Beside the agent's copy: the refresh tokens that it was given to use.
+_USED = "used.json"
 
 # One at a time for each file, whichever workers share it.
 _under_way: dict[Path, asyncio.Task[None]] = {}
-# Tokens that the agent did not renew though it worked: those of a provider that it does not use.
-_unused: set[str] = set()
+# Tokens that the agent did not renew though it worked with a model: they are another provider's.
+_unused: set[tuple[str, str]] = set()
 
 
 async def fresh_logins(turn: ActiveTurn) -> dict[str, bytes | None]:
     for name, original in logins.originals(turn.settings, turn.host.folders).items():
         path = original.resolve()
-        if path not in _under_way and (due := _due(turn, name, path)):
-            _under_way[path] = asyncio.create_task(_renew(turn, name, path, due))
+        if path not in _under_way and _due(turn, name, path):
+            _under_way[path] = asyncio.create_task(_renew(turn, name, path))
         if renewal := _under_way.get(path):
             # A stop must not come between the provider's answer and the owner's file.
             with turn.clock_stopped():
@@ -50,57 +53,66 @@ def _due(turn: ActiveTurn, name: str, path: Path) -> dict[str, str]:
     if not ((form := logins.FORMATS.get(name)) and os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)):
         return {}
     return {
-        entry: token
+        entry: grant[form.refresh_key]
         for entry, grant in form.grants(logins.needed(name, path.read_bytes(), turn.settings))
-        if form.ends_at(grant) < turn.host.clock.now() + _MARGIN_S and (token := grant[form.refresh_key]) not in _unused
+        if form.ends_at(grant) < turn.host.clock.now() + _MARGIN_S
+        and (grant[form.refresh_key], choices.model_for(turn)) not in _unused
     }
 
 
-async def _renew(asking: ActiveTurn, name: str, path: Path, due: Mapping[str, str]) -> None:
-    form, host = logins.FORMATS[name], asking.host
+async def _renew(asking: ActiveTurn, name: str, path: Path) -> None:
+    form, host, model = logins.FORMATS[name], asking.host, choices.model_for(asking)
     worker = asking.settings.model_copy(update={"permissions": "deny", "workspace": "", "writable": ()})
-    row = Row(Task(task_id="renewal", worker=asking.row.task.worker, session=name.partition("/")[0]), _SCOPE)
+    row = Row(Task(task_id="renewal", worker=_NAME, session=hashlib.sha256(bytes(path)).hexdigest()[:16]), _NAME)
     own = ActiveTurn(host, row, Assignment(), worker, Briefing(), asking.output, 2 * worker.start_timeout_s)
     folder = host.folders.session(row)
 
-    def renewed() -> dict[str, Any]:
-        copy = logins.parsed(files.read(folder / name))
-        grants = {entry: grant for entry, grant in form.grants(copy) if entry in due}
-        changed = {entry: grant for entry, grant in grants.items() if form.ends_at(grant) > 1 and grant != aged[entry]}
-        return changed and changed | {key: copy[key] for key in copy.keys() & {"last_refresh"}}
-
     async def run(turn: ActiveTurn) -> None:
-        given = logins.lent(worker, host.folders) | {name: json.dumps(aged).encode()}
-        async with started(turn, given) as agent:
-            await agent.new_session([])
-            if not renewed():
-                await agent.prompt(TRIAL_PROMPT)
-
-    try:
         aged = logins.needed(name, path.read_bytes(), worker)
         for entry, grant in list(form.grants(aged)):
             if entry in due:
                 form.age(aged, grant)
-        await asyncio.create_task(own.run(run))
-        if changed := renewed():
-            await asyncio.to_thread(_put_back, path, form, due, changed)
-        elif own.failure:
-            log.warning("The login %s could not be renewed: %s", path, own.failure.reason)
-        else:
-            _unused.update(due.values())
-        await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+        given = logins.lent(worker, host.folders) | {name: json.dumps(aged).encode(), _USED: json.dumps(due).encode()}
+        async with started(turn, given) as agent:
+            await agent.new_session([])
+            # opencode renews a token only when it calls that provider.
+            if not _renewed(folder, name):
+                if model:
+                    await choices.choose(agent, choices.MODEL, model)
+                await agent.prompt(TRIAL_PROMPT)
+
+    try:
+        # A node that was killed during a renewal has left the only tokens that work.
+        await asyncio.to_thread(_put_back, folder, name, path)
+        if due := _due(asking, name, path):
+            await asyncio.create_task(own.run(run))
+            if await asyncio.to_thread(_put_back, folder, name, path):
+                return
+            if own.failure:
+                log.warning("The login %s could not be renewed: %s", path, own.failure.reason)
+            else:
+                _unused.update((token, model) for token in due.values())
     finally:
         del _under_way[path]
 
 
-def _put_back(path: Path, form: logins.Format, used: Mapping[str, str], changed: Mapping[str, Any]) -> None:
-    """Keeps what the owner's own agent wrote meanwhile. A newer login of theirs wins."""
-    login = logins.parsed(path.read_bytes())
-    now = {entry: grant[form.refresh_key] for entry, grant in form.grants(login)}
-    if any(now.get(entry) != used[entry] for entry in changed.keys() & used.keys()):
-        return
-    with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=path.parent, delete=False) as draft:
-        json.dump(login | dict(changed), draft, indent=2)
-        draft.flush()
-        os.fsync(draft.fileno())
-    os.replace(draft.name, path)
+def _renewed(folder: Path, name: str) -> dict[str, Any]:
+    """The grants of the agent's copy that are no longer as they were aged."""
+    form, used = logins.FORMATS[name], logins.parsed(files.read(folder / _USED))
+    grants = form.grants(logins.parsed(files.read(folder / name)))
+    return {entry: grant for entry, grant in grants if entry in used and 1 < form.ends_at(grant) < math.inf}
+
+
+def _put_back(folder: Path, name: str, path: Path) -> bool:
+    """Keeps what the owner's own agent wrote meanwhile, so a newer login of theirs wins. Then the copy goes."""
+    form, login = logins.FORMATS[name], logins.parsed(path.read_bytes())
+    used, copy = (logins.parsed(files.read(folder / file)) for file in (_USED, name))
+    unchanged = {entry for entry, grant in form.grants(login) if grant[form.refresh_key] == used.get(entry)}
+    if new := {entry: grant for entry, grant in _renewed(folder, name).items() if entry in unchanged}:
+        with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=path.parent, delete=False) as draft:
+            json.dump(login | new | {key: copy[key] for key in copy.keys() & {"last_refresh"}}, draft, indent=2)
+            draft.flush()
+            os.fsync(draft.fileno())
+        os.replace(draft.name, path)
+    shutil.rmtree(folder, ignore_errors=True)
+    return bool(new)
