@@ -73,6 +73,9 @@ class Touched(Repository):
     @contextlib.asynccontextmanager
     async def _confined(self, argv: Sequence[str], env: Mapping[str, str]) -> AsyncIterator[Running]:
         env = base_environment() | dict(env)
+        if self._confinement and not any(map(self.path.is_relative_to, self._confinement.writable)):
+            # git-lfs writes even to compare a file, and a sandbox that only looks can write just its own /tmp.
+            env["GIT_CONFIG_PARAMETERS"] = "'lfs.storage=/tmp/lfs'"
         try:
             async with (
                 asyncio.timeout(_COMMAND_TIMEOUT_S),
