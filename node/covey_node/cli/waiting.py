@@ -5,6 +5,7 @@ import contextlib
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 
+from covey import endings
 from covey.client import Client
 from covey.errors import CoveyError, WaitTimeout
 from covey.plain import as_data
@@ -18,7 +19,6 @@ from covey_node.cli.options import wants_json
 from covey_node.cli.printing import Report, advise, answer, is_terminal, note, print_json, print_report
 from covey_node.cli.text import Cell, Styled, dim, some
 from covey_node.cli.views.task import ending_lines, place, remarks, standing, task_table
-from covey_node.tasks import endings
 
 # Well below the number of calls that a node lets one client keep open.
 _CALLS_AT_ONCE = 1_000

@@ -6,9 +6,9 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 
+from covey import endings
 from covey.v1.task_pb2 import Evidence, Handoff, Task
 from covey.words import Outcome, State
-from covey_node.tasks import endings
 from covey_node.tasks.digest import MAX_ENTRIES, MAX_SUMMARY_CHARS, clip
 
 WHY_CHARS = 400

@@ -9,9 +9,9 @@ from opentelemetry.context import Context
 from opentelemetry.trace import SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
+from covey import endings
 from covey.v1.task_pb2 import TraceContext
 from covey_node.store.transaction import Tx
-from covey_node.tasks import endings
 from covey_node.tasks.ledger import Ledger
 from covey_node.tasks.rows import Row
 from covey_node.workers.turn import ActiveTurn, Runner

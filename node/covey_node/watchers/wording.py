@@ -3,9 +3,9 @@
 import shlex
 from datetime import UTC, datetime
 
+from covey import endings
 from covey.v1.task_pb2 import Task
 from covey.v1.watcher_pb2 import Notification
-from covey_node.tasks import endings
 from covey_node.watchers.proof import Demand
 from covey_node.watchers.records import Cause, Watch
 

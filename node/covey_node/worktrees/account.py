@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from covey.endings import NOT_ON_THE_BRANCH
 from covey.limits import MIB
-from covey_node.tasks.endings import NOT_ON_THE_BRANCH
 from covey_node.worktrees import litter, survey
 from covey_node.worktrees.history import Why
 from covey_node.worktrees.sidecar import Record

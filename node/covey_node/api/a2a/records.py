@@ -6,9 +6,10 @@ import re
 from a2a.types import a2a_pb2 as a2a
 from a2a.utils.errors import ContentTypeNotSupportedError
 
+from covey import endings
 from covey.v1.task_pb2 import Task
 from covey.words import Outcome, State
-from covey_node.tasks import contexts, endings
+from covey_node.tasks import contexts
 from covey_node.tasks.recency import changed_at
 
 TEXT = "text/plain"

@@ -8,12 +8,12 @@ from urllib.parse import urlencode
 
 from aiohttp import hdrs, web
 
+from covey import endings
 from covey.errors import NotFound
 from covey.ids import new_id
 from covey.terminal import unstyled
 from covey.v1.task_pb2 import Task
 from covey.words import ENDINGS, State
-from covey_node.tasks import endings
 
 if TYPE_CHECKING:
     import jinja2

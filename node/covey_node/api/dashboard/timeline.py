@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from covey import endings
 from covey.v1.check_pb2 import Decision
 from covey.v1.task_pb2 import Task
 from covey.v1.watcher_pb2 import Watcher
-from covey_node.tasks import endings
 
 MAX_DESCENDANTS = 15
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 
+from covey import endings
 from covey.v1.check_pb2 import Decision
 from covey.v1.coding_pb2 import Check
 from covey.v1.task_pb2 import Task
 from covey.v1.worktree_pb2 import Checkout
 from covey_node.cli.text import Cell, Line, Styled, bold, count, dim, duration, fields, moment, table, word
-from covey_node.tasks import endings
 
 
 def verification_lines(task: Task) -> list[Line]:

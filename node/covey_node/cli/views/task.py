@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from covey import endings
 from covey.limits import PAGE_CHARS
 from covey.v1.task_pb2 import Attention, InboxEntry, Task, Usage
 from covey.words import ENDINGS
@@ -24,7 +25,6 @@ from covey_node.cli.text import (
 )
 from covey_node.cli.views.coding import code_aside, result_lines, verification_lines
 from covey_node.cli.views.watcher import decision_text, waiting_text
-from covey_node.tasks import endings
 
 
 def place(task: Task) -> str:

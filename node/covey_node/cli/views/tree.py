@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from graphlib import TopologicalSorter
 
+from covey import endings
 from covey.limits import MAX_TREE_TASKS
 from covey.v1.task_pb2 import Task
 from covey.v1.task_service_pb2 import TaskTree
 from covey_node.cli.text import Cell, Line, Styled, dim, some, table, with_asides
 from covey_node.cli.views.coding import code_aside
 from covey_node.cli.views.task import place, standing
-from covey_node.tasks import endings
 
 # A long chain would otherwise walk off the screen, and its drawing grow with the square of its length.
 _MAX_LEVELS = 8

@@ -5,12 +5,12 @@ from typing import Any
 from google.protobuf.empty_pb2 import Empty
 from pydantic import Field
 
+from covey import endings
 from covey.v1.node_pb2 import PeerList, WorkerList
 from covey.v1.task_pb2 import Task
 from covey.v1.task_service_pb2 import GetTaskRequest, ListTasksRequest, OutputPage, ReadOutputRequest, TaskPage
 from covey.words import OPEN_STATES
 from covey_node.operations.tools.definition import MAX_UINT32, Arguments, Call, as_json, fields_of, tool
-from covey_node.tasks import endings
 from covey_node.tasks.briefing import OBSERVED
 from covey_node.users.callers import may_use, user_name
 
