@@ -172,7 +172,8 @@ class _Surveyor:
             part.boundary.extend(
                 sorted((await source.run("rev-list", "--max-parents=0", "--stdin", stdin=tips)).split())
             )
-        for name, pointer in (await lfs_files(source, commit, entries)).items():
+        part.asks_for_lfs = await asks_for_lfs(source, commit, entries)
+        for name, pointer in (await _lfs_files(source, entries)).items() if part.asks_for_lfs else ():
             await self._add_large_file(source, os.path.join(path, name), source.path / name, pointer)
         for name, link in await source.submodules(commit, entries):
             if os.path.exists(source.path / link.path / ".git"):
@@ -224,10 +225,8 @@ class _Surveyor:
             self.survey.unfetched.append(path)
 
 
-async def lfs_files(source: Repository, commit: str, entries: Sequence[Entry]) -> dict[str, Pointer]:
+async def _lfs_files(source: Repository, entries: Sequence[Entry]) -> dict[str, Pointer]:
     """By path, in a repository that has an index."""
-    if not await asks_for_lfs(source, commit, entries):
-        return {}
     files = {entry.path: entry.id for entry in entries if entry.is_file}
     asked = b"".join(os.fsencode(f"{path}\0") for path in files)
     words = (await source.run("check-attr", "--cached", "--stdin", "-z", "filter", stdin=[asked])).split("\0")

@@ -248,7 +248,8 @@ def with_lfs(path, files):
 async def test_lfs_files_are_real_and_a_changed_one_comes_home_as_a_pointer_with_its_object(
     nodes, client, tmp_path, node, user
 ):
-    files = {"probe.sh": "cat art/*.bin; git status --porcelain art", "art/a b.bin": "art\n", "data.bin": "old\n"}
+    probe = "git lfs install --local; git lfs pull; git lfs ls-files -I art; cat art/*.bin; git status --porcelain art"
+    files = {"probe.sh": probe, "art/a b.bin": "art\n", "data.bin": "old\n"}
     repo = with_lfs(tmp_path / "repo", files)
     async with nodes[0].client(await client.add_user(user)) if user else nodes[0].client() as sender:
         undoing = "echo spoilt | tee art/*.bin > /dev/null; git checkout -q art"
@@ -258,6 +259,15 @@ async def test_lfs_files_are_real_and_a_changed_one_comes_home_as_a_pointer_with
     for back, content in [("", "new\n"), ("~", "between\n")]:
         repo.git("checkout", "-q", task.worktree.branch + back)
         assert (repo.path / "data.bin").read_text() == content
+
+
+async def test_a_checkout_with_lfs_files_is_pruned_once_merged(client, tmp_path):
+    repo = with_lfs(tmp_path / "repo", {"data.bin": "old\n"})
+    task = await client.run("sh@a", "echo new > data.bin", **repo.worktree)
+    repo.git("merge", "-q", task.worktree.branch)
+    (checkout,) = (c for c in (await client.worktrees.list()).checkouts if c.task_id == task.task_id)
+    os.utime(f"{checkout.path}/data.bin", (1, 1))
+    assert (await client.worktrees.prune(checkout)).state == "pruned"
 
 
 async def test_a_check_reads_the_lfs_content_that_the_worker_wrote_and_is_blocked_without_it(client, tmp_path):

@@ -39,6 +39,6 @@ async def _lend(source: Repository, part: OutlinePart, folder: Path, *, lfs: boo
     copy, index = Repository(folder, env=NO_SETTINGS), await source.run("ls-files", "--stage", "-z")
     await git_folders.init(copy, commit)
     await copy.run("update-index", "-z", "--index-info", stdin=[os.fsencode(index)])
-    git_folders.borrow(folder / ".git", objects, part, branch if branch.startswith("refs/heads/") else commit)
+    git_folders.borrow(folder / ".git", [objects], part, branch if branch.startswith("refs/heads/") else commit)
     if lfs:
-        git_folders.use_lfs(folder / ".git", objects)
+        git_folders.use_lfs(folder / ".git")

@@ -1,23 +1,20 @@
 """Writes the files of a new `.git` folder, which no worker has had yet."""
 
 import os
-import shlex
+from collections.abc import Iterable
 from pathlib import Path
 
 from covey.git import Repository, object_format_of
 from covey.v1.outline_pb2 import OutlinePart
-
-# git-lfs writes even to compare a file, and a sandbox that only looks at a checkout can write just its own /tmp.
-_WHERE_READ_ONLY = "test -w . || set -- -c lfs.storage=/tmp/lfs"
 
 
 async def init(repository: Repository, commit: str) -> None:
     await repository.run("init", "--quiet", "--template=", object_format_of(commit))
 
 
-def borrow(git_dir: Path, objects: str, part: OutlinePart, head: str) -> None:
+def borrow(git_dir: Path, objects: Iterable[str], part: OutlinePart, head: str) -> None:
     """Gives it another's objects, and a part's refs. `head` is a commit, or the full name of a branch."""
-    write(git_dir / "objects/info/alternates", f"{objects}\n")
+    write(git_dir / "objects/info/alternates", "".join(f"{path}\n" for path in objects))
     if part.boundary:
         write(git_dir / "shallow", "".join(f"{commit}\n" for commit in part.boundary))
     packed = []
@@ -36,11 +33,10 @@ def borrow(git_dir: Path, objects: str, part: OutlinePart, head: str) -> None:
         configure(git_dir, "branch", head.removeprefix("refs/heads/"), remote=".", merge=os.fsdecode(part.upstream))
 
 
-def use_lfs(git_dir: Path, objects: str) -> None:
-    """git-lfs borrows from beside `objects`. It finds a path from the top of the checkout only in a variable."""
-    process = f'GIT_ALTERNATE_OBJECT_DIRECTORIES={shlex.quote(objects)} git "$@" lfs filter-process'
-    commands = {"clean": "git-lfs clean -- %f", "smudge": "git-lfs smudge -- %f"}
-    configure(git_dir, "filter", "lfs", required="true", process=f"{_WHERE_READ_ONLY}; {process}", **commands)
+def use_lfs(git_dir: Path) -> None:
+    # Word for word as `git lfs install` writes them, which fails on any others.
+    commands = {"process": "git-lfs filter-process", "clean": "git-lfs clean -- %f", "smudge": "git-lfs smudge -- %f"}
+    configure(git_dir, "filter", "lfs", required="true", **commands)
     # These outrank a repository's .lfsconfig: no server is asked, and what is not here stays a pointer.
     configure(git_dir, "lfs", url=f"file://{os.devnull}", skipdownloaderrors="true", fetchinclude="", fetchexclude="")
 

@@ -32,23 +32,22 @@ class Layout:
         await self._fill(folder, folder / ".git", commit, part, f"refs/heads/{branch}")
 
     async def _fill(self, folder: Path, git_dir: Path, commit: str, part: OutlinePart, head: str) -> None:
-        # All paths are relative, so that a home that is moved or restored elsewhere keeps its checkouts.
+        # Relative, so that a home that is moved or restored elsewhere keeps its checkouts. git-lfs, which borrows its
+        # objects by the same file, needs an absolute path as well.
         objects = os.path.realpath(self._store.path / "objects")
-        borrow(git_dir, os.path.relpath(objects, git_dir / "objects"), part, head)
+        borrow(git_dir, [os.path.relpath(objects, git_dir / "objects"), *[objects] * part.asks_for_lfs], part, head)
         self._prepare(git_dir)
         checkout = Repository(folder, env=self._env)
         await checkout.run("reset", "--quiet", "--hard", commit, "--")
         entries = await self._store.entries(commit) if self._unplaced or self._large.in_use else []
         if self._outline.lfs:
-            await self._fill_large_files(checkout, git_dir, entries, os.path.relpath(objects, folder))
+            await self._fill_large_files(checkout, git_dir, entries)
         for name, link in await self._store.submodules(commit, entries):
             # One that the caller has not initialised stays an empty folder.
             if inner := self._unplaced.pop((*part.names, os.fsencode(name)), None):
                 await self._place(folder / link.path, git_dir, link.id, inner)
 
-    async def _fill_large_files(
-        self, checkout: Repository, git_dir: Path, entries: Sequence[Entry], objects: str
-    ) -> None:
+    async def _fill_large_files(self, checkout: Repository, git_dir: Path, entries: Sequence[Entry]) -> None:
         files = [entry for entry in entries if entry.is_file and self._large.in_use]
         pointers = await self._store.pointers(entry.id for entry in files)
         held = [entry.path for entry in files if entry.id in pointers and self._large.has(pointers[entry.id])]
@@ -58,7 +57,7 @@ class Layout:
                     f"{held[0]!r} is a Git LFS file, and this node has no git-lfs", "Install git-lfs there."
                 )
             return
-        use_lfs(git_dir, objects)
+        use_lfs(git_dir)
         if held:
             for path in held:
                 (checkout.path / path).unlink()

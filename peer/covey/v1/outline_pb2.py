@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x63ovey/v1/outline.proto\x12\x08\x63ovey.v1\"b\n\x07Outline\x12$\n\x05parts\x18\x01 \x03(\x0b\x32\x15.covey.v1.OutlinePart\x12\x13\n\x0blarge_files\x18\x02 \x03(\t\x12\x0b\n\x03lfs\x18\x03 \x01(\x08\x12\x0f\n\x07partial\x18\x04 \x01(\x08\"{\n\x0bOutlinePart\x12\x0c\n\x04path\x18\x01 \x01(\x0c\x12\x0e\n\x06\x63ommit\x18\x02 \x01(\t\x12\x1b\n\x04refs\x18\x03 \x03(\x0b\x32\r.covey.v1.Ref\x12\x10\n\x08\x62oundary\x18\x04 \x03(\t\x12\x10\n\x08upstream\x18\x05 \x01(\x0c\x12\r\n\x05names\x18\x06 \x03(\x0c\"/\n\x03Ref\x12\x0c\n\x04name\x18\x01 \x01(\x0c\x12\n\n\x02id\x18\x02 \x01(\t\x12\x0e\n\x06target\x18\x03 \x01(\x0c\"=\n\x04Lack\x12\x0f\n\x07outline\x18\x01 \x01(\x08\x12\x0f\n\x07objects\x18\x02 \x03(\t\x12\x13\n\x0blarge_files\x18\x03 \x03(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x63ovey/v1/outline.proto\x12\x08\x63ovey.v1\"b\n\x07Outline\x12$\n\x05parts\x18\x01 \x03(\x0b\x32\x15.covey.v1.OutlinePart\x12\x13\n\x0blarge_files\x18\x02 \x03(\t\x12\x0b\n\x03lfs\x18\x03 \x01(\x08\x12\x0f\n\x07partial\x18\x04 \x01(\x08\"\x91\x01\n\x0bOutlinePart\x12\x0c\n\x04path\x18\x01 \x01(\x0c\x12\x0e\n\x06\x63ommit\x18\x02 \x01(\t\x12\x1b\n\x04refs\x18\x03 \x03(\x0b\x32\r.covey.v1.Ref\x12\x10\n\x08\x62oundary\x18\x04 \x03(\t\x12\x10\n\x08upstream\x18\x05 \x01(\x0c\x12\r\n\x05names\x18\x06 \x03(\x0c\x12\x14\n\x0c\x61sks_for_lfs\x18\x07 \x01(\x08\"/\n\x03Ref\x12\x0c\n\x04name\x18\x01 \x01(\x0c\x12\n\n\x02id\x18\x02 \x01(\t\x12\x0e\n\x06target\x18\x03 \x01(\x0c\"=\n\x04Lack\x12\x0f\n\x07outline\x18\x01 \x01(\x08\x12\x0f\n\x07objects\x18\x02 \x03(\t\x12\x13\n\x0blarge_files\x18\x03 \x03(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,10 +33,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_OUTLINE']._serialized_start=36
   _globals['_OUTLINE']._serialized_end=134
-  _globals['_OUTLINEPART']._serialized_start=136
-  _globals['_OUTLINEPART']._serialized_end=259
-  _globals['_REF']._serialized_start=261
-  _globals['_REF']._serialized_end=308
-  _globals['_LACK']._serialized_start=310
-  _globals['_LACK']._serialized_end=371
+  _globals['_OUTLINEPART']._serialized_start=137
+  _globals['_OUTLINEPART']._serialized_end=282
+  _globals['_REF']._serialized_start=284
+  _globals['_REF']._serialized_end=331
+  _globals['_LACK']._serialized_start=333
+  _globals['_LACK']._serialized_end=394
 # @@protoc_insertion_point(module_scope)

@@ -68,11 +68,14 @@ class OutlinePart(_message.Message):
     BOUNDARY_FIELD_NUMBER: _builtins.int
     UPSTREAM_FIELD_NUMBER: _builtins.int
     NAMES_FIELD_NUMBER: _builtins.int
+    ASKS_FOR_LFS_FIELD_NUMBER: _builtins.int
     path: _builtins.bytes
     """From the top of the outermost repository."""
     commit: _builtins.str
     upstream: _builtins.bytes
     """The ref that `@{upstream}` names."""
+    asks_for_lfs: _builtins.bool
+    """Its attributes name the filter of Git LFS."""
     @_builtins.property
     def refs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Ref]:
         """Tags and branches."""
@@ -94,10 +97,11 @@ class OutlinePart(_message.Message):
         boundary: _abc.Iterable[_builtins.str] | None = ...,
         upstream: _builtins.bytes = ...,
         names: _abc.Iterable[_builtins.bytes] | None = ...,
+        asks_for_lfs: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["boundary", b"boundary", "commit", b"commit", "names", b"names", "path", b"path", "refs", b"refs", "upstream", b"upstream"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["asks_for_lfs", b"asks_for_lfs", "boundary", b"boundary", "commit", b"commit", "names", b"names", "path", b"path", "refs", b"refs", "upstream", b"upstream"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
