@@ -90,7 +90,10 @@ class Survey:
                 if (tips := [tip for tip in tips_of(Outline(parts=[part])) if tip in lacking])
             )
             source, objects = next(owned, None) or await self._holder_of(lack.objects)
-            await source.write_objects(objects, haves, out, max_bytes, partial=self.outline.partial)
+            try:
+                await source.write_objects(objects, haves, out, max_bytes, partial=self.outline.partial)
+            except GitFailed as error:
+                raise GitFailed(f"{source.path} cannot be read: {error.message}", "Run `git fsck` there.") from None
         out.flush()
 
     async def _holder_of(self, objects: Sequence[str]) -> tuple[Repository, list[str]]:
@@ -204,6 +207,9 @@ class _Surveyor:
         refs = [line.split(" ", 4) for line in lines]
         wanted = {line.partition(" ")[0] for line in in_history.split("\n") if f"/{BRANCH_PREFIX}" not in line}
         trunks = set(_TRUNKS)
+        if part.path and not self.all_tags:
+            # Scripts seldom compare with a submodule's branches, so those can be spared too.
+            refs = [ref for ref in refs if ref[0] in wanted]
         for name, _, target, upstream, mark in refs:
             if mark == "*":
                 wanted |= {name, upstream}

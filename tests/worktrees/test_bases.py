@@ -228,6 +228,17 @@ async def test_a_check_has_a_submodule_at_the_commit_that_the_worker_chose(clien
     assert task.verification.label == "verified", task
 
 
+async def test_a_damaged_branch_of_a_submodule_is_left_out_and_named(client, tmp_path):
+    repo = with_submodules(tmp_path, None)
+    by_hand(repo, "cd vendor/*; git switch -q main; echo lost > lost; git add lost")
+    for words in (("commit", "-qm", "lost"), ("checkout", "-q", "HEAD~")):
+        repo.git("-C", "vendor/my lib", *words)
+    lost = repo.git("-C", "vendor/my lib", "rev-parse", "main:lost")
+    (repo.path / ".git/modules/vendor/my lib/objects" / lost[:2] / lost[2:]).unlink()
+    task = await client.run("sh@a", "cd vendor/*; git describe --abbrev=0", **repo.worktree)
+    assert task.report == "v1\n" and "vendor/my lib cannot be read" in task.notices[0]
+
+
 async def test_a_submodule_that_lacks_its_commit_is_refused_by_name(client, tmp_path):
     repo = with_submodules(tmp_path, None)
     repo.git("update-index", "--cacheinfo", f"160000,{'1' * 40},vendor/my lib")

@@ -12,6 +12,7 @@ from covey.limits import MIB
 from covey.v1.coding_pb2 import Base
 from covey.v1.outline_pb2 import Lack
 from covey_node.home import Home
+from covey_node.worktrees import lacks
 from covey_node.worktrees.settings import WorktreeSettings
 from covey_node.worktrees.stores import Stores
 
@@ -55,9 +56,9 @@ async def sent(repo, tmp_path):
     async def supply(survey):
         nonlocal store
         store = await Stores(Home(tmp_path / "home"), WorktreeSettings).open("ann", base := survey.base)
-        while lack := await store.lack(base):
-            await survey.write(lack, await store.haves_for(base, lack), file := io.BytesIO(), MIB)
-            await store.take_for(base, base.outline if lack.outline else "", file)
+        while lack := await lacks.of(store, base):
+            await survey.write(lack, await lacks.haves_for(store, base, lack), file := io.BytesIO(), MIB)
+            await lacks.take(store, base, base.outline if lack.outline else "", file)
 
     store = None
     return (await outlines.send(repo.path, Repository, supply)).base, store
@@ -110,7 +111,7 @@ async def test_a_peer_gets_nothing_of_a_store_but_its_tasks_base(repo, tmp_path)
     await sent(repo, tmp_path)
     for lack in (Lack(objects=[other]), Lack(large_files=["1" * 64])):
         with pytest.raises(NotFound):
-            await store.write_for(base, lack, [], io.BytesIO(), MIB)
+            await lacks.write(store, base, lack, [], io.BytesIO(), MIB)
 
 
 async def test_a_partial_clone_that_lacks_files_of_its_head_is_refused_by_name(repo, tmp_path):

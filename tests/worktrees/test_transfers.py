@@ -15,8 +15,6 @@ from covey.limits import MIB
 from tests.cluster import free_address
 from tests.worktrees.repos import SANDBOXED_SH, Repo
 
-pytestmark = pytest.mark.system
-
 
 class Cutter:
     """Forwards to a listener. The first connection that carries much in each direction is stalled, then cut."""

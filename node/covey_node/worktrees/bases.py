@@ -22,7 +22,7 @@ from covey_node.tasks.rows import Row
 from covey_node.users.callers import OWNER, Caller
 from covey_node.workers.surroundings import confinement
 from covey_node.workers.turn import ActiveTurn
-from covey_node.worktrees import spool
+from covey_node.worktrees import lacks, spool
 from covey_node.worktrees.capture import head_for_child
 from covey_node.worktrees.locks import Locks
 from covey_node.worktrees.stores import ObjectStore, Stores
@@ -48,9 +48,9 @@ class Bases:
         if not given.commit:
             return BaseWanted(inherited=self._has_worktree(caller))
         store = await self._stores.open(caller.scope, self._stamped(caller, given))
-        if (lack := await store.lack(given)) is None:
+        if (lack := await lacks.of(store, given)) is None:
             return BaseWanted(held=True, lack=Lack())
-        return BaseWanted(lack=lack, haves=await store.haves_for(given, lack), max_bytes=self._stores.max_bytes)
+        return BaseWanted(lack=lack, haves=await lacks.haves_for(store, given, lack), max_bytes=self._stores.max_bytes)
 
     async def upload(self, caller: Caller, given: Base, chunk: Chunk) -> BundlePlace:
         if chunk.total_bytes > self._stores.max_bytes:
@@ -62,11 +62,11 @@ class Bases:
         place = BundlePlace(name=chunk.name, offset=chunk.total_bytes, total_bytes=chunk.total_bytes)
         # Many callers may send the same bundle at once. Each is told where the furthest has got to.
         async with self._uploading(file):
-            if not store.is_known_whole(given):
+            if not lacks.is_none(store, given):
                 place.offset = spool.append(file, chunk, chunk.total_bytes)
                 if place.offset >= chunk.total_bytes:
-                    await spool.unpack(file, chunk.name, partial(store.take_for, given, chunk.name))
-                    await store.lack(given)
+                    await spool.unpack(file, chunk.name, partial(lacks.take, store, given, chunk.name))
+                    await lacks.of(store, given)
         return place
 
     async def settle(self, caller: Caller, given: Base) -> Base | None:
@@ -79,7 +79,7 @@ class Bases:
         else:
             return None
         store = await self._stores.open(caller.scope, base)
-        if await store.lack(base) is not None:
+        if await lacks.of(store, base) is not None:
             raise InvalidArgument(f"{self._node} lacks the base {base.commit}", "Send it first, with UploadBase.")
         if not base.outline:
             await _require_plain(store, base.commit)
@@ -121,10 +121,12 @@ class Bases:
             base, before = survey.base, None
             base.path, base.node = str(turn.workspace), self._node
             store = await self._stores.open(turn.row.scope, base)
-            while (lack := await store.lack(base)) is not None and lack != before:
+            while (lack := await lacks.of(store, base)) is not None and lack != before:
                 with tempfile.TemporaryFile(dir=store.path) as file:
-                    await survey.write(before := lack, await store.haves_for(base, lack), file, self._stores.max_bytes)
-                    await store.take_for(base, base.outline if lack.outline else "", file)
+                    await survey.write(
+                        before := lack, await lacks.haves_for(store, base, lack), file, self._stores.max_bytes
+                    )
+                    await lacks.take(store, base, base.outline if lack.outline else "", file)
 
         survey = await outlines.send(turn.workspace, open_at, supply)
         survey.base.habits.CopyFrom(await open_at(turn.workspace).habits())

@@ -11,14 +11,14 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from covey.errors import GitFailed, InvalidArgument, NotFound, WrongState
+from covey.errors import GitFailed, InvalidArgument, WrongState
 from covey.git import STRICTLY, SUBMODULE, Entry, Repository, lines_of, object_format_of, require_commit_id
 from covey.lfs import OID, LargeFiles
 from covey.limits import MIB
-from covey.outlines import MAX_OUTLINE_BYTES, boundary_of, tips_of
+from covey.outlines import boundary_of
 from covey.v1.coding_pb2 import Base
 from covey.v1.habits_pb2 import Habits
-from covey.v1.outline_pb2 import Lack, Outline
+from covey.v1.outline_pb2 import Outline
 from covey_node.home import Home
 from covey_node.workers.folders import user_folder
 from covey_node.worktrees import outlines
@@ -52,16 +52,25 @@ class ObjectStore(Repository):
     def __init__(self, path: Path) -> None:
         super().__init__(path, env=NO_SETTINGS | {"GIT_DIR": str(path)})
         self.large = self._large_files = LargeFiles(path / "lfs")
-        # Is there once the store has objects that `git fsck` has not passed.
-        self._unchecked = path / "unchecked"
+
+    @property
+    def is_unchecked(self) -> bool:
+        """Whether it has objects that `git fsck` has not passed."""
+        return (self.path / "unchecked").exists()
+
+    def mark_unchecked(self) -> None:
+        _write_whole(self.path / "unchecked", b"")
+
+    def has_kept(self, commit: str) -> bool:
+        require_commit_id(commit)
+        return (self.path / _KEPT / commit).exists()
 
     async def holds(self, commit: str) -> bool:
-        require_commit_id(commit)
-        if (self.path / _KEPT / commit).exists():
+        if self.has_kept(commit):
             return True
         if not await self.has_all_of(commit):
             return False
-        await self._keep([commit])
+        await self.keep([commit])
         return True
 
     async def haves(self) -> Sequence[str]:
@@ -71,7 +80,7 @@ class ObjectStore(Repository):
     async def take(self, bundle: IO[bytes], commit: str) -> None:
         """A worker's commit, in which nothing may be malformed."""
         await self.read_bundle(bundle, commit)
-        await self._keep([commit])
+        await self.keep([commit])
 
     def outline(self, base: Base) -> Outline:
         """Empty for a base that has none."""
@@ -87,73 +96,6 @@ class ObjectStore(Repository):
             # The same for every base of this store, since `cut` is part of its name.
             _write_whole(self.path / "shallow", b"".join(lines_of(boundary)))
         _write_whole(self.outline_file(base), data)
-
-    def is_known_whole(self, base: Base) -> bool:
-        return (
-            self.outline_file(base).with_suffix(".whole") if base.outline else self.path / _KEPT / base.commit
-        ).exists()
-
-    async def lack(self, base: Base) -> Lack | None:
-        """What it must be sent next of a base. None once it has all."""
-        if not base.outline:
-            return None if await self.holds(base.commit) else Lack(objects=[base.commit])
-        if self.is_known_whole(base):
-            return None
-        if not self.outline_file(base).exists():
-            return Lack(outline=True)
-        outline = self.outline(base)
-        tips, commits = tips_of(outline), [part.commit for part in outline.parts]
-        present = await self.describe(tips)
-        objects = [tip for tip in tips if tip not in present]
-        if outline.partial and not objects:
-            objects = await self.missing_from(commits)
-        large_files = [oid for oid in outline.large_files if not self.large.path(oid).exists()]
-        if objects or large_files:
-            return Lack(objects=objects, large_files=large_files)
-        # A strict `index-pack` has seen to it that an object is only here with all that it leads to.
-        if self._unchecked.exists():
-            depth = () if outline.partial else ("--objects",)
-            await self.run("rev-list", "--quiet", *depth, "--stdin", "--not", "--all", stdin=lines_of(tips))
-        branches = {ref.id for part in outline.parts for ref in part.refs if not ref.name.startswith(b"refs/tags/")}
-        await self._keep(commits, seen=branches.difference(commits))
-        self.outline_file(base).with_suffix(".whole").touch()
-        return None
-
-    async def haves_for(self, base: Base, lack: Lack) -> Sequence[str]:
-        """A file that a partial clone has fetched late lies in history that is here, and must be sent all the same."""
-        is_history = lack.objects and lack.objects[0] in (base.commit, *tips_of(self.outline(base)))
-        return await self.haves() if is_history else []
-
-    async def take_for(self, base: Base, name: str, file: IO[bytes]) -> None:
-        """A file that was sent for a lack. The user's history may be malformed, where no checkout is made of it."""
-        if name == base.outline:
-            file.seek(0)
-            return self.put_outline(base, file.read(MAX_OUTLINE_BYTES + 1))
-        if not self.outline(base).partial:
-            try:
-                return await self.read_objects(file, STRICTLY)
-            except GitFailed as error:
-                if "fsck error" not in error.message:
-                    raise
-        _write_whole(self._unchecked, b"")
-        return await self.read_objects(file)
-
-    async def write_for(self, base: Base, lack: Lack, haves: Sequence[str], out: IO[bytes], max_bytes: int) -> None:
-        """What a peer lacks of a base, and nothing of any other."""
-        outline = self.outline(base)
-        if lack.outline:
-            out.write(self.outline_file(base).read_bytes())
-            return
-        strange = set(lack.objects).difference([base.commit, *tips_of(outline)])
-        for part in outline.parts if strange else ():
-            strange -= {entry.id for entry in await self.entries(part.commit, "-t")}
-            strange.discard(await self.run("rev-parse", f"{part.commit}^{{tree}}"))
-        if strange or set(lack.large_files).difference(outline.large_files):
-            raise NotFound("what was asked for is no part of that task's base")
-        if lack.objects:
-            await self.write_objects(lack.objects, haves, out, max_bytes, partial=outline.partial)
-        else:
-            await self.write_large_files({oid: self.large.path(oid) for oid in lack.large_files}, out, max_bytes)
 
     async def roots(self, commit: str) -> list[str]:
         file = self.path / "roots" / commit
@@ -194,9 +136,9 @@ class ObjectStore(Repository):
         prepare = partial(write_habits, habits=habits or Habits(), worker=worker)
         await Layout(self, outline or Outline(), NO_SETTINGS, prepare).make(folder, commit, branch)
 
-    async def _keep(self, commits: Iterable[str], seen: Iterable[str] = ()) -> None:
+    async def keep(self, commits: Iterable[str], seen: Iterable[str] = ()) -> None:
         commits = set(commits)
-        for commit in commits if self._unchecked.exists() else ():
+        for commit in commits if self.is_unchecked else ():
             await self._require_harmless(commit)
         refs = [*(f"{_KEPT}/{each} {each}" for each in commits), *(f"{_SEEN}/{each} {each}" for each in seen)]
         # In one order, or two of these could each wait for a lock of the other's.

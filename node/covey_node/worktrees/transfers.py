@@ -22,7 +22,7 @@ from covey_node.membership.mesh import Mesh
 from covey_node.store.transaction import Reader
 from covey_node.tasks import rows
 from covey_node.tasks.rows import Row
-from covey_node.worktrees import spool
+from covey_node.worktrees import lacks, spool
 from covey_node.worktrees.locks import Locks
 from covey_node.worktrees.stores import MAX_HAVES, ObjectStore, Stores
 
@@ -67,13 +67,13 @@ class Transfers:
         store = await self._stores.open(row.scope, base)
 
         async def ask() -> BundleRequest | None:
-            if (lack := await store.lack(base)) is None:
+            if (lack := await lacks.of(store, base)) is None:
                 return None
-            haves = await store.haves_for(base, lack)
+            haves = await lacks.haves_for(store, base, lack)
             return BundleRequest(key=self._executor.key(row), base=True, commit=base.commit, lack=lack, haves=haves)
 
-        if row.sender and not store.is_known_whole(base):
-            await self._bring(row.sender, store, ask, partial(store.take_for, base))
+        if row.sender and not lacks.is_none(store, base):
+            await self._bring(row.sender, store, ask, partial(lacks.take, store, base))
         return store
 
     async def result_of(self, row: Row, commit: str, *, patient: bool = True) -> ObjectStore:
@@ -186,7 +186,7 @@ class Transfers:
         if request.base and base.needs and not request.HasField("lack"):
             raise too_old(peer, base)
         lack = request.lack if request.HasField("lack") else Lack(objects=[commit])
-        write = partial(store.write_for, base, lack) if request.base else partial(store.write_bundle, commit)
+        write = partial(lacks.write, store, base, lack) if request.base else partial(store.write_bundle, commit)
         file = self._spool.path(
             "to", peer, store.path, request.base and base.outline, commit, haves, lack.SerializeToString()
         )
