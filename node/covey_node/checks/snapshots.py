@@ -28,7 +28,7 @@ _BUILD_AND_CACHE = frozenset(
 )
 # A worker may be changing the folder meanwhile, and a link must never lead the node's own reads out of it.
 _OPEN = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-# Which files have changed is no matter here, and git-lfs cannot run where it cannot write.
+# Which files have changed is no matter here, so git-lfs need not read them.
 _NO_LFS = ("-c", "filter.lfs.process=", "-c", "filter.lfs.clean=", "-c", "filter.lfs.required=false")
 
 # Is given a path, and whether that is a folder.
