@@ -121,8 +121,8 @@ async def send(place: Path, open_at: Open, supply: Callable[[Survey], Awaitable[
     return survey
 
 
-async def survey_of(place: Path, open_at: Open = Repository, *, all_tags: bool = True) -> Survey:
-    """Makes every refusal that needs no node."""
+async def survey_of(place: Path, open_at: Open = Repository, *, all_tags: bool = True, to_send: bool = True) -> Survey:
+    """Makes every refusal that needs no node. If it is not `to_send`, no object need be there but each HEAD."""
     questions = ("--path-format=absolute", "--is-shallow-repository", "--git-common-dir", "--show-toplevel")
     try:
         answers = await open_at(place).run("rev-parse", *questions, "--show-prefix", "--revs-only", "HEAD^{commit}")
@@ -140,7 +140,7 @@ async def survey_of(place: Path, open_at: Open = Repository, *, all_tags: bool =
     base = Base(path=path, commit=head[0], folder=folder.rstrip("/"))
     survey = Survey(base)
     part = survey.outline.parts.add(commit=base.commit)
-    await _Surveyor(survey, open_at, all_tags).add(source, part, is_shallow=shallow == "true")
+    await _Surveyor(survey, open_at, all_tags, to_send).add(source, part, is_shallow=shallow == "true")
     survey.outline.large_files.extend(sorted(survey.large_files))
     base.outline, base.cut = file_of(survey.outline)[0], cut_of(survey.outline)
     if survey.unfetched:
@@ -156,6 +156,7 @@ class _Surveyor:
     survey: Survey
     open_at: Open
     all_tags: bool
+    to_send: bool
 
     async def add(self, source: Repository, part: OutlinePart, *, is_shallow: bool) -> None:
         outline, path, commit = self.survey.outline, os.fsdecode(part.path), part.commit
@@ -164,7 +165,7 @@ class _Surveyor:
         outline.lfs |= any(name.startswith("filter.") for name in settings)
         if any(name.startswith(("remote.", "extensions.")) for name in settings):
             outline.partial = True
-            if await source.missing_from([commit]):
+            if self.to_send and await source.missing_from([commit]):
                 raise InvalidArgument(
                     f"{source.path} is a partial clone, and lacks files of {commit[:12]}",
                     "Check all of its files out once, as `git sparse-checkout disable` does.",
@@ -175,7 +176,7 @@ class _Surveyor:
             part.boundary.extend(
                 sorted((await source.run("rev-list", "--max-parents=0", "--stdin", stdin=tips)).split())
             )
-        part.asks_for_lfs = await asks_for_lfs(source, commit, entries)
+        part.asks_for_lfs = self.to_send and await asks_for_lfs(source, commit, entries)
         for name, pointer in (await _lfs_files(source, entries)).items() if part.asks_for_lfs else ():
             await self._add_large_file(source, os.path.join(path, name), source.path / name, pointer)
         for name, link in await source.submodules(commit, entries):
@@ -185,12 +186,14 @@ class _Surveyor:
                 await self._add_submodule(self.open_at(source.path / link.path), inner)
 
     async def _add_submodule(self, source: Repository, part: OutlinePart) -> None:
-        answers = await source.ask("rev-parse", "--is-shallow-repository", "--verify", f"{part.commit}^{{commit}}")
+        revision = part.commit if self.to_send else "HEAD"
+        answers = await source.ask("rev-parse", "--is-shallow-repository", "--verify", f"{revision}^{{commit}}")
         if not answers:
             raise InvalidArgument(
                 f"the submodule {os.fsdecode(part.path)!r} lacks {part.commit[:12]}, the commit that HEAD names for it",
                 "Run `git submodule update --recursive`.",
             )
+        part.commit = answers.split()[-1]
         await self.add(source, part, is_shallow=answers.startswith("true"))
 
     async def _add_refs(self, source: Repository, part: OutlinePart) -> None:

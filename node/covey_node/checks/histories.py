@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from covey.errors import CoveyError, GitFailed
+from covey.errors import GitFailed, InvalidArgument
 from covey.git import COMMIT, Repository
 from covey.outlines import survey_of
 from covey.v1.outline_pb2 import OutlinePart
@@ -19,9 +19,9 @@ async def lend(workspace: Path, open_at: Callable[[Path], Touched], copy: Path) 
     if not os.path.lexists(workspace / ".git"):
         return
     try:
-        survey = await survey_of(workspace, open_at)
-    except CoveyError:
-        # Such as one with no commit yet. Its files are judged all the same.
+        survey = await survey_of(workspace, open_at, to_send=False)
+    except InvalidArgument:
+        # It has no commit yet. Its files are judged all the same.
         return
     outline = outlines.checked(survey.outline.SerializeToString(), survey.base)
     for source, part in zip(survey.sources, outline.parts, strict=True):
