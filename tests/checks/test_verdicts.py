@@ -60,9 +60,14 @@ async def test_a_candidate_that_touches_a_protected_path_is_rejected_by_name(cli
     assert reasons == ["'check.sh' was changed", "'check.sh' was deleted", "'conftest.py' was added"]
 
 
-async def test_the_commit_is_judged_and_not_a_file_that_git_was_told_to_overlook(client, repo):
+async def test_a_file_that_git_was_told_to_overlook_is_on_the_branch_that_is_judged(client, repo):
     task = await client.run("coder@a", f"git update-index --skip-worktree answer; {GOOD}", **repo.worktree)
-    assert (task.verification.label, repo.read(task, "answer")) == ("failed", "bad")
+    assert (task.verification.label, repo.read(task, "answer")) == ("verified", "good")
+
+
+async def test_the_commit_is_judged_and_not_a_file_that_git_ignores(client, repo):
+    task = await client.run("coder@a", f"git rm -q --cached answer; echo answer >>.gitignore; {GOOD}", **repo.worktree)
+    assert task.verification.label == "failed", task
 
 
 async def test_the_copy_has_ignored_env_files_and_no_other_ignored_ones(client, repo):

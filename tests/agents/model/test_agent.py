@@ -122,6 +122,11 @@ async def test_silence_is_no_result_and_leaves_the_session_usable(rig, scripted_
     assert all(message["content"] for message in rig.requests[-1].messages)
 
 
+async def test_a_result_that_more_work_follows_does_not_count(rig, scripted_reminder):
+    early = Reply("RESULT: completed", calls=[("run_command", {"command": "false"})])
+    assert (await rig.run(early, "The tests fail.", "They still do.")).outcome == "partial"
+
+
 async def test_effort_reaches_each_provider_in_its_own_form(rig):
     await rig.run("Done.", reasoning_effort="high")
     await rig.run("Done.", reasoning_effort="low", model="claude")

@@ -1,5 +1,7 @@
 """A turn of the built-in agent: ask the model, run the tools that it calls, and ask again until it has answered."""
 
+import copy
+
 from pydantic_ai import messages as ai
 
 from covey.errors import CoveyError
@@ -28,32 +30,23 @@ class Report(Listener):
 
     def __init__(self, turn: ActiveTurn, keys: Keys) -> None:
         self._turn, self._scrubber = turn, keys.scrubber()
-        # The whole responses: one list of pieces for each prompt of the turn.
-        self._answers: list[list[str]] = []
-        self._pieces: list[str] = []
-
-    def prompted(self) -> None:
-        self._answers.append([])
+        self._has_answered = False
+        # How the report was read before the response that is coming, once that has begun.
+        self._before: ReportReader | None = None
 
     async def text(self, piece: str) -> None:
         await self._write(self._scrubber.feed(piece))
 
     async def answered(self) -> None:
         await self._write(self._scrubber.flush())
-        self._answers[-1] += self._pieces
-        self._pieces = []
+        self._has_answered, self._before = self._has_answered or bool(self._before), None
 
     async def broke_off(self) -> None:
         self._scrubber.flush()
-        if self._pieces:
+        if self._before:
             await self._write("\n[The model's answer broke off here.]\n")
             # The words have been shown, but an outcome or an open code fence in them must not reach the handoff.
-            self._pieces, reader = [], ReportReader()
-            for earlier in self._answers[:-1]:
-                reader.feed("".join(earlier))
-                reader.end_answer()
-            reader.feed("".join(self._answers[-1]))
-            self._turn.output.reader = reader
+            self._turn.output.reader, self._before = self._before, None
 
     async def waiting(self, why: str) -> None:
         def note(task: Task) -> None:
@@ -62,10 +55,10 @@ class Report(Listener):
         await self._turn.output.update(note)
 
     async def _write(self, text: str) -> None:
-        if text:
-            text = f"\n\n{text}" if any(self._answers) and not self._pieces else text
-            self._pieces.append(text)
-            await self._turn.write(text)
+        if text and not self._before:
+            self._before = copy.deepcopy(self._turn.output.reader)
+            text = f"\n\n{text}" if self._has_answered else text
+        await self._turn.write(text)
 
 
 class Agent:
@@ -93,7 +86,6 @@ class Agent:
             await self._converse(text)
 
     async def _converse(self, prompt: str) -> None:
-        self._report.prompted()
         await self._history.begin_turn(prompt)
         while True:
             response = await self._answer()
@@ -101,6 +93,7 @@ class Agent:
             require_usable(response)
             if not calls:
                 return
+            self._turn.output.reader.void_result()
             # Before the calls: no model would get to see their results.
             self._spending.require_room()
             for position, call in calls:
