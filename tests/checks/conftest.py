@@ -27,13 +27,14 @@ def nodes(folder, cache):
     paths = {role: str(folder / role) for role in ("plain", "gated")}
     roles = ("coder", "dotenv", "unready", "slow", "gated", "theirs", "unequipped")
     workers = {role: coder(role) for role in roles}
+    workers["dotenv"] |= {"setup": "mkdir sub out; touch sub/.env out/x"}
     own = {f"{role}-folder": coder(role.replace("plain", "coder"), workspace=path) for role, path in paths.items()}
     profiles = acceptance(
         {"name": "unit", "command": ["test -e answer", "sh check.sh"], "protected": ["check.sh", "**/conftest.py"]},
         {
             "name": "dotenv",
             "roles": ["dotenv"],
-            "command": ['test -e sub/.env -a ! -e out -a "$A" = b'],
+            "command": ['test -e sub/.env -a ! -e .env -a ! -e out -a "$A" = b'],
             "env": {"A": "b"},
         },
         {"name": "unready", "roles": ["unready"], "command": ["true"], "setup": "echo no network; exit 7"},

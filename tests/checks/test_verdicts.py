@@ -70,8 +70,8 @@ async def test_the_commit_is_judged_and_not_a_file_that_git_ignores(client, repo
     assert task.verification.label == "failed", task
 
 
-async def test_the_copy_has_ignored_env_files_and_no_other_ignored_ones(client, repo):
-    task = await client.run("dotenv@a", "mkdir sub out; touch sub/.env out/x", **repo.worktree)
+async def test_the_copy_has_the_env_files_of_setup_and_no_other_ignored_file(client, repo):
+    task = await client.run("dotenv@a", "touch .env", **repo.worktree)
     assert task.verification.label == "verified", task
 
 

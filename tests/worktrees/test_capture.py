@@ -20,7 +20,9 @@ LARGE = "head -c 1500000 /dev/urandom >"
 DIVERGE = """b=$(git branch --show-current); git checkout -qb other; echo theirs > a.txt; git commit -qam theirs
              git checkout -q $b; echo ours > a.txt; git commit -qam ours"""
 SETUP = """ln -s /usr/share node_modules; mkdir -p made/__pycache__; touch made/by-setup made/__pycache__/x.pyc
-           test ! -e lock || sed -i 1s/.*/setup/ lock; rm -f doomed"""
+           test ! -e lock || sed -i 1s/.*/setup/ lock; rm -f doomed
+           test -d app || exit 0
+           echo hunter2 > app/.env; ln -s /usr app/data; echo hunter2 >> app/conf; echo 1 > uv.lock"""
 # Commits a secret, sends a child from there, and merges the child's branch on its second turn.
 PARENT = """
 if [ $COVEY_TURN = 1 ]; then
@@ -183,6 +185,11 @@ async def test_an_encrypted_file_can_be_moved_and_a_refusal_ends_when_the_change
     assert (more.worktree.omitted, (encrypted.path / "moved.key").read_text()) == ("", "secret\n")
 
 
+async def test_an_encrypted_file_is_not_moved_to_where_it_would_stay_encrypted(client, encrypted):
+    task = await run(client, encrypted, "mv old.key old.text")
+    assert changed(encrypted, task) == set() and "'old.text'" in task.worktree.omitted
+
+
 async def test_a_child_gets_its_parents_habits_and_none_of_its_plain_text(client, encrypted, settings):
     (settings / "ignore").write_text(".env\n")
     task = await run(client, encrypted, "", "parent@b")
@@ -219,9 +226,45 @@ async def test_what_setup_left_is_not_work_and_hinders_no_prune(client, repo, th
     await prune(client, more)
 
 
-async def test_a_workers_own_link_to_packages_stays_off_the_branch(client, repo):
-    task = await run(client, repo, "ln -s /usr node_modules; ln -s a.txt link")
-    assert ever(repo, task) == {"link"} and "the link 'node_modules'" in said(task)
+async def test_what_setup_wrote_is_no_work_under_another_name_either(client, repo):
+    repo.commit({"app/conf": "plain\n", "app/main.py": "x\n"})
+    repo.write({".git/info/exclude": "app/.env\n"})
+    task = await run(client, repo, "mv app service; echo 2 > uv.lock; echo 1 > one", "prepared@b")
+    assert changed(repo, task) == {"service/conf", "service/main.py", "one"} and not has_secret(repo)
+    assert "'service/.env'" in said(task) and "'uv.lock'" in said(task)
+
+
+async def test_a_change_that_cannot_be_told_from_that_of_setup_makes_the_branch_incomplete(client, repo):
+    repo.commit({"app/conf": "plain\n"})
+    task = await run(client, repo, "echo more >> app/conf", "prepared@b")
+    assert "'app/conf' cannot be told" in task.worktree.omitted and not has_secret(repo)
+
+
+async def test_nothing_comes_back_whose_merge_would_overwrite_what_the_user_ignores(client, repo):
+    repo.commit({".gitignore": ".env\n", "app/.gitignore": "data/\n"})
+    repo.write({".env": "mine", "app/data/db": "mine"})
+    script = "ln -s /usr node_modules; ln -s a.txt link; ln -s /usr app/data; echo > .gitignore; echo theirs > .env"
+    task = await run(client, repo, script)
+    assert ever(repo, task) == {"link", ".gitignore"} and "the link 'app/data', 'node_modules'" in said(task)
+    repo.git("merge", "-q", task.worktree.branch)
+    assert [(repo.path / name).read_text() for name in (".env", "app/data/db")] == ["mine", "mine"]
+
+
+@pytest.mark.parametrize("then", ["true", COMMIT])
+async def test_installed_packages_that_no_rule_ignores_stay_off_the_branch_and_hinder_no_prune(client, repo, then):
+    script = """mkdir -p env/bin node_modules/x fixture/node_modules; touch env/pyvenv.cfg env/bin/activate
+                touch node_modules/.package-lock.json node_modules/x/i.js fixture/node_modules/a.js"""
+    task = await run(client, repo, f"{script}; {then}")
+    assert ever(repo, task) == {"fixture/node_modules/a.js"} and "packages in 'env', 'node_modules'" in said(task)
+    repo.git("merge", "-q", task.worktree.branch)
+    await prune(client, task)
+
+
+@pytest.mark.parametrize(
+    "script", ["echo x > a.txt; git stash -q", f"git switch -qc x; touch x; {COMMIT}; git switch -q -"]
+)
+async def test_an_empty_branch_is_incomplete_if_the_work_lies_elsewhere(client, repo, script):
+    assert (await run(client, repo, script)).worktree.omitted in ("a stash", "commits at 'x'")
 
 
 async def test_paths_of_any_name_and_kind_are_captured(client, repo):
@@ -361,6 +404,8 @@ async def test_a_look_at_an_older_commit_undoes_nothing(client, repo, look):
         ("git init -q src", "the history in 'src/.git'"),
         ("mkdir out; git init -q out/clone", "'out/clone/.git'"),
         ("mkdir out; touch out/results.csv", "'out/results.csv'"),
+        ("mkdir -p build/scripts; touch build/scripts/Dockerfile", "'build/scripts/Dockerfile'"),
+        ("mkdir src/venv; touch src/venv/page.j2", "'src/venv/page.j2'"),
         ("mkdir dist; touch dist/notes.md", "'dist/notes.md'"),
         ("echo x > a.txt; git stash -q; echo y > a.txt; git commit -qam y; git stash pop", "conflicts in 'a.txt'"),
         ("touch x; chmod 0 x", "cannot read or store 'x'"),
@@ -370,7 +415,7 @@ async def test_a_look_at_an_older_commit_undoes_nothing(client, repo, look):
     ],
 )
 async def test_what_only_the_checkout_has_is_named_and_outlives_a_plain_prune(client, repo, script, named):
-    repo.commit({".gitignore": "out/\ndist/\n", "src/main.py": ""})
+    repo.commit({".gitignore": "out/\ndist/\nbuild/\nvenv/\n", "src/main.py": ""})
     task = await run(client, repo, f"{script}; touch b")
     assert named in said(task) and "b" in changed(repo, task) and "app" not in ever(repo, task)
     repo.git("merge", "-q", task.worktree.branch)

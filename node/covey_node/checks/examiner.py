@@ -32,7 +32,9 @@ from covey_node.workers.turn import Host, TurnFailed
 from covey_node.workspaces.sandbox import View
 from covey_node.workspaces.toolchains import Room
 from covey_node.worktrees.checkouts import Checkouts
+from covey_node.worktrees.sidecar import Record, Sidecar
 from covey_node.worktrees.stores import ObjectStore, remove_tree
+from covey_node.worktrees.survey import is_accounted_for
 from covey_node.worktrees.touched import Touched
 from covey_node.worktrees.transfers import Transfers
 
@@ -182,8 +184,12 @@ class Examiner:
         snapshot = await snapshots.take(copy, lambda path, _: path.rpartition("/")[2] != ".git")
         if not (left and case.workspace):
             return snapshot
+        # Only those of the worker's `setup`. With one that the worker wrote, the branch could pass here alone.
+        record = Sidecar(case.workspace).load() or Record()
         extra = {
-            path: left.files[path] for path in left.files.keys() - snapshot.files.keys() if snapshots.is_env_file(path)
+            path: left.files[path]
+            for path in left.files.keys() - snapshot.files.keys()
+            if snapshots.is_env_file(path) and is_accounted_for(case.workspace, record, path)
         }
         folders = {str(folder) for path in extra for folder in Path(path).parents}
         if folders & snapshot.files.keys():

@@ -18,15 +18,18 @@ _OMISSIONS = {
     Why.CONFLICT: "there are open conflicts in {}",
     Why.ELSEWHERE: "the changes to {} were made to another version than the branch has",
     Why.REPOSITORY: "{} is a repository of its own, or lies in one, and its work is only in the checkout",
+    Why.MIXED_WITH_SETUP: "the worker's changes to {} cannot be told from those of its setup",
     Why.UNREADABLE: "git cannot read or store {}",
     Why.PAST_THE_LIMIT: "with {} the branch would pass worktrees.max_bundle_mib",
 }
 _REMARKS = {
     Why.LARGE: f"{{}}, too large (over {MAX_NEW_FILE_BYTES // MIB} MiB, or past worktrees.max_bundle_mib)",
     Why.LINK: "the link {}, which would take the place of your own folder",
+    Why.PACKAGES: "the installed packages in {}",
+    Why.FROM_SETUP: "what its setup put in {}",
     Why.IGNORED: "{}, which git ignores",
 }
-_ASIDES = {Why.MIXED_WITH_SETUP: "the worker changed the same lines of {} as its setup, so the branch has both"}
+_ASIDES = {Why.SHARED_LOCK_FILE: "the worker changed {} after its setup had, so the branch has both changes"}
 
 
 @dataclass(slots=True)
@@ -42,8 +45,9 @@ class Account:
         """What git was never asked to commit: ignored files, work in submodules, and what it does not see."""
         nested = {path.rstrip("/") for path in self.left_out[Why.REPOSITORY]}
         self.left_out[Why.REPOSITORY] = nested.union(await survey.work_in(top, record, inside))
+        made = set(record.made)
         ignored = await survey.written(top, record, [*status.ignored, *inside.ignored])
-        self.left_out[Why.IGNORED].update(path for path in ignored if litter.is_source(path) or path.endswith("/.git"))
+        self.left_out[Why.IGNORED].update(path for path in ignored if litter.is_worth_naming(path) or path in made)
         unseen = await survey.out_of_sight(top, [*status.ignored, *index.submodules, *nested])
         unseen = [path for path in unseen if not survey.is_accounted_for(top, record, path)]
         histories = {path for path in unseen if path.endswith("/.git")}

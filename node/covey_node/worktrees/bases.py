@@ -28,7 +28,10 @@ from covey_node.worktrees.locks import Locks
 from covey_node.worktrees.stores import ObjectStore, Stores
 from covey_node.worktrees.touched import Touched
 
-NO_REFS = "the checkout has none of your tags and branches, since a client or node of an older Covey had a part in it"
+NO_REFS = (
+    "the checkout has none of your tags and branches, nor your own ignore rules and filters, since a client or node of "
+    "an older Covey had a part in it: read the branch before you merge it"
+)
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 _MAX_PATH_CHARS = 4096

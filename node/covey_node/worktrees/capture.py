@@ -127,7 +127,10 @@ class Capture:
             refresh = bool(cleaned.moved or operation)
             if left := await self._move_on(git, refs, commit, raw, cleaned.moved, refresh=refresh):
                 account.omissions.append(f"the worker left its own commits behind, which the checkout keeps as {left}")
-        account.remarks += await survey.other_work(git, record, refs, commit, [raw])
+        elsewhere = await survey.other_work(git, record, refs, commit, [raw])
+        # Beside a branch that has work they are experiments. Beside an empty one they are the work.
+        (account.omissions if commit == self._base.commit else account.remarks).extend(elsewhere)
+        account.remarks += survey.new_tags(record, refs)
         if footing.parent != last and await git.ask("merge-base", last, commit) != last:
             account.remarks.append(f"the earlier commit {last[:12]}, since the worker rewrote or left that history")
 

@@ -2,10 +2,12 @@
 
 import os
 import re
+import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from pathlib import Path, PurePosixPath
 
 from covey.git import lines_of
 from covey.v1.coding_pb2 import Base
@@ -29,6 +31,9 @@ class Why(Enum):
     SEALED = auto()
     SETUP = auto()
     MIXED_WITH_SETUP = auto()
+    SHARED_LOCK_FILE = auto()
+    FROM_SETUP = auto()
+    PACKAGES = auto()
     IGNORED = auto()
     LINK = auto()
     LARGE = auto()
@@ -109,7 +114,9 @@ class History:
 
         entries = {(path, entry) for _, path, entry in changes}
         sealed = await Seals(self.git, self.sidecar, self.base.habits, self.base.commit).broken_by(changes)
-        ignored, made = await self._ignored(added), set(self.record.made)
+        ignored, made, packages = await self._ignored(added), set(self.record.made), litter.installed(added)
+        links = {path for path, entry in entries if path in added and entry.startswith("120000")}
+        over_folders = await self._ignored_by_the_base({f"{path}/" for path in links})
         for path, entry in sorted(entries):
             if path in self.record.changed and entry == self.record.changed[path][1]:
                 refuse(Why.SETUP, path, entry)
@@ -120,14 +127,25 @@ class History:
                     refuse(Why.REPOSITORY, path, entry)
             elif path in added and self._is_of_setup(path, made):
                 refuse(Why.SETUP, path, entry)
-            elif path in added and entry.startswith("120000") and litter.holds_packages(path):
+            elif path in packages:
+                refused[path, entry] = None
+                cleaned.left_out[Why.PACKAGES].add(packages[path])
+            elif (
+                entry.startswith("120000")
+                and path in links
+                and (f"{path}/" in over_folders or litter.holds_packages(path))
+            ):
                 refuse(Why.LINK, path, entry)
+            elif path in added and (old := self.record.before_setup(path, entry)) is not None:
+                refuse(Why.FROM_SETUP, path, entry, old)
             elif path in ignored:
                 refuse(Why.IGNORED, path, entry)
             elif path in self.record.changed:
                 rest = await leftovers.without_setup(self.git, self.sidecar, self.record, path, entry)
-                if rest is None:
-                    cleaned.left_out[Why.MIXED_WITH_SETUP].add(path)
+                if rest is None and litter.is_lock_file(path):
+                    cleaned.left_out[Why.SHARED_LOCK_FILE].add(path)
+                elif rest is None:
+                    refuse(Why.MIXED_WITH_SETUP, path, entry)
                 elif rest != entry:
                     refuse(Why.SETUP, path, entry, rest)
         files = {(path, entry) for path, entry in entries - refused.keys() if entry.startswith("100")}
@@ -147,9 +165,23 @@ class History:
 
     async def _ignored(self, added: set[str]) -> set[str]:
         """`git add --force` is the worker's word that a file is work, except for one that is made to hold secrets."""
-        if not repair.has_lost_excludes(self.sidecar):
-            added = {path for path in added if _ENV_FILE.fullmatch(path.rpartition("/")[2])}
-        return set(await self.git.matches("check-ignore", "-z", "--no-index", "--stdin", given=added) if added else ())
+        secrets = {path for path in added if _ENV_FILE.fullmatch(path.rpartition("/")[2])}
+        # Without the user's habits, nothing says which of these their own rules would ignore.
+        ignored = await self._ignored_by_the_base(secrets) if self.base.HasField("habits") else secrets
+        return ignored | await _ignored_by(self.git, added if repair.has_lost_excludes(self.sidecar) else secrets)
+
+    async def _ignored_by_the_base(self, paths: set[str]) -> set[str]:
+        """What the user may have at these paths, which a merge would overwrite without a word."""
+        if not paths:
+            return set()
+        rules = {str(above / ".gitignore") for path in paths for above in PurePosixPath(path).parents}
+        with tempfile.TemporaryDirectory(dir=self.sidecar.git_dir) as folder:
+            for entry in await self.git.entries(self.base.commit):
+                if entry.path in rules and entry.is_file:
+                    (file := Path(folder, entry.path)).parent.mkdir(parents=True, exist_ok=True)
+                    with file.open("wb") as out:
+                        await self.git.run("cat-file", "blob", entry.id, into=out)
+            return await _ignored_by(self.git.having(GIT_WORK_TREE=folder), paths)
 
     async def _is_to_be_had(self, path: str, entry: str, tip: str, *, is_new: bool) -> bool:
         """Whether the user could check out a submodule at this entry."""
@@ -241,3 +273,7 @@ class History:
             message += b"\n" if _ENDS_IN_TRAILERS.search(message) else b"\n\n"
             message += f"{TRAILER}: {self.worker}\n".encode()
         return headers, message
+
+
+async def _ignored_by(git: Touched, paths: set[str]) -> set[str]:
+    return set(await git.matches("check-ignore", "-z", "--no-index", "--stdin", given=paths) if paths else ())

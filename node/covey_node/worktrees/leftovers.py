@@ -1,17 +1,22 @@
 """Records what is in a checkout before a worker has had it, so that none of it is taken for work."""
 
+import asyncio
+import hashlib
 import os
+import stat
 import time
 from collections.abc import Iterable
+from pathlib import Path
 
 from covey.git import BRANCH_PREFIX
 from covey_node.worktrees import litter, survey
-from covey_node.worktrees.sidecar import Record, Sidecar, pattern_for, stamp
+from covey_node.worktrees.sidecar import Record, Sidecar, pattern_for, read, stamp
 from covey_node.worktrees.survey import ABSENT, entry_of
 from covey_node.worktrees.touched import Touched
 
 # A folder with more files is ignored whole, since git tries every rule on every path.
 _MAX_RULES_FOR_A_FOLDER = 200
+_MAX_SETTINGS_BYTES = 64 * 1024
 _CONVERTED = (":(attr:text)", ":(attr:!text eol=lf)", ":(attr:!text eol=crlf)")
 
 
@@ -77,6 +82,26 @@ async def add_setup(record: Record, checkout: Touched, git: Touched, sidecar: Si
     record.stamps |= {
         path: stamp(top / path) for path in await survey.out_of_sight(top, [*status.ignored, *record.made])
     }
+    made = await asyncio.to_thread(_object_ids, top, others, "sha1" if len(commit) == 40 else "sha256")
+    contents = {f"{name} {os.path.basename(path)}": ABSENT for path, name in made.items()}
+    contents |= {new.split()[1]: old for old, new in record.changed.values() if new}
+    # A copy of a file that is committed tells nothing new.
+    committed = {entry.id for entry in await git.entries(commit)} if contents else set()
+    record.contents = {name: old for name, old in contents.items() if name.split()[0] not in committed}
+
+
+def _object_ids(top: Path, paths: Iterable[str], algorithm: str) -> dict[str, str]:
+    """Of the links, and of the files that are small enough to be settings."""
+    ids = {}
+    for path in paths:
+        found = os.lstat(top / path)
+        if stat.S_ISLNK(found.st_mode):
+            data = os.fsencode(os.readlink(top / path))
+        else:
+            data = read(top, path) if found.st_size <= _MAX_SETTINGS_BYTES else b""
+        if data:
+            ids[path] = hashlib.new(algorithm, b"blob %d\0%s" % (len(data), data)).hexdigest()
+    return ids
 
 
 async def without_setup(git: Touched, sidecar: Sidecar, record: Record, path: str, entry: str) -> str | None:

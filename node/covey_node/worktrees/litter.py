@@ -2,11 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path, PurePosixPath
 
 _CACHE = re.compile(
-    r"""node_modules | bower_components | __pycache__ | __pypackages__ | \.?venv | \.tox | \.nox | \.eggs | htmlcov
+    r"""node_modules | bower_components | __pycache__ | __pypackages__ | \.venv | \.tox | \.nox | \.eggs | htmlcov
       | _build
       | .+\.(egg|dist)-info | \.[\w.-]*cache | \.hypothesis | \.ipynb_checkpoints | \.gradle | \.next | \.nuxt | \.turbo
       | \.svelte-kit | \.nyc_output | \.dart_tool | \.terraform | \.stack-work | \.pnpm-store | CMakeFiles | \.DS_Store
@@ -25,7 +25,13 @@ _SOURCE = re.compile(
       |ya?ml|toml|ini|cfg|conf|xml|svg|patch) | Makefile | Dockerfile | \.env(\..+)?""",
     re.VERBOSE | re.IGNORECASE,
 )
-_GENERATED = re.compile(r"_version\.py|package-lock\.json|pnpm-lock\.yaml|next-env\.d\.ts|junit.*\.xml|.+\.min\.\w+")
+_LOCK_FILE = re.compile(r".+\.lockb?|.+-lock\.(json|yaml)|npm-shrinkwrap\.json|go\.sum")
+_GENERATED = re.compile(r"_version\.py|next-env\.d\.ts|junit.*\.xml|.+\.min\.\w+|.+\.(log|tmp|pid|sw[po]|map)|.+~")
+# What setuptools copies into `build`.
+_COPIES = re.compile(r"build/(lib(\..+)?|(bdist|temp)\..+)")
+_MARKS_PACKAGES = re.compile(
+    r"(.+)/pyvenv\.cfg|((?:.+/)?node_modules)/\.(?:package-lock\.json|modules\.yaml|yarn-integrity|yarn-state\.yml)"
+)
 
 
 def is_cache(path: str) -> bool:
@@ -41,9 +47,23 @@ def holds_packages(path: str) -> bool:
     return path.rpartition("/")[2] in _PACKAGES
 
 
-def is_source(path: str) -> bool:
-    name = PurePosixPath(path).name
-    return bool(_SOURCE.fullmatch(name)) and not _GENERATED.fullmatch(name)
+def installed(new: Collection[str]) -> dict[str, str]:
+    """Those of these new paths that lie in a new virtualenv or `node_modules`, each with that folder."""
+    folders = {
+        found[1] or found[2]
+        for found in filter(None, map(_MARKS_PACKAGES.fullmatch, new))
+        if found[2] or f"{found[1]}/bin/activate" in new
+    }
+    places = ((path, str(above)) for path in (new if folders else ()) for above in PurePosixPath(path).parents)
+    return {path: above for path, above in places if above in folders}
+
+
+def is_lock_file(path: str) -> bool:
+    return bool(_LOCK_FILE.fullmatch(path.rpartition("/")[2]))
+
+
+def is_worth_naming(path: str) -> bool:
+    return not (_GENERATED.fullmatch(path.rpartition("/")[2]) or is_lock_file(path))
 
 
 def is_repository(folder: Path) -> bool:
@@ -55,23 +75,33 @@ def written(top: Path, path: str) -> Iterator[str]:
 
     A repository's history stands as its `.git`.
     """
-    pending = [path.rstrip("/")]
+    # Each with the name of the output folder that it lies in, if it does.
+    pending = [(path.rstrip("/"), "")]
     while pending:
-        place = top / (path := pending.pop())
+        path, output = pending.pop()
+        place = top / path
         if is_cache(path):
             continue
         if place.name == ".git" or os.path.islink(place) or not os.path.isdir(place):
-            yield path
+            if not output or _may_be_handmade(place.name, output):
+                yield path
             continue
         try:
             names = sorted(os.listdir(place), reverse=True)
         except OSError:
             yield path
             continue
-        if any(mark in names for mark in _MARKS_A_CACHE):
+        if any(mark in names for mark in _MARKS_A_CACHE) or (
+            output and _COPIES.fullmatch(f"{place.parent.name}/{place.name}")
+        ):
             continue
         if place.name in _OUTPUT and (
             place.parent == top or any(os.path.lexists(place.parent / m) for m in _MANIFESTS)
         ):
-            names = [name for name in names if name == ".git" or _NEVER_BUILT.fullmatch(name)]
-        pending += [f"{path}/{name}" for name in names]
+            output = output or place.name
+        pending += [(f"{path}/{name}", output) for name in names]
+
+
+def _may_be_handmade(name: str, output: str) -> bool:
+    """Many projects keep scripts and settings in `build`, which a rule for output happens to ignore."""
+    return name == ".git" or bool((_SOURCE if output == "build" else _NEVER_BUILT).fullmatch(name))

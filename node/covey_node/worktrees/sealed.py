@@ -1,5 +1,6 @@
 """Finds the changes that the user's git would have encrypted. A checkout has no key, so they are plain text."""
 
+import hashlib
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -13,6 +14,7 @@ _TELLING_NAME = re.compile(r"crypt|cipher|secret|seal|sops|vault|gpg|pgp|openssl
 _FILTER = re.compile(r"\sfilter=(\S+)")
 _ATTRIBUTES = ":(glob)**/.gitattributes"
 _TREES_AT_ONCE = 500
+_EMPTY = {hashlib.new(algorithm, b"blob 0\0").hexdigest() for algorithm in ("sha1", "sha256")}
 
 # A commit, a path, and the entry that the commit brings there.
 Change = tuple[str, str, str]
@@ -41,7 +43,13 @@ class Seals:
         # A file that was only moved is still encrypted.
         known = set(secrets.values())
         plain = {(path, entry) for _, path, entry in changes if path in sealed and entry.startswith("100")}
-        return broken | {(path, entry) for path, entry in plain if entry.split()[1] not in known}
+        broken |= {(path, entry) for path, entry in plain if entry.split()[1] not in known}
+        # Where no filter covers it, it would stay unreadable. So it stays where it was.
+        known -= {entry.split()[1] for path, entry in original.items() if path not in secrets}
+        stranded = {(path, entry) for _, path, entry in changes if path not in sealed and entry[7:] in known}
+        blobs = {entry[7:] for _, entry in stranded if entry[7:] not in _EMPTY}
+        broken |= {(path, entry) for path, entry in stranded if entry[7:] in blobs}
+        return broken | {(path, entry) for _, path, entry in changes if not entry and secrets.get(path) in blobs}
 
     def _encrypts(self, name: str) -> bool:
         return name != "lfs" and (name in self._habits.filters or bool(_TELLING_NAME.search(name)))

@@ -38,8 +38,16 @@ class Record:
     made: list[str] = field(default_factory=list)
     # By path, the entries that `setup` changed: as they were, and as it left them.
     changed: dict[str, list[str]] = field(default_factory=dict)
+    # What `setup` wrote, which is no work after a move either, with the entry that it replaced. A changed file goes by
+    # its object id, and a new one by that and its name, since a worker may happen to write the same few bytes.
+    contents: dict[str, str] = field(default_factory=dict)
     # Where the checkout's branch stood, if the last commit was made beside it and not on it.
     beside: str = ""
+
+    def before_setup(self, path: str, entry: str) -> str | None:
+        """For a new path that holds what `setup` wrote elsewhere, what was there before. Otherwise None."""
+        name = entry.rpartition(" ")[2]
+        return self.contents.get(name, self.contents.get(f"{name} {os.path.basename(path)}"))
 
 
 class Sidecar:

@@ -81,6 +81,8 @@ class Staging:
         left_out[Why.CONFLICT] = {path for path, ours in status.conflicts.items() if await self._is_open(path, ours)}
         staged.beside = bool(left_out[Why.CONFLICT]) or operation not in _ONE_STEP or footing.parent != footing.head
         untracked = [path for path in status.untracked if not litter.is_bytecode(path)]
+        packages = litter.installed(set(untracked))
+        untracked = [path for path in untracked if path not in packages]
         paths = {*(status.changed if staged.beside else status.unstaged), *status.conflicts, *untracked}
         paths = {path for path in paths if not self._is_no_work(path, submodules)} - left_out[Why.CONFLICT]
         gone = {path for path in paths if status.unstaged.get(path) or not os.path.lexists(top / path)}
@@ -93,6 +95,7 @@ class Staging:
             apart = ("diff-tree", "-r", "-z", "--name-only", "--no-renames", footing.head, footing.parent)
             left_out[Why.ELSEWHERE] = paths.intersection(await git.listing(*apart))
         paths = paths.difference(*left_out.values())
+        left_out[Why.PACKAGES] = set(packages.values())
         if not (paths or status.changed):
             return staged
         if staged.beside:

@@ -161,7 +161,7 @@ async def unseen(git: Touched, record: Record, tips: Iterable[str], known: Itera
 
 
 async def other_work(git: Touched, record: Record, refs: Refs, commit: str, known: Iterable[str] = ()) -> list[str]:
-    """In words, the stashes, tags and commits that `commit` does not hold."""
+    """In words, the stashes and commits that `commit` does not hold."""
     new = {name: target for name, target in refs.by_name.items() if record.refs.get(name) != target != commit}
     fetched = [target for name, target in new.items() if name.startswith("refs/remotes/")]
     tips = {name: target for name, target in new.items() if not name.startswith(("refs/remotes/", "refs/stash"))}
@@ -171,13 +171,18 @@ async def other_work(git: Touched, record: Record, refs: Refs, commit: str, know
             tips[target[:12]] = target
     lone = set(await unseen(git, record, tips.values(), [commit, *known, *fetched])) if tips else set()
     branches = [name.removeprefix("refs/heads/") for name, target in tips.items() if target in lone]
-    tags = [name for name in refs.by_name if name.startswith("refs/tags/") and name not in record.refs]
     return [
         *([f"commits at {listed(branches)}"] if branches else []),
         *(["a stash"] if "refs/stash" in refs.by_name else []),
-        # Those of a remote come with a fetch.
-        *([f"the tags {listed(name.split('/', 2)[2] for name in tags)}"] if tags and not fetched else []),
     ]
+
+
+def new_tags(record: Record, refs: Refs) -> list[str]:
+    """In words. None after a fetch, which brings those of the remote."""
+    if any(name.startswith("refs/remotes/") and record.refs.get(name) != at for name, at in refs.by_name.items()):
+        return []
+    tags = [name for name in refs.by_name if name.startswith("refs/tags/") and name not in record.refs]
+    return [f"the tags {listed(name.split('/', 2)[2] for name in tags)}"] if tags else []
 
 
 @dataclass(slots=True)
@@ -232,7 +237,8 @@ async def unsaved(checkout: Touched, git: Touched, record: Record, refs: Refs, c
     inside = await submodules_of(checkout, record, index.submodules)
     # Their flags cannot be cleared here, so they are compared one by one.
     overlooked = [path for path in index.overlooked if await _differs(git, path)]
-    paths = [path for path in status.untracked if not litter.is_bytecode(path)]
+    packages = litter.installed(set(status.untracked))
+    paths = [path for path in status.untracked if not (litter.is_bytecode(path) or path in packages)]
     paths = [path for path in paths if not (litter.holds_packages(path) and os.path.islink(top / path))]
     paths += {*status.changed, *status.conflicts, *overlooked} - index.submodules.keys()
     paths += await out_of_sight(top, [*status.ignored, *status.untracked, *index.submodules])
@@ -242,6 +248,7 @@ async def unsaved(checkout: Touched, git: Touched, record: Record, refs: Refs, c
         *([f"an unfinished {operation}"] if (operation := operation_in(top)) else []),
         *([listed(paths)] if paths else []),
         *await other_work(git, record, refs, commit),
+        *new_tags(record, refs),
     ]
 
 
