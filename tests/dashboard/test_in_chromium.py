@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.agents.acp.scripts import until_asked
+from tests.agents.acp.scripts import said, until_asked
 from tests.agents.acp.test_approvals import asking
 from tests.cluster import SH, python_worker, until_linked, until_task
 from tests.dashboard.browser import ORDER, link_for
@@ -122,7 +122,7 @@ async def test_an_order_is_uploaded_run_downloaded_from_and_deleted(covey, page,
 async def test_a_request_for_permission_appears_by_itself_and_is_approved(covey, page):
     await covey.send("asks@b", "Clean up.", task_id="clean")
     await click(page.locator("#needs"), "Approve")
-    assert (await covey.wait("clean")).report.strip() == "allow_once"
+    assert said(await covey.wait("clean")) == "allow_once"
     await expect(page.locator("#needs")).to_contain_text("Nothing needs you")
 
 

@@ -7,7 +7,7 @@ import uuid
 import pytest
 
 from covey import errors
-from tests.agents.acp.scripts import until_asked
+from tests.agents.acp.scripts import said, until_asked
 from tests.agents.acp.test_approvals import asking
 from tests.cluster import SH, python_worker, until, until_task
 from tests.dashboard.browser import ORDER, link_for, text_of
@@ -261,7 +261,7 @@ async def test_a_request_for_permission_is_denied_from_the_overview(mine, covey)
     await covey.send("asks@b", "Clean up.", task_id="clean")
     await until_asked(covey, "clean")
     assert (await mine.submit("", "task/deny")).ok
-    assert (await covey.wait("clean")).report.strip() == "reject_once"
+    assert said(await covey.wait("clean")) == "reject_once"
 
 
 async def test_a_follow_up_goes_on_in_the_tasks_session(mine, covey):
