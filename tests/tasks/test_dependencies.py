@@ -63,6 +63,16 @@ async def test_a_chain_of_thousands_fails_to_its_end(covey):
     assert not (await covey.list_tasks(states=["open"])).tasks
 
 
+@anywhere
+async def test_a_long_chain_of_follow_ups_behind_one_task_runs_to_its_end(covey, at):
+    await covey.send(f"py@{at}", HANG, task_id="head")
+    await covey.send("echo@a", "0", task_id="f0", after_any=["head"])
+    for number in range(1, 600):
+        await covey.follow_up(f"f{number - 1}", str(number), task_id=f"f{number}")
+    await covey.cancel("head")
+    assert (await covey.wait("f599")).outcome == "completed"
+
+
 @pytest.mark.parametrize("seed", range(3))
 async def test_in_a_random_plan_exactly_those_tasks_run_whose_needs_were_met(covey, seed):
     dice, tasks, runs, succeeds = random.Random(seed), {}, {}, {}

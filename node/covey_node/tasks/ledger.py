@@ -53,7 +53,7 @@ class Ledger:
             self._add_open(scope, (executor, worker), count)
         (last_seq,) = db.one("SELECT ifnull(max(seq), 0) FROM sqlite_sequence WHERE name = 'tasks'")
         self._seqs = itertools.count(last_seq + 1)
-        self._endings: deque[Row] = deque()
+        self._worklist: deque[tuple[Listener, Row]] = deque()
 
     def insert(self, tx: Tx, row: Row, assignment: Assignment, fingerprint: bytes) -> None:
         task = row.task
@@ -139,6 +139,22 @@ class Ledger:
         self.save(tx, row, moved=True)
         _tell(self.on_reopened, tx, row)
 
+    def follow_through(self, tx: Tx, row: Row, effect: Listener) -> None:
+        """For what one task's change does to other tasks, which may in turn change thousands.
+
+        Such effects are taken in order, in the same transaction, so that a long chain needs no deep stack.
+        """
+        worklist = self._worklist
+        worklist.append((effect, row))
+        if len(worklist) == 1:
+            try:
+                while worklist:
+                    effect, row = worklist[0]
+                    effect(tx, row)
+                    worklist.popleft()
+            finally:
+                worklist.clear()
+
     def _ended(self, tx: Tx, row: Row) -> None:
         task = row.task
         row.hold = ""
@@ -146,15 +162,10 @@ class Ledger:
             task.requirement.state = requirement_of(task.state, task.outcome)
         self._count(tx, row, -1)
         self.save(tx, row, moved=True)
-        # One ending can cause thousands. They are taken in turn, so that a long chain needs no deep stack.
-        self._endings.append(row)
-        if len(self._endings) == 1:
-            try:
-                while self._endings:
-                    _tell(self.on_ended, tx, self._endings[0])
-                    self._endings.popleft()
-            finally:
-                self._endings.clear()
+        self.follow_through(tx, row, self._tell_ended)
+
+    def _tell_ended(self, tx: Tx, row: Row) -> None:
+        _tell(self.on_ended, tx, row)
 
     def _count(self, tx: Tx, row: Row, change: int) -> None:
         worker = (row.executor, row.task.worker)

@@ -97,7 +97,7 @@ class Readiness:
             row.store_assignment(tx, assignment)
         self._ledger.save(tx, row)
         self._ledger.release(tx, row)
-        self._rejudge_dependents(tx, row)
+        self._ledger.follow_through(tx, row, self._rejudge_dependents)
 
     def _handoffs(self, tx: Tx, row: Row) -> list[Handoff]:
         sql = "SELECT needs, needs_id FROM dependencies WHERE task = ? AND kind != 'follows' ORDER BY rowid"
