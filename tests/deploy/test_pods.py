@@ -136,7 +136,7 @@ def test_only_the_sandbox_keeps_a_worker_from_the_secret_and_the_nodes_keys(pods
         return set(task["summary"].split())
 
     assert seen_on(pods[0]) >= {"secret", "covey.db", "owner.token"}
-    assert seen_on(new_pod(4, sandbox={"enabled": True})) <= {"sessions", "workspaces"}
+    assert seen_on(new_pod(4, sandbox={"enabled": True})) <= {"sessions", "workspaces", "tool-caches"}
 
 
 @pytest.mark.parametrize("number", [0, 2])

@@ -66,14 +66,15 @@ def test_it_edits_on_another_node_is_sent_back_by_a_check_and_is_verified(site, 
     git(tmp_path, "commit", "-qm", "Begin", "--allow-empty")
 
     def write(request):
-        (checkout,) = site.big.home.glob("worktrees/*/*")
-        return agent.write(checkout / "answer.txt", "wrong\n")
+        (git_folder,) = site.big.home.glob("worktrees/*/*/.git")
+        return agent.write(git_folder.parent / "answer.txt", "wrong\n")
 
     site.script("ibis", write, done(), agent.shell("echo right >answer.txt"), done("Mended."))
     task = site.run("coder", "Answer the ibis.", "--worktree", cwd=tmp_path)
     assert (task["outcome"], task["verification"]["label"], task["turns"]) == ("completed", "verified", 2), task
     assert git(tmp_path, "diff", "--name-only", "HEAD", task["worktree"]["branch"]) == "answer.txt\n"
     assert git(tmp_path, "show", f"{task['worktree']['branch']}:answer.txt") == "right\n"
+    assert git(tmp_path, "show", f"{task['worktree']['branch']}~:answer.txt") == "wrong\n"
     assert (task["summary"], task["notices"]) == ("Mended.", [])
     assert KEY in str(site.asked("ibis")[-1].headers)
 
