@@ -37,7 +37,7 @@ class Parts:
     async def text(self, message: a2a.Message) -> str:
         """A message comes whole, so each of its parts begins a line."""
         texts = [piece.text for piece in await self.pieces(message.parts)]
-        return "\n".join([*(text.removesuffix("\n") for text in texts[:-1]), *texts[-1:]])
+        return "\n".join([*(_closed(text.removesuffix("\n")) for text in texts[:-1]), *texts[-1:]])
 
     async def _piece(self, part: a2a.Part) -> Piece:
         match part.WhichOneof("content"):
@@ -83,3 +83,9 @@ class Parts:
 def _number(text: str) -> int | float:
     """Protobuf holds every number as a float, so an id of 7 would be shown as 7.0."""
     return int(text.removesuffix(".0")) if text.endswith(".0") else float(text)
+
+
+def _closed(text: str) -> str:
+    """A code fence that one part leaves open would hide a result in the next."""
+    fences = re.findall(r"^ {0,3}(`{3,}|~{3,})", text, re.MULTILINE)
+    return f"{text}\n{fences[-1]}" if len(fences) % 2 else text
