@@ -1,6 +1,5 @@
 """The asynchronous client: one typed method for each thing that a node can be asked."""
 
-import asyncio
 import json
 import os
 import time
@@ -12,6 +11,7 @@ from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import Message
 
 from covey.audit import Audit
+from covey.backoff import Backoff
 from covey.checks import Checks
 from covey.connection import Connection
 from covey.credentials import find_node
@@ -34,6 +34,8 @@ from covey.words import ENDINGS
 from covey.worktrees import Worktrees
 
 M = TypeVar("M", bound=Message)
+
+_BACKOFF = Backoff.doubling(0.05, 0.25)
 
 
 class TaskOptions(TypedDict, total=False):
@@ -112,7 +114,7 @@ class Client:
                 f"the request has {len(body):,} bytes; the limit is 16 MiB, and 1 MiB for one prompt",
                 limit="max_request_bytes",
             )
-        repeatable, cut_off = METHODS[method].repeatable, False
+        repeatable, cut_off, pauses = METHODS[method].repeatable, False, _BACKOFF.pauses()
         give_up_at = time.monotonic() + self._connect_timeout_s
         while True:
             try:
@@ -123,7 +125,7 @@ class Client:
                     cut_off, give_up_at = True, time.monotonic() + self._reconnect_timeout_s
                 if not (cut_off or isinstance(error, ShuttingDown)) or time.monotonic() >= give_up_at:
                     raise
-                await asyncio.sleep(0.25)
+                await pauses.wait()
 
     # Tasks
 

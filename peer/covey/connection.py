@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import grpc
 
+from covey.backoff import Backoff
 from covey.batching import Batcher
 from covey.errors import CoveyError, Unauthenticated, Unavailable
 from covey.transport import ANY_NODE, certificate_pem, open_channel
@@ -17,7 +18,7 @@ from covey.v1.node_pb2 import Credential
 
 Stream = grpc.aio.StreamStreamCall[CallBatch, AnswerBatch]
 
-_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.05, 1.0
+_BACKOFF = Backoff.doubling(0.05, 1.0)
 # No call has this id.
 _GOODBYE, _GOODBYE_S = 0, 1.0
 
@@ -72,7 +73,7 @@ class Connection:
     async def _keep_connected(self) -> None:
         """Runs while the stream is up or calls wait for it. An idle client does not redial."""
         self._give_up_at = time.monotonic() + self._patience_s
-        pause_s = _FIRST_PAUSE_S
+        pauses = _BACKOFF.pauses()
         while self._pending:
             try:
                 await self._exchange()
@@ -80,12 +81,11 @@ class Connection:
                 if not isinstance(error, Unavailable) or time.monotonic() >= self._give_up_at:
                     self._fail(list(self._pending), error)
                     return
-                await asyncio.sleep(pause_s)
-                pause_s = min(pause_s * 2, _LONGEST_PAUSE_S)
+                await pauses.wait()
             else:
                 self._give_up_at = time.monotonic() + self._patience_s
-                pause_s = _FIRST_PAUSE_S
-                await asyncio.sleep(pause_s if self._pending else 0)
+                pauses.reset()
+                await asyncio.sleep(_BACKOFF.delay_s(0) if self._pending else 0)
 
     async def _exchange(self) -> None:
         """Raises if no stream could be opened, and returns when an open one has broken."""

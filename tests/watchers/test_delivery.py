@@ -9,7 +9,7 @@ from covey import errors
 from covey.v1.task_pb2 import TaskSpec
 from covey.v1.task_service_pb2 import PlannedTask, SendPlanRequest
 from covey_node.watchers import notifications
-from covey_node.watchers.delivery import RETRY_AFTER_S
+from covey_node.watchers.delivery import BACKOFF
 from tests.clock import DAY, HOUR
 from tests.cluster import until
 
@@ -68,7 +68,7 @@ async def test_only_the_target_that_failed_is_tried_again_also_after_a_restart(b
     await covey.run("w", "fail")
     await until(covey, lambda: bench.core.store.scan(lambda db: db.column("SELECT tries FROM deliveries") == [1, 1]))
     hook.down.clear()
-    await until_targets(await bench.restart(down_s=RETRY_AFTER_S[0]), sent=2)
+    await until_targets(await bench.restart(down_s=BACKOFF.steps_s[0]), sent=2)
     assert sorted(path for path, _ in hook.posts) == ["/good", "/secret", "/secret"]
     assert "Notifying owner by json failed" in caplog.text
     assert "secret" not in caplog.text
@@ -78,7 +78,7 @@ async def test_a_dead_target_is_given_up_after_seven_tries_and_the_notification_
     hook.down.add("/dead")
     covey = await bench.start(watchers={"notify": {"owner": [f"{hook.url}/dead"]}})
     await covey.run("w", "fail", task_id="t")
-    for tries, delay_s in enumerate(RETRY_AFTER_S, 1):
+    for tries, delay_s in enumerate(BACKOFF.steps_s, 1):
         await until_tries(bench, tries)
         await bench.advance(delay_s)
     await until_targets(covey, failed=1)

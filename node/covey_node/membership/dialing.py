@@ -3,11 +3,11 @@
 import asyncio
 import contextlib
 import logging
-import random
 from collections.abc import Awaitable, Callable
 
 import grpc
 
+from covey.backoff import Backoff
 from covey.errors import CoveyError, Unavailable
 from covey.mesh.certificates import server_name
 from covey.mesh.joining import mutual_tls, refusal_of
@@ -21,7 +21,7 @@ from covey_node.users.roster import Directory
 log = logging.getLogger(__name__)
 
 GREETING_TIMEOUT_S = 10
-_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.05, 5.0
+_BACKOFF = Backoff.doubling(0.05, 5.0, spread=0.5)
 _YIELD_S = 0.2
 
 
@@ -85,19 +85,18 @@ class Dialer:
                 self._dialing[peer] = asyncio.create_task(self._keep_dialing(peer))
 
     async def _keep_dialing(self, peer: str) -> None:
-        pause_s = _FIRST_PAUSE_S
+        pauses = _BACKOFF.pauses()
         # Where both could dial, one gives way for a moment, so that there is mostly one link.
         await asyncio.sleep(_YIELD_S if self._links.address and peer < self._identity.name else 0)
         while self._is_wanted(peer):
             try:
                 await self._dial(peer)
-                pause_s = _FIRST_PAUSE_S
+                pauses.reset()
             except CoveyError as error:
                 if self._links.faults.get(peer) != error.message and not self._links.get(peer):
                     self._links.faults[peer] = error.message
                     log.warning("No link to %s: %s", peer, error.message)
-            await asyncio.sleep(pause_s * random.uniform(0.5, 1))
-            pause_s = min(pause_s * 2, _LONGEST_PAUSE_S)
+            await pauses.wait()
 
     async def _dial(self, peer: str) -> None:
         # Only the words: an error kept in a local would keep this frame and its stream, and gRPC goes on

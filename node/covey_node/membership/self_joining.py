@@ -3,6 +3,7 @@
 import asyncio
 import logging
 
+from covey.backoff import Backoff
 from covey.errors import CoveyError
 from covey.mesh import certificates
 from covey.mesh.joining import ask_to_join
@@ -12,7 +13,7 @@ from covey_node.membership.mesh import Mesh
 
 log = logging.getLogger(__name__)
 
-_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.25, 10.0
+_BACKOFF = Backoff.doubling(0.25, 10.0)
 
 
 class SelfJoining:
@@ -31,10 +32,11 @@ class SelfJoining:
             await asyncio.wait([self._asking])
 
     async def _keep_asking(self) -> None:
-        pause_s, said = _FIRST_PAUSE_S, ""
+        pauses, said = _BACKOFF.pauses(), ""
         while True:
             while self._mesh.links.get(self._cluster.founder):
-                pause_s, said = _FIRST_PAUSE_S, ""
+                pauses.reset()
+                said = ""
                 self._switched.clear()
                 await self._switched.wait()
             try:
@@ -42,8 +44,7 @@ class SelfJoining:
             except CoveyError as error:
                 if said != (said := error.message):
                     log.warning("Waiting to join %s, which must have the same secret: %s", self._cluster.founder, said)
-            await asyncio.sleep(pause_s)
-            pause_s = min(pause_s * 2, _LONGEST_PAUSE_S)
+            await pauses.wait()
 
     async def _ask(self) -> None:
         cluster, own, directory = self._cluster, self._mesh.identity, self._mesh.directory

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
+from covey.backoff import Backoff
 from covey.v1.watcher_pb2 import Notification
 from covey_node.clock import Alarm, Clock
 from covey_node.store.database import Store
@@ -18,7 +19,7 @@ from covey_node.watchers.settings import WatcherSettings
 
 log = logging.getLogger(__name__)
 
-RETRY_AFTER_S = (10, 60, 300, 1800, 7200, 21_600)
+BACKOFF = Backoff((10, 60, 300, 1800, 7200, 21_600))
 _TIMEOUT_S = 20
 _THREADS = 4
 _MOST_SPELT_OUT = 20
@@ -114,9 +115,9 @@ class Delivery:
 
     def _record(self, tx: Tx, key: str, due: list[tuple[int, int]], sent: bool) -> None:
         def after(tries: int) -> tuple[str, float]:
-            if sent or tries >= len(RETRY_AFTER_S):
+            if sent or tries >= len(BACKOFF.steps_s):
                 return "sent" if sent else "failed", tx.now
-            return "pending", tx.now + RETRY_AFTER_S[tries]
+            return "pending", tx.now + BACKOFF.delay_s(tries)
 
         sql = "UPDATE deliveries SET state = ?, send_at = ?, tries = tries + 1 WHERE notification = ? AND target = ?"
         tx.execute_many(sql, [(*after(tries), seq, key) for seq, tries in due])

@@ -11,6 +11,7 @@ from typing import IO
 import grpc
 from google.protobuf.empty_pb2 import Empty
 
+from covey.backoff import Backoff
 from covey.errors import CoveyError, GitFailed, NotFound, Unavailable, WrongState
 from covey.git import too_large
 from covey.v1.coding_pb2 import Base
@@ -32,7 +33,7 @@ SERVICE = "covey.v1.MeshBundleService"
 
 _OUTLINES_SINCE_PROTOCOL = 2
 _CALL_TIMEOUT_S = 3600
-_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.1, 30.0
+_BACKOFF = Backoff.doubling(0.1, 30.0)
 
 # Says what is still to be brought, and takes a file that has come under a name.
 _Ask = Callable[[], Awaitable[BundleRequest | None]]
@@ -110,7 +111,7 @@ class Transfers:
     async def _bring(self, peer: str, store: ObjectStore, ask: _Ask, take: _Take) -> None:
         # One at a time, so that each bundle leaves out what the one before has brought.
         async with self._bringing(peer, store.path):
-            pause_s, answered = _FIRST_PAUSE_S, None
+            pauses, answered = _BACKOFF.pauses(), None
             while request := await ask():
                 if request.lack == answered:
                     raise GitFailed(f"{peer} did not send what was asked of it")
@@ -121,8 +122,7 @@ class Transfers:
                     answered = request.lack
                 except Unavailable as error:
                     log.info("The bundle from %s was cut off, and will be resumed: %s", peer, error.message)
-                    await asyncio.sleep(pause_s)
-                    pause_s = min(pause_s * 2, _LONGEST_PAUSE_S)
+                    await pauses.wait()
 
     async def _try_to_bring(self, peer: str, store: ObjectStore, request: BundleRequest, take: _Take) -> None:
         links = self._mesh.links

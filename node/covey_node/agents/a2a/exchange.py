@@ -12,6 +12,7 @@ from a2a.types import a2a_pb2 as a2a
 from a2a.utils.constants import INTERRUPTED_TASK_STATES, TERMINAL_TASK_STATES
 from a2a.utils.errors import A2AError, InternalError, InvalidParamsError, TaskNotFoundError
 
+from covey.backoff import Backoff
 from covey_node.agents.a2a import sessions
 from covey_node.agents.a2a.connecting import Remote
 from covey_node.agents.a2a.parts import Parts
@@ -20,7 +21,7 @@ from covey_node.agents.a2a.transcribing import Transcript
 from covey_node.workers.turn import ActiveTurn, TurnFailed
 
 _MESSAGES = uuid.UUID("6f1b0c5e-3d0a-4a57-9c39-52c0de7a2a10")
-_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.05, 5.0
+_BACKOFF = Backoff.doubling(0.05, 5.0)
 _CONTEXT_LOST = "the agent refused its earlier context, and a new one began without its history"
 _MAY_HAVE_ACTED = "It may have acted, so the message was not sent again"
 
@@ -113,7 +114,7 @@ class Exchange:
 
     async def _see_through(self) -> None:
         """After a broken stream, and for an agent that has none. It only reads."""
-        clock, pause_s = self._turn.host.clock, _FIRST_PAUSE_S
+        clock, pauses = self._turn.host.clock, _BACKOFF.pauses()
         heard_at = clock.now()
         while True:
             try:
@@ -133,8 +134,7 @@ class Exchange:
                     ) from None
             if self.settled:
                 return
-            await asyncio.sleep(pause_s)
-            pause_s = min(pause_s * 2, _LONGEST_PAUSE_S)
+            await pauses.wait()
 
     async def _look_for_the_answer(self) -> None:
         """Some agents leave it only in the stored task. Others keep no task once it has ended."""

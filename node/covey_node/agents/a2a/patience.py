@@ -10,11 +10,12 @@ from typing import TypeVar
 
 import httpx
 
+from covey.backoff import Backoff
 from covey_node.workers.turn import ActiveTurn, TurnFailed
 
 T = TypeVar("T")
 
-_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.25, 60.0
+_BACKOFF = Backoff.doubling(0.25, 60.0)
 
 
 def response_of(error: BaseException) -> httpx.Response | None:
@@ -29,14 +30,14 @@ class Patience:
 
     async def until_taken(self, call: Callable[[], Awaitable[T]], *, give_up: bool) -> T:
         """With `give_up`, a wait that would outlast the turn fails it at once."""
-        pause_s, turn = _FIRST_PAUSE_S, self._turn
+        pauses, turn = _BACKOFF.pauses(), self._turn
         while True:
             try:
                 return await call()
             except Exception as error:
                 if (asked_s := _asked_s(response_of(error), turn.host.clock.now())) is None:
                     raise
-            wait_s, pause_s = max(asked_s, pause_s), min(pause_s * 2, _LONGEST_PAUSE_S)
+            wait_s = max(asked_s, pauses.next_s())
             if give_up and turn.host.clock.now() + wait_s >= turn.began_at + turn.timeout_s:
                 why = f"a further wait of {wait_s:,.0f} s would pass the time limit"
                 raise TurnFailed("agent_refused", f"the agent is busy and has not taken the message: {why}")

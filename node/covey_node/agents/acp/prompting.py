@@ -2,7 +2,7 @@
 
 import asyncio
 
-from covey_node.agents import backoff
+from covey_node.agents import PROVIDER_BACKOFF
 from covey_node.agents.acp.agent import Agent
 from covey_node.agents.acp.faults import PassingFault
 from covey_node.tasks.digest import ReportReader, clip
@@ -57,7 +57,7 @@ async def _past_faults(agent: Agent, turn: ActiveTurn, text: str) -> str:
             forget_answer(turn)
             if agent.heard.actions > actions_before:
                 text, retries_made = GO_ON, 0
-            if (delay_s := backoff.delay_s(retries_made)) >= turn.left_s:
+            if (delay_s := PROVIDER_BACKOFF.delay_s(retries_made)) >= turn.left_s:
                 raise TurnFailed(fault.code, f"it lasted for all of the turn's time: {fault.reason}") from None
             await turn.output.note(f"its provider failed, and was tried again: {clip(fault.reason, 300)}", most=1)
         await asyncio.sleep(delay_s)

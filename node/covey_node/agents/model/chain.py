@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping
 
 from pydantic_ai import messages as ai
 
-from covey_node.agents import backoff
+from covey_node.agents import PROVIDER_BACKOFF
 from covey_node.agents.model.endpoint import Endpoint, Question
 from covey_node.agents.model.faults import Fault, Kind, fault_of
 from covey_node.agents.model.keys import Keys
@@ -100,7 +100,7 @@ class Chain:
 
     async def _note(self, endpoint: Endpoint, fault: Fault, earlier: int) -> None:
         """Waits for the model's next try, or gives the model up."""
-        name, why, delay_s = endpoint.name, fault.text, fault.asked_delay_s or backoff.delay_s(earlier)
+        name, why, delay_s = endpoint.name, fault.text, fault.asked_delay_s or PROVIDER_BACKOFF.delay_s(earlier)
         if fault.kind in (Kind.BUSY, Kind.PASSING):
             if delay_s > _LONGEST_RETRY_DELAY_S:
                 why = f"it asks for a wait of {delay_s:,.0f} s ({why})"
@@ -108,7 +108,7 @@ class Chain:
                 await self._pause(delay_s)
                 return
         if fault.kind is Kind.BUSY:
-            self._busy_until[name] = self._clock.now() + max(delay_s, backoff.delay_s(earlier))
+            self._busy_until[name] = self._clock.now() + max(delay_s, PROVIDER_BACKOFF.delay_s(earlier))
         elif fault.kind in (Kind.OVERFLOW, Kind.TOO_LARGE):
             self._too_small[name] = endpoint.context_tokens
             why = "the request does not fit its context" if fault.kind is Kind.OVERFLOW else why
