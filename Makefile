@@ -51,10 +51,11 @@ lint: .venv/.dev ## Check style, types, imports, the wire contract and the gener
 	cd proto && env buf lint
 	cd proto && env buf breaking --against baseline.binpb
 
-generate: .venv/.dev ## Write peer/covey/v1 from proto/, and docs/settings.md and docs/interface.txt from the code
+generate: .venv/.dev ## Write peer/covey/v1 from proto/, and docs/settings.md, docs/interface.txt and schema.sql from the code
 	$(BIN)/python scripts/generate.py
 	$(BIN)/python scripts/settings_page.py
 	$(BIN)/python scripts/interface.py
+	$(BIN)/python scripts/schema.py
 
 wire-baseline: ## At a release: make today's wire contract the one that later changes must not break
 	cd proto && env buf build --exclude-source-info --output baseline.binpb

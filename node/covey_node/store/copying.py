@@ -6,12 +6,15 @@ from pathlib import Path
 
 from covey.errors import InvalidArgument, StorageFailed
 from covey_node.store.database import is_disk_fault
-from covey_node.store.migrate import migrate
+from covey_node.store.migrate import format_of
 from covey_node.store.transaction import Tx
 
 
 def copy_database(source: Path, target: Path) -> None:
-    """Takes one consistent snapshot, also of a file in use. The source is only read."""
+    """Takes one consistent snapshot, also of a file in use. The source is only read.
+
+    The copy keeps its format, so that the version which wrote it can still open it.
+    """
     target.touch(mode=0o600)
     try:
         with (
@@ -19,8 +22,8 @@ def copy_database(source: Path, target: Path) -> None:
             contextlib.closing(sqlite3.connect(target, isolation_level=None)) as copy,
         ):
             original.execute("SELECT name FROM identity")
+            format_of(original, source)
             original.backup(copy)
-            migrate(copy, source)
             if (verdict := copy.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
                 raise sqlite3.DatabaseError(verdict)
             copy.execute("REPLACE INTO copied VALUES (1)")

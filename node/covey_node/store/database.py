@@ -34,7 +34,9 @@ _RETRY_S = 1.0
 # How long the loop stands still for another program's lock, such as the one that Litestream takes for a moment.
 _BUSY_S = 1.0
 # `fullfsync` is for macOS, whose plain sync does not reach the disk.
-_WRITER = ("synchronous=FULL", "fullfsync=ON", "foreign_keys=ON", "temp_store=MEMORY")
+_DURABLE = ("synchronous=FULL", "fullfsync=ON")
+# An upgrade's savepoints and sorts grow with the file, so they do not belong in memory.
+_AFTER_MIGRATING = ("foreign_keys=ON", "temp_store=MEMORY")
 _DISK_FAULTS = {
     sqlite3.SQLITE_FULL,
     sqlite3.SQLITE_IOERR,
@@ -91,8 +93,10 @@ class Store:
         if not path.exists():
             path.touch(mode=0o600)
         try:
-            self._writer = _connect(path, *_WRITER)
+            self._writer = _connect(path, *_DURABLE)
             migrate(self._writer, path)
+            for pragma in _AFTER_MIGRATING:
+                self._writer.execute(f"PRAGMA {pragma}")
         except WrongState:
             _close_untouched(self._writer, path)
             raise
