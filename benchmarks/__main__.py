@@ -12,6 +12,7 @@ import click
 from pydantic import ValidationError
 
 from benchmarks import chart, machine, results, tables
+from benchmarks.floods.catalog import FLOODS
 from benchmarks.results import Results, Run
 from benchmarks.sections.catalog import SECTIONS
 from benchmarks.servers import ROOT
@@ -49,8 +50,14 @@ def _write_docs(found: Results) -> None:
 
 @click.command(epilog=f"SECTIONS: {', '.join(SECTIONS)}. By default all but soak.")
 @click.argument("sections", nargs=-1, type=click.Choice(list(SECTIONS)), metavar="[SECTIONS]...")
-@click.option("--rounds", type=click.IntRange(1, 100), help="By default 5, and 3 in the slow sections.")
+@click.option("--rounds", type=click.IntRange(1, 100), help="By default 5, 3 in the slow sections, and 1 in floods.")
 @click.option("--system", "words", metavar="WORD", multiple=True, help="In peers, only systems so named. Repeatable.")
+@click.option("--flood", "floods", type=click.Choice(list(FLOODS)), multiple=True, help="Only this flood. Repeatable.")
+@click.option(
+    "--checkout",
+    type=click.Path(exists=True, file_okay=False, resolve_path=True),
+    help="Flood the nodes of another checkout, which has a .venv. Kept only with --results.",
+)
 @click.option("--smoke", is_flag=True, help="All sections at tiny sizes, to check results. Kept only with --results.")
 @click.option(
     "--results",
@@ -64,13 +71,15 @@ def main(
     sections: Sequence[str],
     rounds: int | None,
     words: tuple[str, ...],
+    floods: tuple[str, ...],
+    checkout: str | None,
     smoke: bool,
     file: Path | None,
     report: bool,
     docs: bool,
 ) -> None:
     """Measure Covey, and print the kept results of all sections as Markdown."""
-    file = file or (None if smoke else _KEPT)
+    file = file or (None if smoke or checkout else _KEPT)
     try:
         found = results.read(file) if file else {}
     except ValidationError:
@@ -79,10 +88,12 @@ def main(
         if sections or not found:
             raise click.UsageError("--report and --docs take no section, and need the results of an earlier run.")
     else:
-        sizes = dataclasses.replace(SMOKE if smoke else FULL, systems=words)
+        sizes = dataclasses.replace(SMOKE if smoke else FULL, systems=words, floods=floods, checkout=checkout or "")
         if rounds:
-            sizes = dataclasses.replace(sizes, rounds=rounds, long_rounds=rounds)
+            sizes = dataclasses.replace(sizes, rounds=rounds, long_rounds=rounds, flood_rounds=rounds)
         names = sections or [name for name, section in SECTIONS.items() if section.by_default or smoke]
+        if checkout and not (list(names) == ["floods"] and Path(checkout, ".venv/bin/python").exists()):
+            raise click.UsageError("--checkout is for `floods` alone, and needs `make install` in that checkout.")
         _prepare(names, words)
         asyncio.run(_measure(names, sizes, found, file))
     if docs:

@@ -7,7 +7,7 @@ from enum import StrEnum
 
 from benchmarks.load import IN_FLIGHT, TASKS_PER_S
 from benchmarks.results import Results, Run
-from benchmarks.sections import cli, drain, idle, peers, soak, stored, wake
+from benchmarks.sections import cli, drain, floods, idle, peers, soak, stored, wake
 from benchmarks.systems.catalog import ONE_NODE, PEERS, TWO_NODES
 
 
@@ -98,6 +98,14 @@ def _soak(run: Run) -> Iterator[Goal]:
     yield Goal(f"Growth of memory over {run.sizes.soak_s:g} s at full load", [growth * 100], "%", must=5, target=5)
 
 
+def _floods(run: Run) -> Iterator[Goal]:
+    def worst(measure: str) -> list[float]:
+        return [max(reading.value for reading in run.readings if reading.measure == measure)]
+
+    yield Goal("Longest wait of another user, in any flood", worst(floods.WAIT_MS), "ms", must=250, target=100)
+    yield Goal("Peak memory of a node, in any flood", worst(floods.PEAK_MB), "MB", must=300, target=200)
+
+
 _BY_SECTION: dict[str, Callable[[Run], Iterator[Goal]]] = {
     "peers": _peers,
     "stored": _stored,
@@ -105,6 +113,7 @@ _BY_SECTION: dict[str, Callable[[Run], Iterator[Goal]]] = {
     "idle": _idle,
     "cli": _cli,
     "wake": _wake,
+    "floods": _floods,
     "soak": _soak,
 }
 

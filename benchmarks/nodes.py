@@ -3,6 +3,7 @@
 import contextlib
 import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
+from pathlib import Path
 
 import tomlkit
 
@@ -19,12 +20,23 @@ _START_TIMEOUT_S = 300
 class Node:
     """Made again with the same name, it starts on the same home."""
 
-    def __init__(self, servers: Servers, name: str, workers: Workers) -> None:
-        self.name, self.home = name, Home(servers.folder / name)
-        listen = dict.fromkeys(("api", "mesh", "http"), "127.0.0.1:0")
-        self.home.create(tomlkit.dumps({"node": {"name": name}, "listen": listen, "workers": workers}))
+    def __init__(
+        self,
+        servers: Servers,
+        name: str,
+        workers: Workers,
+        settings: Mapping[str, Mapping[str, object]] | None = None,
+        *,
+        python: Path = Path(sys.executable),
+        max_files: int = 0,
+    ) -> None:
+        self.name, self.home, self.python = name, Home(servers.folder / name), python
+        tables = {"node": {"name": name}, "listen": dict.fromkeys(("api", "mesh", "http"), "127.0.0.1:0")}
+        given = {key: {**tables.get(key, {}), **table} for key, table in (settings or {}).items()}
+        self.home.create(tomlkit.dumps({**tables, **given, "workers": workers}))
         self.home.credential_file.unlink(missing_ok=True)
-        self.server = servers.start(sys.executable, "-m", "covey_node", "serve", "--home", self.home.path)
+        limited = ("sh", "-c", f'ulimit -n {max_files} && exec "$@"', "sh") if max_files else ()
+        self.server = servers.start(*limited, python, "-m", "covey_node", "serve", "--home", self.home.path)
 
     @contextlib.asynccontextmanager
     async def client(self) -> AsyncIterator[Client]:

@@ -26,6 +26,10 @@ class Server:
     def resident_mb(self) -> float:
         return sum(process.memory_info().rss for process in self._family()) / 2**20
 
+    def peak_mb(self) -> float:
+        """The most that the process itself has had resident, as the kernel recorded it."""
+        return int(Path(f"/proc/{self.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 2**10
+
     def anonymous_mb(self) -> float:
         """Without mapped files, whose pages the kernel takes back when it likes, which would hide a leak."""
         return sum(info.rss - info.shared for info in (process.memory_info() for process in self._family())) / 2**20

@@ -22,6 +22,12 @@ class Sizes:
     soak_s: float
     # Words that choose among the systems of the `peers` section. With none, all are measured.
     systems: tuple[str, ...] = ()
+    # With none, all floods.
+    floods: tuple[str, ...] = ()
+    flood_rounds: int = 1
+    flood_scale: float = 1
+    # Another checkout of Covey, whose nodes are flooded in place of this one's.
+    checkout: str = ""
 
 
 FULL = Sizes(
@@ -53,4 +59,5 @@ SMOKE = Sizes(
     plan_tasks=100,
     nodes=3,
     soak_s=0.3,
+    flood_scale=0.01,
 )
