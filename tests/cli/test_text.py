@@ -30,6 +30,12 @@ def test_columns_align_past_wide_characters_and_empty_ones_are_left_out():
     assert [render(line) for line in lines] == ["ID    V", "日本  x", "a     y"]
 
 
+@pytest.mark.parametrize("name", ["👩\u200d💻", "❤\ufe0f", "กั้น", "a\u200bb", "e\u0301e\u0301"])
+def test_joined_emoji_and_marks_take_the_two_cells_that_a_terminal_gives_them(name):
+    assert [render(line) for line in table([(name, "x"), ("abc", "y")])] == [f"{name}   x", "abc  y"]
+    assert render(Styled(name * 3, elastic=True), columns=3) == f"{name}…"
+
+
 def test_json_has_every_field_and_large_numbers_stay_numbers():
     task = as_data(Task())
     assert set(task) == {field.name for field in Task.DESCRIPTOR.fields}

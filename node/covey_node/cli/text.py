@@ -2,11 +2,10 @@
 
 import re
 import time
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-import click
+from rich.cells import cell_len, set_cell_size
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,12 +72,6 @@ def _cells(line: Line) -> list[Styled]:
     return [_flat(cell) for cell in ([line] if isinstance(line, Cell) else line)]
 
 
-def _width(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    return sum(1 + (unicodedata.east_asian_width(c) in "WF") - bool(unicodedata.combining(c)) for c in text)
-
-
 def render(line: Line, *, columns: int | None = None, colour: bool = False) -> str:
     cells = _cells(line)
     if (start := next((at for at, cell in enumerate(cells) if cell.margin), None)) is not None:
@@ -86,15 +79,12 @@ def render(line: Line, *, columns: int | None = None, colour: bool = False) -> s
         tail = [replace(first, margin=""), *rest]
         if not columns:
             return render([*head, "  ", *tail], colour=colour)
-        below = ([dim(first.margin), *part] for part in _wrapped(tail, columns - _width(first.margin)))
+        below = ([dim(first.margin), *part] for part in _wrapped(tail, columns - cell_len(first.margin)))
         return "\n".join(render(part, columns=columns, colour=colour) for part in (head, *below))
     if columns and cells and (last := cells[-1]).elastic:
-        room = max(columns - sum(_width(cell.text) for cell in cells[:-1]), 1)
-        if _width(last.text) > room:
-            kept = last.text[: room - 1]
-            while _width(kept) >= room:
-                kept = kept[:-1]
-            cells[-1] = Styled(kept + "…", last.style)
+        room = max(columns - sum(cell_len(cell.text) for cell in cells[:-1]), 1)
+        if cell_len(last.text) > room:
+            cells[-1] = Styled(set_cell_size(last.text, room - 1) + "…", last.style)
     while cells and not (text := cells[-1].text.rstrip(" ")):
         cells.pop()
     if cells:
@@ -103,33 +93,36 @@ def render(line: Line, *, columns: int | None = None, colour: bool = False) -> s
 
 
 def _wrapped(cells: Sequence[Styled], room: int) -> list[list[Styled]]:
-    """Breaks only at spaces, so that a name can be copied."""
+    """Breaks only at spaces, so that a name can be copied. rich would fold or crop a long one."""
     lines: list[list[Styled]] = [[]]
     used = 0
     for cell in cells:
         for piece in re.findall(r"[^ ]+ *| +", cell.text):
-            if used and (wanted := _width(piece.rstrip(" "))) and used + wanted > room:
+            if used and (wanted := cell_len(piece.rstrip(" "))) and used + wanted > room:
                 lines.append([])
                 used = 0
             lines[-1].append(Styled(piece, cell.style))
-            used += _width(piece)
+            used += cell_len(piece)
     return lines
 
 
 def _painted(cell: Styled) -> str:
-    if cell.style in ("dim", "bold"):
-        return click.style(cell.text, dim=cell.style == "dim" or None, bold=cell.style == "bold" or None)
-    return click.style(cell.text, fg=cell.style)
+    from rich.style import Style
+
+    return Style.parse(cell.style).render(cell.text)
 
 
 def table(rows: Iterable[Sequence[Line]], header: Sequence[str] = (), *, indent: str = "") -> list[Line]:
-    """Aligned columns. One that is empty in every row is left out."""
+    """Aligned columns. One that is empty in every row is left out.
+
+    Not rich's Table, which on a narrow terminal cuts letters off every column, and is several times as slow.
+    """
     grid = [[_cells(cell) for cell in row] for row in rows]
     used = [any(c.text for cell in column for c in cell) for column in zip(*grid, strict=True)]
     if header and grid:
         grid.insert(0, [[dim(title.upper())] for title in header])
     grid = [[cell for cell, keep in zip(row, used, strict=True) if keep] for row in grid]
-    sizes = [[sum(_width(c.text) for c in cell) for cell in row] for row in grid]
+    sizes = [[sum(cell_len(c.text) for c in cell) for cell in row] for row in grid]
     widths = [max(column) for column in zip(*sizes, strict=True)]
     lines: list[Line] = []
     for row, row_sizes in zip(grid, sizes, strict=True):
