@@ -95,6 +95,16 @@ def test_variables_win_over_the_file_key_by_key(loaded):
     )
 
 
+def test_a_variable_for_a_misspelt_section_is_refused(loaded):
+    with pytest.raises(InvalidSettings, match=r"COVEY_NOD__NAME: nod: unknown section; did you mean node\?"):
+        loaded("", COVEY_NOD__NAME="a")
+
+
+def test_a_variable_may_hold_a_table_in_toml_and_another_one_of_its_keys(loaded):
+    settings = loaded("", COVEY_WORKERS__SH__ROLE="new", COVEY_WORKERS__SH="{command = ['sh'], role = 'old'}")
+    assert (settings.workers["sh"].command, settings.workers["sh"].role) == (["sh"], "new")
+
+
 def test_a_variable_that_fits_two_tables_is_refused(loaded):
     with pytest.raises(InvalidSettings, match="could mean a-b or a_b"):
         loaded("[workers.a-b]\n[workers.a_b]", COVEY_WORKERS__A_B__ROLE="x")

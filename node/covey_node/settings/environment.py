@@ -1,4 +1,8 @@
-"""Laying variables such as COVEY_NODE__NAME over the file's settings."""
+"""Laying variables such as COVEY_NODE__NAME over the file's settings.
+
+Not with pydantic-settings, which passes over a misspelt section, lowers the case of an `env` or a label's name, knows
+neither TOML values nor positions in a list, and does not say which variable gave a bad value.
+"""
 
 import re
 from collections import defaultdict
