@@ -442,6 +442,7 @@ class Envelope(_message.Message):
     REJECTION_FIELD_NUMBER: _builtins.int
     INQUIRY_FIELD_NUMBER: _builtins.int
     VERDICT_FIELD_NUMBER: _builtins.int
+    EARLIER_ATTEMPT_FIELD_NUMBER: _builtins.int
     NOTIFICATION_FIELD_NUMBER: _builtins.int
     seq: _builtins.int
     @_builtins.property
@@ -459,6 +460,10 @@ class Envelope(_message.Message):
     @_builtins.property
     def verdict(self) -> Global___Verdict: ...
     @_builtins.property
+    def earlier_attempt(self) -> Global___TaskUpdate:
+        """How an attempt ended that a later one has replaced, for an origin that has forgotten it."""
+
+    @_builtins.property
     def notification(self) -> Global___RelayedNotification: ...
     def __init__(
         self,
@@ -471,13 +476,14 @@ class Envelope(_message.Message):
         rejection: Global___Rejection | None = ...,
         inquiry: Global___Inquiry | None = ...,
         verdict: Global___Verdict | None = ...,
+        earlier_attempt: Global___TaskUpdate | None = ...,
         notification: Global___RelayedNotification | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "body", b"body", "cancel", b"cancel", "inquiry", b"inquiry", "notification", b"notification", "piece", b"piece", "rejection", b"rejection", "update", b"update", "verdict", b"verdict"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "body", b"body", "cancel", b"cancel", "earlier_attempt", b"earlier_attempt", "inquiry", b"inquiry", "notification", b"notification", "piece", b"piece", "rejection", b"rejection", "update", b"update", "verdict", b"verdict"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "body", b"body", "cancel", b"cancel", "inquiry", b"inquiry", "notification", b"notification", "piece", b"piece", "rejection", b"rejection", "seq", b"seq", "update", b"update", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "body", b"body", "cancel", b"cancel", "earlier_attempt", b"earlier_attempt", "inquiry", b"inquiry", "notification", b"notification", "piece", b"piece", "rejection", b"rejection", "seq", b"seq", "update", b"update", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["assignment", "cancel", "update", "piece", "rejection", "inquiry", "verdict", "notification"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["assignment", "cancel", "update", "piece", "rejection", "inquiry", "verdict", "earlier_attempt", "notification"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
@@ -771,10 +777,14 @@ class ReportPiece(_message.Message):
     ATTEMPT_FIELD_NUMBER: _builtins.int
     OFFSET_FIELD_NUMBER: _builtins.int
     TEXT_FIELD_NUMBER: _builtins.int
+    REPORT_OF_FIELD_NUMBER: _builtins.int
     attempt: _builtins.int
+    """0 for a piece that goes ahead of an `earlier_attempt`."""
     offset: _builtins.int
     """In characters."""
     text: _builtins.str
+    report_of: _builtins.int
+    """The attempt that began the report. If 0, `attempt`."""
     @_builtins.property
     def key(self) -> Global___TaskKey: ...
     def __init__(
@@ -784,10 +794,11 @@ class ReportPiece(_message.Message):
         attempt: _builtins.int = ...,
         offset: _builtins.int = ...,
         text: _builtins.str = ...,
+        report_of: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["key", b"key"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "key", b"key", "offset", b"offset", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "key", b"key", "offset", b"offset", "report_of", b"report_of", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -188,6 +188,8 @@ class Task(_message.Message):
     CANCEL_REQUESTED_FIELD_NUMBER: _builtins.int
     PROMPT_FIELD_NUMBER: _builtins.int
     ORIGIN_NOTICES_FIELD_NUMBER: _builtins.int
+    EARLIER_ATTEMPTS_FIELD_NUMBER: _builtins.int
+    EARLIER_USAGE_FIELD_NUMBER: _builtins.int
     CONTEXT_FIELD_NUMBER: _builtins.int
     WATCH_DECISION_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
@@ -218,6 +220,7 @@ class Task(_message.Message):
     WORKTREE_FIELD_NUMBER: _builtins.int
     REPORTED_OUTCOME_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
+    REPORT_OF_FIELD_NUMBER: _builtins.int
     WAITING_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     user: _builtins.str
@@ -292,6 +295,8 @@ class Task(_message.Message):
     """Grows whenever a descendant changes state."""
     reported_outcome: _builtins.str
     """The outcome that the worker's last answer claims. It becomes `outcome` only if the task completes."""
+    report_of: _builtins.int
+    """Set if this attempt goes on with the report of an earlier one: the attempt that began that report."""
     @_builtins.property
     def after(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -303,6 +308,14 @@ class Task(_message.Message):
     @_builtins.property
     def origin_notices(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What the origin adds to the task's handoff, such as which watcher its reader must close."""
+
+    @_builtins.property
+    def earlier_attempts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Attempt]:
+        """Only in answers to GetTask with `with_attempts`: the last 20 attempts before this one, oldest first."""
+
+    @_builtins.property
+    def earlier_usage(self) -> Global___Usage:
+        """Likewise: what all attempts before this one have spent together."""
 
     @_builtins.property
     def watch_decision(self) -> Global___WatchDecision:
@@ -359,6 +372,8 @@ class Task(_message.Message):
         cancel_requested: _builtins.bool = ...,
         prompt: _builtins.str = ...,
         origin_notices: _abc.Iterable[_builtins.str] | None = ...,
+        earlier_attempts: _abc.Iterable[Global___Attempt] | None = ...,
+        earlier_usage: Global___Usage | None = ...,
         context: _builtins.str = ...,
         watch_decision: Global___WatchDecision | None = ...,
         state: _builtins.str = ...,
@@ -389,15 +404,81 @@ class Task(_message.Message):
         worktree: _coding_pb2.Worktree | None = ...,
         reported_outcome: _builtins.str = ...,
         usage: Global___Usage | None = ...,
+        report_of: _builtins.int = ...,
         waiting: Global___Waiting | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["requirement", b"requirement", "usage", b"usage", "verification", b"verification", "waiting", b"waiting", "watch_decision", b"watch_decision", "worktree", b"worktree"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["earlier_usage", b"earlier_usage", "requirement", b"requirement", "usage", b"usage", "verification", b"verification", "waiting", b"waiting", "watch_decision", b"watch_decision", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "after_any", b"after_any", "attempt", b"attempt", "attention", b"attention", "cancel_cause", b"cancel_cause", "cancel_requested", b"cancel_requested", "caused_by", b"caused_by", "children", b"children", "context", b"context", "created_at", b"created_at", "depth", b"depth", "due_at", b"due_at", "ended_at", b"ended_at", "evidence", b"evidence", "family_revision", b"family_revision", "follows", b"follows", "kind", b"kind", "more_evidence", b"more_evidence", "more_open_points", b"more_open_points", "node", b"node", "notices", b"notices", "open_points", b"open_points", "origin", b"origin", "origin_notices", b"origin_notices", "outcome", b"outcome", "parent_id", b"parent_id", "plan_id", b"plan_id", "prompt", b"prompt", "queued_at", b"queued_at", "reason", b"reason", "reason_code", b"reason_code", "reminders", b"reminders", "report", b"report", "report_chars", b"report_chars", "reported_outcome", b"reported_outcome", "requirement", b"requirement", "root_node", b"root_node", "session", b"session", "started_at", b"started_at", "state", b"state", "summary", b"summary", "task_id", b"task_id", "title", b"title", "turns", b"turns", "type", b"type", "updated_at", b"updated_at", "usage", b"usage", "user", b"user", "verification", b"verification", "waiting", b"waiting", "watch_decision", b"watch_decision", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "after_any", b"after_any", "attempt", b"attempt", "attention", b"attention", "cancel_cause", b"cancel_cause", "cancel_requested", b"cancel_requested", "caused_by", b"caused_by", "children", b"children", "context", b"context", "created_at", b"created_at", "depth", b"depth", "due_at", b"due_at", "earlier_attempts", b"earlier_attempts", "earlier_usage", b"earlier_usage", "ended_at", b"ended_at", "evidence", b"evidence", "family_revision", b"family_revision", "follows", b"follows", "kind", b"kind", "more_evidence", b"more_evidence", "more_open_points", b"more_open_points", "node", b"node", "notices", b"notices", "open_points", b"open_points", "origin", b"origin", "origin_notices", b"origin_notices", "outcome", b"outcome", "parent_id", b"parent_id", "plan_id", b"plan_id", "prompt", b"prompt", "queued_at", b"queued_at", "reason", b"reason", "reason_code", b"reason_code", "reminders", b"reminders", "report", b"report", "report_chars", b"report_chars", "report_of", b"report_of", "reported_outcome", b"reported_outcome", "requirement", b"requirement", "root_node", b"root_node", "session", b"session", "started_at", b"started_at", "state", b"state", "summary", b"summary", "task_id", b"task_id", "title", b"title", "turns", b"turns", "type", b"type", "updated_at", b"updated_at", "usage", b"usage", "user", b"user", "verification", b"verification", "waiting", b"waiting", "watch_decision", b"watch_decision", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Task: _TypeAlias = Task  # noqa: Y015
+
+@_typing.final
+class Attempt(_message.Message):
+    """An attempt that a later one has replaced. GetTask with its number has the whole record."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ATTEMPT_FIELD_NUMBER: _builtins.int
+    WORKER_FIELD_NUMBER: _builtins.int
+    NODE_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    OUTCOME_FIELD_NUMBER: _builtins.int
+    REASON_CODE_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    SUMMARY_FIELD_NUMBER: _builtins.int
+    REPORT_CHARS_FIELD_NUMBER: _builtins.int
+    USAGE_FIELD_NUMBER: _builtins.int
+    VERIFICATION_FIELD_NUMBER: _builtins.int
+    COMMIT_FIELD_NUMBER: _builtins.int
+    STARTED_AT_FIELD_NUMBER: _builtins.int
+    ENDED_AT_FIELD_NUMBER: _builtins.int
+    attempt: _builtins.int
+    worker: _builtins.str
+    node: _builtins.str
+    """Its executor."""
+    state: _builtins.str
+    outcome: _builtins.str
+    reason_code: _builtins.str
+    reason: _builtins.str
+    """The start of each."""
+    summary: _builtins.str
+    report_chars: _builtins.int
+    commit: _builtins.str
+    """For a worktree: the work as this attempt left it."""
+    started_at: _builtins.float
+    ended_at: _builtins.float
+    @_builtins.property
+    def usage(self) -> Global___Usage: ...
+    @_builtins.property
+    def verification(self) -> _coding_pb2.Verification: ...
+    def __init__(
+        self,
+        *,
+        attempt: _builtins.int = ...,
+        worker: _builtins.str = ...,
+        node: _builtins.str = ...,
+        state: _builtins.str = ...,
+        outcome: _builtins.str = ...,
+        reason_code: _builtins.str = ...,
+        reason: _builtins.str = ...,
+        summary: _builtins.str = ...,
+        report_chars: _builtins.int = ...,
+        usage: Global___Usage | None = ...,
+        verification: _coding_pb2.Verification | None = ...,
+        commit: _builtins.str = ...,
+        started_at: _builtins.float = ...,
+        ended_at: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["usage", b"usage", "verification", b"verification"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "commit", b"commit", "ended_at", b"ended_at", "node", b"node", "outcome", b"outcome", "reason", b"reason", "reason_code", b"reason_code", "report_chars", b"report_chars", "started_at", b"started_at", "state", b"state", "summary", b"summary", "usage", b"usage", "verification", b"verification", "worker", b"worker"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Attempt: _TypeAlias = Attempt  # noqa: Y015
 
 @_typing.final
 class Usage(_message.Message):

@@ -119,17 +119,25 @@ class GetTaskRequest(_message.Message):
 
     TASK_ID_FIELD_NUMBER: _builtins.int
     WITH_PROMPT_FIELD_NUMBER: _builtins.int
+    ATTEMPT_FIELD_NUMBER: _builtins.int
+    WITH_ATTEMPTS_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     with_prompt: _builtins.bool
+    attempt: _builtins.int
+    """Shows the task as this attempt left it. 0 is the current attempt."""
+    with_attempts: _builtins.bool
+    """Fills in `earlier_attempts` and `earlier_usage`."""
     def __init__(
         self,
         *,
         task_id: _builtins.str = ...,
         with_prompt: _builtins.bool = ...,
+        attempt: _builtins.int = ...,
+        with_attempts: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["task_id", b"task_id", "with_prompt", b"with_prompt"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "task_id", b"task_id", "with_attempts", b"with_attempts", "with_prompt", b"with_prompt"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -317,6 +325,7 @@ class ReadOutputRequest(_message.Message):
     OFFSET_FIELD_NUMBER: _builtins.int
     WAIT_FIELD_NUMBER: _builtins.int
     SEEN_STATE_FIELD_NUMBER: _builtins.int
+    ATTEMPT_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     offset: _builtins.int
     """In characters."""
@@ -324,6 +333,8 @@ class ReadOutputRequest(_message.Message):
     """While the task is open and has no text past the offset, wait for some."""
     seen_state: _builtins.str
     """If set, the wait also ends when the task is in another state than this."""
+    attempt: _builtins.int
+    """Reads the report of this attempt. 0 is the current attempt."""
     def __init__(
         self,
         *,
@@ -331,10 +342,11 @@ class ReadOutputRequest(_message.Message):
         offset: _builtins.int = ...,
         wait: _builtins.bool = ...,
         seen_state: _builtins.str = ...,
+        attempt: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["offset", b"offset", "seen_state", b"seen_state", "task_id", b"task_id", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "offset", b"offset", "seen_state", b"seen_state", "task_id", b"task_id", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -357,7 +369,7 @@ class OutputPage(_message.Message):
     next_offset: _builtins.int
     total_chars: _builtins.int
     done: _builtins.bool
-    """The task has ended, and this page reaches the end of its report."""
+    """The attempt has ended, and this page reaches the end of its report."""
     attempt: _builtins.int
     """A retry starts a new report."""
     task_id: _builtins.str
