@@ -14,6 +14,7 @@ from typing import IO, Protocol
 from covey import lfs
 from covey.errors import GitFailed, InvalidArgument, LimitExceeded, WrongState
 from covey.limits import MIB
+from covey.shortage import Resource, Shortage, blamed_in, lack_of_room, raise_if_shortage
 
 BRANCH_PREFIX = "covey/"
 CHUNK_BYTES = MIB
@@ -25,6 +26,10 @@ SUBMODULE = "160000"
 
 _MAX_ANSWER_BYTES = 64 * MIB
 _STDERR_BYTES = 600
+# By SIGKILL, which is how a kernel that is out of memory gets some.
+_KILLED = (-9, 128 + 9)
+# Some of git's complaints about a write give no cause.
+_ABOUT_A_WRITE = re.compile(r"writ|creat|lock|clos|sync")
 _SUBMODULE_PATH = r"^submodule\..*\.path$"
 _SAFE = ("core.hooksPath=/dev/null", "core.fsmonitor=false", "gc.auto=0", "maintenance.auto=false", "core.fsync=all")
 # No setting of a repository can override GIT_ALLOW_PROTOCOL, so none can have a missing object fetched by a command.
@@ -116,7 +121,7 @@ class Repository:
         into: IO[bytes] | None = None,
         max_bytes: int = _MAX_ANSWER_BYTES,
     ) -> str:
-        """What git printed, unless that goes `into` a file."""
+        """What git printed, unless that goes `into` a file. A git that lacked something raises `Shortage`."""
         argv = ["git", "-C", str(self.path), *(word for setting in _SAFE for word in ("-c", setting)), *words]
         command = next(word for word in words[::2] if word != "-c")
         return await self._execute(argv, f"git {command}", stdin, into, max_bytes)
@@ -129,22 +134,34 @@ class Repository:
             try:
                 process = await stack.enter_async_context(self._launch(argv, self._env))
             except OSError as error:
+                raise_if_shortage(error)
                 raise GitFailed(f"git cannot be run: {error}", "Install git, on the PATH.") from None
             assert process.stdin and process.stdout and process.stderr
             feeding = asyncio.create_task(_feed(process.stdin, stdin))
-            complaint = asyncio.create_task(_end_of(process.stderr))
+            complaint = asyncio.create_task(_complaint_in(process.stderr))
             try:
                 while data := await process.stdout.read(CHUNK_BYTES):
                     if (size_bytes := size_bytes + len(data)) > max_bytes:
                         raise too_large(max_bytes)
                     (into.write if into else printed.extend)(data)
-                if await process.wait():
-                    raise GitFailed(f"{name} failed: {await complaint}")
+                self._require_success(name, await process.wait(), *await complaint)
             finally:
                 feeding.cancel()
                 complaint.cancel()
                 await asyncio.gather(feeding, complaint, return_exceptions=True)
         return os.fsdecode(bytes(printed)).removesuffix("\n")
+
+    def _require_success(self, name: str, status: int, said: str, blamed: Resource | None) -> None:
+        """Git passes over a folder that it cannot open with only a warning, so status 0 does not settle it."""
+        suspect = blamed or (status and _ABOUT_A_WRITE.search(said))
+        if suspect and (lacking := lack_of_room(self.path, try_it=blamed == Resource.DISK)):
+            raise Shortage(lacking, f"{name}: {said}")
+        if blamed:
+            raise Shortage(blamed, f"{name}: {said}", certain=False)
+        if status in _KILLED:
+            raise Shortage(Resource.MEMORY, f"{name} was killed", certain=False)
+        if status:
+            raise GitFailed(f"{name} failed: {said}")
 
     async def ask(self, *words: str) -> str | None:
         """None where git says no."""
@@ -319,8 +336,10 @@ async def _feed(stdin: asyncio.StreamWriter, chunks: Iterable[bytes]) -> None:
             await stdin.drain()
 
 
-async def _end_of(stream: asyncio.StreamReader) -> str:
-    end = b""
+async def _complaint_in(stream: asyncio.StreamReader) -> tuple[str, Resource | None]:
+    """The end of it, and the lack that any line blames."""
+    end, blamed = b"", None
     while data := await stream.read(CHUNK_BYTES):
+        blamed = blamed or blamed_in((end + data).decode(errors="replace"))
         end = (end + data)[-_STDERR_BYTES:]
-    return " ".join(end.decode(errors="replace").split())
+    return " ".join(end.decode(errors="replace").split()), blamed
