@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import errno
 import itertools
 import sqlite3
 import threading
@@ -9,6 +10,7 @@ import pytest
 
 from covey.errors import NotFound, ShuttingDown, StorageFailed, WrongState
 from covey_node.clock import Clock
+from covey_node.store import aside
 from covey_node.store.database import Store
 from covey_node.store.migrate import FORMAT_VERSION
 
@@ -60,14 +62,67 @@ async def test_a_burst_of_writes_is_cut_into_bounded_groups(store, writes, first
     assert len(notes(store)) == writes
 
 
-async def test_a_deferred_write_that_fails_takes_its_whole_group_even_if_the_fault_is_caught(store):
+def bottomless(tx):
+    tx.defer("INSERT INTO notes VALUES ('deep')")
+    tx.attempt(bottomless)
+
+
+def raising(error):
+    def work(tx, *_):
+        raise error
+
+    return work
+
+
+def aside_names(store):
+    return [name for _, name, *_ in aside.unsettled(store.reader, None, 10)[0]]
+
+
+@pytest.mark.parametrize(
+    ("culprit", "fault"),
+    [
+        (lambda tx: tx.defer("INSERT INTO nowhere VALUES (1)"), sqlite3.OperationalError),
+        (lambda tx: tx.defer("INSERT INTO notes VALUES (?)", "half a pair: \ud83d"), UnicodeEncodeError),
+        (lambda tx: tx.defer("INSERT INTO notes VALUES (?)", 2**64), OverflowError),
+        (lambda tx: tx.defer_row(1, "UPDATE notes SET text = ? WHERE rowid = ?", ("x",), (99,)), AssertionError),
+        (lambda tx: (note("half")(tx), tx.on_rollback(lambda: 1 / 0), {}["key"]), KeyError),
+        (bottomless, RecursionError),
+        (raising(MemoryError()), StorageFailed),
+        (raising(OSError(errno.EMFILE, "Too many open files")), StorageFailed),
+    ],
+)
+async def test_a_write_that_fails_does_so_alone_even_if_another_meets_its_fault(store, culprit, fault):
     def careless(tx):
-        with contextlib.suppress(sqlite3.Error):
+        tx.after_commit(lambda: told.append("once"))
+        with contextlib.suppress(Exception):
             tx.one("SELECT 1")
 
-    group = [note("first"), lambda tx: tx.defer("INSERT INTO nowhere VALUES (1)"), careless, note("last")]
+    told, group = [], [note("first"), culprit, careless, note("last")]
     results = await asyncio.gather(*map(store.write, group), return_exceptions=True)
-    assert ([type(result) for result in results], notes(store)) == ([StorageFailed] * 4, [])
+    assert [type(result) for result in results] == [int, fault, type(None), int]
+    assert (notes(store), told, store.failed_at) == (["first", "last"], ["once"], None)
+
+
+@pytest.mark.parametrize("steps", ["before_commit", "after_commit", "on_synced"])
+async def test_a_step_that_always_fails_is_named_and_stops_no_write(store, steps):
+    getattr(store, steps).append(raising(ValueError()))
+    assert [await store.write(note(text)) for text in ("first", "second")] == [1, 2]
+    await store.settled()
+    assert (notes(store), aside_names(store)) == (["first", "second"], ["raising.work"])
+
+
+async def test_a_posted_write_outlasts_a_shortage_and_is_named_if_it_can_never_be_made(store):
+    def short_once(tx):
+        if not tries.append(tx) and len(tries) == 1:
+            raise MemoryError
+        note("in the end")(tx)
+        tx.after_commit(stored.set)
+
+    tries, stored = [], asyncio.Event()
+    store.post(short_once)
+    store.post(raising(ValueError()))
+    await stored.wait()
+    assert (notes(store), aside_names(store)) == (["in the end"], ["raising.work"])
 
 
 async def test_after_a_slow_sync_the_loop_does_not_wait_for_the_next(store):

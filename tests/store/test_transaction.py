@@ -6,7 +6,7 @@ import sqlite3
 
 import pytest
 
-from covey_node.store.transaction import Tx
+from covey_node.store.transaction import CarefulTx, Tx
 
 
 def some_steps(dice, depth=0):
@@ -21,10 +21,10 @@ class Refused(Exception):
     pass
 
 
-def open_transaction():
+def open_transaction(kind):
     connection = sqlite3.connect(":memory:", isolation_level=None)
     connection.executescript("CREATE TABLE log (key); CREATE TABLE counts (key PRIMARY KEY, count); BEGIN")
-    return contextlib.closing(connection), Tx(connection, 0)
+    return contextlib.closing(connection), kind(connection, 0)
 
 
 def bump(tx, key, count):
@@ -60,18 +60,20 @@ def play(tx, steps, expected):
                 expected.update(before)
 
 
-def test_any_mix_of_deferred_writes_and_nested_attempts_is_all_or_nothing_and_in_order():
+@pytest.mark.parametrize("kind", [Tx, CarefulTx])
+def test_any_mix_of_deferred_writes_and_nested_attempts_is_all_or_nothing_and_in_order(kind):
     for seed in range(500):
-        closing, tx = open_transaction()
+        closing, tx = open_transaction(kind)
         with closing:
             play(tx, [*some_steps(random.Random(seed)), ("read", 0)], {"log": [], "counts": {}})
 
 
-def test_a_deferred_write_to_a_row_that_has_changed_is_noticed():
-    closing, tx = open_transaction()
+@pytest.mark.parametrize("kind", [Tx, CarefulTx])
+def test_a_deferred_write_to_a_row_that_has_changed_is_noticed(kind):
+    closing, tx = open_transaction(kind)
     with closing:
         bump(tx, 1, 1)
         tx.run("UPDATE counts SET count = 7")
-        bump(tx, 1, 2)
         with pytest.raises(AssertionError, match="row 1 changed"):
+            bump(tx, 1, 2)
             tx.catch_up()

@@ -5,7 +5,7 @@ import sqlite3
 from pathlib import Path
 
 from covey.errors import InvalidArgument, StorageFailed
-from covey_node.store.database import is_disk_fault
+from covey_node.store.faults import is_disk_fault
 from covey_node.store.migrate import format_of
 from covey_node.store.transaction import Tx
 

@@ -2,6 +2,9 @@
 
 The statements run on the event loop's thread, so they need no locks and never fight it for the interpreter. So does
 COMMIT while the disk is quick, since handing it to another thread and back takes as long as the sync itself.
+
+A write that fails does so alone. Where its fault shows only later, in a deferred statement, the group is taken back and
+run again without deferring. So any write may run twice, and must change nothing outside the store that it cannot undo.
 """
 
 import asyncio
@@ -21,8 +24,11 @@ from typing import Any, TypeVar
 
 from covey.errors import CoveyError, ShuttingDown, StorageFailed, WrongState
 from covey_node.clock import Clock
+from covey_node.store import aside, culprits
+from covey_node.store.faults import is_disk_fault as is_disk_fault
+from covey_node.store.faults import is_passing
 from covey_node.store.migrate import migrate
-from covey_node.store.transaction import Reader, Tx
+from covey_node.store.transaction import CarefulTx, EndCulprit, Reader, Tx
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -37,26 +43,12 @@ _BUSY_S = 1.0
 _DURABLE = ("synchronous=FULL", "fullfsync=ON")
 # An upgrade's savepoints and sorts grow with the file, so they do not belong in memory.
 _AFTER_MIGRATING = ("foreign_keys=ON", "temp_store=MEMORY")
-_DISK_FAULTS = {
-    sqlite3.SQLITE_FULL,
-    sqlite3.SQLITE_IOERR,
-    sqlite3.SQLITE_BUSY,
-    sqlite3.SQLITE_READONLY,
-    sqlite3.SQLITE_CANTOPEN,
-    sqlite3.SQLITE_NOMEM,
-    sqlite3.SQLITE_CORRUPT,
-}
 
 _Write = tuple[Callable[[Tx], Any], asyncio.Future[Any] | None]
 
 # sqlite3 searches for an adapter each time that it binds one of these, which takes longer than the binding.
 for _type, _as_it_is in ((bytes, bytes), (bool, int), (NoneType, {None: None}.get)):
     sqlite3.register_adapter(_type, _as_it_is)  # type: ignore[arg-type]
-
-
-def is_disk_fault(error: BaseException) -> bool:
-    """Whether the same write could succeed later."""
-    return isinstance(error, sqlite3.Error) and getattr(error, "sqlite_errorcode", 0) & 0xFF in _DISK_FAULTS
 
 
 def _connect(path: Path, *pragmas: str) -> sqlite3.Connection:
@@ -78,14 +70,33 @@ def _close_untouched(connection: sqlite3.Connection, path: Path) -> None:
 def _attempt_each(tx: Tx, group: list[_Write]) -> list[Any]:
     """The result or the refusal of each write."""
     results = []
-    for work, _ in group:
+    for work, done in group:
         try:
             results.append(tx.attempt(work))
         except Exception as error:
-            if is_disk_fault(error):
-                raise
-            results.append(error)
+            results.append(_after_fault(tx, work, error, posted=done is None))
     return results
+
+
+def _after_fault(tx: Tx, work: Callable[[Tx], Any], error: Exception, *, posted: bool) -> Any:
+    """A caller is simply told. A posted write has nobody to tell, so what is in its way is set aside."""
+    in_the_way = Exception if posted else culprits.Unreadable
+    try:
+        if culprits.must_pass(tx, error) or not (isinstance(error, in_the_way) and culprits.cleared(tx, error)):
+            raise error
+        return culprits.insist(tx, work, only=in_the_way)
+    except Exception as last:
+        if tx.fault or is_disk_fault(last):
+            raise
+        if is_passing(last):
+            return _not_stored(last)
+        return aside.keep(aside.failed_step(work, last), tx) if posted else last
+
+
+def _not_stored(cause: Exception) -> StorageFailed:
+    refusal = StorageFailed(f"the node could not store this: {str(cause) or type(cause).__name__}")
+    refusal.__cause__ = cause
+    return refusal
 
 
 class Store:
@@ -104,20 +115,24 @@ class Store:
             raise StorageFailed(f"{path} cannot be opened: {error}", "Check the disk and the file.") from None
         self._reading = _connect(path, "query_only=ON")
         self._scanning = _connect(path, "query_only=ON", "cache_size=-512")
-        self.reader = Reader(self._reading)
+        self.reader = Reader(self._reading, self.post)
         # These run at the end of every group, in order, inside its transaction.
         self.before_commit: list[Callable[[Tx], None]] = []
         # These run after a group's own effects.
         self.after_commit: list[Callable[[Tx], None]] = []
         # Each is told how many seconds a commit took to reach the disk.
         self.on_synced: list[Callable[[float], None]] = []
-        # When a commit last failed, if none has reached the disk since.
+        # Ends a task that is set aside.
+        self.end_culprit: EndCulprit = lambda *_: None
+        # When a commit last failed, and why, if none has reached the disk since.
         self.failed_at: float | None = None
+        self.failure: Exception | None = None
         self._clock = clock
         self._sync_s = 0.0
         self._commit_thread = ThreadPoolExecutor(1, "covey-commit")
         self._scan_thread = ThreadPoolExecutor(1, "covey-scan")
         self._waiting: deque[_Write] = deque()
+        self._failed_effects: set[str] = set()
         self._committer: asyncio.Task[None] | None = None
         self._stirred = self._closed = self._retry_set = False
 
@@ -133,10 +148,10 @@ class Store:
         return done
 
     async def write_until_stored(self, work: Callable[[Tx], T]) -> T:
-        """For a fact that nobody would send again, such as the end of a turn."""
+        """For a fact that nobody would send again, such as the end of a turn. A task in its way is set aside."""
         while True:
             try:
-                return await self.write(work)
+                return await self.write(partial(culprits.insist, work=work))
             except StorageFailed:
                 await asyncio.sleep(_RETRY_S)
 
@@ -161,7 +176,9 @@ class Store:
 
     async def scan(self, read: Callable[[Reader], T]) -> T:
         """Runs a read that may visit many rows off the event loop."""
-        return await asyncio.get_running_loop().run_in_executor(self._scan_thread, read, Reader(self._scanning))
+        loop = asyncio.get_running_loop()
+        reader = Reader(self._scanning, lambda work: loop.call_soon_threadsafe(self.post, work))
+        return await loop.run_in_executor(self._scan_thread, read, reader)
 
     async def close(self) -> None:
         self._closed = True
@@ -191,43 +208,61 @@ class Store:
         return [self._waiting.popleft() for _ in range(size)]
 
     async def _commit(self, group: list[_Write]) -> None:
-        tx = Tx(self._writer, self._clock.now())
-        results: list[Any]
-        try:
-            changes = self._writer.total_changes
-            self._writer.execute("BEGIN IMMEDIATE")
-            results = _attempt_each(tx, group)
-            for step in self.before_commit:
-                step(tx)
-            tx.catch_up()
-            if self._writer.total_changes == changes:
-                self._writer.commit()
+        for kind in (Tx, CarefulTx):
+            tx = kind(self._writer, self._clock.now(), self.post, self.end_culprit)
+            try:
+                changes = self._writer.total_changes
+                results = self._run(tx, group)
+                if self._writer.total_changes == changes:
+                    self._writer.commit()
+                else:
+                    await self._sync()
+                    self.failed_at = self.failure = None
+                    tx.effects += [partial(listener, self._sync_s) for listener in self.on_synced]
+            except Exception as error:
+                self._writer.rollback()
+                tx.undo()
+                tx.release()
+                # What follows from a spoilt transaction may hide the fault that spoilt it.
+                cause = tx.fault or error
+                if kind is CarefulTx or is_passing(cause):
+                    self._answer(group, [self._failed(cause)] * len(group))
+                    return
             else:
-                await self._sync()
-        except Exception as error:
-            results = [self._abort(tx, error)] * len(group)
-        else:
-            tx.effects += [partial(step, tx) for step in self.after_commit]
-            for effect in tx.effects:
-                try:
-                    effect()
-                except Exception:
-                    log.exception("The effect of a commit failed")
+                self._take_effect(tx)
+                self._answer(group, results)
+                return
+
+    def _run(self, tx: Tx, group: list[_Write]) -> list[Any]:
+        self._writer.execute("BEGIN IMMEDIATE")
+        results = _attempt_each(tx, group)
+        for step in self.before_commit:
+            culprits.as_step(tx, step)
+        tx.catch_up()
+        return results
+
+    def _take_effect(self, tx: Tx) -> None:
+        tx.effects += [partial(step, tx) for step in self.after_commit]
+        for effect in tx.effects:
+            try:
+                effect()
+            except Exception as error:
+                entry = aside.failed_step(effect, error)
+                # Or one that fails after every commit would cause commits without end.
+                if entry.name not in self._failed_effects:
+                    self._failed_effects.add(entry.name)
+                    self.post(partial(aside.keep, entry))
         tx.release()
+
+    def _answer(self, group: list[_Write], results: list[Any]) -> None:
         for (work, done), result in zip(group, results, strict=True):
             if not isinstance(result, Exception):
                 if done and not done.cancelled():
                     done.set_result(result)
             elif not done:
-                self._post_failed(work, result)
+                self._clock.call_later(_RETRY_S, partial(self.post, work))
             elif not done.cancelled():
                 done.set_exception(result)
-
-    def _post_failed(self, work: Callable[[Tx], object], error: Exception) -> None:
-        if isinstance(error, StorageFailed):
-            self._clock.call_later(_RETRY_S, lambda: self.post(work))
-        else:
-            log.error("A write failed", exc_info=error)
 
     async def _sync(self) -> None:
         # On a slow disk, or with a backlog, the loop must get to serve others meanwhile.
@@ -235,9 +270,6 @@ class Store:
             self._timed_commit()
         else:
             await asyncio.get_running_loop().run_in_executor(self._commit_thread, self._timed_commit)
-        self.failed_at = None
-        for listener in self.on_synced:
-            listener(self._sync_s)
 
     def _timed_commit(self) -> None:
         began = time.monotonic()
@@ -246,15 +278,13 @@ class Store:
         finally:
             self._sync_s = time.monotonic() - began
 
-    def _abort(self, tx: Tx, error: Exception) -> CoveyError:
-        self._writer.rollback()
-        tx.undo()
-        self.failed_at = self._clock.now()
+    def _failed(self, error: Exception) -> CoveyError:
+        self.failed_at, self.failure = self._clock.now(), error
         if not self._retry_set:
             self._retry_set = True
             self._clock.call_later(_RETRY_S, self._retry)
-            log.error("Nothing can be stored: %s", error, exc_info=not is_disk_fault(error))
-        return StorageFailed(f"the node could not store this: {error}")
+            log.error("Nothing can be stored: %s", error, exc_info=None if is_passing(error) else error)
+        return _not_stored(error)
 
     def _retry(self) -> None:
         self._retry_set = False

@@ -1,18 +1,28 @@
 """What code that reads or writes the store is handed."""
 
+import logging
 import sqlite3
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 Values = tuple[object, ...]
+Post = Callable[[Callable[["Tx"], object]], object]
+EndCulprit = Callable[["Tx", int, Exception], None]
+log = logging.getLogger(__name__)
+
+
+def _nothing(*_: object) -> None:
+    pass
 
 
 class Reader:
     """Sees what is committed. For lookups by key: it runs on the event loop."""
 
-    def __init__(self, connection: sqlite3.Connection) -> None:
+    def __init__(self, connection: sqlite3.Connection, post: Post = _nothing) -> None:
         self._connection = connection
+        # For a read that finds a damaged record: has a write made soon.
+        self.post = post
         # In a transaction it leaves deferred writes waiting, so it is only for what they cannot change.
         self.peek = connection.execute
         # A transaction keeps one object for each task row, so that nested changes cannot overwrite each other.
@@ -39,9 +49,14 @@ class Tx(Reader):
     deferred, so no read can tell. Back to back they take a third of the time, and they need no savepoint.
     """
 
-    def __init__(self, connection: sqlite3.Connection, now: float) -> None:
-        super().__init__(connection)
+    def __init__(
+        self, connection: sqlite3.Connection, now: float, post: Post = _nothing, end_culprit: EndCulprit = _nothing
+    ) -> None:
+        super().__init__(connection, post)
         self.now = now
+        # These two serve culprits.py. For each task that is set aside here, the listeners that are not told of it.
+        self.end_culprit = end_culprit
+        self.skipped: dict[int, list[object]] = {}
         self.effects: list[Callable[[], object]] = []
         self._undos: list[Callable[[], object]] = []
         # Whatever tells the world goes here: on disk before it is said.
@@ -51,10 +66,11 @@ class Tx(Reader):
         self._deferred: list[tuple[str, Values, int, Values]] = []
         # For each open attempt that has no savepoint yet, how many writes were deferred before it.
         self._marks: list[int] = []
-        self._fault: Exception | None = None
+        # Once it is set, nothing of this transaction can be kept.
+        self.fault: Exception | None = None
 
     def execute(self, sql: str, values: Sequence[object] = ()) -> sqlite3.Cursor:
-        if self._deferred or self._marks or self._fault:
+        if self._deferred or self._marks or self.fault:
             self.catch_up()
         return self._connection.execute(sql, values)
 
@@ -73,9 +89,9 @@ class Tx(Reader):
         self._deferred.append((sql, changing, key, fixed))
 
     def catch_up(self) -> None:
-        """A fault here may be that of an earlier write, so it fails the whole group, even if someone catches it."""
-        if self._fault:
-            raise self._fault
+        """A fault here may be that of an earlier write, so it spoils the whole group, even if someone catches it."""
+        if self.fault:
+            raise self.fault
         deferred, marks, self._deferred, self._marks = self._deferred, self._marks, [], []
         try:
             for start, end in zip([0, *marks], marks, strict=False):
@@ -83,7 +99,7 @@ class Tx(Reader):
                 self._connection.execute("SAVEPOINT work")
             self._run_deferred(deferred[marks[-1] :] if marks else deferred)
         except Exception as error:
-            self._fault = error
+            self.fault = error
             raise
 
     def attempt(self, work: Callable[["Tx"], T]) -> T:
@@ -93,22 +109,26 @@ class Tx(Reader):
         try:
             result = work(self)
         except Exception as error:
-            if not self._connection.in_transaction:  # SQLite has rolled back the whole group
-                self._fault = self._fault or error
+            # SQLite has rolled back the whole group, or the stack may have run out in the middle of our own counting.
+            if not self._connection.in_transaction or error.__class__ is RecursionError:
+                self.fault = self.fault or error
             del self.effects[effects:]
             self.undo(undos)
             self._take_back()
             raise
         if self._marks:
             self._marks.pop()
-        elif not self._fault:
+        elif not self.fault:
             self._connection.execute("RELEASE work")
         return result
 
     def undo(self, keep: int = 0) -> None:
         self.rows.clear()
         while len(self._undos) > keep:
-            self._undos.pop()()
+            try:
+                self._undos.pop()()
+            except Exception:
+                log.exception("A change in memory could not be taken back")
 
     def release(self) -> None:
         """Its callbacks refer back to it, so all that they hold would stay until the collector next ran."""
@@ -120,7 +140,7 @@ class Tx(Reader):
             del self._deferred[self._marks.pop() :]
         else:
             self._deferred.clear()
-            if not self._fault:
+            if not self.fault:
                 self._connection.execute("ROLLBACK TO work")
                 self._connection.execute("RELEASE work")
         # `rows` no longer stands in for the earlier writes.
@@ -134,3 +154,36 @@ class Tx(Reader):
                 execute(sql, values)
             elif key in newest and execute(sql, newest.pop(key) + fixed).rowcount != 1:
                 raise AssertionError(f"row {key} changed behind its writer's back")
+
+
+class CarefulTx(Tx):
+    """Defers nothing, so that each fault is raised in the write that causes it. For a group that has been spoilt."""
+
+    _depth = 0
+
+    def defer(self, sql: str, *values: object) -> None:
+        self.execute(sql, values)
+
+    def defer_row(self, key: int, sql: str, changing: Values, fixed: Values) -> None:
+        self._run_deferred([(sql, changing, key, fixed)])
+
+    def attempt(self, work: Callable[[Tx], T]) -> T:
+        """Each depth has a savepoint of its own, so an outer attempt also takes back what an inner one failed to."""
+        effects, undos, depth = len(self.effects), len(self._undos), self._depth
+        self.execute(f"SAVEPOINT work{depth}")
+        self._depth += 1
+        try:
+            result = work(self)
+        except Exception as error:
+            del self.effects[effects:]
+            self.undo(undos)
+            if self._connection.in_transaction:
+                self._connection.execute(f"ROLLBACK TO work{depth}")
+                self._connection.execute(f"RELEASE work{depth}")
+            else:
+                self.fault = self.fault or error
+            raise
+        finally:
+            self._depth = depth
+        self.execute(f"RELEASE work{depth}")
+        return result

@@ -1,0 +1,96 @@
+"""Keeps what the node could not go on with, so that it stops nothing else, is not lost, and `covey doctor` names it."""
+
+import logging
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import partial
+from typing import TypeVar
+
+from google.protobuf.message import DecodeError, Message
+
+from covey_node.store.faults import described
+from covey_node.store.transaction import Reader, Tx
+
+M = TypeVar("M", bound=Message)
+log = logging.getLogger(__name__)
+
+DISMISS = "`covey doctor --dismiss`"
+# Only messages, since a peer can send any number of them.
+MAX_MESSAGES_ASIDE = 1000
+
+
+class Kind(StrEnum):
+    TASK = "task"
+    RECORD = "record"
+    MESSAGE = "message"
+    # Work of the node's own that concerns no one task.
+    STEP = "step"
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """The columns are described in migrations/002/aside.sql."""
+
+    kind: Kind
+    name: str
+    reason: str
+    remedy: str
+    scope: str = ""
+    task: int | None = None
+    attempt: int | None = None
+    content: bytes = b""
+
+
+def keep(entry: Entry, tx: Tx) -> None:
+    """The same again is kept once, and stays dismissed."""
+    name, reason = (text[:1000].encode(errors="replace").decode() for text in (entry.name, entry.reason))
+    values = (entry.kind, name, entry.scope, entry.task, entry.attempt, reason, entry.content)
+    columns = "kind, name, scope, task, attempt, reason, content"
+    if tx.one(f"SELECT 1 FROM set_aside WHERE ({columns}) IS (?, ?, ?, ?, ?, ?, ?)", *values):
+        return
+    sql = f"INSERT INTO set_aside ({columns}, remedy, at, dismissed) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 0)"
+    tx.run(sql, *values, entry.remedy, tx.now)
+    if entry.kind == Kind.MESSAGE:
+        newest = "SELECT seq FROM set_aside WHERE kind = 'message' ORDER BY seq DESC LIMIT -1 OFFSET ?"
+        tx.run(f"DELETE FROM set_aside WHERE seq IN ({newest})", MAX_MESSAGES_ASIDE)
+    tx.after_commit(partial(log.warning, "Set aside the %s %s: %s", entry.kind, name, reason))
+
+
+def failed_step(step: object, error: Exception) -> Entry:
+    while isinstance(step, partial):
+        step = step.func
+    name = getattr(step, "__qualname__", type(step).__name__).replace(".<locals>", "")
+    log.error("The step %s failed", name, exc_info=error)
+    remedy = "Restart the node. If this comes back, report it with the node's log."
+    return Entry(Kind.STEP, name, f"it failed with {described(error)}", remedy)
+
+
+def forget_steps(tx: Tx) -> None:
+    """A start does all such work anew."""
+    tx.run("DELETE FROM set_aside WHERE kind = 'step'")
+
+
+def parsed(db: Reader, kind: type[M], stored: bytes, name: str, scope: str = "") -> M | None:
+    """A stored record. For one that cannot be read a copy is set aside, and the caller makes do without it."""
+    try:
+        return kind.FromString(stored)
+    except DecodeError:
+        remedy = f"The node does without it. Make it again if you need it, and then run {DISMISS}."
+        db.post(partial(keep, Entry(Kind.RECORD, name, "it cannot be read", remedy, scope, content=stored)))
+        return None
+
+
+# Of a task's entries, only those count whose attempt is still its last.
+_UNSETTLED = """NOT dismissed AND (?1 IS NULL OR scope = ?1)
+    AND (task IS NULL OR attempt = (SELECT attempt FROM tasks WHERE tasks.seq = task))"""
+
+
+def unsettled(db: Reader, scope: str | None, limit: int) -> tuple[list[tuple[str, str, str, str, float]], int]:
+    """The kind, name, reason, remedy and time of a user's newest, or of everyone's, and how many there are in all."""
+    sql = f"SELECT kind, name, reason, remedy, at FROM set_aside WHERE {_UNSETTLED} ORDER BY seq DESC LIMIT ?2"
+    return db.all(sql, scope, limit), db.one(f"SELECT count(*) FROM set_aside WHERE {_UNSETTLED}", scope)[0]
+
+
+def dismiss(tx: Tx, scope: str | None) -> None:
+    """They are no longer named, and still kept."""
+    tx.run(f"UPDATE set_aside SET dismissed = 1 WHERE {_UNSETTLED}", scope)

@@ -1,0 +1,33 @@
+"""Tells a fault that will pass from one that will not."""
+
+import errno
+import sqlite3
+
+from covey.errors import CoveyError, StorageFailed
+
+_DISK_FAULTS = {
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_BUSY,
+    sqlite3.SQLITE_READONLY,
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_NOMEM,
+    sqlite3.SQLITE_CORRUPT,
+}
+_SHORTAGES = {errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN}
+
+
+def is_disk_fault(error: BaseException) -> bool:
+    """Whether SQLite itself could not go on."""
+    return isinstance(error, sqlite3.Error) and getattr(error, "sqlite_errorcode", 0) & 0xFF in _DISK_FAULTS
+
+
+def is_passing(error: BaseException) -> bool:
+    """Whether the same write could succeed later."""
+    short = isinstance(error, OSError) and error.errno in _SHORTAGES
+    return short or is_disk_fault(error) or isinstance(error, MemoryError | StorageFailed)
+
+
+def described(error: BaseException) -> str:
+    """For users. Only a refusal's words are known to hold nothing of another user's."""
+    return error.message if isinstance(error, CoveyError) else f"{type(error).__name__}; see the node's log"
