@@ -29,8 +29,8 @@ class Shortage(Unavailable):
 
     remedy = "Try again when the machine has it; `covey status` says what a node is short of."
 
-    def __init__(self, resource: Resource, seen: object = "", *, certain: bool = True) -> None:
-        super().__init__(f"the machine is short of {resource}" + ((seen and f": {seen}") or ""), short_of=resource)
+    def __init__(self, resource: Resource, seen: str = "", *, certain: bool = True) -> None:
+        super().__init__(f"the machine is short of {resource}" + (seen and f": {seen}"), short_of=resource)
         self.resource = resource
         # False if there is only a program's word for it, which a worker may have put in that program's mouth.
         self.certain = certain
@@ -68,7 +68,7 @@ def shortage_in(error: BaseException | None, *, after: BaseException | None = No
     if isinstance(error, Shortage):
         return error
     if resource := _resource_of(error):
-        return Shortage(resource, error.strerror if isinstance(error, OSError) else str(error))
+        return Shortage(resource, getattr(error, "strerror", None) or str(error))
     inner = error.exceptions if isinstance(error, BaseExceptionGroup) else (error.__cause__ or error.__context__,)
     return next(filter(None, (shortage_in(each, after=after) for each in inner)), None)
 
