@@ -10,7 +10,6 @@ import pytest
 
 from covey.errors import NotFound, ShuttingDown, StorageFailed, WrongState
 from covey_node.clock import Clock
-from covey_node.store import aside
 from covey_node.store.database import Store
 from covey_node.store.migrate import FORMAT_VERSION
 
@@ -75,7 +74,7 @@ def raising(error):
 
 
 def aside_names(store):
-    return [name for _, name, *_ in aside.unsettled(store.reader, None, 10)[0]]
+    return store.reader.column("SELECT name FROM set_aside")
 
 
 @pytest.mark.parametrize(

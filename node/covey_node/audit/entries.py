@@ -4,7 +4,7 @@ import json
 from enum import StrEnum
 
 from covey.v1.audit_pb2 import AuditPage, ListAuditRequest
-from covey_node.store import pages
+from covey_node.store import aside, pages
 from covey_node.store.transaction import Reader, Tx
 
 _MATCHING = """
@@ -37,6 +37,10 @@ def matching(db: Reader, request: ListAuditRequest) -> AuditPage:
     size, before = pages.size_of(request.page_size), pages.below(request.page_token)
     found, page = db.all(_MATCHING, before, request.action, request.actor, request.subject, size + 1), AuditPage()
     for number, at, actor, action, subject, details in found[:size]:
-        page.entries.add(number=number, at=at, actor=actor, action=action, subject=subject, details=json.loads(details))
+        entry = page.entries.add(number=number, at=at, actor=actor, action=action, subject=subject)
+        try:
+            entry.details.update(json.loads(details))
+        except (ValueError, TypeError):
+            aside.unreadable(db, details.encode(), f"audit entry {number}")
     page.next_page_token = str(page.entries[-1].number) if len(found) > size else ""
     return page

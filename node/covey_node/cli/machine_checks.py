@@ -14,6 +14,7 @@ from cryptography import x509
 
 from covey.errors import CoveyError, InvalidSettings
 from covey.limits import MIB
+from covey.v1.node_pb2 import Status
 from covey_node import installation
 from covey_node.api.http import tls
 from covey_node.api.http.listener import bind
@@ -23,8 +24,10 @@ from covey_node.config import Settings
 from covey_node.home import Home
 from covey_node.membership.settings import OFF, ListenSettings, is_loopback, split_address
 from covey_node.settings.loading import load
+from covey_node.store import aside
 from covey_node.store.litestream import bears_a_second_writer, state_folder
 from covey_node.store.migrate import FORMAT_VERSION
+from covey_node.store.transaction import Reader
 
 _LOW_BYTES, _FULL_BYTES = 1024 * MIB, 16 * MIB
 _LONGEST_CHECK_S = 5
@@ -78,6 +81,14 @@ def _database(file: Path) -> Finding:
     if verdict != "ok":
         return Finding("database", Result.FAIL, f"{file} cannot be used: {verdict}", _RESTORE)
     return Finding("database", Result.OK, f"{text}, and is sound")
+
+
+def set_aside(home: Home) -> Status:
+    """For a node that is down. The check of the storage reports a file that cannot be read."""
+    status = Status()
+    with contextlib.suppress(sqlite3.Error), _read_only(home.database_file) as db:
+        aside.show(Reader(db), None, status)
+    return status
 
 
 async def _listen_settings(patient: Patient, home: Home) -> ListenSettings | None:

@@ -14,6 +14,7 @@ from covey.v1.mesh_pb2 import Frame, Load
 from covey.v1.node_pb2 import Worker, WorkerList
 from covey_node.clock import Alarm, Clock
 from covey_node.membership.links import Links
+from covey_node.store import aside
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 
@@ -37,7 +38,7 @@ class MeshWorkers:
         self.on_changed: list[Callable[[], None]] = []
         self._node, self._links, self._store, self._clock = node, links, store, clock
         self._catalogs = {
-            peer: _by_name(peer, WorkerList.FromString(stored))
+            peer: _by_name(peer, aside.parsed(store.reader, WorkerList, stored, f"workers of {peer}") or WorkerList())
             for peer, stored in store.reader.all("SELECT peer, workers FROM catalogs")
         }
         self._loads: dict[str, Load] = {}

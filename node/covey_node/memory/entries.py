@@ -8,6 +8,7 @@ from enum import StrEnum
 from covey.errors import AlreadyExists, InvalidArgument, LimitExceeded, NotFound
 from covey.v1.memory_pb2 import Memories, Memory, RecallRequest, RememberRequest
 from covey_node.memory.words import term, words_of
+from covey_node.store import aside
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks.rows import Row
 from covey_node.tasks.specs import check_word
@@ -49,7 +50,7 @@ def add(tx: Tx, scope: str, memory: Memory, saved_by: Row | None) -> Memory:
     tx.run("INSERT OR IGNORE INTO memory_users VALUES (NULL, ?, 0)", scope)
     user, count = _user(tx, scope)
     if stored := tx.one("SELECT record FROM memories WHERE user = ? AND id = ?", user, memory.id):
-        if (earlier := Memory.FromString(stored[0])).text != memory.text:
+        if (earlier := _read(tx, scope, memory.id, stored[0])).text != memory.text:
             raise AlreadyExists(f"the entry {memory.id} exists with another text")
         return earlier
     if count >= MAX_MEMORIES:
@@ -73,9 +74,9 @@ def task_ended(tx: Tx, row: Row) -> None:
     task = row.task
     if task.verification.label != "verified" or row.executor:
         return
-    sql = "SELECT seq, record FROM memories WHERE task = ? AND attempt = ? AND turn = ?"
-    for seq, record in tx.all(sql, row.seq, task.attempt, task.turns):
-        memory = Memory.FromString(record)
+    sql = "SELECT seq, id, record FROM memories WHERE task = ? AND attempt = ? AND turn = ?"
+    for seq, memory_id, record in tx.all(sql, row.seq, task.attempt, task.turns):
+        memory = _read(tx, row.scope, memory_id, record)
         # It was saved before the turn's work was committed, and the check was of that commit.
         memory.basis, memory.commit = Basis.CHECK, task.worktree.commit or memory.commit
         tx.run("UPDATE memories SET record = ? WHERE seq = ?", memory.SerializeToString(), seq)
@@ -96,8 +97,8 @@ def search(db: Reader, scope: str, request: RecallRequest) -> Memories:
         sql = "SELECT seq FROM memories WHERE user = ? ORDER BY seq DESC LIMIT ? OFFSET ?"
         found = db.column(sql, user, limit, request.offset)
     # One may have been deleted since.
-    stored = (db.one("SELECT record FROM memories WHERE seq = ? AND user = ?", seq, user) for seq in found)
-    return Memories(memories=[Memory.FromString(row[0]) for row in stored if row], total=total)
+    stored = (db.one("SELECT id, record FROM memories WHERE seq = ? AND user = ?", seq, user) for seq in found)
+    return Memories(memories=[_read(db, scope, *row) for row in stored if row], total=total)
 
 
 def _ranked(db: Reader, user: int, entries: int, query: str) -> list[int]:
@@ -116,11 +117,15 @@ def remove(tx: Tx, scope: str, memory_id: str) -> Memory:
     if not (removed := tx.column("DELETE FROM memories WHERE user = ? AND id = ? RETURNING record", user, memory_id)):
         raise NotFound(f"there is no entry {memory_id!r}", "`covey memory search` shows your entries.")
     tx.run("UPDATE memory_users SET entries = entries - 1 WHERE number = ?", user)
-    return Memory.FromString(removed[0])
+    return _read(tx, scope, memory_id, removed[0])
 
 
 def remove_all(tx: Tx, scope: str) -> None:
     tx.run("DELETE FROM memory_users WHERE scope = ?", scope)
+
+
+def _read(db: Reader, scope: str, memory_id: str, stored: bytes) -> Memory:
+    return aside.parsed(db, Memory, stored, f"memory {memory_id}", scope) or Memory(id=memory_id, text=aside.LOST)
 
 
 def _user(db: Reader, scope: str) -> tuple[int, int]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from covey.errors import InvalidArgument, NotFound
 from covey.v1.order_pb2 import ListOrdersRequest, ListRunsRequest, Order, Run, RunStep
-from covey_node.store import pages
+from covey_node.store import aside, pages
 from covey_node.store.transaction import Reader, Tx
 from covey_node.users.callers import OWNER, acting_user
 
@@ -18,10 +18,10 @@ HISTORY_STEPS = 200
 _KEY = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:-]{0,119}")
 
 _ORDERS = """
-SELECT key, record,
+SELECT key, worker, added_at, record,
        (SELECT key FROM runs WHERE status = 'running' AND worker = orders.worker AND order_key = orders.key)
 FROM orders"""
-_RUNS = "SELECT seq, key, order_key, scope, task, workspace, record FROM runs"
+_RUNS = "SELECT seq, key, order_key, scope, task, workspace, record, worker, status, started_at FROM runs"
 _IN_SIGHT = "(?2 IS NULL OR worker IN (SELECT value FROM json_each(?2)))"
 
 
@@ -110,7 +110,7 @@ class Records:
 
     def order(self, db: Reader, sight: Sight, given_id: str) -> Order:
         columns = db.one(f"{_ORDERS} WHERE key = ?", key_of(given_id))
-        if columns and sight.covers((order := self._order(columns)).worker):
+        if columns and sight.covers((order := self._order(db, columns)).worker):
             return order
         raise no_such_order(given_id)
 
@@ -124,10 +124,10 @@ class Records:
                   AND (added_at, key || '@' || ?1) < (?7, ?8) ORDER BY added_at DESC, key || '@' DESC LIMIT ?9"""
         texts = map(folded, (wanted.id, wanted.title, wanted.file_name))
         values = (key_of(wanted.worker), *texts, *_page(wanted))
-        return [self._order(columns) for columns in db.all(sql, self.node, sight.as_json(), *values)]
+        return [self._order(db, columns) for columns in db.all(sql, self.node, sight.as_json(), *values)]
 
     def find_run(self, db: Reader, key: str) -> StoredRun | None:
-        return self._run(columns) if (columns := db.one(f"{_RUNS} WHERE key = ?", key)) else None
+        return self._run(db, columns) if (columns := db.one(f"{_RUNS} WHERE key = ?", key)) else None
 
     def run(self, db: Reader, sight: Sight, given_id: str) -> StoredRun:
         stored = self.find_run(db, key_of(given_id))
@@ -137,10 +137,10 @@ class Records:
 
     def run_of_task(self, db: Reader, task: int) -> StoredRun | None:
         """None once the run has ended."""
-        return self._run(columns) if (columns := db.one(f"{_RUNS} WHERE task = ?", task)) else None
+        return self._run(db, columns) if (columns := db.one(f"{_RUNS} WHERE task = ?", task)) else None
 
     def running(self, db: Reader) -> list[StoredRun]:
-        return [self._run(columns) for columns in db.all(f"{_RUNS} WHERE status = 'running'")]
+        return [self._run(db, columns) for columns in db.all(f"{_RUNS} WHERE status = 'running'")]
 
     def runs(self, db: Reader, sight: Sight, wanted: ListRunsRequest) -> list[Run]:
         """One more than a page, if there are more."""
@@ -153,24 +153,29 @@ class Records:
         starter = OWNER if wanted.started_by == acting_user(OWNER, self.node) else wanted.started_by
         filters = (key_of(wanted.worker), wanted.status, starter, folded(wanted.id), folded(wanted.name))
         values = (sight.as_json(), sight.scope, *filters, *_page(wanted))
-        return [self._run(columns).run for columns in db.all(sql, self.node, *values)]
+        return [self._run(db, columns).run for columns in db.all(sql, self.node, *values)]
 
-    def _order(self, columns: Any) -> Order:
-        key, record, running = columns
-        order = Order.FromString(record)
+    def _order(self, db: Reader, columns: Any) -> Order:
+        key, worker, added_at, record, running = columns
+        order = aside.parsed(db, Order, record, f"order {key}")
+        order = order or Order(title=aside.LOST, worker=worker, added_at=added_at)
         order.id, order.node, order.running = f"{key}@{self.node}", self.node, f"{running}@{self.node}" * bool(running)
         return order
 
-    def _run(self, columns: Any) -> StoredRun:
-        seq, key, order_key, scope, task, workspace, record = columns
-        run = Run.FromString(record)
+    def _run(self, db: Reader, columns: Any) -> StoredRun:
+        seq, key, order_key, scope, task, workspace, record, worker, status, started_at = columns
+        run = aside.parsed(db, Run, record, f"run {key}", scope)
+        run = run or Run(name=aside.LOST, worker=worker, status=status, started_at=started_at)
         run.id, run.order_id, run.node = f"{key}@{self.node}", f"{order_key}@{self.node}", self.node
         return StoredRun(seq, key, order_key, scope, task, Path(workspace), run)
 
 
 def latest_steps(db: Reader, stored: StoredRun, most: int = HISTORY_STEPS) -> list[RunStep]:
-    sql = "SELECT record FROM run_steps WHERE run = ? ORDER BY number DESC LIMIT ?"
-    return [RunStep.FromString(record) for record in reversed(db.column(sql, stored.seq, most))]
+    sql = "SELECT number, record FROM run_steps WHERE run = ? ORDER BY number DESC LIMIT ?"
+    return [
+        aside.parsed(db, RunStep, record, f"step {number} of run {stored.key}", stored.scope) or RunStep(number=number)
+        for number, record in reversed(db.all(sql, stored.seq, most))
+    ]
 
 
 def save_step(tx: Tx, stored: StoredRun, step: RunStep, log_offset: int = 0) -> None:

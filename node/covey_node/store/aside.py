@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from google.protobuf.message import DecodeError, Message
 
+from covey.v1.node_pb2 import Status
 from covey_node.store.faults import described
 from covey_node.store.transaction import Reader, Tx
 
@@ -15,8 +16,11 @@ M = TypeVar("M", bound=Message)
 log = logging.getLogger(__name__)
 
 DISMISS = "`covey doctor --dismiss`"
+# What a list shows in place of the text of such a record.
+LOST = "(cannot be read; see `covey doctor`)"
 # Only messages, since a peer can send any number of them.
 MAX_MESSAGES_ASIDE = 1000
+_SHOWN = 50
 
 
 class Kind(StrEnum):
@@ -75,9 +79,13 @@ def parsed(db: Reader, kind: type[M], stored: bytes, name: str, scope: str = "")
     try:
         return kind.FromString(stored)
     except DecodeError:
-        remedy = f"The node does without it. Make it again if you need it, and then run {DISMISS}."
-        db.post(partial(keep, Entry(Kind.RECORD, name, "it cannot be read", remedy, scope, content=stored)))
+        unreadable(db, stored, name, scope)
         return None
+
+
+def unreadable(db: Reader, stored: bytes, name: str, scope: str = "") -> None:
+    remedy = f"The node does without it. Make it again if you need it, and then run {DISMISS}."
+    db.post(partial(keep, Entry(Kind.RECORD, name, "it cannot be read", remedy, scope, content=stored)))
 
 
 # Of a task's entries, only those count whose attempt is still its last.
@@ -85,10 +93,12 @@ _UNSETTLED = """NOT dismissed AND (?1 IS NULL OR scope = ?1)
     AND (task IS NULL OR attempt = (SELECT attempt FROM tasks WHERE tasks.seq = task))"""
 
 
-def unsettled(db: Reader, scope: str | None, limit: int) -> tuple[list[tuple[str, str, str, str, float]], int]:
-    """The kind, name, reason, remedy and time of a user's newest, or of everyone's, and how many there are in all."""
+def show(db: Reader, scope: str | None, status: Status) -> None:
+    """Adds one user's newest entries, or everyone's."""
     sql = f"SELECT kind, name, reason, remedy, at FROM set_aside WHERE {_UNSETTLED} ORDER BY seq DESC LIMIT ?2"
-    return db.all(sql, scope, limit), db.one(f"SELECT count(*) FROM set_aside WHERE {_UNSETTLED}", scope)[0]
+    for kind, name, reason, remedy, at in db.all(sql, scope, _SHOWN):
+        status.set_aside.add(kind=kind, name=name, reason=reason, remedy=remedy, at=at)
+    (status.set_aside_count,) = db.one(f"SELECT count(*) FROM set_aside WHERE {_UNSETTLED}", scope)
 
 
 def dismiss(tx: Tx, scope: str | None) -> None:

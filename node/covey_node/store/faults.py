@@ -1,9 +1,9 @@
 """Tells a fault that will pass from one that will not."""
 
-import errno
 import sqlite3
 
 from covey.errors import CoveyError, StorageFailed
+from covey.shortage import shortage_in
 
 _DISK_FAULTS = {
     sqlite3.SQLITE_FULL,
@@ -14,7 +14,6 @@ _DISK_FAULTS = {
     sqlite3.SQLITE_NOMEM,
     sqlite3.SQLITE_CORRUPT,
 }
-_SHORTAGES = {errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN}
 
 
 def is_disk_fault(error: BaseException) -> bool:
@@ -24,8 +23,7 @@ def is_disk_fault(error: BaseException) -> bool:
 
 def is_passing(error: BaseException) -> bool:
     """Whether the same write could succeed later."""
-    short = isinstance(error, OSError) and error.errno in _SHORTAGES
-    return short or is_disk_fault(error) or isinstance(error, MemoryError | StorageFailed)
+    return is_disk_fault(error) or isinstance(error, StorageFailed) or shortage_in(error) is not None
 
 
 def described(error: BaseException) -> str:

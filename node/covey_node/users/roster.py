@@ -4,6 +4,9 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from google.protobuf.message import DecodeError
+
+from covey.errors import StorageFailed
 from covey.mesh.certificates import is_signed
 from covey.v1.mesh_pb2 import Account, Member, Roster, SignedRoster
 from covey_node.store.database import Store
@@ -34,7 +37,13 @@ class Directory:
         self._store = store
         self.on_removed: list[Callable[[Tx, Removals], None]] = []
         self.on_changed: list[Callable[[], None]] = []
-        self.show(stored_roster(store.reader))
+        try:
+            self.show(stored_roster(store.reader))
+        except DecodeError:
+            # The one record that is not set aside: without it the node would take every peer and user for removed.
+            raise StorageFailed(
+                "the node's list of members and users cannot be read", "Restore covey.db with `covey restore`."
+            ) from None
 
     def show(self, signed: SignedRoster) -> None:
         roster = Roster.FromString(signed.roster)

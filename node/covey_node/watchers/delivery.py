@@ -15,6 +15,7 @@ from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.tasks.changes import Changes
 from covey_node.users.callers import OWNER, acting_user
+from covey_node.watchers import notifications
 from covey_node.watchers.settings import WatcherSettings
 
 log = logging.getLogger(__name__)
@@ -110,8 +111,7 @@ class Delivery:
             target.sending = None
 
     def _oldest(self, due: list[int]) -> list[Notification]:
-        sql = "SELECT record FROM notifications WHERE seq = ?"
-        return [Notification.FromString(self._store.reader.one(sql, seq)[0]) for seq in sorted(due)[:_MOST_SPELT_OUT]]
+        return [notifications.by_seq(self._store.reader, seq) for seq in sorted(due)[:_MOST_SPELT_OUT]]
 
     def _record(self, tx: Tx, key: str, due: list[tuple[int, int]], sent: bool) -> None:
         def after(tries: int) -> tuple[str, float]:

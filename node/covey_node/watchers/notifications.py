@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 from covey.limits import MAX_NOTIFICATIONS
 from covey.v1.watcher_pb2 import ListNotificationsRequest, Notification, NotificationPage
-from covey_node.store import pages
+from covey_node.store import aside, pages
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks.changes import Changes
 from covey_node.tasks.rows import Row
 
-_SELECT = "SELECT seq, subject IS NULL, record FROM notifications"
+_SELECT = "SELECT seq, scope, number, subject IS NULL, record FROM notifications"
 
 
 class Notifications:
@@ -55,10 +55,19 @@ def page(db: Reader, scope: str, request: ListNotificationsRequest) -> Notificat
     return NotificationPage(notifications=found[:size], next_page_token=token)
 
 
+def by_seq(db: Reader, seq: int) -> Notification:
+    return _read(db, *db.one("SELECT scope, number, record FROM notifications WHERE seq = ?", seq))
+
+
+def _read(db: Reader, scope: str, number: int, stored: bytes) -> Notification:
+    found = aside.parsed(db, Notification, stored, f"notification {number}", scope)
+    return found or Notification(number=number, title=aside.LOST)
+
+
 def _select(db: Reader, where: str, *values: object) -> list[Notification]:
     found = []
-    for seq, resolved, record in db.all(f"{_SELECT} {where}", *values):
-        found.append(notification := Notification.FromString(record))
+    for seq, scope, number, resolved, record in db.all(f"{_SELECT} {where}", *values):
+        found.append(notification := _read(db, scope, number, record))
         states = db.column("SELECT state FROM deliveries WHERE notification = ?", seq)
         notification.resolved, notification.targets_sent = bool(resolved), states.count("sent")
         notification.targets_pending, notification.targets_failed = states.count("pending"), states.count("failed")

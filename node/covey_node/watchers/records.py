@@ -8,7 +8,7 @@ from typing import Any
 
 from covey.errors import InvalidArgument, NotFound
 from covey.v1.watcher_pb2 import ListWatchersRequest, Watcher
-from covey_node.store import pages
+from covey_node.store import aside, pages
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks import rows
 from covey_node.tasks.readiness import Verdict
@@ -181,7 +181,8 @@ def page(db: Reader, scope: str, request: ListWatchersRequest) -> tuple[list[Wat
 
 def _watch(db: Reader, columns: Any) -> Watch:
     seq, wake_at, record, *plain = columns
-    watcher = Watcher.FromString(record)
+    row = rows.get(db, seq)
+    watcher = aside.parsed(db, Watcher, record, f"watcher of {row.task.task_id}", row.scope) or Watcher()
     for field, value in zip(_PLAIN_FIELDS, plain, strict=True):
         setattr(watcher, field, value)
-    return Watch(rows.get(db, seq), watcher, wake_at)
+    return Watch(row, watcher, wake_at)

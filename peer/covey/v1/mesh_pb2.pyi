@@ -444,6 +444,7 @@ class Envelope(_message.Message):
     VERDICT_FIELD_NUMBER: _builtins.int
     EARLIER_ATTEMPT_FIELD_NUMBER: _builtins.int
     NOTIFICATION_FIELD_NUMBER: _builtins.int
+    BOUNCE_FIELD_NUMBER: _builtins.int
     seq: _builtins.int
     @_builtins.property
     def assignment(self) -> Global___Assignment: ...
@@ -465,6 +466,8 @@ class Envelope(_message.Message):
 
     @_builtins.property
     def notification(self) -> Global___RelayedNotification: ...
+    @_builtins.property
+    def bounce(self) -> Global___Bounce: ...
     def __init__(
         self,
         *,
@@ -478,12 +481,13 @@ class Envelope(_message.Message):
         verdict: Global___Verdict | None = ...,
         earlier_attempt: Global___TaskUpdate | None = ...,
         notification: Global___RelayedNotification | None = ...,
+        bounce: Global___Bounce | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "body", b"body", "cancel", b"cancel", "earlier_attempt", b"earlier_attempt", "inquiry", b"inquiry", "notification", b"notification", "piece", b"piece", "rejection", b"rejection", "update", b"update", "verdict", b"verdict"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "body", b"body", "bounce", b"bounce", "cancel", b"cancel", "earlier_attempt", b"earlier_attempt", "inquiry", b"inquiry", "notification", b"notification", "piece", b"piece", "rejection", b"rejection", "update", b"update", "verdict", b"verdict"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "body", b"body", "cancel", b"cancel", "earlier_attempt", b"earlier_attempt", "inquiry", b"inquiry", "notification", b"notification", "piece", b"piece", "rejection", b"rejection", "seq", b"seq", "update", b"update", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "body", b"body", "bounce", b"bounce", "cancel", b"cancel", "earlier_attempt", b"earlier_attempt", "inquiry", b"inquiry", "notification", b"notification", "piece", b"piece", "rejection", b"rejection", "seq", b"seq", "update", b"update", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["assignment", "cancel", "update", "piece", "rejection", "inquiry", "verdict", "earlier_attempt", "notification"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["assignment", "cancel", "update", "piece", "rejection", "inquiry", "verdict", "earlier_attempt", "notification", "bounce"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
@@ -836,6 +840,39 @@ class Rejection(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Rejection: _TypeAlias = Rejection  # noqa: Y015
+
+@_typing.final
+class Bounce(_message.Message):
+    """Tells a sender that its message was acknowledged without being applied. Never sent about another Bounce."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SEQ_FIELD_NUMBER: _builtins.int
+    BODY_FIELD_NUMBER: _builtins.int
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    seq: _builtins.int
+    """The message's."""
+    body: _builtins.str
+    """The name of its body, or empty if the receiver does not know that."""
+    task_id: _builtins.str
+    """Of the task that it was about, if any."""
+    reason: _builtins.str
+    def __init__(
+        self,
+        *,
+        seq: _builtins.int = ...,
+        body: _builtins.str = ...,
+        task_id: _builtins.str = ...,
+        reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "reason", b"reason", "seq", b"seq", "task_id", b"task_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Bounce: _TypeAlias = Bounce  # noqa: Y015
 
 @_typing.final
 class ReadReportRequest(_message.Message):

@@ -98,6 +98,8 @@ class Status(_message.Message):
     PEERS_FIELD_NUMBER: _builtins.int
     OPEN_WATCHERS_FIELD_NUMBER: _builtins.int
     NOTIFICATIONS_FIELD_NUMBER: _builtins.int
+    SET_ASIDE_FIELD_NUMBER: _builtins.int
+    SET_ASIDE_COUNT_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     user: _builtins.str
     """The caller."""
@@ -106,6 +108,7 @@ class Status(_message.Message):
     """The node that founded the mesh."""
     open_watchers: _builtins.int
     """The caller's watchers on this node that are not done."""
+    set_aside_count: _builtins.int
     @_builtins.property
     def listeners(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The addresses that the node listens on, by listener."""
@@ -132,6 +135,10 @@ class Status(_message.Message):
     def notifications(self) -> _containers.RepeatedCompositeFieldContainer[_watcher_pb2.Notification]:
         """The caller's newest notifications that are not resolved."""
 
+    @_builtins.property
+    def set_aside(self) -> _containers.RepeatedCompositeFieldContainer[Global___SetAside]:
+        """The newest of what the node has set aside, and how much there is. The owner sees everyone's."""
+
     def __init__(
         self,
         *,
@@ -147,14 +154,50 @@ class Status(_message.Message):
         peers: _abc.Iterable[Global___Peer] | None = ...,
         open_watchers: _builtins.int = ...,
         notifications: _abc.Iterable[_watcher_pb2.Notification] | None = ...,
+        set_aside: _abc.Iterable[Global___SetAside] | None = ...,
+        set_aside_count: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attention", b"attention", "founder", b"founder", "listeners", b"listeners", "node", b"node", "notifications", b"notifications", "open_tasks", b"open_tasks", "open_watchers", b"open_watchers", "peers", b"peers", "recent", b"recent", "user", b"user", "version", b"version", "workers", b"workers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attention", b"attention", "founder", b"founder", "listeners", b"listeners", "node", b"node", "notifications", b"notifications", "open_tasks", b"open_tasks", "open_watchers", b"open_watchers", "peers", b"peers", "recent", b"recent", "set_aside", b"set_aside", "set_aside_count", b"set_aside_count", "user", b"user", "version", b"version", "workers", b"workers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Status: _TypeAlias = Status  # noqa: Y015
+
+@_typing.final
+class SetAside(_message.Message):
+    """Something that a node could not go on with, and has put out of the way of other work."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KIND_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    REMEDY_FIELD_NUMBER: _builtins.int
+    AT_FIELD_NUMBER: _builtins.int
+    kind: _builtins.str
+    """`task`, `record`, `message` or `step`."""
+    name: _builtins.str
+    reason: _builtins.str
+    remedy: _builtins.str
+    at: _builtins.float
+    def __init__(
+        self,
+        *,
+        kind: _builtins.str = ...,
+        name: _builtins.str = ...,
+        reason: _builtins.str = ...,
+        remedy: _builtins.str = ...,
+        at: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at", b"at", "kind", b"kind", "name", b"name", "reason", b"reason", "remedy", b"remedy"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SetAside: _TypeAlias = SetAside  # noqa: Y015
 
 @_typing.final
 class Revision(_message.Message):

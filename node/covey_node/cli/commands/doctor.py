@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import asdict
 
 import click
+from google.protobuf.empty_pb2 import Empty
 
 from covey.client import Client
 from covey.errors import CoveyError, InvalidArgument, NoRoute, PermissionDenied, Unavailable
@@ -40,6 +41,16 @@ async def _node(patient: Patient) -> AsyncIterator[Finding]:
     yield Finding("node", Result.OK, f"{status.node} answers, with covey {status.version}, to {status.user}")
     if any(worker.draining for worker in await _own_workers(patient)):
         yield Finding("drain", Result.FAIL, "its workers take no new work", "End that with `covey drain --undo`.")
+
+
+async def _set_aside(patient: Patient) -> AsyncIterator[Finding]:
+    status = patient.status
+    if isinstance(status, CoveyError):
+        status = machine_checks.set_aside(patient.home) if patient.home else Status()
+    for entry in status.set_aside:
+        yield Finding("set aside", Result.WARN, f"{entry.kind} {entry.name}: {entry.reason}", entry.remedy)
+    if more := status.set_aside_count - len(status.set_aside):
+        yield Finding("set aside", Result.WARN, f"and {more:,} more", "The table set_aside in covey.db has them all.")
 
 
 async def _bubblewrap(patient: Patient) -> AsyncIterator[Finding]:
@@ -129,6 +140,7 @@ CHECKS: dict[str, Callable[[Patient], AsyncIterator[Finding]]] = {
     "settings": _settings,
     "node": _node,
     "storage": machine_checks.storage,
+    "set aside": _set_aside,
     "ports": machine_checks.ports,
     "certificates": machine_checks.certificates,
     "installed": machine_checks.installed,
@@ -141,9 +153,12 @@ CHECKS: dict[str, Callable[[Patient], AsyncIterator[Finding]]] = {
 
 
 @click.command(cls=Command)
+@click.option("--dismiss", is_flag=True, help="Stop naming what has been set aside so far. It stays in the database.")
 @connected
-async def command(client: Client) -> None:
+async def command(client: Client, dismiss: bool) -> None:
     """Check the node, its machine, workers, profiles and peers. Exit 1 if a check fails."""
+    if dismiss:
+        await client.call("DismissSetAside", Empty(), Empty)
     patient = Patient(client, await _status(client), None if has_credential() else Home(home_path()))
     findings: list[Finding] = []
     for name, check in CHECKS.items():

@@ -46,6 +46,9 @@ def _view(status: Status) -> list[Line]:
     ]
     if status.attention:
         lines += ["", bold("Needs you"), *fields({"": attention_lines(status.attention)})]
+    if status.set_aside:
+        names = some([f"{entry.kind} {entry.name}" for entry in status.set_aside])
+        lines += ["", bold("Set aside"), *fields({"": [names, dim("`covey doctor` says why, and what to do.")]})]
     if status.notifications:
         lines += ["", bold("Notifications"), *fields({"": notification_lines(status.notifications)})]
     if status.recent:
