@@ -52,7 +52,7 @@ async def test_a_repeated_send_sees_the_ending_that_shared_its_commit(core):
 
 async def test_a_follower_sees_the_ending_that_shared_a_commit_with_an_earlier_change(core):
     def save(tx):
-        core.ledger.save(tx, rows.require(tx, OWNER, "queued"))
+        core.lifecycle.save(tx, rows.require(tx, OWNER, "queued"))
 
     following = core.operations.call(CALLER, "ReadOutput", ReadOutputRequest(task_id="queued", wait=True))
     assert (await in_one_commit(core, following, save, refuse, cancel_queued(core))).done

@@ -11,7 +11,7 @@ from tests.cluster import Node, python_worker
 
 async def test_a_commit_that_is_under_way_is_visible_before_a_feed_begins(tmp_path):
     async with serving(Node(tmp_path / "a", "a", workers={"w": python_worker("echo")}), Clock()) as (core, _):
-        feeds, syncing, sync = Feeds(core.store, core.ledger), asyncio.Event(), core.store._sync
+        feeds, syncing, sync = Feeds(core.store), asyncio.Event(), core.store._sync
 
         async def slow_disk():
             syncing.set()

@@ -35,7 +35,8 @@ class Workload:
             tx.after_commit(lambda key=(task.task_id, task.attempt): self.endings[key].append(ending))
 
         core.runners["python"] = lambda turn: self._turn(core, turn)
-        core.ledger.on_ended.add(ended)
+        core.lifecycle.ended.all.append(ended)
+        core.lifecycle.ended.for_plain.append(ended)
 
     async def run(self):
         await asyncio.gather(*map(self._job, range(JOBS)), self._contest())

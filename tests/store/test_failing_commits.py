@@ -106,4 +106,4 @@ async def test_no_result_is_lost_and_no_turn_repeated_when_commits_fail(cluster)
         for core in (origin, executor):
             del core.store._sync
             assert core.store.reader.column(_REFERRED_TO_BUT_PLAIN) == []
-        assert not any(origin.ledger.open_counts.values())
+        assert not any(origin.lifecycle.open_counts.values())

@@ -43,6 +43,12 @@ async def test_a_refusal_that_names_a_file_which_is_not_utf8_fails_its_task(clus
 async def test_a_fault_in_storing_an_ending_fails_the_task_and_frees_its_worker(tmp_path):
     node = Node(tmp_path / "a", "a", workers={"w": python_worker("echo", persistent=True)})
     async with serving(node, Clock()) as (core, covey):
-        core.turns.on_concluding.add(lambda tx, row, turn: 1 / (turn.task_id != "faulty"))
+        run = core.runners["python"]
+
+        async def leaving_a_fault(turn):
+            turn.findings.append(lambda tx, row: 1 / (turn.task_id != "faulty"))
+            await run(turn)
+
+        core.runners["python"] = leaving_a_fault
         ended = await asyncio.gather(*(covey.run("w", "x", task_id=task_id) for task_id in ("faulty", "next")))
     assert [(task.state, task.reason_code) for task in ended] == [("failed", "internal"), ("completed", "")]

@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable
 
-from covey.words import UPKEEP
 from covey_node.workers.turn import ActiveTurn
 
 ASK_FOR_RESULT = (
@@ -24,4 +23,4 @@ async def ask_for_result(turn: ActiveTurn, prompt: Callable[[str], Awaitable[Non
 
 
 def _owes_none(turn: ActiveTurn) -> bool:
-    return turn.assignment.spec.message or turn.row.task.kind in UPKEEP or turn.host.goes_on(turn.row.seq)
+    return turn.assignment.spec.message or turn.host.goes_on(turn.row.seq)

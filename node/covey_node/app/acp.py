@@ -16,4 +16,4 @@ def install(core: Core) -> None:
     core.runners["acp"] = lambda turn: run(turn, approvals.for_turn(turn))
     core.probes["acp"] = lazily(_RUNNER, "probe")
     core.operations.add(Approving(core.store, core.finder, approvals))
-    core.operations.add(Probing(probes.Prober(core.host, core.store, core.ledger, core.reports, core.probes)))
+    core.operations.add(Probing(probes.Prober(core.host, core.store, core.lifecycle, core.reports, core.probes)))

@@ -31,12 +31,12 @@ from covey_node.operations.steering import Steering
 from covey_node.operations.tools.toolset import ToolSet
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
-from covey_node.tasks import inbox, rows, waits
+from covey_node.tasks import rows, waits
 from covey_node.tasks.changes import Changes
 from covey_node.tasks.family import Family
 from covey_node.tasks.hooks import Hooks
 from covey_node.tasks.intake import Intake
-from covey_node.tasks.ledger import Ledger
+from covey_node.tasks.lifecycle import Lifecycle
 from covey_node.tasks.plans import Plans
 from covey_node.tasks.pruning import Pruning
 from covey_node.tasks.readiness import Readiness
@@ -71,7 +71,7 @@ class Core:
         self.probes: dict[str, probes.ProbeRun] = {"command": probes.command, "python": probes.python}
         # Each looks at something else that tasks will need.
         self.node_probes: list[probes.NodeProbe] = []
-        # Each wraps every turn: it is given the turn and what would have run it. Add before the first turn.
+        # Each wraps every turn: it is given the turn and what would have run it.
         self.around_turns = Hooks[Callable[[ActiveTurn, Runner], Awaitable[None]]]()
         # Each adds a named moment, with facts about it, to a task's trace. Empty while tracing is off.
         self.tracers: list[Callable[[Tx, rows.Row, str, dict[str, str | float]], None]] = []
@@ -95,16 +95,15 @@ class Core:
 
     def _build_tasks(self) -> None:
         live = self.settings
-        self.ledger = ledger = Ledger(self.store.reader)
-        inbox.listen(ledger)
-        self.reports = Reports(ledger)
-        self.readiness = Readiness(ledger, lambda: live.current.delegation)
-        self.family = Family(ledger)
-        self.resuming = Resuming(ledger, self.readiness, self.family, lambda: live.current.delegation)
-        self.stopping = Stopping(ledger)
-        self.changes = Changes(self.store, ledger, self.clock)
+        self.lifecycle = lifecycle = Lifecycle(self.store.reader)
+        self.reports = Reports()
+        self.readiness = Readiness(lifecycle, lambda: live.current.delegation)
+        self.family = Family(lifecycle)
+        self.resuming = Resuming(lifecycle, self.readiness, self.family, lambda: live.current.delegation)
+        self.stopping = Stopping(lifecycle)
+        self.changes = Changes(self.store, self.clock)
         self.notifications = Notifications(self.changes)
-        self.pruning = Pruning(self.store, ledger, self.clock, lambda: live.current.tasks)
+        self.pruning = Pruning(self.store, self.clock, lambda: live.current.tasks)
         self.pruning.keepers += [self.readiness.is_needed, waits.is_awaited]
         live.on_changed.append(self.pruning.run)
 
@@ -117,11 +116,11 @@ class Core:
             goes_on=lambda seq: self.resuming.goes_on(self.store.reader, seq),
         )
         self.turns = Turns(
-            *(self.host, self.store, self.ledger, self.reports, self.resuming, self.stopping),
+            *(self.host, self.store, self.lifecycle, self.reports, self.resuming, self.stopping),
             task_settings=lambda: live.current.tasks,
             delegation_settings=lambda: live.current.delegation,
         )
-        self.dispatcher = Dispatcher(self.store, self.ledger, self.stopping, self.catalog, self.turns, self._run_turn)
+        self.dispatcher = Dispatcher(self.store, self.catalog, self.turns, self._run_turn)
         self.pruning.on_pruned.append(self.folders.forget_session)
         live.on_changed += [self.catalog.settings_changed, self.dispatcher.settings_changed]
 
@@ -130,18 +129,18 @@ class Core:
         local = LocalWorkers(self.catalog.get, self.catalog.all, self.dispatcher.load, self.dispatcher.tasks_held_by)
         self.workers = MeshWorkers(self.name, local, links, store, self.clock)
         self.vouching = vouching = Vouching(self.mesh.identity, directory, lambda: live.current.mesh)
-        self.placement = Placement(self.name, store, self.ledger, self.workers, links, vouching)
+        self.placement = Placement(self.name, store, self.lifecycle, self.workers, links, vouching)
         self.intake = Intake(
-            *(self.name, self.ledger, self.readiness, self.placement.place),
+            *(self.name, self.lifecycle, self.readiness, self.placement.place),
             task_settings=lambda: live.current.tasks,
             delegation_settings=lambda: live.current.delegation,
         )
         self.outbox = Outbox(store, links, self.clock)
         self.receiver = Receiver(store, links, directory, self.clock)
         shared = (self.stopping, self.reports, self.outbox, self.receiver, vouching, directory)
-        self.origin = Origin(self.name, self.ledger, *shared)
-        self.executor = Executor(self.name, self.ledger, self.intake, *shared, local)
-        resyncing = Resyncing(self.mesh.identity, self.ledger, self.outbox, self.origin, self.executor)
+        self.origin = Origin(self.name, self.lifecycle, *shared)
+        self.executor = Executor(self.name, self.intake, *shared, local)
+        resyncing = Resyncing(self.mesh.identity, self.lifecycle, self.outbox, self.origin, self.executor)
         self.mesh.on_joined.append(resyncing.rejoined)
         self.on_restored.append(resyncing.restored)
         self.forwarding = Forwarding(self.name, store, links, vouching, self.operations.serve)
@@ -160,7 +159,7 @@ class Core:
         self.overview = Overview(
             store, finder, changes, mesh.directory, mesh.links, mesh.reach, self.outbox, self.workers
         )
-        self.draining = Draining(store, self.ledger, self.catalog, self.workers, mesh)
+        self.draining = Draining(store, self.catalog, self.workers, mesh)
         for group in (
             self.draining,
             self.sending,

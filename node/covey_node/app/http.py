@@ -9,8 +9,8 @@ if TYPE_CHECKING:
     from aiohttp import web
 
 
-def install(core: Core) -> None:
-    feeds = Feeds(core.store, core.ledger)
+def install(core: Core) -> Feeds:
+    feeds = Feeds(core.store)
 
     def routes() -> "list[web.RouteDef]":
         from covey_node.api.http import calls, events, openapi, short_tasks, short_watchers
@@ -26,3 +26,4 @@ def install(core: Core) -> None:
     core.http.routes.append(routes)
     core.settings.appliers.append(lambda settings: core.http.apply(settings.listen))
     core.on_stopping.append(core.http.stop)
+    return feeds

@@ -1,6 +1,8 @@
 """Wires memory, standing notes, closing turns and free time."""
 
-from covey.words import UPKEEP, Upkeep
+from typing import NamedTuple
+
+from covey.words import Upkeep
 from covey_node.agents.roles import DELEGATING
 from covey_node.app.core import Core
 from covey_node.memory import closing, entries, notes
@@ -10,34 +12,32 @@ from covey_node.operations.draining import counted
 from covey_node.operations.memory import Remembering
 from covey_node.operations.tools import remembering
 from covey_node.store.transaction import Tx
+from covey_node.tasks import kinds
+from covey_node.tasks.kinds import Trait
 from covey_node.users.callers import OWNER, acting_user
 from covey_node.users.roster import Removals
 from covey_node.workers.turn import ActiveTurn
 
 
-def install(core: Core) -> None:
-    store, ledger, directory = core.store, core.ledger, core.mesh.directory
+class Memory(NamedTuple):
+    closing_turns: closing.ClosingTurns
+    free_time: FreeTime
+
+
+def install(core: Core) -> Memory:
+    store, lifecycle, directory = core.store, core.lifecycle, core.mesh.directory
     core.operations.add(Remembering(store, core.finder, core.catalog, core.dispatcher.active))
     core.tools.add(*remembering.TOOLS)
     core.tools.filters.append(_fits_the_turn)
     core.host.instruction_sources.append(lambda turn: notes.as_instructions(store.reader, turn.row))
-    ledger.on_ended.add(entries.task_ended)
     core.draining.residents["memories"] = counted("FROM memories")
     core.draining.residents["standing_notes"] = counted("FROM standing_notes WHERE text != ''")
     directory.on_removed.append(_forget_removed)
 
-    upkeep = UpkeepTurns(core.name, core.intake, ledger)
+    upkeep = UpkeepTurns(core.name, core.intake, lifecycle)
     closing_turns = closing.ClosingTurns(store, core.catalog, core.dispatcher, upkeep)
     free_time = FreeTime(store, core.clock, core.catalog, directory, core.dispatcher, core.stopping, upkeep)
 
-    def listen_if_needed() -> None:
-        workers = core.settings.current.workers.values()
-        ledger.on_moved.switch(closing_turns.task_moved, on=any(worker.closing_turn for worker in workers))
-        ledger.on_moved.switch(free_time.task_moved, on=any(worker.free_time.turns_per_day for worker in workers))
-
-    listen_if_needed()
-    ledger.on_released.add(free_time.task_released)
-    core.settings.on_changed.append(listen_if_needed)
     core.settings.on_changed.append(free_time.settings_changed)
 
     async def start() -> None:
@@ -47,12 +47,13 @@ def install(core: Core) -> None:
         free_time.settings_changed()
 
     core.on_started.append(start)
+    return Memory(closing_turns, free_time)
 
 
 def _fits_the_turn(turn: ActiveTurn, tool_name: str) -> bool:
     if turn.row.task.kind == Upkeep.CLOSING:
         return any(tool.name == tool_name for tool in remembering.TOOLS)
-    return turn.row.task.kind not in UPKEEP or tool_name not in DELEGATING
+    return kinds.has(turn.row.task, Trait.MAY_DELEGATE) or tool_name not in DELEGATING
 
 
 def _forget_removed(tx: Tx, removals: Removals) -> None:

@@ -16,7 +16,7 @@ def install(core: Core) -> None:
     models = models_of(core)
     runner = ModelRunner(models, transcripts.Transcripts(core.store), core.tools.filters)
     core.runners["model"], core.probes["model"] = runner.run, runner.probe
-    core.host.instruction_sources.insert(0, lambda turn: roles.standing_text(turn.settings, core.folders))
+    core.host.instruction_sources.append(lambda turn: roles.standing_text(turn.settings, core.folders))
     core.host.secret_sources.append(models.keys.files)
     core.pruning.on_pruned.append(transcripts.forget_pruned)
     core.mesh.directory.on_removed.append(transcripts.forget_removed)

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 
 from covey_node.api.grpc_clients import ClientDoor
 from covey_node.api.grpc_peers import PeerDoor
@@ -11,8 +11,10 @@ from covey_node.app import (
     acp,
     audit,
     checklist,
+    checks,
     dashboard,
     http,
+    lifecycle,
     memory,
     model,
     orders,
@@ -37,25 +39,6 @@ from covey_node.store.transaction import Tx
 from covey_node.users.roster import Directory
 from covey_node.workers.recovery import recover
 
-# Each adds one feature to the core, before anything runs.
-FEATURES: tuple[Callable[[Core], None], ...] = (
-    telemetry.install,
-    http.install,
-    dashboard.install,
-    checklist.install,
-    acp.install,
-    tools.install,
-    model.install,
-    watchers.install,
-    orders.install,
-    audit.install,
-    schedules.install,
-    memory.install,
-    worktrees.install,
-    a2a.install,
-    probing.install,
-)
-
 _LAST_WORDS_S = 0.2
 
 
@@ -68,19 +51,33 @@ async def build(home: Home, clock: Clock, store: Store, settings: LiveSettings) 
         joining = SelfJoining(cluster, core.mesh)
         core.on_started.append(joining.start)
         core.on_stopping.append(joining.stop)
-    for install in FEATURES:
-        install(core)
+    _install_features(core)
 
     def settle(tx: Tx) -> None:
         for step in core.on_restored if take_mark(tx) else ():
             step(tx)
-        recover(tx, core.ledger, core.stopping, core.catalog)
+        recover(tx, core.lifecycle, core.stopping, core.catalog)
         for step in core.on_recovering:
             step(tx)
 
     await store.write_until_stored(settle)
     core.pruning.run()
     return core
+
+
+def _install_features(core: Core) -> None:
+    """Those that take part in a task's life hand their parts to `lifecycle.wire`."""
+    observers, feeds = telemetry.install(core), http.install(core)
+    for feature in (dashboard, checklist, acp, tools, model):
+        feature.install(core)
+    watching, runs = watchers.install(core), orders.install(core)
+    audit.install(core)
+    schedules.install(core)
+    upkeep, branches = memory.install(core), worktrees.install(core)
+    judging = checks.install(core, branches.transfers, branches.checkouts)
+    a2a.install(core)
+    probing.install(core)
+    lifecycle.wire(core, observers, feeds, watching, runs, upkeep, branches, judging)
 
 
 @contextlib.asynccontextmanager

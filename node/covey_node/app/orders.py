@@ -1,6 +1,7 @@
 """Adds work orders to a node."""
 
 import asyncio
+from typing import NamedTuple
 
 from covey.errors import WrongState
 from covey.v1.order_pb2 import StartOrderRequest
@@ -23,7 +24,12 @@ from covey_node.store.transaction import Tx
 from covey_node.users.callers import Caller
 
 
-def install(core: Core) -> None:
+class OrderParts(NamedTuple):
+    runs: Runs
+    conductor: Conductor
+
+
+def install(core: Core) -> OrderParts:
     def settings() -> OrderSettings:
         return core.settings.current.orders
 
@@ -37,7 +43,7 @@ def install(core: Core) -> None:
     access = Access(core.catalog, core.mesh.directory, settings)
     homes = Homes(core.name, core.mesh.links, core.forwarding)
     shelf = Shelf(store, records, core.host, uploads, changes, settings)
-    runs = Runs(records, core.host, core.ledger, core.intake, changes, core.mesh.directory, settings)
+    runs = Runs(records, core.host, core.lifecycle, core.intake, changes, core.mesh.directory, settings)
     orders = Orders(store, records, shelf, uploads, access, homes)
     running = Running(store, core.clock, changes, records, runs, access, homes, logs, lambda: core.sending.stopping)
     for group in (orders, running, Fleets(core.mesh.links, core.workers, uploads, orders, running)):
@@ -46,8 +52,6 @@ def install(core: Core) -> None:
     core.draining.residents["orders"] = counted("FROM orders")
 
     conductor = Conductor(store, records, runs, logs, core.on_progress, settings)
-    core.around_turns.add(conductor.around, skip_plain=True)
-    core.turns.on_concluding.add(conductor.concluding, skip_plain=True)
     step_tool = StepTool(conductor.executions)
     core.tools.add(step_tool.definition())
     core.tools.filters.append(step_tool.fits)
@@ -58,3 +62,4 @@ def install(core: Core) -> None:
     core.on_recovering += [runs.recover, retention.prune]
     core.on_started.append(lambda: asyncio.to_thread(uploads.sweep))
     core.on_stopping.append(retention.stop)
+    return OrderParts(runs, conductor)

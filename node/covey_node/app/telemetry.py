@@ -1,42 +1,47 @@
 """Wires up logs, metrics, traces and the probes."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from covey.errors import CoveyError, Draining, ShuttingDown, StorageFailed, Unavailable
 from covey_node.app.core import Core
-from covey_node.telemetry import logs, task_log, tracer
+from covey_node.telemetry import logs, tracer
 from covey_node.telemetry.meters import Meters
 
 if TYPE_CHECKING:
     from aiohttp import web
 
+    from covey_node.telemetry.spans import Spans
+
 # An unready node may be sent nothing more, and so never learn that its disk has room again.
 _UNREADY_AFTER_FAULT_S = 30
 
 
-def install(core: Core) -> None:
+class Telemetry(NamedTuple):
+    meters: Meters
+    spans: "Spans | None"
+
+
+def install(core: Core) -> Telemetry:
     def configure_logs() -> None:
         logs.configure(core.name, core.settings.current.telemetry)
-        task_log.listen(core.ledger)
 
     configure_logs()
     core.settings.on_changed.append(configure_logs)
-    meters = Meters(core.store, core.ledger)
-    core.around_turns.add(task_log.naming_the_task)
-    core.around_turns.add(meters.turn_begins)
-    core.turns.on_concluding.add(meters.turn_ends)
-    _install_tracing(core)
+    meters = Meters(core.store)
+    spans = _install_tracing(core)
     _install_probes(core, meters)
+    return Telemetry(meters, spans)
 
 
-def _install_tracing(core: Core) -> None:
-    if provider := tracer.provider(core.name):
-        from covey_node.telemetry.spans import Spans
+def _install_tracing(core: Core) -> "Spans | None":
+    if not (provider := tracer.provider(core.name)):
+        return None
+    from covey_node.telemetry.spans import Spans
 
-        spans = Spans(provider, core.name, core.ledger)
-        core.around_turns.add(spans.around_turn)
-        core.tracers.append(spans.moment)
-        core.on_stopping.append(lambda: tracer.flush(provider))
+    spans = Spans(provider, core.name)
+    core.tracers.append(spans.moment)
+    core.on_stopping.append(lambda: tracer.flush(provider))
+    return spans
 
 
 def _install_probes(core: Core, meters: Meters) -> None:

@@ -17,7 +17,7 @@ from covey_node.watchers.settings import WatcherSettings
 from covey_node.watchers.watching import Watching
 
 
-def install(core: Core) -> None:
+def install(core: Core) -> Watching:
     def settings() -> WatcherSettings:
         return core.settings.current.watchers
 
@@ -28,23 +28,25 @@ def install(core: Core) -> None:
         for trace in core.tracers:
             trace(tx, row, "watch decision", facts)
 
-    store, ledger, notifications = core.store, core.ledger, core.notifications
+    store, lifecycle, notifications = core.store, core.lifecycle, core.notifications
     delivery = Delivery(core.name, store, core.clock, core.changes, settings)
     notifications.on_added.append(delivery.queue)
     core.settings.on_changed.append(delivery.settings_changed)
     Relay(core.name, notifications, core.outbox, core.receiver, core.vouching, core.mesh.directory)
     firing = Firing(
-        *(store, core.clock, ledger, core.intake, core.stopping, core.changes, notifications, settings),
+        *(store, core.clock, lifecycle, core.intake, core.stopping, core.changes, notifications, settings),
         is_linked=lambda peer: core.mesh.links.get(peer) is not None,
     )
-    deciding = Deciding(store, ledger, models_of(core).ask, settings)
+    deciding = Deciding(store, lifecycle, models_of(core).ask, settings)
     deciding.on_decided.append(trace_decision)
-    Watching(ledger, core.stopping, firing, settings).on_attached.append(deciding.attached)
+    watching = Watching(firing, settings)
+    watching.on_attached.append(deciding.attached)
     core.on_progress.append(firing.renew)
     core.pruning.keepers.append(records.has_steps_left)
     core.draining.residents["watchers"] = counted("FROM watchers WHERE state != 'done'")
-    core.operations.add(Watchers(store, ledger, core.finder, core.mesh.directory, firing, settings))
+    core.operations.add(Watchers(store, lifecycle, core.finder, core.mesh.directory, firing, settings))
     core.overview.status_parts.append(add_to_status)
     core.tools.add(waiting, watcher_done)
     core.on_started += [firing.start, delivery.start]
     core.on_stopping += [firing.stop, delivery.stop, deciding.stop]
+    return watching

@@ -13,13 +13,13 @@ from enum import Enum, auto
 
 from covey.errors import WrongState
 from covey.v1.task_pb2 import Attention
-from covey.words import UPKEEP
 from covey_node.clock import Clock
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
-from covey_node.tasks import rows
+from covey_node.tasks import kinds, rows
 from covey_node.tasks.digest import clip
 from covey_node.tasks.family import Family
+from covey_node.tasks.kinds import Trait
 from covey_node.tasks.rows import Row
 from covey_node.workers.turn import ActiveTurn
 
@@ -146,7 +146,7 @@ def _why_not_ask(asker: _Asker) -> str:
     if not asker.turn.user:
         return "the task runs for nobody, so there is no user to ask"
     # No one is waiting for such a turn, and with its clock stopped it would hold the worker.
-    if asker.turn.row.task.kind in UPKEEP:
+    if not kinds.has(asker.turn.row.task, Trait.MAY_ASK):
         return f"a {asker.turn.row.task.kind} turn asks no one"
     if asker.unattended:
         return "an earlier request got no answer"

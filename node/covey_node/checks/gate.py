@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from covey.v1.check_pb2 import Decision
 from covey.v1.coding_pb2 import Verification
 from covey.v1.mesh_pb2 import Verdict
-from covey.words import ORDER, UPKEEP, CancelCause, Outcome, State
+from covey.words import CancelCause, Outcome, State
 from covey_node.agents import roles
 from covey_node.checks import baselines, decisions, snapshots
 from covey_node.checks.decisions import Label, Status
@@ -18,8 +18,9 @@ from covey_node.checks.settings import Profile
 from covey_node.checks.snapshots import NotCheckable
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
-from covey_node.tasks import inbox
-from covey_node.tasks.ledger import Ledger
+from covey_node.tasks import inbox, kinds
+from covey_node.tasks.kinds import Trait
+from covey_node.tasks.lifecycle import Event, Lifecycle
 from covey_node.tasks.resuming import Resuming
 from covey_node.tasks.rows import Row
 from covey_node.tasks.stopping import Stopping
@@ -33,9 +34,6 @@ log = logging.getLogger(__name__)
 NOBODY = "it acts for nobody"
 NO_SANDBOX = "its user may run no commands on this node, which has no sandbox"
 UNFINISHED = "its turn ended without an answer to check"
-
-# These ask for an answer, not for a change.
-_NOT_WORK = {"message", "alert", ORDER, *UPKEEP}
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,18 +68,17 @@ class Gate:
     def __init__(
         self,
         store: Store,
-        ledger: Ledger,
+        lifecycle: Lifecycle,
         resuming: Resuming,
         stopping: Stopping,
         profiles: Profiles,
         examiner: Examiner,
         judge: Judge,
     ) -> None:
-        self._store, self._ledger, self._resuming, self._stopping = store, ledger, resuming, stopping
+        self._store, self._lifecycle, self._resuming, self._stopping = store, lifecycle, resuming, stopping
         self._profiles, self._examiner, self._judge = profiles, examiner, judge
         self._seals: dict[int, _Seal] = {}
         resuming.gates.append(self._holds)
-        stopping.on_stop_asked.append(self._stop_asked)
 
     def around(self, turn: ActiveTurn, run: Runner) -> Awaitable[None]:
         return self._run_coding(turn, run) if self._is_coding(turn) else run(turn)
@@ -91,17 +88,18 @@ class Gate:
         settings = turn.settings
         if turn.assignment.base.name:
             return not turn.assignment.origin_profile
-        if turn.row.task.kind in _NOT_WORK:
+        if not kinds.has(turn.row.task, Trait.CHECKED):
             return False
         if settings.runner == "acp" or self._profiles.is_for_code(settings.role):
             return True
         return bool(settings.workspace and Site.of_folder(turn.host.folders.path(settings.workspace)).checkout)
 
     async def _run_coding(self, turn: ActiveTurn, run: Runner) -> None:
+        turn.findings.append(lambda tx, row: self._concluding(tx, row, turn))
         task, site = turn.row.task, await self._site_of(turn)
         # What a worker does to its workspace after a rejection must not change who judges it.
         judged_by = self._profiles.named(task.verification.profile) if task.verification.decision_id else None
-        if task.kind in _NOT_WORK:
+        if not kinds.has(task, Trait.CHECKED):
             seal = _Seal(excuse="it is a message, which asks for no change")
         elif not (profile := judged_by or self._profiles.covering(turn.settings.role, site)):
             seal = _Seal(excuse=self._profiles.why_uncovered(task.node, task.worker, turn.settings.role, site))
@@ -137,7 +135,7 @@ class Gate:
                 seal = _Seal(profile.name, fault=str(error))
         self._seals[turn.row.seq] = seal
 
-    def concluding(self, tx: Tx, row: Row, turn: ActiveTurn) -> None:
+    def _concluding(self, tx: Tx, row: Row, turn: ActiveTurn) -> None:
         if not (seal := self._seals.get(row.seq)):
             return
         tx.after_commit(lambda: self._seals.pop(row.seq, None))
@@ -155,10 +153,11 @@ class Gate:
         task.verification.CopyFrom(verdict.verification)
         if verdict.state == State.QUEUED:
             inbox.add_note(tx, row, verdict.note)
-            self._resuming.resume(tx, row)
+            self._resuming.resume(tx, row, Event.SEND_BACK)
         else:
             outcome = Outcome.BLOCKED if verdict.outcome == Outcome.BLOCKED else ""
-            self._ledger.end(tx, row, State(verdict.state), verdict.reason_code, verdict.reason, outcome=outcome)
+            event = {"completed": Event.COMPLETE, "interrupted": Event.INTERRUPT}.get(verdict.state, Event.FAIL)
+            self._lifecycle.apply(tx, row, event, verdict.reason_code, verdict.reason, outcome=outcome)
 
     def _holds(self, tx: Tx, row: Row) -> bool:
         task, seal = row.task, self._seals.get(row.seq)
@@ -175,14 +174,14 @@ class Gate:
             task.verification.label = Label.CANCELLED
             self._stopping.end_stopped(tx, row, CancelCause.ASKED)
         elif seal:
-            self._ledger.move(tx, row, State.CHECKING, f"being checked by the profile {seal.profile}")
+            self._lifecycle.apply(tx, row, Event.SUBMIT, reason=f"being checked by the profile {seal.profile}")
             self._judge.open(tx, row, seal.profile, seal.digest, seal.fault)
         else:
             task.verification.CopyFrom(Verification(label=Label.PENDING, node=row.sender, profile=origin_profile))
-            self._ledger.move(tx, row, State.CHECKING, f"waiting for the verdict of {row.sender}")
+            self._lifecycle.apply(tx, row, Event.SUBMIT, reason=f"waiting for the verdict of {row.sender}")
         return True
 
-    def _stop_asked(self, tx: Tx, row: Row, cause: CancelCause) -> None:
+    def stop_asked(self, tx: Tx, row: Row, cause: CancelCause) -> None:
         if row.task.state == State.CHECKING and not row.executor:
             self._judge.cancel(tx, row)
             row.task.verification.label = Label.CANCELLED

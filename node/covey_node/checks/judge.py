@@ -15,9 +15,9 @@ from covey_node.checks.settings import Profile
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.tasks import rows
-from covey_node.tasks.ledger import Ledger
+from covey_node.tasks.jobs import Jobs
+from covey_node.tasks.lifecycle import Lifecycle
 from covey_node.tasks.rows import Row
-from covey_node.worktrees.jobs import Jobs
 from covey_node.worktrees.stores import remove_tree
 
 log = logging.getLogger(__name__)
@@ -27,8 +27,8 @@ _PROFILE_GONE = Finding(Status.BLOCKED, "check_cannot_run", "its profile was rem
 
 
 class Judge:
-    def __init__(self, node: str, store: Store, ledger: Ledger, profiles: Profiles, examiner: Examiner) -> None:
-        self._node, self._store, self._ledger = node, store, ledger
+    def __init__(self, node: str, store: Store, lifecycle: Lifecycle, profiles: Profiles, examiner: Examiner) -> None:
+        self._node, self._store, self._lifecycle = node, store, lifecycle
         self._profiles, self._examiner = profiles, examiner
         self.jobs = Jobs()
         self.on_verdict: list[Callable[[Tx, Row, Verdict], None]] = []
@@ -82,7 +82,7 @@ class Judge:
             return
         decision.profile_version = profile.version
         self._record(tx, row, decision)
-        self._ledger.save(tx, row)
+        self._lifecycle.save(tx, row)
         tx.after_commit(lambda: self.jobs.start(row.seq, self._hear(row, decision, profile)))
 
     async def _hear(self, row: Row, decision: Decision, profile: Profile) -> None:
@@ -93,7 +93,7 @@ class Judge:
         def record(tx: Tx) -> None:
             if current := if_open(tx):
                 self._record(tx, current, decision)
-                self._ledger.save(tx, current)
+                self._lifecycle.save(tx, current)
 
         def decide(tx: Tx) -> None:
             if current := if_open(tx):
@@ -123,7 +123,7 @@ class Judge:
 
     def _decide(self, tx: Tx, row: Row, decision: Decision, finding: Finding, attempts: int = 0) -> None:
         self._close(tx, row, decision, finding)
-        self._ledger.save(tx, row)
+        self._lifecycle.save(tx, row)
         verdict = Verdict(
             attempt=decision.attempt,
             turn=decision.turn,

@@ -13,9 +13,8 @@ from covey_node.delegation.origin import Origin
 from covey_node.delegation.outbox import Outbox
 from covey_node.delegation.workers import MeshWorkers
 from covey_node.store.transaction import Tx
-from covey_node.tasks.ledger import Ledger
+from covey_node.tasks.lifecycle import Lifecycle
 from covey_node.tasks.rows import Row
-from covey_node.tasks.stopping import Stopping
 from covey_node.users.callers import OWNER, is_nobody
 from covey_node.workers.catalog import Catalog
 from covey_node.workspaces.sandbox import bubblewrap_fault
@@ -24,8 +23,7 @@ from covey_node.workspaces.sandbox import bubblewrap_fault
 class RemoteChecks:
     def __init__(
         self,
-        ledger: Ledger,
-        stopping: Stopping,
+        lifecycle: Lifecycle,
         origin: Origin,
         outbox: Outbox,
         catalog: Catalog,
@@ -33,16 +31,13 @@ class RemoteChecks:
         profiles: Profiles,
         judge: Judge,
     ) -> None:
-        self._ledger, self._origin, self._outbox, self._catalog = ledger, origin, outbox, catalog
+        self._lifecycle, self._origin, self._outbox, self._catalog = lifecycle, origin, outbox, catalog
         self._workers, self._profiles, self._judge = workers, profiles, judge
         # Ahead of the listeners that send the assignment, and that hold an ending back.
-        ledger.on_released.add(self._bind, first=True, skip_plain=True)
         origin.interceptors.insert(0, self._relabel)
-        ledger.on_moved.add(self._moved, skip_plain=True)
-        stopping.on_stop_asked.append(self._stop_asked)
         judge.on_verdict.append(self._send)
 
-    def _bind(self, tx: Tx, row: Row) -> None:
+    def bind(self, tx: Tx, row: Row) -> None:
         if not (row.executor and row.task.worktree.branch):
             return
         assignment, worker = row.assignment(tx), self._workers.get(row.executor, row.task.worker)
@@ -58,7 +53,7 @@ class RemoteChecks:
         row.store_assignment(tx, assignment)
         if excuse:
             gate.skip(tx, row, excuse, name)
-            self._ledger.save(tx, row)
+            self._lifecycle.save(tx, row)
 
     def _excuse(self, row: Row) -> str:
         if is_nobody(row.scope):
@@ -97,7 +92,7 @@ class RemoteChecks:
             return Verification(label=Label.EVIDENCE_UNAVAILABLE)
         return Verification(label=Label.UNCHECKED, reason=gate.UNFINISHED if run.state in ENDINGS else "")
 
-    def _moved(self, tx: Tx, row: Row) -> None:
+    def moved(self, tx: Tx, row: Row) -> None:
         task = row.task
         if not (profile := self._profile_of(tx, row)):
             return
@@ -106,7 +101,7 @@ class RemoteChecks:
         elif task.state == State.CHECKING and not (task.cancel_requested or task.verification.decision_id):
             self._judge.open(tx, row, profile)
 
-    def _stop_asked(self, tx: Tx, row: Row, cause: CancelCause) -> None:
+    def stop_asked(self, tx: Tx, row: Row, cause: CancelCause) -> None:
         if self._profile_of(tx, row):
             self._cancel(tx, row)
 
@@ -114,7 +109,7 @@ class RemoteChecks:
         if row.task.verification.label == Label.PENDING:
             self._judge.cancel(tx, row)
             row.task.verification.label = Label.CANCELLED
-            self._ledger.save(tx, row)
+            self._lifecycle.save(tx, row)
 
     def _send(self, tx: Tx, row: Row, verdict: Verdict) -> None:
         if row.executor:

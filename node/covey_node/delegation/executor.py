@@ -12,7 +12,6 @@ from covey_node.delegation.workers import LocalWorkers
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks import reports, rows, specs
 from covey_node.tasks.intake import Intake, Place, conflict, peer_fingerprint
-from covey_node.tasks.ledger import Ledger
 from covey_node.tasks.rows import OPEN_SQL, Row
 from covey_node.tasks.stopping import Stopping
 from covey_node.users.callers import claimed_name, nobody_scope, require_use, user_name
@@ -27,7 +26,6 @@ class Executor:
     def __init__(
         self,
         node: str,
-        ledger: Ledger,
         intake: Intake,
         stopping: Stopping,
         task_reports: reports.Reports,
@@ -40,7 +38,6 @@ class Executor:
         self._node, self._intake, self._stopping, self._outbox = node, intake, stopping, outbox
         self._vouching, self._directory, self._workers = vouching, directory, workers
         self._changed: dict[int, None] = {}
-        ledger.on_saved.add(self._saved)
         task_reports.on_piece.append(self._send_piece)
         receiver.handlers.update(
             assignment=lambda tx, peer, envelope: self.take(tx, peer, envelope.assignment),
@@ -136,9 +133,9 @@ class Executor:
         """For an origin that has forgotten what it was told."""
         for start, text in reports.pieces(tx, row):
             self._send_piece(tx, row, start, text)
-        self._saved(tx, row)
+        self.saved(tx, row)
 
-    def _saved(self, tx: Tx, row: Row) -> None:
+    def saved(self, tx: Tx, row: Row) -> None:
         if row.sender and not row.pulled and row.seq not in self._changed:
             self._changed[row.seq] = None
             tx.on_rollback(partial(self._changed.pop, row.seq, None))

@@ -10,7 +10,7 @@ from covey_node.delegation.receiving import Receiver
 from covey_node.delegation.vouching import Vouching
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks import rows
-from covey_node.tasks.ledger import Ledger
+from covey_node.tasks.lifecycle import Event, Lifecycle
 from covey_node.tasks.reports import Reports
 from covey_node.tasks.rows import OPEN_SQL, Row
 from covey_node.tasks.stopping import Stopping
@@ -24,7 +24,7 @@ class Origin:
     def __init__(
         self,
         node: str,
-        ledger: Ledger,
+        lifecycle: Lifecycle,
         stopping: Stopping,
         reports: Reports,
         outbox: Outbox,
@@ -32,12 +32,10 @@ class Origin:
         vouching: Vouching,
         directory: Directory,
     ) -> None:
-        self._node, self._ledger, self._stopping, self._reports = node, ledger, stopping, reports
+        self._node, self._lifecycle, self._stopping, self._reports = node, lifecycle, stopping, reports
         self._outbox, self._vouching, self._directory = outbox, vouching, directory
         # Each may correct what an executor says of a task, or say that it will have that copied later.
         self.interceptors: list[Callable[[Tx, Row, Task], bool]] = []
-        ledger.on_released.add(self._released)
-        stopping.on_stop_asked.append(self._stop_asked)
         receiver.handlers.update(update=self._update, piece=self._piece, rejection=self._rejection)
 
     def key(self, row: Row) -> TaskKey:
@@ -50,19 +48,19 @@ class Origin:
 
     def executor_removed(self, tx: Tx, peer: str) -> None:
         for row in rows.select(tx, f"WHERE {OPEN_SQL} AND executor = ? ORDER BY seq DESC", peer):
-            if row.hold or self._outbox.withdraw_assignment(tx, peer, row.seq):
-                self._ledger.end(tx, row, State.NOT_RUN, "peer_removed", f"{peer} was removed before it was sent")
+            if row.task.state == State.QUEUED and (row.hold or self._outbox.withdraw_assignment(tx, peer, row.seq)):
+                self._lifecycle.apply(tx, row, Event.SKIP, "peer_removed", f"{peer} was removed before it was sent")
             else:
                 reason = f"{peer} was removed from the mesh, and may have acted on it"
-                self._ledger.end(tx, row, State.INTERRUPTED, "peer_removed", reason)
+                self._lifecycle.apply(tx, row, Event.INTERRUPT, "peer_removed", reason)
         for row in rows.select(tx, "INDEXED BY tasks_with_attention WHERE has_attention AND executor = ?", peer):
             self._show_attention(tx, row, ())
 
-    def _released(self, tx: Tx, row: Row) -> None:
+    def released(self, tx: Tx, row: Row) -> None:
         if not row.executor:
             return
         if row.executor not in self._directory.members:
-            self._ledger.end(tx, row, State.NOT_RUN, "peer_removed", f"{row.executor} is no longer a member")
+            self._lifecycle.apply(tx, row, Event.SKIP, "peer_removed", f"{row.executor} is no longer a member")
             return
         envelope = Envelope(assignment=row.assignment(tx))
         sent = envelope.assignment
@@ -71,7 +69,7 @@ class Origin:
             sent.grant = self._vouching.grant_for(row)
         self._outbox.put(tx, row.executor, envelope, row.seq)
 
-    def _stop_asked(self, tx: Tx, row: Row, cause: CancelCause) -> None:
+    def stop_asked(self, tx: Tx, row: Row, cause: CancelCause) -> None:
         if not row.executor or row.executor not in self._directory.members:
             return
         if not row.ended and self._outbox.withdraw_assignment(tx, row.executor, row.seq):
@@ -95,7 +93,7 @@ class Origin:
             for intercept in self.interceptors:
                 if intercept(tx, row, run):
                     return
-            self._ledger.copy_run(tx, row, run)
+            self._lifecycle.copy_run(tx, row, run)
         elif run.family_revision > row.task.family_revision:
             row.task.family_revision = run.family_revision
             self._show_attention(tx, row, run.attention)
@@ -104,7 +102,7 @@ class Origin:
         """Of an ended task, for the descendants that outlive it."""
         row.task.ClearField("attention")
         row.task.attention.extend(attention)
-        self._ledger.save(tx, row, moved=True)
+        self._lifecycle.save(tx, row, moved=True)
 
     def _piece(self, tx: Tx, peer: str, envelope: Envelope) -> None:
         piece = envelope.piece
@@ -115,7 +113,7 @@ class Origin:
         rejection = envelope.rejection
         if (row := self.row_of(tx, peer, rejection.key)) and rejection.attempt == row.task.attempt:
             if rejection.lost:
-                self._ledger.end(tx, row, State.INTERRUPTED, "lost", f"{peer} has lost the task, and may have acted")
+                self._lifecycle.apply(tx, row, Event.INTERRUPT, "lost", f"{peer} has lost the task, and may have acted")
             else:
                 refusal = rejection.refusal
-                self._ledger.end(tx, row, State.FAILED, refusal.code, f"{peer} refused it: {refusal.message}")
+                self._lifecycle.apply(tx, row, Event.FAIL, refusal.code, f"{peer} refused it: {refusal.message}")

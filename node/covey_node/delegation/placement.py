@@ -15,7 +15,7 @@ from covey_node.membership.links import Links
 from covey_node.store.database import Store
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks.intake import Place
-from covey_node.tasks.ledger import Ledger
+from covey_node.tasks.lifecycle import Lifecycle
 from covey_node.tasks.rows import Row
 from covey_node.users.callers import Caller, acting_user, may_use, require_use, user_name
 
@@ -24,11 +24,10 @@ _SESSION_QUERY_TIMEOUT_S = 2
 
 class Placement:
     def __init__(
-        self, node: str, store: Store, ledger: Ledger, workers: MeshWorkers, links: Links, vouching: Vouching
+        self, node: str, store: Store, lifecycle: Lifecycle, workers: MeshWorkers, links: Links, vouching: Vouching
     ) -> None:
-        self._node, self._store, self._ledger = node, store, ledger
+        self._node, self._store, self._lifecycle = node, store, lifecycle
         self._workers, self._links, self._vouching = workers, links, vouching
-        ledger.on_accepted.add(self._accepted)
         links.answer("FindSessions", SessionQuery, self._find_sessions)
 
     async def prepare(self, caller: Caller, targets: Iterable[str]) -> None:
@@ -97,7 +96,7 @@ class Placement:
 
     def _busyness(self, worker: Worker) -> float:
         # A peer's word on its load comes late, so a burst is spread by what this node has sent it.
-        sent = self._ledger.open_counts.get((self._executor(worker), worker.name), 0)
+        sent = self._lifecycle.open_counts.get((self._executor(worker), worker.name), 0)
         return max(sent, self._workers.reported_tasks(worker)) / max(worker.concurrency, 1)
 
     def _executor(self, worker: Worker) -> str:
@@ -120,7 +119,7 @@ class Placement:
         asked = [worker for name in query.workers if (worker := self._workers.local.get(name))]
         return SessionQuery(workers=[worker.name for worker in self._with_session(self._store.reader, scope, asked)])
 
-    def _accepted(self, tx: Tx, row: Row) -> None:
+    def accepted(self, tx: Tx, row: Row) -> None:
         if (worker := self._workers.get(row.task.node, row.task.worker)) and worker.persistent:
             _note_session(tx, row.scope, worker.name, row.executor)
 

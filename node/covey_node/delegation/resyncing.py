@@ -6,22 +6,23 @@ so nothing that may have reached it, or left it, is sent again. The origin asks 
 
 from covey.ids import new_id
 from covey.v1.mesh_pb2 import CancelRequest, Envelope, Inquiry
-from covey.words import State
 from covey_node.delegation.executor import Executor
 from covey_node.delegation.origin import Origin
 from covey_node.delegation.outbox import Outbox
 from covey_node.membership.identity import Identity
 from covey_node.store.transaction import Tx
 from covey_node.tasks import rows
-from covey_node.tasks.ledger import Ledger
+from covey_node.tasks.lifecycle import Event, Lifecycle
 from covey_node.tasks.rows import OPEN_SQL, Hold, Row
 
 _RESTORED = "the node was restored from a copy in which the task was open, and it may have run since"
 
 
 class Resyncing:
-    def __init__(self, identity: Identity, ledger: Ledger, outbox: Outbox, origin: Origin, executor: Executor) -> None:
-        self._identity, self._ledger, self._outbox = identity, ledger, outbox
+    def __init__(
+        self, identity: Identity, lifecycle: Lifecycle, outbox: Outbox, origin: Origin, executor: Executor
+    ) -> None:
+        self._identity, self._lifecycle, self._outbox = identity, lifecycle, outbox
         self._origin, self._executor = origin, executor
         outbox.on_new_epoch.append(self._peer_forgot)
 
@@ -34,11 +35,11 @@ class Resyncing:
         for row in open_rows:
             if row.executor:
                 row.hold, row.task.reason = Hold.NONE, f"this node was restored, and is asking {row.executor}"
-                self._ledger.save(tx, row)
+                self._lifecycle.save(tx, row)
                 self._inquire(tx, row)
         for row in open_rows:
             if not row.executor:
-                self._ledger.end(tx, row, State.INTERRUPTED, "restored", _RESTORED)
+                self._lifecycle.apply(tx, row, Event.INTERRUPT, "restored", _RESTORED)
 
     def rejoined(self, tx: Tx) -> None:
         """When they removed this node, its peers stopped its tasks and dropped what they had to tell it."""

@@ -1,11 +1,12 @@
 """The closing turn: one chance for a session to save what it learned, before its worker sleeps."""
 
 from covey.v1.task_pb2 import TaskSpec
-from covey.words import UPKEEP, State, Upkeep
+from covey.words import State, Upkeep
 from covey_node.memory.upkeep import HOW_TO_SAVE, UpkeepTurns
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
-from covey_node.tasks import rows
+from covey_node.tasks import kinds, rows
+from covey_node.tasks.kinds import Trait
 from covey_node.tasks.rows import Row
 from covey_node.users.callers import Caller, is_nobody
 from covey_node.workers.catalog import Catalog
@@ -20,7 +21,6 @@ _NOTE = (
 )
 # A worker that was stopped or cut off is not woken again: it might go on with the work.
 _ANSWERED = (State.COMPLETED, State.FAILED)
-_NOT_WORK = UPKEEP | {"alert"}
 
 
 class ClosingTurns:
@@ -31,7 +31,7 @@ class ClosingTurns:
         task = row.task
         if row.executor or not self._has_one(task.worker) or task.state == State.RUNNING:
             return
-        if task.state in _ANSWERED and task.turns and task.kind not in _NOT_WORK and not is_nobody(row.scope):
+        if task.state in _ANSWERED and task.turns and kinds.has(task, Trait.ASKED_FOR) and not is_nobody(row.scope):
             tx.run("REPLACE INTO closings_owed VALUES (?, ?, ?, ?)", task.worker, row.scope, task.session, row.seq)
         # The worker's queue is only settled when this transaction is.
         tx.after_commit(lambda: self._store.post(self.start_owed))

@@ -8,7 +8,7 @@ from covey.v1.task_pb2 import TaskSpec
 from covey.words import Upkeep
 from covey_node.store.transaction import Tx
 from covey_node.tasks.intake import Intake
-from covey_node.tasks.ledger import Ledger
+from covey_node.tasks.lifecycle import Lifecycle
 from covey_node.users.callers import Caller
 
 log = logging.getLogger(__name__)
@@ -21,8 +21,8 @@ HOW_TO_SAVE = (
 
 
 class UpkeepTurns:
-    def __init__(self, node: str, intake: Intake, ledger: Ledger) -> None:
-        self._node, self._intake, self._ledger = node, intake, ledger
+    def __init__(self, node: str, intake: Intake, lifecycle: Lifecycle) -> None:
+        self._node, self._intake, self._lifecycle = node, intake, lifecycle
 
     def start(
         self, tx: Tx, caller: Caller, kind: Upkeep, spec: TaskSpec, *, title: str, note: str, session: str = ""
@@ -36,7 +36,7 @@ class UpkeepTurns:
             assignment.notes.append(note)
             row.store_assignment(tx, assignment)
             row.task.title = title
-            self._ledger.save(tx, row)
+            self._lifecycle.save(tx, row)
 
         try:
             tx.attempt(accept)

@@ -12,7 +12,6 @@ from covey_node.membership.mesh import Mesh
 from covey_node.operations.registry import Where, operation
 from covey_node.store.database import Store
 from covey_node.store.transaction import Reader, Tx
-from covey_node.tasks.ledger import Ledger
 from covey_node.tasks.rows import OPEN_SQL, Row
 from covey_node.users.callers import Caller
 from covey_node.workers.catalog import Catalog
@@ -21,7 +20,7 @@ _HELD = f"FROM tasks WHERE {OPEN_SQL} AND executor = ''"
 
 
 class Draining:
-    def __init__(self, store: Store, ledger: Ledger, catalog: Catalog, workers: MeshWorkers, mesh: Mesh) -> None:
+    def __init__(self, store: Store, catalog: Catalog, workers: MeshWorkers, mesh: Mesh) -> None:
         self._store, self._catalog, self._workers, self._mesh = store, catalog, workers, mesh
         self._ended = asyncio.Event()
         # What would go with this node's disk, by its name in the reply.
@@ -30,7 +29,6 @@ class Draining:
             "sessions": counted("FROM sessions WHERE executor = ''"),
             "unsent_messages": counted("FROM outbox"),
         }
-        ledger.on_ended.add(self._task_ended)
 
     @operation("Drain", at=Where.HERE)
     async def drain(self, caller: Caller, request: DrainRequest) -> DrainReply:
@@ -60,7 +58,7 @@ class Draining:
             held=counted(_HELD)(db), residents={name: count(db) for name, count in self.residents.items()}
         )
 
-    def _task_ended(self, tx: Tx, row: Row) -> None:
+    def task_ended(self, tx: Tx, row: Row) -> None:
         if self._catalog.draining:
             tx.after_commit(self._ended.set)
 

@@ -11,7 +11,7 @@ from covey.limits import MAX_ATTENTION, MAX_WAIT_S
 from covey.v1.node_pb2 import Peer, PeerList, Revision, Status, WorkerList
 from covey.v1.task_pb2 import Attention
 from covey.v1.task_service_pb2 import ListTasksRequest
-from covey.words import ORDER, UPKEEP, State
+from covey.words import State
 from covey_node.delegation.outbox import Outbox
 from covey_node.delegation.workers import MeshWorkers
 from covey_node.membership.links import Links
@@ -20,13 +20,13 @@ from covey_node.operations.finding import Finder
 from covey_node.operations.registry import Where, operation
 from covey_node.store.database import Store
 from covey_node.store.transaction import Reader
-from covey_node.tasks import blocked, listing, rows
+from covey_node.tasks import blocked, kinds, listing, rows
 from covey_node.tasks.changes import Changes
+from covey_node.tasks.kinds import Trait
 from covey_node.tasks.rows import Row
 from covey_node.users.callers import Caller, user_name
 from covey_node.users.roster import Directory
 from covey_node.watchers import records
-from covey_node.watchers.firing import ALERT
 
 _RECENT = 10
 _INTERRUPTED_SHOWN = 5
@@ -122,7 +122,7 @@ def _attention(db: Reader, scope: str, node: str) -> list[Attention]:
 
 def _is_left_to_the_user(db: Reader, row: Row) -> bool:
     """A child is left to its parent. Cancelling a task, or marking it done, closes its watcher."""
-    if row.task.parent_id or row.task.kind in (*UPKEEP, ALERT):
+    if row.task.parent_id or not kinds.has(row.task, Trait.ASKED_FOR):
         return False
     watch = records.latest(db, row)
     return not (watch and watch.done)
@@ -130,7 +130,7 @@ def _is_left_to_the_user(db: Reader, row: Row) -> bool:
 
 def _interruption(row: Row) -> Attention:
     task, quoted = row.task, shlex.quote(row.task.task_id)
-    again = "covey order start ID" if task.kind == ORDER else f"covey task retry {quoted}"
+    again = f"covey task retry {quoted}" if kinds.has(task, Trait.RETRYABLE) else "covey order start ID"
     return Attention(
         kind="interrupted",
         task_id=task.task_id,

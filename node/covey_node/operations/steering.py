@@ -3,15 +3,16 @@
 from covey.errors import InvalidArgument, PermissionDenied, WrongState
 from covey.v1.task_pb2 import Task
 from covey.v1.task_service_pb2 import AttemptRequest, TaskRequest
-from covey.words import ORDER, CancelCause, Outcome
+from covey.words import CancelCause, Outcome
 from covey_node.audit.entries import Action, append
 from covey_node.delegation.placement import Placement
 from covey_node.operations.finding import Finder
 from covey_node.operations.registry import operation
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
-from covey_node.tasks import requirements, rows
+from covey_node.tasks import kinds, requirements, rows
 from covey_node.tasks.intake import Intake, running_task
+from covey_node.tasks.kinds import Trait
 from covey_node.tasks.resuming import Resuming
 from covey_node.tasks.rows import Row
 from covey_node.tasks.stopping import Stopping
@@ -105,7 +106,7 @@ def _require_known(row: Row, attempt: int) -> None:
 
 def _require_retryable(row: Row) -> None:
     task = row.task
-    if task.kind == ORDER:
+    if not kinds.has(task, Trait.RETRYABLE):
         raise WrongState(f"{task.task_id} is a run of a work order", "Start another with `covey order start`.")
     if not row.ended:
         raise WrongState(

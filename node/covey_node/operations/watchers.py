@@ -8,19 +8,19 @@ from covey.limits import MAX_WAITING_CHARS
 from covey.v1 import watcher_pb2 as wire
 from covey.v1.node_pb2 import Status
 from covey.v1.task_pb2 import Task, Waiting
-from covey.words import ORDER, UPKEEP
 from covey_node.operations.finding import Finder
 from covey_node.operations.registry import operation
 from covey_node.store.database import Store
 from covey_node.store.transaction import Reader, Tx
-from covey_node.tasks import rows, specs
+from covey_node.tasks import kinds, rows, specs
 from covey_node.tasks.intake import running_task
-from covey_node.tasks.ledger import Ledger
+from covey_node.tasks.kinds import Trait
+from covey_node.tasks.lifecycle import Lifecycle
 from covey_node.tasks.rows import Row
 from covey_node.users.callers import Caller
 from covey_node.users.roster import Directory
 from covey_node.watchers import notifications, records
-from covey_node.watchers.firing import ALERT, Firing
+from covey_node.watchers.firing import Firing
 from covey_node.watchers.proof import Demand
 from covey_node.watchers.records import ClosedBy, Watch
 from covey_node.watchers.settings import WatcherSettings
@@ -29,7 +29,6 @@ log = logging.getLogger(__name__)
 
 _NOTIFICATIONS_IN_STATUS = 5
 # No one would be reminded of these, and a step of a work order ends with its turn.
-_CANNOT_WAIT = UPKEEP | {ALERT, ORDER}
 _FIELDS_OF_THE_TASK = ("task_id", "user", "title", "worker", "node", "origin", "kind", "type", "parent_id")
 
 
@@ -37,13 +36,13 @@ class Watchers:
     def __init__(
         self,
         store: Store,
-        ledger: Ledger,
+        lifecycle: Lifecycle,
         finder: Finder,
         directory: Directory,
         firing: Firing,
         settings: Callable[[], WatcherSettings],
     ) -> None:
-        self._store, self._ledger, self._finder, self._directory = store, ledger, finder, directory
+        self._store, self._lifecycle, self._finder, self._directory = store, lifecycle, finder, directory
         self._firing, self._settings = firing, settings
 
     @operation("ListWatchers")
@@ -94,7 +93,7 @@ class Watchers:
         def mark(tx: Tx) -> Row:
             if not (row := running_task(tx, caller)):
                 raise PermissionDenied("only a worker can say that its work is waiting", "Do it during a turn.")
-            if row.task.kind in _CANNOT_WAIT:
+            if not kinds.has(row.task, Trait.MAY_WAIT):
                 raise WrongState(
                     f"a turn of kind {row.task.kind} cannot leave work waiting, and no deadline has moved",
                     "Say in your answer how the work stands.",
@@ -102,7 +101,7 @@ class Watchers:
             if (until := specs.read_time(request.until, tx.now, "until")) <= tx.now:
                 raise InvalidArgument(f"until {request.until!r} has passed")
             row.task.waiting.CopyFrom(Waiting(what=what, until=until))
-            self._ledger.save(tx, row)
+            self._lifecycle.save(tx, row)
             return row
 
         return (await rows.written(self._store, mark)).task

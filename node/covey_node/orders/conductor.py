@@ -18,7 +18,7 @@ from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.tasks import rows
 from covey_node.tasks.digest import ReportReader
-from covey_node.tasks.ledger import Listener
+from covey_node.tasks.hooks import Listener
 from covey_node.tasks.rows import Row
 from covey_node.workers.turn import ActiveTurn, Runner, TurnFailed
 
@@ -37,19 +37,15 @@ class Conductor:
     ) -> None:
         self._store, self._records, self._runs = store, records, runs
         self._logs, self._on_progress, self._settings = logs, on_progress, settings
-        # Both by the row number of the task.
+        # By the row number of the task.
         self.executions: dict[int, Execution] = {}
-        self._verdicts: dict[int, Verdict] = {}
         runs.on_stop_asked.append(self._stop)
 
     def around(self, turn: ActiveTurn, runner: Runner) -> Awaitable[None]:
         return self._conduct(turn, runner) if turn.row.task.kind == ORDER else runner(turn)
 
-    def concluding(self, tx: Tx, row: Row, turn: ActiveTurn) -> None:
+    def _end_run(self, turn: ActiveTurn, verdict: Verdict, tx: Tx, row: Row) -> None:
         """The run ends in the commit that frees its worker, so that the next can start at once."""
-        if not (verdict := self._verdicts.get(row.seq)):
-            return
-        tx.after_commit(lambda: self._verdicts.pop(row.seq, None))
         if not turn.stop_cause and (stored := self._records.run_of_task(tx, row.seq)):
             del stored.run.outputs[:]
             stored.run.outputs.extend(verdict.outputs)
@@ -69,7 +65,8 @@ class Conductor:
                 if stored.run.stopped_by:
                     execution.stop()
                 try:
-                    self._verdicts[seq] = verdict = await execution.run()
+                    verdict = await execution.run()
+                    turn.findings.append(partial(self._end_run, turn, verdict))
                 finally:
                     del self.executions[seq]
                     # What the worker said of a step is not the result of the run.

@@ -28,7 +28,7 @@ from covey_node.store.transaction import Tx
 from covey_node.tasks import rows
 from covey_node.tasks.changes import Changes
 from covey_node.tasks.intake import Intake
-from covey_node.tasks.ledger import Ledger
+from covey_node.tasks.lifecycle import Event, Lifecycle
 from covey_node.tasks.rows import Row
 from covey_node.users.callers import Caller, acting_user
 from covey_node.users.roster import Directory
@@ -42,19 +42,17 @@ class Runs:
         self,
         records: Records,
         host: Host,
-        ledger: Ledger,
+        lifecycle: Lifecycle,
         intake: Intake,
         changes: Changes,
         directory: Directory,
         settings: Callable[[], OrderSettings],
     ) -> None:
-        self._records, self._host, self._ledger, self._directory = records, host, ledger, directory
+        self._records, self._host, self._lifecycle, self._directory = records, host, lifecycle, directory
         self._intake, self._changes, self._settings = intake, changes, settings
         # Told the row number of the run's task, once the request is on disk.
         self.on_stop_asked: list[Callable[[int], None]] = []
         self.on_ended: list[Callable[[Tx], None]] = []
-        ledger.on_saved.add(self._task_saved, skip_plain=True)
-        ledger.on_ended.add(self._task_ended, skip_plain=True)
 
     def start(self, tx: Tx, caller: Caller, sight: Sight, request: StartOrderRequest) -> Run:
         check_key(request.key)
@@ -101,7 +99,7 @@ class Runs:
         """Saves its task too, which wakes whoever waits for either."""
         assert stored.task is not None
         self._store(tx, stored)
-        self._ledger.save(tx, rows.get(tx, stored.task))
+        self._lifecycle.save(tx, rows.get(tx, stored.task))
 
     def end(self, tx: Tx, stored: StoredRun, row: Row, code: str = "", reason: str = "") -> None:
         """With no code it is done."""
@@ -121,7 +119,7 @@ class Runs:
         """Those that were at work have ended with their tasks. These were still waiting for a busy worker."""
         for stored in self._records.running(tx):
             assert stored.task is not None
-            self._ledger.end(tx, rows.get(tx, stored.task), State.NOT_RUN, "restart", _INTERRUPTED)
+            self._lifecycle.apply(tx, rows.get(tx, stored.task), Event.SKIP, "restart", _INTERRUPTED)
 
     def _require_room(self, tx: Tx, order: Order) -> None:
         running = self._records.running(tx)
@@ -145,7 +143,7 @@ class Runs:
             assignment = row.assignment(tx)
             assignment.root_node = row.task.root_node = account.user.node
             row.store_assignment(tx, assignment)
-            self._ledger.save(tx, row)
+            self._lifecycle.save(tx, row)
 
     def _note_stop(self, tx: Tx, stored: StoredRun, user: str) -> None:
         run = stored.run
@@ -160,14 +158,14 @@ class Runs:
         tx.run(sql, run.status, task, ended_at, run.SerializeToString(), stored.seq)
         tx.after_commit(self._changes.touch_everyone)
 
-    def _task_saved(self, tx: Tx, row: Row) -> None:
+    def task_saved(self, tx: Tx, row: Row) -> None:
         if row.task.kind != ORDER or not (stored := self._records.run_of_task(tx, row.seq)):
             return
         if stored.run.usage != row.task.usage:
             stored.run.usage.CopyFrom(row.task.usage)
             self._store(tx, stored)
 
-    def _task_ended(self, tx: Tx, row: Row) -> None:
+    def task_ended(self, tx: Tx, row: Row) -> None:
         """The task was cut off before the run could be judged."""
         task = row.task
         if task.kind != ORDER or not (stored := self._records.run_of_task(tx, row.seq)):

@@ -18,6 +18,7 @@ from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks import rows
 from covey_node.tasks.changes import Changes
 from covey_node.tasks.intake import Intake
+from covey_node.tasks.kinds import Kind
 from covey_node.users.callers import OWNER, Caller
 from covey_node.users.roster import Directory
 
@@ -174,7 +175,7 @@ class Scheduler:
             if schedule.order:
                 task_id = self._start_order(tx, Caller(schedule.user), schedule.order, task_id)
             else:
-                self._intake.accept(tx, Caller(schedule.user), task_id, schedule.spec(), kind="cron")
+                self._intake.accept(tx, Caller(schedule.user), task_id, schedule.spec(), kind=Kind.CRON)
         record.last_task_id = task_id
         return Tick.SENT
 

@@ -5,12 +5,11 @@ import shlex
 from covey.v1.task_pb2 import Attention, Task
 from covey.words import Outcome
 from covey_node.store.transaction import Reader
-from covey_node.tasks import rows
+from covey_node.tasks import kinds, rows
+from covey_node.tasks.kinds import Trait
 from covey_node.tasks.rows import Row
 
 _WHY_CHARS = 400
-# A child is left to its parent, and a run of an order or a node's own errand cannot be followed up.
-_KINDS = frozenset({"dispatch", "message", "cron"})
 _UNANSWERED = """
 NOT EXISTS (SELECT 1 FROM dependencies JOIN tasks AS later ON later.seq = task
             WHERE needs = tasks.seq AND kind = 'follows' AND later.state NOT IN ('cancelled', 'dropped'))
@@ -21,7 +20,9 @@ AND NOT EXISTS (SELECT 1 FROM watchers
 def is_left_to_the_user(row: Row) -> bool:
     """As far as its own record tells. Such a row has `has_attention` set, so no number of later tasks hides it."""
     task = row.task
-    return task.outcome == Outcome.BLOCKED and task.kind in _KINDS and not (row.sender or task.cancel_requested)
+    if task.outcome != Outcome.BLOCKED or row.sender or task.cancel_requested:
+        return False
+    return kinds.has(task, Trait.ANSWERED_BY_USER)
 
 
 def needs_the_user(db: Reader, row: Row) -> bool:

@@ -9,14 +9,13 @@ from covey_node.clock import Clock
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.tasks import rows
-from covey_node.tasks.ledger import Ledger
 from covey_node.tasks.rows import Row
 
 
 class Changes:
     """Look at the store, then ask here, with no `await` between: then no change can be missed."""
 
-    def __init__(self, store: Store, ledger: Ledger, clock: Clock) -> None:
+    def __init__(self, store: Store, clock: Clock) -> None:
         self._clock = clock
         self._waiting: dict[Hashable, set[asyncio.Future[Any]]] = {}
         self._boot = new_id()
@@ -24,7 +23,6 @@ class Changes:
         self._shared_revision = 0
         # The scope of each task that was saved since the last commit. One that was rolled back only wakes in vain.
         self._saved: dict[int, str] = {}
-        ledger.on_saved.add(self._note)
         store.after_commit.append(self._committed)
 
     async def ending(self, seq: int, timeout_s: float) -> Row | None:
@@ -76,7 +74,7 @@ class Changes:
 
         return waiter, forget
 
-    def _note(self, tx: Tx, row: Row) -> None:
+    def saved(self, tx: Tx, row: Row) -> None:
         self._saved[row.seq] = row.scope
 
     def _committed(self, tx: Tx) -> None:

@@ -6,23 +6,19 @@ from covey.limits import MAX_ATTENTION
 from covey.v1.task_pb2 import Attention
 from covey_node.store.transaction import Tx
 from covey_node.tasks import rows
-from covey_node.tasks.ledger import Ledger
+from covey_node.tasks.lifecycle import Lifecycle
 from covey_node.tasks.rows import Row
 
 
 class Family:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self, lifecycle: Lifecycle) -> None:
+        self._lifecycle = lifecycle
         # Each says what an open task that runs here needs from its user, of itself.
         self.attention_sources: list[Callable[[Tx, Row], list[Attention]]] = []
-        ledger.on_accepted.add(self._accepted, skip_plain=True)
-        ledger.on_moved.add(self._moved, skip_plain=True)
-        for hooks in (ledger.on_ended, ledger.on_reopened):
-            hooks.add(self._attempt_changed, skip_plain=True)
 
     def refresh_attention(self, tx: Tx, row: Row) -> None:
         if self._gather_attention(tx, row):
-            self._ledger.save(tx, row, moved=True)
+            self._lifecycle.save(tx, row, moved=True)
 
     def _gather_attention(self, tx: Tx, row: Row) -> bool:
         attention = [] if row.ended else [item for source in self.attention_sources for item in source(tx, row)]
@@ -35,21 +31,21 @@ class Family:
         row.task.attention.extend(attention[:MAX_ATTENTION])
         return True
 
-    def _accepted(self, tx: Tx, row: Row) -> None:
+    def accepted(self, tx: Tx, row: Row) -> None:
         if row.parent is not None:
             rows.tie(tx, parent := rows.get(tx, row.parent))
             parent.task.children += 1
-            self._moved(tx, row)
+            self.moved(tx, row)
 
-    def _attempt_changed(self, tx: Tx, row: Row) -> None:
+    def attempt_changed(self, tx: Tx, row: Row) -> None:
         """Children outlive an attempt, and what they need has no other way to the user."""
         if row.task.children and not row.executor:
             self.refresh_attention(tx, row)
 
-    def _moved(self, tx: Tx, row: Row) -> None:
+    def moved(self, tx: Tx, row: Row) -> None:
         if row.parent is not None:
             parent = rows.get(tx, row.parent)
             parent.task.family_revision += 1
             if row.task.attention or parent.task.attention:
                 self._gather_attention(tx, parent)
-            self._ledger.save(tx, parent, moved=True)
+            self._lifecycle.save(tx, parent, moved=True)

@@ -1,22 +1,33 @@
-"""What features do at one moment of a task's life."""
+"""Ordered lists of what happens at one moment of a task's life. `app/lifecycle.py` fills them all."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from covey_node.store.transaction import Tx
+from covey_node.tasks.rows import Row
+
 F = TypeVar("F")
+Listener = Callable[[Tx, Row], None]
+
+
+@dataclass(frozen=True)
+class UnlessPlain(Generic[F]):
+    """Most tasks are plain (see `Row.plain`), and most features have nothing to do for those."""
+
+    hook: F
 
 
 class Hooks(Generic[F]):
-    """Most tasks are plain (see `Row.plain`), and most features have nothing to do for those."""
-
     def __init__(self) -> None:
         self.all: list[F] = []
         self.for_plain: list[F] = []
 
-    def add(self, hook: F, *, first: bool = False, skip_plain: bool = False) -> None:
-        for hooks in [self.all] if skip_plain else [self.all, self.for_plain]:
-            hooks.insert(0 if first else len(hooks), hook)
+    def are(self, *hooks: F | UnlessPlain[F]) -> None:
+        """The whole list, in order. It is given once, so that one place shows it."""
+        assert not self.all
+        self.all += [hook.hook if isinstance(hook, UnlessPlain) else hook for hook in hooks]
+        self.for_plain += [hook for hook in hooks if not isinstance(hook, UnlessPlain)]
 
-    def switch(self, hook: F, *, on: bool) -> None:
-        """For a hook that is seldom needed, and then for any task. Not for use inside a transaction."""
-        for hooks in (self.all, self.for_plain):
-            hooks[:] = [other for other in hooks if other != hook] + [hook] * on
+    def of(self, row: Row) -> list[F]:
+        return self.for_plain if row.plain else self.all

@@ -4,9 +4,8 @@ from enum import StrEnum
 
 from covey.v1.task_pb2 import InboxEntry
 from covey_node.store.transaction import Reader, Tx
-from covey_node.tasks import rows
+from covey_node.tasks import kinds, rows
 from covey_node.tasks.handoffs import handoff_of
-from covey_node.tasks.ledger import Ledger
 from covey_node.tasks.rows import Row
 
 _LISTED = 200
@@ -17,11 +16,6 @@ class Kind(StrEnum):
     NOTE = "note"
     FOLLOW_UP = "follow_up"
     MESSAGE = "message"
-
-
-def listen(ledger: Ledger) -> None:
-    ledger.on_accepted.add(_accepted, skip_plain=True)
-    ledger.on_ended.add(_ended, skip_plain=True)
 
 
 def add_note(tx: Tx, reader: Row, text: str) -> None:
@@ -71,15 +65,15 @@ def _add(tx: Tx, reader: Row, position: int, entry: InboxEntry) -> None:
     )
 
 
-def _accepted(tx: Tx, row: Row) -> None:
+def accepted(tx: Tx, row: Row) -> None:
     # A message is a task, which makes it durable and ordered. Its entry shows how far it has come.
     task = row.task
-    if not row.executor and (task.follows or task.kind == Kind.MESSAGE):
+    if not row.executor and (task.follows or task.kind == kinds.Kind.MESSAGE):
         kind = Kind.FOLLOW_UP if task.follows else Kind.MESSAGE
         _add(tx, row, 0, InboxEntry(kind=kind, task_id=task.task_id, text=task.title))
 
 
-def _ended(tx: Tx, row: Row) -> None:
+def ended(tx: Tx, row: Row) -> None:
     if row.parent is not None:
         ending = InboxEntry(kind=Kind.ENDING, task_id=row.task.task_id, handoff=handoff_of(row.task))
         _add(tx, rows.get(tx, row.parent), row.seq, ending)

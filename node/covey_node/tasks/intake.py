@@ -9,10 +9,11 @@ from covey.ids import new_id
 from covey.v1.coding_pb2 import Base
 from covey.v1.mesh_pb2 import Assignment
 from covey.v1.task_pb2 import Task, TaskSpec, TraceContext
-from covey.words import UPKEEP, RequirementState, State
+from covey.words import RequirementState, State
 from covey_node.store.transaction import Tx
-from covey_node.tasks import contexts, repositories, requirements, rows, specs
-from covey_node.tasks.ledger import Ledger
+from covey_node.tasks import contexts, kinds, repositories, requirements, rows, specs
+from covey_node.tasks.kinds import Kind, Trait
+from covey_node.tasks.lifecycle import Event, Lifecycle
 from covey_node.tasks.readiness import Need, Readiness
 from covey_node.tasks.rows import Hold, Row
 from covey_node.tasks.settings import DelegationSettings, TaskSettings
@@ -61,7 +62,7 @@ def running_task(tx: Tx, caller: Caller) -> Row | None:
     if row.task.state != State.RUNNING or row.task.cancel_cause:
         raise WrongState(f"the turn of {row.task.task_id} is ending, and can start nothing more", "End the turn.")
     # Work that it started would end in another such turn, and so on without end.
-    if row.task.kind in UPKEEP:
+    if not kinds.has(row.task, Trait.MAY_DELEGATE):
         raise WrongState(f"a {row.task.kind} turn can start no work, and wait for none", "End the turn.")
     return row
 
@@ -70,14 +71,14 @@ class Intake:
     def __init__(
         self,
         node: str,
-        ledger: Ledger,
+        lifecycle: Lifecycle,
         readiness: Readiness,
         place: Placer,
         task_settings: Callable[[], TaskSettings],
         delegation_settings: Callable[[], DelegationSettings],
     ) -> None:
         self._node = node
-        self._ledger = ledger
+        self._lifecycle = lifecycle
         self._readiness = readiness
         self._place = place
         self._task_settings = task_settings
@@ -148,7 +149,7 @@ class Intake:
         if needs or parent:
             row.hold, row.plain = Hold.DEPENDENCIES, False
 
-        self._ledger.insert(tx, row, assignment, fingerprint)
+        self._lifecycle.accept(tx, row, assignment, fingerprint)
         if context:
             contexts.add(tx, row)
         if needs:
@@ -180,7 +181,7 @@ class Intake:
             row.task.notices.append(notice)
         if assignment.follows and not (followed or place.persistent):
             row.task.notices.append(f"{self._node} has no session of {assignment.follows}, so a new one was started")
-        self._ledger.insert(tx, row, assignment, peer_fingerprint(sender, assignment))
+        self._lifecycle.accept(tx, row, assignment, peer_fingerprint(sender, assignment))
         if followed:
             self._readiness.depend(tx, row, [(Need.FOLLOWS, followed)])
         self._readiness.advance(tx, row)
@@ -189,7 +190,7 @@ class Intake:
     def retry(self, tx: Tx, row: Row, attempt: int) -> None:
         """Starts the given attempt of an ended task, in its old place."""
         self._require_room(row.scope)
-        self._ledger.reopen(tx, row, attempt, Hold.NONE if row.sender else Hold.DEPENDENCIES)
+        self._lifecycle.begin_attempt(tx, row, Event.RETRY, attempt, Hold.NONE if row.sender else Hold.DEPENDENCIES)
         self._readiness.advance(tx, row)
 
     def _draft(self, scope: str, assignment: Assignment, place: Place, followed: Row | None, *, origin: str) -> Row:
@@ -201,7 +202,7 @@ class Intake:
             node=place.executor or self._node,
             origin=origin,
             title=specs.title(spec.prompt),
-            kind="message" if spec.message else "delegation" if ancestors else "dispatch",
+            kind=Kind.MESSAGE if spec.message else Kind.DELEGATION if ancestors else Kind.DISPATCH,
             type=spec.type,
             attempt=assignment.attempt or 1,
             due_at=assignment.due_at,
@@ -251,7 +252,7 @@ class Intake:
         return list(needs.values())
 
     def _require_room(self, scope: str) -> None:
-        if self._ledger.open_counts[scope] >= (limit := self._task_settings().max_open):
+        if self._lifecycle.open_counts[scope] >= (limit := self._task_settings().max_open):
             raise QueueFull(
                 f"this user has {limit:,} open tasks on {self._node}, the limit (tasks.max_open)",
                 limit="tasks.max_open",

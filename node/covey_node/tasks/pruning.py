@@ -6,7 +6,7 @@ from covey_node.clock import Alarm, Clock
 from covey_node.store.database import Store
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks import rows
-from covey_node.tasks.ledger import Ledger, Listener
+from covey_node.tasks.hooks import Listener
 from covey_node.tasks.rows import OPEN_SQL, Row
 from covey_node.tasks.settings import TaskSettings
 
@@ -15,18 +15,20 @@ _DAY_S = 86_400
 
 
 class Pruning:
-    def __init__(self, store: Store, ledger: Ledger, clock: Clock, settings: Callable[[], TaskSettings]) -> None:
+    def __init__(self, store: Store, clock: Clock, settings: Callable[[], TaskSettings]) -> None:
         self._store = store
         self._settings = settings
         self._alarm = Alarm(clock, self.run)
         # Each says whether something of its own still needs the task.
         self.keepers: list[Callable[[Reader, Row], bool]] = [_family_is_open]
         self.on_pruned: list[Listener] = []
-        ledger.on_ended.add(lambda tx, _: self._alarm.set(tx.now + self._keep_s()))
 
     def run(self) -> None:
         """Prunes what is due, and sets the alarm for the next. Call it at start and when settings change."""
         self._store.post(self._prune)
+
+    def ended(self, tx: Tx, row: Row) -> None:
+        self._alarm.set(tx.now + self._keep_s())
 
     def _keep_s(self) -> float:
         return self._settings().keep_days * _DAY_S

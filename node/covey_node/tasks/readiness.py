@@ -8,7 +8,7 @@ from covey.words import ENDINGS, Outcome, State
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks import rows
 from covey_node.tasks.handoffs import handoff_of, missing
-from covey_node.tasks.ledger import Ledger
+from covey_node.tasks.lifecycle import Event, Lifecycle
 from covey_node.tasks.rows import OPEN_SQL, Hold, Row
 from covey_node.tasks.settings import DelegationSettings
 
@@ -38,11 +38,9 @@ def judge(need: str, upstream: Task, *, held: bool) -> Verdict:
 
 
 class Readiness:
-    def __init__(self, ledger: Ledger, settings: Callable[[], DelegationSettings]) -> None:
-        self._ledger = ledger
+    def __init__(self, lifecycle: Lifecycle, settings: Callable[[], DelegationSettings]) -> None:
+        self._lifecycle = lifecycle
         self._settings = settings
-        ledger.on_ended.add(self._ended, skip_plain=True)
-        ledger.on_reopened.add(self._reopened)
 
     def advance(self, tx: Tx, row: Row) -> None:
         """Every path that could start a task comes through here: sending, endings, retries and resumes."""
@@ -58,7 +56,7 @@ class Readiness:
             else:
                 self._let_go(tx, row)
         else:
-            self._ledger.release(tx, row)
+            self._lifecycle.release(tx, row)
 
     def depend(self, tx: Tx, row: Row, needs: Sequence[tuple[Need, Row]]) -> None:
         for _, upstream in needs:
@@ -86,7 +84,7 @@ class Readiness:
     def _hold(self, tx: Tx, row: Row, hold: Hold, reason: str) -> None:
         if row.task.reason != reason:
             row.hold, row.task.reason = hold, reason
-            self._ledger.save(tx, row)
+            self._lifecycle.save(tx, row)
 
     def _let_go(self, tx: Tx, row: Row) -> None:
         row.hold, row.task.reason, row.task.queued_at = Hold.NONE, "", tx.now
@@ -95,9 +93,9 @@ class Readiness:
             del assignment.handoffs[:]
             assignment.handoffs.extend(self._handoffs(tx, row))
             row.store_assignment(tx, assignment)
-        self._ledger.save(tx, row)
-        self._ledger.release(tx, row)
-        self._ledger.follow_through(tx, row, self._rejudge_dependents)
+        self._lifecycle.save(tx, row)
+        self._lifecycle.release(tx, row)
+        self._lifecycle.follow_through(tx, row, self._rejudge_dependents)
 
     def _handoffs(self, tx: Tx, row: Row) -> list[Handoff]:
         sql = "SELECT needs, needs_id FROM dependencies WHERE task = ? AND kind != 'follows' ORDER BY rowid"
@@ -114,7 +112,7 @@ class Readiness:
         else:
             why = upstream.reason or upstream.summary
             reason = f"it needs {needs_id}, whose outcome is {upstream.outcome}" + (f": {why}" if why else "")
-        self._ledger.end(tx, row, State.FAILED, "dependency_failed", reason)
+        self._lifecycle.apply(tx, row, Event.FAIL, "dependency_failed", reason)
 
     def _rejudge_dependents(self, tx: Tx, upstream: Row) -> None:
         sql = "SELECT rowid, task, kind, verdict FROM dependencies WHERE needs = ? ORDER BY rowid"
@@ -127,7 +125,7 @@ class Readiness:
             if (row := rows.get(tx, dependent)).hold:
                 self.advance(tx, row)
 
-    def _ended(self, tx: Tx, row: Row) -> None:
+    def ended(self, tx: Tx, row: Row) -> None:
         self._rejudge_dependents(tx, row)
         where = "WHERE parent = ? AND hold = 'slot' AND state = 'queued' ORDER BY seq LIMIT 1"
         while row.parent is not None and self._has_slot(tx, row.parent):
@@ -135,5 +133,5 @@ class Readiness:
                 break
             self.advance(tx, sibling[0])
 
-    def _reopened(self, tx: Tx, row: Row) -> None:
+    def reopened(self, tx: Tx, row: Row) -> None:
         self._rejudge_dependents(tx, row)

@@ -5,16 +5,14 @@ from collections.abc import Callable, Iterator
 from covey.limits import PAGE_CHARS
 from covey.v1.task_service_pb2 import OutputPage
 from covey_node.store.transaction import Reader, Tx
-from covey_node.tasks.ledger import Ledger
 from covey_node.tasks.rows import Row
 
 _PIECE_CHARS = 4 * PAGE_CHARS
 
 
 class Reports:
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self) -> None:
         self.on_piece: list[Callable[[Tx, Row, int, str], None]] = []
-        ledger.on_reopened.add(_forget)
 
     def append(self, tx: Tx, row: Row, text: str) -> None:
         """The caller saves the row."""
@@ -33,7 +31,7 @@ class Reports:
             listener(tx, row, start, text)
 
 
-def _forget(tx: Tx, row: Row) -> None:
+def forget(tx: Tx, row: Row) -> None:
     tx.run("DELETE FROM report_pieces WHERE task = ?", row.seq)
 
 

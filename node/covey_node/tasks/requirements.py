@@ -4,7 +4,7 @@ from covey.errors import PermissionDenied, WrongState
 from covey.words import RequirementState
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks import rows
-from covey_node.tasks.ledger import Ledger
+from covey_node.tasks.lifecycle import Lifecycle
 from covey_node.tasks.rows import Row
 from covey_node.users.callers import Caller
 
@@ -26,21 +26,21 @@ def require_may_redo(caller: Caller, row: Row) -> None:
         )
 
 
-def waive(tx: Tx, ledger: Ledger, row: Row, user: str) -> None:
+def waive(tx: Tx, lifecycle: Lifecycle, row: Row, user: str) -> None:
     if not row.task.HasField("requirement"):
         raise WrongState(f"{row.task.task_id} is not required by a parent", "Name the required child.")
     for step in [row, *_followed(tx, row)]:
         if step.unmet:
             step.task.requirement.waived_by = user
-            ledger.save(tx, step, moved=True)
+            lifecycle.save(tx, step, moved=True)
 
 
-def satisfy_followed(tx: Tx, ledger: Ledger, row: Row) -> None:
+def satisfy_followed(tx: Tx, lifecycle: Lifecycle, row: Row) -> None:
     """A follow-up that succeeds makes good the work that it continued."""
     if row.task.requirement.state == RequirementState.SATISFIED:
         for step in _followed(tx, row):
             step.task.requirement.state = RequirementState.SATISFIED
-            ledger.save(tx, step)
+            lifecycle.save(tx, step)
 
 
 def _followed(tx: Tx, row: Row) -> list[Row]:

@@ -9,7 +9,7 @@ from covey.words import State
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks import inbox, requirements, rows, waits
 from covey_node.tasks.family import Family
-from covey_node.tasks.ledger import Ledger
+from covey_node.tasks.lifecycle import Event, Lifecycle
 from covey_node.tasks.readiness import Readiness
 from covey_node.tasks.rows import Row
 from covey_node.tasks.settings import DelegationSettings
@@ -21,17 +21,15 @@ _FOR_USER = "waiting for the user: required work is unmet"
 
 class Resuming:
     def __init__(
-        self, ledger: Ledger, readiness: Readiness, family: Family, settings: Callable[[], DelegationSettings]
+        self, lifecycle: Lifecycle, readiness: Readiness, family: Family, settings: Callable[[], DelegationSettings]
     ) -> None:
-        self._ledger = ledger
+        self._lifecycle = lifecycle
         self._readiness = readiness
         self._family = family
         self._settings = settings
         # Each may take over a task that is about to complete, and then says so.
         self.gates: list[Callable[[Tx, Row], bool]] = []
         family.attention_sources.append(_unmet_attention)
-        ledger.on_ended.add(self._ended, skip_plain=True)
-        ledger.on_reopened.add(self._reopened)
 
     def goes_on(self, db: Reader, seq: int) -> bool:
         row = rows.get(db, seq)
@@ -50,30 +48,30 @@ class Resuming:
 
     def answered(self, tx: Tx, row: Row) -> None:
         if self.has_more_to_do(tx, row):
-            self._ledger.move(tx, row, State.WAITING)
+            self._lifecycle.apply(tx, row, Event.WAIT)
             self._reconsider(tx, row)
             return
         for gate in self.gates:
             if gate(tx, row):
                 return
         if row.task.HasField("waiting"):
-            self._ledger.end(tx, row, State.COMPLETED, "waiting", f"the work waits for {row.task.waiting.what!r}")
+            self._lifecycle.apply(tx, row, Event.COMPLETE, "waiting", f"the work waits for {row.task.waiting.what!r}")
         else:
-            self._ledger.end(tx, row, State.COMPLETED)
+            self._lifecycle.apply(tx, row, Event.COMPLETE)
 
-    def resume(self, tx: Tx, row: Row) -> None:
+    def resume(self, tx: Tx, row: Row, event: Event = Event.RESUME) -> None:
         """Queues another turn in the same session. Its inbox says why."""
         if row.task.turns > (limit := self._settings().max_resumes):
             reason = f"it was resumed {limit:,} times, the limit (delegation.max_resumes)"
-            self._ledger.end(tx, row, State.FAILED, "limit_exceeded", reason)
+            self._lifecycle.apply(tx, row, Event.FAIL, "limit_exceeded", reason)
             return
-        self._ledger.move(tx, row, State.QUEUED)
+        self._lifecycle.apply(tx, row, event)
         self._family.refresh_attention(tx, row)
         self._readiness.advance(tx, row)
 
     def waive(self, tx: Tx, row: Row, user: str) -> None:
         was_unmet = row.unmet
-        requirements.waive(tx, self._ledger, row, user)
+        requirements.waive(tx, self._lifecycle, row, user)
         if was_unmet and row.parent is not None and not (parent := rows.get(tx, row.parent)).ended:
             inbox.add_note(tx, parent, f"The user waived the required task {row.task.task_id}: finish without it.")
             self._reconsider(tx, parent)
@@ -98,15 +96,15 @@ class Resuming:
     def _keep_waiting(self, tx: Tx, row: Row, reason: str) -> None:
         if row.task.reason != reason:
             row.task.reason = reason
-            self._ledger.save(tx, row)
+            self._lifecycle.save(tx, row)
             self._family.refresh_attention(tx, row)
 
-    def _ended(self, tx: Tx, row: Row) -> None:
+    def ended(self, tx: Tx, row: Row) -> None:
         if row.parent is not None:
-            requirements.satisfy_followed(tx, self._ledger, row)
+            requirements.satisfy_followed(tx, self._lifecycle, row)
         self._tell_waiters(tx, row)
 
-    def _reopened(self, tx: Tx, row: Row) -> None:
+    def reopened(self, tx: Tx, row: Row) -> None:
         waits.forget(tx, row)
         self._tell_waiters(tx, row)
 

@@ -5,10 +5,18 @@ from collections.abc import Callable
 from covey.words import CancelCause, State
 from covey_node.store.transaction import Tx
 from covey_node.tasks import blocked, rows
-from covey_node.tasks.ledger import Ledger
+from covey_node.tasks.hooks import Hooks
+from covey_node.tasks.lifecycle import Event, Lifecycle
 from covey_node.tasks.rows import Row
-from covey_node.tasks.states import ENDING_OF_CAUSE
 
+EVENT_OF_CAUSE: dict[str, Event] = {
+    CancelCause.ASKED: Event.CANCEL,
+    CancelCause.PARENT_STOPPED: Event.CANCEL,
+    CancelCause.REMOVED: Event.CANCEL,
+    CancelCause.DROPPED: Event.DROP,
+    CancelCause.DEADLINE: Event.TIME_OUT,
+    CancelCause.SHUTDOWN: Event.INTERRUPT,
+}
 _WHY: dict[str, str] = {
     CancelCause.ASKED: "it was cancelled on request",
     CancelCause.PARENT_STOPPED: "its parent was stopped",
@@ -19,10 +27,10 @@ _WHY: dict[str, str] = {
 
 
 class Stopping:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self, lifecycle: Lifecycle) -> None:
+        self._lifecycle = lifecycle
         # Told of a task that is at work here or may be on a peer. Whoever holds it ends it.
-        self.on_stop_asked: list[Callable[[Tx, Row, CancelCause], None]] = []
+        self.asked = Hooks[Callable[[Tx, Row, CancelCause], None]]()
 
     def stop(self, tx: Tx, row: Row, cause: CancelCause) -> None:
         """An ended task keeps its ending, but no longer needs its user, and descendants that outlived it stop."""
@@ -33,20 +41,20 @@ class Stopping:
             if row.hold or not (row.executor or at_work):
                 self.end_stopped(tx, row, cause)
                 return
-            self._ledger.save(tx, row)
+            self._lifecycle.save(tx, row)
         elif cause == CancelCause.ASKED and blocked.is_left_to_the_user(row):
             row.task.cancel_requested = True
-            self._ledger.save(tx, row)
-        for listener in self.on_stop_asked:
+            self._lifecycle.save(tx, row)
+        for listener in self.asked.of(row):
             listener(tx, row, cause)
-        self._stop_children(tx, row)
+        self._lifecycle.follow_through(tx, row, self._stop_children)
 
     def end_stopped(self, tx: Tx, row: Row, cause: str, reason: str = "") -> None:
         row.task.cancel_cause = cause
-        self._ledger.end(tx, row, ENDING_OF_CAUSE[cause], cause, reason or _WHY[cause])
+        self._lifecycle.apply(tx, row, EVENT_OF_CAUSE[cause], cause, reason or _WHY[cause])
         # The children of an interrupted task go on: its retry will find them under the same ids.
         if cause != CancelCause.SHUTDOWN:
-            self._stop_children(tx, row)
+            self._lifecycle.follow_through(tx, row, self._stop_children)
 
     def _stop_children(self, tx: Tx, row: Row) -> None:
         if row.task.children:

@@ -3,10 +3,10 @@
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Awaitable
+from functools import partial
 
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
-from covey_node.tasks.ledger import Ledger
 from covey_node.tasks.rows import Row
 from covey_node.workers.turn import ActiveTurn, Runner
 
@@ -29,7 +29,7 @@ class Histogram:
 
 
 class Meters:
-    def __init__(self, store: Store, ledger: Ledger) -> None:
+    def __init__(self, store: Store) -> None:
         self.accepted = 0
         self.endings = Counter[str]()
         self.outcomes = Counter[str]()
@@ -37,19 +37,21 @@ class Meters:
         self.queue_wait, self.turn_time = Histogram(_WORK_BOUNDS_S), Histogram(_WORK_BOUNDS_S)
         self.commit_time = Histogram(_COMMIT_BOUNDS_S)
         store.on_synced.append(self.commit_time.observe)
-        ledger.on_accepted.add(lambda tx, _: tx.after_commit(self._count_accepted))
-        ledger.on_ended.add(self._ended)
 
-    def turn_begins(self, turn: ActiveTurn, run: Runner) -> Awaitable[None]:
+    def task_accepted(self, tx: Tx, row: Row) -> None:
+        tx.after_commit(self._count_accepted)
+
+    def around_turn(self, turn: ActiveTurn, run: Runner) -> Awaitable[None]:
         self.queue_wait.observe(turn.began_at - turn.row.task.queued_at)
+        turn.findings.append(partial(self._turn_ends, turn.began_at, turn.row))
         return run(turn)
 
-    def turn_ends(self, tx: Tx, row: Row, turn: ActiveTurn) -> None:
+    def _turn_ends(self, began_at: float, begun: Row, tx: Tx, row: Row) -> None:
         def count() -> None:
-            self.turn_time.observe(tx.now - turn.began_at)
+            self.turn_time.observe(tx.now - began_at)
             after = row.task.usage
             if after.input_tokens or after.output_tokens:
-                before = turn.row.task.usage
+                before = begun.task.usage
                 self.tokens["input"] += max(after.input_tokens - before.input_tokens, 0)
                 self.tokens["output"] += max(after.output_tokens - before.output_tokens, 0)
 
@@ -58,7 +60,7 @@ class Meters:
     def _count_accepted(self) -> None:
         self.accepted += 1
 
-    def _ended(self, tx: Tx, row: Row) -> None:
+    def task_ended(self, tx: Tx, row: Row) -> None:
         state, outcome = row.task.state, row.task.outcome
 
         def count() -> None:

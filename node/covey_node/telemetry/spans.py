@@ -12,7 +12,6 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from covey import endings
 from covey.v1.task_pb2 import TraceContext
 from covey_node.store.transaction import Tx
-from covey_node.tasks.ledger import Ledger
 from covey_node.tasks.rows import Row
 from covey_node.workers.turn import ActiveTurn, Runner
 
@@ -20,11 +19,9 @@ _W3C = TraceContextTextMapPropagator()
 
 
 class Spans:
-    def __init__(self, provider: trace.TracerProvider, node: str, ledger: Ledger) -> None:
+    def __init__(self, provider: trace.TracerProvider, node: str) -> None:
         self._tracer, self._node = provider.get_tracer("covey"), node
         self._turns: dict[int, trace.Span] = {}
-        ledger.on_accepted.add(self._accepted)
-        ledger.on_ended.add(self._ended)
 
     async def around_turn(self, turn: ActiveTurn, run: Runner) -> None:
         with self._tracer.start_as_current_span(
@@ -49,7 +46,7 @@ class Spans:
         attributes = {**self._attributes(row), **facts}
         tx.after_commit(self._tracer.start_span(name, _context(row.assignment(tx).trace), attributes=attributes).end)
 
-    def _accepted(self, tx: Tx, row: Row) -> None:
+    def accepted(self, tx: Tx, row: Row) -> None:
         if row.sender:
             return
         assignment = row.assignment(tx)
@@ -66,7 +63,7 @@ class Spans:
         row.store_assignment(tx, assignment)
         tx.after_commit(span.end)
 
-    def _ended(self, tx: Tx, row: Row) -> None:
+    def ended(self, tx: Tx, row: Row) -> None:
         if row.sender:
             return
         task = row.task

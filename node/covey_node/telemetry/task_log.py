@@ -5,7 +5,6 @@ from collections.abc import Awaitable
 
 from covey.words import State
 from covey_node.store.transaction import Tx
-from covey_node.tasks.ledger import Ledger
 from covey_node.tasks.rows import Row
 from covey_node.telemetry.logs import current_task_id
 from covey_node.workers.turn import ActiveTurn, Runner
@@ -15,12 +14,14 @@ log = logging.getLogger(__name__)
 _NOTABLE = frozenset({State.FAILED, State.TIMED_OUT, State.INTERRUPTED})
 
 
-def listen(ledger: Ledger) -> None:
-    """Call it again when the log's level has changed."""
-    every_step = log.isEnabledFor(logging.DEBUG)
-    ledger.on_accepted.switch(_tell, on=every_step)
-    ledger.on_moved.switch(_tell, on=every_step)
-    ledger.on_ended.switch(_tell, on=not every_step)
+def step(tx: Tx, row: Row) -> None:
+    if log.isEnabledFor(logging.DEBUG):
+        _tell(tx, row)
+
+
+def ended(tx: Tx, row: Row) -> None:
+    if not log.isEnabledFor(logging.DEBUG):
+        _tell(tx, row)
 
 
 def naming_the_task(turn: ActiveTurn, run: Runner) -> Awaitable[None]:

@@ -13,7 +13,7 @@ from covey.errors import CoveyError
 from covey.v1.task_pb2 import WatchDecision
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
-from covey_node.tasks.ledger import Ledger
+from covey_node.tasks.lifecycle import Lifecycle
 from covey_node.tasks.readiness import Verdict
 from covey_node.tasks.rows import Row
 from covey_node.watchers import records, wording
@@ -37,8 +37,8 @@ _CHANCE = re.compile(r"[\s*`]*(0?\.\d+|0|1(?:\.0+)?)[\s*`.]*", re.ASCII)
 
 
 class Deciding:
-    def __init__(self, store: Store, ledger: Ledger, ask: Ask, settings: Callable[[], WatcherSettings]) -> None:
-        self._store, self._ledger, self._ask, self._settings = store, ledger, ask, settings
+    def __init__(self, store: Store, lifecycle: Lifecycle, ask: Ask, settings: Callable[[], WatcherSettings]) -> None:
+        self._store, self._lifecycle, self._ask, self._settings = store, lifecycle, ask, settings
         self.on_decided: list[Callable[[Tx, Row, WatchDecision], None]] = []
         self._questions: set[asyncio.Task[None]] = set()
         self._slots = asyncio.Semaphore(_AT_ONCE)
@@ -101,7 +101,7 @@ class Deciding:
             records.save(tx, watch)
         if watch.row.task.attempt == attempt:
             watch.row.task.watch_decision.CopyFrom(decision)
-            self._ledger.save(tx, watch.row)
+            self._lifecycle.save(tx, watch.row)
         for listener in self.on_decided:
             listener(tx, watch.row, decision)
 

@@ -13,7 +13,8 @@ from covey_node.store.transaction import Tx
 from covey_node.tasks import inbox, rows
 from covey_node.tasks.changes import Changes
 from covey_node.tasks.intake import WATCHERS_SESSION, Intake
-from covey_node.tasks.ledger import Ledger
+from covey_node.tasks.kinds import Kind
+from covey_node.tasks.lifecycle import Lifecycle
 from covey_node.tasks.readiness import Verdict
 from covey_node.tasks.rows import Row
 from covey_node.tasks.stopping import Stopping
@@ -26,7 +27,6 @@ from covey_node.watchers.settings import WatcherSettings
 
 log = logging.getLogger(__name__)
 
-ALERT = "alert"
 _SESSION_PATIENCE_S = 600
 _ALERT_TIMEOUT_S = 300
 # An alert turn may retry the task, which may fail and alert again.
@@ -42,7 +42,7 @@ class Firing:
         self,
         store: Store,
         clock: Clock,
-        ledger: Ledger,
+        lifecycle: Lifecycle,
         intake: Intake,
         stopping: Stopping,
         changes: Changes,
@@ -50,7 +50,7 @@ class Firing:
         settings: Callable[[], WatcherSettings],
         is_linked: Callable[[str], bool],
     ) -> None:
-        self._store, self._ledger, self._intake, self._stopping = store, ledger, intake, stopping
+        self._store, self._lifecycle, self._intake, self._stopping = store, lifecycle, intake, stopping
         self._changes, self._notifications, self._settings = changes, notifications, settings
         self._is_linked = is_linked
         self._alarm = Alarm(clock, self._ring)
@@ -103,7 +103,7 @@ class Firing:
         new = [*(other for other in old if not other.startswith(wording.MARK)), *filter(None, [notice])]
         if new != list(old):
             old[:] = new
-            self._ledger.save(tx, row)
+            self._lifecycle.save(tx, row)
 
     def alert_ended(self, tx: Tx, alert: Row) -> None:
         """A worker that could not take its alert will not act on it."""
@@ -166,7 +166,7 @@ class Firing:
             watcher.cause, watcher.reason = Cause.OVERDUE, wording.why_overdue(watch, reachable=reachable)
         parent = rows.get(tx, watch.row.parent) if watch.row.parent is not None else None
         # What an alert turn hands out could otherwise wake it again without end.
-        if parent and parent.task.kind != ALERT and watcher.attempt <= _LAST_ALERTED_ATTEMPT:
+        if parent and parent.task.kind != Kind.ALERT and watcher.attempt <= _LAST_ALERTED_ATTEMPT:
             try:
                 watcher.alert_task_id = tx.attempt(lambda tx: self._send_alert(tx, watch, parent))
             except CoveyError as refusal:
@@ -185,14 +185,14 @@ class Firing:
         alert, _ = self._intake.accept(
             tx,
             Caller(parent.scope, via_peer=parent.via_peer),
-            f"{ALERT}-{watch.watcher.alerts + 1}-{watch.id}",
+            f"{Kind.ALERT}-{watch.watcher.alerts + 1}-{watch.id}",
             TaskSpec(worker=f"{parent.task.worker}@{parent.task.node}", message=True, timeout_s=_ALERT_TIMEOUT_S),
-            kind=ALERT,
+            kind=Kind.ALERT,
             session=parent.task.session,
             trace=watch.row.assignment(tx).trace,
         )
         alert.task.title = f"Alert about {watch.row.task.task_id}"
-        self._ledger.save(tx, alert)
+        self._lifecycle.save(tx, alert)
         note = wording.alert_note(
             watch, _why(tx, watch), Demand(settings, watch.row.task), settings.escalate_after_minutes
         )
@@ -203,8 +203,8 @@ class Firing:
         alert = self._alert_of(tx, watch)
         if alert and _has_not_started(alert) and tx.now >= watch.watcher.alerted_at + _SESSION_PATIENCE_S:
             alert.task.session = WATCHERS_SESSION
-            self._ledger.save(tx, alert)
-            self._ledger.release(tx, alert)
+            self._lifecycle.save(tx, alert)
+            self._lifecycle.release(tx, alert)
         if tx.now >= self._escalates_at(watch) or (alert and alert.ended and alert.task.state != State.COMPLETED):
             self._escalate(tx, watch)
         else:

@@ -7,22 +7,21 @@ import logging
 from collections.abc import Callable
 
 from covey.v1.task_pb2 import Task
-from covey.words import ORDER, CancelCause, Outcome, State
+from covey.words import CancelCause, Outcome, State
 from covey_node.store.database import is_disk_fault
 from covey_node.store.transaction import Tx
-from covey_node.tasks import rows
-from covey_node.tasks.ledger import Ledger, Listener
+from covey_node.tasks import kinds, rows
+from covey_node.tasks.hooks import Listener
+from covey_node.tasks.kinds import Kind, Trait
 from covey_node.tasks.rows import Row
-from covey_node.tasks.stopping import Stopping
 from covey_node.watchers import records, wording
-from covey_node.watchers.firing import ALERT, Firing
+from covey_node.watchers.firing import Firing
 from covey_node.watchers.proof import Demand
 from covey_node.watchers.records import Cause, ClosedBy, Watch
 from covey_node.watchers.settings import WatcherSettings
 
 log = logging.getLogger(__name__)
 
-_WATCHED_KINDS = frozenset({"dispatch", "delegation", "cron", ORDER})
 _CUT_OFF_BY_RESTART = ("restart", CancelCause.SHUTDOWN)
 _CAUSE_OF_ENDING: dict[str, Cause] = {
     State.COMPLETED: Cause.NO_RESULT,
@@ -34,24 +33,21 @@ _CAUSE_OF_ENDING: dict[str, Cause] = {
 
 
 class Watching:
-    def __init__(
-        self, ledger: Ledger, stopping: Stopping, firing: Firing, settings: Callable[[], WatcherSettings]
-    ) -> None:
-        self._ledger, self._firing, self._settings = ledger, firing, settings
+    def __init__(self, firing: Firing, settings: Callable[[], WatcherSettings]) -> None:
+        self._firing, self._settings = firing, settings
         self.on_attached: list[Listener] = []
         # The failures for which a dependent has fired in this transaction.
         self._reported: set[tuple[str, str]] = set()
-        ledger.on_accepted.add(_contained(self._attempt_began))
-        ledger.on_reopened.add(_contained(self._reopened))
-        # These two come first: the assignment is sent, and the handoff made, by the listeners after them.
-        ledger.on_released.add(_contained(self._released), first=True, skip_plain=True)
-        ledger.on_ended.add(_contained(self._ended), first=True)
-        given_up = _contained(self._given_up)
-        stopping.on_stop_asked.append(lambda tx, row, cause: given_up(tx, row) if cause == CancelCause.ASKED else None)
+        self.accepted, self.released = _contained(self._attempt_began), _contained(self._released)
+        self.ended, self.reopened = _contained(self._ended), _contained(self._reopened)
+
+    def stop_asked(self, tx: Tx, row: Row, cause: CancelCause) -> None:
+        if cause == CancelCause.ASKED:
+            _contained(self._given_up)(tx, row)
 
     def _is_for_watching(self, tx: Tx, row: Row) -> bool:
         settings = self._settings()
-        if row.sender or row.task.kind not in _WATCHED_KINDS or not settings.enabled:
+        if row.sender or not kinds.has(row.task, Trait.WATCHED) or not settings.enabled:
             return False
         return not settings.skip_channels or row.assignment(tx).spec.channel not in settings.skip_channels
 
@@ -102,7 +98,7 @@ class Watching:
 
     def _ended(self, tx: Tx, row: Row) -> None:
         task = row.task
-        if task.kind == ALERT:
+        if task.kind == Kind.ALERT:
             self._firing.alert_ended(tx, row)
         elif _replied(task):
             self._answered(tx, row)
@@ -125,7 +121,7 @@ class Watching:
         elif settings.needs_signal(task):
             if task.parent_id and (watch := records.pending(tx, row)):
                 self._firing.set_notice(tx, row, wording.for_the_parent(watch.id, Demand(settings, task)))
-        elif task.kind in _WATCHED_KINDS:
+        elif kinds.has(task, Trait.WATCHED):
             if not records.close_if_open(tx, row) and (watch := records.pending(tx, row)):
                 self._firing.close(tx, watch, ClosedBy.RESULT)
             if task.follows and task.outcome == Outcome.COMPLETED:

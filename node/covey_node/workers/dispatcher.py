@@ -13,9 +13,7 @@ from covey.words import CancelCause, State
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.tasks import rows
-from covey_node.tasks.ledger import Ledger
 from covey_node.tasks.rows import Row
-from covey_node.tasks.stopping import Stopping
 from covey_node.workers.catalog import Catalog
 from covey_node.workers.queues import WorkerQueue
 from covey_node.workers.turn import ActiveTurn, Runner
@@ -39,9 +37,7 @@ class _Seat:
 class Dispatcher:
     """The queues mirror the store, and are read from it again after any rollback that touched them."""
 
-    def __init__(
-        self, store: Store, ledger: Ledger, stopping: Stopping, catalog: Catalog, turns: Turns, run: Runner
-    ) -> None:
+    def __init__(self, store: Store, catalog: Catalog, turns: Turns, run: Runner) -> None:
         self._store, self._catalog, self._turns, self._run = store, catalog, turns, run
         self.on_load_changed: list[Callable[[], None]] = []
         self.active: dict[int, ActiveTurn] = {}
@@ -56,9 +52,6 @@ class Dispatcher:
         self._all_asleep.set()
         self._stale = True
         self._started = False
-        ledger.on_released.add(self._released)
-        ledger.on_ended.add(self._ended)
-        stopping.on_stop_asked.append(self._stop_asked)
         store.after_commit.append(self._committed)
 
     def start(self) -> None:
@@ -114,16 +107,16 @@ class Dispatcher:
     def _committed(self, tx: Tx) -> None:
         (self._all_asleep.clear if self.active else self._all_asleep.set)()
 
-    def _released(self, tx: Tx, row: Row) -> None:
+    def released(self, tx: Tx, row: Row) -> None:
         if not row.executor:
             self._enqueue(row)
             tx.on_rollback(self._mark_stale)
 
-    def _ended(self, tx: Tx, row: Row) -> None:
+    def ended(self, tx: Tx, row: Row) -> None:
         if (queue := self._queues.get(row.task.worker)) is not None and queue.remove(row.seq):
             tx.on_rollback(self._mark_stale)
 
-    def _stop_asked(self, tx: Tx, row: Row, cause: CancelCause) -> None:
+    def stop_asked(self, tx: Tx, row: Row, cause: CancelCause) -> None:
         if turn := self.active.get(row.seq):
             tx.after_commit(lambda: turn.stop(cause))
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from covey_node.home import Home
 from covey_node.store.transaction import Tx
 from covey_node.tasks.intake import SHARED_SESSIONS
+from covey_node.tasks.kinds import Kind
 from covey_node.tasks.rows import Row
 from covey_node.workers.settings import WorkerSettings
 
@@ -24,7 +25,7 @@ def user_folder(scope: str) -> str:
 def owns_its_session(row: Row) -> bool:
     """Whether a session was made on this node for this one task."""
     task = row.task
-    borrowed = task.follows or task.kind == "alert"
+    borrowed = task.follows or task.kind == Kind.ALERT
     return bool(task.session and task.session not in SHARED_SESSIONS and not (row.executor or borrowed))
 
 

@@ -11,7 +11,7 @@ from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.tasks import rows
 from covey_node.tasks.digest import ReportReader
-from covey_node.tasks.ledger import Ledger
+from covey_node.tasks.lifecycle import Lifecycle
 from covey_node.tasks.reports import Reports
 from covey_node.tasks.rows import Row
 
@@ -23,9 +23,9 @@ _CUT = "the report was cut at the limit of 64 MiB (max_report_bytes)"
 class Output:
     """Followers read the stored report, so a slow one costs no memory and a late one misses nothing."""
 
-    def __init__(self, store: Store, clock: Clock, ledger: Ledger, reports: Reports, row: Row) -> None:
+    def __init__(self, store: Store, clock: Clock, lifecycle: Lifecycle, reports: Reports, row: Row) -> None:
         self.reader = ReportReader()
-        self._store, self._clock, self._ledger, self._reports = store, clock, ledger, reports
+        self._store, self._clock, self._lifecycle, self._reports = store, clock, lifecycle, reports
         task = row.task
         self._seq, self._turn, stored_chars = row.seq, (task.attempt, task.turns), task.report_chars
         self._room_bytes = MAX_REPORT_BYTES - stored_chars
@@ -85,4 +85,4 @@ class Output:
             if change:
                 change(row.task)
             self.move_into(tx, row)
-            self._ledger.save(tx, row)
+            self._lifecycle.save(tx, row)

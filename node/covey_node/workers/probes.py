@@ -12,7 +12,7 @@ from covey.v1.probe_pb2 import Probe
 from covey.v1.task_pb2 import Task
 from covey_node.store.database import Store
 from covey_node.tasks.briefing import Briefing
-from covey_node.tasks.ledger import Ledger
+from covey_node.tasks.lifecycle import Lifecycle
 from covey_node.tasks.reports import Reports
 from covey_node.tasks.rows import Row
 from covey_node.users.callers import user_name
@@ -36,9 +36,9 @@ _MOST_STEPS = 4
 
 class Prober:
     def __init__(
-        self, host: Host, store: Store, ledger: Ledger, reports: Reports, by_runner: Mapping[str, ProbeRun]
+        self, host: Host, store: Store, lifecycle: Lifecycle, reports: Reports, by_runner: Mapping[str, ProbeRun]
     ) -> None:
-        self._host, self._store, self._ledger, self._reports = host, store, ledger, reports
+        self._host, self._store, self._lifecycle, self._reports = host, store, lifecycle, reports
         self._by_runner = by_runner
         self._one_at_a_time = asyncio.Lock()
 
@@ -74,7 +74,7 @@ class Prober:
         task = Task(task_id=_SESSION, user=user_name(scope, host.catalog.node), worker=worker, session=_SESSION)
         task.attempt = task.turns = 1
         row = Row(task, scope)
-        output = Output(self._store, host.clock, self._ledger, self._reports, row)
+        output = Output(self._store, host.clock, self._lifecycle, self._reports, row)
         return ActiveTurn(host, row, Assignment(), settings, Briefing(), output, settings.start_timeout_s * _MOST_STEPS)
 
 

@@ -1,9 +1,8 @@
 """What a start does with the tasks that the last run left here."""
 
-from covey.words import State
 from covey_node.store.transaction import Tx
 from covey_node.tasks import rows
-from covey_node.tasks.ledger import Ledger
+from covey_node.tasks.lifecycle import Event, Lifecycle
 from covey_node.tasks.stopping import Stopping
 from covey_node.workers.catalog import Catalog
 
@@ -11,17 +10,17 @@ _CUT_OFF = "the node stopped during its turn, which may have acted; only a retry
 _NOT_RUN = 'it was queued when the node stopped, and on_restart = "not_run"'
 
 
-def recover(tx: Tx, ledger: Ledger, stopping: Stopping, catalog: Catalog) -> None:
+def recover(tx: Tx, lifecycle: Lifecycle, stopping: Stopping, catalog: Catalog) -> None:
     workers, default = catalog.worker_settings(), catalog.node_settings().on_restart
     if "not_run" in {default, *(settings.on_restart for settings in workers.values())}:
         # Newest first, so that each is given its own cause and not a failed dependency's.
         for row in rows.select(tx, "WHERE state = 'queued' AND executor = '' ORDER BY seq DESC"):
             own = workers[row.task.worker].on_restart if row.task.worker in workers else None
             if (own or default) == "not_run" and not row.task.turns:
-                ledger.end(tx, row, State.NOT_RUN, "restart", _NOT_RUN)
+                lifecycle.apply(tx, row, Event.SKIP, "restart", _NOT_RUN)
     for row in rows.select(tx, "WHERE state = 'running' AND executor = ''"):
         row.task.summary = row.task.summary or row.task.report.strip()[:400]
         if row.task.cancel_cause:
             stopping.end_stopped(tx, row, row.task.cancel_cause)
         else:
-            ledger.end(tx, row, State.INTERRUPTED, "restart", _CUT_OFF)
+            lifecycle.apply(tx, row, Event.INTERRUPT, "restart", _CUT_OFF)

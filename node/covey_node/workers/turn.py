@@ -15,6 +15,7 @@ from covey.words import CancelCause
 from covey_node.clock import Clock, Timer
 from covey_node.tasks.briefing import Briefing
 from covey_node.tasks.digest import REPORT_INSTRUCTIONS
+from covey_node.tasks.hooks import Listener
 from covey_node.tasks.rows import Row
 from covey_node.users.callers import Caller
 from covey_node.users.tokens import Tokens
@@ -91,6 +92,8 @@ class ActiveTurn:
         self.readable: list[Path] = []
         # Shell commands that the node must run itself, with what an agent that asks for one gets in its place.
         self.stand_ins: Mapping[str, Callable[[], Awaitable[str]]] = {}
+        # What wraps the turn has found out. Each is stored in the transaction that records the end of the turn.
+        self.findings: list[Listener] = []
         self.began_at = host.clock.now()
         self.stop_cause: CancelCause | None = None
         self.failure: TurnFailed | None = None

@@ -5,13 +5,12 @@ from collections.abc import Callable
 from functools import partial
 
 from covey.errors import PermissionDenied
-from covey.words import CancelCause, Outcome, State
+from covey.words import CancelCause, Outcome
 from covey_node.store.database import Store, is_disk_fault
 from covey_node.store.transaction import Tx
 from covey_node.tasks import inbox, rows
 from covey_node.tasks.briefing import brief
-from covey_node.tasks.hooks import Hooks
-from covey_node.tasks.ledger import Ledger
+from covey_node.tasks.lifecycle import Event, Lifecycle
 from covey_node.tasks.reports import Reports
 from covey_node.tasks.resuming import Resuming
 from covey_node.tasks.rows import Row
@@ -19,6 +18,7 @@ from covey_node.tasks.settings import DelegationSettings, TaskSettings
 from covey_node.tasks.stopping import Stopping
 from covey_node.users.callers import require_use
 from covey_node.workers.output import Output
+from covey_node.workers.summaries import record_digest
 from covey_node.workers.turn import ActiveTurn, Host
 
 log = logging.getLogger(__name__)
@@ -29,37 +29,35 @@ class Turns:
         self,
         host: Host,
         store: Store,
-        ledger: Ledger,
+        lifecycle: Lifecycle,
         reports: Reports,
         resuming: Resuming,
         stopping: Stopping,
         task_settings: Callable[[], TaskSettings],
         delegation_settings: Callable[[], DelegationSettings],
     ) -> None:
-        self._host, self._store, self._ledger, self._reports = host, store, ledger, reports
+        self._host, self._store, self._lifecycle, self._reports = host, store, lifecycle, reports
         self._resuming, self._stopping = resuming, stopping
         self._task_settings, self._delegation_settings = task_settings, delegation_settings
-        # Each may add to a task's record what it knows of the turn that has just ended.
-        self.on_concluding = Hooks[Callable[[Tx, Row, ActiveTurn], None]]()
 
     def begin(self, tx: Tx, row: Row) -> ActiveTurn | None:
         """Puts `running` on disk, or fails a task that its worker's settings no longer allow."""
         task, name, catalog = row.task, row.task.worker, self._host.catalog
         if not (worker := catalog.get(name)):
-            self._ledger.end(tx, row, State.FAILED, "unknown_worker", f"the worker {name} was removed")
+            self._lifecycle.apply(tx, row, Event.FAIL, "unknown_worker", f"the worker {name} was removed")
             return None
         try:
             require_use(worker, task.user, via_peer=row.via_peer)
         except PermissionDenied as error:
-            self._ledger.end(tx, row, State.FAILED, error.code, error.message)
+            self._lifecycle.apply(tx, row, Event.FAIL, error.code, error.message)
             return None
         briefing = brief(tx, row, self._delegation_settings().handoff_chars)
         task.turns += 1
         task.started_at = task.started_at or tx.now
-        self._ledger.move(tx, row, State.RUNNING)
+        self._lifecycle.apply(tx, row, Event.START)
         assignment, settings = row.assignment(tx), catalog.worker_settings()[name]
         timeout_s = assignment.spec.timeout_s or settings.timeout_s or self._task_settings().timeout_s
-        output = Output(self._store, self._host.clock, self._ledger, self._reports, row)
+        output = Output(self._store, self._host.clock, self._lifecycle, self._reports, row)
         return ActiveTurn(self._host, row, assignment, settings, briefing, output, timeout_s)
 
     def conclude(self, tx: Tx, turn: ActiveTurn) -> None:
@@ -71,18 +69,18 @@ class Turns:
                 raise
             log.exception("The end of a turn could not be stored", extra={"task_id": turn.task_id})
             reason = f"its turn ended, but storing that failed with {type(error).__name__}; see the node's log"
-            self._ledger.end(tx, rows.get(tx, turn.row.seq), State.FAILED, "internal", reason)
+            self._lifecycle.apply(tx, rows.get(tx, turn.row.seq), Event.FAIL, "internal", reason)
 
     def _conclude(self, turn: ActiveTurn, tx: Tx) -> None:
         row = rows.get_running(tx, turn.row)
         turn.output.move_into(tx, row)
-        _record_digest(row, turn)
+        record_digest(row, turn)
         # Whatever its answer claims, the worker has also said that the work goes on.
         if row.task.HasField("waiting") and row.task.reported_outcome in ("", Outcome.COMPLETED):
             row.task.reported_outcome = Outcome.PARTIAL
         row.task.usage.duration_s += max(tx.now - turn.began_at, 0)
-        for listener in self.on_concluding.for_plain if row.plain else self.on_concluding.all:
-            listener(tx, row, turn)
+        for record in turn.findings:
+            record(tx, row)
         if turn.stop_cause:
             timed_out = turn.stop_cause == CancelCause.DEADLINE
             reason = f"the turn passed its time limit of {turn.timeout_s:g} s" if timed_out else ""
@@ -94,24 +92,8 @@ class Turns:
         if cause := row.task.cancel_cause:
             row.task.cancel_cause = ""
         if turn.failure:
-            self._ledger.end(tx, row, State.FAILED, turn.failure.code, turn.failure.reason)
+            self._lifecycle.apply(tx, row, Event.FAIL, turn.failure.code, turn.failure.reason)
         elif cause and self._resuming.has_more_to_do(tx, row):
             self._stopping.end_stopped(tx, row, cause)
         else:
             self._resuming.answered(tx, row)
-
-
-def _record_digest(row: Row, turn: ActiveTurn) -> None:
-    task, digest = row.task, turn.output.reader.finish()
-    if digest.empty:
-        silence_is_fine = turn.settings.empty_ok or turn.assignment.spec.message
-        task.reported_outcome = (task.reported_outcome or Outcome.COMPLETED) if silence_is_fine else ""
-        return
-    task.reported_outcome, task.summary = digest.outcome, digest.summary
-    if digest.evidence or digest.open_points or task.turns > 1:
-        del task.evidence[:], task.open_points[:]
-        task.evidence.extend(digest.evidence)
-        task.open_points.extend(digest.open_points)
-        task.more_evidence, task.more_open_points = digest.more_evidence, digest.more_open_points
-    if digest.notice and digest.notice not in task.notices:
-        task.notices.append(digest.notice)

@@ -17,7 +17,7 @@ from covey.v1.outline_pb2 import Lack, Outline, Ref
 from covey.v1.worktree_pb2 import BaseWanted, BundlePlace, Chunk
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks import rows
-from covey_node.tasks.ledger import Ledger
+from covey_node.tasks.lifecycle import Lifecycle
 from covey_node.tasks.rows import Row
 from covey_node.users.callers import OWNER, Caller
 from covey_node.workers.surroundings import confinement
@@ -39,13 +39,17 @@ _MAX_PATH_CHARS = 4096
 
 class Bases:
     def __init__(
-        self, node: str, db: Reader, ledger: Ledger, turns: Mapping[int, ActiveTurn], stores: Stores, files: spool.Spool
+        self,
+        node: str,
+        db: Reader,
+        lifecycle: Lifecycle,
+        turns: Mapping[int, ActiveTurn],
+        stores: Stores,
+        files: spool.Spool,
     ) -> None:
-        self._node, self._db, self._ledger, self._turns = node, db, ledger, turns
+        self._node, self._db, self._lifecycle, self._turns = node, db, lifecycle, turns
         self._stores, self._spool = stores, files
         self._uploading = Locks()
-        ledger.on_accepted.add(self._accepted, skip_plain=True)
-        ledger.on_reopened.add(_reopened)
 
     async def offer(self, caller: Caller, given: Base) -> BaseWanted:
         if not given.commit:
@@ -173,7 +177,7 @@ class Bases:
             large_files |= {pointer.oid for pointer in pointers.values() if store.large.has(pointer)}
         outline.large_files[:] = sorted(large_files)
 
-    def _accepted(self, tx: Tx, row: Row) -> None:
+    def accepted(self, tx: Tx, row: Row) -> None:
         assignment = row.assignment(tx)
         if not assignment.HasField("base"):
             if assignment.spec.worktree:
@@ -197,7 +201,7 @@ class Bases:
         if is_new:
             task.notices.extend([*base.notices, *[NO_REFS] * (not base.outline)])
         tx.run("INSERT INTO checkout_tasks VALUES (?, ?)", row.seq, base.name)
-        self._ledger.save(tx, row)
+        self._lifecycle.save(tx, row)
 
 
 def _require_sound(base: Base) -> None:
@@ -220,7 +224,7 @@ async def _require_plain(store: ObjectStore, commit: str) -> None:
         raise InvalidArgument(f"a base with no outline cannot carry Git LFS files, and {files[blob]!r} is one", remedy)
 
 
-def _reopened(tx: Tx, row: Row) -> None:
+def reopened(tx: Tx, row: Row) -> None:
     """A peer's retry brings its assignment anew, and gets no more trust than the first."""
     if not row.sender:
         return

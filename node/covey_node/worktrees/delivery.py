@@ -1,6 +1,5 @@
 """At a task's origin: its commit comes home, and only then does the task end."""
 
-import logging
 import tempfile
 from pathlib import Path
 
@@ -12,14 +11,12 @@ from covey.words import ENDINGS, Outcome, State
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.tasks import rows
-from covey_node.tasks.ledger import Ledger
+from covey_node.tasks.jobs import Jobs
+from covey_node.tasks.lifecycle import Lifecycle
 from covey_node.tasks.rows import Row
 from covey_node.worktrees.bases import NO_REFS
-from covey_node.worktrees.jobs import Jobs
 from covey_node.worktrees.stores import ObjectStore, Stores
 from covey_node.worktrees.transfers import Transfers, too_old
-
-log = logging.getLogger(__name__)
 
 
 async def deliver(store: ObjectStore, base: Base, work: Worktree, max_bytes: int) -> str:
@@ -46,11 +43,9 @@ def _fail(run: Task, code: str, reason: str) -> None:
 
 
 class Arrivals:
-    def __init__(self, store: Store, ledger: Ledger, stores: Stores, transfers: Transfers) -> None:
-        self._store, self._ledger, self._stores, self._transfers = store, ledger, stores, transfers
+    def __init__(self, store: Store, lifecycle: Lifecycle, stores: Stores, transfers: Transfers) -> None:
+        self._store, self._lifecycle, self._stores, self._transfers = store, lifecycle, stores, transfers
         self.jobs = Jobs()
-        ledger.on_accepted.add(self._accepted, skip_plain=True)
-        ledger.on_ended.add(self._ended, skip_plain=True)
 
     def intercept(self, tx: Tx, row: Row, run: Task) -> bool:
         """Holds back an executor's word that a task has ended, until its commit is here."""
@@ -68,7 +63,7 @@ class Arrivals:
             return False
         tx.run("REPLACE INTO arrivals VALUES (?, ?)", row.seq, run.SerializeToString())
         row.task.reason = f"fetching its branch from {row.executor}"
-        self._ledger.save(tx, row)
+        self._lifecycle.save(tx, row)
         self._start(tx, row, run)
         return True
 
@@ -96,25 +91,11 @@ class Arrivals:
         def believe(tx: Tx) -> None:
             if tx.one("SELECT 1 FROM arrivals WHERE task = ?", row.seq):
                 current, copy = rows.get(tx, row.seq), Task.FromString(run.SerializeToString())
-                self._ledger.copy_run(tx, current, copy)
+                self._lifecycle.copy_run(tx, current, copy)
 
         await self._store.write_until_stored(believe)
 
-    def _accepted(self, tx: Tx, row: Row) -> None:
-        """The base is fetched while the origin is known to be there, however long the task then queues."""
-
-        async def prefetch() -> None:
-            try:
-                await self._transfers.base_of(row)
-            except CoveyError as error:
-                log.info("The base of %s is left to its turn: %s", row.task.task_id, error.message)
-
-        if row.executor and self._transfers.knows_no_outlines(row.executor) and (base := row.assignment(tx).base).needs:
-            raise too_old(row.executor, base)
-        if row.sender and row.task.worktree.branch:
-            tx.after_commit(lambda: self.jobs.start(row.seq, prefetch()))
-
-    def _ended(self, tx: Tx, row: Row) -> None:
+    def ended(self, tx: Tx, row: Row) -> None:
         if row.task.worktree.branch:
             tx.run("DELETE FROM arrivals WHERE task = ?", row.seq)
             tx.after_commit(lambda: self.jobs.cancel(row.seq))

@@ -37,8 +37,6 @@ _OF_ONE_TURN = ("the branch is incomplete: ", "not on the branch: ")
 class WorktreeTurns:
     def __init__(self, store: Store, stores: Stores, kept: Checkouts, transfers: Transfers) -> None:
         self._store, self._stores, self._checkouts, self._transfers = store, stores, kept, transfers
-        # By task: what its turn left, and notices about that, until the turn is concluded.
-        self._captured: dict[int, tuple[Worktree, list[str]]] = {}
 
     async def around(self, turn: ActiveTurn, run: Runner) -> None:
         if not turn.row.task.worktree.branch:
@@ -61,15 +59,6 @@ class WorktreeTurns:
                     await self._capture_even_if_stopped(turn, store, kept, capture)
                 raise
             return await self._capture_even_if_stopped(turn, store, kept, capture)
-
-    def concluding(self, tx: Tx, row: Row, turn: ActiveTurn) -> None:
-        if captured := self._captured.get(row.seq):
-            work, notices = captured
-            row.task.worktree.MergeFrom(work)
-            row.task.worktree.omitted, row.task.worktree.delivered = work.omitted, work.delivered
-            row.task.notices[:] = [notice for notice in row.task.notices if not notice.startswith(_OF_ONE_TURN)]
-            row.task.notices.extend([notice for notice in notices if notice and notice not in row.task.notices])
-            tx.after_commit(lambda: self._captured.pop(row.seq, None))
 
     async def _enter(self, turn: ActiveTurn, store: ObjectStore) -> Kept:
         row, base = turn.row, turn.assignment.base
@@ -119,7 +108,7 @@ class WorktreeTurns:
         except (CoveyError, OSError) as error:
             reason = f"its work could not be captured, and is still in {turn.workspace}: {error}"
             log.warning("Task %s: %s", turn.task_id, reason)
-            self._captured[turn.row.seq] = (Worktree(omitted=reason), [])
+            turn.findings.append(partial(_record, Worktree(omitted=reason), []))
             raise TurnFailed("capture_failed", reason) from None
         try:
             await store.require_whole(base, work.commit)
@@ -129,7 +118,14 @@ class WorktreeTurns:
         await self._checkouts.save(kept, Stage.READY)
         notices.append(work.omitted and f"the branch is incomplete: {work.omitted}")
         notices.append(await deliver(store, base, work, self._stores.max_bytes))
-        self._captured[turn.row.seq] = (work, notices)
+        turn.findings.append(partial(_record, work, notices))
+
+
+def _record(work: Worktree, notices: list[str], tx: Tx, row: Row) -> None:
+    row.task.worktree.MergeFrom(work)
+    row.task.worktree.omitted, row.task.worktree.delivered = work.omitted, work.delivered
+    row.task.notices[:] = [notice for notice in row.task.notices if not notice.startswith(_OF_ONE_TURN)]
+    row.task.notices.extend([notice for notice in notices if notice and notice not in row.task.notices])
 
 
 def _identity(base: Base) -> tuple[str, str, str]:

@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator
 
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
-from covey_node.tasks.ledger import Ledger
 from covey_node.tasks.rows import Row
 
 MAX_BEHIND = 10_000
@@ -31,16 +30,14 @@ class Feed:
 
 
 class Feeds:
-    def __init__(self, store: Store, ledger: Ledger) -> None:
+    def __init__(self, store: Store) -> None:
         self._store = store
         self._by_scope: dict[str, set[Feed]] = {}
-        self._hooks = (ledger.on_accepted, ledger.on_moved)
 
     @contextlib.asynccontextmanager
     async def following(self, scope: str) -> AsyncIterator[Feed]:
         feeds = self._by_scope.setdefault(scope, set())
         feeds.add(feed := Feed())
-        self._listen_if_needed()
         try:
             # A commit that is under way will not tell this feed, so its reader must not look before that is over.
             await self._store.settled()
@@ -49,13 +46,8 @@ class Feeds:
             feeds.remove(feed)
             if not feeds:
                 del self._by_scope[scope]
-            self._listen_if_needed()
 
-    def _listen_if_needed(self) -> None:
-        for hooks in self._hooks:
-            hooks.switch(self._moved, on=bool(self._by_scope))
-
-    def _moved(self, tx: Tx, row: Row) -> None:
+    def moved(self, tx: Tx, row: Row) -> None:
         if row.scope in self._by_scope:
             tx.after_commit(lambda: self._tell(row))
 

@@ -1,0 +1,117 @@
+"""All that happens to a task, in order: who is told at each moment, what wraps a turn, and which stages follow it.
+
+`tasks/lifecycle.py` has the states and events. Every listener runs inside the transaction of the change. The lists are
+the same on every node, and each entry sees for itself whether this node is the task's origin, its executor or both.
+"""
+
+from covey_node.api.http.feeds import Feeds
+from covey_node.app.checks import Checks
+from covey_node.app.core import Core
+from covey_node.app.memory import Memory
+from covey_node.app.orders import OrderParts
+from covey_node.app.telemetry import Telemetry
+from covey_node.app.worktrees import Worktrees
+from covey_node.memory import entries
+from covey_node.tasks import inbox, reports
+from covey_node.tasks.hooks import UnlessPlain
+from covey_node.telemetry import task_log
+from covey_node.watchers.watching import Watching
+from covey_node.worktrees import bases
+
+
+def wire(
+    core: Core,
+    telemetry: Telemetry,
+    feeds: Feeds,
+    watching: Watching,
+    orders: OrderParts,
+    memory: Memory,
+    worktrees: Worktrees,
+    checks: Checks,
+) -> None:
+    life, meters, spans = core.lifecycle, telemetry.meters, [telemetry.spans] if telemetry.spans else []
+
+    # It is stored: at its origin, and again at an executor on another node. A refusal here stores nothing.
+    life.accepted.are(
+        UnlessPlain(inbox.accepted),
+        UnlessPlain(core.family.accepted),
+        core.placement.accepted,
+        task_log.step,
+        meters.task_accepted,
+        *(span.accepted for span in spans),
+        watching.accepted,
+        UnlessPlain(worktrees.bases.accepted),  # names its branch
+        UnlessPlain(worktrees.prefetching.accepted),
+        feeds.moved,
+    )
+
+    # Its dependencies allow it to run. The first two add to the assignment, so they come before it is sent.
+    life.released.are(
+        UnlessPlain(checks.remote.bind),  # chooses the origin's profile
+        UnlessPlain(watching.released),
+        core.dispatcher.released,  # queues it for a worker here
+        core.origin.released,  # or puts it in the outbox for a peer
+        memory.free_time.task_released,
+    )
+
+    # A turn, from the outside in. What each has found is stored with the end of the turn, the innermost's first.
+    core.around_turns.are(
+        checks.gate.around,  # digests the workspace, once the worktree is captured
+        UnlessPlain(worktrees.turns.around),  # checks out before the turn, and commits after it
+        task_log.naming_the_task,
+        meters.around_turn,
+        *(span.around_turn for span in spans),
+        UnlessPlain(orders.conductor.around),  # a run of an order takes the place of the worker's turn
+    )
+
+    # Its user or its parent wants it stopped, and whoever holds it is to end it.
+    core.stopping.asked.are(
+        core.dispatcher.stop_asked,
+        core.origin.stop_asked,
+        watching.stop_asked,
+        checks.gate.stop_asked,
+        checks.remote.stop_asked,
+    )
+
+    life.ended.are(
+        watching.ended,  # adds notices, so it comes before the handoff is made
+        UnlessPlain(inbox.ended),  # the handoff, for the parent
+        UnlessPlain(core.readiness.ended),  # dependents start, or fail
+        UnlessPlain(core.family.attempt_changed),
+        UnlessPlain(core.resuming.ended),  # whoever waits for it gets another turn
+        core.pruning.ended,
+        core.dispatcher.ended,
+        core.draining.task_ended,
+        task_log.ended,
+        meters.task_ended,
+        *(span.ended for span in spans),
+        UnlessPlain(orders.runs.task_ended),
+        entries.task_ended,
+        UnlessPlain(worktrees.prefetching.ended),
+        UnlessPlain(worktrees.arrivals.ended),
+    )
+
+    # Another attempt.
+    life.superseded.are(reports.forget)
+    life.reopened.are(
+        core.readiness.reopened,
+        UnlessPlain(core.family.attempt_changed),
+        core.resuming.reopened,
+        watching.reopened,
+        bases.reopened,
+    )
+
+    # At every change of its record, and at every change of its state.
+    life.saved.are(
+        core.changes.saved,  # wakes callers that wait
+        core.executor.saved,  # tells an origin on another node
+        UnlessPlain(orders.runs.task_saved),
+    )
+    life.moved.are(
+        UnlessPlain(core.family.moved),
+        task_log.step,
+        memory.closing_turns.task_moved,
+        memory.free_time.task_moved,
+        UnlessPlain(checks.remote.moved),
+        feeds.moved,
+    )

@@ -1,0 +1,210 @@
+"""The life of a task: which event takes it from which state to which, and the moments at which others are told.
+
+`app/lifecycle.py` lists who is told, in order. A change and all that follows from it are one transaction.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from enum import StrEnum
+from typing import Any
+
+from covey.v1.mesh_pb2 import Assignment
+from covey.v1.task_pb2 import Task
+from covey.words import ENDINGS, OPEN_STATES, Outcome, RequirementState, State
+from covey_node.store.transaction import Reader, Tx
+from covey_node.tasks import rows
+from covey_node.tasks.hooks import Hooks, Listener
+from covey_node.tasks.ledger import Ledger
+from covey_node.tasks.rows import Hold, Row
+from covey_node.tasks.states import outcome_of, requirement_of
+
+
+class Event(StrEnum):
+    START = "start"
+    WAIT = "wait"
+    RESUME = "resume"
+    SUBMIT = "submit"
+    SEND_BACK = "send back"
+    COMPLETE = "complete"
+    TIME_OUT = "time out"
+    SKIP = "skip"
+    FAIL = "fail"
+    CANCEL = "cancel"
+    DROP = "drop"
+    INTERRUPT = "interrupt"
+    RETRY = "retry"
+    RECHECK = "recheck"
+
+
+RULES: tuple[tuple[frozenset[State], Event, State], ...] = (
+    # A worker takes it, for one turn.
+    (frozenset({State.QUEUED}), Event.START, State.RUNNING),
+    # The worker has answered, but work that it handed out is not done. It gets another turn when that has ended.
+    (frozenset({State.RUNNING}), Event.WAIT, State.WAITING),
+    (frozenset({State.WAITING}), Event.RESUME, State.QUEUED),
+    # The worker has answered, and stages stand between its answer and the ending: see `stages.py`.
+    (frozenset({State.RUNNING}), Event.SUBMIT, State.CHECKING),
+    (frozenset({State.CHECKING}), Event.SEND_BACK, State.QUEUED),
+    # The endings.
+    (frozenset({State.RUNNING, State.CHECKING}), Event.COMPLETE, State.COMPLETED),
+    (frozenset({State.RUNNING}), Event.TIME_OUT, State.TIMED_OUT),
+    (frozenset({State.QUEUED}), Event.SKIP, State.NOT_RUN),
+    (OPEN_STATES, Event.FAIL, State.FAILED),
+    (OPEN_STATES, Event.CANCEL, State.CANCELLED),
+    (OPEN_STATES, Event.DROP, State.DROPPED),
+    # A restore interrupts even a queued task, since that may have run after the copy was made.
+    (OPEN_STATES, Event.INTERRUPT, State.INTERRUPTED),
+    # Only another attempt leaves an ending. One that is a recheck keeps the answer, and has it judged again.
+    (ENDINGS, Event.RETRY, State.QUEUED),
+    (ENDINGS, Event.RECHECK, State.CHECKING),
+)
+TABLE: dict[tuple[str, Event], State] = {(was, event): to for states, event, to in RULES for was in states}
+
+_ENDING_EVENTS = frozenset(event for _, event, to in RULES if to in ENDINGS)
+_MAX_REASON_CHARS = 2000
+_FIRST_RUN_FIELD = 30
+_ORIGIN_FIELDS = [field.name for field in Task.DESCRIPTOR.fields if field.number < _FIRST_RUN_FIELD]
+_RUN_FIELDS = [field.name for field in Task.DESCRIPTOR.fields if field.number >= _FIRST_RUN_FIELD]
+_OF_EVERY_ATTEMPT = {"session", "children", "family_revision", "notices", "worktree"}
+_OF_THE_ANSWER = {
+    *("summary", "report", "report_chars", "evidence", "open_points", "more_evidence", "more_open_points"),
+    *("reported_outcome", "waiting", "turns", "started_at"),
+}
+# Looking a method up on a message is slow, since its fields are searched first.
+_clear: Callable[[Task, Any], None] = Task.ClearField
+
+
+class Lifecycle:
+    def __init__(self, db: Reader) -> None:
+        # It is stored for the first time.
+        self.accepted = Hooks[Listener]()
+        # It may go to its worker, here or on a peer.
+        self.released = Hooks[Listener]()
+        # Any change of the record, report text included.
+        self.saved = Hooks[Listener]()
+        # A change of state, or of what the task's ancestors show of it.
+        self.moved = Hooks[Listener]()
+        # Its ending is about to be stored, and may still be added to.
+        self.ending = Hooks[Listener]()
+        self.ended = Hooks[Listener]()
+        # Another attempt is about to take the place of the one in the record.
+        self.superseded = Hooks[Listener]()
+        self.reopened = Hooks[Listener]()
+        self._ledger = Ledger(db)
+        self.open_counts = self._ledger.open_counts
+        self._worklist: deque[tuple[Listener, int]] = deque()
+
+    def accept(self, tx: Tx, row: Row, assignment: Assignment, fingerprint: bytes) -> None:
+        task = row.task
+        task.state = State.QUEUED
+        task.created_at = task.queued_at = task.updated_at = tx.now
+        task.verification.label = "unchecked"
+        self._ledger.insert(tx, row, assignment, fingerprint)
+        _tell(self.accepted, tx, row)
+        _tell(self.saved, tx, row)
+
+    def release(self, tx: Tx, row: Row) -> None:
+        _tell(self.released, tx, row)
+
+    def apply(self, tx: Tx, row: Row, event: Event, code: str = "", reason: str = "", *, outcome: str = "") -> None:
+        """The only way to change a state. An attempt ends once: a second ending does nothing."""
+        task = row.task
+        was = task.state
+        if (state := TABLE.get((was, event))) is None:
+            if was in ENDINGS and event in _ENDING_EVENTS:
+                return
+            raise AssertionError(f"task {task.task_id} is {was}, and cannot {event}")
+        task.state, task.reason = state, reason[:_MAX_REASON_CHARS]
+        if state in ENDINGS:
+            task.outcome, task.reason_code = outcome or outcome_of(state, task.reported_outcome), code
+            if task.outcome == Outcome.NO_RESULT:
+                task.reason_code, task.reason = "no_result", "the worker answered nothing"
+            task.ended_at = tx.now
+            _clear(task, "attention")
+            self._end(tx, row)
+            return
+        if state == State.QUEUED:
+            task.queued_at = tx.now
+        if was in ENDINGS:
+            self._ledger.count(tx, row, 1)
+        self.save(tx, row, moved=True)
+        if was in ENDINGS:
+            _tell(self.reopened, tx, row)
+
+    def begin_attempt(self, tx: Tx, row: Row, event: Event, attempt: int, hold: Hold = Hold.NONE) -> None:
+        """`apply` for a retry or a recheck, which first clears the record for that attempt."""
+        _tell(self.superseded, tx, row)
+        task, ending = row.task, row.task.state
+        kept = _OF_EVERY_ATTEMPT | _OF_THE_ANSWER if event == Event.RECHECK else _OF_EVERY_ATTEMPT
+        for field in _RUN_FIELDS:
+            if field not in kept:
+                _clear(task, field)
+        task.state, task.attempt, task.queued_at, task.cancel_requested = ending, attempt, tx.now, False
+        task.verification.label = "unchecked"
+        if row.unmet:
+            task.requirement.state = RequirementState.PENDING
+        row.hold = hold
+        self.apply(tx, row, event)
+
+    def copy_run(self, tx: Tx, row: Row, run: Task) -> None:
+        """At the origin: takes on the state that `apply` made at the executor, and keeps what is the origin's to write.
+
+        The copy may skip steps, since it is told only how the task stood at each of the executor's commits.
+        """
+        task = row.task
+        moved = (task.state, task.family_revision, task.attention) != (run.state, run.family_revision, run.attention)
+        task.attempt = run.attempt
+        for field in _ORIGIN_FIELDS:
+            _clear(run, field)
+        for field in _RUN_FIELDS:
+            _clear(task, field)
+        task.MergeFrom(run)
+        if row.ended:
+            task.ended_at = task.ended_at or tx.now
+            self._end(tx, row)
+        else:
+            self.save(tx, row, moved=moved)
+
+    def save(self, tx: Tx, row: Row, *, moved: bool = False) -> None:
+        """For a change of anything but the state."""
+        row.task.updated_at = tx.now
+        self._ledger.update(tx, row)
+        _tell(self.saved, tx, row)
+        if moved:
+            _tell(self.moved, tx, row)
+
+    def follow_through(self, tx: Tx, row: Row, effect: Listener) -> None:
+        """The worklist: for what one task's change does to other tasks, which may in turn change thousands.
+
+        Such effects are taken in order, in the same transaction, so that a long chain needs no deep stack.
+        """
+        worklist = self._worklist
+        worklist.append((effect, row.seq))
+        if len(worklist) > 1:
+            tx.on_rollback(lambda: worklist and worklist.pop())
+            return
+        try:
+            while worklist:
+                effect, seq = worklist[0]
+                effect(tx, rows.get(tx, seq))
+                worklist.popleft()
+        finally:
+            worklist.clear()
+
+    def _end(self, tx: Tx, row: Row) -> None:
+        task = row.task
+        row.hold = ""
+        _tell(self.ending, tx, row)
+        if not row.plain and task.requirement.state == RequirementState.PENDING:
+            task.requirement.state = requirement_of(task.state, task.outcome)
+        self._ledger.count(tx, row, -1)
+        self.save(tx, row, moved=True)
+        self.follow_through(tx, row, self._tell_ended)
+
+    def _tell_ended(self, tx: Tx, row: Row) -> None:
+        _tell(self.ended, tx, row)
+
+
+def _tell(listeners: Hooks[Listener], tx: Tx, row: Row) -> None:
+    for listener in listeners.for_plain if row.plain else listeners.all:
+        listener(tx, row)
