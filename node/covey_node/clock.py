@@ -3,12 +3,14 @@
 import asyncio
 import contextvars
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Protocol
 
 # The loop's timers stand still while a laptop sleeps, so a far deadline is approached in steps.
 _LONGEST_STEP_S = 600
 _FAR_S, _YOUNG_S = 10, 0.5
+_STINT_S, _STINT_STEPS = 0.01, 256
+_TURNS_AFTER_A_STINT = 8
 
 
 class Timer(Protocol):
@@ -37,6 +39,10 @@ class Clock:
     def now(self) -> float:
         return time.time()
 
+    def worked_s(self) -> float:
+        """It runs only while this thread works, so a busy machine does not cut a short `Stint` in two."""
+        return time.thread_time()
+
     def call_later(self, delay_s: float, callback: Callable[[], object]) -> Timer:
         if delay_s < _FAR_S:
             return asyncio.get_running_loop().call_later(delay_s, callback)
@@ -51,6 +57,36 @@ class Clock:
         for timer in young:
             if timer.callback:
                 timer.handle = loop.call_later(timer.at - time.monotonic(), timer.callback)
+
+
+class Stint:
+    """As much as one chore may do before the event loop must serve others. It always has room for one step."""
+
+    def __init__(self, clock: Clock, most_s: float = _STINT_S) -> None:
+        self._worked_s = clock.worked_s
+        self._ends_at = self._worked_s() + most_s
+        self._steps = 0
+        self.is_over = False
+
+    def count_step(self) -> None:
+        self._steps += 1
+        self.is_over = self._steps >= _STINT_STEPS or self._worked_s() >= self._ends_at
+
+
+async def in_stints(clock: Clock, steps: Iterable[object]) -> None:
+    """Runs through long work that needs no transaction. A thread would fight the loop for the interpreter."""
+    stint = Stint(clock)
+    for _ in steps:
+        stint.count_step()
+        if stint.is_over:
+            await give_way()
+            stint = Stint(clock)
+
+
+async def give_way() -> None:
+    """After a stint: a call takes several turns of the loop, and must not wait for another stint at each."""
+    for _ in range(_TURNS_AFTER_A_STINT):
+        await asyncio.sleep(0)
 
 
 class Alarm:

@@ -17,7 +17,7 @@ from covey_node.membership.links import Links
 from covey_node.store.database import Store
 from covey_node.store.transaction import Reader, Tx
 
-_WINDOW_BYTES = 4 * MIB
+_WINDOW_BYTES, _WINDOW_MESSAGES = 4 * MIB, 2000
 _MOST_IN_DELIVERY = 500
 _TIDY_AFTER_S = 1.0
 _LINGER_S = 0.05
@@ -31,11 +31,12 @@ class _Stream:
     link: Link
     seq: int = 0
     epoch_checked: bool = False
-    in_flight: deque[tuple[int, int]] = field(default_factory=deque)
+    # The last seq of each delivery, and its share of the window.
+    in_flight: deque[tuple[int, float]] = field(default_factory=deque)
 
     @property
     def is_full(self) -> bool:
-        return sum(size_bytes for _, size_bytes in self.in_flight) >= _WINDOW_BYTES
+        return sum(share for _, share in self.in_flight) >= 1
 
 
 class Outbox:
@@ -172,7 +173,7 @@ class Outbox:
         for seq, stored in sorted(due.values()):
             add(seq=seq).MergeFromString(stored)
         stream.seq = seq
-        stream.in_flight.append((stream.seq, size_bytes))
+        stream.in_flight.append((stream.seq, max(size_bytes / _WINDOW_BYTES, count / _WINDOW_MESSAGES)))
         tx.run("UPDATE sent SET seq = max(seq, ?2) WHERE peer = ?1", peer, stream.seq)
 
         def restore() -> None:

@@ -2,12 +2,12 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from covey.errors import CoveyError
 from covey.mesh.link import Link
-from covey.v1.mesh_pb2 import Delivery, Envelope, Frame
+from covey.v1.mesh_pb2 import Envelope, Frame
 from covey_node.clock import Clock
 from covey_node.membership.links import Links
 from covey_node.store.database import Store, is_disk_fault
@@ -17,6 +17,7 @@ from covey_node.users.roster import Directory
 log = logging.getLogger(__name__)
 
 _RETRY_AFTER_S = 1.0
+_MOST_IN_WRITE = 64
 
 
 class Receiver:
@@ -31,9 +32,14 @@ class Receiver:
         tx.run("DELETE FROM applied WHERE peer = ?", peer)
 
     def _received(self, link: Link, frame: Frame) -> None:
-        if frame.HasField("delivery"):
-            applied = self._store.write(lambda tx: self._apply(tx, link, frame.delivery))
-            applied.add_done_callback(partial(self._stored, link))
+        if not frame.HasField("delivery"):
+            return
+        # A long delivery is several writes, between which others have their turn.
+        after, envelopes = frame.delivery.after, frame.delivery.envelopes
+        for start in range(0, len(envelopes) or 1, _MOST_IN_WRITE):
+            after = envelopes[start - 1].seq if start else after
+            apply = partial(self._apply, link, after, envelopes[start : start + _MOST_IN_WRITE])
+            self._store.write(apply, f"@{link.peer}").add_done_callback(partial(self._stored, link))
 
     def _stored(self, link: Link, applied: asyncio.Future[int | None]) -> None:
         if not applied.exception() and (seq := applied.result()) is not None:
@@ -42,13 +48,13 @@ class Receiver:
             # A passing fault only withholds the acknowledgement. A new link brings the messages again.
             self._clock.call_later(_RETRY_AFTER_S, lambda: self._links.close(link))
 
-    def _apply(self, tx: Tx, link: Link, delivery: Delivery) -> int | None:
+    def _apply(self, link: Link, after: int, envelopes: Sequence[Envelope], tx: Tx) -> int | None:
         peer, epoch = link.peer, link.hello.epoch
         known = tx.one("SELECT seq FROM applied WHERE peer = ? AND epoch = ?", peer, epoch)
         applied: int = known[0] if known else 0
-        if delivery.after > applied or peer not in self._directory.members:
+        if after > applied or peer not in self._directory.members:
             return None
-        for envelope in delivery.envelopes:
+        for envelope in envelopes:
             if envelope.seq > applied:
                 self._apply_one(tx, peer, envelope)
                 applied = envelope.seq

@@ -9,6 +9,7 @@ from google.protobuf.message import DecodeError, Message
 from covey.errors import InvalidArgument, LimitExceeded, PermissionDenied
 from covey.limits import MAX_REQUEST_BYTES
 from covey.methods import METHODS
+from covey_node.store.lines import serving
 from covey_node.users.callers import Caller
 
 F = TypeVar("F", bound=Callable[..., Awaitable[Message]])
@@ -58,6 +59,7 @@ class Operations:
             node = caller.home if at == Where.HOME else self._founder()
             if node != self._node:
                 return self._relay(caller, node, method, request)
+        serving.set(caller.scope)
         return run(caller, request)
 
     async def ask(self, caller: Caller, method: str, request: Message, response: type[M]) -> M:

@@ -13,20 +13,20 @@ import contextvars
 import logging
 import sqlite3
 import time
-from collections import deque
+from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from types import NoneType
 from typing import Any, TypeVar
 
 from covey.errors import CoveyError, ShuttingDown, StorageFailed, WrongState
-from covey_node.clock import Clock
+from covey_node.clock import Clock, Stint, give_way
 from covey_node.store import aside, culprits
 from covey_node.store.faults import is_disk_fault as is_disk_fault
 from covey_node.store.faults import is_passing
+from covey_node.store.lines import Lines, Write, serving
 from covey_node.store.migrate import migrate
 from covey_node.store.transaction import CarefulTx, EndCulprit, Reader, Tx
 
@@ -34,6 +34,8 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 _SMALL_GROUP, _MAX_GROUP = 32, 256
+_GROUP_S = 0.02
+_SCAN_THREADS = 3
 _TURNS_OF_A_CALL = 4
 _QUICK_SYNC_S = 0.005
 _RETRY_S = 1.0
@@ -43,8 +45,6 @@ _BUSY_S = 1.0
 _DURABLE = ("synchronous=FULL", "fullfsync=ON")
 # An upgrade's savepoints and sorts grow with the file, so they do not belong in memory.
 _AFTER_MIGRATING = ("foreign_keys=ON", "temp_store=MEMORY")
-
-_Write = tuple[Callable[[Tx], Any], asyncio.Future[Any] | None]
 
 # sqlite3 searches for an adapter each time that it binds one of these, which takes longer than the binding.
 for _type, _as_it_is in ((bytes, bytes), (bool, int), (NoneType, {None: None}.get)):
@@ -67,14 +67,17 @@ def _close_untouched(connection: sqlite3.Connection, path: Path) -> None:
         connection.close()
 
 
-def _attempt_each(tx: Tx, group: list[_Write]) -> list[Any]:
-    """The result or the refusal of each write."""
+def _attempt_each(tx: Tx, group: list[Write], stint: Stint) -> list[Any]:
+    """The result or the refusal of each write for which there is time."""
     results = []
-    for work, done in group:
+    for _, _, work, done in group:
         try:
             results.append(tx.attempt(work))
         except Exception as error:
             results.append(_after_fault(tx, work, error, posted=done is None))
+        stint.count_step()
+        if stint.is_over:
+            break
     return results
 
 
@@ -114,7 +117,10 @@ class Store:
         except sqlite3.DatabaseError as error:
             raise StorageFailed(f"{path} cannot be opened: {error}", "Check the disk and the file.") from None
         self._reading = _connect(path, "query_only=ON")
-        self._scanning = _connect(path, "query_only=ON", "cache_size=-512")
+        self._connect_to_scan = partial(_connect, path, "query_only=ON", "cache_size=-512")
+        self._scanning = self._connect_to_scan()
+        self._idle_scanners = [self._scanning]
+        self._scan_lines = defaultdict[str, asyncio.Lock](asyncio.Lock)
         self.reader = Reader(self._reading, self.post)
         # These run at the end of every group, in order, inside its transaction.
         self.before_commit: list[Callable[[Tx], None]] = []
@@ -130,19 +136,22 @@ class Store:
         self._clock = clock
         self._sync_s = 0.0
         self._commit_thread = ThreadPoolExecutor(1, "covey-commit")
-        self._scan_thread = ThreadPoolExecutor(1, "covey-scan")
-        self._waiting: deque[_Write] = deque()
+        self._scan_threads = ThreadPoolExecutor(_SCAN_THREADS, "covey-scan")
+        self._waiting = Lines()
         self._failed_effects: set[str] = set()
         self._committer: asyncio.Task[None] | None = None
         self._stirred = self._closed = self._retry_set = False
 
-    def write(self, work: Callable[[Tx], T]) -> asyncio.Future[T]:
-        """Runs `work` all or nothing, in order of arrival. Its result or refusal comes after the commit."""
+    def write(self, work: Callable[[Tx], T], line: str = "") -> asyncio.Future[T]:
+        """Runs `work` all or nothing. Its result or refusal comes after the commit.
+
+        Each line is in order of arrival. By default it is that of the user who is being served.
+        """
         done: asyncio.Future[T] = asyncio.Future()
         if self._closed:
             done.set_exception(ShuttingDown("the node is stopping"))
         else:
-            self._waiting.append((work, done))
+            self._waiting.add(work, done, line or serving.get())
             if not self._committer:
                 self.stir()
         return done
@@ -158,14 +167,17 @@ class Store:
     def post(self, work: Callable[[Tx], object]) -> None:
         """`write_until_stored` for a caller that does not wait."""
         if not self._closed:
-            self._waiting.append((work, None))
+            self._waiting.add(work, None)
             if not self._committer:
                 self.stir()
 
     async def settled(self) -> None:
         """Returns when every write so far has been stored or has failed."""
-        with contextlib.suppress(CoveyError):
-            await self.write(lambda _: None)
+        if not self._closed:
+            self._waiting.add_last(lambda _: None, done := asyncio.Future[None]())
+            self.stir()
+            with contextlib.suppress(CoveyError):
+                await done
 
     def stir(self) -> None:
         """Has the `before_commit` steps run soon, even if nothing is written."""
@@ -175,25 +187,40 @@ class Store:
             self._committer = asyncio.create_task(self._commit_groups(), context=contextvars.Context())
 
     async def scan(self, read: Callable[[Reader], T]) -> T:
-        """Runs a read that may visit many rows off the event loop."""
+        """Runs a read that may visit many rows off the event loop. A user has one thread at a time."""
         loop = asyncio.get_running_loop()
-        reader = Reader(self._scanning, lambda work: loop.call_soon_threadsafe(self.post, work))
-        return await loop.run_in_executor(self._scan_thread, read, reader)
+
+        def run() -> T:
+            try:
+                connection = self._idle_scanners.pop()
+            except IndexError:
+                connection = self._connect_to_scan()
+            try:
+                return read(Reader(connection, lambda work: loop.call_soon_threadsafe(self.post, work)))
+            finally:
+                self._idle_scanners.append(connection)
+
+        async with self._scan_lines[serving.get()]:
+            return await loop.run_in_executor(self._scan_threads, run)
 
     async def close(self) -> None:
         self._closed = True
         if self._committer:
             await self._committer
         self._commit_thread.shutdown()
-        self._scan_thread.shutdown()
-        for connection in (self._scanning, self._reading, self._writer):
+        self._scan_threads.shutdown()
+        for connection in (*self._idle_scanners, self._reading, self._writer):
             connection.close()
 
     async def _commit_groups(self) -> None:
         try:
             while self._waiting or self._stirred:
-                self._stirred = False
+                self._stirred, stint = False, Stint(self._clock)
                 await self._commit(group := self._next_group())
+                stint.count_step()
+                if stint.is_over:
+                    await give_way()
+                    continue
                 # What the commit set off gets to add its writes to the next group. Under load, so do calls that
                 # arrived meanwhile, which take a few turns of the loop to get here.
                 for _ in range(_TURNS_OF_A_CALL if len(group) >= _SMALL_GROUP else 1):
@@ -201,13 +228,13 @@ class Store:
         finally:
             self._committer = None
 
-    def _next_group(self) -> list[_Write]:
+    def _next_group(self) -> list[Write]:
         """A burst of calls is cut in two, so that a caller or a peer can work on one half meanwhile."""
-        calls = sum(done is not None for _, done in islice(self._waiting, 2 * _MAX_GROUP))
+        calls = self._waiting.calls
         size = min(len(self._waiting) - calls + max(calls // 2, _SMALL_GROUP), len(self._waiting), _MAX_GROUP)
-        return [self._waiting.popleft() for _ in range(size)]
+        return self._waiting.take(size)
 
-    async def _commit(self, group: list[_Write]) -> None:
+    async def _commit(self, group: list[Write]) -> None:
         for kind in (Tx, CarefulTx):
             tx = kind(self._writer, self._clock.now(), self.post, self.end_culprit)
             try:
@@ -233,9 +260,10 @@ class Store:
                 self._answer(group, results)
                 return
 
-    def _run(self, tx: Tx, group: list[_Write]) -> list[Any]:
+    def _run(self, tx: Tx, group: list[Write]) -> list[Any]:
         self._writer.execute("BEGIN IMMEDIATE")
-        results = _attempt_each(tx, group)
+        results = _attempt_each(tx, group, Stint(self._clock, _GROUP_S))
+        self._waiting.cut(group, len(results))
         for step in self.before_commit:
             culprits.as_step(tx, step)
         tx.catch_up()
@@ -254,8 +282,8 @@ class Store:
                     self.post(partial(aside.keep, entry))
         tx.release()
 
-    def _answer(self, group: list[_Write], results: list[Any]) -> None:
-        for (work, done), result in zip(group, results, strict=True):
+    def _answer(self, group: list[Write], results: list[Any]) -> None:
+        for (_, _, work, done), result in zip(group, results, strict=True):
             if not isinstance(result, Exception):
                 if done and not done.cancelled():
                     done.set_result(result)

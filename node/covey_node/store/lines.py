@@ -1,0 +1,64 @@
+"""The writes that wait for a commit, and the order in which they get into one."""
+
+import asyncio
+import heapq
+import itertools
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from covey_node.store.transaction import Tx
+
+# The line of the user whose call is being served.
+serving = ContextVar("serving", default="")
+
+
+class Write(NamedTuple):
+    round: int
+    arrival: int
+    work: Callable[[Tx], Any]
+    # None if it was posted.
+    done: asyncio.Future[Any] | None
+
+
+class Lines:
+    """A user's or a peer's line has one write in each round, so a flood waits only behind itself.
+
+    A write with no line joins the present round, and so nothing overtakes it.
+    """
+
+    def __init__(self) -> None:
+        self.calls = 0
+        self._heap: list[Write] = []
+        self._arrivals = itertools.count()
+        self._round = 0
+        self._next_rounds: dict[str, int] = {}
+
+    def __len__(self) -> int:
+        return len(self._heap)
+
+    def add(self, work: Callable[[Tx], Any], done: asyncio.Future[Any] | None, line: str = "") -> None:
+        its_round = self._round
+        if line:
+            its_round = max(its_round, self._next_rounds.get(line, 0))
+            self._next_rounds[line] = its_round + 1
+        self._push(Write(its_round, next(self._arrivals), work, done))
+
+    def add_last(self, work: Callable[[Tx], Any], done: asyncio.Future[Any]) -> None:
+        self._push(Write(max([self._round, *self._next_rounds.values()]), next(self._arrivals), work, done))
+
+    def take(self, count: int) -> list[Write]:
+        group = [heapq.heappop(self._heap) for _ in range(count)]
+        self.calls -= sum(write.done is not None for write in group)
+        return group
+
+    def cut(self, group: list[Write], kept: int) -> None:
+        """So many of the group have run. The others wait on."""
+        while len(group) > kept:
+            self._push(group.pop())
+        if group:
+            self._round = max(self._round, group[-1].round + 1)
+
+    def _push(self, write: Write) -> None:
+        heapq.heappush(self._heap, write)
+        self.calls += write.done is not None
