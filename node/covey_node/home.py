@@ -19,6 +19,7 @@ class Home:
         self.ca_file = self.path / "ca.pem"
         self.sessions = self.path / "sessions"
         self.workspaces = self.path / "workspaces"
+        self.trash = self.path / "trash"
         self.log_file = self.path / "node.log"
         self.lock_file = self.path / "node.lock"
 

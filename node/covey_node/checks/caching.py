@@ -2,14 +2,15 @@
 
 from pathlib import Path
 
-from covey_node.worktrees.stores import remove_tree
+from covey_node.trees.reaching import provide
+from covey_node.trees.trash import Trash
 
 
 class Cache:
     """A candidate's code runs with the cache writable, and could leave there what makes the next candidate pass."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._mark = folder, folder / "accepted"
+    def __init__(self, folder: Path, trash: Trash) -> None:
+        self._folder, self._mark, self._trash = folder, folder / "accepted", trash
         self.path = folder / "kept"
 
     async def open(self) -> None:
@@ -17,8 +18,10 @@ class Cache:
         try:
             self._mark.unlink()
         except FileNotFoundError:
-            await remove_tree(self._folder)
-        self.path.mkdir(parents=True, exist_ok=True)
+            await self._trash.remove(self._folder)
+            # This fails rather than use a spoilt one that could not even be moved away.
+            self._folder.mkdir(parents=True)
+        provide(self.path)
 
     def keep(self) -> None:
         self._mark.touch()

@@ -24,6 +24,7 @@ from covey_node.checks.snapshots import NotCheckable, Snapshot
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.tasks.rows import Row
+from covey_node.trees.reaching import provide
 from covey_node.users.callers import OWNER
 from covey_node.workers.folders import user_folder
 from covey_node.workers.settings import WorkerSettings
@@ -33,7 +34,7 @@ from covey_node.workspaces.sandbox import View
 from covey_node.workspaces.toolchains import Room
 from covey_node.worktrees.checkouts import Checkouts
 from covey_node.worktrees.sidecar import Record, Sidecar
-from covey_node.worktrees.stores import ObjectStore, remove_tree
+from covey_node.worktrees.stores import ObjectStore
 from covey_node.worktrees.survey import is_accounted_for
 from covey_node.worktrees.touched import Touched
 from covey_node.worktrees.transfers import Transfers
@@ -73,6 +74,7 @@ class Examiner:
         self._store, self._host, self._profiles = store, host, profiles
         self._transfers, self._checkouts = transfers, kept
         self._folder = host.folders.home.path / "checks"
+        self.trash = host.folders.trash
         self._one_at_a_time = asyncio.Lock()
         self._line: list[Case] = []
         self._leftovers = list(self._folder.glob("copies/*"))
@@ -95,7 +97,7 @@ class Examiner:
     async def remove_leftovers(self) -> None:
         """The copies of checks that a crash cut off."""
         for folder in self._leftovers:
-            await remove_tree(folder)
+            self.trash.put(folder)
 
     async def let_copy(self, workspace: Path) -> None:
         """A check that is about to copy a workspace goes ahead of the next turn there. One that queues does not."""
@@ -117,7 +119,7 @@ class Examiner:
                 await self._refuse_new_links_out(case, objects, snapshot)
                 if finding := await self._protected(case, objects, snapshot) or self._unchanged(case):
                     return finding
-                downloads = Cache(caches(self._host, case.row.scope, f"checks/{case.profile.name}"))
+                downloads = Cache(caches(self._host, case.row.scope, f"checks/{case.profile.name}"), self.trash)
                 await downloads.open()
                 bench = await self._bench(case, objects, folder, Room(downloads.path, folder / "tools"))
                 if (found := await self._run(case, bench, record)).status == Status.ACCEPTED:
@@ -142,7 +144,7 @@ class Examiner:
                 (folder / name).mkdir(parents=True)
             yield await self._bench(case, None, folder, Room(folder / "caches", folder / "tools"))
         finally:
-            await remove_tree(folder)
+            await self.trash.remove(folder)
 
     @contextlib.asynccontextmanager
     async def _turn_of(self, case: Case, folder: Path) -> AsyncIterator[None]:
@@ -154,7 +156,7 @@ class Examiner:
                         (folder / name).mkdir(parents=True)
                     yield
                 finally:
-                    await remove_tree(folder)
+                    await self.trash.remove(folder)
         finally:
             self._line.remove(case)
             case.copied.set()
@@ -249,8 +251,10 @@ class Examiner:
     async def _bench(self, case: Case, objects: ObjectStore | None, folder: Path, room: Room) -> Bench:
         profile, folders = case.profile, self._host.folders
         own_cache = self._folder / "caches" / user_folder(case.row.scope) / profile.name
-        cache = folders.path(profile.cache) if profile.cache and case.row.scope == OWNER else own_cache
-        cache.mkdir(parents=True, exist_ok=True)
+        if profile.cache and case.row.scope == OWNER:
+            (cache := folders.path(profile.cache)).mkdir(parents=True, exist_ok=True)
+        else:
+            cache = provide(own_cache)
         # The original is readable for the sake of its virtualenv or node_modules, but its sources are not.
         named = self._profiles.repository(profile)
         top = named.parents[len(case.within.parts) - 1] if named and case.within.parts else named

@@ -9,6 +9,7 @@ from covey.errors import GitFailed, InvalidArgument
 from covey.git import COMMIT, Repository
 from covey.outlines import survey_of
 from covey.v1.outline_pb2 import OutlinePart
+from covey_node.trees.reaching import real_path
 from covey_node.worktrees import git_folders, outlines
 from covey_node.worktrees.stores import NO_SETTINGS
 from covey_node.worktrees.touched import Touched
@@ -26,7 +27,7 @@ async def lend(workspace: Path, open_at: Callable[[Path], Touched], copy: Path) 
     outline = outlines.checked(survey.outline.SerializeToString(), survey.base)
     for source, part in zip(survey.sources, outline.parts, strict=True):
         folder = Path(os.path.realpath(copy), os.fsdecode(part.path))
-        if Path(os.path.realpath(folder)) == folder and folder.is_relative_to(os.path.realpath(copy)):
+        if real_path(folder) == folder and folder.is_relative_to(os.path.realpath(copy)):
             await _lend(source, part, folder, lfs=outline.lfs and bool(shutil.which("git-lfs")))
 
 

@@ -1,11 +1,9 @@
 """Digests a workspace, and copies exactly what was digested."""
 
-import asyncio
 import contextlib
 import hashlib
 import os
 import stat
-import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
@@ -13,6 +11,10 @@ from pathlib import Path, PurePosixPath
 from covey.errors import GitFailed
 from covey.git import SUBMODULE
 from covey.limits import MIB
+from covey_node.trees.copying import copy_bytes
+from covey_node.trees.reaching import folder_in, plain_file, real_path
+from covey_node.trees.threads import off_loop
+from covey_node.trees.walking import Walk, stop_if_abandoned
 from covey_node.worktrees.touched import Touched
 
 MAX_FILES = 200_000
@@ -26,8 +28,6 @@ _BUILD_AND_CACHE = frozenset(
         *(".cache", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".next", ".git"),
     }
 )
-# A worker may be changing the folder meanwhile, and a link must never lead the node's own reads out of it.
-_OPEN = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 # Which files have changed is no matter here, so git-lfs need not read them.
 _NO_LFS = ("-c", "filter.lfs.process=", "-c", "filter.lfs.clean=", "-c", "filter.lfs.required=false")
 
@@ -98,58 +98,50 @@ async def take(
     folder: Path, wanted: Filter, copy_to: Path | None = None, only: Callable[[str], bool] = bool
 ) -> Snapshot:
     """`only` narrows it further to some of the files, but leaves every link in."""
-    walk = _Walk(folder, wanted, copy_to, only)
-    walking = asyncio.create_task(asyncio.to_thread(walk.run))
-    try:
-        return await asyncio.shield(walking)
-    finally:
-        # Whoever removes the copy next must not race the thread that writes it.
-        walk.abandoned.set()
-        await asyncio.gather(walking, return_exceptions=True)
+    return await off_loop(_Taking(folder, wanted, copy_to, only).run)
 
 
-class _Walk:
+class _Taking:
     def __init__(self, root: Path, wanted: Filter, copy_to: Path | None, only: Callable[[str], bool]) -> None:
-        self._root, self._wanted, self._copy_to = Path(os.path.realpath(root)), wanted, copy_to
+        self._root, self._wanted, self._copy_to = real_path(root), wanted, copy_to
         self._only = only
         self._files: dict[str, str] = {}
         self._links_out: dict[str, str] = {}
-        self._size_bytes = 0
-        self._at = "."
-        self.abandoned = threading.Event()
+        self._folders = self._size_bytes = 0
 
     def run(self) -> Snapshot:
+        path = "."
         try:
-            self._folder(os.open(self._root, _OPEN | os.O_DIRECTORY), "")
+            if self._copy_to:
+                self._copy_to.mkdir(exist_ok=True)
+            with folder_in(self._root) as top, Walk(top) as walk:
+                for _ in walk:
+                    path = walk.path
+                    mode = walk.facts().st_mode
+                    if self._wanted(path, stat.S_ISDIR(mode)) and (
+                        stat.S_ISDIR(mode) or stat.S_ISLNK(mode) or self._only(path)
+                    ):
+                        self._entry(walk, path, mode)
         except OSError as error:
-            raise NotCheckable(f"{self._at!r} is unreadable, or cannot be copied ({error.strerror})") from None
+            raise NotCheckable(f"{path!r} is unreadable, or cannot be copied ({error.strerror})") from error
         return Snapshot(self._files, self._links_out)
 
-    def _folder(self, descriptor: int, prefix: str) -> None:
-        with contextlib.ExitStack() as stack:
-            stack.callback(os.close, descriptor)
-            if self._copy_to:
-                (self._copy_to / prefix).mkdir(exist_ok=True)
-            for name in sorted(os.listdir(descriptor)):
-                self._at = path = prefix + name
-                mode = os.lstat(name, dir_fd=descriptor).st_mode
-                if self._wanted(path, stat.S_ISDIR(mode)) and (
-                    stat.S_ISDIR(mode) or stat.S_ISLNK(mode) or self._only(path)
-                ):
-                    self._entry(descriptor, name, path, mode)
-
-    def _entry(self, parent: int, name: str, path: str, mode: int) -> None:
-        if len(self._files) >= MAX_FILES or path.count("/") >= MAX_DEPTH or self.abandoned.is_set():
+    def _entry(self, walk: Walk, path: str, mode: int) -> None:
+        if max(len(self._files), self._folders) >= MAX_FILES or walk.depth >= MAX_DEPTH:
             raise NotCheckable(f"it has more than {MAX_FILES:,} files or {MAX_DEPTH} levels, the limit")
         if stat.S_ISLNK(mode):
-            self._link(path, os.readlink(name, dir_fd=parent))
+            self._link(path, os.readlink(walk.name, dir_fd=walk.folder))
         elif not mode & stat.S_IRUSR:
             # A node that runs as root could read it, but its sandbox cannot.
             raise NotCheckable(f"{path!r} is unreadable")
         elif stat.S_ISDIR(mode):
-            self._folder(os.open(name, _OPEN | os.O_DIRECTORY, dir_fd=parent), f"{path}/")
+            self._folders += 1
+            walk.enter()
+            if self._copy_to:
+                (self._copy_to / path).mkdir(exist_ok=True)
         elif stat.S_ISREG(mode):
-            self._file(os.open(name, _OPEN, dir_fd=parent), path, executable=bool(mode & stat.S_IXUSR))
+            with plain_file(walk.folder, walk.name) as file:
+                self._file(file, path, executable=bool(mode & stat.S_IXUSR))
         else:
             kind = "FIFO" if stat.S_ISFIFO(mode) else "socket" if stat.S_ISSOCK(mode) else "device"
             raise NotCheckable(f"{path!r} is a {kind}")
@@ -158,26 +150,26 @@ class _Walk:
         as_written = os.path.normpath(PurePosixPath(path).parent / target)
         if os.path.isabs(target):
             self._links_out[path] = "is absolute"
-        elif as_written.split("/")[0] == ".." or not Path(os.path.realpath(self._root / path)).is_relative_to(
-            self._root
-        ):
+        elif as_written.split("/")[0] == ".." or not real_path(self._root / path).is_relative_to(self._root):
             self._links_out[path] = "leads out of the workspace"
         self._files[path] = f"link {target}"
         if self._copy_to:
             (self._copy_to / path).symlink_to(target)
 
-    def _file(self, descriptor: int, path: str, *, executable: bool) -> None:
-        digest = hashlib.sha256()
+    def _file(self, file: int, path: str, *, executable: bool) -> None:
+        size_bytes, digest = os.fstat(file).st_size, hashlib.sha256()
+        self._size_bytes += size_bytes
+        if self._size_bytes > MAX_BYTES:
+            raise NotCheckable(f"it holds more than {MAX_BYTES // MIB:,} MiB, the limit")
         with contextlib.ExitStack() as stack:
-            source = stack.enter_context(open(descriptor, "rb"))
-            copy = stack.enter_context((self._copy_to / path).open("xb")) if self._copy_to else None
-            while (data := source.read(MIB)) and not self.abandoned.is_set():
-                self._size_bytes += len(data)
-                if self._size_bytes > MAX_BYTES:
-                    raise NotCheckable(f"it holds more than {MAX_BYTES // MIB:,} MiB, the limit")
-                digest.update(data)
-                if copy:
-                    copy.write(data)
-            if copy and executable:
-                os.fchmod(copy.fileno(), 0o755)
+            if self._copy_to:
+                copy = stack.enter_context((self._copy_to / path).open("xb+", buffering=0)).fileno()
+                copy_bytes(file, copy, size_bytes)
+                if executable:
+                    os.fchmod(copy, 0o755)
+                # The original may change meanwhile.
+                file = copy
+            for start in range(0, size_bytes, MIB):
+                stop_if_abandoned()
+                digest.update(os.pread(file, min(size_bytes - start, MIB), start))
         self._files[path] = f"{'program' if executable else 'file'} {digest.hexdigest()}"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from covey.limits import MIB
 from covey_node.orders.logs import Log
 from covey_node.orders.values import OUTPUTS
+from covey_node.trees.reaching import provide
 from covey_node.workers.surroundings import caches, confine, environment
 from covey_node.workers.turn import ActiveTurn
 from covey_node.workspaces.processes import process_tree
@@ -32,7 +33,7 @@ class Ending:
 async def run(turn: ActiveTurn, command: str, log: Log, timeout_s: float) -> Ending:
     """All its users write this workspace, so a command gets none of the starter's token, session or turns' caches."""
     workspace, tail = turn.workspace, bytearray()
-    (own := caches(turn.host, turn.row.scope, f"orders/{turn.row.task.worker}")).mkdir(parents=True, exist_ok=True)
+    own = provide(caches(turn.host, turn.row.scope, f"orders/{turn.row.task.worker}"))
     env = environment(turn, Room(own, own)) | {"TASK_ID": turn.task_id, "TASK_ARTIFACT_DIR": str(workspace / OUTPUTS)}
     del env["COVEY_CREDENTIAL"]
     confinement = confine(turn.host, turn.settings, writable=(workspace, own), readable=())

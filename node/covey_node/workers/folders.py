@@ -1,10 +1,8 @@
 """Where sessions and workspaces lie."""
 
-import asyncio
 import functools
 import hashlib
 import re
-import shutil
 from pathlib import Path
 
 from covey_node.home import Home
@@ -12,6 +10,7 @@ from covey_node.store.transaction import Tx
 from covey_node.tasks.intake import SHARED_SESSIONS
 from covey_node.tasks.kinds import Kind
 from covey_node.tasks.rows import Row
+from covey_node.trees.trash import Trash
 from covey_node.workers.settings import WorkerSettings
 
 
@@ -31,7 +30,7 @@ def owns_its_session(row: Row) -> bool:
 
 class Folders:
     def __init__(self, home: Home) -> None:
-        self.home = home
+        self.home, self.trash = home, Trash(home.trash)
         # Each turn in a sandbox asks for every hidden path again.
         self._located = functools.lru_cache(1024)(lambda written: home.path / Path(written).expanduser())
 
@@ -50,5 +49,4 @@ class Folders:
     def forget_session(self, tx: Tx, row: Row) -> None:
         """A session made for one task goes when that task is pruned, which is after its follow-ups."""
         if owns_its_session(row):
-            folder, loop = self.session(row), asyncio.get_running_loop()
-            tx.after_commit(lambda: folder.exists() and loop.run_in_executor(None, shutil.rmtree, folder, True))
+            tx.after_commit(functools.partial(self.trash.put, self.session(row)))

@@ -8,6 +8,7 @@ import sysconfig
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from covey_node.trees.reaching import provide
 from covey_node.workers.folders import user_folder
 from covey_node.workers.settings import WorkerSettings
 from covey_node.workers.turn import ActiveTurn, Host, TurnFailed
@@ -92,7 +93,7 @@ def confinement(turn: ActiveTurn) -> Confinement | None:
     """None where the worker runs without a sandbox."""
     if not _is_sandboxed(turn.host, turn.settings):
         return None
-    (cache := caches(turn.host, turn.row.scope, "turns")).mkdir(parents=True, exist_ok=True)
+    cache = provide(caches(turn.host, turn.row.scope, "turns"))
     return confine(turn.host, turn.settings, writable=(turn.session_dir, turn.workspace, cache), readable=turn.readable)
 
 

@@ -8,6 +8,8 @@ from covey.errors import CoveyError, GitFailed
 from covey.git import BRANCH_PREFIX, COMMIT
 from covey.outlines import tips_of
 from covey.v1.coding_pb2 import Worktree
+from covey_node.trees.reaching import reopen
+from covey_node.trees.removing import remove_tree
 from covey_node.workers.surroundings import confinement
 from covey_node.workers.turn import ActiveTurn, TurnFailed
 from covey_node.worktrees import leftovers, repair, survey
@@ -15,7 +17,7 @@ from covey_node.worktrees.account import Account
 from covey_node.worktrees.history import Cleaned, History, Why
 from covey_node.worktrees.sidecar import Record, Sidecar, append, read, stamp
 from covey_node.worktrees.staging import Footing, Staged, Staging, footing_of
-from covey_node.worktrees.stores import ObjectStore, remove_tree
+from covey_node.worktrees.stores import ObjectStore
 from covey_node.worktrees.survey import Index, Refs
 from covey_node.worktrees.touched import Touched
 
@@ -56,7 +58,7 @@ class Capture:
 
     async def _begin(self, set_up: Callable[[], Awaitable[None]]) -> None:
         sidecar, checkout = self._sidecar, self._checkout
-        await remove_tree(sidecar.git_dir)
+        await self._turn.host.folders.trash.remove(sidecar.git_dir)
         await repair.remove_locks(checkout.path)
         sidecar.copy_settings(checkout.path)
         await leftovers.spare_old_line_endings(checkout, sidecar)
@@ -85,6 +87,8 @@ class Capture:
 
     async def _open(self) -> tuple[Refs, Footing, Touched, Index]:
         top = self._turn.workspace
+        for folder in (top, top / ".git"):
+            reopen(folder)
         if not repair.has_git_folder(top):
             raise GitFailed("its .git folder was gone")
         if not read(top, ".git/objects/info/alternates"):
@@ -97,7 +101,7 @@ class Capture:
             if os.path.lexists(top / ".git/index"):
                 return refs, footing, git, await survey.index_of(git)
         except GitFailed:
-            (top / ".git/index").unlink()
+            await remove_tree(top / ".git/index")
         await git.run("read-tree", footing.head)
         return refs, footing, git, await survey.index_of(git)
 

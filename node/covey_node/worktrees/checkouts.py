@@ -16,7 +16,7 @@ from covey_node.workers.turn import Host, TurnFailed
 from covey_node.worktrees import repair, survey
 from covey_node.worktrees.locks import Locks
 from covey_node.worktrees.sidecar import Record, Sidecar
-from covey_node.worktrees.stores import Stores, remove_tree
+from covey_node.worktrees.stores import Stores
 from covey_node.worktrees.touched import Touched
 
 
@@ -99,8 +99,8 @@ class Checkouts:
                     raise WrongState(f"{name} holds work that is unmerged", f"Merge its branch first. {remedy}")
             await self.save(kept, Stage.PRUNED)
             folder = self.folder(scope, checkout.base)
-            await remove_tree(folder)
-            await remove_tree(Sidecar(folder).path)
+            for each in (folder, Sidecar(folder).path):
+                await self._host.folders.trash.remove(each)
         checkout.state = Condition.PRUNED
         return checkout
 

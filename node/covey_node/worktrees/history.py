@@ -2,15 +2,17 @@
 
 import os
 import re
-import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 from covey.git import lines_of
 from covey.v1.coding_pb2 import Base
+from covey_node.trees.copying import NEW_FILE
+from covey_node.trees.reaching import plain_file
+from covey_node.trees.removing import scratch_off_loop
 from covey_node.worktrees import leftovers, litter, repair, survey
 from covey_node.worktrees.habits import TRAILER, identity
 from covey_node.worktrees.sealed import Change, Seals, entries_of
@@ -175,13 +177,12 @@ class History:
         if not paths:
             return set()
         rules = {str(above / ".gitignore") for path in paths for above in PurePosixPath(path).parents}
-        with tempfile.TemporaryDirectory(dir=self.sidecar.git_dir) as folder:
+        async with scratch_off_loop(self.sidecar.git_dir) as folder:
             for entry in await self.git.entries(self.base.commit):
                 if entry.path in rules and entry.is_file:
-                    (file := Path(folder, entry.path)).parent.mkdir(parents=True, exist_ok=True)
-                    with file.open("wb") as out:
+                    with plain_file(folder, entry.path, NEW_FILE) as file, open(file, "wb", closefd=False) as out:
                         await self.git.run("cat-file", "blob", entry.id, into=out)
-            return await _ignored_by(self.git.having(GIT_WORK_TREE=folder), paths)
+            return await _ignored_by(self.git.having(GIT_WORK_TREE=str(folder)), paths)
 
     async def _is_to_be_had(self, path: str, entry: str, tip: str, *, is_new: bool) -> bool:
         """Whether the user could check out a submodule at this entry."""

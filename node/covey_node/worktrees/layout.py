@@ -10,6 +10,7 @@ from covey.errors import GitFailed
 from covey.git import Entry, Repository
 from covey.lfs import LargeFiles
 from covey.v1.outline_pb2 import Outline, OutlinePart
+from covey_node.trees.reaching import folder_in, real_path
 from covey_node.worktrees.git_folders import borrow, configure, init, use_lfs, write
 
 
@@ -72,13 +73,13 @@ class Layout:
         is_nested = any(
             (above / "HEAD").exists() for above in git_dir.parents if above.is_relative_to(outer / "modules")
         )
-        is_odd = {"", ".", ".."}.intersection(re.split(r"[/\\]", name)) or Path(os.path.realpath(folder)) != folder
+        is_odd = {"", ".", ".."}.intersection(re.split(r"[/\\]", name)) or real_path(folder) != folder
         if is_odd or is_nested or git_dir.exists():
             raise GitFailed(f"a submodule has the name {name!r}, which git does not allow")
         await init(Repository(folder, env=self._env), commit)
-        git_dir.parent.mkdir(parents=True, exist_ok=True)
-        (folder / ".git").rename(git_dir)
-        write(folder / ".git", f"gitdir: {os.path.relpath(git_dir, folder)}\n")
+        with folder_in(outer, git_dir.parent.relative_to(outer).parts, create=True):
+            (folder / ".git").rename(git_dir)
+        write(folder, ".git", f"gitdir: {os.path.relpath(git_dir, folder)}\n")
         configure(git_dir, "core", worktree=os.path.relpath(folder, git_dir))
         configure(outer, "submodule", name, active="true")
         await self._fill(folder, git_dir, commit, part, head=commit)

@@ -94,6 +94,8 @@ def _object_ids(top: Path, paths: Iterable[str], algorithm: str) -> dict[str, st
     """Of the links, and of the files that are small enough to be settings."""
     ids = {}
     for path in paths:
+        if not os.path.lexists(top / path):
+            continue
         found = os.lstat(top / path)
         if stat.S_ISLNK(found.st_mode):
             data = os.fsencode(os.readlink(top / path))

@@ -1,10 +1,17 @@
 """Tells what tools drop in a checkout, and can make again, from what a worker wrote."""
 
+import contextlib
 import os
 import re
 from collections.abc import Collection, Iterator
 from pathlib import Path, PurePosixPath
 
+from covey_node.trees.reaching import folder_in
+from covey_node.trees.walking import Walk
+
+MAX_DEPTH = 500
+
+_PATH_MAX = os.pathconf("/", "PC_PATH_MAX")
 _CACHE = re.compile(
     r"""node_modules | bower_components | __pycache__ | __pypackages__ | \.venv | \.tox | \.nox | \.eggs | htmlcov
       | _build
@@ -75,31 +82,60 @@ def written(top: Path, path: str) -> Iterator[str]:
 
     A repository's history stands as its `.git`.
     """
-    # Each with the name of the output folder that it lies in, if it does.
-    pending = [(path.rstrip("/"), "")]
-    while pending:
-        path, output = pending.pop()
-        place = top / path
-        if is_cache(path):
-            continue
-        if place.name == ".git" or os.path.islink(place) or not os.path.isdir(place):
-            if not output or _may_be_handmade(place.name, output):
-                yield path
-            continue
+    path = path.rstrip("/")
+    *above, name = path.split("/")
+    if is_cache(path):
+        return
+    with contextlib.ExitStack() as stack:
         try:
-            names = sorted(os.listdir(place), reverse=True)
+            walk = stack.enter_context(Walk(stack.enter_context(folder_in(top, above)), only=name))
         except OSError:
             yield path
-            continue
-        if any(mark in names for mark in _MARKS_A_CACHE) or (
-            output and _COPIES.fullmatch(f"{place.parent.name}/{place.name}")
-        ):
-            continue
-        if place.name in _OUTPUT and (
-            place.parent == top or any(os.path.lexists(place.parent / m) for m in _MANIFESTS)
-        ):
-            output = output or place.name
-        pending += [(f"{path}/{name}", output) for name in names]
+            return
+        # By depth, the name of the output folder that the entries there lie in, if they do.
+        outputs = [""]
+        for name, is_folder in walk:
+            del outputs[walk.depth + 1 :]
+            path, output = "/".join([*above, walk.path]), outputs[-1]
+            if _CACHE.fullmatch(name):
+                continue
+            if name == ".git" or not is_folder:
+                if not output or _may_be_handmade(name, output):
+                    yield path
+                continue
+            if output and _COPIES.fullmatch("/".join(path.split("/")[-2:])):
+                continue
+            if any(_has(walk.folder, f"{name}/{mark}") for mark in _MARKS_A_CACHE):
+                continue
+            if name in _OUTPUT and (name == path or any(_has(walk.folder, manifest) for manifest in _MANIFESTS)):
+                output = output or name
+            try:
+                if not is_past_git(top, path):
+                    walk.enter()
+                    outputs.append(output)
+                elif not output and holds_files(walk):
+                    yield path
+            except OSError:
+                yield path
+
+
+def is_past_git(top: Path, path: str) -> bool:
+    """Git passes over such a path without failing: it keeps each folder on the way open, and opens by whole paths."""
+    return path.count("/") >= MAX_DEPTH or len(os.fsencode(f"{top}/{path}")) >= _PATH_MAX
+
+
+def holds_files(walk: Walk) -> bool:
+    """Whether the entry is anything but folders."""
+    with Walk(walk.folder, only=walk.name) as inner:
+        for _, is_folder in inner:
+            if not is_folder:
+                return True
+            inner.enter()
+    return False
+
+
+def _has(folder: int, path: str) -> bool:
+    return os.access(path, os.F_OK, dir_fd=folder, follow_symlinks=False)
 
 
 def _may_be_handmade(name: str, output: str) -> bool:

@@ -1,15 +1,21 @@
 """Makes git work again in a checkout, and deletes nothing that a worker wrote."""
 
-import asyncio
 import contextlib
 import os
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 
+from covey_node.trees.reaching import folder_in
+from covey_node.trees.removing import remove_tree
+from covey_node.trees.threads import off_loop
+from covey_node.trees.walking import Walk
 from covey_node.worktrees.sidecar import Sidecar, append, read
-from covey_node.worktrees.stores import remove_tree
 
 CheckOut = Callable[[Path], Awaitable[None]]
+
+_LOCKS_DEPTH = 100
+_LOOSE_OBJECTS = re.compile(r"(^|/)objects/[0-9a-f]{2}$")
 
 
 def has_git_folder(checkout: Path) -> bool:
@@ -20,15 +26,16 @@ async def remove_locks(checkout: Path) -> None:
     """No process of a turn is left, so a lock is that of a git that was killed."""
 
     def remove() -> None:
-        for parent, folders, files, descriptor in os.fwalk(checkout / ".git"):
-            if os.path.basename(parent) == "objects" and "pack" in folders:
-                folders[:] = [name for name in folders if name in ("info", "pack")]
-            for name in files:
-                if name.endswith(".lock"):
-                    os.unlink(name, dir_fd=descriptor)
+        with folder_in(checkout, [".git"]) as top, Walk(top) as walk:
+            for name, is_folder in walk:
+                with contextlib.suppress(OSError):
+                    if not is_folder and name.endswith(".lock"):
+                        os.unlink(name, dir_fd=walk.folder)
+                    elif is_folder and walk.depth < _LOCKS_DEPTH and not _LOOSE_OBJECTS.search(walk.path):
+                        walk.enter()
 
     with contextlib.suppress(OSError):
-        await asyncio.to_thread(remove)
+        await off_loop(remove)
 
 
 @contextlib.asynccontextmanager

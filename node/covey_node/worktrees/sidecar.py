@@ -6,13 +6,13 @@ import json
 import os
 import re
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO
 
-from covey.errors import GitFailed
 from covey.limits import MIB
+from covey_node.trees import reaching
+from covey_node.trees.reaching import folder_in, plain_file
 from covey_node.workspaces.sandbox import Confinement
 from covey_node.worktrees.locks import Locks
 from covey_node.worktrees.touched import Touched
@@ -141,28 +141,15 @@ def stamp(path: Path) -> str:
 
 def read(top: Path, path: str) -> bytes:
     """Empty unless it is a plain file."""
-    with contextlib.suppress(OSError, GitFailed), _opened(top, path, os.O_RDONLY) as file:
-        return file.read(_MAX_FILE_BYTES)
+    with contextlib.suppress(OSError), folder_in(top.parent, [top.name]) as folder:
+        return reaching.read(folder, path, _MAX_FILE_BYTES)
     return b""
 
 
 def append(top: Path, path: str, text: bytes) -> None:
-    with _opened(top, path, os.O_WRONLY | os.O_APPEND | os.O_CREAT) as file:
-        file.write(b"\n" + text)
-
-
-@contextlib.contextmanager
-def _opened(top: Path, path: str, flags: int) -> Iterator[IO[bytes]]:
-    """A link that a worker made must never lead the node's own reads and writes out of the checkout."""
-    *folders, name = path.split("/")
-    with contextlib.ExitStack() as stack:
-        stack.callback(os.close, at := os.open(top, os.O_DIRECTORY | os.O_NOFOLLOW))
-        for folder in folders:
-            if flags & os.O_CREAT:
-                with contextlib.suppress(FileExistsError):
-                    os.mkdir(folder, dir_fd=at)
-            stack.callback(os.close, at := os.open(folder, os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=at))
-        stack.callback(os.close, file := os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o644, dir_fd=at))
-        if not stat.S_ISREG(os.fstat(file).st_mode):
-            raise GitFailed(f"{path} is not a plain file")
-        yield stack.enter_context(open(file, "ab" if flags & os.O_APPEND else "rb", closefd=False))
+    with (
+        folder_in(top.parent, [top.name]) as folder,
+        plain_file(folder, path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644) as file,
+        open(file, "ab", closefd=False) as out,
+    ):
+        out.write(b"\n" + text)

@@ -5,9 +5,11 @@ import re
 import stat
 from collections import defaultdict
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from covey.git import COMMIT
 from covey.limits import MIB
+from covey_node.trees.threads import off_loop
 from covey_node.worktrees import litter, survey
 from covey_node.worktrees.history import Why
 from covey_node.worktrees.sidecar import Record, Sidecar, read
@@ -16,6 +18,7 @@ from covey_node.worktrees.touched import Touched
 
 MAX_NEW_FILE_BYTES = 50 * MIB
 
+_MAX_HOLES_BYTES = 4096 * MIB
 _MARKERS = re.compile(rb"^(<{7,}|>{7,}) ", re.MULTILINE)
 # Git passes over these names with only a warning, since on some systems they mean `.git`.
 _FORBIDDEN = re.compile(r"(^|/)(\.git|git~1)[. ]*(/|$)", re.IGNORECASE)
@@ -73,29 +76,19 @@ class Staging:
 
     async def stage(self, footing: Footing, operation: str, submodules: dict[str, str]) -> Staged:
         """`submodules` has the commit at which each stands."""
-        git, top = self.git, self.git.path
+        git = self.git
         for option in ("--no-assume-unchanged", "--no-skip-worktree") if self.index.overlooked else ():
             await git.listing("update-index", "-z", option, "--stdin", given=self.index.overlooked)
         staged = Staged(status := await survey.status_of(git))
         left_out = staged.left_out
         left_out[Why.CONFLICT] = {path for path, ours in status.conflicts.items() if await self._is_open(path, ours)}
         staged.beside = bool(left_out[Why.CONFLICT]) or operation not in _ONE_STEP or footing.parent != footing.head
-        untracked = [path for path in status.untracked if not litter.is_bytecode(path)]
-        packages = litter.installed(set(untracked))
-        untracked = [path for path in untracked if path not in packages]
-        paths = {*(status.changed if staged.beside else status.unstaged), *status.conflicts, *untracked}
-        paths = {path for path in paths if not self._is_no_work(path, submodules)} - left_out[Why.CONFLICT]
-        gone = {path for path in paths if status.unstaged.get(path) or not os.path.lexists(top / path)}
-        new = {*untracked, *(path for path, entry in status.changed.items() if not entry)} - gone
-        for path in paths - gone:
-            if why := self._fault_of(path):
-                left_out[why].add(path)
-        left_out[Why.LARGE] = await self._large(new - left_out[Why.REPOSITORY] - left_out[Why.UNREADABLE], status)
+        paths, gone, large = await off_loop(lambda: self._sort(staged, submodules))
+        left_out[Why.LARGE] = await self._still_large(large, status)
         if footing.parent != footing.head:
             apart = ("diff-tree", "-r", "-z", "--name-only", "--no-renames", footing.head, footing.parent)
             left_out[Why.ELSEWHERE] = paths.intersection(await git.listing(*apart))
-        paths = paths.difference(*left_out.values())
-        left_out[Why.PACKAGES] = set(packages.values())
+        paths = paths.difference(*(each for why, each in left_out.items() if why != Why.PACKAGES))
         if not (paths or status.changed):
             return staged
         if staged.beside:
@@ -108,6 +101,29 @@ class Staging:
             )
         staged.tree = await git.run("write-tree")
         return staged
+
+    def _sort(self, staged: Staged, submodules: dict[str, str]) -> tuple[set[str], set[str], dict[str, int]]:
+        """Blocks. Returns the paths to stage, those of them that are gone, and the sizes of the large new ones."""
+        top, status, left_out = self.git.path, staged.status, staged.left_out
+        untracked = [path for path in status.untracked if not litter.is_bytecode(path)]
+        packages = litter.installed(set(untracked))
+        left_out[Why.PACKAGES] = set(packages.values())
+        untracked = [path for path in untracked if path not in packages]
+        paths = {*(status.changed if staged.beside else status.unstaged), *status.conflicts, *untracked}
+        paths = {path for path in paths if not self._is_no_work(path, submodules)} - left_out[Why.CONFLICT]
+        # These cannot even be looked at, and would count as deleted.
+        left_out[Why.UNREADABLE] = {path for path in paths if litter.is_past_git(top, path) or _is_closed(top / path)}
+        paths -= left_out[Why.UNREADABLE]
+        gone = {path for path in paths if status.unstaged.get(path) or not os.path.lexists(top / path)}
+        new = {*untracked, *(path for path, entry in status.changed.items() if not entry)} - gone
+        for path in paths - gone:
+            if why := self._fault_of(path):
+                left_out[why].add(path)
+            elif path not in new and self._is_hollow(path):
+                left_out[Why.PAST_THE_LIMIT].add(path)
+        new -= left_out[Why.REPOSITORY] | left_out[Why.UNREADABLE]
+        sizes = ((path, os.lstat(top / path).st_size) for path in new if os.path.lexists(top / path))
+        return paths, gone, {path: size for path, size in sizes if size > min(MAX_NEW_FILE_BYTES, self.room_bytes)}
 
     def _is_no_work(self, path: str, submodules: dict[str, str]) -> bool:
         if path in submodules:
@@ -134,15 +150,30 @@ class Staging:
             readable = stat.S_ISLNK(mode) or stat.S_ISDIR(mode)
         return None if readable and not _FORBIDDEN.search(path) else Why.UNREADABLE
 
-    async def _large(self, new: set[str], status: Status) -> set[str]:
-        top, most_bytes = self.git.path, min(MAX_NEW_FILE_BYTES, self.room_bytes)
-        sizes = {path: os.lstat(top / path).st_size for path in new if os.path.lexists(top / path)}
-        if not (large := {path for path, size_bytes in sizes.items() if size_bytes > most_bytes}):
+    def _is_hollow(self, path: str) -> bool:
+        """Git would read all the holes of a sparse file, which may be terabytes."""
+        facts = os.lstat(self.git.path / path)
+        return facts.st_size - facts.st_blocks * 512 > max(self.room_bytes, _MAX_HOLES_BYTES)
+
+    async def _still_large(self, sizes: dict[str, int], status: Status) -> set[str]:
+        if not (large := set(sizes)):
             return large
         words = await self.git.listing("check-attr", "-z", "--stdin", "filter", given=large)
         in_lfs = {path for path, name in zip(words[::3], words[2::3], strict=True) if name == "lfs"}
         large -= {path for path in in_lfs if sizes[path] <= self.room_bytes}
         # A file that was only moved is not new, and leaving it out would delete it.
         if old := {entry.split()[1] for entry in status.changed.values() if entry}:
-            return {path for path in large if await self.git.ask("hash-object", "--", path) not in old}
+            return {
+                path
+                for path in large
+                if self._is_hollow(path) or await self.git.ask("hash-object", "--", path) not in old
+            }
         return large
+
+
+def _is_closed(file: Path) -> bool:
+    try:
+        os.lstat(file)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return False

@@ -1,11 +1,7 @@
 """The bare repositories in a node's home: one for each user and source, which only the node's own git touches."""
 
-import asyncio
 import hashlib
 import os
-import shutil
-import stat
-import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
@@ -20,6 +16,8 @@ from covey.v1.coding_pb2 import Base
 from covey.v1.habits_pb2 import Habits
 from covey.v1.outline_pb2 import Outline
 from covey_node.home import Home
+from covey_node.trees.removing import remove_tree as remove_tree
+from covey_node.trees.removing import scratch_off_loop
 from covey_node.workers.folders import user_folder
 from covey_node.worktrees import outlines
 from covey_node.worktrees.habits import write_habits
@@ -153,7 +151,7 @@ class ObjectStore(Repository):
                 raise GitFailed("a name comes twice in one folder")
             root = await self.run("rev-parse", f"{commit}^{{tree}}")
             trees = lines_of([root, *(entry.id for entry in entries if entry.mode == "040000")])
-            with tempfile.TemporaryDirectory(dir=self.path) as folder:
+            async with scratch_off_loop(self.path) as folder:
                 name = await self.run("pack-objects", "--quiet", f"{folder}/trees", stdin=trees)
                 pack, checks = f"{folder}/trees-{name}.pack", f"{STRICTLY},treeNotSorted=ignore"
                 await self.run("index-pack", checks, "-o", f"{folder}/checked.idx", pack)
@@ -195,17 +193,3 @@ def _write_whole(file: Path, data: bytes) -> None:
         out.flush()
         os.fsync(out.fileno())
     draft.replace(file)
-
-
-async def remove_tree(folder: Path) -> None:
-    """Also where a build has left folders read-only."""
-
-    def remove() -> None:
-        for parent, names, _ in os.walk(folder):
-            for path in (Path(parent, name) for name in names):
-                if not path.is_symlink():
-                    path.chmod(stat.S_IRWXU)
-        shutil.rmtree(folder)
-
-    if folder.exists():
-        await asyncio.to_thread(remove)

@@ -1,6 +1,5 @@
 """Finds out how a checkout was left, and changes nothing."""
 
-import asyncio
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -8,6 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from covey.git import COMMIT
+from covey_node.trees.reaching import folder_in
+from covey_node.trees.threads import off_loop
+from covey_node.trees.walking import Walk
 from covey_node.worktrees import litter
 from covey_node.worktrees.sidecar import Record, read, stamp
 from covey_node.worktrees.touched import Touched
@@ -129,28 +131,32 @@ async def written(top: Path, record: Record, paths: Iterable[str]) -> list[str]:
     def walk() -> list[str]:
         return [file for path in paths for file in litter.written(top, path) if not is_accounted_for(top, record, file)]
 
-    return await asyncio.to_thread(walk)
+    return await off_loop(walk)
 
 
 async def out_of_sight(top: Path, passed: Iterable[str]) -> list[str]:
-    """What git goes by without a word: folders that it cannot read, and the history of one that it tracks."""
+    """What git goes by without a word: what it cannot read or reach, and the history of a folder that it tracks."""
     skipped = {".git", *(path.rstrip("/") for path in passed)}
 
-    def walk() -> Iterator[str]:
-        pending = [""]
-        while pending:
-            prefix = pending.pop()
-            with os.scandir(top / prefix) as entries:
-                folders = [entry for entry in entries if entry.is_dir(follow_symlinks=False)]
-            for folder in folders:
-                if (path := prefix + folder.name) in skipped:
-                    continue
-                if folder.name == ".git" or folder.stat().st_mode & 0o500 != 0o500 or not os.access(folder, os.R_OK):
-                    yield path
-                else:
-                    pending.append(f"{path}/")
+    def is_missed(walk: Walk, path: str, is_folder: bool) -> bool:
+        if litter.is_past_git(top, path):
+            return litter.holds_files(walk)
+        if is_folder:
+            if walk.name == ".git" or walk.facts().st_mode & 0o500 != 0o500:
+                return True
+            walk.enter()
+        return False
 
-    return await asyncio.to_thread(list, walk())
+    def found() -> Iterator[str]:
+        with folder_in(top) as opened, Walk(opened) as walk:
+            for _, is_folder in walk:
+                try:
+                    if (path := walk.path) not in skipped and is_missed(walk, path, is_folder):
+                        yield path
+                except PermissionError:
+                    yield path
+
+    return await off_loop(lambda: list(found()))
 
 
 async def unseen(git: Touched, record: Record, tips: Iterable[str], known: Iterable[str] = ()) -> list[str]:

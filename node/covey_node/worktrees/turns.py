@@ -5,7 +5,7 @@ import contextlib
 import logging
 import os
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from covey.errors import CoveyError
 from covey.git import BRANCH_PREFIX
@@ -15,6 +15,7 @@ from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.tasks import rows
 from covey_node.tasks.rows import Row
+from covey_node.trees.reaching import folder_in, real_path, reopen
 from covey_node.workers.surroundings import confinement, environment
 from covey_node.workers.turn import ActiveTurn, Runner, TurnFailed
 from covey_node.workspaces.processes import process_tree
@@ -22,7 +23,7 @@ from covey_node.worktrees import checkouts
 from covey_node.worktrees.capture import Capture
 from covey_node.worktrees.checkouts import Checkouts, Kept, Stage
 from covey_node.worktrees.delivery import deliver
-from covey_node.worktrees.stores import ObjectStore, Stores, remove_tree
+from covey_node.worktrees.stores import ObjectStore, Stores
 from covey_node.worktrees.touched import Touched
 from covey_node.worktrees.transfers import Transfers
 
@@ -69,9 +70,10 @@ class WorktreeTurns:
         kept.checkout.task_id = turn.task_id
         turn.checkout = folder = self._checkouts.folder(row.scope, base)
         turn.readable.append(store.path)
-        if kept.stage in (Stage.NEW, Stage.PRUNED) or not folder.exists():
+        reopen(folder)
+        if kept.stage in (Stage.NEW, Stage.PRUNED) or not os.path.isdir(folder):
             await self._checkouts.save(kept, Stage.NEW)
-            await remove_tree(folder)
+            await turn.host.folders.trash.remove(folder)
             await _check_out(turn, store, kept.checkout.commit, folder)
             await self._checkouts.save(kept, Stage.MADE)
         elif row.task.children:
@@ -138,9 +140,8 @@ async def _check_out(turn: ActiveTurn, store: ObjectStore, commit: str, folder: 
     worker = f"{task.worker}@{task.node}"
     await store.check_out(commit, folder, BRANCH_PREFIX + base.name, worker, base.habits, store.outline(base))
     # The user may stand in a folder that has nothing committed yet.
-    if _leads_straight(folder, base.folder):
-        with contextlib.suppress(FileExistsError, NotADirectoryError):
-            (folder / base.folder).mkdir(parents=True)
+    with contextlib.suppress(NotADirectoryError), folder_in(folder, PurePath(base.folder).parts, create=True):
+        pass
 
 
 def _start_in(checkout: Path, folder: str) -> str:
@@ -151,7 +152,7 @@ def _start_in(checkout: Path, folder: str) -> str:
 
 
 def _leads_straight(checkout: Path, folder: str) -> bool:
-    return Path(os.path.realpath(checkout / folder)) == Path(os.path.realpath(checkout), folder)
+    return real_path(checkout / folder) == real_path(checkout) / folder
 
 
 async def _set_up(turn: ActiveTurn) -> None:
