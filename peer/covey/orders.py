@@ -1,23 +1,22 @@
 """`Client.orders`: work orders and their runs."""
 
 import asyncio
-import hashlib
 import os
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import IO, BinaryIO, TypeVar
 
 from covey.errors import LimitExceeded, NotFound, WaitTimeout, WrongState
 from covey.ids import new_id
 from covey.limits import MIB
 from covey.parts import Caller, Part, Twin, blocking
+from covey.uploads import digest_of, upload
 from covey.v1 import order_pb2 as wire
 from covey.v1.order_pb2 import Order, Run
 
 T = TypeVar("T")
 
 MAX_MATERIALS_BYTES = 1024 * MIB
-PIECE_BYTES = MIB
 RUN_WAIT_S = 30
 # Another add with the same ZIP may use up the upload first.
 _UPLOAD_TRIES = 5
@@ -36,27 +35,23 @@ async def with_materials(call: Caller, add: Callable[[], Awaitable[T]], key: str
         except NotFound as refusal:
             if refusal.details.get("missing") != "materials":
                 raise
-        await _upload(call, key, archive())
+        with await asyncio.to_thread(archive().open, "rb") as file:
+            await upload_materials(call, key, file)
     return await add()
 
 
-def _key_of(archive: Path) -> str:
-    """Named by its content, an upload that broke off is taken up again by the next add."""
-    with archive.open("rb") as file:
-        require_materials_size(os.fstat(file.fileno()).st_size)
-        return hashlib.file_digest(file, "sha256").hexdigest()
+async def upload_materials(call: Caller, key: str, file: IO[bytes]) -> None:
+    async def send(offset: int, data: bytes, total_bytes: int) -> int:
+        piece = wire.UploadMaterialsRequest(key=key, offset=offset, data=data, total_bytes=total_bytes)
+        return (await call("UploadMaterials", piece, wire.MaterialsUpload)).received_bytes
+
+    await upload(file, send)
 
 
-async def _upload(call: Caller, key: str, archive: Path) -> None:
-    """Sends a ZIP piece by piece, from wherever the node says that it has got to."""
+async def _key_of(archive: Path) -> str:
     with await asyncio.to_thread(archive.open, "rb") as file:
-        total_bytes, offset, data = os.fstat(file.fileno()).st_size, 0, b""
-        while True:
-            # A new message each time: protobuf frees nothing that a field has held until its message goes.
-            piece = wire.UploadMaterialsRequest(key=key, offset=offset, data=data, total_bytes=total_bytes)
-            offset = (await call("UploadMaterials", piece, wire.MaterialsUpload)).received_bytes
-            if not (data := await asyncio.to_thread(os.pread, file.fileno(), PIECE_BYTES, offset)):
-                return
+        require_materials_size(os.fstat(file.fileno()).st_size)
+        return await digest_of(file)
 
 
 class Orders(Part):
@@ -188,7 +183,7 @@ async def _request(
         worker=worker,
         file_name=file_name,
         text=text,
-        materials=await asyncio.to_thread(_key_of, Path(materials)) if materials else "",
+        materials=await _key_of(Path(materials)) if materials else "",
         commands_only=commands_only,
     )
 

@@ -1,7 +1,5 @@
 """`Client.worktrees`: taking a base to the node, and a task's work back to the caller's repository."""
 
-import asyncio
-import hashlib
 import logging
 import os
 import re
@@ -14,11 +12,12 @@ from google.protobuf.empty_pb2 import Empty
 
 from covey import outlines
 from covey.errors import CoveyError, GitFailed, InvalidArgument, WrongState
-from covey.git import BRANCH_PREFIX, CHUNK_BYTES, Repository
+from covey.git import BRANCH_PREFIX, Repository
 from covey.habits import habits_of
 from covey.merged import is_merged
 from covey.parts import Part, Twin, blocking
 from covey.turn import current_turn
+from covey.uploads import digest_of, upload
 from covey.v1 import worktree_pb2 as wire
 from covey.v1.coding_pb2 import Base
 from covey.v1.task_pb2 import Task
@@ -63,14 +62,14 @@ class Worktrees(Part):
                 await self._upload(base, file)
 
     async def _upload(self, base: Base, file: BufferedRandom) -> None:
-        chunk = wire.Chunk(total_bytes=file.tell())
-        file.seek(0)
-        chunk.name = (await asyncio.to_thread(hashlib.file_digest, file, "sha256")).hexdigest()
-        while chunk.offset < chunk.total_bytes:
-            file.seek(chunk.offset)
-            chunk.data = file.read(CHUNK_BYTES)
+        name = await digest_of(file)
+
+        async def send(offset: int, data: bytes, total_bytes: int) -> int:
+            chunk = wire.Chunk(name=name, offset=offset, data=data, total_bytes=total_bytes)
             request = wire.UploadBaseRequest(base=base, chunk=chunk)
-            chunk.offset = (await self._call("UploadBase", request, wire.BundlePlace)).offset
+            return (await self._call("UploadBase", request, wire.BundlePlace)).offset
+
+        await upload(file, send)
 
     async def fetch(self, task_id: str, repository: Path | str | None = None) -> Task:
         """Adds the task's branch to a repository. The task that it returns has the name that the branch got."""

@@ -1,6 +1,5 @@
 """Adds work orders to a node."""
 
-import asyncio
 from typing import NamedTuple
 
 from covey.errors import WrongState
@@ -19,7 +18,7 @@ from covey_node.orders.retention import Retention
 from covey_node.orders.runs import Runs
 from covey_node.orders.settings import OrderSettings
 from covey_node.orders.shelf import Shelf
-from covey_node.orders.uploads import Uploads
+from covey_node.spool import Spool
 from covey_node.store.transaction import Tx
 from covey_node.users.callers import Caller
 
@@ -39,7 +38,8 @@ def install(core: Core) -> OrderParts:
         return runs.start(tx, caller, access.sight(caller), StartOrderRequest(id=order_id, key=key)).task_id
 
     store, changes, logs = core.store, core.changes, core.home.path / "orders" / "logs"
-    records, uploads = Records(core.name), Uploads(core.home.path / "orders" / "uploads")
+    records = Records(core.name)
+    uploads = Spool(core.home.path / "orders" / "uploads", core.clock, keep_s=3600, max_uploads=16)
     access = Access(core.catalog, core.mesh.directory, settings)
     homes = Homes(core.name, core.mesh.links, core.forwarding)
     shelf = Shelf(store, records, core.host, uploads, changes, settings)
@@ -60,6 +60,6 @@ def install(core: Core) -> OrderParts:
     runs.on_ended.append(retention.run_ended)
     core.settings.on_changed.append(retention.run)
     core.on_recovering += [runs.recover, retention.prune]
-    core.on_started.append(lambda: asyncio.to_thread(uploads.sweep))
+    core.on_started.append(uploads.sweep)
     core.on_stopping.append(retention.stop)
     return OrderParts(runs, conductor)

@@ -6,11 +6,11 @@ from covey_node.api.grpc_bundles import BundleDoor
 from covey_node.app.core import Core
 from covey_node.operations.homes import Homes
 from covey_node.operations.worktrees import WorktreeOperations
+from covey_node.spool import Spool
 from covey_node.worktrees.bases import Bases
 from covey_node.worktrees.checkouts import Checkouts
 from covey_node.worktrees.delivery import Arrivals
 from covey_node.worktrees.prefetch import Prefetching
-from covey_node.worktrees.spool import Spool
 from covey_node.worktrees.stores import Stores
 from covey_node.worktrees.transfers import Transfers
 from covey_node.worktrees.turns import WorktreeTurns
@@ -27,14 +27,15 @@ class Worktrees(NamedTuple):
 
 def install(core: Core) -> Worktrees:
     store, mesh = core.store, core.mesh
-    stores, spool = Stores(core.home, lambda: core.settings.current.worktrees), Spool(core.home)
+    stores = Stores(core.home, lambda: core.settings.current.worktrees)
+    spool = Spool(core.home.path / "transfers", core.clock, keep_s=24 * 3600)
     transfers = Transfers(store.reader, mesh, core.origin, core.executor, stores, spool)
     checkouts = Checkouts(store, core.host, stores)
     bases = Bases(core.name, store.reader, core.lifecycle, core.dispatcher.active, stores, spool)
     arrivals = Arrivals(store, core.lifecycle, stores, transfers)
     turns = WorktreeTurns(store, stores, checkouts, transfers)
     prefetching = Prefetching(transfers)
-    spool.sweep()
+    core.on_started.append(spool.sweep)
     core.sending.settle_base = bases.settle
     core.origin.interceptors.append(arrivals.intercept)
     core.on_recovering.append(arrivals.recover)

@@ -9,9 +9,9 @@ from covey_node.checks import decisions
 from covey_node.checks.examiner import Examiner
 from covey_node.operations.finding import Finder
 from covey_node.operations.registry import operation
+from covey_node.spool import read_chunk
 from covey_node.store.transaction import Reader
 from covey_node.users.callers import Caller
-from covey_node.worktrees.spool import read_chunk
 
 
 class CheckOperations:

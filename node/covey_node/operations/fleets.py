@@ -13,14 +13,14 @@ from covey_node.operations.orders import Orders
 from covey_node.operations.registry import Where, operation
 from covey_node.operations.runs import Running
 from covey_node.orders import records, shelf
-from covey_node.orders.uploads import Uploads
+from covey_node.spool import Spool
 from covey_node.users.callers import Caller
 
 _AT_ONCE = 8
 
 
 class Fleets:
-    def __init__(self, links: Links, workers: MeshWorkers, uploads: Uploads, orders: Orders, running: Running) -> None:
+    def __init__(self, links: Links, workers: MeshWorkers, uploads: Spool, orders: Orders, running: Running) -> None:
         self._links, self._workers, self._uploads = links, workers, uploads
         self._orders, self._running = orders, running
 
@@ -34,16 +34,15 @@ class Fleets:
         shelf.checked(order)
         nodes = [node for node, _ in await self._labelled(request.labels, order.worker)]
         if order.materials:
-            self._uploads.finished(caller.scope, order.materials)
+            shelf.uploaded(self._uploads, caller, order.materials)
 
         async def add_on(node: str) -> wire.FleetAnswer:
             there = copy.deepcopy(order)
             there.worker += f"@{node}"
             return wire.FleetAnswer(node=node, order=await self._orders.shelve(caller, there))
 
-        reply = await _on_each(nodes, add_on)
-        self._uploads.discard(caller.scope, order.materials)
-        return reply
+        with self._uploads.upload(caller.scope, order.materials).used_up():
+            return await _on_each(nodes, add_on)
 
     @operation("StartOrderOnFleet", at=Where.HERE)
     async def start(self, caller: Caller, request: wire.StartOrderOnFleetRequest) -> wire.FleetReply:

@@ -1,20 +1,20 @@
 """Adding, listing and deleting orders, from any node."""
 
-import asyncio
 from functools import partial
 
-from covey.errors import CoveyError, Unavailable
+from covey.errors import InvalidArgument, LimitExceeded
 from covey.ids import new_id
 from covey.limits import MAX_WAIT_S
-from covey.orders import with_materials
+from covey.orders import require_materials_size, with_materials
+from covey.uploads import PIECE_BYTES
 from covey.v1 import order_pb2 as wire
 from covey_node.operations.homes import Homes, first_page, no_such_node, node_in
 from covey_node.operations.registry import Where, operation
 from covey_node.orders import records
 from covey_node.orders.access import Access
 from covey_node.orders.records import Records, no_such_order
-from covey_node.orders.shelf import Shelf
-from covey_node.orders.uploads import Uploads
+from covey_node.orders.shelf import Shelf, uploaded
+from covey_node.spool import Spool
 from covey_node.store import pages
 from covey_node.store.database import Store
 from covey_node.users.callers import Caller
@@ -22,7 +22,7 @@ from covey_node.users.callers import Caller
 
 class Orders:
     def __init__(
-        self, store: Store, records: Records, shelf: Shelf, uploads: Uploads, access: Access, homes: Homes
+        self, store: Store, records: Records, shelf: Shelf, uploads: Spool, access: Access, homes: Homes
     ) -> None:
         self._store, self._records, self._shelf = store, records, shelf
         self._uploads, self._access, self._homes = uploads, access, homes
@@ -30,21 +30,22 @@ class Orders:
     @operation("UploadMaterials", forwardable=True, at=Where.HERE)
     async def upload(self, caller: Caller, request: wire.UploadMaterialsRequest) -> wire.MaterialsUpload:
         self._access.require_manager(caller, "add orders")
-        return wire.MaterialsUpload(received_bytes=await asyncio.to_thread(self._uploads.store, caller.scope, request))
+        require_materials_size(request.total_bytes)
+        if len(request.data) > PIECE_BYTES:
+            raise LimitExceeded("a piece of an upload may have 1 MiB", limit="max_piece_bytes")
+        if not request.total_bytes:
+            raise InvalidArgument("the materials are empty, and so no ZIP")
+        if not request.key:
+            raise InvalidArgument("an upload needs a key")
+        upload = self._uploads.upload(caller.scope, request.key)
+        return wire.MaterialsUpload(received_bytes=await upload.add(request.offset, request.data, request.total_bytes))
 
     @operation("AddOrder", forwardable=True, at=Where.HERE)
     async def add(self, caller: Caller, request: wire.AddOrderRequest) -> wire.Order:
         self._access.require_manager(caller, "add orders")
         request.key = request.key or new_id()
-        try:
-            order = await self.shelve(caller, request)
-        except CoveyError as refusal:
-            # After a passing fault the upload is kept for the next try.
-            if not isinstance(refusal, Unavailable):
-                self._uploads.discard(caller.scope, request.materials)
-            raise
-        self._uploads.discard(caller.scope, request.materials)
-        return order
+        with self._uploads.upload(caller.scope, request.materials).used_up():
+            return await self.shelve(caller, request)
 
     @operation("GetOrder", forwardable=True, at=Where.HERE)
     async def get(self, caller: Caller, request: wire.OrderRequest) -> wire.Order:
@@ -84,5 +85,5 @@ class Orders:
             call,
             lambda: call("AddOrder", request, wire.Order),
             request.materials,
-            lambda: self._uploads.finished(caller.scope, request.materials),
+            lambda: uploaded(self._uploads, caller, request.materials),
         )

@@ -7,7 +7,7 @@ from pathlib import Path
 from covey.errors import InvalidArgument, NotFound, ShuttingDown
 from covey.ids import new_id
 from covey.limits import MAX_WAIT_S
-from covey.orders import PIECE_BYTES
+from covey.uploads import PIECE_BYTES
 from covey.v1 import order_pb2 as wire
 from covey_node.clock import Clock
 from covey_node.operations.homes import Homes, first_page, node_in

@@ -9,11 +9,11 @@ from covey.v1 import worktree_pb2 as wire
 from covey.v1.coding_pb2 import Base
 from covey.v1.task_pb2 import Task
 from covey.worktrees import require_work
+from covey_node import spool
 from covey_node.operations.finding import Finder
 from covey_node.operations.homes import Homes
 from covey_node.operations.registry import operation
 from covey_node.users.callers import Caller
-from covey_node.worktrees import spool
 from covey_node.worktrees.bases import Bases
 from covey_node.worktrees.checkouts import Checkouts
 from covey_node.worktrees.stores import Stores
@@ -86,6 +86,5 @@ class WorktreeOperations:
             else:
                 await store.run("diff", "--binary", base, commit, into=out, max_bytes=max_bytes)
 
-        file = self._spool.path(method, store.path, base, commit)
-        await self._spool.make(file, write)
+        file = await self._spool.made(write, method, store.path, base, commit)
         return spool.read_chunk(file, request.offset, commit)

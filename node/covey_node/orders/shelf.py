@@ -3,16 +3,17 @@
 import asyncio
 import hashlib
 from collections.abc import Callable
+from pathlib import Path
 
-from covey.errors import AlreadyExists, LimitExceeded, UnknownWorker, WrongState
+from covey.errors import AlreadyExists, LimitExceeded, NotFound, UnknownWorker, WrongState
 from covey.v1.order_pb2 import AddOrderRequest, Order
 from covey_node.audit.entries import Action, append
 from covey_node.orders import materials
 from covey_node.orders.document import Document, parse
 from covey_node.orders.records import Records, Sight, check_key, folded, key_of
 from covey_node.orders.settings import OrderSettings
-from covey_node.orders.uploads import Uploads
 from covey_node.orders.workspace import workspace_of
+from covey_node.spool import Spool
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.tasks.changes import Changes
@@ -42,7 +43,7 @@ class Shelf:
         store: Store,
         records: Records,
         host: Host,
-        uploads: Uploads,
+        uploads: Spool,
         changes: Changes,
         settings: Callable[[], OrderSettings],
     ) -> None:
@@ -81,7 +82,7 @@ class Shelf:
             if db.one("SELECT count(*) FROM orders")[0] >= MAX_ORDERS:
                 raise LimitExceeded(f"a node may have {MAX_ORDERS:,} orders", limit="max_orders")
             if request.materials:
-                archive = self._uploads.finished(caller.scope, request.materials)
+                archive = uploaded(self._uploads, caller, request.materials)
                 workspace, most_mib = (
                     workspace_of(self._host.folders, worker, settings),
                     self._settings().max_unpacked_mib,
@@ -104,6 +105,12 @@ class Shelf:
         facts = {"title": order.title, "file_name": order.file_name, "worker": order.worker, "via": caller.forwarded_by}
         append(tx, acting_user(caller.scope, order.node), action, order.id, **facts, **more)
         tx.after_commit(self._changes.touch_everyone)
+
+
+def uploaded(uploads: Spool, caller: Caller, key: str) -> Path:
+    if not (file := uploads.upload(caller.scope, key).whole).exists():
+        raise NotFound(f"there is no finished upload {key[:80]!r}", "Upload the materials.", missing="materials")
+    return file
 
 
 def _described(document: Document, request: AddOrderRequest, worker: str, added_by: str) -> Order:

@@ -15,6 +15,7 @@ from covey.ids import ID_GLOB, new_id
 from covey.v1.coding_pb2 import Base
 from covey.v1.outline_pb2 import Lack, Outline, Ref
 from covey.v1.worktree_pb2 import BaseWanted, BundlePlace, Chunk
+from covey_node import spool
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks import rows
 from covey_node.tasks.lifecycle import Lifecycle
@@ -22,7 +23,7 @@ from covey_node.tasks.rows import Row
 from covey_node.users.callers import OWNER, Caller
 from covey_node.workers.surroundings import confinement
 from covey_node.workers.turn import ActiveTurn
-from covey_node.worktrees import lacks, spool
+from covey_node.worktrees import lacks
 from covey_node.worktrees.capture import head_for_child
 from covey_node.worktrees.locks import Locks
 from covey_node.worktrees.stores import ObjectStore, Stores
@@ -65,14 +66,16 @@ class Bases:
         store = await self._stores.open(caller.scope, self._stamped(caller, given))
         if given.outline not in ("", chunk.name) and not store.outline_file(given).exists():
             raise InvalidArgument("a base's outline must be sent before its bundles")
-        file = self._spool.path("upload", store.path, chunk.name)
+        if not re.fullmatch(r"[0-9a-f]{64}", chunk.name):
+            raise InvalidArgument("a chunk must be named by its bundle's SHA-256")
+        upload = self._spool.upload("upload", store.path, chunk.name)
         place = BundlePlace(name=chunk.name, offset=chunk.total_bytes, total_bytes=chunk.total_bytes)
         # Many callers may send the same bundle at once. Each is told where the furthest has got to.
-        async with self._uploading(file):
+        async with self._uploading(upload.whole):
             if not lacks.is_none(store, given):
-                place.offset = spool.append(file, chunk, chunk.total_bytes)
+                place.offset = await upload.add(chunk.offset, chunk.data, chunk.total_bytes)
                 if place.offset >= chunk.total_bytes:
-                    await spool.unpack(file, chunk.name, partial(lacks.take, store, given, chunk.name))
+                    await spool.unpack(upload, chunk.name, partial(lacks.take, store, given, chunk.name))
                     await lacks.of(store, given)
         return place
 

@@ -14,16 +14,18 @@ from google.protobuf.empty_pb2 import Empty
 from covey.backoff import Backoff
 from covey.errors import CoveyError, GitFailed, NotFound, Unavailable, WrongState
 from covey.git import too_large
+from covey.uploads import digest_of
 from covey.v1.coding_pb2 import Base
 from covey.v1.outline_pb2 import Lack
 from covey.v1.worktree_pb2 import BundlePlace, BundleRequest, Chunk
+from covey_node import spool
 from covey_node.delegation.executor import Executor
 from covey_node.delegation.origin import Origin
 from covey_node.membership.mesh import Mesh
 from covey_node.store.transaction import Reader
 from covey_node.tasks import rows
 from covey_node.tasks.rows import Row
-from covey_node.worktrees import lacks, spool
+from covey_node.worktrees import lacks
 from covey_node.worktrees.locks import Locks
 from covey_node.worktrees.stores import MAX_HAVES, ObjectStore, Stores
 
@@ -56,7 +58,7 @@ class Transfers:
         self._switched = asyncio.Event()
         # By peer and bundle name: what this node has prepared, and what it has asked to be pushed.
         self._offered: dict[tuple[str, str], Path] = {}
-        self._expected: dict[tuple[str, str], tuple[Path, int]] = {}
+        self._expected: dict[tuple[str, str], tuple[spool.Upload, int]] = {}
         mesh.links.on_switched.append(self._link_switched)
         mesh.links.answer("PrepareBundle", BundleRequest, self._prepare)
         mesh.links.answer("DialBack", BundlePlace, self._dial_back)
@@ -106,7 +108,7 @@ class Transfers:
         async for chunk in chunks:
             if not (expected := self._expected.get((peer, chunk.name))):
                 raise NotFound("no such bundle was asked of this peer")
-            spool.append(expected[0], chunk, expected[1])
+            await expected[0].add(chunk.offset, chunk.data, expected[1])
 
     async def _bring(self, peer: str, store: ObjectStore, ask: _Ask, take: _Take) -> None:
         # One at a time, so that each bundle leaves out what the one before has brought.
@@ -129,20 +131,20 @@ class Transfers:
         place = await links.call(peer, "PrepareBundle", request, BundlePlace, _CALL_TIMEOUT_S)
         if place.total_bytes > self._stores.max_bytes:
             raise too_large(self._stores.max_bytes)
-        file = self._spool.path("from", peer, store.path, place.name)
-        place.offset = spool.size_of(file)
+        upload = self._spool.upload("from", peer, store.path, place.name)
+        place.offset = await upload.add(0, b"", place.total_bytes)
         what = "an outline" if request.lack.outline else "a bundle"
         log.info("Fetching %s of %d bytes from %s, from byte %d", what, place.total_bytes, peer, place.offset)
         # The same bundle may be on its way to another user's store.
         async with self._bringing(peer, place.name):
-            self._expected[peer, place.name] = (file, place.total_bytes)
+            self._expected[peer, place.name] = (upload, place.total_bytes)
             try:
                 await self._carry(peer, place)
             finally:
                 del self._expected[peer, place.name]
-        if spool.size_of(file) < place.total_bytes:
+        if not upload.whole.exists():
             raise Unavailable("the stream ended early")
-        await spool.unpack(file, place.name, partial(take, place.name))
+        await spool.unpack(upload, place.name, partial(take, place.name))
         with contextlib.suppress(CoveyError):
             await links.call(peer, "DropBundle", place, Empty)
 
@@ -187,11 +189,10 @@ class Transfers:
             raise too_old(peer, base)
         lack = request.lack if request.HasField("lack") else Lack(objects=[commit])
         write = partial(lacks.write, store, base, lack) if request.base else partial(store.write_bundle, commit)
-        file = self._spool.path(
-            "to", peer, store.path, request.base and base.outline, commit, haves, lack.SerializeToString()
-        )
-        await self._spool.make(file, lambda out: write(haves, out, self._stores.max_bytes))
-        name = await spool.digest_of(file)
+        what = (store.path, request.base and base.outline, commit, haves, lack.SerializeToString())
+        file = await self._spool.made(lambda out: write(haves, out, self._stores.max_bytes), "to", peer, *what)
+        with file.open("rb") as bundle:
+            name = await digest_of(bundle)
         self._offered[peer, name] = file
         return BundlePlace(name=name, total_bytes=spool.size_of(file))
 

@@ -1,7 +1,6 @@
 """Work orders and their runs."""
 
 import asyncio
-import os
 from pathlib import PurePosixPath
 
 from aiohttp import web
@@ -9,7 +8,7 @@ from aiohttp import web
 from covey.errors import InvalidArgument, WrongState
 from covey.ids import new_id
 from covey.limits import MIB
-from covey.orders import PIECE_BYTES
+from covey.orders import upload_materials
 from covey.v1 import order_pb2 as wire
 from covey_node.api.dashboard.paging import listing
 from covey_node.api.dashboard.rendering import url
@@ -77,17 +76,9 @@ async def add(visit: Visit, form: Form) -> str:
         commands_only=bool(form.word("commands_only")),
     )
     if materials := form.file("materials"):
-        request.materials = await _upload(visit, materials.file.fileno())
+        request.materials = new_id()
+        await upload_materials(visit.call, request.materials, materials.file)
     return url("order", id=(await visit.call("AddOrder", request, wire.Order)).id)
-
-
-async def _upload(visit: Visit, descriptor: int) -> str:
-    request = wire.UploadMaterialsRequest(key=new_id(), total_bytes=os.fstat(descriptor).st_size)
-    while True:
-        request.offset = (await visit.call("UploadMaterials", request, wire.MaterialsUpload)).received_bytes
-        request.data = await asyncio.to_thread(os.pread, descriptor, PIECE_BYTES, request.offset)
-        if not request.data:
-            return request.key
 
 
 async def start(visit: Visit, form: Form) -> str:
