@@ -70,11 +70,13 @@ class Output:
         await self._store.write_until_stored(lambda tx: self._flush(tx, change))
 
     async def note(self, notice: str, *, most: int = 5) -> None:
-        """Adds a notice to the task, unless `most` of its kind are there. The kind is what precedes a : or a (."""
+        """Adds a notice. If `most` of its kind are there, it replaces the last. The kind is what precedes : or (."""
         kind = re.split("[:(]", notice, maxsplit=1)[0]
 
         def add(task: Task) -> None:
-            if notice not in task.notices and sum(old.startswith(kind) for old in task.notices) < most:
+            if notice not in task.notices:
+                for at in reversed([at for at, old in enumerate(task.notices) if old.startswith(kind)][most - 1 :]):
+                    del task.notices[at]
                 task.notices.append(notice)
 
         await self.update(add)
