@@ -23,11 +23,13 @@ log = logging.getLogger(__name__)
 
 # Is told why a task waits, and "" when it no longer does.
 Say = Callable[[str], object]
+Repeatable = Callable[[Exception], bool]
 
 MAX_HEARSAY_S = 600
-_BACKOFF = Backoff.doubling(0.05, 15)
+_BACKOFF = Backoff.doubling(0.05, 10)
 # Nothing announces that there is room again, so it is looked for while it lacks.
 _LOOK_AGAIN_S = 0.25
+_SURVEY_S = 1
 # About what one turn needs of each.
 _DESCRIPTORS, _MEMORY_BYTES, _PROCESSES = 24, 32 * MIB, 4
 
@@ -58,6 +60,7 @@ class Shortages:
         self.lacking: tuple[Resource, ...] = ()
         # When something was last seen to lack, and what.
         self._last: tuple[float, Resource] | None = None
+        self._surveyed_at = 0.0
         self._passed = asyncio.Event()
         self._passed.set()
         self._timer: asyncio.TimerHandle | None = None
@@ -72,6 +75,13 @@ class Shortages:
         self._set(tuple(resource for resource in Resource if resource in found))
         return self.lacking
 
+    def survey(self) -> tuple[Resource, ...]:
+        """Measures everything. Anyone may ask, so all but the disk is measured only once a second."""
+        if 0 <= (now := self._clock.now()) - self._surveyed_at < _SURVEY_S:
+            return self.look()
+        self._surveyed_at = now
+        return self.look(*_TRIALS)
+
     def since(self, moment: float) -> Resource | None:
         """What has lacked at any time from then until now."""
         return self._last[1] if self._last and (self.lacking or self._last[0] >= moment) else None
@@ -83,18 +93,24 @@ class Shortages:
             return shortage
         return shortage if shortage.certain and shortage.resource in lacking else Shortage(lacking[0])
 
+    def require_none(self) -> None:
+        if lacking := self.look():
+            raise Shortage(lacking[0])
+
     async def passed(self) -> None:
         await self._passed.wait()
 
-    async def outlasted(self, step: Callable[[], Awaitable[T]], say: Say = lambda _: None) -> T:
-        """Repeats a step until it has met no shortage. The step must be safe to repeat."""
+    async def outlasted(
+        self, step: Callable[[], Awaitable[T]], say: Say = lambda _: None, *, when: Repeatable = lambda _: True
+    ) -> T:
+        """Repeats a step until it has met no shortage. `when` is for one that is not always safe to repeat."""
         patience, handled, said = Patience(self._clock), sys.exception(), ""
         try:
             while True:
                 try:
                     return await step()
                 except Exception as error:
-                    if not (met := shortage_in(error, after=handled)):
+                    if not ((met := shortage_in(error, after=handled)) and when(error)):
                         raise
                 if not patience.covers(shortage := self.confirm(met)):
                     raise WrongState(f"for {MAX_HEARSAY_S} s it was said, and not found, that {met.message}")
@@ -107,7 +123,7 @@ class Shortages:
             if said:
                 say("")
 
-    def close(self) -> None:
+    async def close(self) -> None:
         if self._timer:
             self._timer.cancel()
 

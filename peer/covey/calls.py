@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 
 from covey.errors import CoveyError, LimitExceeded
 from covey.limits import BATCH_BYTES, MAX_MESSAGE_BYTES, MAX_OPEN_CALLS
+from covey.shortage import shortage_in
 from covey.v1.batch_pb2 import Answer, Call, CallBatch
 
 log = logging.getLogger(__name__)
@@ -47,8 +48,10 @@ class OpenCalls:
             self._send(Answer(id=call.id, response=response))
         except CoveyError as error:
             self._send(Answer(id=call.id, refusal=error.to_refusal()))
-        except Exception:
-            log.exception("%s failed", call.method)
-            self._send(Answer(id=call.id, refusal=CoveyError(f"{call.method} failed in the node").to_refusal()))
+        except Exception as error:
+            if not (shortage := shortage_in(error)):
+                log.exception("%s failed", call.method)
+            refusal = shortage or CoveyError(f"{call.method} failed in the node")
+            self._send(Answer(id=call.id, refusal=refusal.to_refusal()))
         finally:
             self._running.pop(call.id, None)

@@ -1,11 +1,12 @@
 """Tells a shortage, which passes, from a fault, which does not."""
 
+import contextlib
 import errno
 import os
 import re
 import sqlite3
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from enum import StrEnum
 from pathlib import Path
 
@@ -79,6 +80,15 @@ def raise_if_shortage(error: BaseException) -> None:
         raise shortage
 
 
+@contextlib.contextmanager
+def unless_shortage(*kinds: type[Exception]) -> Iterator[None]:
+    """`contextlib.suppress`, but for a shortage."""
+    try:
+        yield
+    except kinds as error:
+        raise_if_shortage(error)
+
+
 def _resource_of(error: BaseException) -> Resource | None:
     if isinstance(error, MemoryError):
         return Resource.MEMORY
@@ -104,6 +114,8 @@ def lack_of_room(folder: Path, *, try_it: bool = False) -> Resource | None:
     try:
         facts = os.statvfs(folder)
     except OSError:
+        return None
+    if facts.f_flag & os.ST_RDONLY:
         return None
     # Some file systems count no inodes, or no blocks.
     if facts.f_files and facts.f_favail < LEAST_INODES:

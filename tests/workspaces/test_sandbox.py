@@ -1,5 +1,6 @@
 """A confined command reads and writes only what its confinement allows."""
 
+import functools
 import socket
 import sys
 import tempfile
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from covey_node.workspaces import sandbox
 from covey_node.workspaces.processes import process_tree
 from covey_node.workspaces.sandbox import Confinement, bubblewrap_fault
 
@@ -129,10 +131,14 @@ async def test_a_program_out_of_sight_is_named(root):
 
 def test_the_probe_says_why_there_is_no_sandbox(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert "not installed" in bubblewrap_fault.__wrapped__()
-    (tmp_path / "bwrap").write_text("#!/bin/sh\necho 'bwrap: no namespaces' >&2; exit 1")
+    monkeypatch.setattr(sandbox, "_tried_bubblewrap", tried := functools.cache(sandbox._tried_bubblewrap.__wrapped__))
+    assert "not installed" in bubblewrap_fault()
+    tried.cache_clear()
+    (tmp_path / "bwrap").write_text("#!/bin/sh\necho 'bwrap: fork: Resource temporarily unavailable' >&2; exit 1")
     (tmp_path / "bwrap").chmod(0o755)
-    assert "no namespaces" in bubblewrap_fault.__wrapped__()
+    assert bubblewrap_fault() is None, "a shortage must not let workers run without a sandbox"
+    (tmp_path / "bwrap").write_text("#!/bin/sh\necho 'bwrap: no namespaces' >&2; exit 1")
+    assert "no namespaces" in bubblewrap_fault()
 
 
 async def test_a_sandbox_that_fails_to_start_ends_with_its_reason(tmp_path, monkeypatch):

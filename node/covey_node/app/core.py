@@ -1,7 +1,7 @@
 """The parts that every feature stands on, wired together."""
 
 from collections.abc import Awaitable, Callable
-from functools import cache
+from functools import cache, partial
 
 from covey.words import CancelCause
 from covey_node.api.http.listener import HttpListener
@@ -29,6 +29,7 @@ from covey_node.operations.registry import Operations
 from covey_node.operations.sending import Sending
 from covey_node.operations.steering import Steering
 from covey_node.operations.tools.toolset import ToolSet
+from covey_node.shortages import Shortages
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.tasks import rows, waits
@@ -40,6 +41,7 @@ from covey_node.tasks.lifecycle import Lifecycle
 from covey_node.tasks.plans import Plans
 from covey_node.tasks.pruning import Pruning
 from covey_node.tasks.readiness import Readiness
+from covey_node.tasks.reasons import Reason
 from covey_node.tasks.reports import Reports
 from covey_node.tasks.resuming import Resuming
 from covey_node.tasks.stopping import Stopping
@@ -85,6 +87,8 @@ class Core:
         self.on_recovering: list[Callable[[Tx], None]] = []
         self.on_started: list[Callable[[], Awaitable[None]]] = []
         self.on_stopping: list[Callable[[], Awaitable[None]]] = []
+        self.shortages = Shortages(home.path, clock, self._shortages_changed)
+        self.on_stopping.append(self.shortages.close)
         self._wrapped_runner = cache(self._wrap_runner)
         self._build_tasks()
         self._build_workers()
@@ -112,15 +116,16 @@ class Core:
         self.catalog = Catalog(self.name, lambda: live.current.node, lambda: live.current.workers)
         self.folders = Folders(self.home)
         self.host = Host(
-            *(self.clock, self.catalog, self.folders, self.tokens, self.mesh.reach.local_credential),
+            *(self.clock, self.catalog, self.folders, self.tokens, self.shortages, self.mesh.reach.local_credential),
             goes_on=lambda seq: self.resuming.goes_on(self.store.reader, seq),
+            reason_of=partial(Reason, self.store, self.lifecycle),
         )
         self.turns = Turns(
             *(self.host, self.store, self.lifecycle, self.reports, self.resuming, self.stopping),
             task_settings=lambda: live.current.tasks,
             delegation_settings=lambda: live.current.delegation,
         )
-        self.dispatcher = Dispatcher(self.store, self.catalog, self.turns, self._run_turn)
+        self.dispatcher = Dispatcher(self.store, self.catalog, self.shortages, self.turns, self._run_turn)
         self.pruning.on_pruned.append(self.folders.forget_session)
         live.on_changed += [self.catalog.settings_changed, self.dispatcher.settings_changed]
 
@@ -154,7 +159,7 @@ class Core:
 
     def _build_operations(self) -> None:
         store, mesh, changes = self.store, self.mesh, self.changes
-        self.finder = finder = Finder(self.name, store, mesh.links, self.outbox, self.forwarding)
+        self.finder = finder = Finder(self.name, store, mesh.links, self.outbox, self.forwarding, self.shortages)
         self.sending = Sending(store, finder, self.intake, Plans(self.intake, self.stopping), self.placement, changes)
         self.overview = Overview(
             store, finder, changes, mesh.directory, mesh.links, mesh.reach, self.outbox, self.workers
@@ -169,6 +174,10 @@ class Core:
             Admin(store, self.settings, mesh, self.tokens, self.overview),
         ):
             self.operations.add(group)
+
+    def _shortages_changed(self) -> None:
+        self.store.stir()
+        self.changes.touch_everyone()
 
     def _run_turn(self, turn: ActiveTurn) -> Awaitable[None]:
         return self._wrapped_runner(turn.row.plain)(turn)

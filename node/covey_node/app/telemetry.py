@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, NamedTuple
 
 from covey.errors import CoveyError, Draining, ShuttingDown, StorageFailed, Unavailable
+from covey.shortage import Resource
 from covey_node.app.core import Core
 from covey_node.telemetry import logs, tracer
 from covey_node.telemetry.meters import Meters
@@ -58,6 +59,10 @@ def _install_probes(core: Core, meters: Meters) -> None:
             return Draining("the node is draining", "`covey drain --undo` lets it take work again.")
         if not started:
             return Unavailable("the node is starting", "Ask again in a moment.")
+        if lacking := core.shortages.survey():
+            refusal = StorageFailed if lacking[0] in (Resource.DISK, Resource.INODES) else Unavailable
+            what = " and ".join(lacking)
+            return refusal(f"the machine is short of {what}", "Work waits, and goes on by itself.", short_of=what)
         if core.store.failed_at and core.clock.now() - core.store.failed_at < _UNREADY_AFTER_FAULT_S:
             return StorageFailed("the node's last commit failed", "See its log, and make room on its disk.")
         return None
@@ -72,7 +77,7 @@ def _install_probes(core: Core, meters: Meters) -> None:
 
         mesh = core.mesh
         return await exposition(
-            Sources(core.name, core.store, core.clock, meters, mesh.directory, mesh.links, core.outbox)
+            Sources(core.name, core.store, core.clock, meters, mesh.directory, mesh.links, core.outbox, core.shortages)
         )
 
     core.on_started.append(start)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from covey.limits import MIB
+from covey.shortage import Resource, named_in, raise_if_shortage
 from covey.v1.coding_pb2 import Check
 from covey_node.checks import tallies
 from covey_node.checks.decisions import Ending
@@ -24,6 +25,8 @@ from covey_node.workspaces.toolchains import Room, overlay
 MAX_OUTPUT_BYTES = 64 * MIB
 
 _NOT_FOUND = re.compile(r"^/bin/sh: (?:line )?\d+: (.+): (?:(?:command )?not found|No such file or directory)$", re.M)
+# A search holds the interpreter, and so the loop, until it is done.
+_SEARCHED_BYTES = 16 * 1024
 _NEVER_COPIED = {".venv", "venv", "node_modules"}
 
 
@@ -99,15 +102,22 @@ def missing_program(command: str, check: Check, output: str) -> str | None:
     return None
 
 
+def lack_named_in(output_file: Path) -> Resource | None:
+    with output_file.open("rb") as output:
+        pieces = iter(lambda: output.read(_SEARCHED_BYTES) + output.readline(_SEARCHED_BYTES), b"")
+        return next(filter(None, (named_in(piece.decode(errors="replace")) for piece in pieces)), None)
+
+
 async def _run_into(bench: Bench, command: str, output_file: Path) -> int:
     argv = ["/bin/sh", "-c", f"exec 2>&1\n{command}"]
-    with output_file.open("wb", buffering=0) as output:
+    with output_file.open("wb") as output:
         async with process_tree(
             argv, cwd=bench.start, env=bench.environment(), confinement=bench.confinement
         ) as process:
             process.stdin.close()
             while data := await process.stdout.read(MIB):
                 output.write(data[: MAX_OUTPUT_BYTES - output.tell()])
+                output.flush()
             status = await process.wait()
             # The shell's own complaints come before its redirection.
             output.write(await process.stderr.read(MIB))
@@ -124,5 +134,6 @@ def _read(kind: str, file: Path) -> Tally | Objection:
     except FileNotFoundError:
         return tallies.read(kind, None)
     except OSError as error:
+        raise_if_shortage(error)
         return Objection("report_unreadable", f"the report cannot be read ({error.strerror})")
     return Objection("report_unreadable", f"the report is not a plain file below {MAX_OUTPUT_BYTES // MIB} MiB")

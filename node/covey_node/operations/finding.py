@@ -9,10 +9,12 @@ from covey.errors import AmbiguousId, CoveyError, Unavailable
 from covey.ids import node_of_run_task
 from covey.v1.task_pb2 import Task
 from covey.v1.task_service_pb2 import GetTaskRequest
+from covey.words import State
 from covey_node.delegation.forwarding import Forwarding
 from covey_node.delegation.outbox import Outbox
 from covey_node.membership.links import Links
 from covey_node.operations.homes import no_such_node
+from covey_node.shortages import Shortages, waiting_for
 from covey_node.store.database import Store
 from covey_node.tasks import blocked, rows
 from covey_node.tasks.rows import Row
@@ -22,8 +24,10 @@ M = TypeVar("M", bound=Message)
 
 
 class Finder:
-    def __init__(self, node: str, store: Store, links: Links, outbox: Outbox, forwarding: Forwarding) -> None:
-        self.node = node
+    def __init__(
+        self, node: str, store: Store, links: Links, outbox: Outbox, forwarding: Forwarding, shortages: Shortages
+    ) -> None:
+        self.node, self.shortages = node, shortages
         self._store, self._links, self._outbox, self._forwarding = store, links, outbox, forwarding
 
     async def find(self, caller: Caller, given: str) -> Row | Task:
@@ -55,6 +59,8 @@ class Finder:
 
     def shown(self, row: Row) -> Task:
         """The record, which says so if it is blocked on its user, or is a copy that cannot be kept current."""
+        if (lacking := self.shortages.lacking) and not (row.ended or row.hold or row.executor):
+            return _short_of(row.task, lacking[0])
         is_stuck = blocked.needs_the_user(self._store.reader, row)
         if not is_stuck and (not row.executor or row.ended or row.hold or self._links.get(row.executor)):
             return row.task
@@ -109,3 +115,14 @@ class Finder:
         finally:
             for asked in asking:
                 asked.cancel()
+
+
+def _short_of(stored: Task, resource: str) -> Task:
+    """A full disk could not store this."""
+    task = Task()
+    task.CopyFrom(stored)
+    if task.state == State.QUEUED:
+        task.reason = waiting_for(resource)
+    elif not task.reason:
+        task.reason = f"the machine is short of {resource}"
+    return task

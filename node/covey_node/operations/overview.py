@@ -61,6 +61,7 @@ class Overview:
             listeners=self._reach.listeners(),
             workers=Counter(worker.state for worker in self._workers.listing()),
             peers=self.peers(),
+            short_of=self._finder.shortages.survey(),
         )
 
         def read(db: Reader) -> list[Row]:

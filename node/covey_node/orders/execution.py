@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 
 from covey.errors import WrongState
 from covey.v1.order_pb2 import Run, RunOutput, RunStep
@@ -13,6 +14,7 @@ from covey_node.orders.document import Document, Step
 from covey_node.orders.logs import Log
 from covey_node.orders.records import StepStatus
 from covey_node.orders.values import OUTPUTS
+from covey_node.workers.reruns import Reruns
 from covey_node.workers.turn import ActiveTurn, Runner, TurnFailed
 
 # Puts the run's progress and its current step on disk. The number is where the step begins in the log.
@@ -72,6 +74,7 @@ class Execution:
 
     async def run(self) -> Verdict:
         earlier = await asyncio.to_thread(self._prepare)
+        self._turn.acted = True
         if not self._stopped:
             self._cycles = cycles = asyncio.create_task(self._run_cycles())
             try:
@@ -83,10 +86,10 @@ class Execution:
             elif self._record.status == StepStatus.RUNNING:
                 await self._finish(StepStatus.STOPPED, "the run was stopped")
         await self._begin(RunStep(name="Final Verification", executed_by="node"), "Final Verification", "verification")
-        ending = await self._command(self._document.verification)
+        ending = await self._test(self._document.verification)
         if ending.status is not None:
             self._record.execute_status = ending.status
-        outputs = await asyncio.to_thread(self._judge_outputs, earlier)
+        outputs = await self._turn.outlasted(lambda: asyncio.to_thread(self._judge_outputs, earlier))
         faults = [f"Final Verification {ending.told}"] * (not ending.passed)
         faults += (
             f"{output.path} {'is missing' if output.state == 'missing' else 'was not written by this run'}"
@@ -140,7 +143,9 @@ class Execution:
         record = RunStep(cycle=progress.cycle, attempt=progress.attempt, step=step.number, name=step.name)
         await self._begin(record, f"Step {step.number}: {step.name} ({place})", "turn" if self._runner else "execute")
         try:
-            fault = await self._give_turn(step, place, self._runner) if self._runner else ""
+            fault = ""
+            if self._runner:
+                fault = await self._turn.outlasted(partial(self._give_turn, step, place, self._runner))
             # Where there are commands they decide, so that an order holds even if the worker fails.
             if step.execute:
                 fault = await self._execute_and_check(step)
@@ -170,7 +175,7 @@ class Execution:
         if not step.check:
             return ""
         await self._enter("check")
-        if (ending := await self._command(step.check)).status is not None:
+        if (ending := await self._test(step.check)).status is not None:
             self._record.check_status = ending.status
         return "" if ending.passed else f"check {ending.told}"
 
@@ -188,8 +193,31 @@ class Execution:
         return self._executing
 
     async def _command(self, written: str) -> Ending:
+        """Only a start that failed is repeated."""
         command = with_outputs(written, self._document.outputs)
-        return await commands.run(self._turn, command, self._log, self._timeout_s())
+        await self._until_logged()
+        return await self._turn.outlasted(lambda: commands.run(self._turn, command, self._log, self._timeout_s()))
+
+    async def _test(self, written: str) -> Ending:
+        """A command that judges is safe to repeat, and its failure while the machine was short is no verdict."""
+        reruns = Reruns(self._turn.host)
+
+        async def test() -> Ending:
+            if not (ending := await self._command(written)).passed:
+                reruns.doubt()
+            return ending
+
+        with self._turn.waiting() as say:
+            return await reruns.outlasted(test, say)
+
+    async def _until_logged(self) -> None:
+        """Also waits for the end of any shortage, in which no command should begin."""
+
+        async def flush() -> None:
+            self._log.flush()
+            self._turn.host.shortages.require_none()
+
+        await self._turn.outlasted(flush)
 
     async def _begin(self, record: RunStep, heading: str, phase: str) -> None:
         record.number, record.status = self._record.number + 1, StepStatus.RUNNING
@@ -202,6 +230,7 @@ class Execution:
     async def _finish(self, status: StepStatus, reason: str) -> None:
         self._record.status, self._record.reason, self._record.ended_at = status, reason, self._turn.host.clock.now()
         self._log.say(f"[{status}: {reason}]\n" if reason else f"[{status}]\n")
+        await self._until_logged()
         await self._save(self._progress, self._record, self._log_offset)
 
     async def _enter(self, phase: str) -> None:

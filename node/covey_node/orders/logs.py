@@ -25,9 +25,12 @@ def read_piece(file: Path, span: tuple[int, int | None], offset: int, most_bytes
 
 
 class Log:
+    """What a full disk does not take stays in memory until `flush`, so that no command is cut off for it."""
+
     def __init__(self, file: Path) -> None:
         file.parent.mkdir(parents=True, exist_ok=True)
         self._file = file.open("wb", buffering=0)
+        self._unwritten = bytearray()
         self._line_is_open = False
         self.size_bytes = 0
 
@@ -36,8 +39,15 @@ class Log:
 
     def write(self, data: bytes) -> None:
         if data and (room_bytes := MAX_LOG_BYTES - self.size_bytes) >= 0:
-            self.size_bytes += self._file.write(data if len(data) <= room_bytes else data[:room_bytes] + _CUT)
+            self._unwritten += (kept := data if len(data) <= room_bytes else data[:room_bytes] + _CUT)
+            self.size_bytes += len(kept)
             self._line_is_open = not data.endswith(b"\n")
+            with contextlib.suppress(OSError):
+                self.flush()
+
+    def flush(self) -> None:
+        while self._unwritten:
+            del self._unwritten[: self._file.write(self._unwritten)]
 
     def say(self, line: str) -> None:
         self.write(b"\n" * self._line_is_open + f"{line}\n".encode(errors="replace"))

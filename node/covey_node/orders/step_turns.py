@@ -45,7 +45,10 @@ def turn_for(whole: ActiveTurn, text: str, *, first: bool) -> ActiveTurn:
 
 
 async def take(turn: ActiveTurn, runner: Runner) -> str:
-    """What went wrong, or nothing. The worker's own words go only into the task's report."""
+    """What went wrong, or nothing. It raises a shortage that kept the worker from starting.
+
+    The worker's own words go only into the task's report.
+    """
     turn.output.reader = ReportReader()
     # A task of its own, since a turn's time limit cancels the task that it runs in.
     taking = asyncio.create_task(turn.run(runner))
@@ -57,6 +60,8 @@ async def take(turn: ActiveTurn, runner: Runner) -> str:
             await asyncio.wait([taking])
     if turn.stop_cause:
         return f"the worker's turn passed its time limit of {turn.timeout_s:g} s"
+    if turn.shortage and not turn.acted:
+        raise turn.shortage
     if turn.failure:
         await turn.output.write(f"\n[The turn failed: {turn.failure.reason}]\n")
         return f"the worker's turn failed ({turn.failure.code})"

@@ -21,6 +21,7 @@ from covey_node.tasks.states import outcome_of, requirement_of
 
 class Event(StrEnum):
     START = "start"
+    PUT_BACK = "put back"
     WAIT = "wait"
     RESUME = "resume"
     SUBMIT = "submit"
@@ -39,6 +40,8 @@ class Event(StrEnum):
 RULES: tuple[tuple[frozenset[State], Event, State], ...] = (
     # A worker takes it, for one turn.
     (frozenset({State.QUEUED}), Event.START, State.RUNNING),
+    # A shortage kept the turn from reaching its worker. It keeps its place in the queue.
+    (frozenset({State.RUNNING}), Event.PUT_BACK, State.QUEUED),
     # The worker has answered, but work that it handed out is not done. It gets another turn when that has ended.
     (frozenset({State.RUNNING}), Event.WAIT, State.WAITING),
     (frozenset({State.WAITING}), Event.RESUME, State.QUEUED),
@@ -123,7 +126,7 @@ class Lifecycle:
             _clear(task, "attention")
             self._end(tx, row)
             return
-        if state == State.QUEUED:
+        if state == State.QUEUED and event != Event.PUT_BACK:
             task.queued_at = tx.now
         if was in ENDINGS:
             self._ledger.count(tx, row, 1)

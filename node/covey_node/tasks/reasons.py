@@ -3,15 +3,15 @@
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.tasks import rows
-from covey_node.tasks.ledger import Ledger
+from covey_node.tasks.lifecycle import Lifecycle
 from covey_node.tasks.rows import Row
 
 
 class Reason:
     """Call it with the text, and with "" to bring back what stood there. An ended attempt is left alone."""
 
-    def __init__(self, store: Store, ledger: Ledger, row: Row) -> None:
-        self._store, self._ledger, self._seq, self._attempt = store, ledger, row.seq, row.task.attempt
+    def __init__(self, store: Store, lifecycle: Lifecycle, row: Row) -> None:
+        self._store, self._lifecycle, self._seq, self._attempt = store, lifecycle, row.seq, row.task.attempt
         self._wanted = self._before = ""
         self._said: set[str] = set()
 
@@ -28,4 +28,4 @@ class Reason:
             if not row.ended and task.reason != (reason := self._wanted or self._before):
                 self._said |= {self._wanted} - {""}
                 task.reason = reason
-                self._ledger.save(tx, row)
+                self._lifecycle.save(tx, row)

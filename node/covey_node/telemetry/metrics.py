@@ -10,10 +10,12 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
+from covey.shortage import Resource
 from covey.words import ENDINGS, OPEN_STATES, Outcome
 from covey_node.clock import Clock
 from covey_node.delegation.outbox import Outbox
 from covey_node.membership.links import Links
+from covey_node.shortages import Shortages
 from covey_node.store.database import Store
 from covey_node.store.transaction import Reader
 from covey_node.telemetry.meters import Histogram, Meters
@@ -30,6 +32,7 @@ class Sources:
     directory: Directory
     links: Links
     outbox: Outbox
+    shortages: Shortages
 
 
 @dataclass(frozen=True)
@@ -46,8 +49,11 @@ async def exposition(sources: Sources) -> bytes:
     stored = await sources.store.scan(lambda db: list(_stored(db, sources, peers)))
     linked = {peer: int(sources.links.get(peer) is not None) for peer in peers}
     links = _gauge("covey_peer_connected", "1 while there is a link to the peer.", "peer", linked)
+    lacking = sources.shortages.survey()
+    lacks = {resource.name.lower(): int(resource in lacking) for resource in Resource}
+    short = _gauge("covey_short_of", "1 while the machine lacks it, and work waits.", "resource", lacks)
     process = ProcessCollector(registry=None).collect()
-    return generate_latest(_Collected([*stored, links, *_counted(sources.meters), *process]))
+    return generate_latest(_Collected([*stored, links, short, *_counted(sources.meters), *process]))
 
 
 def _stored(db: Reader, sources: Sources, peers: list[str]) -> Iterator[Metric]:

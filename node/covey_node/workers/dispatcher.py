@@ -8,13 +8,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+from covey.shortage import Resource
 from covey.v1.mesh_pb2 import Load
 from covey.words import CancelCause, State
+from covey_node.shortages import Patience, Shortages
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.tasks import rows
 from covey_node.tasks.rows import Row
 from covey_node.workers.catalog import Catalog
+from covey_node.workers.put_back import PutBack
 from covey_node.workers.queues import WorkerQueue
 from covey_node.workers.turn import ActiveTurn, Runner
 from covey_node.workers.turns import Turns
@@ -32,12 +35,15 @@ class _Seat:
     worker: str
     session: tuple[str, str]
     uses_process: bool
+    # Of a task that has been put back before.
+    patience: Patience | None
 
 
 class Dispatcher:
     """The queues mirror the store, and are read from it again after any rollback that touched them."""
 
-    def __init__(self, store: Store, catalog: Catalog, turns: Turns, run: Runner) -> None:
+    def __init__(self, store: Store, catalog: Catalog, shortages: Shortages, turns: Turns, run: Runner) -> None:
+        self._shortages, self._put_back = shortages, PutBack(self._stir)
         self._store, self._catalog, self._turns, self._run = store, catalog, turns, run
         self.on_load_changed: list[Callable[[], None]] = []
         self.active: dict[int, ActiveTurn] = {}
@@ -64,6 +70,11 @@ class Dispatcher:
             return
         if self._stale:
             self._reload(tx)
+        if self._store.failed_at:
+            self._shortages.look(Resource.DISK)
+        # The end of a shortage stirs the store.
+        if self._stirred and self._shortages.look():
+            return
         if self._stirred:
             tx.on_rollback(self._mark_stale)
             for listener in self.on_load_changed:
@@ -84,7 +95,9 @@ class Dispatcher:
         )
 
     def tasks_held_by(self, worker: str) -> int:
-        return len(self._busy_sessions.get(worker, ())) + len(self._queues.get(worker, ()))
+        return (
+            len(self._busy_sessions.get(worker, ())) + len(self._queues.get(worker, ())) + self._put_back.count(worker)
+        )
 
     async def stop(self, grace_s: float, hurry: asyncio.Event) -> None:
         """Starts no more turns, lets the running ones finish within the grace, then interrupts them."""
@@ -115,10 +128,17 @@ class Dispatcher:
     def ended(self, tx: Tx, row: Row) -> None:
         if (queue := self._queues.get(row.task.worker)) is not None and queue.remove(row.seq):
             tx.on_rollback(self._mark_stale)
+        elif self._put_back.remove(row.task.worker, row.seq):
+            self._stirred[row.task.worker] = None
+            tx.on_rollback(self._mark_stale)
 
     def stop_asked(self, tx: Tx, row: Row, cause: CancelCause) -> None:
         if turn := self.active.get(row.seq):
             tx.after_commit(lambda: turn.stop(cause))
+
+    def _stir(self, worker: str) -> None:
+        self._stirred[worker] = None
+        self._store.stir()
 
     def _mark_stale(self) -> None:
         self._stale = True
@@ -135,28 +155,36 @@ class Dispatcher:
         self._queues.clear()
         ready = rows.select(tx, "WHERE state = 'queued' AND hold = '' AND executor = ''")
         for row in sorted(ready, key=lambda row: (row.task.queued_at, row.seq)):
-            self._enqueue(row)
+            if not self._put_back.has(row.task.worker, row.seq):
+                self._enqueue(row)
         self._stale = False
 
     def _start_next(self, tx: Tx, name: str) -> bool:
         queue, busy = self._queues[name], self._busy_sessions[name]
         settings = self._catalog.worker_settings().get(name)
-        if not queue or (settings and len(busy) >= settings.slots):
+        put_back = self._put_back.count(name)
+        if not (queue or put_back) or (settings and len(busy) >= settings.slots):
             return False
         uses_process = bool(settings and settings.uses_process)
         if uses_process and self._processes >= self._catalog.node_settings().max_processes:
             self._starved[name] = None
             return False
-        if (seq := queue.take(busy)) is None:
+        if (seq := self._next_of(name) if put_back else queue.take(busy)) is None:
             return False
+        patience = self._put_back.remove(name, seq) if put_back else None
         self._starved.pop(name, None)
         row = rows.get(tx, seq)
         if row.task.state == State.QUEUED and (turn := self._turns.begin(tx, row)):
-            seat = _Seat(turn, name, (row.scope, row.task.session), uses_process)
+            seat = _Seat(turn, name, (row.scope, row.task.session), uses_process, patience)
             self._occupy(seat)
             tx.on_rollback(partial(self._vacate, seat))
             tx.after_commit(partial(self._wake, seat))
         return True
+
+    def _next_of(self, name: str) -> int | None:
+        if (seq := self._put_back.due(name)) or self._put_back.is_full(name):
+            return seq
+        return self._queues[name].take(self._busy_sessions[name] | self._put_back.sessions(name))
 
     def _occupy(self, seat: _Seat) -> None:
         self.active[seat.turn.row.seq] = seat.turn
@@ -179,10 +207,24 @@ class Dispatcher:
         asyncio.Task(self._drive(seat), context=contextvars.Context())
 
     async def _drive(self, seat: _Seat) -> None:
-        await seat.turn.run(self._run)
+        turn = seat.turn
+        await turn.run(self._run)
+        if turn.shortage and not turn.acted:
+            seat.patience = seat.patience or Patience(turn.host.clock)
+            if not seat.patience.covers(turn.shortage):
+                turn.shortage = None
         self._store.post(partial(self._conclude, seat))
 
     def _conclude(self, seat: _Seat, tx: Tx) -> None:
         self._vacate(seat)
         tx.on_rollback(partial(self._occupy, seat))
         self._turns.conclude(tx, seat.turn)
+        seq = seat.turn.row.seq
+        if (
+            seat.turn.shortage
+            and not seat.turn.acted
+            and seat.patience
+            and rows.get(tx, seq).task.state == State.QUEUED
+        ):
+            self._put_back.add(seat.worker, seq, seat.session, seat.patience)
+            tx.on_rollback(partial(self._put_back.remove, seat.worker, seq))

@@ -6,13 +6,15 @@ import logging
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from covey.errors import CoveyError
+from covey.shortage import Resource, Shortage, lack_of_room, named_in, shortage_in
 from covey.v1.mesh_pb2 import Assignment
 from covey.v1.task_pb2 import Handoff
 from covey.words import CancelCause
 from covey_node.clock import Clock, Timer
+from covey_node.shortages import Repeatable, Say, Shortages
 from covey_node.tasks.briefing import Briefing
 from covey_node.tasks.digest import REPORT_INSTRUCTIONS
 from covey_node.tasks.hooks import Listener
@@ -24,9 +26,11 @@ from covey_node.workers.folders import Folders
 from covey_node.workers.output import Output
 from covey_node.workers.settings import WorkerSettings
 
+T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 _INSIST_AFTER_S = 5
+_SEARCHED_CHARS = 4000
 
 
 class TurnFailed(Exception):
@@ -57,9 +61,11 @@ class Host:
     catalog: Catalog
     folders: Folders
     tokens: Tokens
+    shortages: Shortages
     credential_for: Callable[[str], str]
     # Whether a task, by its `seq`, has said that it waits, or will have another turn when its children end.
     goes_on: Callable[[int], bool]
+    reason_of: Callable[[Row], Say]
     # For agents. A runner does not know where its tools and standing instructions come from.
     tool_sources: list[Callable[["ActiveTurn"], list[Tool]]] = field(default_factory=list)
     instruction_sources: list[Callable[["ActiveTurn"], str]] = field(default_factory=list)
@@ -97,6 +103,10 @@ class ActiveTurn:
         self.began_at = host.clock.now()
         self.stop_cause: CancelCause | None = None
         self.failure: TurnFailed | None = None
+        # Its runner sets this as it hands the worker its prompt. Until then the turn can begin anew.
+        self.acted = False
+        # What may have caused its failure.
+        self.shortage: Shortage | None = None
         self._running: asyncio.Task[object] | None = None
         self._timer: Timer | None = None
         self._deadline = 0.0
@@ -159,6 +169,27 @@ class ActiveTurn:
         if not self._over:
             await self.output.write(text)
 
+    async def outlasted(self, step: Callable[[], Awaitable[T]], *, when: Repeatable = lambda _: True) -> T:
+        """Repeats a step until it has met no shortage. Before the worker has acted, the whole turn is put back."""
+        if not self.acted:
+            return await step()
+        with self.waiting() as say:
+            return await self.host.shortages.outlasted(step, say, when=when)
+
+    @contextlib.contextmanager
+    def waiting(self) -> Iterator[Say]:
+        """While a reason is given, the task shows it and its time limit stands still."""
+
+        def say(reason: str) -> None:
+            pause.close()
+            if reason:
+                pause.enter_context(self.clock_stopped())
+            show(reason)
+
+        show = self.host.reason_of(self.row)
+        with contextlib.ExitStack() as pause:
+            yield say
+
     @contextlib.contextmanager
     def clock_stopped(self) -> Iterator[None]:
         """Time spent in this block does not count against the turn's limit."""
@@ -185,25 +216,45 @@ class ActiveTurn:
         self._running = asyncio.current_task()
         try:
             if not self.stop_cause:
+                if self.settings.workspace and (lacking := self._lack_in_workspace()):
+                    raise Shortage(lacking)
                 self._start_clock()
                 await runner(self)
         except asyncio.CancelledError:
             self.failure = TurnFailed("worker_error", "the worker cancelled itself")
-        except TurnFailed as failure:
-            self.failure = failure
-        except CoveyError as error:
-            self.failure = TurnFailed(error.code, error.message)
-        except OSError as error:
-            why = f"{error.filename}: {error.strerror}" if error.filename else error
-            self.failure = TurnFailed("cannot_start", f"the worker could not be run: {why}")
         except Exception as error:
-            log.exception("The runner of %s failed", self.task_id)
-            self.failure = TurnFailed("internal", f"the runner failed with {type(error).__name__}; see the node's log")
+            self.failure = self._failure_for(error)
+            self.shortage = self._shortage_behind(error, self.failure)
         finally:
             self._over, self._running = True, None
             self._set_timer(None)
             if self._token:
                 self.host.tokens.revoke(self._token)
+
+    def _failure_for(self, error: Exception) -> TurnFailed:
+        if isinstance(error, TurnFailed):
+            return error
+        if isinstance(known := shortage_in(error) or error, CoveyError):
+            return TurnFailed(known.code, known.message)
+        if isinstance(error, OSError):
+            why = f"{error.filename}: {error.strerror}" if error.filename else error
+            return TurnFailed("cannot_start", f"the worker could not be run: {why}")
+        log.exception("The runner of %s failed", self.task_id)
+        return TurnFailed("internal", f"the runner failed with {type(error).__name__}; see the node's log")
+
+    def _shortage_behind(self, error: Exception, failure: TurnFailed) -> Shortage | None:
+        """Once the worker has acted, its own errors and words only say what to measure."""
+        shortages, met = self.host.shortages, shortage_in(error)
+        if met and not (self.acted and isinstance(error, TurnFailed)):
+            return shortages.confirm(met)
+        suspect = met.resource if met else named_in(failure.reason[-_SEARCHED_CHARS:])
+        shortages.look(*filter(None, [suspect]))
+        resource = shortages.since(self.began_at) or (self._lack_in_workspace() if self.settings.workspace else None)
+        return Shortage(resource) if resource else None
+
+    def _lack_in_workspace(self) -> Resource | None:
+        """One that the settings name may lie on another disk than the node's home."""
+        return lack_of_room(self.host.folders.path(self.settings.workspace))
 
     def _start_clock(self) -> None:
         self._deadline = self.host.clock.now() + self._left_s

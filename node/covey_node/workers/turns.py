@@ -6,9 +6,10 @@ from functools import partial
 
 from covey.errors import PermissionDenied
 from covey.words import CancelCause, Outcome
+from covey_node.shortages import waiting_for
 from covey_node.store.database import Store, is_disk_fault
 from covey_node.store.transaction import Tx
-from covey_node.tasks import inbox, rows
+from covey_node.tasks import inbox, rows, waits
 from covey_node.tasks.briefing import brief
 from covey_node.tasks.lifecycle import Event, Lifecycle
 from covey_node.tasks.reports import Reports
@@ -74,7 +75,12 @@ class Turns:
     def _conclude(self, turn: ActiveTurn, tx: Tx) -> None:
         row = rows.get_running(tx, turn.row)
         turn.output.move_into(tx, row)
+        if turn.shortage and not (turn.acted or turn.stop_cause or row.task.cancel_cause):
+            self._put_back(tx, row, turn, waiting_for(turn.shortage.resource))
+            return
         record_digest(row, turn)
+        if lacked := self._host.shortages.since(turn.began_at):
+            _note(row, f"the machine was short of {lacked} during a turn")
         # Whatever its answer claims, the worker has also said that the work goes on.
         if row.task.HasField("waiting") and row.task.reported_outcome in ("", Outcome.COMPLETED):
             row.task.reported_outcome = Outcome.PARTIAL
@@ -91,9 +97,29 @@ class Turns:
         # A stop that came too late for the turn loses, unless the task would have had more turns.
         if cause := row.task.cancel_cause:
             row.task.cancel_cause = ""
-        if turn.failure:
+        if turn.shortage and cause and not turn.acted:
+            self._stopping.end_stopped(tx, row, cause)
+        elif turn.shortage and turn.failure:
+            why = f"the machine was short of {turn.shortage.resource} during its turn; only a retry runs it again"
+            self._lifecycle.apply(tx, row, Event.INTERRUPT, "shortage", f"{why}. It ended so: {turn.failure.reason}")
+        elif turn.failure:
             self._lifecycle.apply(tx, row, Event.FAIL, turn.failure.code, turn.failure.reason)
         elif cause and self._resuming.has_more_to_do(tx, row):
             self._stopping.end_stopped(tx, row, cause)
         else:
             self._resuming.answered(tx, row)
+
+    def _put_back(self, tx: Tx, row: Row, turn: ActiveTurn, reason: str) -> None:
+        """Undoes `begin`, so that the next turn is told all that this one would have been."""
+        task = row.task
+        task.turns -= 1
+        task.started_at = task.started_at if task.turns else 0
+        for handoff in turn.handoffs if task.turns else ():
+            if (awaited := rows.find(tx, row.scope, handoff.task_id)) and awaited.ended:
+                waits.register(tx, row, awaited)
+        self._lifecycle.apply(tx, row, Event.PUT_BACK, reason=reason)
+
+
+def _note(row: Row, notice: str) -> None:
+    if notice not in row.task.notices:
+        row.task.notices.append(notice)

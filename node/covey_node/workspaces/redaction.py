@@ -6,6 +6,8 @@ import tomllib
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from covey.shortage import raise_if_shortage
+
 _SECRET_NAME = re.compile(
     r"token|pass(?:word|wd|phrase)|pass$|secret|auth(?!or)|authorization|credential|username|header|cookie"
     r"|(?:api|access|private|oauth).?key|(?:^|[^a-z])(?:key|otp|pwd)$",
@@ -66,6 +68,7 @@ def yaml(text: str) -> str:
     try:
         return yaml.safe_dump(_tree(yaml.safe_load(text) or {}))
     except yaml.YAMLError as error:
+        raise_if_shortage(error)
         raise ValueError from error
 
 

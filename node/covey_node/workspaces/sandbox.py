@@ -1,5 +1,6 @@
 """Decides what a confined turn sees of the file system, and says it in bubblewrap's options."""
 
+import contextlib
 import enum
 import errno
 import functools
@@ -12,6 +13,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from covey.shortage import Resource, Shortage, blamed_in, raise_if_shortage
 from covey_node.workspaces.linux import has_pidfds
 
 DEFAULT_HIDDEN: tuple[str, ...] = (
@@ -169,9 +171,18 @@ class View:
                 self._mounts[parent] = _Mount.WRITABLE
 
 
-@functools.cache
 def bubblewrap_fault() -> str | None:
-    """None if a sandbox really starts on this machine, else a sentence on why it does not."""
+    """None if a sandbox starts on this machine, else a sentence on why it does not.
+
+    A shortage leaves that open. Until it is settled there is taken to be one, so that no worker runs without.
+    """
+    with contextlib.suppress(Shortage):
+        return _tried_bubblewrap()
+    return None
+
+
+@functools.cache
+def _tried_bubblewrap() -> str | None:
     if sys.platform != "linux":
         return "The sandbox needs bubblewrap, which runs only on Linux."
     if shutil.which("bwrap") is None:
@@ -190,10 +201,14 @@ def bubblewrap_fault() -> str | None:
     except subprocess.TimeoutExpired:
         reason = f"no answer in {_PROBE_TIMEOUT_S} s"
     except OSError as error:
+        raise_if_shortage(error)
         reason = str(error)
     else:
         if probe.returncode == 0:
             return None
+        # It needs no disk. Those words come from a machine that allows no namespaces.
+        if (lacking := blamed_in(probe.stderr)) and lacking != Resource.DISK:
+            raise Shortage(lacking)
         reason = " ".join(probe.stderr.split()).rstrip(".") or f"exit status {probe.returncode}"
     return f"bubblewrap is installed but cannot make a sandbox here ({reason})."
 

@@ -97,6 +97,7 @@ class Status(_message.Message):
     WORKERS_FIELD_NUMBER: _builtins.int
     PEERS_FIELD_NUMBER: _builtins.int
     OPEN_WATCHERS_FIELD_NUMBER: _builtins.int
+    SHORT_OF_FIELD_NUMBER: _builtins.int
     NOTIFICATIONS_FIELD_NUMBER: _builtins.int
     SET_ASIDE_FIELD_NUMBER: _builtins.int
     SET_ASIDE_COUNT_FIELD_NUMBER: _builtins.int
@@ -132,6 +133,12 @@ class Status(_message.Message):
     @_builtins.property
     def peers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Peer]: ...
     @_builtins.property
+    def short_of(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What the node's machine lacks, so that no work starts: `disk space`, `inodes`, `file descriptors`, `memory` or
+        `processes`.
+        """
+
+    @_builtins.property
     def notifications(self) -> _containers.RepeatedCompositeFieldContainer[_watcher_pb2.Notification]:
         """The caller's newest notifications that are not resolved."""
 
@@ -153,13 +160,14 @@ class Status(_message.Message):
         workers: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         peers: _abc.Iterable[Global___Peer] | None = ...,
         open_watchers: _builtins.int = ...,
+        short_of: _abc.Iterable[_builtins.str] | None = ...,
         notifications: _abc.Iterable[_watcher_pb2.Notification] | None = ...,
         set_aside: _abc.Iterable[Global___SetAside] | None = ...,
         set_aside_count: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attention", b"attention", "founder", b"founder", "listeners", b"listeners", "node", b"node", "notifications", b"notifications", "open_tasks", b"open_tasks", "open_watchers", b"open_watchers", "peers", b"peers", "recent", b"recent", "set_aside", b"set_aside", "set_aside_count", b"set_aside_count", "user", b"user", "version", b"version", "workers", b"workers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attention", b"attention", "founder", b"founder", "listeners", b"listeners", "node", b"node", "notifications", b"notifications", "open_tasks", b"open_tasks", "open_watchers", b"open_watchers", "peers", b"peers", "recent", b"recent", "set_aside", b"set_aside", "set_aside_count", b"set_aside_count", "short_of", b"short_of", "user", b"user", "version", b"version", "workers", b"workers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

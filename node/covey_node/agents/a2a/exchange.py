@@ -91,6 +91,7 @@ class Exchange:
         # A call that blocks would not name its task until the end, and then nothing could be cancelled.
         wanted = a2a.SendMessageConfiguration(return_immediately=not self._remote.card.capabilities.streaming)
         request = a2a.SendMessageRequest(message=message, configuration=wanted)
+        self._turn.acted = True
         try:
             if self._answers:
                 await self._keep(asking_id="", asked_in=())
@@ -213,7 +214,7 @@ class Exchange:
 
     async def _keep(self, **changes: str | tuple[str, ...]) -> None:
         self._session = replace(self._session, **changes)  # type: ignore[arg-type]
-        await asyncio.to_thread(sessions.keep, self._turn.session_dir, self._session)
+        await self._turn.outlasted(lambda: asyncio.to_thread(sessions.keep, self._turn.session_dir, self._session))
 
     def _failure(self, error: Exception) -> TurnFailed:
         why, response = self._remote.explain(error), response_of(error)

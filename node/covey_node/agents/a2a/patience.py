@@ -33,7 +33,7 @@ class Patience:
         pauses, turn = _BACKOFF.pauses(), self._turn
         while True:
             try:
-                return await call()
+                return await turn.outlasted(call, when=_was_not_sent)
             except Exception as error:
                 if (asked_s := _asked_s(response_of(error), turn.host.clock.now())) is None:
                     raise
@@ -44,6 +44,10 @@ class Patience:
             self.waiting = True
             await asyncio.sleep(min(wait_s, turn.timeout_s))
             self.waiting = False
+
+
+def _was_not_sent(error: Exception) -> bool:
+    return isinstance(error.__cause__, httpx.ConnectError)
 
 
 def _asked_s(response: httpx.Response | None, now: float) -> float | None:

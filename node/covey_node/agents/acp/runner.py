@@ -6,6 +6,7 @@ import sys
 from functools import partial
 from typing import Any
 
+from covey.shortage import Resource, Shortage
 from covey_node.agents.acp import choices
 from covey_node.agents.acp.agent import TRIAL_PROMPT, Agent, started
 from covey_node.agents.acp.calls import MESH_SERVER
@@ -60,10 +61,11 @@ async def _ask(agent: Agent, turn: ActiveTurn, kept: Conversation, preface: list
     if agent.doubt:
         await turn.output.note(agent.doubt)
     await choices.apply(agent, turn, kept)
+    turn.acted = True
     await converse(agent, turn, "\n\n".join([*preface, text]))
     # Only now: a prompt that fails may be dropped from the session, and the instructions with it.
     if preface:
-        await asyncio.to_thread(kept.keep_told, _instructions(agent, turn))
+        await turn.outlasted(lambda: asyncio.to_thread(kept.keep_told, _instructions(agent, turn)))
     await ask_for_result(turn, partial(converse, agent, turn))
 
 
@@ -93,6 +95,8 @@ async def _load(agent: Agent, turn: ActiveTurn, session_id: str) -> str:
     except TurnFailed as failure:
         if failure.code == NOT_LOGGED_IN:
             raise  # The session will be there again after a login.
+        if lacking := turn.host.shortages.look(*Resource):
+            raise Shortage(lacking[0], failure.reason) from None
         return failure.reason
     return ""
 

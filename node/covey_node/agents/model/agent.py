@@ -73,6 +73,7 @@ class Agent:
 
     async def run(self) -> None:
         self._spending.require_room()
+        self._turn.acted = True
         await self._converse(self._turn.prompt if self._turn.prompt.strip() else "[an empty message]")
         spent = self._spending.spent()
         await ask_for_result(self._turn, self._remind)
@@ -108,7 +109,9 @@ class Agent:
     async def _answer(self) -> ai.ModelResponse:
         if size_chars(self._history.messages) > MAX_HISTORY_CHARS:
             await self._compact(0)
-        response, endpoint = await self._chain.answer(self._question(), self._report, self._compact)
+        response, endpoint = await self._turn.outlasted(
+            lambda: self._chain.answer(self._question(), self._report, self._compact)
+        )
         await self._report.answered()
         input_tokens, output_tokens = max(response.usage.input_tokens, 0), max(response.usage.output_tokens, 0)
         if not input_tokens:

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping
 
 from pydantic_ai import messages as ai
 
+from covey.shortage import raise_if_shortage, shortage_in
 from covey_node.agents import PROVIDER_BACKOFF
 from covey_node.agents.model.endpoint import Endpoint, Question
 from covey_node.agents.model.faults import Fault, Kind, fault_of
@@ -77,8 +78,10 @@ class Chain:
                     return self._cleaned(await endpoint.request(question, listener.text)), endpoint
                 except Exception as error:
                     # Whatever a server sends can raise anything in its client, and a traceback could quote the key.
-                    fault = fault_of(error)
+                    fault, shortage = fault_of(error), shortage_in(error)
                 await listener.broke_off()
+                if shortage:
+                    raise shortage
                 if fault.kind is Kind.OVERFLOW and shrink:
                     question, shrink = await self._shrunk(shrink, endpoint.context_tokens), None
                 else:
@@ -143,6 +146,7 @@ class Chain:
             try:
                 identity = name, models[name], self._keys.read(models[name])
             except NoKey as error:
+                raise_if_shortage(error)
                 self._give_up(name, str(error))
                 continue
             if identity in self._endpoints:

@@ -88,11 +88,11 @@ class WorkspaceTools:
 
     def all(self) -> list[Tool]:
         return [
-            _tool("read_file", ReadFile, self._on_files),
-            _tool("write_file", WriteFile, self._on_files),
-            _tool("edit_file", EditFile, self._on_files),
-            _tool("search_files", SearchFiles, self._on_files),
-            _tool("run_command", RunCommand, self._run_command),
+            _tool(self._turn, "read_file", ReadFile, self._on_files),
+            _tool(self._turn, "write_file", WriteFile, self._on_files),
+            _tool(self._turn, "edit_file", EditFile, self._on_files),
+            _tool(self._turn, "search_files", SearchFiles, self._on_files),
+            _tool(self._turn, "run_command", RunCommand, self._run_command),
         ]
 
     async def _on_files(self, arguments: BaseModel) -> str:
@@ -148,11 +148,13 @@ class WorkspaceTools:
         output.add(scrubber.flush() + decoder.decode(b"", final=True))
 
 
-def _tool(name: str, shape: type[A], act: Callable[[A], Awaitable[str]]) -> Tool:
+def _tool(turn: ActiveTurn, name: str, shape: type[A], act: Callable[[A], Awaitable[str]]) -> Tool:
     async def run(given: Mapping[str, Any]) -> str:
         try:
             # Models often send null for what they mean to leave out.
-            return await act(shape.model_validate({key: value for key, value in given.items() if value is not None}))
+            arguments = shape.model_validate({key: value for key, value in given.items() if value is not None})
+            # What a process meets comes back as its output, so a shortage that is raised has kept it from starting.
+            return await turn.outlasted(lambda: act(arguments))
         except ValidationError as error:
             return "error: " + "; ".join(f"{fault['loc'][0]}: {fault['msg']}" for fault in error.errors())
         except (OSError, ValueError) as error:

@@ -35,6 +35,7 @@ def _view(status: Status) -> list[Line]:
         [bold(f"Node {status.node}"), dim(f" · covey {status.version} · you are {status.user or 'nobody'}")],
         *fields(
             {
+                "short of": [word("blocked", ", ".join(status.short_of))] if status.short_of else "",
                 "tasks": [_tally(status.open_tasks) or dim("none open")],
                 "workers": [_tally(status.workers) or dim("none")],
                 "watchers": f"{status.open_watchers:,} open" if status.open_watchers else "",

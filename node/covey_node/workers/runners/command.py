@@ -23,6 +23,7 @@ async def run(turn: ActiveTurn) -> None:
     pumps: list[asyncio.Task[None]] = []
     try:
         async with process_tree(turn.settings.command, cwd=turn.cwd, env=env, confinement=confinement(turn)) as process:
+            turn.acted = True
             process.stdin.write(_standard_input(turn).encode())
             process.stdin.close()
             pumps += map(asyncio.create_task, (_report(process.stdout, turn), _keep_end(process.stderr, stderr)))

@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 async def run(turn: ActiveTurn) -> None:
     name = turn.settings.function
     function = load(name, turn.settings.path, turn.host.folders)
+    turn.acted = True
     current_turn.set(turn)
     try:
         answer = await function(turn)
