@@ -50,9 +50,9 @@ class BlockingClient(Twin[Client]):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def follow(self, task_id: str, *, live: bool = True) -> Iterator[str]:
+    def follow(self, task_id: str, *, live: bool = True, attempt: int = 0) -> Iterator[str]:
         """Yields the report from its start. With `live` it goes on until the attempt ends."""
-        pages = self._inner.follow(task_id, live=live)
+        pages = self._inner.follow(task_id, live=live, attempt=attempt)
 
         async def next_page() -> str | None:
             return await anext(pages, None)

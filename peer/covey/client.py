@@ -179,8 +179,14 @@ class Client:
             if until is not None and time.monotonic() >= until:
                 raise WaitTimeout(f"task {task_id} is still {reply.task.state} after {timeout_s:g} s")
 
-    async def get(self, task_id: str, *, with_prompt: bool = False) -> Task:
-        return await self.call("GetTask", tasks.GetTaskRequest(task_id=task_id, with_prompt=with_prompt), Task)
+    async def get(
+        self, task_id: str, *, with_prompt: bool = False, attempt: int = 0, with_attempts: bool = False
+    ) -> Task:
+        """With `attempt`, the task as that attempt left it. `with_attempts` adds a list of the attempts before."""
+        request = tasks.GetTaskRequest(
+            task_id=task_id, with_prompt=with_prompt, attempt=attempt, with_attempts=with_attempts
+        )
+        return await self.call("GetTask", request, Task)
 
     async def list_tasks(
         self,
@@ -206,24 +212,26 @@ class Client:
         )
         return await self.call("ListTasks", request, tasks.TaskPage)
 
-    async def output_page(self, task_id: str, offset: int = 0, *, wait: bool = False) -> tasks.OutputPage:
-        request = tasks.ReadOutputRequest(task_id=task_id, offset=offset, wait=wait)
+    async def output_page(
+        self, task_id: str, offset: int = 0, *, wait: bool = False, attempt: int = 0
+    ) -> tasks.OutputPage:
+        request = tasks.ReadOutputRequest(task_id=task_id, offset=offset, wait=wait, attempt=attempt)
         return await self.call("ReadOutput", request, tasks.OutputPage)
 
-    async def follow(self, task_id: str, *, live: bool = True) -> AsyncIterator[str]:
+    async def follow(self, task_id: str, *, live: bool = True, attempt: int = 0) -> AsyncIterator[str]:
         """Yields the report from its start. With `live` it goes on until the attempt ends."""
-        page = await self.output_page(task_id, wait=live)
-        attempt = page.attempt
+        page = await self.output_page(task_id, wait=live, attempt=attempt)
+        attempt = attempt or page.attempt
         while page.attempt == attempt:
             if page.text:
                 yield page.text
             if page.done or (not live and page.next_offset >= page.total_chars):
                 return
-            page = await self.output_page(page.task_id, page.next_offset, wait=live)
+            page = await self.output_page(page.task_id, page.next_offset, wait=live, attempt=attempt)
 
-    async def output(self, task_id: str) -> str:
+    async def output(self, task_id: str, *, attempt: int = 0) -> str:
         """The whole report, as far as it has been written."""
-        return "".join([text async for text in self.follow(task_id, live=False)])
+        return "".join([text async for text in self.follow(task_id, live=False, attempt=attempt)])
 
     async def cancel(self, task_id: str, *, attempt: int = 0) -> Task:
         """Asks a task and its descendants to stop. `wait` tells how it ended."""

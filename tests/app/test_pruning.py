@@ -24,6 +24,16 @@ async def test_an_ended_task_and_its_id_are_remembered_for_thirty_days(tmp_path)
         assert (await client.run("echo", "second", task_id="old")).report == "second"
 
 
+async def test_earlier_attempts_go_with_their_task(tmp_path):
+    async with serving(Node(tmp_path / "a", "a", workers=WORKERS), JumpingClock()) as (core, client):
+        await client.run("echo", "x" * 20_000 + "\nRESULT: failed", task_id="twice")
+        await client.wait((await client.retry("twice")).task_id)
+        sql = "SELECT (SELECT count(*) FROM attempts), (SELECT count(DISTINCT report_of) FROM report_pieces)"
+        assert core.store.reader.one(sql) == (1, 2)
+        assert await kept_after(31, core) == set()
+        assert core.store.reader.one(sql) == (0, 0)
+
+
 async def test_a_task_is_kept_while_an_open_one_depends_on_it(tmp_path):
     clock = JumpingClock()
     async with serving(Node(tmp_path / "a", "a", workers=WORKERS), clock) as (core, client):

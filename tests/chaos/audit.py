@@ -49,7 +49,8 @@ def read_store(file):
         stored = {}
         for seq, record in db.execute("SELECT seq, record FROM tasks"):
             task = Task.FromString(record)
-            rest = db.execute("SELECT text FROM report_pieces WHERE task = ? ORDER BY start", [seq])
+            sql = "SELECT text FROM report_pieces WHERE task = ? AND report_of = ? ORDER BY start"
+            rest = db.execute(sql, [seq, task.report_of or task.attempt])
             report = task.report + "".join(text for (text,) in rest)
             stored[task.task_id] = Stored(task.user, task.state, task.outcome, task.attempt, report)
         return stored

@@ -12,7 +12,7 @@ from covey_node.app.orders import OrderParts
 from covey_node.app.telemetry import Telemetry
 from covey_node.app.worktrees import Worktrees
 from covey_node.memory import entries
-from covey_node.tasks import inbox, reports
+from covey_node.tasks import attempts, inbox
 from covey_node.tasks.hooks import UnlessPlain
 from covey_node.telemetry import task_log
 from covey_node.watchers.watching import Watching
@@ -92,13 +92,14 @@ def wire(
     )
 
     # Another attempt.
-    life.superseded.are(reports.forget)
+    life.superseded.are(attempts.keep)
     life.reopened.are(
         core.readiness.reopened,
         UnlessPlain(core.family.attempt_changed),
         core.resuming.reopened,
         watching.reopened,
         bases.reopened,
+        core.executor.send_report,  # of an attempt that keeps the answer
     )
 
     # At every change of its record, and at every change of its state.

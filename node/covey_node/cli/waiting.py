@@ -89,15 +89,15 @@ async def wait_for_many(
         fail()
 
 
-async def copy_report(client: Client, task_id: str, *, live: bool, err: bool = False) -> None:
+async def copy_report(client: Client, task_id: str, *, live: bool, err: bool = False, attempt: int = 0) -> None:
     with Report(err=err) as report:
-        async for text in client.follow(task_id, live=live):
+        async for text in client.follow(task_id, live=live, attempt=attempt):
             report.write(text)
 
 
 async def _print_report(client: Client, task: Task) -> None:
     if len(task.report) < task.report_chars:
-        await copy_report(client, task.task_id, live=False)
+        await copy_report(client, task.task_id, live=False, attempt=task.attempt)
     else:
         print_report(task.report)
 

@@ -3,14 +3,15 @@
 from functools import partial
 
 from covey.errors import CoveyError, InvalidArgument, NotFound, UnknownWorker, WrongState
-from covey.v1.mesh_pb2 import Assignment, CancelRequest, Envelope, Inquiry, Rejection, ReportPiece, TaskKey
+from covey.v1.mesh_pb2 import Assignment, CancelRequest, Envelope, Inquiry, Rejection, ReportPiece, TaskKey, TaskUpdate
+from covey.v1.task_pb2 import Task
 from covey.words import CancelCause, State
 from covey_node.delegation.outbox import Outbox
 from covey_node.delegation.receiving import Receiver
 from covey_node.delegation.vouching import Vouching
 from covey_node.delegation.workers import LocalWorkers
 from covey_node.store.transaction import Reader, Tx
-from covey_node.tasks import reports, rows, specs
+from covey_node.tasks import attempts, reports, rows, specs
 from covey_node.tasks.intake import Intake, Place, conflict, peer_fingerprint
 from covey_node.tasks.rows import OPEN_SQL, Row
 from covey_node.tasks.stopping import Stopping
@@ -42,7 +43,7 @@ class Executor:
         receiver.handlers.update(
             assignment=lambda tx, peer, envelope: self.take(tx, peer, envelope.assignment),
             cancel=lambda tx, peer, envelope: self.cancel(tx, peer, envelope.cancel),
-            inquiry=lambda tx, peer, envelope: self._tell_again(tx, self._attempt(tx, peer, envelope.inquiry)),
+            inquiry=self._inquiry,
         )
         receiver.on_refused.append(self._reject)
 
@@ -127,13 +128,24 @@ class Executor:
             row.store_assignment(tx, assignment)
             self._intake.retry(tx, row, assignment.attempt)
         elif not row.pulled:
-            self._tell_again(tx, row)
+            self._tell_again(tx, row, assignment.attempt)
 
-    def _tell_again(self, tx: Tx, row: Row) -> None:
+    def _inquiry(self, tx: Tx, peer: str, envelope: Envelope) -> None:
+        self._tell_again(tx, self._attempt(tx, peer, envelope.inquiry), envelope.inquiry.attempt)
+
+    def _tell_again(self, tx: Tx, row: Row, since_attempt: int) -> None:
         """For an origin that has forgotten what it was told."""
-        for start, text in reports.pieces(tx, row):
-            self._send_piece(tx, row, start, text)
+        for earlier in attempts.since(tx, row, since_attempt):
+            for start, text in reports.pieces(tx, row, earlier.attempt):
+                self._send(tx, row, Envelope(piece=self._piece(row, earlier, start, text)))
+            self._send(tx, row, Envelope(earlier_attempt=TaskUpdate(key=self.key(row), task=earlier)))
+        self.send_report(tx, row)
         self.saved(tx, row)
+
+    def send_report(self, tx: Tx, row: Row) -> None:
+        """All past its first page. An origin that keeps no attempts drops that when another attempt begins."""
+        for start, text in reports.pieces(tx, row) if row.sender else ():
+            self._send_piece(tx, row, start, text)
 
     def saved(self, tx: Tx, row: Row) -> None:
         if row.sender and not row.pulled and row.seq not in self._changed:
@@ -141,9 +153,17 @@ class Executor:
             tx.on_rollback(partial(self._changed.pop, row.seq, None))
 
     def _send_piece(self, tx: Tx, row: Row, start: int, text: str) -> None:
+        if row.sender:
+            self._send(tx, row, Envelope(piece=self._piece(row, row.task, start, text)))
+
+    def _piece(self, row: Row, of: Task, start: int, text: str) -> ReportPiece:
+        # An origin that keeps no attempts would put any piece that has an attempt into its one report.
+        attempt = of.attempt if of.attempt == row.task.attempt else 0
+        return ReportPiece(key=self.key(row), attempt=attempt, report_of=reports.began_in(of), offset=start, text=text)
+
+    def _send(self, tx: Tx, row: Row, envelope: Envelope) -> None:
         if row.sender in self._directory.members and not row.pulled:
-            piece = ReportPiece(key=self.key(row), attempt=row.task.attempt, offset=start, text=text)
-            self._outbox.put(tx, row.sender, Envelope(piece=piece), row.seq)
+            self._outbox.put(tx, row.sender, envelope, row.seq)
 
     def _reject(self, tx: Tx, peer: str, envelope: Envelope, error: CoveyError) -> None:
         if envelope.HasField("assignment"):

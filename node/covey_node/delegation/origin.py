@@ -9,9 +9,8 @@ from covey_node.delegation.outbox import Outbox
 from covey_node.delegation.receiving import Receiver
 from covey_node.delegation.vouching import Vouching
 from covey_node.store.transaction import Reader, Tx
-from covey_node.tasks import rows
+from covey_node.tasks import attempts, reports, rows
 from covey_node.tasks.lifecycle import Event, Lifecycle
-from covey_node.tasks.reports import Reports
 from covey_node.tasks.rows import OPEN_SQL, Row
 from covey_node.tasks.stopping import Stopping
 from covey_node.users.callers import OWNER, acting_user
@@ -26,17 +25,18 @@ class Origin:
         node: str,
         lifecycle: Lifecycle,
         stopping: Stopping,
-        reports: Reports,
         outbox: Outbox,
         receiver: Receiver,
         vouching: Vouching,
         directory: Directory,
     ) -> None:
-        self._node, self._lifecycle, self._stopping, self._reports = node, lifecycle, stopping, reports
+        self._node, self._lifecycle, self._stopping = node, lifecycle, stopping
         self._outbox, self._vouching, self._directory = outbox, vouching, directory
         # Each may correct what an executor says of a task, or say that it will have that copied later.
         self.interceptors: list[Callable[[Tx, Row, Task], bool]] = []
-        receiver.handlers.update(update=self._update, piece=self._piece, rejection=self._rejection)
+        receiver.handlers.update(
+            update=self._update, earlier_attempt=self._earlier_attempt, piece=self._piece, rejection=self._rejection
+        )
 
     def key(self, row: Row) -> TaskKey:
         return TaskKey(task_id=row.task.task_id, acting_user=acting_user(row.scope, self._node))
@@ -104,10 +104,16 @@ class Origin:
         row.task.attention.extend(attention)
         self._lifecycle.save(tx, row, moved=True)
 
+    def _earlier_attempt(self, tx: Tx, peer: str, envelope: Envelope) -> None:
+        if row := self.row_of(tx, peer, envelope.earlier_attempt.key):
+            attempts.learn(tx, row, envelope.earlier_attempt.task)
+
     def _piece(self, tx: Tx, peer: str, envelope: Envelope) -> None:
         piece = envelope.piece
-        if (row := self.row_of(tx, peer, piece.key)) and not row.ended and piece.attempt >= row.task.attempt:
-            self._reports.store_piece(tx, row, piece.offset, piece.text)
+        if row := self.row_of(tx, peer, piece.key):
+            # A restored origin may hear of an ending first, and only then of the pieces that it has forgotten.
+            is_open = not row.ended and piece.attempt >= row.task.attempt
+            reports.store_piece(tx, row, piece.report_of or piece.attempt, piece.offset, piece.text, replace=is_open)
 
     def _rejection(self, tx: Tx, peer: str, envelope: Envelope) -> None:
         rejection = envelope.rejection

@@ -1,6 +1,7 @@
 """Looking at tasks."""
 
 import asyncio
+from typing import TypeVar
 
 from covey.errors import CoveyError, NotFound
 from covey.limits import MAX_LIST_PAGE, MAX_TREE_TASKS, MAX_WAIT_S
@@ -9,9 +10,11 @@ from covey.v1.task_pb2 import Task
 from covey_node.operations.finding import Finder
 from covey_node.operations.registry import operation
 from covey_node.store.database import Store
-from covey_node.tasks import inbox, listing, recency, reports, rows
+from covey_node.tasks import attempts, inbox, listing, recency, reports, rows
 from covey_node.tasks.changes import Changes
 from covey_node.users.callers import Caller
+
+A = TypeVar("A", Task, wire.OutputPage)
 
 
 class Reading:
@@ -22,12 +25,16 @@ class Reading:
     async def get(self, caller: Caller, request: wire.GetTaskRequest) -> Task:
         found = await self._finder.find(caller, request.task_id)
         if isinstance(found, Task):
-            return (
-                await self._finder.ask(caller, found.origin, "GetTask", request, Task) if request.with_prompt else found
-            )
+            if not (request.with_prompt or request.attempt or (request.with_attempts and found.attempt > 1)):
+                return found
+            return _as_asked(request.attempt, await self._finder.ask(caller, found.origin, "GetTask", request, Task))
+        db, is_current = self._store.reader, request.attempt in (0, found.task.attempt)
+        task = self._finder.shown(found) if is_current else attempts.get(db, found, request.attempt)
         if request.with_prompt:
-            found.task.prompt = found.assignment(self._store.reader).spec.prompt
-        return self._finder.shown(found)
+            task.prompt = found.assignment(db).spec.prompt
+        if request.with_attempts:
+            attempts.add_earlier(db, found, task)
+        return task
 
     @operation("ListTasks", forwardable=True)
     async def list_tasks(self, caller: Caller, request: wire.ListTasksRequest) -> wire.TaskPage:
@@ -44,16 +51,17 @@ class Reading:
         found = await self._finder.find(caller, request.task_id)
         if isinstance(found, Task):
             wait_s = MAX_WAIT_S * request.wait
-            return await self._finder.ask(caller, found.origin, "ReadOutput", request, wire.OutputPage, wait_s=wait_s)
+            page = await self._finder.ask(caller, found.origin, "ReadOutput", request, wire.OutputPage, wait_s=wait_s)
+            return _as_asked(request.attempt, page)
         # A turn that blocked here would hold its worker, and could be waiting for that very worker.
         waits = request.wait and caller.turn_of is None
         while waits and not found.ended and found.task.report_chars <= request.offset:
-            if request.seen_state not in ("", found.task.state):
+            if request.seen_state not in ("", found.task.state) or request.attempt not in (0, found.task.attempt):
                 break
             if not (changed := await self._changes.change(found.seq, MAX_WAIT_S)):
                 break
             found = changed
-        page = reports.read_page(self._store.reader, found, request.offset)
+        page = reports.read_page(self._store.reader, found, request.offset, request.attempt)
         page.done |= request.wait and not waits and page.next_offset == page.total_chars
         return page
 
@@ -115,3 +123,10 @@ class Reading:
         """The peer that holds a task's children and inbox, or ''."""
         found = await self._finder.find(caller, given)
         return found.node if isinstance(found, Task) else found.executor
+
+
+def _as_asked(attempt: int, answer: A) -> A:
+    """A peer that keeps no attempts answers with the current one, whichever is named."""
+    if attempt not in (0, answer.attempt):
+        raise attempts.not_kept(answer.task_id, attempt)
+    return answer

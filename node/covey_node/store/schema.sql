@@ -13,6 +13,20 @@ CREATE TABLE assignments (
     assignment BLOB NOT NULL -- Assignment
 ) STRICT;
 
+CREATE TABLE attempts (
+    task INTEGER NOT NULL REFERENCES tasks ON DELETE CASCADE,
+    attempt INTEGER NOT NULL,
+    executor TEXT NOT NULL, -- the peer that ran it, or ''
+    ending_known INTEGER NOT NULL, -- a restored origin may hear of a later attempt first
+    input_tokens INTEGER NOT NULL, -- these five repeat its usage, so that a sum reads no records
+    output_tokens INTEGER NOT NULL,
+    model_calls INTEGER NOT NULL,
+    tool_calls INTEGER NOT NULL,
+    duration_s REAL NOT NULL,
+    record BLOB NOT NULL, -- Task
+    UNIQUE (task, attempt)
+) STRICT;
+
 CREATE TABLE audit (
     number  INTEGER PRIMARY KEY,
     at      REAL NOT NULL,
@@ -235,9 +249,10 @@ CREATE INDEX outbox_by_task ON outbox (task) WHERE task IS NOT NULL;
 
 CREATE TABLE report_pieces (
     task INTEGER NOT NULL REFERENCES tasks ON DELETE CASCADE,
+    report_of INTEGER NOT NULL, -- the attempt that began the report
     start INTEGER NOT NULL, -- in characters
     text TEXT NOT NULL,
-    UNIQUE (task, start)
+    UNIQUE (task, report_of, start)
 ) STRICT;
 
 CREATE TABLE roster (

@@ -70,7 +70,7 @@ _ORIGIN_FIELDS = [field.name for field in Task.DESCRIPTOR.fields if field.number
 _RUN_FIELDS = [field.name for field in Task.DESCRIPTOR.fields if field.number >= _FIRST_RUN_FIELD]
 _OF_EVERY_ATTEMPT = {"session", "children", "family_revision", "notices", "worktree"}
 _OF_THE_ANSWER = {
-    *("summary", "report", "report_chars", "evidence", "open_points", "more_evidence", "more_open_points"),
+    *("summary", "report", "report_chars", "report_of", "evidence", "open_points", "more_evidence", "more_open_points"),
     *("reported_outcome", "waiting", "turns", "started_at"),
 }
 # Looking a method up on a message is slow, since its fields are searched first.
@@ -138,6 +138,7 @@ class Lifecycle:
         """`apply` for a retry or a recheck, which first clears the record for that attempt."""
         _tell(self.superseded, tx, row)
         task, ending = row.task, row.task.state
+        task.report_of = task.report_of or task.attempt
         kept = _OF_EVERY_ATTEMPT | _OF_THE_ANSWER if event == Event.RECHECK else _OF_EVERY_ATTEMPT
         for field in _RUN_FIELDS:
             if field not in kept:
@@ -156,12 +157,9 @@ class Lifecycle:
         """
         task = row.task
         moved = (task.state, task.family_revision, task.attention) != (run.state, run.family_revision, run.attention)
-        task.attempt = run.attempt
-        for field in _ORIGIN_FIELDS:
-            _clear(run, field)
-        for field in _RUN_FIELDS:
-            _clear(task, field)
-        task.MergeFrom(run)
+        if run.attempt > task.attempt:
+            _tell(self.superseded, tx, row)
+        take_run(task, run)
         if row.ended:
             task.ended_at = task.ended_at or tx.now
             self._end(tx, row)
@@ -206,6 +204,16 @@ class Lifecycle:
 
     def _tell_ended(self, tx: Tx, row: Row) -> None:
         _tell(self.ended, tx, row)
+
+
+def take_run(task: Task, run: Task) -> None:
+    """Gives a record the attempt, and all that is the executor's to write, of `run`, which is used up."""
+    task.attempt = run.attempt
+    for field in _ORIGIN_FIELDS:
+        _clear(run, field)
+    for field in _RUN_FIELDS:
+        _clear(task, field)
+    task.MergeFrom(run)
 
 
 def _tell(listeners: Hooks[Listener], tx: Tx, row: Row) -> None:

@@ -57,7 +57,7 @@ class Asker:
         """All of it that was written when the record was read, or as many pages as hold `most_chars`."""
         pieces, offset = [task.report], len(task.report)
         while offset < min(task.report_chars, most_chars):
-            page = await self.page(ReadOutputRequest(task_id=task.task_id, offset=offset))
+            page = await self.page(ReadOutputRequest(task_id=task.task_id, offset=offset, attempt=task.attempt))
             if page.attempt != task.attempt or not page.text:
                 break
             pieces.append(page.text)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from covey import endings
 from covey.limits import PAGE_CHARS
-from covey.v1.task_pb2 import Attention, InboxEntry, Task, Usage
+from covey.v1.task_pb2 import Attention, InboxEntry, Task
 from covey.words import ENDINGS
 from covey_node.cli.text import (
     Cell,
@@ -23,6 +23,7 @@ from covey_node.cli.text import (
     with_asides,
     word,
 )
+from covey_node.cli.views.attempts import earlier_lines, total_usage_lines, usage_lines
 from covey_node.cli.views.coding import code_aside, result_lines, verification_lines
 from covey_node.cli.views.watcher import decision_text, waiting_text
 
@@ -92,7 +93,8 @@ def task_table(tasks: Sequence[Task], *, indent: str = "", reasons: bool = False
     return with_asides(lines, [code_aside(task, f"{indent}  ") for task in tasks])
 
 
-def task_details(task: Task) -> list[Line]:
+def task_details(task: Task, *, by_attempt: bool = False) -> list[Line]:
+    """`by_attempt` says that the attempt was asked for by its number, and may not be the current one."""
     state: list[Cell] = [_toned(task, task.state)]
     if task.cancel_cause:
         state.append(dim(f" ({task.cancel_cause})"))
@@ -102,7 +104,7 @@ def task_details(task: Task) -> list[Line]:
     if task.requirement.waived_by:
         requirement.append(f", waived by {task.requirement.waived_by}")
     evidence: list[Line] = [[dim(f"{entry.kind}  "), entry.text, "  ", word(entry.result)] for entry in task.evidence]
-    whole = f"`covey task output {task.task_id}`"
+    whole = f"`covey task output {task.task_id}{f' --attempt {task.attempt}' * by_attempt}`"
     details: dict[str, Cell | Sequence[Line]] = {
         "state": [state],
         "outcome": task.outcome and _toned(task, task.outcome),
@@ -118,9 +120,11 @@ def task_details(task: Task) -> list[Line]:
         "worker": place(task),
         "user": f"{task.user or 'nobody'}, from node {task.origin}",
         "type": task.type,
-        "attempt": str(task.attempt) if task.attempt > 1 else "",
+        "attempt": str(task.attempt) if task.attempt > 1 or by_attempt else "",
         "turns": str(task.turns) if task.turns > 1 else "",
-        "usage": _usage(task.usage),
+        "usage": usage_lines(task.usage),
+        "earlier attempts": earlier_lines(task),
+        "usage in all": total_usage_lines(task),
         "plan": task.plan_id,
         "parent": task.parent_id,
         "children": f"{task.children:,}" if task.children else "",
@@ -142,21 +146,6 @@ def task_details(task: Task) -> list[Line]:
         "prompt": task.prompt,
     }
     return [[bold(task.task_id), "  ", Styled(task.title, elastic=True)], *fields(details)]
-
-
-def _usage(usage: Usage) -> list[Line]:
-    """Only what the runner could tell."""
-    lines: list[Line] = []
-    if usage.model_calls or usage.tool_calls:
-        calls = [count(usage.model_calls, "model call")] if usage.model_calls else []
-        awake = f"awake {duration(usage.duration_s)}" if usage.duration_s else ""
-        lines.append(", ".join(filter(None, [usage.model, *calls, count(usage.tool_calls, "tool call"), awake])))
-    if usage.input_tokens or usage.output_tokens:
-        lines.append(f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out")
-    if usage.context_tokens:
-        limit = f" of {usage.context_limit:,}" if usage.context_limit else ""
-        lines.append(f"context {usage.context_tokens:,}{limit} tokens")
-    return lines
 
 
 def _more(number: int) -> list[Line]:

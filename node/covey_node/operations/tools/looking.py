@@ -99,12 +99,15 @@ class WhichPage(Arguments):
     task_id: str
     offset: int = Field(default=0, ge=0, le=MAX_UINT32)
     """In characters. Each page names the offset of the next."""
+    attempt: int = Field(default=0, ge=0, le=MAX_UINT32)
+    """For a task that was retried: the attempt whose report to read. 0 is the current one."""
 
 
 @tool(read_only=True)
 async def read_report(call: Call, given: WhichPage) -> str:
     """Read one page of a task's whole report, when its handoff is not enough."""
-    page = await call.ask("ReadOutput", ReadOutputRequest(task_id=given.task_id, offset=given.offset), OutputPage)
+    request = ReadOutputRequest(task_id=given.task_id, offset=given.offset, attempt=given.attempt)
+    page = await call.ask("ReadOutput", request, OutputPage)
     if page.next_offset < page.total_chars:
         rest = f"The next page is at offset {page.next_offset}."
     else:

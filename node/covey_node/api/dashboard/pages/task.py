@@ -4,7 +4,7 @@ import asyncio
 
 from aiohttp import web
 
-from covey.errors import CoveyError, WrongState
+from covey.errors import CoveyError
 from covey.limits import PAGE_CHARS
 from covey.v1 import task_service_pb2 as wire
 from covey.v1.check_pb2 import DecisionList
@@ -23,9 +23,14 @@ _LINE_KINDS = (("diff --git", "file"), ("@@", "hunk"), ("+", "added"), ("-", "re
 
 async def task_page(visit: Visit) -> web.Response:
     request = wire.GetTaskRequest(task_id=visit.query.text("id"), with_prompt=True)
-    task = await visit.call("GetTask", request, Task)
+    request.with_attempts = True
+    task = current = await visit.call("GetTask", request, Task)
+    if (attempt := visit.query.number("attempt")) not in (0, current.attempt):
+        request.attempt = attempt
+        task = await visit.call("GetTask", request, Task)
     named = wire.TaskRequest(task_id=task.task_id)
-    tail = wire.ReadOutputRequest(task_id=task.task_id, offset=max(task.report_chars - PAGE_CHARS, 0))
+    offset = max(task.report_chars - PAGE_CHARS, 0)
+    tail = wire.ReadOutputRequest(task_id=task.task_id, offset=offset, attempt=task.attempt)
     output, tree, watcher, needs = await asyncio.gather(
         optional(visit.call("ReadOutput", tail, wire.OutputPage)),
         _family(visit, task),
@@ -33,15 +38,17 @@ async def task_page(visit: Visit) -> web.Response:
         with_tasks(visit, [*task.attention]),
     )
     judged = await optional(visit.call("ListDecisions", named, DecisionList)) if task.verification.node else None
+    decisions = [each for each in judged.decisions if each.attempt <= task.attempt] if judged else []
     return await visit.page(
         "task.html",
         task=task,
+        current=current,
         needs=needs,
         output=output,
         skipped_chars=tail.offset,
         tree=tree,
         graph=task_graph(tree.tasks, task),
-        timeline=timeline(task, tree.tasks, judged.decisions if judged else [], watcher),
+        timeline=timeline(task, tree.tasks, decisions, watcher if task is current else None),
         watcher=watcher,
     )
 
@@ -55,14 +62,11 @@ async def _family(visit: Visit, task: Task) -> wire.TaskTree:
 
 
 async def report(visit: Visit) -> web.StreamResponse:
-    request, attempts = wire.ReadOutputRequest(task_id=visit.query.text("id")), set[int]()
+    request = wire.ReadOutputRequest(task_id=visit.query.text("id"), attempt=visit.query.number("attempt"))
 
     async def read() -> bytes:
         page = await visit.call("ReadOutput", request, wire.OutputPage)
-        attempts.add(page.attempt)
-        if len(attempts) > 1:
-            raise WrongState("the task was retried while its report was being read")
-        request.offset = page.next_offset
+        request.offset, request.attempt = page.next_offset, page.attempt
         await asyncio.sleep(0)
         return page.text.encode()
 

@@ -7,6 +7,7 @@ import click
 from covey.client import Client
 from covey.words import State
 from covey_node.cli.commands.task import task_id_argument
+from covey_node.cli.inputs import POSITIVE
 from covey_node.cli.kit import Group, connected
 from covey_node.cli.paging import paged, print_list
 from covey_node.cli.printing import answer
@@ -38,11 +39,12 @@ async def list_tasks(client: Client, /, **options: Any) -> None:
 @command.command()
 @task_id_argument
 @click.option("--prompt", "with_prompt", is_flag=True, help="With the whole prompt.")
+@click.option("--attempt", type=POSITIVE, metavar="N", help="As this attempt left it. [default: the current one]")
 @connected
-async def show(client: Client, task_id: str, with_prompt: bool) -> None:
+async def show(client: Client, task_id: str, with_prompt: bool, attempt: int | None) -> None:
     """Show how a task stands."""
-    task = await client.get(task_id, with_prompt=with_prompt)
-    answer(task, lambda: task_details(task))
+    task = await client.get(task_id, with_prompt=with_prompt, attempt=attempt or 0, with_attempts=True)
+    answer(task, lambda: task_details(task, by_attempt=bool(attempt)))
 
 
 @command.command()

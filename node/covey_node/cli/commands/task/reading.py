@@ -6,7 +6,7 @@ from covey.client import Client
 from covey.limits import PAGE_CHARS
 from covey.plain import as_data
 from covey_node.cli.commands.task import task_id_argument
-from covey_node.cli.inputs import UINT32_MAX
+from covey_node.cli.inputs import POSITIVE, UINT32_MAX
 from covey_node.cli.kit import Group, connected
 from covey_node.cli.options import wants_json
 from covey_node.cli.printing import note, print_json, print_report
@@ -26,31 +26,32 @@ command = Group()
 )
 @click.option("--offset", type=click.IntRange(0, UINT32_MAX), metavar="N", help="One page from this character.")
 @click.option("--follow", is_flag=True, help="Go on printing until the task ends.")
+@click.option("--attempt", type=POSITIVE, metavar="N", help="The report of this attempt. [default: the current one]")
 @connected
-async def output(client: Client, task_id: str, page: int | None, offset: int | None, follow: bool) -> None:
+async def output(
+    client: Client, task_id: str, page: int | None, offset: int | None, follow: bool, attempt: int | None
+) -> None:
     """Print a task's whole report."""
     if (page is not None) + (offset is not None) + follow > 1:
         raise click.UsageError("Give only one of --page, --offset and --follow.")
+    attempt = attempt or 0
     if page is not None:
         offset = (page - 1) * PAGE_CHARS
     if offset is not None:
-        await _print_page(client, task_id, offset)
+        await _print_page(client, task_id, offset, attempt)
     elif wants_json():
-        part = await client.output_page(task_id)
+        part = await client.output_page(task_id, attempt=attempt)
         texts = [part.text]
         while not part.done and (follow or part.next_offset < part.total_chars):
-            attempt = part.attempt
-            part = await client.output_page(part.task_id, part.next_offset, wait=follow)
-            if part.attempt != attempt:
-                texts, part = [], await client.output_page(part.task_id)
+            part = await client.output_page(part.task_id, part.next_offset, wait=follow, attempt=part.attempt)
             texts.append(part.text)
         print_json(as_data(part) | {"text": "".join(texts)})
     else:
-        await copy_report(client, task_id, live=follow)
+        await copy_report(client, task_id, live=follow, attempt=attempt)
 
 
-async def _print_page(client: Client, task_id: str, offset: int) -> None:
-    page = await client.output_page(task_id, offset)
+async def _print_page(client: Client, task_id: str, offset: int, attempt: int) -> None:
+    page = await client.output_page(task_id, offset, attempt=attempt)
     if wants_json():
         print_json(page)
         return

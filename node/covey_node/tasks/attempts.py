@@ -1,0 +1,108 @@
+"""The attempts of a task that a later one has replaced, each kept as the record that it left."""
+
+from collections.abc import Iterator
+
+from covey.errors import NotFound
+from covey.v1.task_pb2 import Attempt, Task, Usage
+from covey.words import ENDINGS, Outcome, State
+from covey_node.store.transaction import Reader, Tx
+from covey_node.tasks import rows
+from covey_node.tasks.lifecycle import take_run
+from covey_node.tasks.rows import Row
+
+MAX_LISTED = 20
+
+_MOST = 2**32 - 1
+_FORGOTTEN = "this node was restored from a copy that did not know how the attempt ended"
+_REMEDY = "`covey task show` lists the attempts that can be read."
+_STORE = """
+INSERT INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+ON CONFLICT DO UPDATE SET (ending_known, input_tokens, output_tokens, model_calls, tool_calls, duration_s, record) = (
+    excluded.ending_known, excluded.input_tokens, excluded.output_tokens, excluded.model_calls, excluded.tool_calls,
+    excluded.duration_s, excluded.record
+) WHERE NOT ending_known"""
+_SPENT = """SELECT total(input_tokens), total(output_tokens), total(model_calls), total(tool_calls), total(duration_s)
+            FROM attempts WHERE task = ? AND attempt < ?"""
+
+
+def keep(tx: Tx, row: Row) -> None:
+    """The task's current attempt, which is about to be replaced."""
+    record = Task()
+    record.CopyFrom(row.task)
+    if not row.ended:
+        record.state, record.outcome = State.INTERRUPTED, Outcome.FAILED
+        record.reason_code, record.reason = "restored", _FORGOTTEN
+        _unjudged(record)
+    _store(tx, row, record, ending_known=row.ended)
+
+
+def learn(tx: Tx, row: Row, run: Task) -> None:
+    """At a restored origin: the executor's word on an attempt. An ending that this node saw itself stands."""
+    if not run.attempt or run.state not in ENDINGS or (row.ended and run.attempt == row.task.attempt):
+        return
+    record = Task()
+    record.CopyFrom(row.task)
+    take_run(record, run)
+    if not row.assignment(tx).origin_profile:
+        record.verification.node = record.verification.node and row.executor
+    else:
+        # That label was this node's to give, and it no longer has the decision.
+        _unjudged(record)
+    _store(tx, row, record, ending_known=True)
+
+
+def _unjudged(record: Task) -> None:
+    if record.verification.label in ("pending", "verified"):
+        record.verification.label = "evidence_unavailable"
+
+
+def _store(tx: Tx, row: Row, record: Task, *, ending_known: bool) -> None:
+    # Both ask someone to act, which only the current attempt can.
+    record.ClearField("attention")
+    record.ClearField("origin_notices")
+    usage = record.usage
+    # SQLite stores NaN as NULL, and a peer could send it.
+    duration_s = usage.duration_s if usage.duration_s > 0 else 0.0
+    spent = (usage.input_tokens, usage.output_tokens, usage.model_calls, usage.tool_calls, duration_s)
+    tx.run(_STORE, row.seq, record.attempt, row.executor, ending_known, *spent, record.SerializeToString())
+
+
+def get(db: Reader, row: Row, attempt: int) -> Task:
+    """0 is the current attempt."""
+    task = row.task
+    if attempt in (0, task.attempt):
+        return task
+    if attempt > task.attempt:
+        raise NotFound(f"{task.task_id} has no attempt {attempt}; its last is {task.attempt}", _REMEDY)
+    if stored := db.one("SELECT record FROM attempts WHERE task = ? AND attempt = ?", row.seq, attempt):
+        return Task.FromString(stored[0])
+    raise not_kept(task.task_id, attempt)
+
+
+def not_kept(task_id: str, attempt: int) -> NotFound:
+    why = "an older Covey replaced it, or a restore lost it"
+    return NotFound(f"attempt {attempt} of {task_id} is not kept: {why}", _REMEDY)
+
+
+def since(db: Reader, row: Row, attempt: int) -> Iterator[Task]:
+    """From this one up to, and without, the current one."""
+    sql = "SELECT attempt FROM attempts WHERE task = ? AND attempt >= ? AND attempt < ? ORDER BY attempt"
+    return (get(db, row, number) for number in db.column(sql, row.seq, attempt, row.task.attempt))
+
+
+def add_earlier(db: Reader, row: Row, task: Task) -> None:
+    """Fills in what `with_attempts` asks for. `task` is the record of any attempt of the row's."""
+    sql = "SELECT record FROM attempts WHERE task = ? AND attempt < ? ORDER BY attempt DESC LIMIT ?"
+    if stored := db.column(sql, row.seq, task.attempt, MAX_LISTED):
+        task.earlier_attempts.extend(_in_short(Task.FromString(record)) for record in reversed(stored))
+        *counts, duration_s = db.one(_SPENT, row.seq, task.attempt)
+        read, written, model_calls, tool_calls = (min(int(number), _MOST) for number in counts)
+        spent = Usage(input_tokens=read, output_tokens=written, model_calls=model_calls, tool_calls=tool_calls)
+        task.earlier_usage.CopyFrom(spent)
+        task.earlier_usage.duration_s = duration_s
+
+
+def _in_short(record: Task) -> Attempt:
+    task = rows.listed(record)
+    same = {name: getattr(task, name) for name in Attempt.DESCRIPTOR.fields_by_name if name != "commit"}
+    return Attempt(commit=task.worktree.commit, **same)
