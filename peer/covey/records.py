@@ -8,10 +8,11 @@ from covey.v1.coding_pb2 import Base, Check, Verification, Worktree
 from covey.v1.habits_pb2 import Habits
 from covey.v1.item_pb2 import Item, ItemPage
 from covey.v1.memory_pb2 import Memories, Memory, Notes
-from covey.v1.node_pb2 import DrainReply, Enrollment, NewInvite, NewUser, Peer, Status, User, Worker
+from covey.v1.node_pb2 import DrainReply, Enrollment, NewInvite, NewUser, Peer, SetAside, Status, User, Worker
 from covey.v1.order_pb2 import FleetAnswer, FleetReply, Order, OrderPage, Run, RunOutput, RunPage, RunStep
 from covey.v1.schedule_pb2 import Schedule
 from covey.v1.task_pb2 import (
+    Attempt,
     Attention,
     Evidence,
     Handoff,
@@ -28,6 +29,7 @@ from covey.v1.watcher_pb2 import Notification, NotificationPage, Proof, Watcher,
 from covey.v1.worktree_pb2 import Checkout, CheckoutList
 
 __all__ = [
+    "Attempt",
     "Attention",
     "AuditEntry",
     "AuditPage",
@@ -68,6 +70,7 @@ __all__ = [
     "RunStep",
     "Schedule",
     "SendPlanRequest",
+    "SetAside",
     "Status",
     "Task",
     "TaskPage",
