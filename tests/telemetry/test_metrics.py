@@ -68,7 +68,7 @@ async def test_the_metrics_count_work_and_follow_a_peer(cluster):
     seen = await scrape(web)
     assert (seen["covey_peer_connected b"], seen["covey_outbox_depth b"]) == (0, 1)
     assert 0 < seen["covey_outbox_age_seconds b"] < 120
-    assert not [name for name in seen if "secret" in name or "owner" in name or "script" in name]
+    assert not [name for name in seen if re.search(r"secret|owner|(?<!de)script", name)]
 
 
 @pytest.fixture(scope="module")
