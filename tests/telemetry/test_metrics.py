@@ -1,6 +1,7 @@
 """The probes and the metrics."""
 
 import asyncio
+import re
 import resource
 import signal
 

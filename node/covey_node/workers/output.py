@@ -1,12 +1,16 @@
 """Carries what a worker writes into its task's report while the turn goes on."""
 
+import contextlib
 import re
 from collections.abc import Callable
+from functools import partial
 
+from covey.errors import StorageFailed
 from covey.limits import MAX_REPORT_BYTES
 from covey.v1.task_pb2 import Task
 from covey.words import State
 from covey_node.clock import Clock, Timer
+from covey_node.store import culprits
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.tasks import rows
@@ -34,12 +38,14 @@ class Output:
         self._unstored_chars = 0
         self._timer: Timer | None = None
         self._cut = False
+        # Is entered while the store takes nothing, which holds the worker up.
+        self.stalled: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
 
     async def write(self, text: str, *, last: bool = False) -> None:
         for at in range(0, len(text), _FLUSH_CHARS):
             self._add(text[at : at + _FLUSH_CHARS])
             if self._unstored_chars >= _FLUSH_CHARS:
-                await self._store.write_until_stored(self._flush)
+                await self.store(self._flush)
         if self._unstored and not (last or self._timer):
             self._timer = self._clock.call_later(_FLUSH_AFTER_S, lambda: self._store.post(self._flush))
 
@@ -67,7 +73,7 @@ class Output:
 
     async def update(self, change: Callable[[Task], None]) -> None:
         """Changes the running task's record, such as its usage. The origin sees it as it does output."""
-        await self._store.write_until_stored(lambda tx: self._flush(tx, change))
+        await self.store(lambda tx: self._flush(tx, change))
 
     async def note(self, notice: str, *, most: int = 5) -> None:
         """Adds a notice. If `most` of its kind are there, it replaces the last. The kind is what precedes : or (."""
@@ -80,6 +86,14 @@ class Output:
                 task.notices.append(notice)
 
         await self.update(add)
+
+    async def store(self, work: Callable[[Tx], None]) -> None:
+        """For whatever a turn must have on disk before it goes on."""
+        try:
+            await self._store.write(partial(culprits.insist, work=work))
+        except StorageFailed:
+            with self.stalled():
+                await self._store.write_until_stored(work)
 
     def _flush(self, tx: Tx, change: Callable[[Task], None] | None = None) -> None:
         row = rows.get(tx, self._seq)

@@ -214,6 +214,7 @@ class ActiveTurn:
     async def run(self, runner: Callable[["ActiveTurn"], Awaitable[None]]) -> None:
         """Never raises: afterwards `stop_cause` or `failure` says if the worker did not get to answer."""
         self._running = asyncio.current_task()
+        outer, self.output.stalled = self.output.stalled, self.clock_stopped
         try:
             if not self.stop_cause:
                 if self.settings.workspace and (lacking := self._lack_in_workspace()):
@@ -226,7 +227,7 @@ class ActiveTurn:
             self.failure = self._failure_for(error)
             self.shortage = self._shortage_behind(error, self.failure)
         finally:
-            self._over, self._running = True, None
+            self._over, self._running, self.output.stalled = True, None, outer
             self._set_timer(None)
             if self._token:
                 self.host.tokens.revoke(self._token)

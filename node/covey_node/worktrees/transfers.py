@@ -14,6 +14,7 @@ from google.protobuf.empty_pb2 import Empty
 from covey.backoff import Backoff
 from covey.errors import CoveyError, GitFailed, NotFound, Unavailable, WrongState
 from covey.git import too_large
+from covey.shortage import raise_if_shortage
 from covey.uploads import digest_of
 from covey.v1.coding_pb2 import Base
 from covey.v1.outline_pb2 import Lack
@@ -123,6 +124,8 @@ class Transfers:
                     await self._try_to_bring(peer, store, request, take)
                     answered = request.lack
                 except Unavailable as error:
+                    # The peer's is waited out here, and this node's own by the caller, which tells the task.
+                    raise_if_shortage(error)
                     log.info("The bundle from %s was cut off, and will be resumed: %s", peer, error.message)
                     await pauses.wait()
 

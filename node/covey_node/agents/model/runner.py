@@ -28,7 +28,7 @@ class ModelRunner:
         from covey_node.agents.model.chain import Chain
         from covey_node.agents.model.history import History
 
-        history = await History.load(self._transcripts, session_of(turn.row))
+        history = await History.load(self._transcripts.of(turn), session_of(turn.row))
         chain = Chain(models.settings, models.keys, models.clock, wish, lambda: turn.left_s)
         async with contextlib.aclosing(chain):
             await Agent(turn, chain, history, self._tools(turn), models.keys).run()

@@ -1,6 +1,6 @@
 """The sessions' messages in the store, where no tool of a worker can reach them."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
 
 from covey_node.store.database import Store
@@ -9,6 +9,9 @@ from covey_node.tasks.rows import Row
 from covey_node.users.callers import OWNER, acting_user
 from covey_node.users.roster import Removals
 from covey_node.workers.folders import owns_its_session
+from covey_node.workers.turn import ActiveTurn
+
+Write = Callable[[Callable[[Tx], None]], Awaitable[None]]
 
 _OF_SESSION = "scope = ? AND worker = ? AND session = ?"
 
@@ -24,8 +27,12 @@ def session_of(row: Row) -> Session:
 
 
 class Transcripts:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, write: Write | None = None) -> None:
+        self._store, self._write = store, write or store.write_until_stored
+
+    def of(self, turn: ActiveTurn) -> "Transcripts":
+        """The turn's time limit stands still while a full disk keeps these from being stored."""
+        return Transcripts(self._store, turn.output.store)
 
     async def read(self, session: Session) -> list[bytes]:
         query = f"SELECT message FROM model_messages WHERE {_OF_SESSION} ORDER BY position"
@@ -39,7 +46,7 @@ class Transcripts:
             rows = [(*session, position, message) for position, message in enumerate(messages, start)]
             tx.execute_many("INSERT OR REPLACE INTO model_messages VALUES (?, ?, ?, ?, ?)", rows)
 
-        await self._store.write_until_stored(put)
+        await self._write(put)
 
 
 def forget_removed(tx: Tx, removals: Removals) -> None:
