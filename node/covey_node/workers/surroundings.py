@@ -12,7 +12,7 @@ from covey_node.trees.reaching import provide
 from covey_node.workers.folders import user_folder
 from covey_node.workers.settings import WorkerSettings
 from covey_node.workers.turn import ActiveTurn, Host, TurnFailed
-from covey_node.workspaces import toolchains
+from covey_node.workspaces import editables, toolchains
 from covey_node.workspaces.sandbox import Confinement, bubblewrap_fault
 from covey_node.workspaces.toolchains import Room
 
@@ -75,7 +75,7 @@ def _own_code_first(turn: ActiveTurn, env: Mapping[str, str]) -> dict[str, str]:
     if not (turn.checkout or turn.settings.workspace):
         return {}
     base = turn.assignment.base
-    roots = toolchains.import_path(turn.workspace, env["PATH"], [Path(base.path)] * base.deliver)
+    roots = editables.import_path(turn.workspace, env["PATH"], [Path(base.path)] * base.deliver)
     return {"PYTHONPATH": os.pathsep.join(filter(None, [*roots, env.get("PYTHONPATH")]))} if roots else {}
 
 

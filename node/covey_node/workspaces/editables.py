@@ -9,6 +9,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from covey_node.trees.reaching import real_path
+
+# A virtualenv may lie in a workspace, where a worker can leave a file of any size.
+_MAX_FILE_BYTES = 64 * 1024
+
 
 def prefixes_on(path: str) -> list[Path]:
     """The virtualenvs, conda environments and other installations that a PATH leads to, and that of `pip --user`."""
@@ -24,11 +29,17 @@ def roots_in(prefix: Path) -> Iterator[Path]:
     """The real folders outside an installation that it imports from."""
     for packages in _found(prefix, "lib/python*/site-packages"):
         with contextlib.suppress(OSError):
-            yield from _roots(packages, packages.stat().st_mtime_ns, os.path.realpath(prefix))
+            yield from _roots(packages, packages.stat().st_mtime_ns, str(real_path(prefix)))
 
 
 def code_in(root: Path) -> list[Path]:
     return [*_found(root, "*.py"), *(marker.parent for marker in _found(root, "*/__init__.py"))]
+
+
+def import_path(checkout: Path, path: str, originals: list[Path]) -> list[str]:
+    """What must come first in PYTHONPATH, if an editable install is not to have another copy's code tested."""
+    beside = [original / name for original in originals for name in (".venv", "venv")]
+    return [str(folder) for folder in counterparts(checkout, [*prefixes_on(path), *beside])]
 
 
 def counterparts(checkout: Path, prefixes: Iterable[Path]) -> list[Path]:
@@ -56,16 +67,21 @@ def _found(folder: Path, pattern: str) -> list[Path]:
     return [folder / name for name in glob.glob(pattern, root_dir=folder)]
 
 
+def _start_of(file: Path) -> bytes:
+    with file.open("rb") as opened:
+        return opened.read(_MAX_FILE_BYTES)
+
+
 @functools.lru_cache(256)
 def _roots(packages: Path, changed_ns: int, prefix: str) -> tuple[Path, ...]:
     """An installer lists them in a .pth file, or else has an import hook for the project's own folder."""
     named: list[str] = []
-    for file in filter(os.path.isfile, packages.glob("*.pth")):
-        named += filter(os.path.isabs, file.read_text(errors="replace").splitlines())
-    for file in filter(os.path.isfile, packages.glob("*.dist-info/direct_url.json")):
-        with contextlib.suppress(ValueError):
-            match json.loads(file.read_bytes()):
+    for file in filter(os.path.isfile, _found(packages, "*.pth")):
+        named += filter(os.path.isabs, _start_of(file).decode(errors="replace").splitlines())
+    for file in filter(os.path.isfile, _found(packages, "*.dist-info/direct_url.json")):
+        with contextlib.suppress(ValueError, RecursionError):
+            match json.loads(_start_of(file)):
                 case {"url": str(url), "dir_info": {"editable": True}}:
                     named.append(unquote(urlsplit(url).path))
-    real = (Path(os.path.realpath(folder)) for folder in named if "\0" not in folder)
+    real = (real_path(Path(folder)) for folder in named if "\0" not in folder)
     return tuple(root for root in real if not root.is_relative_to(prefix) and root.name != "site-packages")

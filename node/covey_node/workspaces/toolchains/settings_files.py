@@ -1,0 +1,126 @@
+"""Shows a sandbox the toolchains' settings files where they always are, without their secrets."""
+
+import functools
+import hashlib
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from covey_node.workspaces import planting, redaction
+from covey_node.workspaces.toolchains.environment import AUTHORITIES, located, places
+
+_CARGO_ELSEWHERE = re.compile(r"^\s*(?:build\.)?(?:target|build)-dir\s*=.*$", re.MULTILINE)
+_RUSTUP_UPDATING = re.compile(r"^auto_self_update.*$", re.MULTILINE)
+_AUTHORITY_IN_FILE = re.compile(
+    r"""^\s*(?:cafile|cert|(?:ssl)?cainfo|httpsCaFilePath|ssl_verify)\s*[=: ]\s*["']?([/~][^"'\r\n]*)""",
+    re.IGNORECASE | re.MULTILINE,
+)
+# A file whose variable is not set is passed over.
+_SETTINGS_FILES: Mapping[redaction.Cleaner, str] = {
+    redaction.lines: """~/.npmrc $NPM_CONFIG_USERCONFIG $NPM_CONFIG_GLOBALCONFIG $NPM_CONFIG_PREFIX/etc/npmrc /etc/npmrc
+        ~/.yarnrc $XDG_CONFIG_HOME/pnpm/rc ~/.pip/pip.conf $XDG_CONFIG_HOME/pip/pip.conf $PIP_CONFIG_FILE /etc/pip.conf
+        /etc/xdg/pip/pip.conf $XDG_CONFIG_HOME/go/env $GOENV ~/.gradle/gradle.properties""",
+    redaction.toml: """$XDG_CONFIG_HOME/uv/uv.toml $UV_CONFIG_FILE /etc/uv/uv.toml $XDG_CONFIG_HOME/pypoetry/config.toml
+        $POETRY_CONFIG_DIR/config.toml $XDG_CONFIG_HOME/pdm/config.toml ~/.bunfig.toml $XDG_CONFIG_HOME/mise/config.toml
+        ~/.cargo/config.toml ~/.cargo/config $CARGO_HOME/config.toml $CARGO_HOME/config""",
+    redaction.yaml: "~/.yarnrc.yml $XDG_CONFIG_HOME/pnpm/config.yaml ~/.condarc $CONDARC",
+    redaction.git: "~/.gitconfig $XDG_CONFIG_HOME/git/config $GIT_CONFIG_GLOBAL /etc/gitconfig $GIT_CONFIG_SYSTEM",
+    redaction.nothing: """~/.cargo/credentials.toml ~/.cargo/credentials $CARGO_HOME/credentials.toml
+        $CARGO_HOME/credentials $XDG_CONFIG_HOME/pypoetry/auth.toml $POETRY_CONFIG_DIR/auth.toml
+        $XDG_CONFIG_HOME/pnpm/auth.ini $XDG_DATA_HOME/uv/credentials/credentials.toml""",
+}
+_MAX_SETTINGS_FILES = 200
+
+
+@dataclass(frozen=True, slots=True)
+class _Settings:
+    # None if it has nothing to take out.
+    cleaned: str | None
+    text: str
+    includes: tuple[str, ...]
+    authorities: tuple[str, ...]
+
+
+def needed(copies: Path) -> tuple[list[Path], dict[Path, Path]]:
+    """What a sandbox must show, wherever it lies; and the files for which it shows a copy, kept in `copies`."""
+    settings = dict(_settings_files())
+    texts = {path: found.cleaned for path, found in settings.items() if found.cleaned is not None} | _for_rustup()
+    replaced = {Path(path): _stored(copies, text) for path, text in texts.items()}
+    env = places()
+    shown = [
+        *(path for path, found in settings.items() if found.cleaned is None),
+        *(path for found in settings.values() for path in found.authorities),
+        *(path for name in AUTHORITIES.split() if name in env for path in env[name].split(os.pathsep)),
+        *(located(f"$XDG_CONFIG_HOME/git/{name}") for name in ("ignore", "attributes")),
+        *(
+            prefix
+            for folder in os.get_exec_path()
+            if os.path.isfile(f"{(prefix := os.path.dirname(folder))}/pyvenv.cfg")
+        ),
+    ]
+    return [Path(path) for path in dict.fromkeys(shown) if os.path.isabs(path)], replaced
+
+
+def with_secrets() -> list[Path]:
+    return [Path(path) for path, found in _settings_files() if found.cleaned is not None]
+
+
+def read(path: str, clean: redaction.Cleaner) -> _Settings:
+    facts = os.stat(path)
+    return _read_version(path, clean, (facts.st_ino, facts.st_size, facts.st_ctime_ns))
+
+
+def _settings_files() -> Iterator[tuple[str, _Settings]]:
+    waiting = [(located(path), clean) for clean, paths in _SETTINGS_FILES.items() for path in paths.split()]
+    seen: set[str] = set()
+    for path, clean in waiting:
+        if path in seen or len(seen) > _MAX_SETTINGS_FILES or not os.path.isfile(path):
+            continue
+        seen.add(path)
+        try:
+            found = read(path, clean)
+        except OSError:
+            continue
+        waiting += ((included, clean) for included in found.includes)
+        yield path, found
+
+
+@functools.lru_cache(256)
+def _read_version(path: str, clean: redaction.Cleaner, version: object) -> _Settings:
+    text = Path(path).read_text("utf-8-sig", "surrogateescape")
+    usable = _CARGO_ELSEWHERE.sub("", text) if clean is redaction.toml else text
+    # A login may be added to an npmrc at any time, also while a turn runs.
+    is_plain = usable == text and not (redaction.may_hold_secret(text) or path.endswith(".npmrc"))
+    try:
+        cleaned = None if is_plain and clean is not redaction.nothing else clean(usable)
+        settings = list(redaction.git_settings(text)) if clean is redaction.git and "include" in text.lower() else []
+    except ValueError:
+        # Its secrets cannot be told from the rest, and its tool cannot read it either.
+        cleaned, settings = "", []
+    includes = (
+        os.path.normpath(os.path.join(os.path.dirname(path), os.path.expanduser(included)))
+        for name, included in settings
+        if re.fullmatch(r"include(if\..*)?\.path", name)
+    )
+    authorities = (os.path.expanduser(found.strip()) for found in _AUTHORITY_IN_FILE.findall(text))
+    return _Settings(cleaned, text if cleaned is None else cleaned, tuple(includes), tuple(authorities))
+
+
+def _for_rustup() -> dict[str, str]:
+    """After it has installed a toolchain it tries to update itself, and fails if it cannot."""
+    file = os.path.join(located("$RUSTUP_HOME") or located("~/.rustup"), "settings.toml")
+    try:
+        others = _RUSTUP_UPDATING.sub("", read(file, redaction.toml).text)
+    except OSError:
+        return {}
+    return {file: f'auto_self_update = "disable"\n{others}'}
+
+
+def _stored(copies: Path, text: str) -> Path:
+    name = hashlib.sha256(os.fsencode(text)).hexdigest()[:32]
+    if not os.path.exists(copy := copies / name):
+        copies.mkdir(parents=True, exist_ok=True)
+        planting.file(copies, name, text)
+    return copy
