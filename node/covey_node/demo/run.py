@@ -3,9 +3,7 @@
 import asyncio
 import shlex
 import signal
-import tempfile
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Protocol
 
 from google.protobuf.empty_pb2 import Empty
@@ -15,6 +13,7 @@ from covey.v1.dashboard_pb2 import SignInLink
 from covey_node.demo.acts import audit, crash, mesh, restart, retry, spread, verify
 from covey_node.demo.narrator import Narrator
 from covey_node.demo.stage import ORIGIN, Stage
+from covey_node.trees.removing import scratch
 
 _ACT_TIMEOUT_S = 120
 _LOG_LINES = 10
@@ -43,8 +42,8 @@ async def perform(narrator: Narrator, acts: Sequence[Act] = ACTS, keep: Callable
     # Only the show is cancelled, so a second Ctrl-C cannot cut the clearing short.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         loop.add_signal_handler(number, stop, number)
-    with tempfile.TemporaryDirectory(prefix="covey-demo-") as folder:
-        async with Stage(Path(folder).resolve(), narrator) as stage:
+    with scratch(prefix="covey-demo-") as folder:
+        async with Stage(folder.resolve(), narrator) as stage:
             show = asyncio.create_task(_play(acts, stage))
             await asyncio.wait([show])
             if keep and not signals and not show.exception() and all(claim.held for claim in narrator.claims):

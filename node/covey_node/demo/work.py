@@ -1,12 +1,13 @@
 """The demo's work: a copy of the sample project, its testers, and their own record of what they ran."""
 
 import fcntl
-import shutil
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
+
+from covey_node.trees.copying import copy
 
 ROLE = "tester"
 
@@ -22,7 +23,8 @@ class Runs:
 class Work:
     def __init__(self, folder: Path) -> None:
         self.project, self.logs = folder / "project", folder / "runs"
-        shutil.copytree(_HERE / "almanac", self.project / "almanac", ignore=shutil.ignore_patterns("__pycache__"))
+        (almanac := self.project / "almanac").mkdir(parents=True)
+        copy(_HERE / "almanac", almanac, lambda entry: entry.name != "__pycache__")
         self.logs.mkdir()
         # A task's id is its file's name without `.py`.
         self.task_ids = sorted(file.stem for file in (self.project / "almanac/tests").glob("test_*.py"))

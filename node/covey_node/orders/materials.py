@@ -18,6 +18,7 @@ from covey.limits import MIB
 from covey.orders import require_materials_size
 from covey_node.orders.settings import MOST_UNPACKED_MIB
 from covey_node.orders.workspace import folder_in
+from covey_node.trees.removing import clear, remove
 
 MAX_FILES = 50_000
 _MATERIALS = "materials"
@@ -132,13 +133,15 @@ def _objection(entry: zipfile.ZipInfo, parts: Parts) -> str:
 @contextlib.contextmanager
 def _staging(workspace: Path) -> Iterator[int]:
     """In the workspace, so that moving a file to its place is a rename."""
-    # A crash may have left one.
-    shutil.rmtree(workspace / _STAGING, ignore_errors=True)
+    with folder_in(workspace, [], create=True):
+        # A crash or a command may have left something of that name.
+        clear(workspace / _STAGING)
     try:
         with folder_in(workspace, [_STAGING], create=True) as folder:
             yield folder
     finally:
-        shutil.rmtree(workspace / _STAGING, ignore_errors=True)
+        with contextlib.suppress(OSError):
+            remove(workspace / _STAGING)
 
 
 def _extract(opened: zipfile.ZipFile, entry: zipfile.ZipInfo, staging: int, name: str) -> None:

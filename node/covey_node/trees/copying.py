@@ -35,7 +35,7 @@ def _spans(file: int, size_bytes: int) -> Iterator[tuple[int, int]]:
             raise
 
 
-def _refuse(path: str, error: OSError) -> None:
+def refuse(path: str, error: OSError) -> None:
     raise OSError(error.errno, error.strerror, path)
 
 
@@ -44,7 +44,7 @@ def copy(
     target: PurePath,
     wanted: Callable[[Walk], bool] = bool,
     order: Order | None = None,
-    on_denied: Callable[[str, OSError], None] = _refuse,
+    on_denied: Callable[[str, OSError], None] = refuse,
 ) -> None:
     """What `source` holds, into the folder `target`, with modes and times.
 

@@ -15,7 +15,7 @@ _FILE = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 
 class NotPlain(OSError):
     def __init__(self, path: str) -> None:
-        super().__init__(errno.EINVAL, "Not a plain file", path)
+        super().__init__(errno.EINVAL, "it is not a plain file", path)
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path, PurePath
 
-from covey_node.trees.reaching import folder_in, reopen
+from covey_node.trees.reaching import folder_in, reopen, set_aside
 from covey_node.trees.threads import off_loop
 from covey_node.trees.walking import Walk, set_mode
 
@@ -73,6 +73,14 @@ def _open_up(folder: int, name: str) -> None:
         # Another account's may be open to all.
         with contextlib.suppress(PermissionError):
             set_mode(folder, name, stat.S_IRWXU)
+
+
+def clear(path: Path) -> None:
+    """Frees the name, also if not all that it holds can be removed. Blocks."""
+    try:
+        remove(path)
+    except OSError:
+        set_aside(path)
 
 
 async def remove_tree(path: PurePath) -> None:

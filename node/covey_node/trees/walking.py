@@ -7,6 +7,7 @@ import stat
 import threading
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
+from typing import Any
 
 FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 # What opening a name gives once something else has taken its place.
@@ -15,8 +16,8 @@ GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 # Set for work in a thread, by whoever awaits it.
 abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
 
-# Is given a name, and sorts by what it returns.
-Order = Callable[[str], str | int]
+# Is given a name, which for a folder ends in a slash, and sorts by what it returns.
+Order = Callable[[str], Any]
 
 
 class Abandoned(Exception):
@@ -179,11 +180,10 @@ class Walk:
             self.enter(lambda left: os.fchmod(left, mode))
 
     def _list(self, folder: int) -> list[str]:
-        """A folder's name ends in a slash."""
         with os.scandir(folder) as listing:
             names = [entry.name + "/" * entry.is_dir(follow_symlinks=False) for entry in listing]
-        if order := self._order:
-            names.sort(key=lambda name: order(name.removesuffix("/")), reverse=True)
+        if self._order:
+            names.sort(key=self._order, reverse=True)
         return names
 
     def _leave(self) -> None:

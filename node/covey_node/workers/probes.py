@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import shutil
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -62,7 +61,7 @@ class Prober:
             try:
                 await asyncio.create_task(turn.run(look))
             finally:
-                await asyncio.to_thread(shutil.rmtree, host.folders.session(turn.row), ignore_errors=True)
+                await host.folders.trash.remove(host.folders.session(turn.row))
         if turn.stop_cause:
             found.insert(0, Probe(result="fail", text=f"it did not start within {turn.timeout_s:g} s"))
         elif turn.failure:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Iterator
 from pathlib import Path, PurePosixPath
 
+from covey.shortage import raise_if_shortage
 from covey_node.trees.reaching import folder_in
 from covey_node.trees.walking import Walk
 
@@ -89,7 +90,8 @@ def written(top: Path, path: str) -> Iterator[str]:
     with contextlib.ExitStack() as stack:
         try:
             walk = stack.enter_context(Walk(stack.enter_context(folder_in(top, above)), only=name))
-        except OSError:
+        except OSError as error:
+            raise_if_shortage(error)
             yield path
             return
         # By depth, the name of the output folder that the entries there lie in, if they do.
@@ -115,7 +117,8 @@ def written(top: Path, path: str) -> Iterator[str]:
                     outputs.append(output)
                 elif not output and holds_files(walk):
                     yield path
-            except OSError:
+            except OSError as error:
+                raise_if_shortage(error)
                 yield path
 
 

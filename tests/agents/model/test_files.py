@@ -4,6 +4,8 @@ import pytest
 
 from covey_node.agents.model import files
 from covey_node.agents.model.files import Refusal, Workspace
+from covey_node.trees.removing import remove
+from tests.trees import mess
 
 ACTIONS = {
     "read": lambda space, path: space.read(path, 1, 100),
@@ -63,7 +65,7 @@ def test_a_link_swapped_in_after_the_check_leads_nowhere(space, root, monkeypatc
 def test_a_fifo_is_refused_and_never_waited_for(space, root):
     os.mkfifo(root / "pipe")
     for name in ("read", "write", "edit"):
-        with pytest.raises(Refusal, match="not a plain file"):
+        with pytest.raises(OSError, match="not a plain file"):
             ACTIONS[name](space, "pipe")
     assert "1 not searched" in space.search(".", "x", "*")
 
@@ -132,3 +134,13 @@ def test_paths_are_given_and_shown_from_the_folder_that_the_task_starts_in(root)
     assert space.search("..", "word", "*.txt") == "../shared.txt:1: word\nown.txt:1: word\n"
     with pytest.raises(Refusal, match="outside the workspace"):
         space.read("../../root-beside/file", 1, 100)
+
+
+def test_a_search_goes_through_whatever_a_command_has_left(space, root):
+    mess.make(root / "mess")
+    try:
+        assert f"mess/{'d/' * mess.DEPTH}bottom.txt:1: needle" in space.search(".", "needle", "*")
+        with pytest.raises(OSError, match="symbolic links"):
+            space.read("mess/chain/0", 1, 1)
+    finally:
+        remove(root / "mess")

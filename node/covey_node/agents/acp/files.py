@@ -5,9 +5,13 @@ The agent can write that folder and the node has no sandbox, so no link in it is
 
 import hashlib
 import os
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
+
+from covey.shortage import raise_if_shortage
+from covey_node.trees import reaching
+from covey_node.trees.reaching import reopen
+from covey_node.trees.removing import clear
 
 _MAX_BYTES = 1 << 20
 
@@ -28,7 +32,7 @@ class Conversation:
         return read(self._id_file).decode(errors="replace")
 
     def keep_session_id(self, session: str) -> None:
-        _remove(self._told_file)
+        clear(self._told_file)
         _write(self._id_file, session.encode(errors="replace"))
 
     def was_told(self, instructions: str) -> bool:
@@ -47,40 +51,36 @@ class Conversation:
 
 
 def put(folder: Path, contents: Mapping[str, bytes | None]) -> None:
-    """By their paths in the folder. None removes a file."""
+    """By their paths in the folder. None removes a file. Blocks."""
     for name, content in contents.items():
         place = folder
         for part in Path(name).parts[:-1]:
             place /= part
             if place.is_symlink() or not place.is_dir():
-                _remove(place)
+                clear(place)
                 place.mkdir(mode=0o700)
+            reopen(place)
         if content is None:
-            _remove(folder / name)
+            clear(folder / name)
         else:
             _write(folder / name, content)
 
 
 def read(file: Path) -> bytes:
     """Empty for what is no plain file."""
-    if file.is_symlink() or not file.is_file():
+    try:
+        return reaching.read(file.parent, file.name, _MAX_BYTES)
+    except OSError as error:
+        raise_if_shortage(error)
         return b""
-    with file.open("rb") as stored:
-        return stored.read(_MAX_BYTES)
 
 
 def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def _remove(path: Path) -> None:
-    if not path.is_symlink() and path.is_dir():
-        shutil.rmtree(path)
-    path.unlink(missing_ok=True)
-
-
 def _write(file: Path, data: bytes) -> None:
-    _remove(file)
+    clear(file)
     with open(file, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as out:
         out.write(data)
         out.flush()

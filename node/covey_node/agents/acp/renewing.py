@@ -4,12 +4,12 @@ The agent does it, in a turn of its own that sees no task's prompt or files. So 
 """
 
 import asyncio
+import contextlib
 import hashlib
 import json
 import logging
 import math
 import os
-import shutil
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from covey_node.agents.acp import choices, files, logins
 from covey_node.agents.acp.agent import TRIAL_PROMPT, started
 from covey_node.tasks.briefing import Briefing
 from covey_node.tasks.rows import Row
+from covey_node.trees.removing import clear
 from covey_node.workers.turn import ActiveTurn
 
 log = logging.getLogger(__name__)
@@ -114,5 +115,6 @@ def _put_back(folder: Path, name: str, path: Path) -> bool:
             draft.flush()
             os.fsync(draft.fileno())
         os.replace(draft.name, path)
-    shutil.rmtree(folder, ignore_errors=True)
+    with contextlib.suppress(OSError):
+        clear(folder)
     return bool(new)

@@ -2,7 +2,8 @@
 
 It is a process so that the sandbox holds it, and so that a runaway pattern can be killed. It keeps to the workspace
 without a sandbox too: a path is resolved and checked, and then opened one name at a time with no link followed, so a
-link that is swapped in after the check leads nowhere. It uses the standard library alone, to start quickly.
+link that is swapped in after the check leads nowhere. It loads only the standard library and `trees`, to
+start quickly.
 """
 
 import contextlib
@@ -16,12 +17,13 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import PurePath
 
+from covey_node.trees.copying import NEW_FILE
+from covey_node.trees.reaching import NotPlain, folder_in, plain_file, real_path
+from covey_node.trees.walking import Walk
+
 MAX_FILE_BYTES = 32 * 2**20
 PAGE_CHARS = 24_000
 _MATCH_CHARS = 300
-_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
-# Without O_NONBLOCK, opening a FIFO would wait for a writer.
-_FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 
 
 class Refusal(Exception):
@@ -38,8 +40,8 @@ class Workspace:
     def read(self, path: str, first_line: int, lines: int) -> str:
         with self._reach(path) as (folder, name):
             if stat.S_ISDIR(os.lstat(name, dir_fd=folder).st_mode):
-                with _opened(name, _FOLDER, folder) as inner, os.scandir(inner) as entries:
-                    every = sorted(f"{e.name}{'/' * e.is_dir(follow_symlinks=False)}\n" for e in entries)
+                with folder_in(folder, [name]) as inner, Walk(inner) as walk:
+                    every = sorted(f"{entry}{'/' * is_folder}\n" for entry, is_folder in walk)
             else:
                 every = _lines(_content(folder, name))
         if first_line > len(every):
@@ -104,16 +106,23 @@ class Workspace:
             if not stat.S_ISDIR(os.lstat(name, dir_fd=parent).st_mode):
                 yield parent, start
                 return
-            for below, folders, files, folder in os.fwalk(name, dir_fd=parent):
-                here = start.parent / below
-                folders[:] = sorted(n for n in folders if n != ".git" and not self._is_hidden(here / n))
-                yield from ((folder, here / n) for n in sorted(files) if not self._is_hidden(here / n))
+            with folder_in(parent, [name]) as top, Walk(top, order=lambda name: (name.endswith("/"), name)) as walk:
+                # By depth, since a path takes as long to make as it is deep.
+                hidden_depths = {len(hidden.parts) - len((self._root / start).parts) - 1 for hidden in self._hidden}
+                for entry, is_folder in walk:
+                    if walk.depth in hidden_depths and self._is_hidden(start / walk.path):
+                        continue
+                    if not is_folder:
+                        yield walk.folder, start / walk.path
+                    elif entry != ".git":
+                        with contextlib.suppress(OSError):
+                            walk.enter()
 
     def _is_hidden(self, inside: PurePath) -> bool:
         return any((self._root / inside).is_relative_to(path) for path in self._hidden)
 
     def _resolve(self, path: str) -> PurePath:
-        real = PurePath(os.path.realpath(self._start / path))
+        real = real_path(self._start / path)
         if not real.is_relative_to(self._root):
             raise Refusal("it is outside the workspace")
         if self._is_hidden(inside := real.relative_to(self._root)):
@@ -124,23 +133,8 @@ class Workspace:
     def _reach(self, path: str, *, making: bool = False) -> Iterator[tuple[int, str]]:
         """The open folder that holds `path`, and its name there."""
         inside = self._resolve(path)
-        with contextlib.ExitStack() as stack:
-            folder = stack.enter_context(_opened(str(self._root), _FOLDER, None))
-            for name in inside.parent.parts:
-                if making:
-                    with contextlib.suppress(FileExistsError):
-                        os.mkdir(name, dir_fd=folder)
-                folder = stack.enter_context(_opened(name, _FOLDER, folder))
+        with folder_in(self._root, inside.parent.parts, create=making) as folder:
             yield folder, inside.name or "."
-
-
-@contextlib.contextmanager
-def _opened(name: str, flags: int, folder: int | None) -> Iterator[int]:
-    descriptor = os.open(name, flags, 0o666, dir_fd=folder)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
 
 
 def _require_size(size_bytes: int) -> None:
@@ -148,15 +142,9 @@ def _require_size(size_bytes: int) -> None:
         raise Refusal("the file tools take files of up to 32 MiB (max_file_bytes); use a command")
 
 
-def _require_plain(found: os.stat_result) -> None:
-    if not stat.S_ISREG(found.st_mode):
-        raise Refusal("it is not a plain file")
-
-
 def _content(folder: int, name: str) -> bytes:
-    with _opened(name, _FILE, folder) as descriptor:
-        _require_plain(found := os.fstat(descriptor))
-        _require_size(found.st_size)
+    with plain_file(folder, name) as descriptor:
+        _require_size((found := os.fstat(descriptor)).st_size)
         with open(descriptor, "rb", closefd=False) as file:
             data = file.read(found.st_size)
     if b"\0" in data:
@@ -184,7 +172,8 @@ def _page(lines: Iterable[str], when_full: str = "") -> list[str]:
 def _replace(folder: int, name: str, data: bytes) -> None:
     """The file is the old one or the new one, whenever this is killed. Another name for the old one keeps it."""
     try:
-        _require_plain(old := os.lstat(name, dir_fd=folder))
+        if not stat.S_ISREG((old := os.lstat(name, dir_fd=folder)).st_mode):
+            raise NotPlain(name)
         mode = stat.S_IMODE(old.st_mode)
     except FileNotFoundError:
         mode = None
@@ -192,7 +181,7 @@ def _replace(folder: int, name: str, data: bytes) -> None:
         raise Refusal("it is read-only")
     draft = f".covey-{os.urandom(8).hex()}"
     try:
-        with _opened(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, folder) as descriptor:
+        with plain_file(folder, draft, NEW_FILE) as descriptor:
             if mode is not None:
                 os.fchmod(descriptor, mode)
             with open(descriptor, "wb", closefd=False) as file:
@@ -217,7 +206,3 @@ def main() -> None:
         sys.stdout.write(actions[order["action"]](**order["arguments"]))
     except (Refusal, OSError, ValueError) as error:
         sys.exit(f"{order['arguments']['path'][:_MATCH_CHARS]}: {getattr(error, 'strerror', None) or error}")
-
-
-if __name__ == "__main__":
-    main()

@@ -21,7 +21,10 @@ A = TypeVar("A", bound=BaseModel)
 
 MAX_RESULT_CHARS = 30_000
 FILE_TIMEOUT_S = 60
-_FILES_PROGRAM = (sys.executable, "-I", "-S", "-X", "utf8", str(Path(__file__).with_name("files.py")))
+# It is imported from its own folder, which spares it all that the packages above it import.
+_START_FILES = ("-c", "import sys; sys.path += sys.argv[1:]; import files; files.main()")
+_FOLDERS = (str(Path(__file__).parent), str(Path(__file__).parents[3]))
+_FILES_PROGRAM = (sys.executable, "-I", "-S", "-X", "utf8", *_START_FILES, *_FOLDERS)
 _READ_BYTES = 64 * 1024
 
 
