@@ -9,7 +9,7 @@ _INVISIBLE = re.compile(
     r"|[\x00-\x07\x0b\x0c\x0e-\x1f\x7f\u200b\u2060\ufeff]"
 )
 _TO_FIRST_COLUMN = re.compile(r"\x1b\[[01]?G")
-_REDRAWING = re.compile(r"(?:\r|\x1b\[[01]?G)++(?!$)")
+_RETURNS = re.compile(r"((?:\r|\x1b\[[01]?G)++)")
 _STYLING = re.compile(r"\x1b\[[0-9;:]*+[mK]|\x1b\(B")
 _BACKSPACES = re.compile("(\x08+)")
 
@@ -35,7 +35,11 @@ def unstyled(text: str) -> str:
 
 def drawings(line: str) -> list[str]:
     """What was written on one line, each time from its first column."""
-    return _REDRAWING.split(line)
+    parts = _RETURNS.split(line)
+    # Returns at the very end have drawn nothing yet.
+    if len(parts) > 1 and not parts[-1]:
+        parts[-3:] = [parts[-3] + "\r"]
+    return parts[::2]
 
 
 def _last_drawing(line: str, spared: Callable[[str], object]) -> str:

@@ -1,7 +1,6 @@
 """Reads the outcome, summary, evidence and open points out of a report as it streams in."""
 
 import re
-from functools import lru_cache
 from typing import NamedTuple
 
 from covey import terminal
@@ -22,7 +21,7 @@ REPORT_INSTRUCTIONS = (
 )
 
 # Text is scanned in blocks of exactly this size, so the caller's cuts cannot matter.
-_BLOCK_CHARS = 16_384
+BLOCK_CHARS = 16_384
 
 # Each pattern starts at the line break before its line: a literal first character searches much faster.
 _MARKER = (
@@ -35,6 +34,7 @@ _FENCE = r"(?P<lead>\ {0,3}+(?:(?:[-*+]|\d{1,9}[.)])\ {1,4})?)(?P<fence>`{3,}+(?
 # Only for speed: it turns most lines away at their first characters.
 _LINE_START = r"\n(?=[-#*_+`~ 0-9RSENrsen][^\n][^\n])(?=\#|[-*_+ 0-9.)]*+[`~RSENrsen])"
 _OUTSIDE_SECTION = re.compile(rf"{_LINE_START}(?:{_MARKER}|{_FENCE})")
+_FENCE_END = re.compile(r"\n(?P<indent> *+)(?P<fence>`{3,}+|~{3,}+)[ \t]*+(?![^\n])")
 _LABELLED = re.compile(_MARKER)
 _INSIDE_SECTION = re.compile(rf"{_LINE_START}(?:{_MARKER}|{_FENCE}|\#{{1,2}}[ \t])")
 
@@ -139,6 +139,19 @@ class _Lines:
         return entries
 
 
+class _Fence(NamedTuple):
+    lead: str
+    marks: str
+
+    def end(self, text: str, at: int) -> re.Match[str] | None:
+        """CommonMark: as many of the same character or more, indented by at most three within its list item."""
+        indent = 3 + (len(self.lead) if self.lead.strip() else 0)
+        for found in _FENCE_END.finditer(text, at):
+            if len(found["indent"]) <= indent and found["fence"].startswith(self.marks):
+                return found
+        return None
+
+
 class ReportReader:
     """Feed it a report in pieces of any size, then call `finish` once. The last section of a kind counts."""
 
@@ -149,23 +162,27 @@ class ReportReader:
         self._open_line = ""
         self._begun = self._has_answered = False
         self._start = _Prose()
-        self._fence_end: re.Pattern[str] | None = None
+        self._fence: _Fence | None = None
         self._section: _Prose | _Lines | None = None
         self._summary: _Prose | None = None
         self._lists: dict[str, _Lines] = {}
 
     def feed(self, text: str) -> None:
         text = self._unscanned + text
-        whole_chars = len(text) - len(text) % _BLOCK_CHARS
-        for start in range(0, whole_chars, _BLOCK_CHARS):
-            self._read(text[start : start + _BLOCK_CHARS], final=False)
+        whole_chars = len(text) - len(text) % BLOCK_CHARS
+        for start in range(0, whole_chars, BLOCK_CHARS):
+            self._read(text[start : start + BLOCK_CHARS], final=False)
         self._unscanned = text[whole_chars:]
+
+    def would_scan(self, text: str) -> bool:
+        """Otherwise `feed` only keeps the text for later."""
+        return len(self._unscanned) + len(text) >= BLOCK_CHARS
 
     def end_part(self) -> None:
         """What follows is a text of its own, which no code fence that was left open can hide."""
         if self._begun or "```" in self._unscanned or "~~~" in self._unscanned:
             self._read(self._unscanned, final=True)
-            self._unscanned, self._open_line, self._fence_end = "", "", None
+            self._unscanned, self._open_line, self._fence = "", "", None
 
     def end_answer(self) -> Digest:
         """What it has read so far. What follows is another answer, outside any open section or code fence."""
@@ -207,7 +224,7 @@ class ReportReader:
         if self._unscanned or self._open_line:
             self._read(self._unscanned, final=True)
         self._unscanned = self._open_line = ""
-        self._section = self._fence_end = None
+        self._section = self._fence = None
 
     def _read(self, block: str, *, final: bool) -> None:
         self._begun = True
@@ -231,14 +248,18 @@ class ReportReader:
         at = 0
         while True:
             section = self._section
-            found = (self._fence_end or (_INSIDE_SECTION if section else _OUTSIDE_SECTION)).search(text, at)
+            found = (
+                self._fence.end(text, at)
+                if self._fence
+                else (_INSIDE_SECTION if section else _OUTSIDE_SECTION).search(text, at)
+            )
             if section:
                 section.add(text[at : found.start() if found else None])
             if not found:
                 return
             at = found.end()
-            if self._fence_end or found["fence"]:
-                self._fence_end = None if self._fence_end else _fence_end(found["lead"], found["fence"])
+            if found["fence"]:
+                self._fence = None if self._fence else _Fence(found["lead"], found["fence"])
                 if isinstance(section, _Prose):
                     section.add(found[0])
             elif found["name"]:
@@ -275,10 +296,11 @@ class ReportReader:
 
 def _shortened(open_line: str) -> str:
     """Nothing that is kept lies deep in a line, but a progress bar may end in a line that matters."""
-    if len(open_line) <= _BLOCK_CHARS:
+    if len(open_line) <= BLOCK_CHARS:
         return open_line
     *earlier, last = terminal.drawings(open_line)
-    return "\r".join([*filter(_LABELLED.match, earlier), last[:_BLOCK_CHARS]][-MAX_ENTRIES:])
+    labelled = [drawing[: 2 * MAX_SUMMARY_CHARS] for drawing in filter(_LABELLED.match, earlier)]
+    return "\r".join([*labelled, last[:BLOCK_CHARS]][-MAX_ENTRIES:])
 
 
 def _may_hold_marker(text: str) -> bool:
@@ -288,13 +310,6 @@ def _may_hold_marker(text: str) -> bool:
 
 def _value(section: _Lines) -> str:
     return section.kept[0].strip()[:MAX_ENTRY_CHARS] if section.kept else ""
-
-
-@lru_cache(maxsize=32)
-def _fence_end(lead: str, fence: str) -> re.Pattern[str]:
-    """CommonMark: as many of the same character or more, indented by at most three within its list item."""
-    indent = 3 + (len(lead) if lead.strip() else 0)
-    return re.compile(rf"\n {{0,{indent}}}+{fence[0]}{{{len(fence)},}}+[ \t]*+(?![^\n])")
 
 
 def _evidence(entry: str) -> Evidence:

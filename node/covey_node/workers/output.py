@@ -1,5 +1,6 @@
 """Carries what a worker writes into its task's report while the turn goes on."""
 
+import asyncio
 import contextlib
 import re
 from collections.abc import Callable
@@ -10,17 +11,19 @@ from covey.limits import MAX_REPORT_BYTES
 from covey.v1.task_pb2 import Task
 from covey.words import State
 from covey_node.clock import Clock, Timer
+from covey_node.pacing import one_slice
 from covey_node.store import culprits
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.tasks import rows
-from covey_node.tasks.digest import ReportReader
+from covey_node.tasks.digest import BLOCK_CHARS, ReportReader
 from covey_node.tasks.lifecycle import Lifecycle
 from covey_node.tasks.reports import Reports
 from covey_node.tasks.rows import Row
 
 _FLUSH_CHARS = 256 * 1024
 _FLUSH_AFTER_S = 0.2
+_WRITES_AT_ONCE = 64
 _CUT = "the report was cut at the limit of 64 MiB (max_report_bytes)"
 
 
@@ -38,14 +41,23 @@ class Output:
         self._unstored_chars = 0
         self._timer: Timer | None = None
         self._cut = False
+        self._scope, self._writes, self._writing = row.scope, 0, asyncio.Lock()
         # Is entered while the store takes nothing, which holds the worker up.
         self.stalled: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
 
     async def write(self, text: str, *, last: bool = False) -> None:
-        for at in range(0, len(text), _FLUSH_CHARS):
-            self._add(text[at : at + _FLUSH_CHARS])
-            if self._unstored_chars >= _FLUSH_CHARS:
-                await self.store(self._flush)
+        async with self._writing:
+            for at in range(0, len(text), BLOCK_CHARS):
+                if self.reader.would_scan(block := text[at : at + BLOCK_CHARS]):
+                    async with one_slice(self._scope):
+                        self._add(block)
+                else:
+                    self._add(block)
+                if self._unstored_chars >= _FLUSH_CHARS:
+                    await self.store(self._flush)
+        self._writes += 1
+        if self._writes % _WRITES_AT_ONCE == 0:
+            await asyncio.sleep(0)
         if self._unstored and not (last or self._timer):
             self._timer = self._clock.call_later(_FLUSH_AFTER_S, lambda: self._store.post(self._flush))
 
