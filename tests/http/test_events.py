@@ -78,12 +78,19 @@ async def test_removing_a_user_ends_their_streams(web, guest):
 
 
 def test_a_reader_that_falls_behind_costs_a_bounded_memory_and_is_told():
+    def take(reader):
+        changes, missed = feed.take(reader)
+        return [change.task for change in changes], missed
+
     feed = Feed()
+    feed.join("slow")
     for seq in (1, 2, 1, 1):
         feed.add(seq)
-    assert feed.take() == ([1, 2], False)
+    assert take("slow") == ([2, 1], False)
+    feed.join("quick")
     for seq in range(3 * MAX_BEHIND):
         feed.add(seq)
-    kept, missed = feed.take()
+        assert take("quick") == ([seq], False)
+    kept, missed = take("slow")
     assert (len(kept) <= MAX_BEHIND, kept[-1], missed) == (True, 3 * MAX_BEHIND - 1, True)
-    assert feed.take() == ([], False)
+    assert take("slow") == ([], False)

@@ -22,5 +22,5 @@ async def test_a_commit_that_is_under_way_is_visible_before_a_feed_begins(tmp_pa
         core.store._sync = slow_disk
         core.store.post(lambda tx: core.intake.accept(tx, Caller(OWNER), "t", TaskSpec(worker="w")))
         await syncing.wait()
-        async with feeds.following(OWNER):
+        async with feeds.following(OWNER, "reader"):
             assert rows.find(core.store.reader, OWNER, "t")

@@ -48,6 +48,7 @@ class Reading:
 
     @operation("ReadOutput", forwardable=True)
     async def read_output(self, caller: Caller, request: wire.ReadOutputRequest) -> wire.OutputPage:
+        await self._changes.turnstile.wait(caller.scope)
         found = await self._finder.find(caller, request.task_id)
         if isinstance(found, Task):
             wait_s = MAX_WAIT_S * request.wait
@@ -58,9 +59,9 @@ class Reading:
         while waits and not found.ended and found.task.report_chars <= request.offset:
             if request.seen_state not in ("", found.task.state) or request.attempt not in (0, found.task.attempt):
                 break
-            if not (changed := await self._changes.change(found.seq, MAX_WAIT_S)):
+            if not await self._changes.change(found.seq, MAX_WAIT_S):
                 break
-            found = changed
+            found = rows.get(self._store.reader, found.seq)
         page = reports.read_page(self._store.reader, found, request.offset, request.attempt)
         page.done |= request.wait and not waits and page.next_offset == page.total_chars
         return page

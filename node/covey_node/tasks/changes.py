@@ -2,10 +2,12 @@
 
 import asyncio
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any
 
 from covey.ids import new_id
 from covey_node.clock import Clock
+from covey_node.pacing import AT_ONCE, Turnstile
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.tasks import rows
@@ -17,6 +19,8 @@ class Changes:
 
     def __init__(self, store: Store, clock: Clock) -> None:
         self._clock = clock
+        # A user may have thousands of readers. Those that wait their turn then learn of many changes at once.
+        self.turnstile = Turnstile()
         self._waiting: dict[Hashable, set[asyncio.Future[Any]]] = {}
         self._boot = new_id()
         self._revisions: dict[str, int] = {}
@@ -34,7 +38,7 @@ class Changes:
             forget()
 
     def change(self, seq: int, timeout_s: float) -> asyncio.Future[Row | None]:
-        """It counts from this call, not from when it is awaited."""
+        """It counts from this call, not from when it is awaited. The task may have changed again by then."""
         return self._future(seq, timeout_s)
 
     def revision(self, scope: str) -> str:
@@ -43,6 +47,8 @@ class Changes:
     async def next_revision(self, scope: str, seen: str, timeout_s: float) -> str:
         if seen == self.revision(scope):
             await self._future(scope, timeout_s)
+        else:
+            await self.turnstile.wait(scope)
         return self.revision(scope)
 
     def touch(self, tx: Tx, scope: str) -> None:
@@ -53,7 +59,7 @@ class Changes:
         """For a change to what all users see: workers, peers and settings."""
         self._shared_revision += 1
         for scope in [key for key in self._waiting if isinstance(key, str)]:
-            self._wake(scope, None)
+            self._wake(scope, scope, None)
 
     def _future(self, key: Hashable, timeout_s: float) -> asyncio.Future[Row | None]:
         waiter, forget = self._expect(key, timeout_s)
@@ -64,7 +70,7 @@ class Changes:
         waiter: asyncio.Future[Row | None] = asyncio.Future()
         waiters = self._waiting.setdefault(key, set())
         waiters.add(waiter)
-        timer = self._clock.call_later(timeout_s, lambda: None if waiter.done() else waiter.set_result(None))
+        timer = self._clock.call_later(timeout_s, lambda: _settle(waiter, None))
 
         def forget() -> None:
             timer.cancel()
@@ -84,15 +90,24 @@ class Changes:
         for seq in saved:
             if seq in self._waiting or ("ending", seq) in self._waiting:
                 row = rows.get(tx, seq)
-                self._wake(seq, row)
+                self._wake(row.scope, seq, row)
                 if row.ended:
-                    self._wake(("ending", seq), row)
+                    self._wake(row.scope, ("ending", seq), row)
 
     def _touched(self, scope: str) -> None:
         self._revisions[scope] = self._revisions.get(scope, 0) + 1
-        self._wake(scope, None)
+        self._wake(scope, scope, None)
 
-    def _wake(self, key: Hashable, row: Row | None) -> None:
-        for waiter in self._waiting.pop(key, ()):
-            if not waiter.done():
-                waiter.set_result(row)
+    def _wake(self, scope: str, key: Hashable, row: Row | None) -> None:
+        waiters = self._waiting.pop(key, set())
+        for waiter in [*waiters]:
+            # The few who wait for one task are part of that task's cost.
+            if key == scope or len(waiters) > AT_ONCE:
+                self.turnstile.let(scope, partial(_settle, waiter, row))
+            else:
+                _settle(waiter, row)
+
+
+def _settle(waiter: asyncio.Future[Row | None], row: Row | None) -> None:
+    if not waiter.done():
+        waiter.set_result(row)

@@ -16,14 +16,16 @@ from covey.errors import CoveyError, NotFound
 from covey.plain import plain
 from covey.v1.node_pb2 import Revision
 from covey.v1.task_pb2 import Task
-from covey.v1.task_service_pb2 import GetTaskRequest, ListTasksRequest, OutputPage, ReadOutputRequest, TaskPage
+from covey.v1.task_service_pb2 import GetTaskRequest, OutputPage, ReadOutputRequest
 from covey.words import ENDINGS
 from covey_node.api.http.access import caller_of
 from covey_node.api.http.answers import refusal_json
 from covey_node.api.http.calls import pattern
-from covey_node.api.http.feeds import Feeds
+from covey_node.api.http.far_feeds import FarFeeds
+from covey_node.api.http.feeds import Feed, Feeds
 from covey_node.operations.finding import Finder
 from covey_node.operations.registry import Operations
+from covey_node.pacing import one_slice
 from covey_node.store.transaction import Reader
 from covey_node.tasks import rows
 from covey_node.tasks.changes import Changes
@@ -34,7 +36,7 @@ ALL_TASKS, ONE_TASK = "/v1/events", "/v1/tasks/{task_id}/events"
 # Proxies close a connection that has been silent for about a minute.
 _HEARTBEAT_S = 15
 _HEARTBEAT = b":\n\n"
-_COMPARED = 200
+_WRITTEN_AT_ONCE = 64
 _PLACE = re.compile(r"(\d{1,9}):(\d{1,9})", re.ASCII)
 _HEADERS = {hdrs.CONTENT_TYPE: "text/event-stream", hdrs.CACHE_CONTROL: "no-store", "X-Accel-Buffering": "no"}
 
@@ -45,6 +47,10 @@ def _event(name: str, data: object, event_id: str = "") -> bytes:
     """JSON has no raw line breaks, so no text can end the event or start another."""
     id_line = f"id: {event_id}\n" if event_id else ""
     return f"event: {name}\n{id_line}data: {json.dumps(data, default=plain)}\n\n".encode()
+
+
+def _task_event(task: Task) -> bytes:
+    return _event("task", task)
 
 
 async def _stream(request: web.Request, events: _Events) -> web.StreamResponse:
@@ -66,6 +72,7 @@ async def _stream(request: web.Request, events: _Events) -> web.StreamResponse:
 class Events:
     def __init__(self, operations: Operations, finder: Finder, changes: Changes, db: Reader, feeds: Feeds) -> None:
         self._operations, self._finder, self._changes, self._db, self._feeds = operations, finder, changes, db, feeds
+        self._far_feeds = FarFeeds(operations, _task_event)
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -85,50 +92,46 @@ class Events:
         return await _stream(request, self._of_one(caller_of(request), request.match_info["task_id"], attempt, offset))
 
     async def _of_all(self, scope: str) -> _Events:
-        async with self._feeds.following(scope) as feed:
+        async with self._feeds.following(scope, reader := object()) as feed:
             yield _event("ready", {})
             while True:
                 revision = self._changes.revision(scope)
-                changed, missed = feed.take()
-                if missed:
-                    yield _event("missed", {})
-                for seq in changed:
-                    with contextlib.suppress(NotFound):
-                        yield _event("task", rows.listed(self._finder.shown(rows.get(self._db, seq))))
-                    # A write to a reader that keeps up never waits, and the node has other work.
-                    await asyncio.sleep(0)
-                if not changed:
-                    yield _HEARTBEAT
+                async for events in self._unread(scope, feed, reader):
+                    yield events
                 await self._changes.next_revision(scope, revision, _HEARTBEAT_S)
 
     async def _of_all_at_home(self, caller: Caller) -> _Events:
-        """The user's home tells only that something changed, so its lists are compared with how they were."""
-        revision = await self._operations.ask(caller, "WaitForChange", Revision(), Revision)
-        known = await self._newest_and_open(caller)
-        yield _event("ready", {})
-        while True:
-            try:
-                async with asyncio.timeout(_HEARTBEAT_S):
-                    revision = await self._operations.ask(caller, "WaitForChange", revision, Revision)
-            except TimeoutError:
-                yield _HEARTBEAT
-                continue
-            before, known = known, await self._newest_and_open(caller)
-            if len(known.keys() - before.keys()) >= _COMPARED:
-                yield _event("missed", {})
-            for task_id, task in before.items():
-                if task_id not in known and task.state not in ENDINGS:
-                    with contextlib.suppress(NotFound):
-                        yield _event("task", rows.listed(await self._get(caller, task_id)))
-            for task_id, task in reversed(known.items()):
-                if task != before.get(task_id):
-                    yield _event("task", task)
-            yield _HEARTBEAT
+        async with self._far_feeds.following(caller, reader := object()) as feed:
+            yield _event("ready", {})
+            while True:
+                await self._changes.turnstile.wait(caller.scope)
+                seen = feed.latest
+                async for events in self._unread(caller.scope, feed, reader):
+                    yield events
+                await feed.next_change(seen, _HEARTBEAT_S)
 
-    async def _newest_and_open(self, caller: Caller) -> dict[str, Task]:
-        requests = [ListTasksRequest(states=states, page_size=_COMPARED) for states in ([], ["open"])]
-        pages = [await self._operations.ask(caller, "ListTasks", request, TaskPage) for request in requests]
-        return {task.task_id: task for page in pages for task in page.tasks}
+    async def _unread(self, scope: str, feed: Feed[Any], reader: object) -> _Events:
+        changes, missed = feed.take(reader)
+        if missed:
+            yield _event("missed", {})
+        elif not changes:
+            yield _HEARTBEAT
+        for at in range(0, len(changes), _WRITTEN_AT_ONCE):
+            # A write to a reader that keeps up never waits, and the node has other work.
+            if at:
+                await self._changes.turnstile.wait(scope)
+            some = changes[at : at + _WRITTEN_AT_ONCE]
+            if any(change.event is None for change in some):
+                async with one_slice(scope):
+                    for change in some:
+                        change.event = change.event or self._event_now(change.task)
+            yield b"".join([change.event or b"" for change in some]) or _HEARTBEAT
+
+    def _event_now(self, seq: int) -> bytes:
+        try:
+            return _task_event(rows.listed(self._finder.shown(rows.get(self._db, seq))))
+        except NotFound:
+            return b""
 
     async def _of_one(self, caller: Caller, task_id: str, attempt: int, offset: int) -> _Events:
         told = None
