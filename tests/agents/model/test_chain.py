@@ -141,10 +141,10 @@ async def test_a_servers_own_word_for_an_ending_is_understood(rig, word, outcome
 
 
 async def test_a_busy_server_is_waited_for_past_its_retries_and_no_tool_runs_twice(rig, workspace):
-    busy = [Error(429, "Slow down"), Error(529, "Overloaded", type="overloaded_error")]
+    busy = [Error(429, "Slow down"), Error(429, "Slow down"), Error(529, "Overloaded", type="overloaded_error")]
     task = await rig.run(call("run_command", command=f"echo ran >> {rig.mark}"), *busy, DONE, model="third")
     assert (task.outcome, (workspace / rig.mark).read_text()) == ("completed", "ran\n")
-    assert task.notices == ["Waited for a busy server: the model third failed 2 times: HTTP 529: Overloaded"]
+    assert task.notices == ["Waited for a busy server: the model third failed 3 times: HTTP 529: Overloaded"]
 
 
 async def test_a_busy_server_is_returned_to_when_its_fallbacks_have_failed(rig):

@@ -5,7 +5,6 @@ import copy
 from pydantic_ai import messages as ai
 
 from covey.errors import CoveyError
-from covey.v1.task_pb2 import Task
 from covey_node.agents.model.chain import Chain, Listener
 from covey_node.agents.model.compaction import compacted, size_chars
 from covey_node.agents.model.endpoint import Question
@@ -21,7 +20,6 @@ from covey_node.workers.turn import ActiveTurn, Tool, TurnFailed
 MAX_HISTORY_CHARS = 4_000_000
 _CHARS_PER_TOKEN = 4
 _UNASKED = "Counted as partial: the agent gave no RESULT: line, and no budget was left to ask for one."
-_WAITING = "Waited for a busy server: "
 _CUT_CALL = "error: your answer reached its length limit in this call, so the tool was not run. Send less at a time."
 
 
@@ -49,10 +47,7 @@ class Report(Listener):
             self._turn.output.reader, self._before = self._before, None
 
     async def waiting(self, why: str) -> None:
-        def note(task: Task) -> None:
-            task.notices[:] = [*(notice for notice in task.notices if not notice.startswith(_WAITING)), _WAITING + why]
-
-        await self._turn.output.update(note)
+        await self._turn.output.note(f"Waited for a busy server: {why}", most=1)
 
     async def _write(self, text: str) -> None:
         if text and not self._before:
