@@ -14,6 +14,7 @@ from covey.ids import new_id
 from covey.terminal import unstyled
 from covey.v1.task_pb2 import Task
 from covey.words import ENDINGS, State
+from covey_node.tasks.digest import clip
 
 if TYPE_CHECKING:
     import jinja2
@@ -73,10 +74,6 @@ def _task_tone(task: Task) -> str:
     return "warn" if endings.is_unproven(task) else _TONE_OF.get(endings.word_of(task), "calm")
 
 
-def _clip(text: str, chars: int) -> str:
-    return text if len(text) <= chars else f"{text[: chars - 1]}…"
-
-
 @functools.cache
 def _templates() -> "jinja2.Environment":
     """Made at the first page, so a node that serves only JSON never loads Jinja."""
@@ -94,7 +91,7 @@ def _templates() -> "jinja2.Environment":
     templates.filters.update(
         iso=_iso,
         span=_span,
-        clip=_clip,
+        clip=clip,
         unstyled=unstyled,
         number="{:,}".format,
         spaced=lambda word: word.replace("_", " "),
