@@ -12,6 +12,7 @@ from pathlib import Path
 
 from covey.credentials import default_home
 from covey.errors import CoveyError
+from covey_node import open_files
 from covey_node.app.core import Core
 from covey_node.app.node import running
 from covey_node.clock import Alarm, Clock
@@ -29,6 +30,7 @@ _EDIT_SETTLES_S = 1
 def serve(home: Path, *, detached: bool = False) -> None:
     """Runs until SIGTERM or SIGINT. A second one ends the grace of running turns; SIGHUP rereads the settings."""
     logs.start()
+    open_files.raise_limit()
     asyncio.run(_serve(Home(home), detached))
 
 

@@ -2,9 +2,9 @@
 
 Python takes far longer to start than to fork, so a node starts this once, with a socket as its standard input, and it
 forks a keeper for each command. A request is one byte with four descriptors: a socket to the node, and the command's
-three streams. On that socket the node sends an 8-byte length and the marshalled `(program, argv, env, cwd, session)`.
-The keeper answers with two lines: the command's pid or a negated errno, and its status once all are gone. In between,
-any byte means SIGTERM for all, and the end of the stream means SIGKILL.
+three streams. On that socket the node sends an 8-byte length and the marshalled
+`(program, argv, env, cwd, session, max_files)`. The keeper answers with two lines: the command's pid or a negated
+errno, and its status once all are gone. In between, any byte means SIGTERM for all, and the end of the stream SIGKILL.
 """
 
 import contextlib
@@ -12,6 +12,7 @@ import ctypes
 import errno
 import marshal
 import os
+import resource
 import select
 import signal
 import socket
@@ -126,10 +127,14 @@ def _watch(family: _Family, node_fd: int, signal_fd: int) -> None:
 
 
 def _start(node_fd: int) -> int:
-    program, argv, env, cwd, session = marshal.loads(_receive(node_fd, int.from_bytes(_receive(node_fd, 8))))
+    order = _receive(node_fd, int.from_bytes(_receive(node_fd, 8)))
+    program, argv, env, cwd, session, max_files = marshal.loads(order)
     if select.select([node_fd], [], [], 0)[0]:
         raise ConnectionAbortedError  # It was called off, or the node has died.
     os.chdir(cwd)
+    # The hard limit may have been lowered since the node started.
+    with contextlib.suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max_files, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
     pid = _spawn(program, argv, env)
     # A fork has no environment of its own to show, so `kill_strays` knows a keeper by where it stands.
     with contextlib.suppress(OSError):

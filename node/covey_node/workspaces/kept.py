@@ -12,6 +12,8 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from covey_node.open_files import USUAL_LIMITS
+
 
 class _Keepers:
     """The one process that forks all keepers. It starts with the first of them, and ends with the node."""
@@ -56,7 +58,9 @@ class KeptTree:
         self._name = argv[0]
         raw_argv = [os.fsencode(word) for word in argv]
         raw_env = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
-        self._order = marshal.dumps((bytes(program), raw_argv, raw_env, bytes(cwd.absolute()), os.fsencode(session)))
+        self._order = marshal.dumps(
+            (bytes(program), raw_argv, raw_env, bytes(cwd.absolute()), os.fsencode(session), USUAL_LIMITS[0])
+        )
         with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
             self._socket, far_end = socket.socketpair()
             ours.enter_context(self._socket)

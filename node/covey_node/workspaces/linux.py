@@ -9,10 +9,13 @@ import contextlib
 import ctypes
 import json
 import os
+import resource
 import signal
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+
+from covey_node.open_files import USUAL_LIMITS
 
 # `os` has these calls only if the machine that built this Python had them, and conda's was too old.
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -134,6 +137,7 @@ class SandboxedTree:
             self._init_pid = json.loads(self._announcement)["child-pid"]
             self._init_fd = pidfd_open(self._init_pid)
             self._loop.add_reader(self._init_fd, self._on_init_exit, self._init_fd)
+            resource.prlimit(self._init_pid, resource.RLIMIT_NOFILE, USUAL_LIMITS)
         if self._doomed:
             self.kill()
         os.close(self._gate_fd)  # The command starts only now that there is a hold on init.
