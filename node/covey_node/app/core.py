@@ -13,6 +13,7 @@ from covey_node.delegation.origin import Origin
 from covey_node.delegation.outbox import Outbox
 from covey_node.delegation.placement import Placement
 from covey_node.delegation.receiving import Receiver
+from covey_node.delegation.refusing import Refusing
 from covey_node.delegation.relaying import Relaying
 from covey_node.delegation.resyncing import Resyncing
 from covey_node.delegation.vouching import Vouching
@@ -33,6 +34,7 @@ from covey_node.shortages import Shortages
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.tasks import rows, waits
+from covey_node.tasks.casualties import Casualties
 from covey_node.tasks.changes import Changes
 from covey_node.tasks.family import Family
 from covey_node.tasks.hooks import Hooks
@@ -145,6 +147,8 @@ class Core:
         shared = (self.outbox, self.receiver, vouching, directory)
         self.origin = Origin(self.name, self.lifecycle, self.stopping, *shared)
         self.executor = Executor(self.name, self.intake, self.stopping, self.reports, *shared, local)
+        self.casualties = Casualties(self.name, store, self.lifecycle, self.changes, self._recall)
+        Refusing(self.origin, self.executor, self.outbox, self.receiver, vouching)
         resyncing = Resyncing(self.mesh.identity, self.lifecycle, self.outbox, self.origin, self.executor)
         self.mesh.on_joined.append(resyncing.rejoined)
         self.on_restored.append(resyncing.restored)
@@ -190,6 +194,10 @@ class Core:
 
     def _run_bare(self, turn: ActiveTurn) -> Awaitable[None]:
         return self.runners[turn.settings.runner](turn)
+
+    def _recall(self, tx: Tx, row: rows.Row) -> None:
+        self.dispatcher.stop_asked(tx, row, CancelCause.SHUTDOWN)
+        self.origin.recall(tx, row)
 
     def _removed(self, tx: Tx, removals: Removals) -> None:
         for peer in removals.members:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator
+from functools import partial
 
 from covey_node.api.grpc_clients import ClientDoor
 from covey_node.api.grpc_peers import PeerDoor
@@ -19,6 +20,7 @@ from covey_node.app import (
     model,
     orders,
     probing,
+    recovery,
     schedules,
     telemetry,
     tools,
@@ -33,11 +35,8 @@ from covey_node.membership.cluster import cluster_of
 from covey_node.membership.identity import establish
 from covey_node.membership.mesh import Mesh
 from covey_node.membership.self_joining import SelfJoining
-from covey_node.store.copying import take_mark
 from covey_node.store.database import Store
-from covey_node.store.transaction import Tx
 from covey_node.users.roster import Directory
-from covey_node.workers.recovery import recover
 
 _LAST_WORDS_S = 0.2
 
@@ -52,15 +51,7 @@ async def build(home: Home, clock: Clock, store: Store, settings: LiveSettings) 
         core.on_started.append(joining.start)
         core.on_stopping.append(joining.stop)
     _install_features(core)
-
-    def settle(tx: Tx) -> None:
-        for step in core.on_restored if take_mark(tx) else ():
-            step(tx)
-        recover(tx, core.lifecycle, core.stopping, core.catalog)
-        for step in core.on_recovering:
-            step(tx)
-
-    await store.write_until_stored(settle)
+    await store.write_until_stored(partial(recovery.settle, core))
     core.pruning.run()
     return core
 
@@ -108,7 +99,7 @@ async def running(home: Home, clock: Clock, hurry: asyncio.Event) -> AsyncIterat
         core.dispatcher.start()
         core.mesh.dialer.start()
         for start in core.on_started:
-            await start()
+            await recovery.start(core, start)
         try:
             yield core
         finally:

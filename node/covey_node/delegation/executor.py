@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from covey.errors import CoveyError, InvalidArgument, NotFound, UnknownWorker, WrongState
+from covey.errors import InvalidArgument, NotFound, UnknownWorker, WrongState
 from covey.v1.mesh_pb2 import Assignment, CancelRequest, Envelope, Inquiry, Rejection, ReportPiece, TaskKey, TaskUpdate
 from covey.v1.task_pb2 import Task
 from covey.words import CancelCause, State
@@ -10,6 +10,7 @@ from covey_node.delegation.outbox import Outbox
 from covey_node.delegation.receiving import Receiver
 from covey_node.delegation.vouching import Vouching
 from covey_node.delegation.workers import LocalWorkers
+from covey_node.store import culprits
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks import attempts, reports, rows, specs
 from covey_node.tasks.intake import Intake, Place, conflict, peer_fingerprint
@@ -45,7 +46,6 @@ class Executor:
             cancel=lambda tx, peer, envelope: self.cancel(tx, peer, envelope.cancel),
             inquiry=self._inquiry,
         )
-        receiver.on_refused.append(self._reject)
 
     def key(self, row: Row) -> TaskKey:
         return TaskKey(task_id=row.task.task_id, acting_user=claimed_name(row.scope, self._node))
@@ -90,10 +90,20 @@ class Executor:
 
     def send_updates(self, tx: Tx) -> None:
         """Before each commit: one update for each task, however often it changed in the group."""
-        changed, self._changed = self._changed, {}
-        for seq in changed:
-            row = rows.get(tx, seq)
-            self.send_update(tx, row, fleeting=row.task.state in _FLEETING)
+        while self._changed:
+            changed, self._changed = self._changed, {}
+            for seq in changed:
+                if not culprits.for_task(tx, seq, partial(self._send_change, seq)) and seq not in self._changed:
+                    culprits.as_step(tx, partial(self._send_loss, seq))
+
+    def _send_change(self, seq: int, tx: Tx) -> Row:
+        self.send_update(tx, row := rows.get(tx, seq), fleeting=row.task.state in _FLEETING)
+        return row
+
+    def _send_loss(self, seq: int, tx: Tx) -> None:
+        """Not even its ending can be told, and its origin must not wait for that."""
+        row = rows.get(tx, seq)
+        self._send(tx, row, Envelope(rejection=Rejection(key=self.key(row), attempt=row.task.attempt, lost=True)))
 
     def send_update(self, tx: Tx, row: Row, *, fleeting: bool = False) -> None:
         if row.sender in self._directory.members:
@@ -128,12 +138,12 @@ class Executor:
             row.store_assignment(tx, assignment)
             self._intake.retry(tx, row, assignment.attempt)
         elif not row.pulled:
-            self._tell_again(tx, row, assignment.attempt)
+            self.tell_again(tx, row, assignment.attempt)
 
     def _inquiry(self, tx: Tx, peer: str, envelope: Envelope) -> None:
-        self._tell_again(tx, self._attempt(tx, peer, envelope.inquiry), envelope.inquiry.attempt)
+        self.tell_again(tx, self._attempt(tx, peer, envelope.inquiry), envelope.inquiry.attempt)
 
-    def _tell_again(self, tx: Tx, row: Row, since_attempt: int) -> None:
+    def tell_again(self, tx: Tx, row: Row, since_attempt: int) -> None:
         """For an origin that has forgotten what it was told."""
         for earlier in attempts.since(tx, row, since_attempt):
             for start, text in reports.pieces(tx, row, earlier.attempt):
@@ -164,14 +174,3 @@ class Executor:
     def _send(self, tx: Tx, row: Row, envelope: Envelope) -> None:
         if row.sender in self._directory.members and not row.pulled:
             self._outbox.put(tx, row.sender, envelope, row.seq)
-
-    def _reject(self, tx: Tx, peer: str, envelope: Envelope, error: CoveyError) -> None:
-        if envelope.HasField("assignment"):
-            key = TaskKey(task_id=envelope.assignment.task_id, acting_user=envelope.assignment.acting_user)
-            rejection = Rejection(key=key, attempt=envelope.assignment.attempt or 1, refusal=error.to_refusal())
-        elif envelope.WhichOneof("body") in ("cancel", "inquiry") and isinstance(error, NotFound):
-            named = envelope.cancel if envelope.HasField("cancel") else envelope.inquiry
-            rejection = Rejection(key=named.key, attempt=named.attempt, lost=True)
-        else:
-            return
-        self._outbox.put(tx, peer, Envelope(rejection=rejection))

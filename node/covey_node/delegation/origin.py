@@ -78,6 +78,13 @@ class Origin:
             cancel = CancelRequest(key=self.key(row), attempt=row.task.attempt, cause=cause)
             self._outbox.put(tx, row.executor, Envelope(cancel=cancel), row.seq)
 
+    def recall(self, tx: Tx, row: Row) -> None:
+        """For a task that has ended here without its executor's word."""
+        peer = row.executor
+        if peer in self._directory.members and not self._outbox.withdraw_assignment(tx, peer, row.seq):
+            cancel = CancelRequest(key=self.key(row), attempt=row.task.attempt, cause=CancelCause.REMOVED)
+            self._outbox.put(tx, peer, Envelope(cancel=cancel), row.seq)
+
     def _update(self, tx: Tx, peer: str, envelope: Envelope) -> None:
         run = envelope.update.task
         row = self.row_of(tx, peer, envelope.update.key)

@@ -8,12 +8,16 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
+
+from google.protobuf.message import DecodeError
 
 from covey.limits import BATCH_BYTES, MIB
 from covey.mesh.link import Link
 from covey.v1.mesh_pb2 import Delivery, Envelope, Frame
 from covey_node.clock import Alarm, Clock
 from covey_node.membership.links import Links
+from covey_node.store import culprits
 from covey_node.store.database import Store
 from covey_node.store.transaction import Reader, Tx
 
@@ -52,6 +56,8 @@ class Outbox:
         self._tidy = Alarm(clock, store.stir)
         # Told that a peer has lost its memory, once all that may have reached it is out of the outbox.
         self.on_new_epoch: list[Callable[[Tx, str], None]] = []
+        # See refusing.py.
+        self.unsendable: Callable[[str, int, str, int | None, bytes, Tx], None]
         links.on_switched.append(self._switched)
         links.on_frame.append(self._received)
 
@@ -171,7 +177,11 @@ class Outbox:
         frame = Frame(delivery=Delivery(after=stream.seq))
         add = frame.delivery.envelopes.add
         for seq, stored in sorted(due.values()):
-            add(seq=seq).MergeFromString(stored)
+            try:
+                add(seq=seq).MergeFromString(stored)
+            except DecodeError:
+                tx.after_commit(partial(self._store.post, partial(self._take_out, seq)))
+                return False
         stream.seq = seq
         stream.in_flight.append((stream.seq, max(size_bytes / _WINDOW_BYTES, count / _WINDOW_MESSAGES)))
         tx.run("UPDATE sent SET seq = max(seq, ?2) WHERE peer = ?1", peer, stream.seq)
@@ -183,6 +193,12 @@ class Outbox:
         tx.on_rollback(restore)
         tx.after_commit(lambda: stream.link.send(frame))
         return size_bytes >= BATCH_BYTES or count == _MOST_IN_DELIVERY
+
+    def _take_out(self, seq: int, tx: Tx) -> None:
+        """A message that cannot be read, so that those behind it can go."""
+        for peer, *message in tx.all("DELETE FROM outbox WHERE seq = ? RETURNING peer, kind, task, envelope", seq):
+            culprits.as_step(tx, partial(self.unsendable, peer, seq, *message))
+            self._unsent.add(peer)
 
     def _switched(self, peer: str) -> None:
         self._streams.pop(peer, None)

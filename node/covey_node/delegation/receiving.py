@@ -1,20 +1,18 @@
 """Applies each of a peer's messages once and in order, and acknowledges it when it is on disk."""
 
 import asyncio
-import logging
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from covey.errors import CoveyError
+from covey.errors import InvalidArgument
 from covey.mesh.link import Link
 from covey.v1.mesh_pb2 import Envelope, Frame
 from covey_node.clock import Clock
 from covey_node.membership.links import Links
-from covey_node.store.database import Store, is_disk_fault
+from covey_node.store import culprits
+from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.users.roster import Directory
-
-log = logging.getLogger(__name__)
 
 _RETRY_AFTER_S = 1.0
 _MOST_IN_WRITE = 64
@@ -25,7 +23,8 @@ class Receiver:
         self._store, self._links, self._directory, self._clock = store, links, directory, clock
         # By the name of the envelope's body.
         self.handlers: dict[str | None, Callable[[Tx, str, Envelope], object]] = {}
-        self.on_refused: list[Callable[[Tx, str, Envelope, CoveyError], None]] = []
+        # See refusing.py.
+        self.failed: Callable[[str, Envelope, Callable[[Tx], object], Exception, Tx], None]
         links.on_frame.append(self._received)
 
     def forget(self, tx: Tx, peer: str) -> None:
@@ -63,16 +62,17 @@ class Receiver:
 
     def _apply_one(self, tx: Tx, peer: str, envelope: Envelope) -> None:
         """A message that can never be applied is refused, and blocks nothing behind it."""
-        if not (handle := self.handlers.get(envelope.WhichOneof("body"))):
-            log.warning("%s sent a message that this version does not know", peer)
-            return
+        apply = partial(self._handle, peer, envelope)
         try:
-            tx.attempt(lambda tx: handle(tx, peer, envelope))
+            tx.attempt(apply)
         except Exception as error:
-            if is_disk_fault(error):
+            if culprits.must_pass(tx, error):
                 raise
-            if not isinstance(error, CoveyError):
-                log.exception("A message from %s cannot be applied", peer)
-            refusal = error if isinstance(error, CoveyError) else CoveyError("the executor could not apply it")
-            for listener in self.on_refused:
-                listener(tx, peer, envelope, refusal)
+            culprits.as_step(tx, partial(self.failed, peer, envelope, apply, error))
+
+    def _handle(self, peer: str, envelope: Envelope, tx: Tx) -> None:
+        if not (handle := self.handlers.get(envelope.WhichOneof("body"))):
+            raise InvalidArgument("this version of Covey does not know it")
+        # A handler may change what it is given, and the message may yet be applied again, or kept aside.
+        (copy := Envelope()).CopyFrom(envelope)
+        handle(tx, peer, copy)

@@ -24,6 +24,7 @@ from covey_node.orders.records import (
 )
 from covey_node.orders.settings import OrderSettings
 from covey_node.orders.workspace import workspace_of
+from covey_node.store import aside, culprits
 from covey_node.store.transaction import Tx
 from covey_node.tasks import rows
 from covey_node.tasks.changes import Changes
@@ -62,6 +63,8 @@ class Runs:
                 raise _key_taken(request.key)
             return known.run
         order = self._records.order(tx, sight, request.id)
+        if order.title == aside.LOST:
+            raise WrongState(f"what was stored of {order.id} cannot be read", "Delete it, and add it again.")
         if not (worker := self._host.catalog.worker_settings().get(order.worker)):
             raise UnknownWorker(f"{node} no longer has the worker {order.worker}")
         if request.commands_only:
@@ -117,9 +120,13 @@ class Runs:
 
     def recover(self, tx: Tx) -> None:
         """Those that were at work have ended with their tasks. These were still waiting for a busy worker."""
-        for stored in self._records.running(tx):
-            assert stored.task is not None
-            self._lifecycle.apply(tx, rows.get(tx, stored.task), Event.SKIP, "restart", _INTERRUPTED)
+        waiting = tx.column("SELECT task FROM runs WHERE status = 'running'")
+        culprits.for_each_task(tx, waiting, self._skip)
+
+    def _skip(self, tx: Tx, seq: int) -> None:
+        self._lifecycle.apply(tx, row := rows.get(tx, seq), Event.SKIP, "restart", _INTERRUPTED)
+        # Its task may have been set aside without telling it.
+        self.task_ended(tx, row)
 
     def _require_room(self, tx: Tx, order: Order) -> None:
         running = self._records.running(tx)

@@ -13,7 +13,9 @@ from covey_node.clock import Clock
 from covey_node.delegation.placement import Placement
 from covey_node.schedules import ticks
 from covey_node.schedules.settings import ScheduleSettings
+from covey_node.store import aside, culprits
 from covey_node.store.database import Store
+from covey_node.store.faults import described
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks import rows
 from covey_node.tasks.changes import Changes
@@ -149,9 +151,15 @@ class Scheduler:
             was, record.reason = record.reason, ""
             record.last_tick_at, handled_until = tick, tick
             try:
-                record.last_tick = tx.attempt(lambda tx: self._send(tx, name, schedule, record))
-            except CoveyError as refusal:
-                record.last_tick, record.reason = Tick.REFUSED, str(refusal)
+                record.last_tick = culprits.insist(tx, lambda tx: self._send(tx, name, schedule, record))
+            except Exception as error:
+                if culprits.must_pass(tx, error):
+                    raise
+                aside.log_fault(f"Schedule {name} failed", error)
+                record.last_tick, record.reason = (
+                    Tick.REFUSED,
+                    str(error) if isinstance(error, CoveyError) else described(error),
+                )
             if record.last_tick != Tick.SENT:
                 log.warning("Schedule %s sent no task: %s", name, record.reason or f"its tick {record.last_tick}")
             if bool(was) != bool(record.reason):
@@ -193,4 +201,4 @@ class Scheduler:
 
 def _stored(db: Reader, name: str, now: float) -> tuple[float, Schedule]:
     handled_until, record = db.one("SELECT handled_until, record FROM schedules WHERE name = ?", name) or (now, b"")
-    return handled_until, Schedule.FromString(record)
+    return handled_until, aside.parsed(db, Schedule, record, f"last tick of the schedule {name}") or Schedule()

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from google.protobuf.message import DecodeError, Message
 
+from covey.errors import CoveyError
 from covey.v1.node_pb2 import Status
 from covey_node.store.faults import described
 from covey_node.store.transaction import Reader, Tx
@@ -64,9 +65,15 @@ def failed_step(step: object, error: Exception) -> Entry:
     while isinstance(step, partial):
         step = step.func
     name = getattr(step, "__qualname__", type(step).__name__).replace(".<locals>", "")
-    log.error("The step %s failed", name, exc_info=error)
+    log_fault(f"The step {name} failed", error)
     remedy = "Restart the node. If this comes back, report it with the node's log."
     return Entry(Kind.STEP, name, f"it failed with {described(error)}", remedy)
+
+
+def log_fault(what: str, error: Exception) -> None:
+    """A refusal is no fault of this node's, and its entry says all about it."""
+    if not isinstance(error, CoveyError):
+        log.error("%s", what, exc_info=error)
 
 
 def forget_steps(tx: Tx) -> None:

@@ -4,7 +4,6 @@ One task's change reaches others through listeners, so the task that fails is of
 Whoever handles a task marks what is raised meanwhile with `blame`.
 """
 
-import logging
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, TypeVar
@@ -15,7 +14,6 @@ from covey_node.store.faults import is_passing
 from covey_node.store.transaction import Tx
 
 T = TypeVar("T")
-log = logging.getLogger(__name__)
 
 
 class Unreadable(Exception):
@@ -86,7 +84,7 @@ def cleared(tx: Tx, error: Exception) -> bool:
 
 def set_aside(tx: Tx, task: int, error: Exception) -> None:
     """Ending it may fail in turn: at a listener, which is then skipped for this task, or at another task."""
-    log.error("A task is set aside", exc_info=error)
+    aside.log_fault("A task is set aside", error)
     pending = [(task, error)]
     _note(tx, task)
     while pending:
@@ -97,7 +95,7 @@ def set_aside(tx: Tx, task: int, error: Exception) -> None:
                 raise
             other, listener = _culprit(next_error)
             if other and other not in tx.skipped and _is_stored(tx, other):
-                log.error("A task is set aside", exc_info=next_error)
+                aside.log_fault("A task is set aside", next_error)
                 _note(tx, other)
                 pending.append((other, next_error))
                 continue

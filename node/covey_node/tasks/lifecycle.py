@@ -11,8 +11,9 @@ from typing import Any
 from covey.v1.mesh_pb2 import Assignment
 from covey.v1.task_pb2 import Task
 from covey.words import ENDINGS, OPEN_STATES, Outcome, RequirementState, State
+from covey_node.store import culprits
 from covey_node.store.transaction import Reader, Tx
-from covey_node.tasks import rows
+from covey_node.tasks import rows, stand_ins
 from covey_node.tasks.hooks import Hooks, Listener
 from covey_node.tasks.ledger import Ledger
 from covey_node.tasks.rows import Hold, Row
@@ -136,6 +137,7 @@ class Lifecycle:
 
     def begin_attempt(self, tx: Tx, row: Row, event: Event, attempt: int, hold: Hold = Hold.NONE) -> None:
         """`apply` for a retry or a recheck, which first clears the record for that attempt."""
+        stand_ins.require_whole(row.task)
         _tell(self.superseded, tx, row)
         task, ending = row.task, row.task.state
         task.report_of = task.report_of or task.attempt
@@ -187,8 +189,13 @@ class Lifecycle:
         try:
             while worklist:
                 effect, seq = worklist[0]
-                effect(tx, rows.get(tx, seq))
+                row = rows.get(tx, seq)
+                if not (tx.skipped and _is_skipped(tx, row, effect)):
+                    effect(tx, row)
                 worklist.popleft()
+        except Exception as error:
+            culprits.blame(error, seq, effect)
+            raise
         finally:
             worklist.clear()
 
@@ -218,4 +225,14 @@ def take_run(task: Task, run: Task) -> None:
 
 def _tell(listeners: Hooks[Listener], tx: Tx, row: Row) -> None:
     for listener in listeners.for_plain if row.plain else listeners.all:
-        listener(tx, row)
+        try:
+            if not (tx.skipped and _is_skipped(tx, row, listener)):
+                listener(tx, row)
+        except Exception as error:
+            culprits.blame(error, row.seq, listener)
+            raise
+
+
+def _is_skipped(tx: Tx, row: Row, listener: Listener) -> bool:
+    """So that a task which is set aside can end. An open one skips none, or it could run without its checks."""
+    return row.ended and listener in tx.skipped.get(row.seq, ())

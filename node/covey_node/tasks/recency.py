@@ -35,7 +35,7 @@ def page(db: Reader, scope: str, wanted: ListTasksRequest) -> tuple[list[Row], s
         nonlocal total
         matches = _filter(wanted.by_change)
         for seq, record in db.execute(sql, (*states, scope, *named)):
-            if matches(task := Task.FromString(record)):
+            if matches(task := rows.task_in(db, seq, record)):
                 total += 1
                 if (place := (int(changed_at(task) * 1_000_000), seq)) < below:
                     yield place

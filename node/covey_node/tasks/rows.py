@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
+from google.protobuf.message import DecodeError
+
 from covey.errors import AmbiguousId, NotFound
 from covey.ids import ID_CHARS, ID_GLOB
 from covey.v1.mesh_pb2 import Assignment
@@ -12,12 +14,14 @@ from covey.v1.task_pb2 import Task
 from covey.words import ENDINGS, OPEN_STATES, RequirementState
 from covey_node.store.database import Store
 from covey_node.store.transaction import Reader, Tx
+from covey_node.tasks import stand_ins
 
 OPEN_SQL = "state IN ({})".format(", ".join(f"'{state}'" for state in sorted(OPEN_STATES)))
 _SELECT = "SELECT seq, scope, sender, executor, via_peer, pulled, plain, parent, hold, record FROM tasks"
 _BY_SEQ = f"{_SELECT} WHERE seq = ?"
 _BY_ID = f"{_SELECT} WHERE scope = ? AND task_id = ?"
 _SHORTEST_PREFIX = 4
+_decode = Task.FromString
 
 
 class Hold(StrEnum):
@@ -62,7 +66,10 @@ class Row:
         """It may peek: only a new row's is written late, and that row holds it."""
         if self._assignment is None:
             (stored,) = db.peek("SELECT assignment FROM assignments WHERE task = ?", (self.seq,)).fetchone()
-            self._assignment = Assignment.FromString(stored)
+            self._assignment = stand_ins.assignment_in(stored)
+            if self._assignment is None:
+                stand_ins.needed(db, self.seq)
+                return Assignment(task_id=self.task.task_id)
         return self._assignment
 
     def store_assignment(self, tx: Tx, assignment: Assignment) -> None:
@@ -70,10 +77,20 @@ class Row:
         tx.run("UPDATE assignments SET assignment = ? WHERE task = ?", assignment.SerializeToString(), self.seq)
 
 
+def task_in(db: Reader, seq: int, record: bytes) -> Task:
+    try:
+        if (task := _decode(record)).attempt:
+            return task
+    except DecodeError:
+        pass
+    stand_ins.needed(db, seq)
+    return stand_ins.task(db, seq)
+
+
 def _row(db: Reader, columns: Any) -> Row:
     seq, scope, sender, executor, via_peer, pulled, plain, parent, hold, record = columns
     if (row := db.rows.get(seq)) is None:
-        task = Task.FromString(record)
+        task = task_in(db, seq, record)
         row = Row(task, scope, seq, sender, executor, via_peer, pulled, plain, parent, hold)
         row.stored = (task.state, task.attempt)
         if isinstance(db, Tx):

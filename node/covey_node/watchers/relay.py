@@ -1,5 +1,6 @@
 """Carries a notification about delegated work to the node at which its user sent the top task."""
 
+from covey.errors import InvalidArgument, PermissionDenied
 from covey.v1.mesh_pb2 import Envelope, RelayedNotification
 from covey.v1.watcher_pb2 import Notification
 from covey_node.delegation.outbox import Outbox
@@ -43,8 +44,10 @@ class Relay:
         relayed, notification = envelope.notification, envelope.notification.notification
         # A child may outlive the task that brought the grant, and a notification does nothing in the user's name.
         scope, _ = self._vouching.decide(tx, peer, relayed.acting_user, relayed.grant, also_ended=True)
-        if is_nobody(scope) or notification.ByteSize() > _MAX_BYTES or not notification.watcher_id.endswith(f"@{peer}"):
-            return
+        if is_nobody(scope):
+            raise PermissionDenied(f"{self._node} does not let {peer} speak for its user")
+        if notification.ByteSize() > _MAX_BYTES or not notification.watcher_id.endswith(f"@{peer}"):
+            raise InvalidArgument(f"it is too long, or not about a watcher of {peer}")
         if notification.resolved:
             self._notifications.resolve(tx, scope, notification.watcher_id)
         else:

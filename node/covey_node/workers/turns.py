@@ -5,9 +5,10 @@ from collections.abc import Callable
 from functools import partial
 
 from covey.errors import PermissionDenied
-from covey.words import CancelCause, Outcome
+from covey.words import CancelCause, Outcome, State
 from covey_node.shortages import waiting_for
-from covey_node.store.database import Store, is_disk_fault
+from covey_node.store import culprits
+from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.tasks import inbox, rows, waits
 from covey_node.tasks.briefing import brief
@@ -64,16 +65,22 @@ class Turns:
     def conclude(self, tx: Tx, turn: ActiveTurn) -> None:
         """Whatever goes wrong here, the task must not stay `running` and keep its worker."""
         try:
-            tx.attempt(partial(self._conclude, turn))
+            culprits.insist(tx, partial(self._conclude, turn), spare=turn.row.seq)
         except Exception as error:
-            if is_disk_fault(error):
+            if culprits.must_pass(tx, error):
                 raise
             log.exception("The end of a turn could not be stored", extra={"task_id": turn.task_id})
-            reason = f"its turn ended, but storing that failed with {type(error).__name__}; see the node's log"
-            self._lifecycle.apply(tx, rows.get(tx, turn.row.seq), Event.FAIL, "internal", reason)
+            culprits.for_task(tx, turn.row.seq, partial(self._fail, turn, error))
+
+    def _fail(self, turn: ActiveTurn, error: Exception, tx: Tx) -> None:
+        turn.output.move_into(tx, row := rows.get(tx, turn.row.seq))
+        reason = f"its turn ended, but storing that failed with {type(error).__name__}; see the node's log"
+        self._lifecycle.apply(tx, row, Event.FAIL, "internal", reason)
 
     def _conclude(self, turn: ActiveTurn, tx: Tx) -> None:
         row = rows.get_running(tx, turn.row)
+        if row.stored[0] != State.RUNNING:
+            return  # It was set aside during the turn.
         turn.output.move_into(tx, row)
         if turn.shortage and not (turn.acted or turn.stop_cause or row.task.cancel_cause):
             self._put_back(tx, row, turn, waiting_for(turn.shortage.resource))
