@@ -1,5 +1,6 @@
 """Reports, protected paths, profiles and labels, without a node."""
 
+import io
 import json
 import logging
 
@@ -11,6 +12,7 @@ from covey.v1.coding_pb2 import Check
 from covey_node.checks import commands, protection, tallies
 from covey_node.checks.decisions import verification_of
 from covey_node.checks.profiles import Profiles
+from covey_node.checks.reports import reading
 from covey_node.config import Settings
 from covey_node.home import Home
 from covey_node.settings.loading import load
@@ -62,7 +64,9 @@ def libtest(passed, failed=0, ignored=0):
     ],
 )
 def test_the_reason_tells_each_way_of_falling_short_apart(kind, report, status, code):
-    objection = tallies.objection_to(tallies.read(kind, report and report.encode()), status, min_tests=2)
+    objection = tallies.objection_to(
+        reading.read(kind, None if report is None else io.BytesIO(report.encode())), status, min_tests=2
+    )
     assert (objection and objection.code) == code
 
 

@@ -1,5 +1,6 @@
 """Real runners' reports are counted as the runners count, and explain a failure when the runner printed nothing."""
 
+import io
 import os
 import subprocess
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from covey_node.checks import tallies
+from covey_node.checks.reports import reading
 
 pytestmark = pytest.mark.system
 
@@ -33,7 +35,7 @@ def run(tmp_path, runners):
         env = {"PATH": f"{runners}/.bin:{os.environ['PATH']}", "NODE_PATH": str(runners), "NO_COLOR": "1"}
         done = subprocess.run(f"{command} 2>&1", shell=True, cwd=tmp_path, env=env, capture_output=True, text=True)
         kind = "vitest-json" if "json" in command else "pytest-junit"
-        return tallies.read(kind, (tmp_path / "report").read_bytes()), done.stdout
+        return reading.read(kind, io.BytesIO((tmp_path / "report").read_bytes())), done.stdout
 
     return run
 

@@ -4,17 +4,18 @@ import asyncio
 import hashlib
 import os
 import re
-import stat
 import string
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from covey.limits import MIB
-from covey.shortage import Resource, named_in, raise_if_shortage
+from covey.shortage import Resource, named_in
 from covey.v1.coding_pb2 import Check
 from covey_node.checks import tallies
 from covey_node.checks.decisions import Ending
+from covey_node.checks.reports.files import read_report
 from covey_node.checks.settings import REPORT_VARIABLE, Profile
 from covey_node.checks.tallies import Objection, Tally
 from covey_node.workers.surroundings import toolchain_environment
@@ -63,19 +64,18 @@ class Bench:
 
 async def run(bench: Bench, command: str, check: Check, output_file: Path, report: str | None) -> Objection | None:
     """Fills in `check`, also when it is cancelled. With no `report`, the exit status decides."""
-    profile, began_at = bench.profile, time.monotonic()
+    profile, began_at, receipt = bench.profile, time.monotonic(), hashlib.sha256()
     try:
         async with asyncio.timeout(profile.timeout_secs):
-            check.exit_status = await _run_into(bench, command, output_file)
+            check.exit_status = await _run_into(bench, command, output_file, receipt.update)
     except TimeoutError:
         check.ending = Ending.TIMED_OUT
         return Objection("check_timed_out", f"{check.name} did not end within {profile.timeout_secs:,} s")
     finally:
         check.duration_s = time.monotonic() - began_at
-        with output_file.open("rb") as output:
-            check.receipt = hashlib.file_digest(output, "sha256").hexdigest()
+        check.receipt = receipt.hexdigest()
     if report:
-        found = await asyncio.to_thread(_read, report, output_file if report == "libtest" else bench.report_file)
+        found = await read_report(report, output_file if report == "libtest" else bench.report_file)
         if isinstance(found, Tally):
             check.tests_run, check.tests_failed, check.tests_skipped = (
                 min(number, 2**32 - 1) for number in (found.run, found.failed, found.skipped)
@@ -108,7 +108,7 @@ def lack_named_in(output_file: Path) -> Resource | None:
         return next(filter(None, (named_in(piece.decode(errors="replace")) for piece in pieces)), None)
 
 
-async def _run_into(bench: Bench, command: str, output_file: Path) -> int:
+async def _run_into(bench: Bench, command: str, output_file: Path, digest: Callable[[bytes], None]) -> int:
     argv = ["/bin/sh", "-c", f"exec 2>&1\n{command}"]
     with output_file.open("wb") as output:
         async with process_tree(
@@ -116,24 +116,11 @@ async def _run_into(bench: Bench, command: str, output_file: Path) -> int:
         ) as process:
             process.stdin.close()
             while data := await process.stdout.read(MIB):
-                output.write(data[: MAX_OUTPUT_BYTES - output.tell()])
+                output.write(kept := data[: MAX_OUTPUT_BYTES - output.tell()])
+                digest(kept)
                 output.flush()
             status = await process.wait()
             # The shell's own complaints come before its redirection.
-            output.write(await process.stderr.read(MIB))
+            output.write(complaints := await process.stderr.read(MIB))
+            digest(complaints)
             return status
-
-
-def _read(kind: str, file: Path) -> Tally | Objection:
-    """The candidate's code could put anything at this path."""
-    try:
-        with open(os.open(file, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as report:
-            facts = os.fstat(report.fileno())
-            if stat.S_ISREG(facts.st_mode) and facts.st_size < MAX_OUTPUT_BYTES:
-                return tallies.read(kind, report.read())
-    except FileNotFoundError:
-        return tallies.read(kind, None)
-    except OSError as error:
-        raise_if_shortage(error)
-        return Objection("report_unreadable", f"the report cannot be read ({error.strerror})")
-    return Objection("report_unreadable", f"the report is not a plain file below {MAX_OUTPUT_BYTES // MIB} MiB")
