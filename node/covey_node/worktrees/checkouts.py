@@ -7,6 +7,7 @@ from pathlib import Path
 from covey.errors import CoveyError, GitFailed, NotFound, WrongState
 from covey.v1.coding_pb2 import Base
 from covey.v1.worktree_pb2 import Checkout, PruneWorktreeRequest
+from covey_node.store import aside
 from covey_node.store.database import Store
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks.rows import OPEN_SQL
@@ -50,8 +51,20 @@ class Kept:
 
 
 def find(db: Reader, scope: str, name: str) -> Kept | None:
+    """For a turn, which must not take a checkout that it knows nothing of for a new one."""
+    if (kept := _find(db, scope, name)) and not kept.checkout.base.commit:
+        raise WrongState(f"what was stored of the checkout {name} cannot be read", "Send a new task.")
+    return kept
+
+
+def _find(db: Reader, scope: str, name: str) -> Kept | None:
     found = db.one("SELECT stage, record FROM checkouts WHERE scope = ? AND name = ?", scope, name)
-    return Kept(scope, Stage(found[0]), Checkout.FromString(found[1])) if found else None
+    return _kept(db, scope, name, *found) if found else None
+
+
+def _kept(db: Reader, scope: str, name: str, stage: str, record: bytes) -> Kept:
+    checkout = aside.parsed(db, Checkout, record, f"checkout {name}", scope)
+    return Kept(scope, Stage(stage), checkout or Checkout(name=name, base=Base(name=name)))
 
 
 class Checkouts:
@@ -74,11 +87,11 @@ class Checkouts:
         await self._store.write_until_stored(save)
 
     async def of_user(self, scope: str) -> list[Checkout]:
-        sql = "SELECT stage, record FROM checkouts WHERE scope = ? AND stage != 'pruned' ORDER BY seq"
+        sql = "SELECT name, stage, record FROM checkouts WHERE scope = ? AND stage != 'pruned' ORDER BY seq"
         listed = []
-        for stage, record in await self._store.scan(lambda db: db.all(sql, scope)):
-            listed.append(checkout := Checkout.FromString(record))
-            checkout.state, checkout.unsaved = await self._condition(Kept(scope, Stage(stage), checkout))
+        for kept in await self._store.scan(lambda db: [_kept(db, scope, *found) for found in db.all(sql, scope)]):
+            listed.append(checkout := kept.checkout)
+            checkout.state, checkout.unsaved = await self._condition(kept)
             checkout.path = str(self.folder(scope, checkout.base))
         return listed
 
@@ -87,7 +100,7 @@ class Checkouts:
         if self._is_in_use(scope, name):
             raise WrongState(f"{name} {_OBJECTIONS[Condition.IN_USE]}", "Wait for it, or cancel it.")
         async with self.lock(scope, name):
-            if not (kept := find(self._store.reader, scope, name)):
+            if not (kept := _find(self._store.reader, scope, name)):
                 raise NotFound(f"there is no worktree {name!r}", "`covey worktree list` shows yours.")
             checkout = kept.checkout
             if kept.stage != Stage.PRUNED and not request.discard:
@@ -112,6 +125,8 @@ class Checkouts:
         """Also says what an unsaved one holds."""
         if self._is_in_use(kept.scope, kept.checkout.name):
             return Condition.IN_USE, ""
+        if not kept.checkout.base.commit:
+            return Condition.UNREADABLE, ""
         try:
             unsaved = "; ".join(await self._unsaved(kept))
         except (CoveyError, TurnFailed, OSError):
