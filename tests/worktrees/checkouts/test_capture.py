@@ -10,99 +10,13 @@ from pathlib import Path
 import pytest
 
 from covey.errors import InvalidArgument, WrongState
-from tests.worktrees.repos import SANDBOXED_SH, Repo
+from tests.worktrees.checkouts.kit import COMMIT, LARGE, changed, checkout_of, ever, follow, prune, run, said
 
 pytestmark = pytest.mark.system
 
-COMMIT = "git add -A && git commit -qm mine"
-LARGE = "head -c 1500000 /dev/urandom >"
 # Leaves `other` and the task's branch with changes to one line, and the task's branch checked out.
 DIVERGE = """b=$(git branch --show-current); git checkout -qb other; echo theirs > a.txt; git commit -qam theirs
              git checkout -q $b; echo ours > a.txt; git commit -qam ours"""
-SETUP = """ln -s /usr/share node_modules; mkdir -p made/__pycache__; touch made/by-setup made/__pycache__/x.pyc
-           test ! -e lock || sed -i 1s/.*/setup/ lock; rm -f doomed
-           test -d app || exit 0
-           echo hunter2 > app/.env; ln -s /usr app/data; echo hunter2 >> app/conf; echo 1 > uv.lock"""
-# Commits a secret, sends a child from there, and merges the child's branch on its second turn.
-PARENT = """
-if [ $COVEY_TURN = 1 ]; then
-  echo hunter2 > x.key; echo p > p; git add -A; git commit -qm parent
-  covey task send sh@a --worktree --required 'echo c > c; echo hunter2 > y.key; touch .env' >&2
-else
-  git merge -q --no-edit $(sed -n 's/.*Branch: \\([^ ]*\\) at.*/\\1/p')
-fi"""
-
-
-@pytest.fixture(scope="module")
-def nodes(shared_cluster):
-    """The origin has the lower limit. Whoever runs `b` signs commits, has a name, and ignores other files."""
-    home = shared_cluster.folder / "operator"
-    home.mkdir()
-    (home / "ignore").write_text("*.txt\n")
-    (home / ".gitconfig").write_text(
-        f"[commit]\ngpgsign=true\n[tag]\ngpgsign=true\n[author]\nname=operator\n[core]\nexcludesFile={home}/ignore\n"
-    )
-    sh = SANDBOXED_SH | {"readable": [str(home)]}
-    workers = {"sh": sh, "prepared": sh | {"setup": SETUP}, "parent": sh | {"command": ["sh", "-c", PARENT]}}
-    return shared_cluster.mesh(
-        a={"workers": workers, "worktrees": {"max_bundle_mib": 1}}, b={"workers": workers, "env": {"HOME": str(home)}}
-    )
-
-
-@pytest.fixture(autouse=True)
-def settings(tmp_path, monkeypatch):
-    """The folder of the user's global git settings."""
-    (folder := tmp_path / "settings/git").mkdir(parents=True)
-    monkeypatch.setenv("XDG_CONFIG_HOME", str(folder.parent))
-    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(folder / "config"))
-    for name in ("GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "EMAIL"):
-        monkeypatch.delenv(name, raising=False)
-    return folder
-
-
-@pytest.fixture
-async def client(nodes):
-    async with nodes[0].client() as client:
-        yield client
-        # Each list looks into every checkout.
-        for checkout in (await client.worktrees.list()).checkouts:
-            await client.worktrees.prune(checkout, discard=True)
-
-
-async def run(client, repo, script, worker="sh@b"):
-    task = await client.run(worker, script, **repo.worktree)
-    assert task.outcome == "completed", task
-    return task
-
-
-async def follow(client, task, script):
-    more = await client.wait((await client.follow_up(task.task_id, script)).task_id)
-    assert more.outcome == "completed", more
-    return more
-
-
-def changed(repo, task):
-    return set(repo.git("diff", "--name-only", "-z", task.worktree.base, task.worktree.branch).split("\0")) - {""}
-
-
-def ever(repo, task):
-    """Every path that any commit of the branch touches."""
-    span = f"{task.worktree.base}..{task.worktree.branch}"
-    return set(repo.git("log", "-m", "--format=", "--name-only", span).split())
-
-
-def said(task):
-    return "\n".join(task.notices)
-
-
-async def checkout_of(client, task):
-    return next(c for c in (await client.worktrees.list()).checkouts if c.task_id == task.task_id)
-
-
-async def prune(client, task):
-    checkout = await checkout_of(client, task)
-    await client.worktrees.prune(checkout)
-    assert not list(Path(checkout.path).parent.glob(f"{checkout.name}*"))
 
 
 @pytest.mark.parametrize("then", ["true", COMMIT, f": > .git/info/exclude; {COMMIT}"])
@@ -215,17 +129,6 @@ async def test_a_filter_is_taken_to_encrypt_if_the_user_has_a_way_back_from_it(c
     assert changed(repo, task) == {"a.ipynb"} and "'a.hid'" in task.worktree.omitted
 
 
-@pytest.mark.parametrize("then", ["true", COMMIT, "git add -Af; git commit -qm mine"])
-async def test_what_setup_left_is_not_work_and_hinders_no_prune(client, repo, then):
-    repo.commit({".gitignore": "node_modules/\n", "lock": "1\n2\n3\n4\n5\n", "doomed": "x"})
-    task = await run(client, repo, f"test -L node_modules && touch made/by-worker; {then}", "prepared@b")
-    assert (ever(repo, task), list(task.notices)) == ({"made/by-worker"}, [])
-    more = await follow(client, task, f"echo 6 >> lock; {then}")
-    assert repo.read(more, "lock") == "1\n2\n3\n4\n5\n6"
-    repo.git("merge", "-q", more.worktree.branch)
-    await prune(client, more)
-
-
 async def test_what_setup_wrote_is_no_work_under_another_name_either(client, repo):
     repo.commit({"app/conf": "plain\n", "app/main.py": "x\n"})
     repo.write({".git/info/exclude": "app/.env\n"})
@@ -248,16 +151,6 @@ async def test_nothing_comes_back_whose_merge_would_overwrite_what_the_user_igno
     assert ever(repo, task) == {"link", ".gitignore"} and "the link 'app/data', 'node_modules'" in said(task)
     repo.git("merge", "-q", task.worktree.branch)
     assert [(repo.path / name).read_text() for name in (".env", "app/data/db")] == ["mine", "mine"]
-
-
-@pytest.mark.parametrize("then", ["true", COMMIT])
-async def test_installed_packages_that_no_rule_ignores_stay_off_the_branch_and_hinder_no_prune(client, repo, then):
-    script = """mkdir -p env/bin node_modules/x fixture/node_modules; touch env/pyvenv.cfg env/bin/activate
-                touch node_modules/.package-lock.json node_modules/x/i.js fixture/node_modules/a.js"""
-    task = await run(client, repo, f"{script}; {then}")
-    assert ever(repo, task) == {"fixture/node_modules/a.js"} and "packages in 'env', 'node_modules'" in said(task)
-    repo.git("merge", "-q", task.worktree.branch)
-    await prune(client, task)
 
 
 @pytest.mark.parametrize(
@@ -388,58 +281,6 @@ async def test_a_look_at_an_older_commit_undoes_nothing(client, repo, look):
     assert "'a.txt' were made to another version" in task.worktree.omitted
 
 
-@pytest.mark.parametrize(
-    ("script", "named"),
-    [
-        ("echo x > a.txt; git stash -q", "a stash"),
-        (f"git checkout -qb side; touch x; {COMMIT}; git checkout -q -", "commits at 'side'"),
-        (f"git checkout -q --detach; touch x; {COMMIT}; git checkout -q -", "commits at '"),
-        (f"touch x; {COMMIT}; git checkout -qb anew HEAD~; touch y; {COMMIT}", "left its own commits behind"),
-        ("git tag -m release v1", "the tags 'v1'"),
-        ("git init -q app; touch app/x", "'app' is a repository of its own"),
-        (
-            f"git init -q app; cp .git/config app/.git; git -C app commit -qm x --allow-empty; {COMMIT}",
-            "'app' is",
-        ),
-        ("git init -q src", "the history in 'src/.git'"),
-        ("mkdir out; git init -q out/clone", "'out/clone/.git'"),
-        ("mkdir out; touch out/results.csv", "'out/results.csv'"),
-        ("mkdir -p build/scripts; touch build/scripts/Dockerfile", "'build/scripts/Dockerfile'"),
-        ("mkdir src/venv; touch src/venv/page.j2", "'src/venv/page.j2'"),
-        ("mkdir dist; touch dist/notes.md", "'dist/notes.md'"),
-        ("echo x > a.txt; git stash -q; echo y > a.txt; git commit -qam y; git stash pop", "conflicts in 'a.txt'"),
-        ("touch x; chmod 0 x", "cannot read or store 'x'"),
-        ("mkdir x; touch x/y; chmod 0 x", "cannot read or store 'x'"),
-        (f"{LARGE} dump", "'dump'"),
-        ("git commit -qm mine --allow-empty; echo junk > .git/HEAD", "made anew"),
-    ],
-)
-async def test_what_only_the_checkout_has_is_named_and_outlives_a_plain_prune(client, repo, script, named):
-    repo.commit({".gitignore": "out/\ndist/\nbuild/\nvenv/\n", "src/main.py": ""})
-    task = await run(client, repo, f"{script}; touch b")
-    assert named in said(task) and "b" in changed(repo, task) and "app" not in ever(repo, task)
-    repo.git("merge", "-q", task.worktree.branch)
-    with pytest.raises(WrongState, match="not on its branch: "):
-        await prune(client, task)
-
-
-@pytest.mark.parametrize("then", ["true", f"git -C sub commit -qam inner; {COMMIT}"])
-async def test_work_inside_a_submodule_is_named_and_the_branch_keeps_a_commit_that_exists(client, repo, tmp_path, then):
-    inner = Repo(tmp_path / "inner")
-    inner.commit({"a.txt": "two\n"})
-    repo.git("-c", "protocol.file.allow=always", "submodule", "add", "-q", str(inner.path), "sub")
-    repo.commit({})
-    task = await run(client, repo, f"echo x > sub/a.txt; touch b; {then}")
-    assert ever(repo, task) == {"b"} and "'sub" in task.worktree.omitted
-    repo.git("merge", "-q", task.worktree.branch)
-    with pytest.raises(WrongState, match="'sub"):
-        await prune(client, task)
-    moved = await run(client, repo, "git -C sub checkout -q HEAD~")
-    assert (changed(repo, moved), list(moved.notices)) == ({"sub"}, [])
-    repo.git("merge", "-q", moved.worktree.branch)
-    await prune(client, moved)
-
-
 async def test_a_follow_up_goes_on_from_what_the_user_did_in_the_checkout(client, repo):
     task = await run(client, repo, "touch b")
     folder = Path((await checkout_of(client, task)).path)
@@ -450,30 +291,6 @@ async def test_a_follow_up_goes_on_from_what_the_user_did_in_the_checkout(client
     # A checkout of the first release has nothing beside it.
     shutil.rmtree(f"{folder}.covey")
     assert changed(repo, await follow(client, more, f"set -e; touch d; {COMMIT}")) == {"b", "theirs", "c", "d"}
-
-
-@pytest.mark.parametrize("how", ["squash", "squash, then more", "rebase", "a part"])
-async def test_prune_knows_work_that_was_squashed_or_rebased(client, repo, how):
-    lines = [f"{n}\n" for n in range(9)]
-    repo.commit({"a.txt": "".join(lines), ".gitignore": "__pycache__\ndist\n"})
-    script = f"""echo end >> a.txt; {COMMIT}; echo more >> a.txt; printf '\\0' > binary
-                 mkdir __pycache__ dist; touch __pycache__/a.pyc dist/a.js"""
-    task = await run(client, repo, script)
-    repo.commit({"a.txt": "".join(["first\n", *lines])})
-    with pytest.raises(WrongState, match="unmerged"):
-        await prune(client, task)
-    if how.startswith("squash"):
-        repo.git("merge", "-q", "--squash", task.worktree.branch)
-        repo.commit({})
-    else:
-        repo.git("cherry-pick", f"{task.worktree.base}..{task.worktree.branch}{'~' * (how == 'a part')}")
-    if how == "squash, then more":
-        repo.commit({"a.txt": "all new\n"})
-    if how == "a part":
-        with pytest.raises(WrongState, match="unmerged"):
-            await prune(client, task)
-    else:
-        await prune(client, task)
 
 
 async def test_every_commit_is_the_users_and_names_the_worker(client, repo):
