@@ -39,7 +39,7 @@ def a_copy_is_whole_and_no_larger():
     copy(Path("tree"), Path("copy"))
     assert set(os.listdir("tree")) ^ set(os.listdir("copy")) == {"fifo", "socket", "device"} & set(os.listdir("tree"))
     with mess.inside("copy"):
-        mess.dig("d", mess.DEPTH)
+        mess.dig()
         assert Path("bottom.txt").read_text() == "needle"
     for top in ("tree", "copy"):
         for mode in (0o000, 0o555, 0o444, 0o111):

@@ -6,7 +6,7 @@ import socket
 import stat
 import sys
 
-DEPTH = 2300
+DEPTH = 1100
 HOLES_BYTES = 2**40
 LINKS = 1100
 NOT_UTF8 = os.fsdecode(b"caf\xe9\n.txt")
@@ -28,12 +28,12 @@ def inside(folder):
         os.close(before)
 
 
-def dig(name, depth):
+def dig():
     """Ends at the bottom."""
-    for _ in range(depth):
+    for _ in range(DEPTH):
         with contextlib.suppress(FileExistsError):
-            os.mkdir(name)
-        os.chdir(name)
+            os.mkdir("deep")
+        os.chdir("deep")
 
 
 def make(folder, outside="/usr"):
@@ -41,7 +41,7 @@ def make(folder, outside="/usr"):
     with inside(folder):
         # Past both the recursion limit and PATH_MAX.
         with inside("."):
-            dig("d", DEPTH)
+            dig()
             write("bottom.txt", "needle")
         for mode in (0o000, 0o555, 0o444, 0o111):
             os.makedirs(f"mode-{mode:o}/inner")

@@ -1,5 +1,7 @@
 """Wires what `covey doctor` asks about the node itself."""
 
+import os
+
 from covey.v1.probe_pb2 import Probe
 from covey_node.app.core import Core
 from covey_node.operations.aside import Aside
@@ -14,7 +16,15 @@ def install(core: Core) -> None:
             for resource in core.shortages.survey()
         ]
 
-    core.node_probes.append(shortages)
+    async def trash() -> list[Probe]:
+        remedy = "Remove it as root, after unmounting whatever is mounted in it. Nothing waits for that."
+        return [
+            Probe(check="trash", result="warn", text=f"{path} cannot be removed whole ({why})", remedy=remedy)
+            for path, why in core.folders.trash.stuck.items()
+            if os.path.lexists(path)
+        ]
+
+    core.node_probes += [shortages, trash]
     core.operations.add(NodeProbing(core.catalog, core.node_probes))
     core.operations.add(aside := Aside(core.store, core.changes))
     core.overview.status_parts.append(aside.add_to_status)

@@ -139,7 +139,7 @@ def test_paths_are_given_and_shown_from_the_folder_that_the_task_starts_in(root)
 def test_a_search_goes_through_whatever_a_command_has_left(space, root):
     mess.make(root / "mess")
     try:
-        assert f"mess/{'d/' * mess.DEPTH}bottom.txt:1: needle" in space.search(".", "needle", "*")
+        assert f"mess/{'deep/' * mess.DEPTH}bottom.txt:1: needle" in space.search(".", "needle", "*")
         with pytest.raises(OSError, match="symbolic links"):
             space.read("mess/chain/0", 1, 1)
     finally:
