@@ -180,7 +180,8 @@ async def test_parts_stay_apart_and_chunks_join(covey, remote, streaming):
     for steps, report in [
         ([["artifact", "I tried.", "RESULT: failed", "Sorry."]], "I tried.\nRESULT: failed\nSorry."),
         ([["artifact", "```\ncut", "RESULT: failed"]], "```\ncut\nRESULT: failed"),
-        ([["complete", "```\ncut", "RESULT: failed"]], "```\ncut\n```\nRESULT: failed"),
+        ([["complete", "```\ncut", "RESULT: failed"]], "```\ncut\nRESULT: failed"),
+        ([["complete", "````\n```\ncut", "RESULT: failed"]], "````\n```\ncut\nRESULT: failed"),
         ([["complete", "I tried.", "RESULT: failed"]], "I tried.\nRESULT: failed"),
         ([["artifact", "I "], ["append", "tried."], ["append", "RESULT: failed"]], "I tried.\nRESULT: failed"),
         ([["artifact", "RESULT:"], ["append", " fai"], ["append", "led"]], "RESULT: failed"),

@@ -15,7 +15,7 @@ from a2a.utils.errors import A2AError, InternalError, InvalidParamsError, TaskNo
 from covey.backoff import Backoff
 from covey_node.agents.a2a import sessions
 from covey_node.agents.a2a.connecting import Remote
-from covey_node.agents.a2a.parts import Parts
+from covey_node.agents.a2a.parts import Parts, Said
 from covey_node.agents.a2a.patience import Patience, response_of
 from covey_node.agents.a2a.transcribing import Transcript
 from covey_node.workers.turn import ActiveTurn, TurnFailed
@@ -47,10 +47,10 @@ class Exchange:
         self.state = a2a.TASK_STATE_UNSPECIFIED
         self._is_task = False
         # What the agent said with its state.
-        self.said = ""
+        self.said: Said = ()
         # By id and text: all that it said with any state, and what its task's history holds of this turn.
-        self._statuses: dict[tuple[str, str], None] = {}
-        self._history: dict[tuple[str, str], None] = {}
+        self._statuses: dict[tuple[str, Said], None] = {}
+        self._history: dict[tuple[str, Said], None] = {}
         # The agent has named its task, or never will.
         self.heard = asyncio.Event()
 
@@ -59,7 +59,7 @@ class Exchange:
         return self.state in TERMINAL_TASK_STATES or self.state in INTERRUPTED_TASK_STATES
 
     @property
-    def messages(self) -> list[str]:
+    def messages(self) -> list[Said]:
         """What belongs in the report. Progress does only if it is all that the agent has said."""
         if self.transcript.has_prose:
             return [self.said]
@@ -171,10 +171,10 @@ class Exchange:
         match event.WhichOneof("payload"):
             case "message" if self._is_task:
                 # Within a task it is progress: only the task's state says how the work ended.
-                self._statuses[event.message.message_id, await self._parts.text(event.message)] = None
+                self._statuses[event.message.message_id, await self._parts.texts(event.message)] = None
             case "message":
                 await self._named(event.message.task_id, event.message.context_id)
-                self.state, self.said = a2a.TASK_STATE_COMPLETED, await self._parts.text(event.message)
+                self.state, self.said = a2a.TASK_STATE_COMPLETED, await self._parts.texts(event.message)
             case "task":
                 await self._named(event.task.id, event.task.context_id)
                 await self._take_content(event.task)
@@ -195,14 +195,14 @@ class Exchange:
             asked = ours or [at for at, message in enumerate(task.history) if message.role == a2a.ROLE_USER]
             for message in task.history[max(asked, default=-1) + 1 :]:
                 if message.role == a2a.ROLE_AGENT:
-                    self._history[message.message_id, await self._parts.text(message)] = None
+                    self._history[message.message_id, await self._parts.texts(message)] = None
 
     async def _note(self, status: a2a.TaskStatus) -> None:
         self._is_task = True
         # Until the agent has read an answer, its task still shows the question.
         if status == self._question and (status.HasField("timestamp") or status.HasField("message")):
             return
-        self.state, self.said = status.state, await self._parts.text(status.message)
+        self.state, self.said = status.state, await self._parts.texts(status.message)
         if self.said:
             self._statuses[status.message.message_id, self.said] = None
 

@@ -20,6 +20,13 @@ from covey_node.workers.turn import TurnFailed
 _TEXTUAL = re.compile(r"text/.*|application/(?:.*\+|x-)?(?:json|jsonl|ndjson|xml|yaml|toml|csv|sql|sh|javascript)")
 _NAME_CHARS = 50
 
+# The parts of a message. It comes whole, so each of them begins a line.
+Said = tuple[str, ...]
+
+
+def as_text(said: Said) -> str:
+    return "\n".join([*(text.removesuffix("\n") for text in said[:-1]), *said[-1:]])
+
 
 class Piece(NamedTuple):
     text: str
@@ -34,10 +41,8 @@ class Parts:
     async def pieces(self, parts: Iterable[a2a.Part]) -> list[Piece]:
         return [piece for part in parts if (piece := await self._piece(part)).text]
 
-    async def text(self, message: a2a.Message) -> str:
-        """A message comes whole, so each of its parts begins a line."""
-        texts = [piece.text for piece in await self.pieces(message.parts)]
-        return "\n".join([*(_closed(text.removesuffix("\n")) for text in texts[:-1]), *texts[-1:]])
+    async def texts(self, message: a2a.Message) -> Said:
+        return tuple(piece.text for piece in await self.pieces(message.parts))
 
     async def _piece(self, part: a2a.Part) -> Piece:
         match part.WhichOneof("content"):
@@ -83,9 +88,3 @@ class Parts:
 def _number(text: str) -> int | float:
     """Protobuf holds every number as a float, so an id of 7 would be shown as 7.0."""
     return int(text.removesuffix(".0")) if text.endswith(".0") else float(text)
-
-
-def _closed(text: str) -> str:
-    """A code fence that one part leaves open would hide a result in the next."""
-    fences = re.findall(r"^ {0,3}(`{3,}|~{3,})", text, re.MULTILINE)
-    return f"{text}\n{fences[-1]}" if len(fences) % 2 else text

@@ -10,6 +10,7 @@ from a2a.utils.errors import TaskNotFoundError, UnsupportedOperationError
 from covey.ids import new_id
 from covey_node.agents.a2a.connecting import Remote, connected
 from covey_node.agents.a2a.exchange import Exchange
+from covey_node.agents.a2a.parts import as_text
 from covey_node.tasks.digest import ReportReader
 from covey_node.workers.turn import ActiveTurn, TurnFailed
 
@@ -82,7 +83,7 @@ async def _cancel(exchange: Exchange, remote: Remote) -> bool:
 
 
 async def _conclude(turn: ActiveTurn, exchange: Exchange, remote: Remote) -> None:
-    transcript, said = exchange.transcript, exchange.said
+    transcript, said = exchange.transcript, as_text(exchange.said)
     for message in exchange.messages:
         await transcript.say(message)
     await transcript.flush()

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 
 from a2a.types import a2a_pb2 as a2a
 
-from covey_node.agents.a2a.parts import Parts, Piece
+from covey_node.agents.a2a.parts import Parts, Piece, Said, as_text
 from covey_node.agents.secrets import Scrubber
 
 _SECTION = re.compile(r"(?:#{1,6} )?[*_]{0,3}(?:RESULT|SUMMARY|EVIDENCE|NEXT|Result|Summary)[*_]{0,3}:")
@@ -59,10 +59,11 @@ class Transcript:
                 self.has_prose |= prose and not new.isspace()
             known_chars = max(known_chars - len(text), 0)
 
-    async def say(self, text: str) -> None:
+    async def say(self, said: Said) -> None:
         """A message, unless it only repeats an artifact."""
-        if not self.has_prose or text.encode() not in self._written.values():
-            await self._put(None, text)
+        if not self.has_prose or as_text(said).encode() not in self._written.values():
+            for text in said:
+                await self._put(None, text)
 
     async def flush(self) -> None:
         await self._write(self._scrubber.flush())
