@@ -72,3 +72,9 @@ async def one_slice(user: str) -> AsyncIterator[None]:
             yield
         finally:
             slices.worked_s += time.thread_time() - began_s
+
+
+async def wait_for_turn(user: str) -> None:
+    """For work that has its slice later on: it need not even begin before the user's earlier slices are done."""
+    async with one_slice(user):
+        pass

@@ -11,7 +11,7 @@ import grpc
 
 from covey.backoff import Backoff
 from covey.batching import Batcher
-from covey.errors import CoveyError, Unauthenticated, Unavailable
+from covey.errors import CoveyError, LimitExceeded, Unauthenticated, Unavailable
 from covey.transport import ANY_NODE, certificate_pem, open_channel
 from covey.v1.batch_pb2 import AnswerBatch, CallBatch
 from covey.v1.node_pb2 import Credential
@@ -123,6 +123,9 @@ class Connection:
         except grpc.aio.AioRpcError as error:
             if error.code() == grpc.StatusCode.UNAUTHENTICATED:
                 raise Unauthenticated(f"the node at {address} does not know this token") from None
+            if error.code() == grpc.StatusCode.OUT_OF_RANGE:
+                said = (error.details() or "").removeprefix(f"{LimitExceeded.code}: ")
+                raise LimitExceeded(said, "Close some of your clients.", limit="max_connections") from None
             if "CERTIFICATE_VERIFY_FAILED" in (error.details() or ""):
                 raise Unavailable(
                     f"the node at {address} is not of this credential's mesh", "Check the address."

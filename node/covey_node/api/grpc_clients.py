@@ -1,7 +1,7 @@
 """The gRPC door for clients: each method as a unary call, and all of them on one batched stream."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
 import grpc
@@ -13,16 +13,18 @@ from covey.limits import MIB
 from covey.methods import METHODS
 from covey.v1.batch_pb2 import Answer, AnswerBatch, Call, CallBatch
 from covey_node.api.grpc_common import Context, StandardServices, refuse
+from covey_node.membership.listener import Listener
 from covey_node.operations.registry import Operations
 from covey_node.users.tokens import Tokens
 
 _BATCH_SERVICE = "covey.v1.BatchService"
 _MAX_UNREAD_BYTES = 4 * MIB
+_BEGUN_AT_ONCE = 64
 
 
 class ClientDoor:
-    def __init__(self, operations: Operations, tokens: Tokens) -> None:
-        self._operations, self._tokens = operations, tokens
+    def __init__(self, operations: Operations, tokens: Tokens, listener: Listener) -> None:
+        self._operations, self._tokens, self._listener = operations, tokens, listener
         self._services = sorted({method.service for method in METHODS.values()})
         self.standard = StandardServices([*self._services, _BATCH_SERVICE])
 
@@ -41,6 +43,7 @@ class ClientDoor:
         async def handle(request: bytes, context: Context) -> bytes:
             try:
                 caller = self._tokens.bearer(_authorization(context))
+                self._listener.admit(context, caller.scope)
                 return (await self._operations.serve(caller, method, request)).SerializeToString()
             except CoveyError as error:
                 await refuse(context, error)
@@ -50,7 +53,7 @@ class ClientDoor:
     async def _exchange(self, _: object, context: Context) -> None:
         caller = self._tokens.bearer_check(_authorization(context))
         try:
-            caller()
+            self._listener.admit(context, caller().scope)
         except CoveyError as error:
             await refuse(context, error)
         answers, written, turnstile = Batcher[Answer | None](), asyncio.Event(), asyncio.Lock()
@@ -72,8 +75,11 @@ class ClientDoor:
         async def read() -> None:
             try:
                 while isinstance(batch := await context.read(), CallBatch):
-                    calls.receive(batch)
-                    await until_room()
+                    for part in _parts(batch):
+                        calls.receive(part)
+                        await until_room()
+                        if part is not batch:
+                            await asyncio.sleep(0)
                 await calls.finish()
             finally:
                 answers.put(None, 0)
@@ -90,6 +96,17 @@ class ClientDoor:
             reader.cancel()
             calls.abandon_all()
             await asyncio.gather(reader, return_exceptions=True)
+
+
+def _parts(batch: CallBatch) -> Iterator[CallBatch]:
+    """Thousands of calls that begin, or are abandoned, in one go would hold the loop."""
+    if len(batch.calls) + len(batch.abandoned) <= _BEGUN_AT_ONCE:
+        yield batch
+        return
+    for at in range(0, len(batch.calls), _BEGUN_AT_ONCE):
+        yield CallBatch(calls=batch.calls[at : at + _BEGUN_AT_ONCE])
+    for at in range(0, len(batch.abandoned), _BEGUN_AT_ONCE):
+        yield CallBatch(abandoned=batch.abandoned[at : at + _BEGUN_AT_ONCE])
 
 
 def _authorization(context: Context) -> str:

@@ -18,6 +18,7 @@ from covey_node.api.grpc_common import Context, StandardServices, refuse
 from covey_node.audit.entries import Action, append
 from covey_node.delegation.executor import Executor
 from covey_node.membership.dialing import GREETING_TIMEOUT_S, carry
+from covey_node.membership.listener import Listener
 from covey_node.membership.mesh import Mesh
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
@@ -30,8 +31,10 @@ R = TypeVar("R", bound=Message)
 _SERVICE = "covey.v1.MeshService"
 
 
-def callers_key_id(context: Context) -> str:
-    return certified_key_id(next(iter(context.auth_context()["x509_pem_cert"])))
+def admitted_key_id(listener: Listener, context: Context) -> str:
+    key_id = certified_key_id(next(iter(context.auth_context()["x509_pem_cert"])))
+    listener.admit(context, f"key {key_id}")
+    return key_id
 
 
 class PeerDoor:
@@ -44,23 +47,23 @@ class PeerDoor:
             "Link": grpc.stream_stream_rpc_method_handler(
                 self._link, wire.Frame.FromString, wire.Frame.SerializeToString
             ),
-            "Join": _unary(wire.JoinRequest, self._join),
-            "Enqueue": _unary(wire.Assignment, self._enqueue),
-            "AwaitResult": _unary(wire.TaskKey, self._await_result),
-            "ReadReport": _unary(wire.ReadReportRequest, self._read_report),
-            "Cancel": _unary(wire.CancelRequest, self._cancel),
+            "Join": self._unary(wire.JoinRequest, self._join),
+            "Enqueue": self._unary(wire.Assignment, self._enqueue),
+            "AwaitResult": self._unary(wire.TaskKey, self._await_result),
+            "ReadReport": self._unary(wire.ReadReportRequest, self._read_report),
+            "Cancel": self._unary(wire.CancelRequest, self._cancel),
         }
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(_SERVICE, handlers)])
         self.standard.add_to(server)
 
     async def _link(self, _: object, context: Context) -> None:
         try:
-            greeting = None
+            key_id, greeting = admitted_key_id(self._mesh.reach.mesh, context), None
             with contextlib.suppress(TimeoutError):
                 greeting = await asyncio.wait_for(context.read(), GREETING_TIMEOUT_S)
             if not isinstance(greeting, wire.Frame):
                 raise InvalidArgument("a link opens with a hello")
-            link = self._mesh.links.open(callers_key_id(context), greeting, dialed_here=False)
+            link = self._mesh.links.open(key_id, greeting, dialed_here=False)
         except CoveyError as error:
             await refuse(context, error)
         await carry(self._mesh.links, link, context.read, context.write)
@@ -96,12 +99,13 @@ class PeerDoor:
         peer = self._mesh.links.member(key_id).name
         return (await rows.written(self._store, lambda tx: self._executor.cancel(tx, peer, request))).task
 
+    def _unary(
+        self, kind: type[R], handle: Callable[[str, R], Awaitable[Message]]
+    ) -> "grpc.RpcMethodHandler[Any, Any]":
+        async def handler(request: R, context: Context) -> bytes:
+            try:
+                return (await handle(admitted_key_id(self._mesh.reach.mesh, context), request)).SerializeToString()
+            except CoveyError as error:
+                await refuse(context, error)
 
-def _unary(kind: type[R], handle: Callable[[str, R], Awaitable[Message]]) -> "grpc.RpcMethodHandler[Any, Any]":
-    async def handler(request: R, context: Context) -> bytes:
-        try:
-            return (await handle(callers_key_id(context), request)).SerializeToString()
-        except CoveyError as error:
-            await refuse(context, error)
-
-    return grpc.unary_unary_rpc_method_handler(handler, kind.FromString)
+        return grpc.unary_unary_rpc_method_handler(handler, kind.FromString)

@@ -25,12 +25,15 @@ log = logging.getLogger(__name__)
 
 _MOST_WORKERS_LOGGED = 50
 _EDIT_SETTLES_S = 1
+# While a thread computes, the loop waits this long for the GIL after each system call. A task makes dozens.
+_SWITCH_S = 0.0005
 
 
 def serve(home: Path, *, detached: bool = False) -> None:
     """Runs until SIGTERM or SIGINT. A second one ends the grace of running turns; SIGHUP rereads the settings."""
     logs.start()
     open_files.raise_limit()
+    sys.setswitchinterval(_SWITCH_S)
     asyncio.run(_serve(Home(home), detached))
 
 

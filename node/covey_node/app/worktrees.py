@@ -40,7 +40,7 @@ def install(core: Core) -> Worktrees:
     core.origin.interceptors.append(arrivals.intercept)
     core.on_recovering.append(arrivals.recover)
     core.on_stopping += [prefetching.jobs.stop, arrivals.jobs.stop]
-    mesh.reach.mesh.services.append(BundleDoor(mesh.links, transfers).add_to)
+    mesh.reach.mesh.services.append(BundleDoor(mesh, transfers).add_to)
     homes = Homes(core.name, mesh.links, core.forwarding)
     core.operations.add(WorktreeOperations(core.finder, homes, stores, spool, bases, checkouts, transfers))
     return Worktrees(bases, prefetching, turns, arrivals, transfers, checkouts)

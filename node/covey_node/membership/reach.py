@@ -7,6 +7,7 @@ from covey.errors import InvalidArgument
 from covey.transport import certificate_pem
 from covey.v1.node_pb2 import SettingEdit
 from covey_node.home import Home
+from covey_node.membership.crowd import Crowd
 from covey_node.membership.identity import Identity
 from covey_node.membership.links import Links
 from covey_node.membership.listener import Listener
@@ -33,8 +34,9 @@ class Reach:
     def __init__(self, home: Home, identity: Identity, directory: Directory, links: Links) -> None:
         self._home, self._identity, self._directory, self._links = home, identity, directory, links
         self._settings = ListenSettings()
-        self.api = Listener("listen.api", identity, mutual=False)
-        self.mesh = Listener("listen.mesh", identity, mutual=True)
+        self.crowd = Crowd()
+        self.api = Listener("listen.api", identity, self.crowd, mutual=False)
+        self.mesh = Listener("listen.mesh", identity, self.crowd, mutual=True)
         # Listeners of other kinds, by name, with the addresses that they have.
         self.others: dict[str, str] = {}
 

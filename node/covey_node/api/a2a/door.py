@@ -63,7 +63,7 @@ class A2aDoor(grpc.GenericRpcHandler):
 
     async def _admit(self, method: str, request: bytes, context: Context) -> tuple[Callable[..., Any], Message]:
         try:
-            self._tokens.bearer(headers_of(context).get("authorization", ""))
+            self._reach.api.admit(context, self._tokens.bearer(headers_of(context).get("authorization", "")).scope)
             if len(request) > MAX_REQUEST_BYTES:
                 raise LimitExceeded("a request may have 16 MiB", limit="max_request_bytes")
             if not (found := (await self.loaded()).grpc_method(method)):

@@ -17,6 +17,7 @@ from covey_node.api.http.access import TOKENS, public
 from covey_node.api.http.answers import answer, refusal
 from covey_node.operations.registry import Operations
 from covey_node.operations.signing_in import LINK_PATH
+from covey_node.pacing import wait_for_turn
 from covey_node.users.callers import Caller
 from covey_node.users.sign_ins import SESSION_S, SignIns
 
@@ -81,6 +82,8 @@ class DashboardDoor:
 
     async def _show(self, page: Page, request: web.Request) -> web.StreamResponse:
         visit = self._visit(request)
+        # Each change makes all of a user's open pages load again at once.
+        await wait_for_turn(visit.caller.scope)
         try:
             return await page(visit)
         except Unauthenticated:

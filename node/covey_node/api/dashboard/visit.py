@@ -12,7 +12,9 @@ from google.protobuf.message import Message
 from covey.errors import CoveyError, InvalidArgument, Unauthenticated
 from covey.v1.node_pb2 import Status, Worker, WorkerList
 from covey_node.api.dashboard.rendering import HEADERS, HOME, html, url
+from covey_node.api.http.access import admit
 from covey_node.operations.registry import Operations
+from covey_node.pacing import one_slice
 from covey_node.users.callers import Caller, may_use, user_name
 
 M = TypeVar("M", bound=Message)
@@ -50,6 +52,7 @@ class Visit:
         self.request, self.node, self.csrf, self.query = request, node, csrf, Form(request.query)
         self._operations, self.authenticate = operations, authenticate
         self.caller = authenticate()
+        admit(request, self.caller)
         self.user = user_name(self.caller.scope, node)
 
     async def call(self, method: str, request: Message, response: type[M]) -> M:
@@ -68,7 +71,8 @@ class Visit:
 
     async def page(self, template: str, *, status: Status | None = None, **values: object) -> web.Response:
         status = status or await self.call("GetStatus", Empty(), Status)
-        return html(template, 200, visit=self, node=self.node, status=status, **values)
+        async with one_slice(self.caller.scope):
+            return html(template, 200, visit=self, node=self.node, status=status, **values)
 
     def refused(self, error: CoveyError) -> web.Response:
         return html("refused.html", error.http_status, visit=self, node=self.node, error=error)

@@ -6,17 +6,20 @@ from typing import Any
 
 from aiohttp import web
 
-from covey_node.api.http.inputs import read_body
+from covey_node.api.http.inputs import read_json
 
 Event = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Event]]
 Send = Callable[[Event], Awaitable[None]]
 Application = Callable[[Event, Receive, Send], Awaitable[None]]
 
+# An SDK checks each value on the event loop. No message, and no tool's arguments, need a tenth as many.
+_MAX_VALUES = 12_000
+
 
 async def serve_asgi(application: Application, request: web.Request, **more_scope: object) -> web.StreamResponse:
     """The answer is streamed. A client that goes away cancels the handler, and so the application."""
-    unread: list[Event] = [{"type": "http.request", "body": await read_body(request), "more_body": False}]
+    unread: list[Event] = [{"type": "http.request", "body": await read_json(request, _MAX_VALUES), "more_body": False}]
     response, answered = web.StreamResponse(), asyncio.Event()
 
     async def receive() -> Event:

@@ -11,7 +11,7 @@ from covey.methods import METHODS, Method
 from covey.v1.task_service_pb2 import SendTaskRequest
 from covey_node.api.http import fields, inputs
 from covey_node.api.http.access import caller_of
-from covey_node.api.http.answers import answer
+from covey_node.api.http.answers import answer_record
 from covey_node.operations.registry import Operations
 
 # The field that the Idempotency-Key header stands for.
@@ -59,9 +59,12 @@ def pattern(path: str) -> str:
 
 def routes(operations: Operations) -> list[web.RouteDef]:
     def route(spelling: Spelling) -> web.RouteDef:
-        async def handle(request: web.Request) -> web.Response:
+        async def handle(request: web.Request) -> web.StreamResponse:
             message = await _read(request, spelling)
-            return answer(await operations.call(caller_of(request), spelling.method.name, message))
+            caller = caller_of(request)
+            return await answer_record(
+                request, caller.scope, await operations.call(caller, spelling.method.name, message)
+            )
 
         return web.route(spelling.verb, pattern(spelling.path), handle)
 

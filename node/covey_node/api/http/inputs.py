@@ -13,18 +13,45 @@ from covey.errors import InvalidArgument, LimitExceeded
 from covey.limits import KIB, MAX_REQUEST_BYTES
 from covey.v1.task_pb2 import TraceContext
 from covey_node.api.http import fields
+from covey_node.api.http.access import caller_of
+from covey_node.pacing import one_slice
 
 IDEMPOTENCY_KEY = "Idempotency-Key"
 # The largest plan has fewer, and millions of tiny values would cost far more than their 16 MiB.
 _MAX_VALUES = 1_000_000
+_COUNTED_BYTES = 64 * KIB
 # A larger body is read off the event loop.
 LARGE_BYTES = 64 * KIB
 MAX_BODY_S = 120
 _FLAGS = {"true": True, "1": True, "": True, "false": False, "0": False}
 
 
-async def read_body(request: web.Request) -> bytes:
-    """Every door reads its body here, so that none waits without end."""
+async def read_json(request: web.Request, max_values: int = _MAX_VALUES) -> bytes:
+    """Every door reads its body here, so that none waits without end, or parses more than it may hold."""
+    body = await _read_body(request)
+    if len(body) > max_values and await _count_values(caller_of(request).scope, body, max_values) > max_values:
+        raise LimitExceeded(f"a JSON body may hold {max_values:,} values", limit="max_json_values")
+    return body
+
+
+async def _count_values(user: str, body: bytes, enough: int) -> int:
+    """Each follows a comma or an opening bracket that is outside any string."""
+    if (encoding := json.detect_encoding(body)) not in ("utf-8", "utf-8-sig"):
+        body = body.decode(encoding, "replace").encode()
+    values, quotes, escape = 0, 0, b""
+    for at in range(0, len(body), _COUNTED_BYTES):
+        async with one_slice(user):
+            piece = (escape + body[at : at + _COUNTED_BYTES]).replace(b"\\\\", b"").replace(b'\\"', b"")
+            parts, escape = piece.split(b'"'), b"\\" * piece.endswith(b"\\")
+            outside = b"0".join(parts[quotes % 2 :: 2])
+            values += sum(map(outside.count, b",[{")) - outside.count(b"[]") - outside.count(b"{}")
+            quotes += len(parts) - 1
+        if values > enough:
+            break
+    return values
+
+
+async def _read_body(request: web.Request) -> bytes:
     if (request.content_length or 0) > MAX_REQUEST_BYTES:
         raise web.HTTPRequestEntityTooLarge(MAX_REQUEST_BYTES, request.content_length or 0)
     try:
@@ -41,18 +68,12 @@ async def json_body(request: web.Request) -> dict[str, Any]:
     if request.query:
         name = next(iter(request.query))[:80]
         raise InvalidArgument(f"a POST takes its fields in the JSON body, and {name!r} is in the query", field=name)
-    body = await read_body(request)
+    body = await read_json(request)
     return await asyncio.to_thread(_parse, body) if len(body) > LARGE_BYTES else _parse(body)
 
 
 def _parse(body: bytes) -> dict[str, Any]:
-    values = 0
-
     def as_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        nonlocal values
-        values += 1 + sum(len(value) if isinstance(value, list) else 1 for _, value in pairs)
-        if values > _MAX_VALUES:
-            raise LimitExceeded(f"a JSON body may hold {_MAX_VALUES:,} values", limit="max_json_values")
         if len(made := dict(pairs)) < len(pairs):
             twice = Counter(name for name, _ in pairs).most_common(1)[0][0][:80]
             raise InvalidArgument(f"the body gives {twice!r} twice", field=twice)

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 from covey_node.api.http.tls import Tls, is_on
 from covey_node.home import Home
+from covey_node.membership.crowd import MAX_STRANGERS
 from covey_node.membership.identity import Identity
 from covey_node.membership.listener import cannot_listen
 from covey_node.membership.reach import Reach
@@ -64,6 +65,7 @@ class HttpListener:
         self._socket = bound = bind("listen.http", settings.http)
         self._wanted = (settings.http, secure)
         self._reach.others["http"] = f"{host}:{bound.getsockname()[1]}"
+        self._reach.crowd.ports[bound.getsockname()[1]] = MAX_STRANGERS
         asyncio.get_running_loop().add_reader(bound, self._first_connection, bound, secure)
         if not secure and not is_loopback(host):
             log.warning(
@@ -89,7 +91,7 @@ class HttpListener:
         from covey_node.api.http.server import Server
 
         try:
-            server = Server(self._all_routes, self._tokens)
+            server = Server(self._all_routes, self._tokens, self._reach.crowd)
             await server.start(bound, self._tls.context() if secure else None, _BACKLOG)
         except Exception:
             log.exception("The HTTP listener could not start")
@@ -100,7 +102,8 @@ class HttpListener:
     async def _close(self, grace_s: float) -> None:
         bound, starting = self._socket, self._starting
         self._socket, self._starting, self._wanted = None, None, (OFF, False)
-        self._reach.others.pop("http", None)
+        if address := self._reach.others.pop("http", None):
+            self._reach.crowd.ports.pop(split_address(address)[1] or 0, None)
         if bound and not starting:
             asyncio.get_running_loop().remove_reader(bound)
             bound.close()

@@ -1,6 +1,7 @@
 """The aiohttp server behind the port: it checks the token, and turns every refusal into JSON."""
 
 import asyncio
+import asyncio.sslproto
 import logging
 import socket
 import ssl
@@ -11,15 +12,20 @@ from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
 from covey.errors import CoveyError, LimitExceeded, MethodNotAllowed, NotFound
-from covey.limits import MAX_REQUEST_BYTES
-from covey_node.api.http.access import TOKENS, caller_of, is_public
+from covey.limits import KIB, MAX_REQUEST_BYTES
+from covey_node.api.http.access import CROWD, TOKENS, admit, caller_of, is_public
 from covey_node.api.http.answers import answer, refusal, refusal_json
 from covey_node.api.http.inputs import MAX_BODY_S
+from covey_node.membership.crowd import Crowd
 from covey_node.users.tokens import Tokens
 
 log = logging.getLogger(__name__)
 
 _IDLE_CONNECTION_S = 75
+_ACCEPTED_AT_ONCE = 8
+
+# asyncio gives each TLS connection a buffer of this size before its handshake: by default, 256 MiB for a thousand.
+asyncio.sslproto.SSLProtocol.max_size = 32 * KIB
 
 
 def _is_our_fault(record: logging.LogRecord) -> bool:
@@ -31,9 +37,10 @@ log.addFilter(_is_our_fault)
 
 
 class Server:
-    def __init__(self, routes: Iterable[web.AbstractRouteDef], tokens: Tokens) -> None:
+    def __init__(self, routes: Iterable[web.AbstractRouteDef], tokens: Tokens, crowd: Crowd) -> None:
+        self._crowd = crowd
         app = web.Application(middlewares=[_guard], client_max_size=MAX_REQUEST_BYTES)
-        app[TOKENS] = tokens
+        app[TOKENS], app[CROWD] = tokens, crowd
         app.add_routes(routes)
         app.on_response_prepare.append(_forbid_sniffing)
         # With handler_cancellation, a client that goes away frees whatever it was waiting for.
@@ -46,7 +53,14 @@ class Server:
         assert self._runner.server is not None
         self._connections = self._runner.server
         loop = asyncio.get_running_loop()
-        self._listening = await loop.create_server(self._connections, sock=bound, ssl=tls, backlog=backlog)
+        # asyncio has one number for what it accepts in one go and for what may wait. A handshake takes milliseconds.
+        at_once = 1 if tls else _ACCEPTED_AT_ONCE
+        self._listening = await loop.create_server(self._accepted, sock=bound, ssl=tls, backlog=at_once)
+        bound.listen(backlog)
+
+    def _accepted(self) -> asyncio.Protocol:
+        self._crowd.arrived()
+        return self._connections()
 
     def stop_listening(self) -> None:
         self._listening.close()
@@ -71,7 +85,10 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         if match.http_exception:
             raise NotFound(f"there is no route {request.path[:200]}", MethodNotAllowed.remedy)
         if not is_public(match.handler):
-            caller_of(request)
+            try:
+                admit(request, caller_of(request))
+            except LimitExceeded as error:
+                return _last_answer(error, 429)
         return await handler(request)
     except CoveyError as error:
         return refusal(error)
@@ -91,7 +108,11 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
 
 def _too_slow() -> web.Response:
     message, remedy = f"the body did not arrive within {MAX_BODY_S} s", "Check Content-Length, and send it again."
-    response = answer(refusal_json(LimitExceeded(message, remedy, limit="max_body_s")), 408)
+    return _last_answer(LimitExceeded(message, remedy, limit="max_body_s"), 408)
+
+
+def _last_answer(error: CoveyError, status: int) -> web.Response:
+    response = answer(refusal_json(error), status)
     response.force_close()
     return response
 
