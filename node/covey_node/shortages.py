@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from covey.backoff import Backoff
-from covey.errors import WrongState
+from covey.errors import ShuttingDown, WrongState
 from covey.limits import MIB
 from covey.shortage import Resource, Shortage, lack_of_room, shortage_in
 from covey_node.clock import Clock
@@ -110,8 +110,11 @@ class Shortages:
                 try:
                     return await step()
                 except Exception as error:
-                    if not ((met := shortage_in(error, after=handled)) and when(error)):
+                    met = shortage_in(error, after=handled)
+                    if isinstance(error, ShuttingDown) or not when(error) or not (met or self.look()):
                         raise
+                # A failure that names no cause is not believed either, while the machine is short.
+                met = met or Shortage(self.lacking[0])
                 if not patience.covers(shortage := self.confirm(met)):
                     raise WrongState(f"for {MAX_HEARSAY_S} s it was said, and not found, that {met.message}")
                 if said != (reason := waiting_for(shortage.resource)):

@@ -14,7 +14,7 @@ from typing import IO, Protocol
 from covey import lfs
 from covey.errors import GitFailed, InvalidArgument, LimitExceeded, WrongState
 from covey.limits import MIB
-from covey.shortage import Resource, Shortage, blamed_in, lack_of_room, raise_if_shortage
+from covey.shortage import Resource, Shortage, blamed_in, lack_of_room, raise_if_shortage, require_room
 
 BRANCH_PREFIX = "covey/"
 CHUNK_BYTES = MIB
@@ -23,6 +23,8 @@ OLDEST_GIT = (2, 32)
 COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 # The mode of a submodule in a tree.
 SUBMODULE = "160000"
+# How the files begin that git writes objects to, and leaves behind when it fails.
+GIT_DRAFTS = ("tmp_obj_", "tmp_pack_", "tmp_idx_")
 
 _MAX_ANSWER_BYTES = 64 * MIB
 _STDERR_BYTES = 600
@@ -275,6 +277,8 @@ class Repository:
         else:
             await asyncio.to_thread((await self.large_files()).take, bundle, end)
         if end:
+            # What git had written when the disk filled would stay, and keep it full.
+            require_room(self.path, end)
             bundle.seek(0)
             while bundle.readline(CHUNK_BYTES) not in (b"\n", b""):
                 pass

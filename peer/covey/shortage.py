@@ -129,3 +129,11 @@ def lack_of_room(folder: Path, *, try_it: bool = False) -> Resource | None:
     except (OSError, MemoryError) as error:
         return _resource_of(error)
     return None
+
+
+def require_room(folder: Path, size_bytes: int) -> None:
+    """For a file that would fill the disk for all other work if it did not fit."""
+    disk = os.statvfs(folder)
+    free_bytes = (disk.f_bavail if os.geteuid() else disk.f_bfree) * disk.f_frsize - LEAST_BYTES
+    if disk.f_blocks and size_bytes > max(free_bytes, 0):
+        raise Shortage(Resource.DISK, f"there is no room for {size_bytes:,} bytes")

@@ -48,7 +48,7 @@ async def kept(store: Store, turn: ActiveTurn, profile: Profile) -> AsyncIterato
     finally:
         with turn.clock_stopped(), contextlib.suppress(NotCheckable):
             if profile.protected and (baseline := of_task(store.reader, turn.row)) is not None:
-                files, head = await _look(turn, profile)
+                files, head = await turn.outlasted(partial(_look, turn, profile))
                 await store.write_until_stored(lambda tx: _end(tx, turn, profile, baseline, files, head))
 
 

@@ -1,5 +1,6 @@
 """Keeps what toolchains download in a profile's checks, as long as only accepted work could have written it."""
 
+import contextlib
 from pathlib import Path
 
 from covey_node.trees.reaching import provide
@@ -23,5 +24,11 @@ class Cache:
             self._folder.mkdir(parents=True)
         provide(self.path)
 
+    async def discard(self) -> None:
+        """Tests may have filled the disk with it."""
+        await self._trash.remove(self._folder)
+
     def keep(self) -> None:
-        self._mark.touch()
+        # Without the mark it is only fetched anew, which is no reason to repeat a check.
+        with contextlib.suppress(OSError):
+            self._mark.touch()

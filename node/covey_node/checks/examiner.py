@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 from covey.errors import CoveyError
 from covey.git import BRANCH_PREFIX
 from covey.ids import new_id
+from covey.shortage import Resource, raise_if_shortage, shortage_in
 from covey.v1.check_pb2 import Decision
 from covey.v1.coding_pb2 import Base
 from covey.v1.task_pb2 import Task
@@ -21,12 +22,14 @@ from covey_node.checks.decisions import Ending, Status
 from covey_node.checks.profiles import Profiles, Site
 from covey_node.checks.settings import Profile
 from covey_node.checks.snapshots import NotCheckable, Snapshot
+from covey_node.shortages import Say
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.tasks.rows import Row
 from covey_node.trees.reaching import provide
 from covey_node.users.callers import OWNER
 from covey_node.workers.folders import user_folder
+from covey_node.workers.reruns import MAX_FAIR_RUNS, Reruns
 from covey_node.workers.settings import WorkerSettings
 from covey_node.workers.surroundings import caches, confine
 from covey_node.workers.turn import Host, TurnFailed
@@ -67,6 +70,8 @@ class Case:
     # The folder of the copy that the profile is about. A workspace is copied as that folder.
     within: PurePosixPath
     copied: asyncio.Event = field(default_factory=asyncio.Event)
+    # A shortage has cut its try short.
+    is_put_off: bool = False
 
 
 class Examiner:
@@ -101,30 +106,18 @@ class Examiner:
 
     async def let_copy(self, workspace: Path) -> None:
         """A check that is about to copy a workspace goes ahead of the next turn there. One that queues does not."""
-        if self._line and self._line[0].workspace == workspace:
-            await self._line[0].copied.wait()
+        for case in [case for at, case in enumerate(self._line) if case.is_put_off or not at]:
+            if case.workspace == workspace:
+                await case.copied.wait()
 
-    async def examine(self, case: Case, record: Callable[[Tx], None]) -> Finding:
+    async def examine(self, case: Case, record: Callable[[Tx], None], say: Say = lambda _: None) -> Finding:
         """`record` stores the decision as it stands, which is done before each command starts."""
-        folder = self._folder / "copies" / new_id()
+        shortages, reruns = self._host.shortages, Reruns(self._host)
         try:
-            objects = await self._transfers.result_of(case.row, case.decision.commit) if case.row.executor else None
-            async with self._turn_of(case, folder):
-                if case.base.name and not objects:
-                    objects = await self._transfers.result_of(case.row, case.decision.commit)
-                snapshot = await self._copy(case, objects, folder / "work")
-                # Other tags or branches may give the same files another verdict.
-                case.decision.digest = snapshot.digest_with(case.base.outline)
-                case.copied.set()
-                await self._refuse_new_links_out(case, objects, snapshot)
-                if finding := await self._protected(case, objects, snapshot) or self._unchanged(case):
-                    return finding
-                downloads = Cache(caches(self._host, case.row.scope, f"checks/{case.profile.name}"), self.trash)
-                await downloads.open()
-                bench = await self._bench(case, objects, folder, Room(downloads.path, folder / "tools"))
-                if (found := await self._run(case, bench, record)).status == Status.ACCEPTED:
-                    downloads.keep()
-                return found
+            fetch = partial(self._transfers.result_of, case.row, case.decision.commit)
+            objects = await shortages.outlasted(fetch, say) if case.base.name else None
+            with self._in_line(case):
+                return await reruns.outlasted(partial(self._try, case, objects, reruns, record), say)
         except OutOfDate:
             return Finding(Status.OUT_OF_DATE, "not_checkable", "the workspace changed before its check began")
         except NotCheckable as error:
@@ -146,20 +139,61 @@ class Examiner:
         finally:
             await self.trash.remove(folder)
 
-    @contextlib.asynccontextmanager
-    async def _turn_of(self, case: Case, folder: Path) -> AsyncIterator[None]:
+    @contextlib.contextmanager
+    def _in_line(self, case: Case) -> Iterator[None]:
         self._line.append(case)
         try:
-            async with self._one_at_a_time:
-                try:
-                    for name in ("report", "tools"):
-                        (folder / name).mkdir(parents=True)
-                    yield
-                finally:
-                    await self.trash.remove(folder)
+            yield
         finally:
             self._line.remove(case)
             case.copied.set()
+
+    async def _try(
+        self, case: Case, objects: ObjectStore | None, reruns: Reruns, record: Callable[[Tx], None]
+    ) -> Finding:
+        """While it waits out a shortage it has no copy, and other checks go ahead."""
+        folder = self._folder / "copies" / new_id()
+        async with self._one_at_a_time:
+            self._host.shortages.require_none()
+            try:
+                return await self._judge(case, objects, folder, reruns, record)
+            except Exception as error:
+                if not shortage_in(error):
+                    raise
+                case.copied.clear()
+                case.is_put_off = True
+                if case.decision.checks:
+                    case.decision.status = Status.WAITING
+                    del case.decision.checks[:]
+                    self._store.post(record)
+                raise
+            finally:
+                await self.trash.remove(folder)
+
+    async def _judge(
+        self, case: Case, objects: ObjectStore | None, folder: Path, reruns: Reruns, record: Callable[[Tx], None]
+    ) -> Finding:
+        for name in ("report", "tools"):
+            (folder / name).mkdir(parents=True)
+        snapshot = await self._copy(case, objects, folder / "work")
+        # Other tags or branches may give the same files another verdict.
+        case.decision.digest = snapshot.digest_with(case.base.outline)
+        case.copied.set()
+        await self._refuse_new_links_out(case, objects, snapshot)
+        if finding := await self._protected(case, objects, snapshot) or self._unchanged(case):
+            return finding
+        downloads = Cache(caches(self._host, case.row.scope, f"checks/{case.profile.name}"), self.trash)
+        await downloads.open()
+        found = None
+        try:
+            bench = await self._bench(case, objects, folder, Room(downloads.path, folder / "tools"))
+            found = await self._run(case, bench, reruns, record)
+        finally:
+            if found and found.status == Status.ACCEPTED:
+                downloads.keep()
+            else:
+                await downloads.discard()
+        return found
 
     async def _copy(self, case: Case, objects: ObjectStore | None, copy: Path) -> Snapshot:
         left = None
@@ -180,6 +214,7 @@ class Examiner:
         try:
             await objects.require_whole(case.base, case.decision.commit)
         except CoveyError as error:
+            raise_if_shortage(error)
             raise NotCheckable(error.message) from None
         branch, outline = BRANCH_PREFIX + case.base.name, objects.outline(case.base)
         await objects.check_out(case.decision.commit, copy, branch, "covey", case.base.habits, outline)
@@ -285,18 +320,29 @@ class Examiner:
         copy = folder / "work"
         return Bench(profile, copy, report_file, cache, confinement, tools.import_roots, room, copy / case.within)
 
-    async def _run(self, case: Case, bench: Bench, record: Callable[[Tx], None]) -> Finding:
+    async def _run(self, case: Case, bench: Bench, reruns: Reruns, record: Callable[[Tx], None]) -> Finding:
         decision, profile = case.decision, case.profile
         steps = ({"setup": profile.setup} if profile.setup else {}) | profile.commands
         checks = [decision.checks.add(name=name, ending=Ending.NOT_RUN) for name in steps]
         self.outputs(decision.id).mkdir(parents=True, exist_ok=True)
         for check, command in zip(checks, steps.values(), strict=True):
+            if check is not checks[0] and self._is_full():
+                return _filled_the_disk(reruns)
+            self._host.shortages.require_none()
             decision.status, check.ending = Status.RUNNING, Ending.RUNNING
             await self._store.write_until_stored(record)
             is_setup = check.name not in profile.commands
             report = profile.report if isinstance(profile.command, str) and not is_setup else None
             output_file = self.outputs(decision.id) / check.name
-            if objection := await commands.run(bench, command, check, output_file, report):
+            try:
+                objection = await commands.run(bench, command, check, output_file, report)
+            except OSError:
+                if not self._is_full(Resource.DISK):
+                    raise
+                check.ending = Ending.FAILED
+                return _filled_the_disk(reruns)
+            if objection:
+                reruns.doubt(await asyncio.to_thread(commands.lack_named_in, output_file))
                 excerpt = _end_of(output_file)
                 if is_setup:
                     return Finding(
@@ -307,6 +353,15 @@ class Examiner:
                     return Finding(Status.BLOCKED, "check_cannot_run", reason)
                 return Finding(Status.REJECTED, objection.code, objection.reason, objection.explain(excerpt))
         return Finding(Status.ACCEPTED)
+
+    def _is_full(self, *suspects: Resource) -> bool:
+        return not {Resource.DISK, Resource.INODES}.isdisjoint(self._host.shortages.look(*suspects))
+
+
+def _filled_the_disk(reruns: Reruns) -> Finding:
+    """For a run that could not go on."""
+    reruns.doubt()
+    return Finding(Status.REJECTED, "disk_filled", f"its commands filled the disk in each of {MAX_FAIR_RUNS} runs")
 
 
 def _end_of(file: Path) -> str:

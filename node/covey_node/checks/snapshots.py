@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 from covey.errors import GitFailed
 from covey.git import SUBMODULE
 from covey.limits import MIB
+from covey.shortage import raise_if_shortage
 from covey_node.trees.copying import copy_bytes
 from covey_node.trees.reaching import folder_in, plain_file, real_path
 from covey_node.trees.threads import off_loop
@@ -123,6 +124,7 @@ class _Taking:
                     ):
                         self._entry(walk, path, mode)
         except OSError as error:
+            raise_if_shortage(error)
             raise NotCheckable(f"{path!r} is unreadable, or cannot be copied ({error.strerror})") from error
         return Snapshot(self._files, self._links_out)
 

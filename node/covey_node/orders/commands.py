@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import dataclass
 
 from covey.limits import MIB
+from covey.shortage import raise_if_shortage
 from covey_node.orders.logs import Log
 from covey_node.orders.values import OUTPUTS
 from covey_node.trees.reaching import provide
@@ -38,7 +39,6 @@ async def run(turn: ActiveTurn, command: str, log: Log, timeout_s: float) -> End
     del env["COVEY_CREDENTIAL"]
     confinement = confine(turn.host, turn.settings, writable=(workspace, own), readable=())
     status, printed_bytes = None, 0
-    log.say(f"$ {command}")
     try:
         async with (
             asyncio.timeout(timeout_s),
@@ -46,6 +46,7 @@ async def run(turn: ActiveTurn, command: str, log: Log, timeout_s: float) -> End
                 ["/bin/sh", "-c", f"exec 2>&1; {command}"], cwd=workspace, env=env, confinement=confinement
             ) as process,
         ):
+            log.say(f"$ {command}")
             process.stdin.close()
             # A syntax error is reported before the redirection.
             for stream in (process.stdout, process.stderr):
@@ -58,6 +59,8 @@ async def run(turn: ActiveTurn, command: str, log: Log, timeout_s: float) -> End
     except TimeoutError:
         told = f"passed its time limit of {timeout_s:g} s (orders.command_timeout_s)"
     except OSError as error:
+        raise_if_shortage(error)
+        log.say(f"$ {command}")
         told = f"could not be run: {error.strerror}"
     if printed_bytes > MAX_OUTPUT_BYTES:
         log.say("[It printed more than 16 MiB. This is the end of it:]")

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from covey.shortage import unless_shortage
 from covey_node.trees import reaching
 from covey_node.trees.reaching import plain_file, provide
 from covey_node.workers.folders import Folders
@@ -31,7 +32,7 @@ def folder_in(workspace: Path, parts: Sequence[str], *, create: bool = False) ->
 
 def look_at(workspace: Path, path: str) -> os.stat_result | None:
     """None unless it is a plain file."""
-    with contextlib.suppress(OSError), plain_file(workspace, path) as file:
+    with unless_shortage(OSError), plain_file(workspace, path) as file:
         return os.fstat(file)
     return None
 

@@ -30,8 +30,11 @@ class Reruns:
         self._doubted: Resource | None = None
         self._cramped: Resource | None = None
 
-    async def outlasted(self, step: Callable[[], Awaitable[T]], say: Say) -> T:
-        """The step calls `doubt` when a command has failed, and removes its files as it is left."""
+    async def outlasted(self, step: Callable[[], Awaitable[T]], say: Say, *, only_doubts: bool = False) -> T:
+        """The step calls `doubt` when a command has failed, and removes its files as it is left.
+
+        With `only_doubts`, a shortage that the node's own part of the step meets is raised.
+        """
 
         async def once() -> T:
             room = os.statvfs(self._home)
@@ -44,7 +47,7 @@ class Reruns:
                 if self._doubted and not (self._cramped or self._shortages.look()):
                     self._fair_runs += 1
 
-        return await self._shortages.outlasted(once, say)
+        return await self._shortages.outlasted(once, say, when=lambda _: bool(self._doubted) or not only_doubts)
 
     def doubt(self, named: Resource | None = None) -> None:
         """Raises `Shortage` unless the failure stands. `named` is a lack that the command's output speaks of."""

@@ -19,6 +19,7 @@ from covey_node.tasks.briefing import Briefing
 from covey_node.tasks.digest import REPORT_INSTRUCTIONS
 from covey_node.tasks.hooks import Listener
 from covey_node.tasks.rows import Row
+from covey_node.trees.reaching import provide
 from covey_node.users.callers import Caller
 from covey_node.users.tokens import Tokens
 from covey_node.workers.catalog import Catalog
@@ -129,11 +130,18 @@ class ActiveTurn:
 
     @property
     def session_dir(self) -> Path:
-        return _made(self.host.folders.session(self.row))
+        return provide(self.host.folders.session(self.row))
 
     @property
     def workspace(self) -> Path:
-        return self.checkout or _made(self.host.folders.workspace(self.row, self.settings))
+        if self.checkout:
+            return self.checkout
+        folder = self.host.folders.workspace(self.row, self.settings)
+        if not self.settings.workspace:
+            return provide(folder)
+        # It is the user's own, to keep as they like.
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
 
     @property
     def cwd(self) -> Path:
@@ -272,8 +280,3 @@ class ActiveTurn:
 
 # A runner writes the answer to the turn and returns, or raises TurnFailed. A stop reaches it as cancellation.
 Runner = Callable[[ActiveTurn], Awaitable[None]]
-
-
-def _made(folder: Path) -> Path:
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from covey.shortage import unless_shortage
 from covey_node.trees.reaching import real_path
 
 # A virtualenv may lie in a workspace, where a worker can leave a file of any size.
@@ -28,7 +29,7 @@ def prefixes_on(path: str) -> list[Path]:
 def roots_in(prefix: Path) -> Iterator[Path]:
     """The real folders outside an installation that it imports from."""
     for packages in _found(prefix, "lib/python*/site-packages"):
-        with contextlib.suppress(OSError):
+        with unless_shortage(OSError):
             yield from _roots(packages, packages.stat().st_mtime_ns, str(real_path(prefix)))
 
 
@@ -64,6 +65,9 @@ def _importable(root: Path) -> list[str]:
 
 def _found(folder: Path, pattern: str) -> list[Path]:
     """`Path.glob` raises for a folder that is closed to this account, as one on its PATH may be."""
+    # `glob` hides every error, and to find nothing for want of a descriptor would have another copy's code tested.
+    with unless_shortage(OSError):
+        os.close(os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
     return [folder / name for name in glob.glob(pattern, root_dir=folder)]
 
 

@@ -7,6 +7,7 @@ from itertools import islice
 from pathlib import PurePath
 
 from covey.ids import new_id
+from covey.shortage import unless_shortage
 from covey_node.trees.copying import NEW_FILE
 from covey_node.trees.reaching import folder_in, plain_file, read
 
@@ -16,7 +17,7 @@ _MOST_LOOKED_AT = 1000
 
 def links(top: PurePath, folder: str, targets: Mapping[str, str]) -> None:
     """What the worker has under one of these names stays. A link whose target has gone is removed."""
-    with contextlib.suppress(OSError), folder_in(top, PurePath(folder).parts, create=True) as fd:
+    with unless_shortage(OSError), folder_in(top, PurePath(folder).parts, create=True) as fd:
         with os.scandir(fd) as listing:
             present = {entry.name: entry.is_symlink() for entry in islice(listing, _MOST_LOOKED_AT)}
         for name, is_link in present.items():
@@ -30,8 +31,8 @@ def links(top: PurePath, folder: str, targets: Mapping[str, str]) -> None:
 def file(top: PurePath, path: str, text: str) -> None:
     folder, name = os.path.split(path)
     data = os.fsencode(text)
-    with contextlib.suppress(OSError), folder_in(top, PurePath(folder).parts, create=True) as fd:
-        with contextlib.suppress(OSError):
+    with unless_shortage(OSError), folder_in(top, PurePath(folder).parts, create=True) as fd:
+        with unless_shortage(OSError):
             if read(fd, name, len(data) + 1) == data:
                 return
         # Another turn may be reading it.

@@ -1,12 +1,15 @@
 """Turns what a worker left in its checkout into a commit in the node's store, and says what that commit lacks."""
 
+import asyncio
 import dataclasses
 import os
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 
 from covey.errors import CoveyError, GitFailed
 from covey.git import BRANCH_PREFIX, COMMIT
 from covey.outlines import tips_of
+from covey.shortage import Shortage, raise_if_shortage
 from covey.v1.coding_pb2 import Worktree
 from covey_node.trees.reaching import reopen
 from covey_node.trees.removing import remove_tree
@@ -48,13 +51,16 @@ class Capture:
             raise TurnFailed("capture_failed", f"its checkout {self._turn.workspace} cannot be used: {error}") from None
 
     async def take(self) -> tuple[Worktree, list[str]]:
-        """Returns the work, with `commit` and `omitted`, and notices about it."""
+        """Returns the work, with `commit` and `omitted`, and notices about it. After a shortage it can be repeated."""
         async with self._sidecar.lock():
             try:
                 return await self._take()
             except GitFailed as error:
                 await self._rebuild(error)
                 return await self._take()
+            except Shortage:
+                await repair.remove_locks(self._turn.workspace, drafts=True)
+                raise
 
     async def _begin(self, set_up: Callable[[], Awaitable[None]]) -> None:
         sidecar, checkout = self._sidecar, self._checkout
@@ -106,6 +112,8 @@ class Capture:
         return refs, footing, git, await survey.index_of(git)
 
     async def _rebuild(self, cause: Exception) -> None:
+        raise_if_shortage(cause)
+        self._turn.host.shortages.require_none()
         kept = await repair.replace_git_folder(self._sidecar, self._check_out)
         where = f"; the old one is {kept}" if kept else ""
         self._repairs.append(
@@ -114,7 +122,7 @@ class Capture:
         )
 
     async def _take(self) -> tuple[Worktree, list[str]]:
-        top, record, last = self._turn.workspace, self._record, self._last
+        top, record, last, outlasted = self._turn.workspace, self._record, self._last, self._turn.outlasted
         refs, footing, git, index = await self._open()
         room_bytes = await _room_bytes(self._store, self._base.commit, last, self._max_bytes)
         operation, inside = survey.operation_in(top), await survey.submodules_of(git, record, index.submodules)
@@ -127,22 +135,23 @@ class Capture:
         await account.add_the_uncommitted(top, record, staged.status, index, inside)
         if staged.beside and operation:
             account.omissions.append(f"the checkout is in the middle of a {operation}, which a follow-up can finish")
+        # From here on the checkout changes, and a new start would no longer find what it had to leave out.
         if not staged.beside:
             refresh = bool(cleaned.moved or operation)
             if left := await self._move_on(git, refs, commit, raw, cleaned.moved, refresh=refresh):
                 account.omissions.append(f"the worker left its own commits behind, which the checkout keeps as {left}")
-        elsewhere = await survey.other_work(git, record, refs, commit, [raw])
+        elsewhere = await outlasted(partial(survey.other_work, git, record, refs, commit, [raw]))
         # Beside a branch that has work they are experiments. Beside an empty one they are the work.
         (account.omissions if commit == self._base.commit else account.remarks).extend(elsewhere)
         account.remarks += survey.new_tags(record, refs)
-        if footing.parent != last and await git.ask("merge-base", last, commit) != last:
+        if footing.parent != last and await outlasted(partial(git.ask, "merge-base", last, commit)) != last:
             account.remarks.append(f"the earlier commit {last[:12]}, since the worker rewrote or left that history")
 
         after = dataclasses.replace(record, submodules=record.submodules | inside.heads, stamps=dict(record.stamps))
         after.stamps |= {path: stamp(top / path) for path in cleaned.left_out[Why.SETUP] & record.changed.keys()}
         after.beside = cleaned.moved.get(footing.parent, footing.parent) if staged.beside else ""
         if after != record:
-            self._sidecar.save(after)
+            await outlasted(partial(asyncio.to_thread, self._sidecar.save, after))
         return Worktree(commit=commit, omitted=account.omitted()), account.notices()
 
     async def _commit(
@@ -182,17 +191,18 @@ class Capture:
     ) -> str:
         """Puts the checkout on its branch, at the commit. Returns the name that any commits it leaves behind got."""
         checkout, tip, left = self._checkout, refs.by_name.get(self._branch), ""
+        outlasted = self._turn.outlasted
         updates = {name: moved[target] for name, target in refs.by_name.items() if target in moved}
         if tip and refs.branch != self._branch and await survey.unseen(git, self._record, [tip], [raw]):
             left = f"left-{tip[:8]}"
             updates[f"refs/heads/{left}"] = tip
         updates[self._branch] = commit
         if lines := [f"update {name} {new}" for name, new in updates.items() if refs.by_name.get(name) != new]:
-            await checkout.listing("update-ref", "-m", "covey", "--stdin", given=lines, end="\n")
+            await outlasted(partial(checkout.listing, "update-ref", "-m", "covey", "--stdin", given=lines, end="\n"))
         if refs.branch != self._branch:
-            await checkout.run("symbolic-ref", "HEAD", self._branch)
+            await outlasted(partial(checkout.run, "symbolic-ref", "HEAD", self._branch))
         if refresh:
-            await checkout.run("reset", "--quiet")
+            await outlasted(partial(checkout.run, "reset", "--quiet"))
         refs.head = refs.by_name[self._branch] = commit
         return left
 

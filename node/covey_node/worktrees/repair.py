@@ -6,6 +6,8 @@ import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 
+from covey.git import GIT_DRAFTS
+from covey.shortage import unless_shortage
 from covey_node.trees.reaching import folder_in
 from covey_node.trees.removing import remove_tree
 from covey_node.trees.threads import off_loop
@@ -22,19 +24,22 @@ def has_git_folder(checkout: Path) -> bool:
     return (checkout / ".git").is_dir() and not (checkout / ".git").is_symlink()
 
 
-async def remove_locks(checkout: Path) -> None:
-    """No process of a turn is left, so a lock is that of a git that was killed."""
+async def remove_locks(checkout: Path, *, drafts: bool = False) -> None:
+    """No process of a turn is left, so a lock is that of a git that was killed.
+
+    `drafts` are the objects that a git was writing when the disk filled, which would keep it full.
+    """
 
     def remove() -> None:
         with folder_in(checkout, [".git"]) as top, Walk(top) as walk:
             for name, is_folder in walk:
-                with contextlib.suppress(OSError):
-                    if not is_folder and name.endswith(".lock"):
+                with unless_shortage(OSError):
+                    if not is_folder and (name.endswith(".lock") or (drafts and name.startswith(GIT_DRAFTS))):
                         os.unlink(name, dir_fd=walk.folder)
-                    elif is_folder and walk.depth < _LOCKS_DEPTH and not _LOOSE_OBJECTS.search(walk.path):
+                    elif is_folder and walk.depth < _LOCKS_DEPTH and (drafts or not _LOOSE_OBJECTS.search(walk.path)):
                         walk.enter()
 
-    with contextlib.suppress(OSError):
+    with unless_shortage(OSError):
         await off_loop(remove)
 
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from covey.limits import MIB
+from covey.shortage import unless_shortage
 from covey_node.trees import reaching
 from covey_node.trees.reaching import folder_in, plain_file
 from covey_node.workspaces.sandbox import Confinement
@@ -141,7 +142,7 @@ def stamp(path: Path) -> str:
 
 def read(top: Path, path: str) -> bytes:
     """Empty unless it is a plain file."""
-    with contextlib.suppress(OSError), folder_in(top.parent, [top.name]) as folder:
+    with unless_shortage(OSError), folder_in(top.parent, [top.name]) as folder:
         return reaching.read(folder, path, _MAX_FILE_BYTES)
     return b""
 

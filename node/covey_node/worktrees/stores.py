@@ -1,5 +1,6 @@
 """The bare repositories in a node's home: one for each user and source, which only the node's own git touches."""
 
+import contextlib
 import hashlib
 import os
 from collections.abc import Callable, Iterable, Sequence
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import IO
 
 from covey.errors import GitFailed, InvalidArgument, WrongState
-from covey.git import STRICTLY, SUBMODULE, Entry, Repository, lines_of, object_format_of, require_commit_id
+from covey.git import GIT_DRAFTS, STRICTLY, SUBMODULE, Entry, Repository, lines_of, object_format_of, require_commit_id
 from covey.lfs import OID, LargeFiles
 from covey.limits import MIB
 from covey.outlines import boundary_of
@@ -42,6 +43,7 @@ MAX_HAVES = 256
 _MAX_ROOTS = 16
 # Commits that may be checked out, and the tips of the user's other branches.
 _KEPT, _SEEN = "refs/kept", "refs/seen"
+_reading = Locks()
 
 
 class ObjectStore(Repository):
@@ -79,6 +81,18 @@ class ObjectStore(Repository):
         """A worker's commit, in which nothing may be malformed."""
         await self.read_bundle(bundle, commit)
         await self.keep([commit])
+
+    async def read_objects(self, bundle: IO[bytes], *checks: str) -> None:
+        """One at a time, so that the drafts which a failure leaves are known to be its own."""
+        async with _reading(self.path):
+            try:
+                await super().read_objects(bundle, *checks)
+            except BaseException:
+                with contextlib.suppress(OSError):
+                    for file in (self.path / "objects/pack").iterdir():
+                        if file.name.startswith(GIT_DRAFTS):
+                            file.unlink()
+                raise
 
     def outline(self, base: Base) -> Outline:
         """Empty for a base that has none."""
@@ -168,12 +182,15 @@ class Stores:
     def max_bytes(self) -> int:
         return self._settings().max_bundle_mib * MIB
 
-    async def open(self, scope: str, base: Base) -> ObjectStore:
+    def path_of(self, scope: str, base: Base) -> Path:
         require_commit_id(base.commit)
         # History that ends elsewhere gets a store of its own, so that no bundle leaves out what lies past an end.
         key = f"{base.node}\n{base.path}\n{len(base.commit)}" + (base.cut and f"\n{base.cut}")
         source = hashlib.sha256(key.encode()).hexdigest()[:24]
-        path = self._folder / user_folder(scope) / f"{source}.git"
+        return self._folder / user_folder(scope) / f"{source}.git"
+
+    async def open(self, scope: str, base: Base) -> ObjectStore:
+        path = self.path_of(scope, base)
         async with self._making(path):
             if not path.exists():
                 draft = path.with_suffix(".new")

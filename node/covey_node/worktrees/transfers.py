@@ -96,6 +96,11 @@ class Transfers:
             await self._bring(row.executor, store, ask, lambda _, bundle: store.take(bundle, commit))
         return store
 
+    def has_base(self, db: Reader, row: Row) -> bool:
+        """Without asking git."""
+        base = row.assignment(db).base
+        return lacks.is_none(ObjectStore(self._stores.path_of(row.scope, base)), base)
+
     def knows_no_outlines(self, peer: str) -> bool:
         link = self._mesh.links.get(peer)
         return bool(link and link.protocol < _OUTLINES_SINCE_PROTOCOL)

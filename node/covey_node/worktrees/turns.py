@@ -9,6 +9,7 @@ from pathlib import Path, PurePath
 
 from covey.errors import CoveyError
 from covey.git import BRANCH_PREFIX
+from covey.shortage import named_in, shortage_in, unless_shortage
 from covey.v1.coding_pb2 import Base, Worktree
 from covey.v1.worktree_pb2 import Checkout
 from covey_node.store.database import Store
@@ -16,6 +17,7 @@ from covey_node.store.transaction import Tx
 from covey_node.tasks import rows
 from covey_node.tasks.rows import Row
 from covey_node.trees.reaching import folder_in, real_path, reopen
+from covey_node.workers.reruns import Reruns
 from covey_node.workers.surroundings import confinement, environment
 from covey_node.workers.turn import ActiveTurn, Runner, TurnFailed
 from covey_node.workspaces.processes import process_tree
@@ -45,21 +47,41 @@ class WorktreeTurns:
         async with self._checkouts.lock(turn.row.scope, turn.assignment.base.name):
             with turn.clock_stopped():
                 store = await self._transfers.base_of(turn.row)
-                kept = await self._enter(turn, store)
-            last, max_bytes = kept.checkout.commit, self._stores.max_bytes
-            max_bytes = min(max_bytes, turn.assignment.base.max_bundle_bytes or max_bytes)
-            capture = Capture(turn, store, last, partial(_check_out, turn, store, last), max_bytes)
-            await capture.prepare(partial(_set_up, turn) if kept.stage == Stage.MADE else None)
-            if kept.stage == Stage.MADE:
-                await self._checkouts.save(kept, Stage.READY)
+            turn.readable.append(store.path)
+            with turn.waiting() as say:
+                reruns = Reruns(turn.host)
+                kept, capture = await reruns.outlasted(
+                    partial(self._prepare, turn, store, reruns), say, only_doubts=True
+                )
             turn.start_in = _start_in(turn.workspace, turn.assignment.base.folder)
             try:
                 await run(turn)
-            except BaseException:
-                with contextlib.suppress(TurnFailed):
-                    await self._capture_even_if_stopped(turn, store, kept, capture)
+            except BaseException as error:
+                if turn.acted or not shortage_in(error):
+                    with contextlib.suppress(TurnFailed):
+                        await self._capture_even_if_stopped(turn, store, kept, capture)
                 raise
             return await self._capture_even_if_stopped(turn, store, kept, capture)
+
+    async def _prepare(self, turn: ActiveTurn, store: ObjectStore, reruns: Reruns) -> tuple[Kept, Capture]:
+        with turn.clock_stopped():
+            kept = await self._enter(turn, store)
+        last, max_bytes = kept.checkout.commit, self._stores.max_bytes
+        max_bytes = min(max_bytes, turn.assignment.base.max_bundle_bytes or max_bytes)
+        capture = Capture(turn, store, last, partial(_check_out, turn, store, last), max_bytes)
+        if kept.stage != Stage.MADE:
+            await capture.prepare(None)
+            return kept, capture
+        try:
+            await capture.prepare(partial(_set_up, turn, reruns))
+        except Exception as error:
+            # Half a setup is no start for the next try, and its files may be what fills the disk.
+            if shortage_in(error) or turn.host.shortages.lacking:
+                await turn.host.folders.trash.remove(turn.workspace)
+                await self._checkouts.save(kept, Stage.NEW)
+            raise
+        await self._checkouts.save(kept, Stage.READY)
+        return kept, capture
 
     async def _enter(self, turn: ActiveTurn, store: ObjectStore) -> Kept:
         row, base = turn.row, turn.assignment.base
@@ -69,12 +91,16 @@ class WorktreeTurns:
             raise TurnFailed("worktree_conflict", f"the worktree {base.name} belongs to other work")
         kept.checkout.task_id = turn.task_id
         turn.checkout = folder = self._checkouts.folder(row.scope, base)
-        turn.readable.append(store.path)
         reopen(folder)
         if kept.stage in (Stage.NEW, Stage.PRUNED) or not os.path.isdir(folder):
             await self._checkouts.save(kept, Stage.NEW)
             await turn.host.folders.trash.remove(folder)
-            await _check_out(turn, store, kept.checkout.commit, folder)
+            try:
+                await _check_out(turn, store, kept.checkout.commit, folder)
+            except Exception:
+                turn.host.shortages.look()
+                await turn.host.folders.trash.remove(folder)
+                raise
             await self._checkouts.save(kept, Stage.MADE)
         elif row.task.children:
             await self._show_children(turn)
@@ -85,7 +111,7 @@ class WorktreeTurns:
         checkout = Touched(turn.workspace, confinement(turn))
         for child in rows.select(self._store.reader, "WHERE parent = ?", turn.row.seq):
             if child.ended and (work := child.task.worktree).commit:
-                with contextlib.suppress(CoveyError):
+                with unless_shortage(CoveyError):
                     await checkout.add_branch(work.branch, work.commit)
 
     async def _capture_even_if_stopped(self, turn: ActiveTurn, store: ObjectStore, kept: Kept, of: Capture) -> None:
@@ -105,22 +131,29 @@ class WorktreeTurns:
     async def _capture(self, turn: ActiveTurn, store: ObjectStore, kept: Kept, capture: Capture) -> None:
         base = turn.assignment.base
         try:
-            work, notices = await capture.take()
-            work.diffstat = await store.diffstat(base.commit, work.commit)
+            work, notices = await turn.outlasted(capture.take)
+            work.diffstat = await turn.outlasted(partial(store.diffstat, base.commit, work.commit))
+        except asyncio.CancelledError:
+            _note_uncaptured(turn, "the task was stopped first")
+            raise
         except (CoveyError, OSError) as error:
-            reason = f"its work could not be captured, and is still in {turn.workspace}: {error}"
-            log.warning("Task %s: %s", turn.task_id, reason)
-            turn.findings.append(partial(_record, Worktree(omitted=reason), []))
-            raise TurnFailed("capture_failed", reason) from None
+            raise TurnFailed("capture_failed", _note_uncaptured(turn, error)) from None
         try:
-            await store.require_whole(base, work.commit)
+            await turn.outlasted(partial(store.require_whole, base, work.commit))
         except CoveyError as error:
             work.omitted = work.omitted or error.message
         kept.checkout.commit = work.commit
         await self._checkouts.save(kept, Stage.READY)
         notices.append(work.omitted and f"the branch is incomplete: {work.omitted}")
-        notices.append(await deliver(store, base, work, self._stores.max_bytes))
         turn.findings.append(partial(_record, work, notices))
+        notices.append(await turn.outlasted(partial(deliver, store, base, work, self._stores.max_bytes)))
+
+
+def _note_uncaptured(turn: ActiveTurn, why: object) -> str:
+    reason = f"its work could not be captured, and is still in {turn.workspace}: {why}"
+    log.warning("Task %s: %s", turn.task_id, reason)
+    turn.findings.append(partial(_record, Worktree(omitted=reason), []))
+    return reason
 
 
 def _record(work: Worktree, notices: list[str], tx: Tx, row: Row) -> None:
@@ -155,7 +188,7 @@ def _leads_straight(checkout: Path, folder: str) -> bool:
     return real_path(checkout / folder) == real_path(checkout) / folder
 
 
-async def _set_up(turn: ActiveTurn) -> None:
+async def _set_up(turn: ActiveTurn, reruns: Reruns) -> None:
     if not turn.settings.setup:
         return
     argv, said = ["sh", "-c", f"exec 2>&1\n{turn.settings.setup}"], b""
@@ -167,4 +200,5 @@ async def _set_up(turn: ActiveTurn) -> None:
             said = (said + data)[-_SETUP_WORDS_BYTES:]
         if status := await process.wait():
             words = said.decode(errors="replace").strip()
+            reruns.doubt(named_in(words))
             raise TurnFailed("setup_failed", f"the worker's setup exited with status {status}: {words}")

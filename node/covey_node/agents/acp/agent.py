@@ -25,7 +25,7 @@ from covey_node.workspaces.sandbox import Confinement
 
 TRIAL_PROMPT = "This is a test of the connection. Use no tool, and answer with the one word OK."
 
-_PROTOCOL_VERSION = 1
+_PROTOCOL_VERSION, _VERSION = 1, version("covey")
 # The time to answer a stop, and to save its state and exit once its input is closed.
 _CANCEL_GRACE_S = 3
 _EXIT_GRACE_S = 2
@@ -102,7 +102,7 @@ class Agent:
         hello = await self._call(
             "initialize",
             protocolVersion=_PROTOCOL_VERSION,
-            clientInfo={"name": "covey", "version": version("covey")},
+            clientInfo={"name": "covey", "version": _VERSION},
             clientCapabilities={"_meta": faults.TYPED_FAILURES} if self._launch.typed_failures else {},
         )
         if (spoken := hello.get("protocolVersion")) != _PROTOCOL_VERSION:

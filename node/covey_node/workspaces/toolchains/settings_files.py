@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from covey.shortage import raise_if_shortage
 from covey_node.workspaces import planting, redaction
 from covey_node.workspaces.toolchains.environment import AUTHORITIES, located, places
 
@@ -81,7 +82,8 @@ def _settings_files() -> Iterator[tuple[str, _Settings]]:
         seen.add(path)
         try:
             found = read(path, clean)
-        except OSError:
+        except OSError as error:
+            raise_if_shortage(error)
             continue
         waiting += ((included, clean) for included in found.includes)
         yield path, found
@@ -113,7 +115,8 @@ def _for_rustup() -> dict[str, str]:
     file = os.path.join(located("$RUSTUP_HOME") or located("~/.rustup"), "settings.toml")
     try:
         others = _RUSTUP_UPDATING.sub("", read(file, redaction.toml).text)
-    except OSError:
+    except OSError as error:
+        raise_if_shortage(error)
         return {}
     return {file: f'auto_self_update = "disable"\n{others}'}
 
