@@ -54,8 +54,8 @@ lint: .venv/.dev ## Check style, types, imports, the wire contract and the gener
 generate: .venv/.dev ## Write peer/covey/v1 from proto/, and docs/settings.md, docs/interface.txt and schema.sql from the code
 	$(BIN)/python scripts/generate.py
 	$(BIN)/python scripts/settings_page.py
-	$(BIN)/python scripts/interface.py
 	$(BIN)/python scripts/schema.py
+	$(BIN)/python scripts/interface.py
 
 wire-baseline: ## At a release: make today's wire contract the one that later changes must not break
 	cd proto && env buf build --exclude-source-info --output baseline.binpb

@@ -152,7 +152,8 @@ async def test_a_restored_origin_is_told_of_the_attempts_that_it_has_forgotten(c
         await asyncio.to_thread(restore, Home(a.home), tmp_path / "copy", replace=False)
         await a.restart()
 
-        await covey.wait("work")
+        # An ending that the origin had not acknowledged comes again, ahead of the answer to its question.
+        await covey.run("py@b", "return 'after that answer'")
         task = await covey.get("work", with_attempts=True)
         assert [(each.state, each.outcome) for each in task.earlier_attempts] == [("completed", "failed")] * 2
         assert task.earlier_usage.input_tokens == 300

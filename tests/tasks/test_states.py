@@ -1,11 +1,11 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from covey import ENDINGS, Outcome, State, Task
+from covey import ENDINGS, Outcome, State
 from covey.words import OPEN_STATES, CancelCause, RequirementState
+from covey_node.tasks.dependencies import Need, Verdict, judge
 from covey_node.tasks.kinds import TRAITS, Kind
 from covey_node.tasks.lifecycle import RULES, TABLE, Event
-from covey_node.tasks.readiness import Need, Verdict, judge
 from covey_node.tasks.states import outcome_of, requirement_of
 from covey_node.tasks.stopping import EVENT_OF_CAUSE
 from tests.cluster import ROOT
@@ -56,8 +56,8 @@ def test_what_a_worker_wrote_counts_only_if_its_task_completed(ending, word):
 @seeded
 @given(st.sampled_from(sorted(State)), reported)
 def test_after_needs_success_and_after_any_only_an_ending(state, word):
-    upstream = Task(state=state, outcome=outcome_of(state, word) if state in ENDINGS else "")
-    after, after_any = (judge(need, upstream, held=False) for need in (Need.AFTER, Need.AFTER_ANY))
+    succeeded = state in ENDINGS and outcome_of(state, word) == Outcome.COMPLETED
+    after, after_any = (judge(need, state, held=False, succeeded=succeeded) for need in (Need.AFTER, Need.AFTER_ANY))
     assert after_any == (Verdict.MET if state in ENDINGS else Verdict.OPEN)
     assert (after == Verdict.MET) == (state == word == "completed")
     assert (after == Verdict.OPEN) == (state in OPEN_STATES)

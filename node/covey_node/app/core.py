@@ -15,6 +15,7 @@ from covey_node.delegation.placement import Placement
 from covey_node.delegation.receiving import Receiver
 from covey_node.delegation.refusing import Refusing
 from covey_node.delegation.relaying import Relaying
+from covey_node.delegation.removals import Removing
 from covey_node.delegation.resyncing import Resyncing
 from covey_node.delegation.vouching import Vouching
 from covey_node.delegation.workers import LocalWorkers, MeshWorkers
@@ -33,7 +34,8 @@ from covey_node.operations.tools.toolset import ToolSet
 from covey_node.shortages import Shortages
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
-from covey_node.tasks import rows, waits
+from covey_node.tasks import dependencies, rows, waits
+from covey_node.tasks.arrears import Arrears
 from covey_node.tasks.casualties import Casualties
 from covey_node.tasks.changes import Changes
 from covey_node.tasks.family import Family
@@ -103,14 +105,17 @@ class Core:
         live = self.settings
         self.lifecycle = lifecycle = Lifecycle(self.store.reader)
         self.reports = Reports()
-        self.readiness = Readiness(lifecycle, lambda: live.current.delegation)
+        self.arrears = arrears = Arrears(self.store, self.clock)
+        self.store.after_commit.append(arrears.committed)
+        self.on_stopping.append(arrears.stop)
+        self.readiness = Readiness(lifecycle, arrears, lambda: live.current.delegation)
         self.family = Family(lifecycle)
-        self.resuming = Resuming(lifecycle, self.readiness, self.family, lambda: live.current.delegation)
-        self.stopping = Stopping(lifecycle)
+        self.resuming = Resuming(lifecycle, arrears, self.readiness, self.family, lambda: live.current.delegation)
+        self.stopping = Stopping(lifecycle, arrears)
         self.changes = Changes(self.store, self.clock)
         self.notifications = Notifications(self.changes)
         self.pruning = Pruning(self.store, self.clock, lambda: live.current.tasks)
-        self.pruning.keepers += [self.readiness.is_needed, waits.is_awaited]
+        self.pruning.keepers += [dependencies.is_needed, waits.is_awaited]
         live.on_changed.append(self.pruning.run)
 
     def _build_workers(self) -> None:
@@ -127,7 +132,9 @@ class Core:
             task_settings=lambda: live.current.tasks,
             delegation_settings=lambda: live.current.delegation,
         )
-        self.dispatcher = Dispatcher(self.store, self.catalog, self.shortages, self.turns, self._run_turn)
+        self.dispatcher = Dispatcher(
+            self.store, self.clock, self.catalog, self.shortages, self.arrears.halted, self.turns, self._run_turn
+        )
         self.pruning.on_pruned.append(self.folders.forget_session)
         live.on_changed += [self.catalog.settings_changed, self.dispatcher.settings_changed]
 
@@ -149,12 +156,20 @@ class Core:
         self.executor = Executor(self.name, self.intake, self.stopping, self.reports, *shared, local)
         self.casualties = Casualties(self.name, store, self.lifecycle, self.changes, self._recall)
         Refusing(self.origin, self.executor, self.outbox, self.receiver, vouching)
-        resyncing = Resyncing(self.mesh.identity, self.lifecycle, self.outbox, self.origin, self.executor)
+        self.removing = Removing(self.lifecycle, self.arrears, self.stopping, self.outbox)
+        self.resyncing = resyncing = Resyncing(
+            self.mesh.identity, self.lifecycle, self.arrears, self.outbox, self.origin, self.executor
+        )
         self.mesh.on_joined.append(resyncing.rejoined)
         self.on_restored.append(resyncing.restored)
         self.forwarding = Forwarding(self.name, store, links, vouching, self.operations.serve)
         # Each step passes on what the one before it has changed.
-        store.before_commit += [self.dispatcher.start_turns, self.executor.send_updates, self.outbox.flush]
+        store.before_commit += [
+            self.arrears.pay,
+            self.dispatcher.start_turns,
+            self.executor.send_updates,
+            self.outbox.flush,
+        ]
         self.pruning.keepers.append(lambda db, row: self.outbox.refers_to(db, row.seq))
         self.dispatcher.on_load_changed.append(self.workers.load_changed)
         self.workers.on_changed.append(self.changes.touch_everyone)
@@ -164,7 +179,22 @@ class Core:
     def _build_operations(self) -> None:
         store, mesh, changes = self.store, self.mesh, self.changes
         self.finder = finder = Finder(self.name, store, mesh.links, self.outbox, self.forwarding, self.shortages)
-        self.sending = Sending(store, finder, self.intake, Plans(self.intake, self.stopping), self.placement, changes)
+        self.plans = Plans(
+            *(
+                store,
+                self.clock,
+                self.lifecycle,
+                self.arrears,
+                self.intake,
+                self.readiness,
+                self.stopping,
+                self.pruning,
+            ),
+            is_named_user=lambda scope: scope in mesh.directory.accounts,
+        )
+        self.sending = Sending(
+            store, self.clock, self.arrears, finder, self.intake, self.plans, self.placement, changes
+        )
         self.overview = Overview(
             store, finder, changes, mesh.directory, mesh.links, mesh.reach, self.outbox, self.workers
         )
@@ -174,7 +204,7 @@ class Core:
             self.sending,
             self.overview,
             Reading(store, finder, changes),
-            Steering(store, finder, self.intake, self.placement, self.stopping, self.resuming),
+            Steering(self.arrears, finder, self.intake, self.placement, self.stopping, self.resuming),
             Admin(store, self.settings, mesh, self.tokens, self.overview),
         ):
             self.operations.add(group)
@@ -201,18 +231,11 @@ class Core:
 
     def _removed(self, tx: Tx, removals: Removals) -> None:
         for peer in removals.members:
-            self.origin.executor_removed(tx, peer)
-            self.executor.origin_removed(tx, peer)
-            for forget in (
-                self.outbox.discard,
-                self.receiver.forget,
-                self.workers.forget,
-                self.placement.forget,
-            ):
+            self.removing.peer_removed(tx, peer)
+            for forget in (self.receiver.forget, self.workers.forget, self.placement.forget):
                 forget(tx, peer)
         for user in removals.users:
-            for row in rows.select(tx, f"WHERE {rows.OPEN_SQL} AND scope = ? ORDER BY seq DESC", user):
-                self.stopping.stop(tx, row, CancelCause.REMOVED)
+            self.removing.user_removed(tx, user)
 
 
 def _wrapped(run: Runner, wrapper: Callable[[ActiveTurn, Runner], Awaitable[None]]) -> Runner:

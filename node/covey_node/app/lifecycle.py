@@ -13,6 +13,7 @@ from covey_node.app.telemetry import Telemetry
 from covey_node.app.worktrees import Worktrees
 from covey_node.memory import entries
 from covey_node.tasks import attempts, inbox
+from covey_node.tasks.arrears import Chore
 from covey_node.tasks.hooks import UnlessPlain
 from covey_node.telemetry import task_log
 from covey_node.watchers.watching import Watching
@@ -94,7 +95,6 @@ def wire(
     # Another attempt.
     life.superseded.are(attempts.keep)
     life.reopened.are(
-        core.readiness.reopened,
         UnlessPlain(core.family.attempt_changed),
         core.resuming.reopened,
         watching.reopened,
@@ -104,6 +104,7 @@ def wire(
 
     # At every change of its record, and at every change of its state.
     life.saved.are(
+        UnlessPlain(core.readiness.upstreams.saved),
         core.changes.saved,  # wakes callers that wait
         core.executor.saved,  # tells an origin on another node
         UnlessPlain(orders.runs.task_saved),
@@ -116,3 +117,18 @@ def wire(
         UnlessPlain(checks.remote.moved),
         feeds.moved,
     )
+
+    # What a listener above owes to any number of other tasks is done after it, in steps: see `tasks/arrears.py`.
+    core.arrears.chores = {
+        Chore.STOP_CHILDREN: core.stopping.stop_children,
+        Chore.STOP_DROPPED: core.plans.stop_dropped,
+        Chore.USER_REMOVED: core.removing.stop_users_tasks,
+        Chore.PEER_REMOVED: core.removing.end_peers_tasks,
+        Chore.DEPENDENTS: core.readiness.advance_dependents,
+        Chore.SLOTS: core.readiness.fill_slots,
+        Chore.WAITERS: core.resuming.tell_waiters,
+        Chore.FOLLOWED: watching.finish_followed,
+        Chore.PLAN_ACCEPTED: core.plans.release_accepted,
+        Chore.PEER_FORGOT: core.resyncing.ask_again,
+        Chore.DISCARD_MESSAGES: core.outbox.discard,
+    }

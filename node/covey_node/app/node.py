@@ -51,7 +51,9 @@ async def build(home: Home, clock: Clock, store: Store, settings: LiveSettings) 
         core.on_started.append(joining.start)
         core.on_stopping.append(joining.stop)
     _install_features(core)
+    await core.plans.discard_unaccepted()
     await store.write_until_stored(partial(recovery.settle, core))
+    await store.write_until_stored(core.dispatcher.load_queues)
     core.pruning.run()
     return core
 

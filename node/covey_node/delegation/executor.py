@@ -14,7 +14,7 @@ from covey_node.store import culprits
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks import attempts, reports, rows, specs
 from covey_node.tasks.intake import Intake, Place, conflict, peer_fingerprint
-from covey_node.tasks.rows import OPEN_SQL, Row
+from covey_node.tasks.rows import Row
 from covey_node.tasks.stopping import Stopping
 from covey_node.users.callers import claimed_name, nobody_scope, require_use, user_name
 from covey_node.users.roster import Directory
@@ -83,10 +83,6 @@ class Executor:
             cause = CancelCause(request.cause) if request.cause in _CAUSES_OF_PEERS else CancelCause.ASKED
             self._stopping.stop(tx, row, cause)
         return row
-
-    def origin_removed(self, tx: Tx, peer: str) -> None:
-        for row in rows.select(tx, f"WHERE {OPEN_SQL} AND sender = ?", peer):
-            self._stopping.stop(tx, row, CancelCause.REMOVED)
 
     def send_updates(self, tx: Tx) -> None:
         """Before each commit: one update for each task, however often it changed in the group."""

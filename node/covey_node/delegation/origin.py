@@ -11,7 +11,7 @@ from covey_node.delegation.vouching import Vouching
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks import attempts, reports, rows
 from covey_node.tasks.lifecycle import Event, Lifecycle
-from covey_node.tasks.rows import OPEN_SQL, Row
+from covey_node.tasks.rows import Row
 from covey_node.tasks.stopping import Stopping
 from covey_node.users.callers import OWNER, acting_user
 from covey_node.users.roster import Directory
@@ -45,16 +45,6 @@ class Origin:
         """A peer is heard only about tasks that were placed on it."""
         row = rows.find(db, self._vouching.scope_of(key.acting_user), key.task_id)
         return row if row and row.executor == peer and not row.hold else None
-
-    def executor_removed(self, tx: Tx, peer: str) -> None:
-        for row in rows.select(tx, f"WHERE {OPEN_SQL} AND executor = ? ORDER BY seq DESC", peer):
-            if row.task.state == State.QUEUED and (row.hold or self._outbox.withdraw_assignment(tx, peer, row.seq)):
-                self._lifecycle.apply(tx, row, Event.SKIP, "peer_removed", f"{peer} was removed before it was sent")
-            else:
-                reason = f"{peer} was removed from the mesh, and may have acted on it"
-                self._lifecycle.apply(tx, row, Event.INTERRUPT, "peer_removed", reason)
-        for row in rows.select(tx, "INDEXED BY tasks_with_attention WHERE has_attention AND executor = ?", peer):
-            self._show_attention(tx, row, ())
 
     def released(self, tx: Tx, row: Row) -> None:
         if not row.executor:

@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from operator import methodcaller
 
 from google.protobuf.message import DecodeError
 
@@ -20,6 +21,7 @@ from covey_node.membership.links import Links
 from covey_node.store import culprits
 from covey_node.store.database import Store
 from covey_node.store.transaction import Reader, Tx
+from covey_node.tasks.arrears import PAGE, Debt, Steps
 
 _WINDOW_BYTES, _WINDOW_MESSAGES = 4 * MIB, 2000
 _MOST_IN_DELIVERY = 500
@@ -102,8 +104,20 @@ class Outbox:
         oldest = db.one(sql, peer, self._acknowledged.get(peer, 0))
         return float(oldest[0]) if oldest else None
 
-    def discard(self, tx: Tx, peer: str) -> None:
-        tx.run("DELETE FROM outbox WHERE peer = ?", peer)
+    def last_seq(self, db: Reader) -> int:
+        return int(db.one("SELECT ifnull(max(seq), 0) FROM outbox")[0])
+
+    def discard(self, tx: Tx, debt: Debt) -> Steps:
+        """A removed peer's messages, from the debt's place down.
+
+        An assignment that cannot have left is withdrawn when its task is ended, which tells that it never ran.
+        """
+        peer, last = debt.subject, debt.place
+        page = f"SELECT seq FROM outbox WHERE peer = ? AND seq <= ? ORDER BY seq DESC LIMIT {PAGE}"
+        sql = """DELETE FROM outbox WHERE peer = ?1 AND seq BETWEEN ?2 AND ?3
+                 AND (kind != 'assignment' OR seq <= ifnull((SELECT seq FROM sent WHERE peer = ?1), 0))"""
+        while seqs := tx.column(page, peer, last):
+            yield (last := seqs[-1] - 1), methodcaller("run", sql, peer, seqs[-1], seqs[0])
 
     def flush(self, tx: Tx) -> None:
         """The last step before each commit."""

@@ -9,9 +9,11 @@ from covey.v1.mesh_pb2 import CancelRequest, Envelope, Inquiry
 from covey_node.delegation.executor import Executor
 from covey_node.delegation.origin import Origin
 from covey_node.delegation.outbox import Outbox
+from covey_node.delegation.removals import scopes_at_work
 from covey_node.membership.identity import Identity
 from covey_node.store.transaction import Tx
 from covey_node.tasks import rows
+from covey_node.tasks.arrears import Arrears, Chore, Debt, Steps, each_open_task
 from covey_node.tasks.lifecycle import Event, Lifecycle
 from covey_node.tasks.rows import OPEN_SQL, Hold, Row
 
@@ -20,10 +22,16 @@ _RESTORED = "the node was restored from a copy in which the task was open, and i
 
 class Resyncing:
     def __init__(
-        self, identity: Identity, lifecycle: Lifecycle, outbox: Outbox, origin: Origin, executor: Executor
+        self,
+        identity: Identity,
+        lifecycle: Lifecycle,
+        arrears: Arrears,
+        outbox: Outbox,
+        origin: Origin,
+        executor: Executor,
     ) -> None:
         self._identity, self._lifecycle, self._outbox = identity, lifecycle, outbox
-        self._origin, self._executor = origin, executor
+        self._arrears, self._origin, self._executor = arrears, origin, executor
         outbox.on_new_epoch.append(self._peer_forgot)
 
     def restored(self, tx: Tx) -> None:
@@ -43,15 +51,22 @@ class Resyncing:
 
     def rejoined(self, tx: Tx) -> None:
         """When they removed this node, its peers stopped its tasks and dropped what they had to tell it."""
-        for peer in tx.column(f"SELECT DISTINCT executor FROM tasks WHERE {OPEN_SQL} AND executor != ''"):
-            self._peer_forgot(tx, peer)
+        for peer in {key[0] for key, count in self._lifecycle.open_counts.items() if count and isinstance(key, tuple)}:
+            if peer:
+                self._peer_forgot(tx, peer)
+
+    def ask_again(self, tx: Tx, debt: Debt) -> Steps:
+        wanted = "(executor = ? AND hold = '') OR (sender = ? AND NOT pulled)"
+        return each_open_task(tx, debt, self._ask_or_tell, wanted, debt.subject, debt.subject)
 
     def _peer_forgot(self, tx: Tx, peer: str) -> None:
-        for row in rows.select(tx, f"WHERE {OPEN_SQL} AND executor = ? AND hold = ''", peer):
-            if not self._outbox.holds_assignment(tx, row.seq):
-                self._inquire(tx, row)
-        for row in rows.select(tx, f"WHERE {OPEN_SQL} AND sender = ? AND NOT pulled", peer):
+        self._arrears.owe_for_all(tx, scopes_at_work(self._lifecycle), Chore.PEER_FORGOT, peer)
+
+    def _ask_or_tell(self, tx: Tx, row: Row) -> None:
+        if row.sender:
             self._executor.send_update(tx, row)
+        elif not self._outbox.holds_assignment(tx, row.seq):
+            self._inquire(tx, row)
 
     def _inquire(self, tx: Tx, row: Row) -> None:
         key, task = self._origin.key(row), row.task

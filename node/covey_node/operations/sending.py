@@ -6,16 +6,20 @@ from covey.errors import InvalidArgument, ShuttingDown
 from covey.ids import new_id
 from covey.limits import MAX_WAIT_S
 from covey.v1.coding_pb2 import Base
-from covey.v1.task_pb2 import Task
+from covey.v1.task_pb2 import Task, TaskSpec
 from covey.v1.task_service_pb2 import PlanReply, SendPlanRequest, SendTaskRequest, TaskReply, WaitTaskRequest
+from covey_node.clock import Clock, in_stints
 from covey_node.delegation.placement import Placement
 from covey_node.operations.finding import Finder
 from covey_node.operations.registry import operation
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
-from covey_node.tasks import plans, rows, specs, waits
+from covey_node.tasks import plan_order, rows, specs, waits
+from covey_node.tasks.arrears import Arrears
 from covey_node.tasks.changes import Changes
-from covey_node.tasks.intake import Intake, running_task
+from covey_node.tasks.intake import Intake, require_accepted, running_task
+from covey_node.tasks.plans import Plans
+from covey_node.tasks.repositories import Start
 from covey_node.tasks.rows import Row
 from covey_node.users.callers import Caller
 
@@ -24,14 +28,16 @@ class Sending:
     def __init__(
         self,
         store: Store,
+        clock: Clock,
+        arrears: Arrears,
         finder: Finder,
         intake: Intake,
-        planner: plans.Plans,
+        planner: Plans,
         placement: Placement,
         changes: Changes,
     ) -> None:
         self._store, self._finder, self._intake, self._planner = store, finder, intake, planner
-        self._placement, self._changes = placement, changes
+        self._clock, self._arrears, self._placement, self._changes = clock, arrears, placement, changes
         self.stopping = False
         # Turns what a caller names as the start of a worktree into a base that this node holds.
         self.settle_base: Callable[[Caller, Base], Awaitable[Base | None]] | None = None
@@ -49,16 +55,16 @@ class Sending:
             return await self._finder.ask(
                 caller, origin, "SendTask", request, TaskReply, wait_s=MAX_WAIT_S * request.wait
             )
-        base = await self.settle_base(caller, request.base) if spec.worktree and self.settle_base else None
+        start = await self._start(caller, request.base) if spec.worktree else None
         trace = request.trace if request.HasField("trace") else None
 
         def accept(tx: Tx) -> Row:
-            row, _ = self._intake.accept(tx, caller, task_id, spec, trace=trace, base=base)
+            row, _ = self._intake.accept(tx, caller, task_id, spec, trace=trace, start=start)
             if request.wait and (waiter := running_task(tx, caller)):
                 waits.register(tx, waiter, row)
             return row
 
-        row = await rows.written(self._store, accept)
+        row = await self._arrears.written(caller.scope, accept)
         if not request.wait:
             return self._reply(row)
         return await self._reply_when_ended(caller, row, MAX_WAIT_S)
@@ -77,22 +83,27 @@ class Sending:
 
     @operation("SendPlan")
     async def send_plan(self, caller: Caller, request: SendPlanRequest) -> PlanReply:
-        ordered = plans.in_order(request)
+        ordered: dict[str, TaskSpec] = {}
+        await in_stints(self._clock, plan_order.ordering(request, ordered))
         if self.stopping:
             self._refuse_new_work(caller)
         await self._placement.prepare(caller, {spec.worker for spec in ordered.values() if not spec.follows})
-        wants_base = any(spec.worktree for spec in ordered.values())
-        base = await self.settle_base(caller, request.base) if wants_base and self.settle_base else None
-        return await self._store.write(lambda tx: self._planner.send(tx, caller, request, ordered, base))
+        start = await self._start(caller, request.base) if any(spec.worktree for spec in ordered.values()) else None
+        return await self._planner.send(caller, request, ordered, start)
+
+    async def _start(self, caller: Caller, given: Base) -> Start | None:
+        base = await self.settle_base(caller, given) if self.settle_base else None
+        return Start(base) if base else None
 
     def _register(self, caller: Caller, given: str) -> Awaitable[Row]:
         def register(tx: Tx) -> Row:
             awaited, waiter = rows.require(tx, caller.scope, given), running_task(tx, caller)
             assert waiter is not None
+            require_accepted(awaited)
             waits.register(tx, waiter, awaited)
             return awaited
 
-        return rows.written(self._store, register)
+        return self._arrears.written(caller.scope, register)
 
     async def _reply_when_ended(self, caller: Caller, row: Row, timeout_s: float) -> TaskReply:
         # The row is current: nothing else is committed between a read, or a write's result, and this line.

@@ -8,10 +8,10 @@ from covey_node.audit.entries import Action, append
 from covey_node.delegation.placement import Placement
 from covey_node.operations.finding import Finder
 from covey_node.operations.registry import operation
-from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.tasks import kinds, requirements, rows
-from covey_node.tasks.intake import Intake, running_task
+from covey_node.tasks.arrears import Arrears
+from covey_node.tasks.intake import Intake, require_accepted, running_task
 from covey_node.tasks.kinds import Trait
 from covey_node.tasks.resuming import Resuming
 from covey_node.tasks.rows import Row
@@ -22,14 +22,14 @@ from covey_node.users.callers import Caller
 class Steering:
     def __init__(
         self,
-        store: Store,
+        arrears: Arrears,
         finder: Finder,
         intake: Intake,
         placement: Placement,
         stopping: Stopping,
         resuming: Resuming,
     ) -> None:
-        self._store, self._finder, self._intake, self._placement = store, finder, intake, placement
+        self._arrears, self._finder, self._intake, self._placement = arrears, finder, intake, placement
         self._stopping, self._resuming = stopping, resuming
 
     @operation("CancelTask", forwardable=True)
@@ -38,14 +38,23 @@ class Steering:
         if isinstance(found, Task):
             return await self._finder.ask(caller, found.origin, "CancelTask", request, Task)
 
+        owed_to = 0
+
         def cancel(tx: Tx) -> Row:
-            row = rows.get(tx, found.seq)
+            nonlocal owed_to
+            require_accepted(row := rows.get(tx, found.seq))
+            before = self._arrears.last_seq
             _require_known(row, request.attempt)
             if request.attempt in (0, row.task.attempt):
                 self._stopping.stop(tx, row, CancelCause.ASKED)
+            owed_to = self._arrears.last_seq if self._arrears.last_seq > before else 0
             return row
 
-        return self._finder.shown(await rows.written(self._store, cancel))
+        row = await self._arrears.written(caller.scope, cancel)
+        # Its caller may rely on it that the family has been stopped, and what depended on it has failed.
+        if owed_to:
+            await self._arrears.paid(caller.scope, owed_to)
+        return self._finder.shown(row)
 
     @operation("RetryTask", forwardable=True)
     async def retry(self, caller: Caller, request: AttemptRequest) -> Task:
@@ -61,12 +70,13 @@ class Steering:
             _require_known(row, request.attempt)
             if request.attempt == row.task.attempt:
                 _require_retryable(row)
+                self._arrears.require_paid(tx, row)
                 requirements.require_may_redo(self._as_trusted(caller, row), row)
                 self._placement.place_again(caller, row)
                 self._intake.retry(tx, row, request.attempt + 1)
             return row
 
-        return self._finder.shown(await rows.written(self._store, retry))
+        return self._finder.shown(await self._arrears.written(caller.scope, retry))
 
     @operation("WaiveTask", forwardable=True)
     async def waive(self, caller: Caller, request: TaskRequest) -> Task:
@@ -86,7 +96,7 @@ class Steering:
             self._resuming.waive(tx, row, row.task.user)
             return row
 
-        return self._finder.shown(await rows.written(self._store, waive))
+        return self._finder.shown(await self._arrears.written(caller.scope, waive))
 
     async def _at_origin(self, caller: Caller, given: str) -> Row | str:
         """The row, if this node is the task's origin, or else the origin's name."""

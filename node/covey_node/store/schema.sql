@@ -2,10 +2,24 @@
 
 CREATE TABLE applied (peer TEXT PRIMARY KEY, epoch TEXT NOT NULL, seq INTEGER NOT NULL) STRICT;
 
+CREATE TABLE arrears (
+    seq INTEGER PRIMARY KEY,
+    cause INTEGER NOT NULL, -- the seq of the first debt of the change from which it follows
+    scope TEXT NOT NULL,
+    halts INTEGER NOT NULL,
+    chore TEXT NOT NULL,
+    subject ANY NOT NULL,
+    place INTEGER NOT NULL, -- how far the chore has got
+    UNIQUE (scope, chore, subject)
+) STRICT;
+CREATE INDEX arrears_in_order ON arrears (scope, halts DESC, cause);
+
 CREATE TABLE arrivals (
     task INTEGER PRIMARY KEY REFERENCES tasks ON DELETE CASCADE,
     run BLOB NOT NULL -- Task
 ) STRICT;
+
+CREATE TABLE arriving_plans (scope TEXT PRIMARY KEY, plan_id TEXT NOT NULL, after_seq INTEGER NOT NULL) STRICT;
 
 CREATE TABLE assignments (
     task INTEGER PRIMARY KEY REFERENCES tasks ON DELETE CASCADE,
@@ -45,6 +59,12 @@ CREATE TABLE audited_settings (
     key    TEXT PRIMARY KEY,
     digest BLOB NOT NULL
 ) STRICT, WITHOUT ROWID;
+
+CREATE TABLE awaiting (
+    task INTEGER PRIMARY KEY REFERENCES tasks ON DELETE CASCADE,
+    needs INTEGER NOT NULL
+) STRICT;
+CREATE INDEX awaiting_by_need ON awaiting (needs);
 
 CREATE TABLE baselines (
     task INTEGER PRIMARY KEY REFERENCES tasks ON DELETE CASCADE,
@@ -119,7 +139,8 @@ CREATE TABLE dependencies (
     verdict TEXT NOT NULL CHECK (verdict IN ('open', 'met', 'broken'))
 ) STRICT;
 CREATE INDEX dependencies_by_need ON dependencies (needs);
-CREATE INDEX dependencies_by_task ON dependencies (task, verdict);
+CREATE INDEX dependencies_by_task ON dependencies (task);
+CREATE INDEX follow_ups_by_need ON dependencies (needs) WHERE kind = 'follows';
 
 CREATE TABLE free_time_turns (
     worker TEXT NOT NULL,
@@ -145,8 +166,8 @@ CREATE TABLE inbox (
     kind TEXT NOT NULL,
     state TEXT NOT NULL CHECK (state IN ('queued', 'delivered', 'read')),
     entry BLOB NOT NULL -- InboxEntry
-) STRICT;
-CREATE INDEX inbox_by_reader ON inbox (reader, state);
+, required INTEGER NOT NULL DEFAULT 0) STRICT;
+CREATE INDEX inbox_by_reader ON inbox (reader, state, position, required);
 CREATE INDEX inbox_by_session ON inbox (session);
 CREATE INDEX inbox_orphans ON inbox (session) WHERE orphaned;
 
@@ -357,12 +378,14 @@ CREATE TABLE tasks (
     CONSTRAINT starts_or_runs_here CHECK (sender = '' OR executor = ''),
     CONSTRAINT only_queued_tasks_are_held CHECK (hold = '' OR state = 'queued')
 ) STRICT;
+CREATE INDEX tasks_by_age_in_family ON tasks (parent) WHERE parent IS NOT NULL;
 CREATE UNIQUE INDEX tasks_by_id ON tasks (scope, task_id);
 CREATE INDEX tasks_by_parent ON tasks (parent, hold, state) WHERE parent IS NOT NULL;
 CREATE INDEX tasks_by_plan ON tasks (scope, plan_id) WHERE plan_id IS NOT NULL;
 CREATE INDEX tasks_by_settling ON tasks (settled_at) WHERE settled_at IS NOT NULL;
 CREATE INDEX tasks_by_state ON tasks (state, scope, seq, worker, executor);
 CREATE INDEX tasks_delegating_elsewhere ON tasks (scope, executor) WHERE has_children AND executor != '';
+CREATE INDEX tasks_open_in_plan ON tasks (scope, plan_id) WHERE plan_id IS NOT NULL AND settled_at IS NULL;
 CREATE INDEX tasks_unmet ON tasks (parent, unmet) WHERE unmet IS NOT NULL;
 CREATE INDEX tasks_with_attention ON tasks (scope, parent) WHERE has_attention;
 

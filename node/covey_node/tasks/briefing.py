@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from covey.limits import MAX_TURN_HANDOFFS
 from covey.v1.task_pb2 import Handoff
 from covey.words import RequirementState, State
 from covey_node.store.transaction import Tx
@@ -33,8 +34,9 @@ def brief(tx: Tx, row: Row, budget_chars: int) -> Briefing:
     resumed, assignment = row.task.turns > 0, row.assignment(tx)
     if row.plain and not (resumed or assignment.handoffs or assignment.notes):
         return _NOTHING
-    entries = inbox.deliver(tx, row)
-    given = [handoff_of(awaited.task) for awaited in waits.take_ended(tx, row)] if resumed else []
+    awaited = waits.take_ended(tx, row, MAX_TURN_HANDOFFS) if resumed else []
+    entries, left = inbox.deliver(tx, row, [other.seq for other in awaited], MAX_TURN_HANDOFFS - len(awaited))
+    given = [handoff_of(other.task) for other in awaited]
     given += [] if resumed else assignment.handoffs
     notes = [] if resumed else list(assignment.notes)
     if not (entries or given or notes or resumed or row.task.children):
@@ -46,6 +48,8 @@ def brief(tx: Tx, row: Row, budget_chars: int) -> Briefing:
     parts = [f"Your task {row.task.task_id} is resumed. Go on with it from here."] if resumed else []
     if handoffs:
         parts.append(f"How the tasks that you sent, waited for or depend on ended:\n{render(handoffs, budget_chars)}")
+    if left:
+        parts.append(f"{left:,} more have ended. You are told of them at the start of later turns.")
     if any(handoff.state == State.INTERRUPTED for handoff in handoffs):
         parts.append(_INTERRUPTED)
     parts += notes + [entry.text for entry in entries if entry.kind == inbox.Kind.NOTE]

@@ -1,5 +1,7 @@
 """What is kept for a session until the start of a turn."""
 
+import json
+from collections.abc import Sequence
 from enum import StrEnum
 
 from covey.v1.task_pb2 import InboxEntry
@@ -23,20 +25,34 @@ def add_note(tx: Tx, reader: Row, text: str) -> None:
     _add(tx, reader, 0, InboxEntry(kind=Kind.NOTE, task_id=reader.task.task_id, text=text))
 
 
-def deliver(tx: Tx, row: Row) -> list[InboxEntry]:
-    """All that a starting turn gets. What a cut-off turn never answered comes again."""
+def deliver(tx: Tx, row: Row, awaited: Sequence[int], most_others: int) -> tuple[list[InboxEntry], int]:
+    """What a starting turn gets, and how many endings are left for a later one.
+
+    What a cut-off turn never answered comes again.
+    """
     tx.run("UPDATE inbox SET reader = ?, orphaned = 0 WHERE session = ? AND orphaned", row.seq, _session(row))
-    unread = "reader = ? AND state IN ('queued', 'delivered')"
-    entries = tx.column(f"SELECT entry FROM inbox WHERE {unread} ORDER BY position, seq", row.seq)
-    if entries:
-        tx.run(f"UPDATE inbox SET state = 'delivered' WHERE {unread}", row.seq)
-    return [InboxEntry.FromString(entry) for entry in entries]
+    sql = "SELECT seq, position FROM inbox WHERE reader = ? AND state IN ('queued', 'delivered') ORDER BY position, seq"
+    if not (unread := tx.all(sql, row.seq)):
+        return [], 0
+    # Only endings have a position.
+    sure = {0, *awaited}
+    left = {seq for seq, _ in [entry for entry in unread if entry[1] not in sure][most_others:]}
+    given = json.dumps([seq for seq, _ in unread if seq not in left])
+    tx.run("UPDATE inbox SET state = 'delivered' WHERE seq IN (SELECT value FROM json_each(?))", given)
+    entries = tx.column("SELECT entry FROM json_each(?) CROSS JOIN inbox WHERE seq = value ORDER BY key", given)
+    return [InboxEntry.FromString(entry) for entry in entries], len(left)
 
 
-def children_to_tell_of(db: Reader, row: Row) -> list[Row]:
-    """Those whose endings no turn has started with."""
-    untold = "SELECT position FROM inbox WHERE reader = ?1 AND state = 'queued' AND kind = 'ending'"
-    return rows.select(db, f"WHERE seq IN ({untold}) AND parent = ?1", row.seq)
+def has_required_to_tell_of(db: Reader, row: Row) -> bool:
+    """Whether a required child has an ending that no turn has started with."""
+    sql = """SELECT 1 FROM inbox CROSS JOIN tasks ON tasks.seq = position
+             WHERE reader = ?1 AND inbox.state = 'queued' AND required AND parent = ?1"""
+    return bool(db.one(sql, row.seq))
+
+
+def take_back_ending(tx: Tx, child: Row) -> None:
+    sql = "DELETE FROM inbox WHERE reader = ? AND state = 'queued' AND position = ?"
+    tx.run(sql, child.parent, child.seq)
 
 
 def mark_read(tx: Tx, row: Row) -> None:
@@ -56,12 +72,12 @@ def _session(row: Row) -> str:
     return f"{row.task.worker}/{row.task.session}/{row.scope}"
 
 
-def _add(tx: Tx, reader: Row, position: int, entry: InboxEntry) -> None:
+def _add(tx: Tx, reader: Row, position: int, entry: InboxEntry, *, required: bool = False) -> None:
     entry.created_at = tx.now
     rows.tie(tx, reader)
     tx.run(
-        "INSERT INTO inbox VALUES (NULL, ?, ?, ?, ?, ?, 'queued', ?)",
-        *(_session(reader), reader.seq, reader.ended, position, entry.kind, entry.SerializeToString()),
+        "INSERT INTO inbox VALUES (NULL, ?, ?, ?, ?, ?, 'queued', ?, ?)",
+        *(_session(reader), reader.seq, reader.ended, position, entry.kind, entry.SerializeToString(), required),
     )
 
 
@@ -76,7 +92,7 @@ def accepted(tx: Tx, row: Row) -> None:
 def ended(tx: Tx, row: Row) -> None:
     if row.parent is not None:
         ending = InboxEntry(kind=Kind.ENDING, task_id=row.task.task_id, handoff=handoff_of(row.task))
-        _add(tx, rows.get(tx, row.parent), row.seq, ending)
+        _add(tx, rows.get(tx, row.parent), row.seq, ending, required=row.task.HasField("requirement"))
     if not row.executor:
         sql = "UPDATE inbox SET orphaned = 1 WHERE reader = ? AND state IN ('queued', 'delivered') AND kind = 'ending'"
         tx.run(sql, row.seq)

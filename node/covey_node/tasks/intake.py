@@ -1,20 +1,22 @@
 """Accepting tasks and retries: from a caller, at the origin, and from a peer, at the executor."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from covey.errors import DependencyCycle, LimitExceeded, QueueFull, TaskIdConflict, WrongState
 from covey.ids import new_id
-from covey.v1.coding_pb2 import Base
 from covey.v1.mesh_pb2 import Assignment
 from covey.v1.task_pb2 import Task, TaskSpec, TraceContext
 from covey.words import RequirementState, State
 from covey_node.store.transaction import Tx
-from covey_node.tasks import contexts, kinds, repositories, requirements, rows, specs
+from covey_node.tasks import contexts, dependencies, kinds, requirements, rows, specs
+from covey_node.tasks.arrears import NotYet
+from covey_node.tasks.dependencies import Need, Upstream
 from covey_node.tasks.kinds import Kind, Trait
 from covey_node.tasks.lifecycle import Event, Lifecycle
-from covey_node.tasks.readiness import Need, Readiness
+from covey_node.tasks.readiness import Readiness
+from covey_node.tasks.repositories import Start
 from covey_node.tasks.rows import Hold, Row
 from covey_node.tasks.settings import DelegationSettings, TaskSettings
 from covey_node.users.callers import Caller, user_name
@@ -41,17 +43,37 @@ def conflict(task_id: str) -> TaskIdConflict:
     return TaskIdConflict(f"task {task_id} exists with other content, another parent or another origin")
 
 
-def _require_same_start(tx: Tx, existing: Row, base: Base) -> None:
+def _require_same_start(tx: Tx, existing: Row, start: Start) -> None:
     """A follow-up works on in the worktree of the task that it follows, wherever it is sent from."""
-    first, task = existing.assignment(tx).base, existing.task
+    first, base, task = existing.assignment(tx).base, start.base, existing.task
     followed = rows.find(tx, existing.scope, task.follows) if task.follows else None
-    if (followed and followed.task.worktree.branch) or repositories.is_same_start(first, base):
+    if (followed and followed.task.worktree.branch) or start.is_same_as(first):
         return
     where = "folder" if first.path == base.path and first.folder != base.folder else "repository"
     raise TaskIdConflict(
         f"task {task.task_id} exists, but was sent from another {where}: {PurePosixPath(first.path, first.folder)}",
         "To do the work here too, use other ids: --id for a task, --prefix for a plan.",
     )
+
+
+def _repeated(tx: Tx, existing: Row, fingerprint: bytes, spec: TaskSpec, start: Start | None) -> Row:
+    require_accepted(existing)
+    if rows.fingerprint_of(tx, existing) != fingerprint:
+        raise conflict(existing.task.task_id)
+    if start and spec.worktree:
+        _require_same_start(tx, existing, start)
+    return existing
+
+
+def require_accepted(row: Row) -> None:
+    """Until its plan is accepted a task may yet be discarded, so nothing else may build on it."""
+    _require_accepted([Upstream.of(row)], "")
+
+
+def _require_accepted(tasks: Sequence[Upstream], own_plan: str) -> None:
+    for task in tasks:
+        if task.hold == Hold.PLAN and task.plan_id != own_plan:
+            raise NotYet(f"the plan of {task.task_id} is being accepted")
 
 
 def running_task(tx: Tx, caller: Caller) -> Row | None:
@@ -95,18 +117,19 @@ class Intake:
         kind: str = "",
         session: str = "",
         trace: TraceContext | None = None,
-        base: Base | None = None,
+        start: Start | None = None,
+        arriving: bool = False,
     ) -> tuple[Row, bool]:
-        """Returns the task, and whether it is new. The spec must have passed `specs.check`."""
+        """Returns the task, and whether it is new. The spec must have passed `specs.check`.
+
+        One of a plan that is `arriving` is only stored. Its plan sees to the room for it, and to its release.
+        """
         parent = running_task(tx, caller)
         fingerprint = specs.fingerprint(spec, parent.task.task_id if parent else "", "", plan_id)
         if existing := rows.find_repeat(tx, caller.scope, task_id):
-            if rows.fingerprint_of(tx, existing) != fingerprint:
-                raise conflict(task_id)
-            if base and spec.worktree:
-                _require_same_start(tx, existing, base)
-            return existing, False
-        self._require_room(caller.scope)
+            return _repeated(tx, existing, fingerprint, spec, start), False
+        if not arriving:
+            self.require_room(caller.scope)
 
         followed, context = None, spec.context
         if spec.follows:
@@ -129,8 +152,8 @@ class Intake:
             self._inherit(tx, assignment, parent)
         if followed and followed.task.worktree.branch:
             assignment.base.CopyFrom(followed.assignment(tx).base)
-        elif base and spec.worktree:
-            assignment.base.CopyFrom(base)
+        elif start and spec.worktree:
+            assignment.base.CopyFrom(start.base)
         # As W3C asks, a trace context that cannot be right is dropped, and never fails the request.
         if trace and trace.traceparent and trace.ByteSize() <= _MAX_TRACE_BYTES:
             assignment.trace.CopyFrom(trace)
@@ -145,17 +168,41 @@ class Intake:
             row.task.requirement.state = RequirementState.PENDING
         needs = self._needs(tx, row, assignment) if spec.after or spec.after_any else []
         if followed:
-            needs.append((Need.FOLLOWS, followed))
+            needs.append((Need.FOLLOWS, Upstream.of(followed)))
         if needs or parent:
+            _require_accepted([upstream for _, upstream in needs], plan_id)
             row.hold, row.plain = Hold.DEPENDENCIES, False
+        if arriving:
+            row.hold, row.task.reason = Hold.PLAN, "its plan is being accepted"
 
         self._lifecycle.accept(tx, row, assignment, fingerprint)
         if context:
             contexts.add(tx, row)
         if needs:
-            self._readiness.depend(tx, row, needs)
-        self._readiness.advance(tx, row)
+            dependencies.add(tx, row, needs)
+        if not arriving:
+            self._readiness.advance(tx, row)
         return row, True
+
+    def vet(
+        self,
+        tx: Tx,
+        caller: Caller,
+        task_id: str,
+        spec: TaskSpec,
+        plan_id: str,
+        start: Start | None,
+        outside_needs: Sequence[str],
+    ) -> Row | None:
+        """Writes nothing, and refuses most of what `accept` would. Returns the task if it exists."""
+        parent = running_task(tx, caller)
+        if existing := rows.find_repeat(tx, caller.scope, task_id):
+            fingerprint = specs.fingerprint(spec, parent.task.task_id if parent else "", "", plan_id)
+            return _repeated(tx, existing, fingerprint, spec, start)
+        if not (spec.follows or spec.context):
+            self._place(tx, caller, spec, None)
+        dependencies.look_up(tx, caller.scope, outside_needs)
+        return None
 
     def take_on(
         self,
@@ -169,11 +216,11 @@ class Intake:
         pulled: bool,
     ) -> Row:
         """Stores a peer's task. Its origin has already seen to its dependencies."""
-        self._require_room(scope)
+        self.require_room(scope)
         self._require_depth(assignment)
         assignment.root_node = assignment.root_node or sender
         followed = rows.find(tx, scope, assignment.follows) if assignment.follows else None
-        if followed and (followed.executor or followed.task.worker != place.worker):
+        if followed and (followed.hold == Hold.PLAN or followed.executor or followed.task.worker != place.worker):
             followed = None
         row = self._draft(scope, assignment, place, followed, origin=sender)
         row.sender, row.via_peer, row.pulled = sender, True, pulled
@@ -183,13 +230,13 @@ class Intake:
             row.task.notices.append(f"{self._node} has no session of {assignment.follows}, so a new one was started")
         self._lifecycle.accept(tx, row, assignment, peer_fingerprint(sender, assignment))
         if followed:
-            self._readiness.depend(tx, row, [(Need.FOLLOWS, followed)])
+            dependencies.add(tx, row, [(Need.FOLLOWS, Upstream.of(followed))])
         self._readiness.advance(tx, row)
         return row
 
     def retry(self, tx: Tx, row: Row, attempt: int) -> None:
         """Starts the given attempt of an ended task, in its old place."""
-        self._require_room(row.scope)
+        self.require_room(row.scope)
         self._lifecycle.begin_attempt(tx, row, Event.RETRY, attempt, Hold.NONE if row.sender else Hold.DEPENDENCIES)
         self._readiness.advance(tx, row)
 
@@ -234,27 +281,27 @@ class Intake:
             assignment.trace.CopyFrom(inherited.trace)
         self._require_depth(assignment)
 
-    def _needs(self, tx: Tx, row: Row, assignment: Assignment) -> list[tuple[Need, Row]]:
-        needs: dict[int, tuple[Need, Row]] = {}
+    def _needs(self, tx: Tx, row: Row, assignment: Assignment) -> list[tuple[Need, Upstream]]:
+        needs: dict[int, tuple[Need, Upstream]] = {}
+        ancestors = set(assignment.ancestors)
         for need, given, resolved in (
-            (Need.AFTER, assignment.spec.after, row.task.after),
-            (Need.AFTER_ANY, assignment.spec.after_any, row.task.after_any),
+            (Need.AFTER, list(assignment.spec.after), row.task.after),
+            (Need.AFTER_ANY, list(assignment.spec.after_any), row.task.after_any),
         ):
-            for task_id in given:
-                if task_id == assignment.task_id:
-                    raise DependencyCycle(f"{task_id} cannot depend on itself")
-                upstream = rows.require(tx, row.scope, task_id)
-                if upstream.task.task_id in assignment.ancestors:
-                    raise DependencyCycle(f"{assignment.task_id} cannot depend on its ancestor {task_id}")
-                if upstream.seq not in needs:
-                    needs[upstream.seq] = (need, upstream)
-                    resolved.append(upstream.task.task_id)
+            if assignment.task_id in given:
+                raise DependencyCycle(f"{assignment.task_id} cannot depend on itself")
+            for upstream in dependencies.look_up(tx, row.scope, given):
+                if upstream.task_id in ancestors:
+                    raise DependencyCycle(f"{assignment.task_id} cannot depend on its ancestor {upstream.task_id}")
+                needs.setdefault(upstream.seq, (need, upstream))
+            resolved.extend([upstream.task_id for its_need, upstream in needs.values() if its_need is need])
         return list(needs.values())
 
-    def _require_room(self, scope: str) -> None:
-        if self._lifecycle.open_counts[scope] >= (limit := self._task_settings().max_open):
+    def require_room(self, scope: str, more: int = 1) -> None:
+        if self._lifecycle.open_counts[scope] + more > (limit := self._task_settings().max_open):
+            has = "has" if more == 1 else "would have more than"
             raise QueueFull(
-                f"this user has {limit:,} open tasks on {self._node}, the limit (tasks.max_open)",
+                f"this user {has} {limit:,} open tasks on {self._node}, the limit (tasks.max_open)",
                 limit="tasks.max_open",
                 retry_after_s=5,
             )

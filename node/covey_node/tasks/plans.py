@@ -1,96 +1,301 @@
-"""Plans: many tasks accepted together, and revised together."""
+"""Plans: many tasks accepted together, and revised together.
 
-import graphlib
+A small plan is one write. A large one is checked and stored a `Stint` at a time, with its tasks held. The write that
+deletes its row of `arriving_plans` accepts it. If that never comes, what was stored is discarded, and none of it ran.
+"""
 
-from covey.errors import CoveyError, DependencyCycle, InvalidArgument, LimitExceeded, TaskIdConflict
-from covey.limits import MAX_PLAN_TASKS
-from covey.v1.coding_pb2 import Base
-from covey.v1.task_pb2 import TaskSpec
+import asyncio
+import contextlib
+import json
+from collections.abc import Callable, Coroutine, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+
+from covey.errors import CoveyError, InvalidArgument, PermissionDenied, ShuttingDown, StorageFailed, TaskIdConflict
+from covey.limits import MIB
+from covey.v1.task_pb2 import Task, TaskSpec
 from covey.v1.task_service_pb2 import PlanReply, SendPlanRequest
 from covey.words import CancelCause, State
+from covey_node.clock import Clock, Stint, in_stints
+from covey_node.store.database import Store
 from covey_node.store.transaction import Reader, Tx
-from covey_node.tasks import rows, specs
-from covey_node.tasks.intake import Intake
+from covey_node.tasks import inbox, rows
+from covey_node.tasks.arrears import PAGE, Arrears, Chore, Debt, NotYet, Step, Steps, each_task, next_seq
+from covey_node.tasks.intake import Intake, running_task
+from covey_node.tasks.lifecycle import Lifecycle
+from covey_node.tasks.plan_order import about, needs_of
+from covey_node.tasks.pruning import Pruning
+from covey_node.tasks.readiness import Readiness
+from covey_node.tasks.repositories import Start
 from covey_node.tasks.rows import Row
 from covey_node.tasks.stopping import Stopping
 from covey_node.users.callers import Caller
 
-_IN_PLAN = "INDEXED BY tasks_by_plan WHERE scope = ? AND plan_id = ? ORDER BY seq LIMIT ?"
+_SMALL_TASKS, _SMALL_NEEDS, _SMALL_BYTES = 100, 1000, 2 * MIB
+_IN_PLAN = "INDEXED BY tasks_by_plan WHERE scope = ? AND plan_id = ? AND seq > ?"
+_DISCARDED = "its plan was not accepted"
 
 
-def members(db: Reader, scope: str, plan_id: str, limit: int = -1) -> list[Row]:
-    return rows.select(db, _IN_PLAN, scope, plan_id, limit)
+def members(db: Reader, scope: str, plan_id: str, limit: int, after_seq: int = 0) -> list[Row]:
+    return rows.select(db, f"{_IN_PLAN} ORDER BY seq LIMIT ?", scope, plan_id, after_seq, limit)
 
 
-def in_order(plan: SendPlanRequest) -> dict[str, TaskSpec]:
-    """Checks a plan, and returns its tasks with each after those that it needs, else as written.
+@dataclass(slots=True)
+class _Arrival:
+    """One try at accepting a plan."""
 
-    All that can be refused without a node belongs here, since `covey plan check` calls it too.
-    """
-    if not (plan.plan_id and (plan.tasks or plan.revise)):
-        raise InvalidArgument("a plan needs an id and at least one task")
-    specs.check_word("plan_id", plan.plan_id)
-    if len(plan.tasks) > MAX_PLAN_TASKS:
-        raise LimitExceeded(f"a plan may have {MAX_PLAN_TASKS:,} tasks", limit="max_plan_tasks")
-    written: dict[str, TaskSpec] = {}
-    for planned in plan.tasks:
-        if planned.task_id in written:
-            raise InvalidArgument(f"the plan has two tasks with the id {planned.task_id}")
-        try:
-            specs.check(planned.task_id, planned.spec)
-            for need in _needs(planned.spec):
-                specs.check_word("the dependency", need)
-        except CoveyError as error:
-            raise _about(planned.task_id, error) from None
-        written[planned.task_id] = planned.spec
-    sorter = graphlib.TopologicalSorter[str](dict.fromkeys(written, ()))
-    for task_id, spec in written.items():
-        sorter.add(task_id, *(need for need in _needs(spec) if need in written))
-    try:
-        return {task_id: written[task_id] for task_id in sorter.static_order()}
-    except graphlib.CycleError as error:
-        raise DependencyCycle(f"these tasks wait for each other: {' -> '.join(error.args[1])}") from None
+    caller: Caller
+    plan: SendPlanRequest
+    ordered: dict[str, TaskSpec]
+    start: Start | None
+    in_steps: bool = False
+    # Of the tasks that the plan already has: how far they have been read, how many there are, and it still names.
+    read_to: int | None = 0
+    stored: int = 0
+    kept: int = 0
+    # By id: those that it no longer names and that no task may depend on, and those of them that are still to stop.
+    gone: set[str] = field(default_factory=set)
+    to_drop: dict[str, int] = field(default_factory=dict)
+    added: dict[str, int] = field(default_factory=dict)
+    shown: dict[str, Task] = field(default_factory=dict)
 
 
 class Plans:
-    def __init__(self, intake: Intake, stopping: Stopping) -> None:
-        self._intake = intake
-        self._stopping = stopping
+    def __init__(
+        self,
+        store: Store,
+        clock: Clock,
+        lifecycle: Lifecycle,
+        arrears: Arrears,
+        intake: Intake,
+        readiness: Readiness,
+        stopping: Stopping,
+        pruning: Pruning,
+        is_named_user: Callable[[str], bool],
+    ) -> None:
+        self._store, self._clock, self._lifecycle, self._arrears = store, clock, lifecycle, arrears
+        self._intake, self._readiness, self._stopping, self._pruning = intake, readiness, stopping, pruning
+        self._is_named_user = is_named_user
+        self._under_way: set[asyncio.Task[None]] = set()
 
-    def send(
-        self, tx: Tx, caller: Caller, plan: SendPlanRequest, ordered: dict[str, TaskSpec], base: Base | None = None
+    async def send(
+        self, caller: Caller, plan: SendPlanRequest, ordered: dict[str, TaskSpec], start: Start | None
     ) -> PlanReply:
-        stored = {row.task.task_id: row for row in members(tx, caller.scope, plan.plan_id)}
-        left_out = {task_id: row for task_id, row in stored.items() if task_id not in ordered}
-        to_drop = [row for row in left_out.values() if not row.ended and not row.task.cancel_requested]
-        if stored and not plan.revise and (to_drop or ordered.keys() - stored.keys()):
+        def at_once(tx: Tx) -> _Arrival | None:
+            return self._accept_if_small(tx, _Arrival(caller, plan, ordered, start))
+
+        scope = caller.scope
+        if not (arrival := await self._arrears.patiently(scope, lambda: self._store.write(at_once))):
+            arrival = _Arrival(caller, plan, ordered, start, in_steps=True)
+            await self._carry_out(self._accept_in_steps(arrival))
+            await self._arrears.paid(scope, self._arrears.last_seq)
+        reply = PlanReply(plan_id=plan.plan_id, added=arrival.added, dropped=arrival.to_drop)
+        await in_stints(self._clock, map(reply.tasks.append, (self._shown(arrival, t.task_id) for t in plan.tasks)))
+        return reply
+
+    async def discard_unaccepted(self) -> None:
+        """At the start, before anything else looks at the tasks."""
+        for scope in self._store.reader.column("SELECT scope FROM arriving_plans"):
+            await self._discard(scope)
+
+    def release_accepted(self, tx: Tx, debt: Debt) -> Steps:
+        """The subject is the plan's id and its last seq, since a further revision may be arriving by now."""
+        plan_id, last_seq = json.loads(debt.subject)
+        sql = f"SELECT seq, iif(hold = 'plan', seq, NULL) FROM tasks {_IN_PLAN} AND seq <= ? ORDER BY seq LIMIT {PAGE}"
+        return each_task(
+            lambda seq: tx.all(sql, debt.scope, plan_id, seq, last_seq), debt.place, self._readiness.advance
+        )
+
+    def stop_dropped(self, tx: Tx, debt: Debt) -> Steps:
+        seqs = json.loads(debt.subject)
+        sql = "SELECT key + 1 + ?, seq FROM json_each(?) LEFT JOIN tasks ON seq = value"
+        return each_task(lambda done: tx.all(sql, done, json.dumps(seqs[done : done + PAGE])), debt.place, self._drop)
+
+    def _accept_if_small(self, tx: Tx, arrival: _Arrival) -> _Arrival | None:
+        scope, plan = arrival.caller.scope, arrival.plan
+        if (
+            len(plan.tasks) > _SMALL_TASKS
+            or sum(len(spec.after) + len(spec.after_any) for spec in arrival.ordered.values()) > _SMALL_NEEDS
+            or sum(len(spec.prompt) for spec in arrival.ordered.values()) > _SMALL_BYTES
+            or tx.one(f"SELECT 1 FROM tasks {_IN_PLAN} LIMIT 1 OFFSET ?", scope, plan.plan_id, 0, _SMALL_TASKS)
+        ):
+            return None
+        if tx.one("SELECT 1 FROM arriving_plans WHERE scope = ? AND plan_id = ?", scope, plan.plan_id):
+            raise NotYet(f"plan {plan.plan_id} is being accepted")
+        for step in self._checks(arrival):
+            step(tx)
+        for seq in reversed(arrival.to_drop.values()):
+            self._drop(tx, rows.get(tx, seq))
+        for task_id in arrival.ordered:
+            self._accept(arrival, task_id, tx)
+        return arrival
+
+    async def _accept_in_steps(self, arrival: _Arrival) -> None:
+        scope = arrival.caller.scope
+        await self._arrears.patiently(scope, lambda: self._store.write(partial(_begin, arrival)))
+        try:
+            await self._take_steps(scope, self._steps(arrival))
+        except Exception as error:
+            discarding = self._carry_out(self._discard(scope))
+            if not isinstance(error, StorageFailed):
+                await discarding
+            raise
+
+    def _carry_out(self, work: Coroutine[None, None, None]) -> asyncio.Future[None]:
+        """Like any write, it goes on if its caller leaves."""
+        self._under_way.add(job := asyncio.create_task(work))
+        job.add_done_callback(self._under_way.discard)
+        return asyncio.shield(job)
+
+    async def _take_steps(self, scope: str, steps: Iterator[Step]) -> None:
+        step, undone = next(steps, None), list[bool]()
+
+        def take_some(tx: Tx) -> CoveyError | None:
+            """A refusal is returned, so that the steps before it stay, and it alone is taken again."""
+            nonlocal step
+            if undone:
+                raise StorageFailed("a part of the plan could not be stored", "Send the plan again.")
+            tx.on_rollback(partial(undone.append, True))
+            stint = Stint(self._clock)
+            try:
+                while step and not stint.is_over:
+                    tx.attempt(step)
+                    step = next(steps, None)
+                    stint.count_step()
+            except CoveyError as refusal:
+                return refusal
+            return None
+
+        async def write_some() -> None:
+            if refusal := await self._store.write(take_some):
+                raise refusal
+
+        while step:
+            await self._arrears.patiently(scope, write_some)
+
+    def _checks(self, arrival: _Arrival) -> Iterator[Step]:
+        while arrival.read_to is not None:
+            yield partial(_read_members, arrival)
+        plan = arrival.plan
+        if arrival.stored and not plan.revise and (arrival.to_drop or arrival.kept < len(arrival.ordered)):
             raise TaskIdConflict(
                 f"plan {plan.plan_id} exists with other tasks", "Send it with --revise to add and drop tasks."
             )
-        reply = PlanReply(plan_id=plan.plan_id, dropped=[row.task.task_id for row in to_drop])
-        for row in reversed(to_drop):
+        for task_id in arrival.ordered:
+            yield partial(self._vet, arrival, task_id)
+
+    def _steps(self, arrival: _Arrival) -> Iterator[Step]:
+        scope = arrival.caller.scope
+        was_named = self._is_named_user(scope)
+        yield from self._checks(arrival)
+        new = [task_id for task_id in arrival.ordered if task_id not in arrival.shown]
+        if new:
+            self._intake.require_room(scope, len(new) - len(arrival.to_drop))
+        for task_id in new:
+            yield partial(self._accept, arrival, task_id)
+        yield partial(self._finish, arrival, was_named)
+
+    def _vet(self, arrival: _Arrival, task_id: str, tx: Tx) -> None:
+        """What is usually wrong with a plan is refused before any of it is written."""
+        needs = needs_of(spec := arrival.ordered[task_id])
+        if arrival.gone and (gone := arrival.gone.intersection(needs)):
+            raise InvalidArgument(f"{task_id} depends on {min(gone)}, which this revision drops")
+        with about(task_id):
+            outside = [need for need in needs if need not in arrival.ordered]
+            if row := self._intake.vet(tx, arrival.caller, task_id, spec, arrival.plan.plan_id, arrival.start, outside):
+                arrival.shown[task_id] = rows.listed(row.task)
+
+    def _accept(self, arrival: _Arrival, task_id: str, tx: Tx) -> None:
+        with about(task_id):
+            row, is_new = self._intake.accept(
+                *(tx, arrival.caller, task_id, arrival.ordered[task_id]),
+                plan_id=arrival.plan.plan_id,
+                start=arrival.start,
+                arriving=arrival.in_steps,
+            )
+        if is_new:
+            arrival.added[task_id] = row.seq
+        if not (is_new and arrival.in_steps):
+            arrival.shown[task_id] = rows.listed(row.task)
+
+    def _finish(self, arrival: _Arrival, was_named: bool, tx: Tx) -> None:
+        scope, added = arrival.caller.scope, list(arrival.added.values())
+        running_task(tx, arrival.caller)
+        if was_named and not self._is_named_user(scope):
+            raise PermissionDenied(f"{scope} was removed while the plan was being accepted")
+        self._close(scope, tx)
+        if arrival.to_drop:
+            self._arrears.owe(tx, scope, Chore.STOP_DROPPED, json.dumps([*reversed(arrival.to_drop.values())]))
+        if added:
+            self._intake.require_room(scope, -len(arrival.to_drop))
+            self._arrears.owe(
+                tx, scope, Chore.PLAN_ACCEPTED, json.dumps([arrival.plan.plan_id, added[-1]]), added[0] - 1
+            )
+
+    def _shown(self, arrival: _Arrival, task_id: str) -> Task:
+        return arrival.shown.pop(task_id, None) or rows.listed(
+            rows.get(self._store.reader, arrival.added[task_id]).task
+        )
+
+    def _drop(self, tx: Tx, row: Row) -> None:
+        if not row.ended:
             self._stopping.stop(tx, row, CancelCause.DROPPED)
-        accepted = {}
-        for task_id, spec in ordered.items():
-            for need in _needs(spec):
-                if (gone := left_out.get(need)) and (not gone.ended or gone.task.state == State.DROPPED):
-                    raise InvalidArgument(f"{task_id} depends on {need}, which this revision drops")
-            try:
-                accepted[task_id], is_new = self._intake.accept(
-                    tx, caller, task_id, spec, plan_id=plan.plan_id, base=base
-                )
-            except CoveyError as error:
-                raise _about(task_id, error) from None
-            if is_new:
-                reply.added.append(task_id)
-        reply.tasks.extend(rows.listed(accepted[planned.task_id].task) for planned in plan.tasks)
-        return reply
+
+    async def _discard(self, scope: str) -> None:
+        """Each task ends first, in a commit of its own, so that whoever counts it or waits for it is told."""
+        write = self._store.write_until_stored
+        with contextlib.suppress(ShuttingDown):
+            for act in (self._end_unaccepted, self._forget):
+                below: int | None = next_seq(self._store.reader)
+                while below:
+                    below = await write(partial(self._discard_some, scope, below, act))
+            await write(partial(self._close, scope))
+
+    def _close(self, scope: str, tx: Tx) -> None:
+        tx.run("DELETE FROM arriving_plans WHERE scope = ?", scope)
+        tx.after_commit(partial(self._arrears.announce, scope))
+
+    def _discard_some(self, scope: str, below: int, act: Callable[[Tx, Row], None], tx: Tx) -> int | None:
+        plan_id, after_seq = tx.one("SELECT plan_id, after_seq FROM arriving_plans WHERE scope = ?", scope)
+        stint, where = Stint(self._clock), f"{_IN_PLAN} AND seq < ? ORDER BY seq DESC LIMIT 1"
+        while not stint.is_over:
+            if not (newest := rows.select(tx, where, scope, plan_id, after_seq, below)):
+                return None
+            below = newest[0].seq
+            act(tx, newest[0])
+            stint.count_step()
+        return below
+
+    def _end_unaccepted(self, tx: Tx, row: Row) -> None:
+        if row.unmet:
+            row.task.requirement.waived_by = _DISCARDED
+        if not row.ended:
+            self._stopping.end_stopped(tx, row, CancelCause.DROPPED, _DISCARDED)
+        if row.parent is not None:
+            inbox.take_back_ending(tx, row)
+
+    def _forget(self, tx: Tx, row: Row) -> None:
+        if row.parent is not None:
+            (parent := rows.get(tx, row.parent)).task.children -= 1
+            self._lifecycle.save(tx, parent)
+        self._pruning.forget(tx, row)
 
 
-def _needs(spec: TaskSpec) -> list[str]:
-    return [*spec.after, *spec.after_any, *filter(None, [spec.follows])]
+def _begin(arrival: _Arrival, tx: Tx) -> None:
+    """One at a time for each user, or two could wait for each other's ids."""
+    values = (arrival.caller.scope, arrival.plan.plan_id, next_seq(tx) - 1)
+    if not tx.run("INSERT OR IGNORE INTO arriving_plans VALUES (?, ?, ?)", *values).rowcount:
+        raise NotYet("another large plan is being accepted")
 
 
-def _about(task_id: str, error: CoveyError) -> CoveyError:
-    error.message = f"in the plan's task {task_id[:200]}: {error.message}"
-    return error
+def _read_members(arrival: _Arrival, tx: Tx) -> None:
+    page = members(tx, arrival.caller.scope, arrival.plan.plan_id, PAGE, arrival.read_to or 0)
+    arrival.read_to = page[-1].seq if len(page) == PAGE else None
+    arrival.stored += len(page)
+    for row in page:
+        if (task := row.task).task_id in arrival.ordered:
+            arrival.kept += 1
+        elif not row.ended or task.state == State.DROPPED:
+            arrival.gone.add(task.task_id)
+            if not (row.ended or task.cancel_requested):
+                arrival.to_drop[task.task_id] = row.seq

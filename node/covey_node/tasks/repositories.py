@@ -1,5 +1,6 @@
 """Telling whether two checkouts are of one repository, however each was made."""
 
+import asyncio
 import functools
 import os
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from covey.git import COMMIT
 from covey.v1.coding_pb2 import Base
+from covey_node.tasks.arrears import NotYet
 
 _MAX_POINTER_BYTES = 4096
 _GIT_TIMEOUT_S = 5
@@ -56,7 +58,26 @@ def checkout_at(path: str) -> Checkout | None:
     return found if found and found.top == real else None
 
 
-def is_same_start(first: Base, again: Base) -> bool:
+class Start:
+    """The base of one request, which may turn out to be a repeat."""
+
+    def __init__(self, base: Base) -> None:
+        self.base = base
+        self._verdicts: dict[tuple[str, ...], bool] = {}
+
+    def is_same_as(self, first: Base) -> bool:
+        """For use in a transaction, which must not wait for git. So it raises `NotYet` when first asked."""
+        key = (first.path, first.folder, first.commit, *first.roots)
+
+        async def compare() -> None:
+            self._verdicts[key] = await asyncio.to_thread(_is_same_start, first, self.base)
+
+        if key not in self._verdicts:
+            raise NotYet("the repositories have not been compared", compare)
+        return self._verdicts[key]
+
+
+def _is_same_start(first: Base, again: Base) -> bool:
     """Whether a repeated request comes from the same folder of the same repository, wherever HEAD is by now."""
     has_roots = bool(first.roots and again.roots)
     if has_roots and first.folder != again.folder:
@@ -83,7 +104,7 @@ def _pointed_at(file: Path, prefix: str = "") -> Path | None:
 
 
 def _says_yes(common: Path, *words: str) -> bool:
-    """It blocks, since it is asked inside a transaction. So it is only for look-ups that walk no history."""
+    """It blocks, so all that leads here belongs in a thread."""
     try:
         version = tuple(os.stat(file).st_ctime_ns for name in _TELLTALES if os.path.exists(file := common / name))
         return _asked(common, words, version)
@@ -91,7 +112,7 @@ def _says_yes(common: Path, *words: str) -> bool:
         return False
 
 
-# The tasks of a plan all ask the same.
+# The turns of a plan all ask the same.
 @functools.lru_cache(256)
 def _asked(common: Path, words: tuple[str, ...], version: tuple[int, ...]) -> bool:
     env = {"PATH": os.environ.get("PATH", os.defpath), "GIT_DIR": str(common), "GIT_ALLOW_PROTOCOL": "none"}

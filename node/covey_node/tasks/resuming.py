@@ -2,12 +2,14 @@
 
 import shlex
 from collections.abc import Callable
+from functools import partial
 
 from covey.limits import MAX_ATTENTION
 from covey.v1.task_pb2 import Attention
 from covey.words import State
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks import inbox, requirements, rows, waits
+from covey_node.tasks.arrears import Arrears, Chore, Debt, Steps, each_task
 from covey_node.tasks.family import Family
 from covey_node.tasks.lifecycle import Event, Lifecycle
 from covey_node.tasks.readiness import Readiness
@@ -21,9 +23,14 @@ _FOR_USER = "waiting for the user: required work is unmet"
 
 class Resuming:
     def __init__(
-        self, lifecycle: Lifecycle, readiness: Readiness, family: Family, settings: Callable[[], DelegationSettings]
+        self,
+        lifecycle: Lifecycle,
+        arrears: Arrears,
+        readiness: Readiness,
+        family: Family,
+        settings: Callable[[], DelegationSettings],
     ) -> None:
-        self._lifecycle = lifecycle
+        self._lifecycle, self._arrears = lifecycle, arrears
         self._readiness = readiness
         self._family = family
         self._settings = settings
@@ -43,7 +50,7 @@ class Resuming:
         if not row.task.children:
             return False
         # It is told how required work ended even if that was quicker than its own turn.
-        untold = any(child.task.HasField("requirement") for child in inbox.children_to_tell_of(db, row))
+        untold = inbox.has_required_to_tell_of(db, row)
         return untold or requirements.any_pending(db, row) or bool(requirements.ended_unmet(db, row, 1))
 
     def answered(self, tx: Tx, row: Row) -> None:
@@ -102,18 +109,20 @@ class Resuming:
     def ended(self, tx: Tx, row: Row) -> None:
         if row.parent is not None:
             requirements.satisfy_followed(tx, self._lifecycle, row)
-        self._tell_waiters(tx, row)
+        self._changed(tx, row)
 
     def reopened(self, tx: Tx, row: Row) -> None:
         waits.forget(tx, row)
-        self._tell_waiters(tx, row)
+        self._changed(tx, row)
 
-    def _tell_waiters(self, tx: Tx, row: Row) -> None:
-        concerned = waits.mark(tx, row)
+    def tell_waiters(self, tx: Tx, debt: Debt) -> Steps:
+        return each_task(partial(waits.waiters, tx, debt.subject), debt.place, self._reconsider)
+
+    def _changed(self, tx: Tx, row: Row) -> None:
+        if waits.mark(tx, row):
+            self._arrears.owe(tx, row.scope, Chore.WAITERS, row.seq)
         if row.parent is not None and row.task.HasField("requirement"):
-            concerned.append(row.parent)
-        for seq in concerned:
-            self._reconsider(tx, rows.get(tx, seq))
+            self._reconsider(tx, rows.get(tx, row.parent))
 
 
 def _unmet_attention(tx: Tx, row: Row) -> list[Attention]:

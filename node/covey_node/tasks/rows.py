@@ -28,6 +28,8 @@ class Hold(StrEnum):
     NONE = ""
     DEPENDENCIES = "dependencies"
     SLOT = "slot"
+    # Its plan is still arriving, or has only just been accepted.
+    PLAN = "plan"
 
 
 @dataclass(slots=True, eq=False)
@@ -128,9 +130,9 @@ def tie(tx: Tx, row: Row) -> None:
         tx.defer("UPDATE tasks SET plain = 0 WHERE seq = ?", row.seq)
 
 
-async def written(store: Store, work: Callable[[Tx], Row]) -> Row:
+async def written(store: Store, work: Callable[[Tx], Row], line: str = "") -> Row:
     """The row as it was committed. After a refusal in the same group, the object that `work` had is stale."""
-    tx, row = await store.write(lambda tx: (tx, work(tx)))
+    tx, row = await store.write(lambda tx: (tx, work(tx)), line)
     return row if tx.rows.get(row.seq) is row else get(store.reader, row.seq)
 
 

@@ -1,10 +1,12 @@
 """Stopping a task and its descendants."""
 
 from collections.abc import Callable
+from functools import partial
 
 from covey.words import CancelCause, State
 from covey_node.store.transaction import Tx
 from covey_node.tasks import blocked, rows
+from covey_node.tasks.arrears import PAGE, Arrears, Chore, Debt, Steps, each_task, next_seq
 from covey_node.tasks.hooks import Hooks
 from covey_node.tasks.lifecycle import Event, Lifecycle
 from covey_node.tasks.rows import Row
@@ -27,8 +29,8 @@ _WHY: dict[str, str] = {
 
 
 class Stopping:
-    def __init__(self, lifecycle: Lifecycle) -> None:
-        self._lifecycle = lifecycle
+    def __init__(self, lifecycle: Lifecycle, arrears: Arrears) -> None:
+        self._lifecycle, self._arrears = lifecycle, arrears
         # Told of a task that is at work here or may be on a peer. Whoever holds it ends it.
         self.asked = Hooks[Callable[[Tx, Row, CancelCause], None]]()
 
@@ -47,18 +49,23 @@ class Stopping:
             self._lifecycle.save(tx, row)
         for listener in self.asked.of(row):
             listener(tx, row, cause)
-        self._lifecycle.follow_through(tx, row, self._stop_children)
+        self._owe_children(tx, row)
 
     def end_stopped(self, tx: Tx, row: Row, cause: str, reason: str = "") -> None:
         row.task.cancel_cause = cause
         self._lifecycle.apply(tx, row, EVENT_OF_CAUSE[cause], cause, reason or _WHY[cause])
         # The children of an interrupted task go on: its retry will find them under the same ids.
         if cause != CancelCause.SHUTDOWN:
-            self._lifecycle.follow_through(tx, row, self._stop_children)
+            self._owe_children(tx, row)
 
-    def _stop_children(self, tx: Tx, row: Row) -> None:
-        if row.task.children:
-            # Newest first, so that a child is cancelled before a sibling's ending can fail it.
-            where = f"WHERE parent = ? AND ({rows.OPEN_SQL} OR has_children) ORDER BY seq DESC"
-            for child in rows.select(tx, where, row.seq):
-                self.stop(tx, child, CancelCause.PARENT_STOPPED)
+    def stop_children(self, tx: Tx, debt: Debt) -> Steps:
+        """Newest first, so that a child is cancelled before a sibling's ending can fail it."""
+        sql = f"""SELECT seq, iif({rows.OPEN_SQL} OR has_children, seq, NULL)
+                  FROM tasks INDEXED BY tasks_by_age_in_family
+                  WHERE parent = ? AND seq < ? ORDER BY seq DESC LIMIT {PAGE}"""
+        stop = partial(self.stop, cause=CancelCause.PARENT_STOPPED)
+        return each_task(partial(tx.all, sql, debt.subject), debt.place, stop)
+
+    def _owe_children(self, tx: Tx, row: Row) -> None:
+        if row.task.children and not row.executor:
+            self._arrears.owe(tx, row.scope, Chore.STOP_CHILDREN, row.seq, next_seq(tx))

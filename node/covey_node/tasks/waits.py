@@ -3,6 +3,7 @@
 from covey.errors import DependencyCycle
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks import rows
+from covey_node.tasks.arrears import PAGE
 from covey_node.tasks.rows import Row
 
 
@@ -19,12 +20,14 @@ def register(tx: Tx, waiter: Row, awaited: Row) -> None:
     tx.run("INSERT OR IGNORE INTO waits VALUES (?, ?, ?)", waiter.seq, awaited.seq, not awaited.ended)
 
 
-def mark(tx: Tx, awaited: Row) -> list[int]:
-    """Notes that a task has ended or is open again, and returns those that wait for it."""
-    waiters: list[int] = tx.column("SELECT waiter FROM waits WHERE task = ?", awaited.seq)
-    if waiters:
-        tx.run("UPDATE waits SET open = ? WHERE task = ?", not awaited.ended, awaited.seq)
-    return waiters
+def mark(tx: Tx, awaited: Row) -> bool:
+    """Notes that a task has ended or is open again, and returns whether any wait for it."""
+    return tx.run("UPDATE waits SET open = ? WHERE task = ?", not awaited.ended, awaited.seq).rowcount > 0
+
+
+def waiters(db: Reader, awaited: int, after: int) -> list[tuple[int, int]]:
+    sql = f"SELECT waiter, waiter FROM waits WHERE task = ? AND waiter > ? ORDER BY waiter LIMIT {PAGE}"
+    return db.all(sql, awaited, after)
 
 
 def has_any(db: Reader, waiter: Row) -> bool:
@@ -40,10 +43,11 @@ def is_awaited(db: Reader, row: Row) -> bool:
     return bool(db.one(sql, row.seq))
 
 
-def take_ended(tx: Tx, waiter: Row) -> list[Row]:
+def take_ended(tx: Tx, waiter: Row, most: int) -> list[Row]:
     """In the order of asking."""
-    ended = tx.column("SELECT task FROM waits WHERE waiter = ? AND open = 0 ORDER BY rowid", waiter.seq)
-    tx.run("DELETE FROM waits WHERE waiter = ? AND open = 0", waiter.seq)
+    first = "FROM waits WHERE waiter = ? AND open = 0 ORDER BY rowid LIMIT ?"
+    ended = tx.column(f"SELECT task {first}", waiter.seq, most)
+    tx.run(f"DELETE FROM waits WHERE rowid IN (SELECT rowid {first})", waiter.seq, most)
     return [rows.get(tx, seq) for seq in ended]
 
 

@@ -13,8 +13,8 @@ from covey.errors import CoveyError
 from covey.v1.task_pb2 import WatchDecision
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
+from covey_node.tasks import dependencies
 from covey_node.tasks.lifecycle import Lifecycle
-from covey_node.tasks.readiness import Verdict
 from covey_node.tasks.rows import Row
 from covey_node.watchers import records, wording
 from covey_node.watchers.records import Watch, WatcherState
@@ -112,7 +112,7 @@ class Deciding:
             return "the task has a due time of its own"
         if self._settings().needs_signal(task):
             return "the task needs a done signal"
-        if records.has_dependents(tx, watch.row, Verdict.OPEN):
+        if dependencies.holds_others_up(tx, watch.row):
             return "other tasks wait for this one"
         if watch.row.ended or watch.watcher.state != WatcherState.OPEN:
             return "the answer came after the task had ended or its watcher had fired"

@@ -15,7 +15,7 @@ from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.tasks.changes import Changes
 from covey_node.users.callers import OWNER, acting_user
-from covey_node.watchers import notifications
+from covey_node.watchers import notifications, records
 from covey_node.watchers.settings import WatcherSettings
 
 log = logging.getLogger(__name__)
@@ -44,7 +44,11 @@ class Delivery:
         self._node, self._store, self._clock, self._changes, self._settings = node, store, clock, changes, settings
         self._threads = ThreadPoolExecutor(_THREADS, "covey-notify")
         self._targets: dict[str, _Target] = {}
+        # The targets with news, and when the oldest of it was stored.
+        self._queued: set[str] = set()
+        self._queued_at = 0.0
         self._started = False
+        store.after_commit.append(self._committed)
 
     async def start(self) -> None:
         self._started = True
@@ -72,7 +76,15 @@ class Delivery:
     def queue(self, tx: Tx, scope: str, notification: int) -> None:
         for key in {_key(scope, url) for url in self._urls(scope)}:
             tx.run("INSERT INTO deliveries VALUES (?, ?, 'pending', 0, ?)", notification, key, tx.now)
-            tx.after_commit(partial(self._wake, key))
+            if not self._queued:
+                self._queued_at = tx.now
+            self._queued.add(key)
+
+    def _committed(self, tx: Tx) -> None:
+        """Watchers that are due together may fire in several commits, and still make one message."""
+        if self._queued and not records.due(self._store.reader, self._queued_at, 1):
+            while self._queued:
+                self._wake(self._queued.pop())
 
     def _urls(self, scope: str) -> set[str]:
         """The owner may be written `owner` or `owner@NODE`."""

@@ -7,15 +7,14 @@ from functools import partial
 from covey.errors import CoveyError
 from covey.v1.task_pb2 import TaskSpec
 from covey.words import CancelCause, State
-from covey_node.clock import Alarm, Clock
+from covey_node.clock import Alarm, Clock, Stint
 from covey_node.store.database import Store, is_disk_fault
 from covey_node.store.transaction import Tx
-from covey_node.tasks import inbox, rows
+from covey_node.tasks import dependencies, inbox, rows
 from covey_node.tasks.changes import Changes
 from covey_node.tasks.intake import WATCHERS_SESSION, Intake
 from covey_node.tasks.kinds import Kind
 from covey_node.tasks.lifecycle import Lifecycle
-from covey_node.tasks.readiness import Verdict
 from covey_node.tasks.rows import Row
 from covey_node.tasks.stopping import Stopping
 from covey_node.users.callers import Caller
@@ -52,11 +51,11 @@ class Firing:
     ) -> None:
         self._store, self._lifecycle, self._intake, self._stopping = store, lifecycle, intake, stopping
         self._changes, self._notifications, self._settings = changes, notifications, settings
-        self._is_linked = is_linked
+        self._clock, self._is_linked = clock, is_linked
         self._alarm = Alarm(clock, self._ring)
         self._rung = self._started = False
-        # Before the dispatcher's step, so that an alert turn starts in the same commit.
-        store.before_commit.insert(0, self._meet_deadlines)
+        # After the arrears and before the dispatcher's step, so that an alert turn starts in the same commit.
+        store.before_commit.insert(1, self._meet_deadlines)
 
     async def start(self) -> None:
         self._started = True
@@ -137,6 +136,7 @@ class Firing:
             return
         self._rung = False
         tx.on_rollback(lambda: setattr(self, "_rung", True))
+        stint = Stint(self._clock)
         for seq, attempt in records.due(tx, tx.now, _BATCH):
             try:
                 tx.attempt(partial(self._step, seq=seq, attempt=attempt))
@@ -145,6 +145,9 @@ class Firing:
                     raise
                 log.exception("A watcher could not fire, and is tried again in %d s", _AFTER_A_FAULT_S)
                 records.postpone(tx, seq, attempt, tx.now + _AFTER_A_FAULT_S)
+            stint.count_step()
+            if stint.is_over:
+                break
         if (at := records.next_wake(tx)) is not None:
             self.wake_at(tx, at)
 
@@ -230,5 +233,5 @@ def _has_not_started(alert: Row) -> bool:
 
 def _why(tx: Tx, watch: Watch) -> str:
     """The tasks that a failure took down are not reported one by one, so its own report points to them."""
-    took_down = records.has_dependents(tx, watch.row, Verdict.BROKEN)
+    took_down = dependencies.took_others_down(tx, watch.row)
     return watch.watcher.reason + (wording.dependents_never_ran(watch.row.task) if took_down else "")

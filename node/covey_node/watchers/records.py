@@ -1,7 +1,9 @@
 """A watcher as the origin stores it, its id, and the ways to look one up."""
 
+import json
 import re
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
@@ -11,7 +13,6 @@ from covey.v1.watcher_pb2 import ListWatchersRequest, Watcher
 from covey_node.store import aside, pages
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks import rows
-from covey_node.tasks.readiness import Verdict
 from covey_node.tasks.rows import Row
 
 
@@ -153,8 +154,10 @@ def has_steps_left(db: Reader, row: Row) -> bool:
     return bool(db.one("SELECT 1 FROM watchers WHERE task = ? AND wake_at IS NOT NULL", row.seq))
 
 
-def has_dependents(db: Reader, row: Row, verdict: Verdict) -> bool:
-    return bool(db.one("SELECT 1 FROM dependencies WHERE needs = ? AND verdict = ?", row.seq, verdict))
+def open_and_unwatched(db: Reader, scope: str, task_ids: Sequence[str]) -> list[int]:
+    sql = f"""SELECT seq FROM json_each(?) CROSS JOIN tasks WHERE scope = ? AND task_id = value AND {rows.OPEN_SQL}
+              AND NOT EXISTS (SELECT 1 FROM watchers WHERE task = seq AND watchers.attempt = tasks.attempt)"""
+    return db.column(sql, json.dumps(task_ids), scope)
 
 
 def page(db: Reader, scope: str, request: ListWatchersRequest) -> tuple[list[Watch], str]:

@@ -5,12 +5,14 @@ All of this runs inside the task's own transaction. Whatever may be refused or t
 
 import logging
 from collections.abc import Callable
+from functools import partial
 
 from covey.v1.task_pb2 import Task
 from covey.words import CancelCause, Outcome, State
 from covey_node.store.database import is_disk_fault
 from covey_node.store.transaction import Tx
 from covey_node.tasks import kinds, rows
+from covey_node.tasks.arrears import Arrears, Chore, Debt, Steps, act_on
 from covey_node.tasks.hooks import Listener
 from covey_node.tasks.kinds import Kind, Trait
 from covey_node.tasks.rows import Row
@@ -33,17 +35,28 @@ _CAUSE_OF_ENDING: dict[str, Cause] = {
 
 
 class Watching:
-    def __init__(self, firing: Firing, settings: Callable[[], WatcherSettings]) -> None:
-        self._firing, self._settings = firing, settings
+    def __init__(self, arrears: Arrears, firing: Firing, settings: Callable[[], WatcherSettings]) -> None:
+        self._arrears, self._firing, self._settings = arrears, firing, settings
         self.on_attached: list[Listener] = []
-        # The failures for which a dependent has fired in this transaction.
-        self._reported: set[tuple[str, str]] = set()
+        # The failures for which a dependent has fired, by scope, id and attempt, for as long as they may be spreading.
+        self._reported: set[tuple[str, str, int]] = set()
         self.accepted, self.released = _contained(self._attempt_began), _contained(self._released)
         self.ended, self.reopened = _contained(self._ended), _contained(self._reopened)
 
     def stop_asked(self, tx: Tx, row: Row, cause: CancelCause) -> None:
         if cause == CancelCause.ASKED:
             _contained(self._given_up)(tx, row)
+
+    def committed(self, tx: Tx) -> None:
+        if self._reported:
+            self._reported = {failure for failure in self._reported if self._arrears.owes(failure[0])}
+
+    def finish_followed(self, tx: Tx, debt: Debt) -> Steps:
+        """A follow-up that succeeds closes the watchers of the tasks before it."""
+        later = rows.select(tx, "WHERE seq = ?", debt.place)
+        while later and (followed := self._left_open(tx, later[0])):
+            yield followed.seq, partial(act_on, self._close_followed, followed.seq)
+            later = [followed]
 
     def _is_for_watching(self, tx: Tx, row: Row) -> bool:
         settings = self._settings()
@@ -59,9 +72,9 @@ class Watching:
         """It can only be late because a watched task before it is, so it gets its watcher when it starts."""
         if not _has_dependencies(row.task) or row.task.due_at:
             return False
-        needs = (rows.find(tx, row.scope, task_id) for task_id in (*row.task.after, *row.task.after_any))
-        still_open = (need for need in needs if need and not need.ended)
-        return all(self._is_for_watching(tx, need) and not need.task.watch_decision.left_off for need in still_open)
+        unwatched = records.open_and_unwatched(tx, row.scope, [*row.task.after, *row.task.after_any])
+        needs = (rows.get(tx, seq) for seq in unwatched)
+        return all(self._is_for_watching(tx, need) and not need.task.watch_decision.left_off for need in needs)
 
     def _released(self, tx: Tx, row: Row) -> None:
         if _has_dependencies(row.task) and not row.task.turns and self._is_for_watching(tx, row):
@@ -124,16 +137,18 @@ class Watching:
         elif kinds.has(task, Trait.WATCHED):
             if not records.close_if_open(tx, row) and (watch := records.pending(tx, row)):
                 self._firing.close(tx, watch, ClosedBy.RESULT)
-            if task.follows and task.outcome == Outcome.COMPLETED:
-                self._finish_followed(tx, row)
+            if task.follows and task.outcome == Outcome.COMPLETED and self._left_open(tx, row):
+                self._arrears.owe(tx, row.scope, Chore.FOLLOWED, row.seq, row.seq)
 
-    def _finish_followed(self, tx: Tx, row: Row) -> None:
+    def _left_open(self, tx: Tx, later: Row) -> Row | None:
         """Stops at the first task with nothing open, so that a long conversation is not walked again and again."""
-        while (followed := rows.find(tx, row.scope, row.task.follows)) and followed.ended:
-            if self._settings().needs_signal(followed.task) or not (watch := records.pending(tx, followed)):
-                return
+        followed = rows.find(tx, later.scope, later.task.follows)
+        is_due = followed and followed.ended and not self._settings().needs_signal(followed.task)
+        return followed if followed and is_due and records.pending(tx, followed) else None
+
+    def _close_followed(self, tx: Tx, followed: Row) -> None:
+        if watch := records.pending(tx, followed):
             self._firing.close(tx, watch, ClosedBy.FOLLOW_UP)
-            row = followed
 
     def _gave_nothing(self, tx: Tx, row: Row) -> None:
         task = row.task
@@ -151,10 +166,9 @@ class Watching:
 
     def _upstream_is_reported(self, tx: Tx, row: Row) -> bool:
         """One failure is told once, however many tasks it takes down."""
-        failure = (row.scope, row.task.caused_by)
-        if failure in self._reported:
+        root = rows.find(tx, row.scope, row.task.caused_by)
+        if (failure := (row.scope, row.task.caused_by, root.task.attempt if root else 0)) in self._reported:
             return True
-        root = rows.find(tx, *failure)
         if root and root.task.state in (State.CANCELLED, State.DROPPED):
             return True
         # The watcher of a task that answered may be closed without ever firing.
@@ -162,8 +176,7 @@ class Watching:
             return True
         if self._is_for_watching(tx, row):
             self._reported.add(failure)
-            tx.after_commit(self._reported.clear)
-            tx.on_rollback(self._reported.clear)
+            tx.on_rollback(partial(self._reported.discard, failure))
         return False
 
 

@@ -3,14 +3,19 @@
 import asyncio
 import contextvars
 import logging
+import sys
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import partial
 
+from google.protobuf.message import DecodeError
+
 from covey.shortage import Resource
 from covey.v1.mesh_pb2 import Load
+from covey.v1.task_pb2 import Task
 from covey.words import CancelCause, State
+from covey_node.clock import Clock, Stint
 from covey_node.shortages import Patience, Shortages
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
@@ -18,7 +23,7 @@ from covey_node.tasks import rows
 from covey_node.tasks.rows import Row
 from covey_node.workers.catalog import Catalog
 from covey_node.workers.put_back import PutBack
-from covey_node.workers.queues import WorkerQueue
+from covey_node.workers.queues import Entry, Session, WorkerQueue
 from covey_node.workers.turn import ActiveTurn, Runner
 from covey_node.workers.turns import Turns
 
@@ -33,32 +38,57 @@ class _Seat:
 
     turn: ActiveTurn
     worker: str
-    session: tuple[str, str]
+    session: Session
     uses_process: bool
     # Of a task that has been put back before.
     patience: Patience | None
 
 
 class Dispatcher:
-    """The queues mirror the store, and are read from it again after any rollback that touched them."""
+    """The queues mirror the store. They are read from it once, and a rollback takes each change of theirs back."""
 
-    def __init__(self, store: Store, catalog: Catalog, shortages: Shortages, turns: Turns, run: Runner) -> None:
+    def __init__(
+        self,
+        store: Store,
+        clock: Clock,
+        catalog: Catalog,
+        shortages: Shortages,
+        halted_scopes: Collection[str],
+        turns: Turns,
+        run: Runner,
+    ) -> None:
+        self._clock, self._halted_scopes = clock, halted_scopes
         self._shortages, self._put_back = shortages, PutBack(self._stir)
         self._store, self._catalog, self._turns, self._run = store, catalog, turns, run
         self.on_load_changed: list[Callable[[], None]] = []
         self.active: dict[int, ActiveTurn] = {}
         self._queues: defaultdict[str, WorkerQueue] = defaultdict(WorkerQueue)
-        self._busy_sessions: defaultdict[str, set[tuple[str, str]]] = defaultdict(set)
         self._processes = 0
         # Workers that may be able to start a task, and those that wait for a process slot, each in turn.
         self._stirred: OrderedDict[str, None] = OrderedDict()
         self._starved: OrderedDict[str, None] = OrderedDict()
+        # Those that may have passed over a user who owes a stop: see tasks/arrears.py.
+        self._passing_over: dict[str, None] = {}
         # Set only while the ending of every turn is on disk.
         self._all_asleep = asyncio.Event()
         self._all_asleep.set()
-        self._stale = True
         self._started = False
         store.after_commit.append(self._committed)
+
+    def load_queues(self, tx: Tx) -> None:
+        """Before the node serves."""
+        sql = "SELECT seq, scope, worker, record FROM tasks WHERE state = 'queued' AND hold = '' AND executor = ''"
+        ready = []
+        for seq, scope, worker, record in tx.execute(sql):
+            try:
+                task = Task.FromString(record)
+            except DecodeError:
+                task = Task()  # It is set aside when its turn is to begin.
+            ready.append((task.queued_at, seq, sys.intern(worker), (sys.intern(scope), task.session)))
+        for queue in self._queues.values():
+            queue.clear()
+        for _, seq, worker, session in sorted(ready):
+            self._enqueue(worker, seq, session)
 
     def start(self) -> None:
         self._started = True
@@ -68,21 +98,25 @@ class Dispatcher:
         """Before each commit."""
         if not self._started:
             return
-        if self._stale:
-            self._reload(tx)
+        if self._passing_over:
+            self._stirred.update(self._passing_over)
+            self._passing_over.clear()
         if self._store.failed_at:
             self._shortages.look(Resource.DISK)
         # The end of a shortage stirs the store.
-        if self._stirred and self._shortages.look():
+        if not self._stirred or self._shortages.look():
             return
-        if self._stirred:
-            tx.on_rollback(self._mark_stale)
-            for listener in self.on_load_changed:
-                tx.after_commit(listener)
-        while self._stirred:
+        tx.on_rollback(partial(self._stirred.update, list(self._stirred.items())))
+        for listener in self.on_load_changed:
+            tx.after_commit(listener)
+        stint = Stint(self._clock)
+        while self._stirred and not stint.is_over:
             name, _ = self._stirred.popitem(last=False)
             if self._start_next(tx, name):
                 self._stirred[name] = None
+                stint.count_step()
+        if self._stirred:
+            tx.after_commit(self._store.stir)
 
     def settings_changed(self) -> None:
         self._stirred.update(dict.fromkeys(self._queues))
@@ -90,14 +124,13 @@ class Dispatcher:
 
     def load(self) -> Load:
         return Load(
-            running={name: len(busy) for name, busy in self._busy_sessions.items() if busy},
+            running={name: len(queue.busy) for name, queue in self._queues.items() if queue.busy},
             queued={name: len(queue) for name, queue in self._queues.items() if queue},
         )
 
     def tasks_held_by(self, worker: str) -> int:
-        return (
-            len(self._busy_sessions.get(worker, ())) + len(self._queues.get(worker, ())) + self._put_back.count(worker)
-        )
+        queue = self._queues.get(worker)
+        return 0 if queue is None else len(queue.busy) + len(queue) + self._put_back.count(worker)
 
     async def stop(self, grace_s: float, hurry: asyncio.Event) -> None:
         """Starts no more turns, lets the running ones finish within the grace, then interrupts them."""
@@ -122,15 +155,19 @@ class Dispatcher:
 
     def released(self, tx: Tx, row: Row) -> None:
         if not row.executor:
-            self._enqueue(row)
-            tx.on_rollback(self._mark_stale)
+            queue = self._queues[name := row.task.worker]
+            if earlier := queue.remove(row.seq):
+                tx.on_rollback(partial(self._requeue, name, earlier))
+            self._enqueue(name, row.seq, (row.scope, row.task.session))
+            tx.on_rollback(partial(queue.remove, row.seq))
 
     def ended(self, tx: Tx, row: Row) -> None:
-        if (queue := self._queues.get(row.task.worker)) is not None and queue.remove(row.seq):
-            tx.on_rollback(self._mark_stale)
-        elif self._put_back.remove(row.task.worker, row.seq):
-            self._stirred[row.task.worker] = None
-            tx.on_rollback(self._mark_stale)
+        if (queue := self._queues.get(name := row.task.worker)) is None:
+            return
+        if entry := queue.remove(row.seq):
+            tx.on_rollback(partial(self._requeue, name, entry))
+        elif self._end_put_back(tx, row):
+            self._stirred[name] = None
 
     def stop_asked(self, tx: Tx, row: Row, cause: CancelCause) -> None:
         if turn := self.active.get(row.seq):
@@ -140,40 +177,36 @@ class Dispatcher:
         self._stirred[worker] = None
         self._store.stir()
 
-    def _mark_stale(self) -> None:
-        self._stale = True
-
-    def _enqueue(self, row: Row) -> None:
-        name = row.task.worker
+    def _enqueue(self, name: str, seq: int, session: Session) -> None:
         settings = self._catalog.worker_settings().get(name)
         # A persistent worker keeps strict order. Otherwise users take turns, so that a flood starves no one.
-        line = "" if settings and settings.persistent else row.scope
-        self._queues[name].add(row.seq, line, (row.scope, row.task.session))
+        self._queues[name].add(seq, "" if settings and settings.persistent else session[0], session)
         self._stirred[name] = None
 
-    def _reload(self, tx: Tx) -> None:
-        self._queues.clear()
-        ready = rows.select(tx, "WHERE state = 'queued' AND hold = '' AND executor = ''")
-        for row in sorted(ready, key=lambda row: (row.task.queued_at, row.seq)):
-            if not self._put_back.has(row.task.worker, row.seq):
-                self._enqueue(row)
-        self._stale = False
+    def _requeue(self, name: str, entry: Entry) -> None:
+        self._queues[name].put_back(entry)
+        self._stirred[name] = None
+
+    def _end_put_back(self, tx: Tx, row: Row) -> Patience | None:
+        if patience := self._put_back.remove(name := row.task.worker, row.seq):
+            tx.on_rollback(partial(self._put_back.add, name, row.seq, (row.scope, row.task.session), patience))
+        return patience
 
     def _start_next(self, tx: Tx, name: str) -> bool:
-        queue, busy = self._queues[name], self._busy_sessions[name]
+        queue = self._queues[name]
         settings = self._catalog.worker_settings().get(name)
         put_back = self._put_back.count(name)
-        if not (queue or put_back) or (settings and len(busy) >= settings.slots):
+        if not (queue or put_back) or (settings and len(queue.busy) >= settings.slots):
             return False
         uses_process = bool(settings and settings.uses_process)
         if uses_process and self._processes >= self._catalog.node_settings().max_processes:
             self._starved[name] = None
             return False
-        if (seq := self._next_of(name) if put_back else queue.take(busy)) is None:
+        if (seq := self._next_of(tx, name) if put_back else self._take(tx, name)) is None:
             return False
-        patience = self._put_back.remove(name, seq) if put_back else None
         self._starved.pop(name, None)
         row = rows.get(tx, seq)
+        patience = self._end_put_back(tx, row) if put_back else None
         if row.task.state == State.QUEUED and (turn := self._turns.begin(tx, row)):
             seat = _Seat(turn, name, (row.scope, row.task.session), uses_process, patience)
             self._occupy(seat)
@@ -181,19 +214,27 @@ class Dispatcher:
             tx.after_commit(partial(self._wake, seat))
         return True
 
-    def _next_of(self, name: str) -> int | None:
+    def _next_of(self, tx: Tx, name: str) -> int | None:
         if (seq := self._put_back.due(name)) or self._put_back.is_full(name):
             return seq
-        return self._queues[name].take(self._busy_sessions[name] | self._put_back.sessions(name))
+        return self._take(tx, name, self._put_back.sessions(name))
+
+    def _take(self, tx: Tx, name: str, sessions_to_pass: Collection[Session] = ()) -> int | None:
+        if entry := self._queues[name].take(self._halted_scopes, sessions_to_pass):
+            tx.on_rollback(partial(self._requeue, name, entry))
+            return entry.seq
+        if self._halted_scopes:
+            self._passing_over[name] = None
+        return None
 
     def _occupy(self, seat: _Seat) -> None:
         self.active[seat.turn.row.seq] = seat.turn
-        self._busy_sessions[seat.worker].add(seat.session)
+        self._queues[seat.worker].occupy(seat.session)
         self._processes += seat.uses_process
 
     def _vacate(self, seat: _Seat) -> None:
         del self.active[seat.turn.row.seq]
-        self._busy_sessions[seat.worker].remove(seat.session)
+        self._queues[seat.worker].vacate(seat.session)
         if seat.uses_process:
             self._processes -= 1
             # Ahead of a worker that was stirred by an arrival, or a flood would take each freed slot.

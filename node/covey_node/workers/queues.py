@@ -1,40 +1,91 @@
 """The tasks that are ready for one worker, and the order in which it takes them."""
 
+import itertools
+from bisect import bisect_left, insort
 from collections import OrderedDict
+from collections.abc import Container
+from typing import NamedTuple
+
+# A scope, and the name of one of its sessions.
+Session = tuple[str, str]
+
+
+class Entry(NamedTuple):
+    arrival: int
+    seq: int
+    line: str
+    session: Session
 
 
 class WorkerQueue:
-    """Each line is in order of arrival, and the lines take turns."""
+    """Each line is in order of arrival, and the lines take turns.
+
+    Only the first task of each idle session stands in its line, so that a long conversation is never searched.
+    """
 
     def __init__(self) -> None:
-        self._lines: OrderedDict[str, OrderedDict[int, tuple[str, str]]] = OrderedDict()
-        self._line_of: dict[int, str] = {}
+        self.busy: set[Session] = set()
+        self._entries: dict[int, Entry] = {}
+        self._sessions: dict[Session, list[Entry]] = {}
+        self._lines: OrderedDict[str, list[Entry]] = OrderedDict()
+        self._arrivals = itertools.count()
 
     def __len__(self) -> int:
-        return len(self._line_of)
+        return len(self._entries)
 
-    def add(self, seq: int, line: str, session: tuple[str, str]) -> None:
-        if seq in self._line_of:
-            self.remove(seq)
-        if line not in self._lines:
-            self._lines[line] = OrderedDict()
-        self._lines[line][seq] = session
-        self._line_of[seq] = line
+    def add(self, seq: int, line: str, session: Session) -> None:
+        self.put_back(Entry(next(self._arrivals), seq, line, session))
 
-    def remove(self, seq: int) -> bool:
-        """Returns whether it was queued."""
-        if (line := self._line_of.pop(seq, None)) is None:
-            return False
-        del self._lines[line][seq]
-        if not self._lines[line]:
-            del self._lines[line]
-        return True
+    def put_back(self, entry: Entry) -> None:
+        """At the place from which it was removed."""
+        self.remove(entry.seq)
+        self._entries[entry.seq] = entry
+        self._leave_line(entry.session)
+        insort(self._sessions.setdefault(entry.session, []), entry)
+        self._join_line(entry.session)
 
-    def take(self, busy_sessions: set[tuple[str, str]]) -> int | None:
+    def remove(self, seq: int) -> Entry | None:
+        if entry := self._entries.pop(seq, None):
+            self._leave_line(entry.session)
+            _take_out(self._sessions[entry.session], entry)
+            if self._sessions[entry.session]:
+                self._join_line(entry.session)
+            else:
+                del self._sessions[entry.session]
+        return entry
+
+    def take(self, halted_scopes: Container[str], few_sessions_to_pass: Container[Session] = ()) -> Entry | None:
         for line, waiting in self._lines.items():
-            for seq, session in waiting.items():
-                if session not in busy_sessions:
+            for entry in waiting:
+                if entry.session[0] in halted_scopes:
+                    break
+                if entry.session not in few_sessions_to_pass:
                     self._lines.move_to_end(line)
-                    self.remove(seq)
-                    return seq
+                    return self.remove(entry.seq)
         return None
+
+    def clear(self) -> None:
+        for held in (self._entries, self._sessions, self._lines):
+            held.clear()
+
+    def occupy(self, session: Session) -> None:
+        self._leave_line(session)
+        self.busy.add(session)
+
+    def vacate(self, session: Session) -> None:
+        self.busy.remove(session)
+        self._join_line(session)
+
+    def _join_line(self, session: Session) -> None:
+        if (entries := self._sessions.get(session)) and session not in self.busy:
+            insort(self._lines.setdefault(entries[0].line, []), entries[0])
+
+    def _leave_line(self, session: Session) -> None:
+        if (entries := self._sessions.get(session)) and session not in self.busy:
+            _take_out(line := self._lines[entries[0].line], entries[0])
+            if not line:
+                del self._lines[entries[0].line]
+
+
+def _take_out(entries: list[Entry], entry: Entry) -> None:
+    del entries[bisect_left(entries, entry)]

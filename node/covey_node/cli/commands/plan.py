@@ -15,6 +15,7 @@ from covey_node.cli.printing import advise, answer
 from covey_node.cli.text import Line, Styled, bold, count, dim, some, table
 from covey_node.cli.views.task import task_table
 from covey_node.cli.waiting import wait_for_many
+from covey_node.tasks import plan_order
 
 command = Group()
 
@@ -48,10 +49,7 @@ async def send(client: Client, file: str, revise: bool, wait: bool, prefix: str)
 @_prefix
 def check(file: str, prefix: str) -> None:
     """Refuse what `plan send` would refuse from here, as far as that needs no node."""
-    # It brings the store, which a command that talks to a node has no use for.
-    from covey_node.tasks.plans import in_order
-
-    in_order(plan := read_plan(file, prefix=prefix))
+    plan_order.check(plan := read_plan(file, prefix=prefix))
     if any(task.spec.worktree for task in plan.tasks):
         asyncio.run(survey_of(Path.cwd()))
     needs = {task.task_id: [*task.spec.after, *task.spec.after_any] for task in plan.tasks}
