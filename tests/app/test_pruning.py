@@ -65,3 +65,19 @@ async def test_an_executor_keeps_an_ending_until_thirty_days_after_its_origin_ha
         assert await kept_after(0, core) == {"far"}
         assert await kept_after(29, core) == {"far"}
         assert await kept_after(2, core) == set()
+
+
+async def test_a_task_that_cannot_be_pruned_is_named_and_keeps_no_other(tmp_path):
+    def poison(tx, row):
+        if row.task.task_id == "bad":
+            raise ValueError("poison")
+
+    async with serving(Node(tmp_path / "a", "a", workers=WORKERS), JumpingClock()) as (core, client):
+        core.pruning.on_pruned.append(poison)
+        for task_id in ("bad", "good"):
+            await client.run("echo", "x", task_id=task_id)
+        await kept_after(31, core)
+        assert await kept_after(0, core) == {"bad"}
+        assert [entry.kind for entry in (await client.status()).set_aside] == ["step"]
+        core.pruning.on_pruned.remove(poison)
+        assert await kept_after(31, core) == set()

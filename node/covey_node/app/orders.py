@@ -1,5 +1,6 @@
 """Adds work orders to a node."""
 
+from functools import partial
 from typing import NamedTuple
 
 from covey.errors import WrongState
@@ -14,12 +15,12 @@ from covey_node.operations.tools.stepping import StepTool
 from covey_node.orders.access import Access
 from covey_node.orders.conductor import Conductor
 from covey_node.orders.records import Records, no_such_order
-from covey_node.orders.retention import Retention
-from covey_node.orders.runs import Runs
+from covey_node.orders.runs import Runs, forget_run
 from covey_node.orders.settings import OrderSettings
 from covey_node.orders.shelf import Shelf
 from covey_node.spool import Spool
 from covey_node.store.transaction import Tx
+from covey_node.tasks.pruning import Expiry
 from covey_node.users.callers import Caller
 
 
@@ -56,10 +57,9 @@ def install(core: Core) -> OrderParts:
     core.tools.add(step_tool.definition())
     core.tools.filters.append(step_tool.fits)
 
-    retention = Retention(store, core.clock, logs, settings)
-    runs.on_ended.append(retention.run_ended)
-    core.settings.on_changed.append(retention.run)
-    core.on_recovering += [runs.recover, retention.prune]
+    expiry = Expiry("runs", "ended_at", lambda: settings().keep_days, partial(forget_run, logs))
+    core.pruning.expiries.append(expiry)
+    runs.on_ended.append(partial(core.pruning.expect, expiry))
+    core.on_recovering.append(runs.recover)
     core.on_started.append(uploads.sweep)
-    core.on_stopping.append(retention.stop)
     return OrderParts(runs, conductor)

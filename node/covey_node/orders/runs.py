@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 from covey.errors import AlreadyExists, LimitExceeded, UnknownWorker, WrongState
 from covey.ids import run_task_id
@@ -10,6 +11,7 @@ from covey.v1.task_pb2 import TaskSpec
 from covey.words import ORDER, State
 from covey_node.audit.entries import Action, append
 from covey_node.orders.document import parse
+from covey_node.orders.logs import log_file
 from covey_node.orders.records import (
     Records,
     Sight,
@@ -206,3 +208,8 @@ def _begun(order: Order, row: Row, *, commands_only: bool) -> Run:
         outputs=[RunOutput(path=path) for path in order.outputs],
         revision=1,
     )
+
+
+def forget_run(logs: Path, seq: int, tx: Tx) -> None:
+    tx.run("DELETE FROM runs WHERE seq = ?", seq)
+    tx.after_commit(partial(log_file(logs, seq).unlink, missing_ok=True))

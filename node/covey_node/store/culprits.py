@@ -27,6 +27,11 @@ def blame(error: Exception, task: int, listener: object = None) -> Exception:
     return error
 
 
+def hold_responsible(error: Exception, task: int) -> None:
+    """`blame` for work that nobody asked for. There a refusal has nobody to go to, and would come again."""
+    error.__dict__.setdefault("culprit", (task, None))
+
+
 def must_pass(tx: Tx, error: Exception) -> bool:
     """Whether a handler must raise it again: it will be over later, or it has spoilt the whole group."""
     return tx.fault is not None or is_passing(error)
@@ -51,14 +56,16 @@ def for_each_task(tx: Tx, tasks: Iterable[int], work: Callable[[Tx, int], object
         for_task(tx, task, partial(_with_task, work, task))
 
 
-def as_step(tx: Tx, work: Callable[[Tx], object]) -> None:
-    """`for_task` for work that concerns no one task."""
+def as_step(tx: Tx, work: Callable[[Tx], object]) -> bool:
+    """`for_task` for work that concerns no one task. Returns whether it was done."""
     try:
         insist(tx, work)
     except Exception as error:
         if must_pass(tx, error):
             raise
         aside.keep(aside.failed_step(work, error), tx)
+        return False
+    return True
 
 
 def insist(tx: Tx, work: Callable[[Tx], T], *, spare: int = 0, only: type[Exception] = Exception) -> T:

@@ -1,8 +1,11 @@
-"""Forgets ended tasks once they are old and nothing open refers to them."""
+"""Forgets old records: ended tasks that nothing open refers to, and the rows of each `Expiry` that a feature adds."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 
 from covey_node.clock import Alarm, Clock, Stint
+from covey_node.store import culprits
 from covey_node.store.database import Store
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks import dependencies, rows
@@ -20,11 +23,35 @@ _UNTIE = (
 _DAY_S = 86_400
 
 
+@dataclass(frozen=True, slots=True)
+class Expiry:
+    """One table's rows, each of which is due some days after the time in its indexed `column`."""
+
+    table: str
+    column: str
+    keep_days: Callable[[], float]
+    # Given a due row's seq, it deletes the row, moves its time on, or does a part of the work and is called again.
+    take: Callable[[int, Tx], None]
+
+    @property
+    def keep_s(self) -> float:
+        return self.keep_days() * _DAY_S
+
+    def first(self, db: Reader) -> tuple[float, int] | None:
+        """When the oldest row is due, and its seq."""
+        found = db.one(f"SELECT {self.column}, seq FROM {self.table} WHERE {self.column} NOT NULL ORDER BY 1 LIMIT 1")
+        return (found[0] + self.keep_s, found[1]) if found else None
+
+    def postpone(self, tx: Tx, seq: int) -> None:
+        tx.run(f"UPDATE {self.table} SET {self.column} = ? WHERE seq = ?", tx.now, seq)
+
+
 class Pruning:
     def __init__(self, store: Store, clock: Clock, settings: Callable[[], TaskSettings]) -> None:
         self._store, self._clock = store, clock
-        self._settings = settings
         self._alarm = Alarm(clock, self.run)
+        self._tasks = Expiry("tasks", "settled_at", lambda: settings().keep_days, self._take_task)
+        self.expiries = [self._tasks]
         # Each says whether something of its own still needs the task.
         self.keepers: list[Callable[[Reader, Row], bool]] = [_family_is_open]
         self.on_pruned: list[Listener] = []
@@ -33,8 +60,12 @@ class Pruning:
         """Prunes what is due, and sets the alarm for the next. Call it at start and when settings change."""
         self._store.post(self._prune)
 
+    def expect(self, expiry: Expiry, tx: Tx) -> None:
+        """A row's time has just begun."""
+        self._alarm.set(tx.now + expiry.keep_s)
+
     def ended(self, tx: Tx, row: Row) -> None:
-        self._alarm.set(tx.now + self._keep_s())
+        self.expect(self._tasks, tx)
 
     def forget(self, tx: Tx, row: Row) -> None:
         for listener in self.on_pruned:
@@ -43,19 +74,22 @@ class Pruning:
         # A delete changes the children's rows too.
         tx.rows.clear()
 
-    def _keep_s(self) -> float:
-        return self._settings().keep_days * _DAY_S
-
     def _prune(self, tx: Tx) -> None:
-        stint, first_due = Stint(self._clock), "WHERE settled_at <= ? ORDER BY settled_at LIMIT 1"
-        while not stint.is_over and (due := rows.select(tx, first_due, tx.now - self._keep_s())):
-            if any(keeps(tx, due[0]) for keeps in self.keepers):
-                tx.run("UPDATE tasks SET settled_at = ? WHERE seq = ?", tx.now, due[0].seq)
-            elif not _loosen(tx, due[0]):
-                self.forget(tx, due[0])
-            stint.count_step()
-        if oldest := tx.one("SELECT settled_at FROM tasks WHERE settled_at IS NOT NULL ORDER BY 1 LIMIT 1"):
-            self._alarm.set(oldest[0] + self._keep_s())
+        for expiry in self.expiries:
+            stint = Stint(self._clock)
+            while (first := expiry.first(tx)) and first[0] <= tx.now and not stint.is_over:
+                if not culprits.as_step(tx, partial(expiry.take, first[1])):
+                    expiry.postpone(tx, first[1])
+                stint.count_step()
+            if first:
+                self._alarm.set(first[0])
+
+    def _take_task(self, seq: int, tx: Tx) -> None:
+        row = rows.get(tx, seq)
+        if any(keeps(tx, row) for keeps in self.keepers):
+            self._tasks.postpone(tx, seq)
+        elif not _loosen(tx, row):
+            self.forget(tx, row)
 
 
 def _loosen(tx: Tx, row: Row) -> bool:
