@@ -6,7 +6,9 @@ import sqlite3
 import pytest
 from google.protobuf.empty_pb2 import Empty
 
+from covey.errors import NotFound
 from covey_node.clock import Clock
+from covey_node.workers import turns
 from tests.app.in_process import serving
 from tests.cluster import Node, python_worker, until_task
 
@@ -101,3 +103,38 @@ async def test_a_user_is_told_of_their_own_alone_and_the_owner_of_all(node):
             assert [await named(each) for each in (al, bo, owner)] == [{("task", "bad")}, set(), {("task", "bad")}]
             await bo.call("DismissSetAside", Empty(), Empty)
             assert await named(al)
+
+
+@pytest.mark.parametrize("error", [ValueError("poison"), NotFound("poison")], ids=["a_fault", "a_refusal"])
+async def test_a_task_whose_turn_cannot_begin_keeps_no_other_from_its_worker(node, monkeypatch, error):
+    def brief(tx, row, *more, brief=turns.brief):
+        if row.task.task_id == "bad":
+            raise error
+        return brief(tx, row, *more)
+
+    monkeypatch.setattr(turns, "brief", brief)
+    async with serving(node, Clock()) as (_, covey):
+        for task_id in ("bad", "good"):
+            await covey.send("one", "return 'Done.'", task_id=task_id)
+        assert [await ending(covey, name) for name in ("good", "bad")] == [
+            ("completed", ""),
+            ("interrupted", "set_aside"),
+        ]
+        assert await named(covey) == {("task", "bad")}
+
+
+async def test_a_damaged_inbox_entry_or_earlier_attempt_is_named_and_its_task_goes_on(node):
+    async with serving(node, Clock()) as (_, covey):
+        await covey.run("one", "return 'RESULT: failed'", task_id="first")
+        await covey.wait((await covey.retry("first")).task_id)
+        await covey.send("one", HANG, task_id="head")
+        await until_task(covey, "head", "running")
+        await covey.follow_up("first", "return turn.prompt", task_id="second")
+        assert sql(node, "UPDATE inbox SET entry = ? RETURNING 1", GARBAGE)
+        assert sql(node, "UPDATE attempts SET record = ? RETURNING 1", GARBAGE)
+        await covey.cancel("head")
+        assert "cannot be read" in (await covey.wait("second", timeout_s=30)).report
+        (earlier,) = (await covey.get("first", with_attempts=True)).earlier_attempts
+        assert (earlier.attempt, earlier.reason_code) == (1, "unreadable")
+        await covey.run("one", "return 'Stored by now.'")
+        assert await named(covey) == {("record", "inbox entry of second"), ("record", "attempt 1 of first")}

@@ -167,7 +167,7 @@ async def test_a_fault_in_watching_never_fails_a_task(bench, monkeypatch, caplog
     covey = await bench.start()
     monkeypatch.setattr(records, part, broken)
     assert (await covey.run("w", "ok", task_id="t")).outcome == "completed"
-    assert "Watching task t failed" in caplog.text
+    assert "a fault in watching" in caplog.text and (await covey.status()).set_aside
     caplog.clear()
 
 
@@ -177,7 +177,7 @@ async def test_a_watcher_that_could_not_fire_harms_no_task_and_fires_later(bench
         patch.setattr(wording, "notification", broken)
         assert (await covey.run("w", "fail", task_id="t")).reason_code == "worker_error"
         assert await bench.state("t") == "open"
-    assert "could not fire" in caplog.text
+    assert [entry.name for entry in (await covey.status()).set_aside] == ["Firing._step"]
     caplog.clear()
     await bench.advance(MINUTE)
     assert await until(covey, bench.told) == ["Task t failed"]

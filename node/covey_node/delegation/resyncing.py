@@ -11,6 +11,7 @@ from covey_node.delegation.origin import Origin
 from covey_node.delegation.outbox import Outbox
 from covey_node.delegation.removals import scopes_at_work
 from covey_node.membership.identity import Identity
+from covey_node.store import culprits
 from covey_node.store.transaction import Tx
 from covey_node.tasks import rows
 from covey_node.tasks.arrears import Arrears, Chore, Debt, Steps, each_open_task
@@ -38,16 +39,10 @@ class Resyncing:
         self._identity.epoch = new_id()
         self._identity.store(tx)
         tx.run("DELETE FROM outbox")
-        open_rows = rows.select(tx, f"WHERE {OPEN_SQL} ORDER BY seq DESC")
+        open_tasks = f"SELECT seq FROM tasks WHERE {OPEN_SQL} AND (executor != '') = ? ORDER BY seq DESC"
         # Even one that was held here may have been sent since, and must not be released by the endings below.
-        for row in open_rows:
-            if row.executor:
-                row.hold, row.task.reason = Hold.NONE, f"this node was restored, and is asking {row.executor}"
-                self._lifecycle.save(tx, row)
-                self._inquire(tx, row)
-        for row in open_rows:
-            if not row.executor:
-                self._lifecycle.apply(tx, row, Event.INTERRUPT, "restored", _RESTORED)
+        culprits.for_each_task(tx, tx.column(open_tasks, True), self._ask_after_restore)
+        culprits.for_each_task(tx, tx.column(open_tasks, False), self._interrupt_after_restore)
 
     def rejoined(self, tx: Tx) -> None:
         """When they removed this node, its peers stopped its tasks and dropped what they had to tell it."""
@@ -58,6 +53,15 @@ class Resyncing:
     def ask_again(self, tx: Tx, debt: Debt) -> Steps:
         wanted = "(executor = ? AND hold = '') OR (sender = ? AND NOT pulled)"
         return each_open_task(tx, debt, self._ask_or_tell, wanted, debt.subject, debt.subject)
+
+    def _ask_after_restore(self, tx: Tx, seq: int) -> None:
+        if not (row := rows.get(tx, seq)).ended:
+            row.hold, row.task.reason = Hold.NONE, f"this node was restored, and is asking {row.executor}"
+            self._lifecycle.save(tx, row)
+            self._inquire(tx, row)
+
+    def _interrupt_after_restore(self, tx: Tx, seq: int) -> None:
+        self._lifecycle.apply(tx, rows.get(tx, seq), Event.INTERRUPT, "restored", _RESTORED)
 
     def _peer_forgot(self, tx: Tx, peer: str) -> None:
         self._arrears.owe_for_all(tx, scopes_at_work(self._lifecycle), Chore.PEER_FORGOT, peer)

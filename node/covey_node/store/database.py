@@ -24,8 +24,7 @@ from typing import Any, TypeVar
 from covey.errors import CoveyError, ShuttingDown, StorageFailed, WrongState
 from covey_node.clock import Clock, Stint, give_way
 from covey_node.store import aside, culprits
-from covey_node.store.faults import is_disk_fault as is_disk_fault
-from covey_node.store.faults import is_passing
+from covey_node.store.faults import is_disk_fault, is_passing
 from covey_node.store.lines import Lines, Write, serving
 from covey_node.store.migrate import migrate
 from covey_node.store.transaction import CarefulTx, EndCulprit, Reader, Tx

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from covey.errors import NotFound
 from covey.v1.task_pb2 import Attempt, Task, Usage
 from covey.words import ENDINGS, Outcome, State
+from covey_node.store import aside
 from covey_node.store.transaction import Reader, Tx
-from covey_node.tasks import rows
+from covey_node.tasks import rows, stand_ins
 from covey_node.tasks.lifecycle import take_run
 from covey_node.tasks.rows import Row
 
@@ -75,7 +76,7 @@ def get(db: Reader, row: Row, attempt: int) -> Task:
     if attempt > task.attempt:
         raise NotFound(f"{task.task_id} has no attempt {attempt}; its last is {task.attempt}", _REMEDY)
     if stored := db.one("SELECT record FROM attempts WHERE task = ? AND attempt = ?", row.seq, attempt):
-        return Task.FromString(stored[0])
+        return _record_in(db, row, attempt, stored[0])
     raise not_kept(task.task_id, attempt)
 
 
@@ -92,14 +93,22 @@ def since(db: Reader, row: Row, attempt: int) -> Iterator[Task]:
 
 def add_earlier(db: Reader, row: Row, task: Task) -> None:
     """Fills in what `with_attempts` asks for. `task` is the record of any attempt of the row's."""
-    sql = "SELECT record FROM attempts WHERE task = ? AND attempt < ? ORDER BY attempt DESC LIMIT ?"
-    if stored := db.column(sql, row.seq, task.attempt, MAX_LISTED):
-        task.earlier_attempts.extend(_in_short(Task.FromString(record)) for record in reversed(stored))
+    sql = "SELECT attempt, record FROM attempts WHERE task = ? AND attempt < ? ORDER BY attempt DESC LIMIT ?"
+    if stored := db.all(sql, row.seq, task.attempt, MAX_LISTED):
+        task.earlier_attempts.extend(_in_short(_record_in(db, row, *each)) for each in reversed(stored))
         *counts, duration_s = db.one(_SPENT, row.seq, task.attempt)
         read, written, model_calls, tool_calls = (min(int(number), _MOST) for number in counts)
         spent = Usage(input_tokens=read, output_tokens=written, model_calls=model_calls, tool_calls=tool_calls)
         task.earlier_usage.CopyFrom(spent)
         task.earlier_usage.duration_s = duration_s
+
+
+def _record_in(db: Reader, row: Row, attempt: int, stored: bytes) -> Task:
+    task_id = row.task.task_id
+    record = aside.parsed(db, Task, stored, f"attempt {attempt} of {task_id}", row.scope)
+    return record or Task(
+        task_id=task_id, attempt=attempt, state=State.INTERRUPTED, reason_code=stand_ins.CODE, reason=stand_ins.REASON
+    )
 
 
 def _in_short(record: Task) -> Attempt:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from enum import StrEnum
 
 from covey.v1.task_pb2 import InboxEntry
+from covey_node.store import aside
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks import kinds, rows
 from covey_node.tasks.handoffs import handoff_of
@@ -40,7 +41,7 @@ def deliver(tx: Tx, row: Row, awaited: Sequence[int], most_others: int) -> tuple
     given = json.dumps([seq for seq, _ in unread if seq not in left])
     tx.run("UPDATE inbox SET state = 'delivered' WHERE seq IN (SELECT value FROM json_each(?))", given)
     entries = tx.column("SELECT entry FROM json_each(?) CROSS JOIN inbox WHERE seq = value ORDER BY key", given)
-    return [InboxEntry.FromString(entry) for entry in entries], len(left)
+    return [_entry_in(tx, row, entry) for entry in entries], len(left)
 
 
 def has_required_to_tell_of(db: Reader, row: Row) -> bool:
@@ -63,9 +64,16 @@ def entries_of(db: Reader, row: Row) -> list[InboxEntry]:
     entries = []
     sql = "SELECT state, entry FROM inbox WHERE session = ? ORDER BY seq DESC LIMIT ?"
     for state, stored in reversed(db.all(sql, _session(row), _LISTED)):
-        entries.append(entry := InboxEntry.FromString(stored))
+        entries.append(entry := _entry_in(db, row, stored))
         entry.state = state
     return entries
+
+
+def _entry_in(db: Reader, reader: Row, stored: bytes) -> InboxEntry:
+    """The turn is told that one is lost."""
+    task_id = reader.task.task_id
+    entry = aside.parsed(db, InboxEntry, stored, f"inbox entry of {task_id}", reader.scope)
+    return entry or InboxEntry(kind=Kind.NOTE, task_id=task_id, text=f"An entry of your inbox {aside.LOST}")
 
 
 def _session(row: Row) -> str:

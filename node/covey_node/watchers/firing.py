@@ -8,7 +8,8 @@ from covey.errors import CoveyError
 from covey.v1.task_pb2 import TaskSpec
 from covey.words import CancelCause, State
 from covey_node.clock import Alarm, Clock, Stint
-from covey_node.store.database import Store, is_disk_fault
+from covey_node.store import culprits
+from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.tasks import dependencies, inbox, rows
 from covey_node.tasks.changes import Changes
@@ -138,12 +139,7 @@ class Firing:
         tx.on_rollback(lambda: setattr(self, "_rung", True))
         stint = Stint(self._clock)
         for seq, attempt in records.due(tx, tx.now, _BATCH):
-            try:
-                tx.attempt(partial(self._step, seq=seq, attempt=attempt))
-            except Exception as error:
-                if is_disk_fault(error):
-                    raise
-                log.exception("A watcher could not fire, and is tried again in %d s", _AFTER_A_FAULT_S)
+            if not culprits.as_step(tx, partial(self._step, seq=seq, attempt=attempt)):
                 records.postpone(tx, seq, attempt, tx.now + _AFTER_A_FAULT_S)
             stint.count_step()
             if stint.is_over:

@@ -3,13 +3,12 @@
 All of this runs inside the task's own transaction. Whatever may be refused or take long is left to `Firing`.
 """
 
-import logging
 from collections.abc import Callable
 from functools import partial
 
 from covey.v1.task_pb2 import Task
 from covey.words import CancelCause, Outcome, State
-from covey_node.store.database import is_disk_fault
+from covey_node.store import aside, culprits
 from covey_node.store.transaction import Tx
 from covey_node.tasks import kinds, rows
 from covey_node.tasks.arrears import Arrears, Chore, Debt, Steps, act_on
@@ -21,8 +20,6 @@ from covey_node.watchers.firing import Firing
 from covey_node.watchers.proof import Demand
 from covey_node.watchers.records import Cause, ClosedBy, Watch
 from covey_node.watchers.settings import WatcherSettings
-
-log = logging.getLogger(__name__)
 
 _CUT_OFF_BY_RESTART = ("restart", CancelCause.SHUTDOWN)
 _CAUSE_OF_ENDING: dict[str, Cause] = {
@@ -181,7 +178,7 @@ class Watching:
 
 
 def _contained(listener: Listener) -> Listener:
-    """A fault in watching never fails a task. One of the disk fails the whole commit, which is tried again."""
+    """A fault in watching never fails a task. A shortage fails the whole commit, which is tried again."""
 
     def listen(tx: Tx, row: Row) -> None:
         if row.sender:
@@ -189,9 +186,9 @@ def _contained(listener: Listener) -> Listener:
         try:
             listener(tx, row)
         except Exception as error:
-            if is_disk_fault(error):
+            if culprits.must_pass(tx, error) or isinstance(error, culprits.Unreadable):
                 raise
-            log.exception("Watching task %s failed", row.task.task_id, extra={"task_id": row.task.task_id})
+            aside.keep(aside.failed_step(listener, error), tx)
 
     return listen
 

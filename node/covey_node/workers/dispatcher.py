@@ -17,6 +17,7 @@ from covey.v1.task_pb2 import Task
 from covey.words import CancelCause, State
 from covey_node.clock import Clock, Stint
 from covey_node.shortages import Patience, Shortages
+from covey_node.store import culprits
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.tasks import rows
@@ -207,7 +208,13 @@ class Dispatcher:
         self._starved.pop(name, None)
         row = rows.get(tx, seq)
         patience = self._end_put_back(tx, row) if put_back else None
-        if row.task.state == State.QUEUED and (turn := self._turns.begin(tx, row)):
+        try:
+            turn = self._turns.begin(tx, row) if row.task.state == State.QUEUED else None
+        except Exception as error:
+            # Or it would be first in the queue at every commit, and no turn would start again.
+            culprits.hold_responsible(error, seq)
+            raise
+        if turn:
             seat = _Seat(turn, name, (row.scope, row.task.session), uses_process, patience)
             self._occupy(seat)
             tx.on_rollback(partial(self._vacate, seat))
