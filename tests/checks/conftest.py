@@ -25,7 +25,8 @@ def cache(folder):
 @pytest.fixture(scope="package")
 def nodes(folder, cache):
     paths = {role: str(folder / role) for role in ("plain", "gated")}
-    roles = ("coder", "dotenv", "unready", "slow", "gated", "theirs", "unequipped")
+    roles = ("coder", "dotenv", "unready", "slow", "gated", "theirs", "unequipped", "outside", "reviewer")
+    (outside := folder / "outside").mkdir()
     workers = {role: coder(role) for role in roles}
     workers["dotenv"] |= {"setup": "mkdir sub out; touch sub/.env out/x"}
     own = {f"{role}-folder": coder(role.replace("plain", "coder"), workspace=path) for role, path in paths.items()}
@@ -41,6 +42,14 @@ def nodes(folder, cache):
         {"name": "unequipped", "roles": ["unequipped"], "command": ["./own.sh", "no-such-runner -q"]},
         {"name": "slow", "roles": ["slow"], "command": ["sleep 600"], "timeout_secs": 1, "attempts": 1},
         gated_profile("gated", cache),
+        {
+            "name": "outside",
+            "roles": ["outside"],
+            "command": [f". {outside}/service"],
+            "readable": [str(outside)],
+            "timeout_secs": 3,
+            "attempts": 1,
+        },
     )
     lenient = acceptance({"name": "lenient", "roles": ["coder", "theirs"], "command": ["true"]})
     cluster = Cluster(folder)

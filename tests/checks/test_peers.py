@@ -11,6 +11,7 @@ from covey.v1.coding_pb2 import Verification
 from covey.v1.mesh_pb2 import Envelope, Verdict
 from covey_node.membership import links
 from covey_node.tasks import rows
+from covey_node.tasks.lifecycle import Event
 from tests.checks.parts import acceptance, await_start, coder, let_pass
 from tests.clock import DAY, FakeClock, in_process
 from tests.cluster import Node, until_linked, until_task
@@ -32,14 +33,15 @@ async def peer(client, tmp_path):
 async def test_an_origin_does_not_believe_a_completion_that_it_never_accepted(client, peer, repo):
     def claim_verified(tx, row):
         row.task.verification.CopyFrom(Verification(label="verified", node="a"))
+        peer.lifecycle.apply(tx, row, Event.COMPLETE)
 
-    peer.resuming.gates[:] = [claim_verified]
+    peer.stages.answered = claim_verified
     task = await client.run(f"gated@{peer.name}", "true", **repo.worktree)
     assert (task.state, task.reason_code, task.verification.label) == ("failed", "not_verified", "evidence_unavailable")
 
 
 async def test_a_peer_waits_off_the_clock_for_the_verdict_on_its_own_attempt_turn_and_commit(client, peer, repo, cache):
-    task = await client.send(f"gated@{peer.name}", "true", timeout_s=60, **repo.worktree)
+    task = await client.send(f"gated@{peer.name}", "touch new", timeout_s=60, **repo.worktree)
     await asyncio.to_thread(await_start, cache)
     peer.clock.advance(DAY)
     row = rows.find(peer.store.reader, "owner@a", task.task_id)

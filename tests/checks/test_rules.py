@@ -10,7 +10,7 @@ from covey.errors import InvalidSettings
 from covey.v1.check_pb2 import Decision
 from covey.v1.coding_pb2 import Check
 from covey_node.checks import commands, protection, tallies
-from covey_node.checks.decisions import verification_of
+from covey_node.checks.labels import verification_of
 from covey_node.checks.profiles import Profiles
 from covey_node.checks.reports import reading
 from covey_node.config import Settings

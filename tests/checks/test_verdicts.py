@@ -71,7 +71,7 @@ async def test_the_commit_is_judged_and_not_a_file_that_git_ignores(client, repo
 
 
 async def test_the_copy_has_the_env_files_of_setup_and_no_other_ignored_file(client, repo):
-    task = await client.run("dotenv@a", "touch .env", **repo.worktree)
+    task = await client.run("dotenv@a", "touch .env new", **repo.worktree)
     assert task.verification.label == "verified", task
 
 
@@ -128,7 +128,7 @@ async def test_a_report_that_says_failed_is_labelled_failed_without_a_check(clie
 async def test_checks_run_one_at_a_time_and_a_workspace_that_changes_meanwhile_is_out_of_date(
     client, repo, cache, folder
 ):
-    first = await client.send("gated@a", NOTHING, **repo.worktree)
+    first = await client.send("gated@a", GOOD, **repo.worktree)
     await asyncio.to_thread(await_start, cache)
     second = await until_label(client, await client.send("gated-folder", "touch mine"), "pending")
     (folder / "gated/later").touch()
@@ -153,7 +153,7 @@ async def test_stopping_a_task_ends_its_check_and_removes_the_copy(nodes, client
 
 
 async def test_other_tasks_on_a_peer_are_judged_by_the_peer_whose_output_stays_there(client):
-    task = await client.run("theirs@b", NOTHING)
+    task = await client.run("theirs@b", "touch theirs")
     (decision,) = await client.checks.decisions(task.task_id)
     assert (task.verification.label, task.verification.node, decision.node) == ("verified", "b", "b")
     with pytest.raises(NotFound):

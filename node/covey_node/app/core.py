@@ -17,6 +17,7 @@ from covey_node.delegation.refusing import Refusing
 from covey_node.delegation.relaying import Relaying
 from covey_node.delegation.removals import Removing
 from covey_node.delegation.resyncing import Resyncing
+from covey_node.delegation.verdicts import Verdicts
 from covey_node.delegation.vouching import Vouching
 from covey_node.delegation.workers import LocalWorkers, MeshWorkers
 from covey_node.home import Home
@@ -48,6 +49,7 @@ from covey_node.tasks.readiness import Readiness
 from covey_node.tasks.reasons import Reason
 from covey_node.tasks.reports import Reports
 from covey_node.tasks.resuming import Resuming
+from covey_node.tasks.stages import Stages
 from covey_node.tasks.stopping import Stopping
 from covey_node.users.callers import Caller
 from covey_node.users.roster import Removals
@@ -112,6 +114,9 @@ class Core:
         self.family = Family(lifecycle)
         self.resuming = Resuming(lifecycle, arrears, self.readiness, self.family, lambda: live.current.delegation)
         self.stopping = Stopping(lifecycle, arrears)
+        self.stages = Stages(self.store, lifecycle, self.resuming, self.stopping, self.shortages)
+        self.on_recovering.append(self.stages.recover)
+        self.on_stopping.append(self.stages.close)
         self.changes = Changes(self.store, self.clock)
         self.notifications = Notifications(self.changes)
         self.pruning = Pruning(self.store, self.clock, lambda: live.current.tasks)
@@ -128,7 +133,7 @@ class Core:
             reason_of=partial(Reason, self.store, self.lifecycle),
         )
         self.turns = Turns(
-            *(self.host, self.store, self.lifecycle, self.reports, self.resuming, self.stopping),
+            *(self.host, self.store, self.lifecycle, self.reports, self.resuming, self.stages, self.stopping),
             task_settings=lambda: live.current.tasks,
             delegation_settings=lambda: live.current.delegation,
         )
@@ -145,15 +150,17 @@ class Core:
         self.vouching = vouching = Vouching(self.mesh.identity, directory, lambda: live.current.mesh)
         self.placement = Placement(self.name, store, self.lifecycle, self.workers, links, vouching)
         self.intake = Intake(
-            *(self.name, self.lifecycle, self.readiness, self.placement.place),
+            *(self.name, self.lifecycle, self.readiness, self.stages, self.placement.place),
             task_settings=lambda: live.current.tasks,
             delegation_settings=lambda: live.current.delegation,
         )
         self.outbox = Outbox(store, links, self.clock)
         self.receiver = Receiver(store, links, directory, self.clock)
         shared = (self.outbox, self.receiver, vouching, directory)
-        self.origin = Origin(self.name, self.lifecycle, self.stopping, *shared)
+        self.origin = Origin(self.name, self.lifecycle, self.stages, self.stopping, *shared)
         self.executor = Executor(self.name, self.intake, self.stopping, self.reports, *shared, local)
+        self.verdicts = Verdicts(self.stages, self.origin, self.executor, self.outbox)
+        self.receiver.handlers["verdict"] = self.verdicts.receive
         self.casualties = Casualties(self.name, store, self.lifecycle, self.changes, self._recall)
         Refusing(self.origin, self.executor, self.outbox, self.receiver, vouching)
         self.removing = Removing(self.lifecycle, self.arrears, self.stopping, self.outbox)

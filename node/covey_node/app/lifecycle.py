@@ -11,6 +11,7 @@ from covey_node.app.memory import Memory
 from covey_node.app.orders import OrderParts
 from covey_node.app.telemetry import Telemetry
 from covey_node.app.worktrees import Worktrees
+from covey_node.checks import labels, remote
 from covey_node.memory import entries
 from covey_node.tasks import attempts, inbox
 from covey_node.tasks.arrears import Chore
@@ -57,7 +58,7 @@ def wire(
 
     # A turn, from the outside in. What each has found is stored with the end of the turn, the innermost's first.
     core.around_turns.are(
-        checks.gate.around,  # digests the workspace, once the worktree is captured
+        checks.sealing.around,  # chooses the profile here, and notes what the turn left for it
         UnlessPlain(worktrees.turns.around),  # checks out before the turn, and commits after it
         task_log.naming_the_task,
         meters.around_turn,
@@ -65,15 +66,30 @@ def wire(
         UnlessPlain(orders.conductor.around),  # a run of an order takes the place of the worker's turn
     )
 
+    # Between an answer and the ending. Each stage opens once the one before has passed: see `tasks/stages.py`.
+    core.stages.are(
+        judging=(
+            worktrees.fetching,  # at an origin whose profile is to judge a peer's commit
+            checks.judge,  # runs the profile
+            core.verdicts,  # at that peer: waits for the result of the two above
+        ),
+        tell_executor=core.verdicts.send,
+        closing=(worktrees.delivering,),  # at the origin: puts a peer's branch in the user's repository
+    )
+
+    # At the origin: each corrects the executor's word on what is not the executor's to say, before it is copied.
+    core.origin.vetting.are(worktrees.fetching.vet, remote.vet)
+
     # Its user or its parent wants it stopped, and whoever holds it is to end it.
     core.stopping.asked.are(
         core.dispatcher.stop_asked,
         core.origin.stop_asked,
         watching.stop_asked,
-        checks.gate.stop_asked,
-        checks.remote.stop_asked,
+        core.stages.stop_asked,
     )
 
+    # Its ending is about to be stored, and then has been.
+    life.ending.are(UnlessPlain(core.stages.ending), labels.ending)
     life.ended.are(
         watching.ended,  # adds notices, so it comes before the handoff is made
         UnlessPlain(inbox.ended),  # the handoff, for the parent
@@ -89,7 +105,6 @@ def wire(
         UnlessPlain(orders.runs.task_ended),
         entries.task_ended,
         UnlessPlain(worktrees.prefetching.ended),
-        UnlessPlain(worktrees.arrivals.ended),
     )
 
     # Another attempt.
@@ -114,7 +129,6 @@ def wire(
         task_log.step,
         memory.closing_turns.task_moved,
         memory.free_time.task_moved,
-        UnlessPlain(checks.remote.moved),
         feeds.moved,
     )
 

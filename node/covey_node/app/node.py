@@ -108,8 +108,13 @@ async def running(home: Home, clock: Clock, hurry: asyncio.Event) -> AsyncIterat
             core.sending.stopping = True
             for standard in (clients.standard, peers.standard):
                 await standard.set_serving(False)
-            await core.dispatcher.stop(settings.current.node.shutdown_grace_s, hurry)
+            await wind_down(core, settings.current.node.shutdown_grace_s, hurry)
             await core.mesh.catch_up_peers()
+
+
+async def wind_down(core: Core, grace_s: float, hurry: asyncio.Event) -> None:
+    """Turns and checks share one grace."""
+    await asyncio.gather(core.dispatcher.stop(grace_s, hurry), core.stages.stop(grace_s, hurry))
 
 
 async def _close_doors(core: Core) -> None:

@@ -7,9 +7,9 @@ from covey_node.app.core import Core
 from covey_node.operations.homes import Homes
 from covey_node.operations.worktrees import WorktreeOperations
 from covey_node.spool import Spool
+from covey_node.worktrees.arriving import Delivering, Fetching
 from covey_node.worktrees.bases import Bases
 from covey_node.worktrees.checkouts import Checkouts
-from covey_node.worktrees.delivery import Arrivals
 from covey_node.worktrees.prefetch import Prefetching
 from covey_node.worktrees.stores import Stores
 from covey_node.worktrees.transfers import Transfers
@@ -20,7 +20,8 @@ class Worktrees(NamedTuple):
     bases: Bases
     prefetching: Prefetching
     turns: WorktreeTurns
-    arrivals: Arrivals
+    fetching: Fetching
+    delivering: Delivering
     transfers: Transfers
     checkouts: Checkouts
 
@@ -32,15 +33,13 @@ def install(core: Core) -> Worktrees:
     transfers = Transfers(store.reader, mesh, core.origin, core.executor, stores, spool)
     checkouts = Checkouts(store, core.host, stores)
     bases = Bases(core.name, store.reader, core.lifecycle, core.dispatcher.active, stores, spool)
-    arrivals = Arrivals(store, core.lifecycle, stores, transfers)
+    delivering = Delivering(store.reader, stores, transfers)
     turns = WorktreeTurns(store, stores, checkouts, transfers)
     prefetching = Prefetching(transfers)
     core.on_started.append(spool.sweep)
     core.sending.settle_base = bases.settle
-    core.origin.interceptors.append(arrivals.intercept)
-    core.on_recovering.append(arrivals.recover)
-    core.on_stopping += [prefetching.jobs.stop, arrivals.jobs.stop]
+    core.on_stopping.append(prefetching.jobs.stop)
     mesh.reach.mesh.services.append(BundleDoor(mesh, transfers).add_to)
     homes = Homes(core.name, mesh.links, core.forwarding)
     core.operations.add(WorktreeOperations(core.finder, homes, stores, spool, bases, checkouts, transfers))
-    return Worktrees(bases, prefetching, turns, arrivals, transfers, checkouts)
+    return Worktrees(bases, prefetching, turns, Fetching(transfers), delivering, transfers, checkouts)

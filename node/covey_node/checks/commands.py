@@ -1,12 +1,13 @@
 """Runs one of a profile's commands in a copy, and judges how it ended."""
 
 import asyncio
+import contextlib
 import hashlib
 import os
 import re
 import string
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,6 +29,7 @@ MAX_OUTPUT_BYTES = 64 * MIB
 _NOT_FOUND = re.compile(r"^/bin/sh: (?:line )?\d+: (.+): (?:(?:command )?not found|No such file or directory)$", re.M)
 # A search holds the interpreter, and so the loop, until it is done.
 _SEARCHED_BYTES = 16 * 1024
+_SLICES = 10
 _NEVER_COPIED = {".venv", "venv", "node_modules"}
 
 
@@ -66,7 +68,7 @@ async def run(bench: Bench, command: str, check: Check, output_file: Path, repor
     """Fills in `check`, also when it is cancelled. With no `report`, the exit status decides."""
     profile, began_at, receipt = bench.profile, time.monotonic(), hashlib.sha256()
     try:
-        async with asyncio.timeout(profile.timeout_secs):
+        async with _time_limit(profile.timeout_secs):
             check.exit_status = await _run_into(bench, command, output_file, receipt.update)
     except TimeoutError:
         check.ending = Ending.TIMED_OUT
@@ -106,6 +108,23 @@ def lack_named_in(output_file: Path) -> Resource | None:
     with output_file.open("rb") as output:
         pieces = iter(lambda: output.read(_SEARCHED_BYTES) + output.readline(_SEARCHED_BYTES), b"")
         return next(filter(None, (named_in(piece.decode(errors="replace")) for piece in pieces)), None)
+
+
+@contextlib.asynccontextmanager
+async def _time_limit(seconds: float) -> AsyncIterator[None]:
+    """Counted in slices, so that a pause of the node, however long, uses up only one."""
+
+    async def count() -> None:
+        for _ in range(_SLICES):
+            await asyncio.sleep(seconds / _SLICES)
+        limit.reschedule(0)
+
+    async with asyncio.timeout(None) as limit:
+        counting = asyncio.create_task(count())
+        try:
+            yield
+        finally:
+            counting.cancel()
 
 
 async def _run_into(bench: Bench, command: str, output_file: Path, digest: Callable[[bytes], None]) -> int:

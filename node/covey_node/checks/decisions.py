@@ -1,13 +1,17 @@
-"""The stored decisions, and the labels that follow from them."""
+"""The stored decisions: one for each time that a profile was to judge an answer."""
 
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
 from enum import StrEnum
 
 from covey.v1.check_pb2 import Decision
-from covey.v1.coding_pb2 import Verification
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks.rows import Row
 
-MAX_REASON_CHARS = 1800
+log = logging.getLogger(__name__)
+
+_MAX_REASON_CHARS = 1800
 
 
 class Status(StrEnum):
@@ -31,48 +35,48 @@ class Ending(StrEnum):
     NOT_RUN = "not_run"
 
 
-class Label(StrEnum):
-    VERIFIED = "verified"
-    PENDING = "pending"
-    FAILED = "failed"
-    BLOCKED = "blocked"
-    OUT_OF_DATE = "out_of_date"
-    CANCELLED = "cancelled"
-    EVIDENCE_UNAVAILABLE = "evidence_unavailable"
-    UNCHECKED = "unchecked"
-
-
 OPEN = (Status.WAITING, Status.RUNNING)
 
-_LABELS: dict[str, Label] = {
-    Status.WAITING: Label.PENDING,
-    Status.RUNNING: Label.PENDING,
-    Status.ACCEPTED: Label.VERIFIED,
-    Status.REJECTED: Label.FAILED,
-    Status.BLOCKED: Label.BLOCKED,
-    Status.OUT_OF_DATE: Label.OUT_OF_DATE,
-    Status.CANCELLED: Label.CANCELLED,
-    Status.INTERRUPTED: Label.EVIDENCE_UNAVAILABLE,
-}
+# A run that ended with one of these has come to its end, unless a signal ended it.
+_OF_A_FINISHED_RUN = ("", "tests_failed", "no_tests", "too_few_tests", "exit_status")
+_FIRST_SIGNAL_STATUS = 128
 
 
-def verification_of(decision: Decision, commit: str) -> Verification:
-    """`commit` is the task's, if it has a worktree. A decision on another one says nothing about it."""
-    label = _LABELS[decision.status]
-    return Verification(
-        label=Label.OUT_OF_DATE if label == Label.VERIFIED and commit != decision.commit else label,
-        decision_id=decision.id,
-        node=decision.node,
-        profile=decision.profile,
-        revision=decision.commit or decision.digest,
-        checks=decision.checks,
-        reason=decision.reason,
-    )
+@dataclass(frozen=True, slots=True)
+class Finding:
+    status: Status
+    code: str = ""
+    reason: str = ""
+    # The end of the output that explains a rejection.
+    excerpt: str = ""
+
+
+PROFILE_GONE = Finding(Status.BLOCKED, "check_cannot_run", "its profile was removed, or checks were turned off")
+
+
+def not_checkable(why: object) -> Finding:
+    return Finding(Status.BLOCKED, "not_checkable", f"the workspace cannot be copied exactly: {why}")
+
+
+def cannot_run(why: object) -> Finding:
+    return Finding(Status.BLOCKED, "check_cannot_run", f"the check could not run: {why}")
+
+
+def close(tx: Tx, decision: Decision, finding: Finding) -> None:
+    """The caller saves it."""
+    decision.status, decision.reason_code, decision.closed_at = finding.status, finding.code, tx.now
+    decision.reason = finding.reason[:_MAX_REASON_CHARS].encode(errors="replace").decode()
+    for check in decision.checks:
+        if check.ending == Ending.RUNNING:
+            check.ending = Ending.CANCELLED if finding.status == Status.CANCELLED else Ending.INTERRUPTED
+    how = "was judged" if finding.status in (Status.ACCEPTED, Status.REJECTED) else "could not run"
+    said = f"{finding.status} {decision.reason!r}" if decision.reason else finding.status
+    tx.after_commit(lambda: log.info("The check of %s %s: %s", decision.task_id, how, said))
 
 
 def save(tx: Tx, row: Row, decision: Decision) -> None:
     tx.run(
-        """INSERT INTO decisions VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)
+        """INSERT INTO decisions VALUES (NULL, ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)
            ON CONFLICT (id) DO UPDATE SET status = ?6, digest = ?7, record = ?8""",
         *(decision.id, row.seq, row.scope, decision.attempt, decision.turn),
         *(decision.status, decision.digest, decision.SerializeToString()),
@@ -80,20 +84,21 @@ def save(tx: Tx, row: Row, decision: Decision) -> None:
 
 
 def of_task(db: Reader, row: Row) -> list[Decision]:
-    return _select(db, "task = ? ORDER BY attempt, turn", row.seq)
+    return list(_select(db, "task = ? AND attempt > 0 ORDER BY seq", row.seq))
 
 
 def latest(db: Reader, row: Row, attempt: int) -> Decision | None:
-    return next(iter(_select(db, "task = ? AND attempt = ? ORDER BY turn DESC LIMIT 1", row.seq, attempt)), None)
+    return next(_select(db, "task = ? AND attempt = ? ORDER BY seq DESC LIMIT 1", row.seq, attempt), None)
 
 
 def by_id(db: Reader, scope: str, decision_id: str) -> Decision | None:
-    return next(iter(_select(db, "id = ? AND scope = ?", decision_id, scope)), None)
+    return next(_select(db, "id = ? AND scope = ?", decision_id, scope), None)
 
 
-def still_open(db: Reader) -> list[tuple[int, Decision]]:
-    sql = "SELECT task, record FROM decisions WHERE status IN ('waiting', 'running') ORDER BY id"
-    return [(seq, Decision.FromString(record)) for seq, record in db.all(sql)]
+def is_anothers(db: Reader, row: Row, decision: Decision) -> bool:
+    """Whether its id is taken by a decision of another task or attempt."""
+    sql = "SELECT 1 FROM decisions WHERE id = ? AND (task, attempt) != (?, ?)"
+    return bool(db.one(sql, decision.id, row.seq, decision.attempt))
 
 
 def rejections(db: Reader, row: Row) -> int:
@@ -102,10 +107,18 @@ def rejections(db: Reader, row: Row) -> int:
 
 
 def earlier_rejection(db: Reader, scope: str, decision: Decision) -> Decision | None:
-    """One in which the same profile ran on the same files, for any task of the user's."""
-    same_files = _select(db, "scope = ? AND digest = ? AND status = 'rejected'", scope, decision.digest)
-    return next((old for old in same_files if old.profile_version == decision.profile_version and old.checks), None)
+    """The last finished run of the same profile on the same files, for any task of the user's, if it rejected them."""
+    where = "scope = ? AND digest = ? AND status IN ('accepted', 'rejected') ORDER BY seq DESC"
+    for old in () if decision.recheck else _select(db, where, scope, decision.digest):
+        if old.profile_version == decision.profile_version and _has_finished(old):
+            return old if old.status == Status.REJECTED else None
+    return None
 
 
-def _select(db: Reader, where: str, *values: object) -> list[Decision]:
-    return [Decision.FromString(record) for record in db.column(f"SELECT record FROM decisions WHERE {where}", *values)]
+def _has_finished(decision: Decision) -> bool:
+    statuses = [check.exit_status for check in decision.checks]
+    return decision.reason_code in _OF_A_FINISHED_RUN and bool(statuses) and max(statuses) < _FIRST_SIGNAL_STATUS
+
+
+def _select(db: Reader, where: str, *values: object) -> Iterator[Decision]:
+    return map(Decision.FromString, db.column(f"SELECT record FROM decisions WHERE {where}", *values))

@@ -15,10 +15,10 @@ from covey.shortage import Resource, raise_if_shortage, shortage_in
 from covey.v1.check_pb2 import Decision
 from covey.v1.coding_pb2 import Base
 from covey.v1.task_pb2 import Task
-from covey_node.checks import baselines, commands, decisions, histories, protection, snapshots, toolchains
+from covey_node.checks import baselines, commands, decisions, histories, protection, seals, snapshots, toolchains
 from covey_node.checks.caching import Cache
 from covey_node.checks.commands import Bench
-from covey_node.checks.decisions import Ending, Status
+from covey_node.checks.decisions import Ending, Finding, Status
 from covey_node.checks.profiles import Profiles, Site
 from covey_node.checks.settings import Profile
 from covey_node.checks.snapshots import NotCheckable, Snapshot
@@ -47,15 +47,6 @@ _EXCERPT_BYTES = 4000
 
 class OutOfDate(Exception):
     """The workspace is no longer what its worker left."""
-
-
-@dataclass(frozen=True, slots=True)
-class Finding:
-    status: Status
-    code: str = ""
-    reason: str = ""
-    # The end of the output that explains a rejection.
-    excerpt: str = ""
 
 
 @dataclass(eq=False, slots=True)
@@ -121,9 +112,24 @@ class Examiner:
         except OutOfDate:
             return Finding(Status.OUT_OF_DATE, "not_checkable", "the workspace changed before its check began")
         except NotCheckable as error:
-            return Finding(Status.BLOCKED, "not_checkable", f"the workspace cannot be copied exactly: {error}")
+            return decisions.not_checkable(error)
         except (CoveyError, TurnFailed, OSError) as error:
-            return Finding(Status.BLOCKED, "check_cannot_run", f"the check could not run: {error}")
+            return decisions.cannot_run(error)
+
+    async def finds_as_left(self, row: Row) -> bool:
+        """Whether a workspace that is no worktree still has the files that the task's last turn left."""
+        seal, worker = (
+            seals.of_answer(self._store.reader, row),
+            self._host.catalog.worker_settings().get(row.task.worker),
+        )
+        if not (seal and worker):
+            return False
+        workspace = self._host.folders.workspace(row, worker)
+        try:
+            seen = await snapshots.filter_for(self._read_only(worker, workspace))
+            return (await snapshots.take(workspace, seen)).digest == seal.digest
+        except NotCheckable:
+            return False
 
     @contextlib.asynccontextmanager
     async def empty_bench(self, profile: Profile) -> AsyncIterator[Bench]:
@@ -175,7 +181,8 @@ class Examiner:
     ) -> Finding:
         for name in ("report", "tools"):
             (folder / name).mkdir(parents=True)
-        snapshot = await self._copy(case, objects, folder / "work")
+        copy = folder / "work"
+        snapshot = await (self._copy_commit(case, objects, copy) if objects else self._copy_workspace(case, copy))
         # Other tags or branches may give the same files another verdict.
         case.decision.digest = snapshot.digest_with(case.base.outline)
         case.copied.set()
@@ -195,22 +202,22 @@ class Examiner:
                 await downloads.discard()
         return found
 
-    async def _copy(self, case: Case, objects: ObjectStore | None, copy: Path) -> Snapshot:
-        left = None
-        if case.workspace:
-            readable = (case.workspace, *([objects.path] if objects else []))
-            confinement = confine(self._host, case.worker, writable=(), readable=readable)
-            seen = await snapshots.filter_for(Touched(case.workspace, confinement))
-            left = await snapshots.take(case.workspace, seen, None if objects else copy)
-            if left.digest != case.decision.workspace_digest:
-                raise OutOfDate
-            if not objects:
-                await histories.lend(case.workspace, partial(Touched, confinement=confinement), copy)
-        if not objects:
-            if not left:
-                raise NotCheckable("its worker was removed")
-            return left
-        # The commit is what the user gets, so that is what is judged, whatever the checkout's git was told to overlook.
+    def _read_only(self, worker: WorkerSettings | None, workspace: Path, *borrowed: Path) -> Touched:
+        return Touched(workspace, confine(self._host, worker, writable=(), readable=(workspace, *borrowed)))
+
+    async def _copy_workspace(self, case: Case, copy: Path) -> Snapshot:
+        if not case.workspace:
+            raise NotCheckable("its worker was removed")
+        confinement = confine(self._host, case.worker, writable=(), readable=(case.workspace,))
+        seen = await snapshots.filter_for(Touched(case.workspace, confinement))
+        left = await snapshots.take(case.workspace, seen, copy)
+        if left.digest != case.decision.workspace_digest:
+            raise OutOfDate
+        await histories.lend(case.workspace, partial(Touched, confinement=confinement), copy)
+        return left
+
+    async def _copy_commit(self, case: Case, objects: ObjectStore, copy: Path) -> Snapshot:
+        """The commit is what the user gets, so that is what is judged, whatever has become of the checkout."""
         try:
             await objects.require_whole(case.base, case.decision.commit)
         except CoveyError as error:
@@ -219,24 +226,9 @@ class Examiner:
         branch, outline = BRANCH_PREFIX + case.base.name, objects.outline(case.base)
         await objects.check_out(case.decision.commit, copy, branch, "covey", case.base.habits, outline)
         snapshot = await snapshots.take(copy, lambda path, _: path.rpartition("/")[2] != ".git")
-        if not (left and case.workspace):
+        if not case.workspace:
             return snapshot
-        # Only those of the worker's `setup`. With one that the worker wrote, the branch could pass here alone.
-        record = Sidecar(case.workspace).load() or Record()
-        extra = {
-            path: left.files[path]
-            for path in left.files.keys() - snapshot.files.keys()
-            if snapshots.is_env_file(path) and is_accounted_for(case.workspace, record, path)
-        }
-        folders = {str(folder) for path in extra for folder in Path(path).parents}
-        if folders & snapshot.files.keys():
-            raise NotCheckable("an ignored .env file lies where the commit has no folder")
-        added = await snapshots.take(
-            case.workspace, lambda path, is_folder: path in (folders if is_folder else extra), copy
-        )
-        if added.files != extra:
-            raise OutOfDate
-        return Snapshot({**snapshot.files, **extra}, snapshot.links_out)
+        return await _with_env_files(snapshot, self._read_only(case.worker, case.workspace, objects.path), copy)
 
     async def _refuse_new_links_out(self, case: Case, objects: ObjectStore | None, snapshot: Snapshot) -> None:
         """The user's own links are as they want them. Through one of the worker's, other files would be judged."""
@@ -356,6 +348,25 @@ class Examiner:
 
     def _is_full(self, *suspects: Resource) -> bool:
         return not {Resource.DISK, Resource.INODES}.isdisjoint(self._host.shortages.look(*suspects))
+
+
+async def _with_env_files(snapshot: Snapshot, checkout: Touched, copy: Path) -> Snapshot:
+    """Only those of the worker's `setup`. With one that the worker wrote, the branch could pass here alone."""
+    record = Sidecar(checkout.path).load() or Record()
+    is_the_setups = partial(is_accounted_for, checkout.path, record)
+    extra = {path for path in record.stamps.keys() - snapshot.files.keys() if snapshots.is_env_file(path)}
+    if not (extra := set(filter(is_the_setups, extra))):
+        return snapshot
+    folders = {str(folder) for path in extra for folder in Path(path).parents}
+    if folders & snapshot.files.keys():
+        raise NotCheckable("an ignored .env file lies where the commit has no folder")
+    seen = await snapshots.filter_for(checkout)
+    added = await snapshots.take(
+        checkout.path, lambda path, is_folder: path in (folders if is_folder else extra) and seen(path, is_folder), copy
+    )
+    if not all(map(is_the_setups, added.files)):
+        raise OutOfDate
+    return Snapshot({**snapshot.files, **added.files}, snapshot.links_out)
 
 
 def _filled_the_disk(reruns: Reruns) -> Finding:

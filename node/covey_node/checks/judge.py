@@ -1,150 +1,131 @@
-"""Takes each decision from opened to closed, and has its verdict carried out where the task runs."""
+"""The stage that runs a task's profile on what its worker left. Each run is a stored decision."""
 
 import logging
-from collections.abc import Callable
+from functools import partial
 
+from covey.errors import CoveyError
 from covey.ids import new_id
+from covey.shortage import raise_if_shortage
 from covey.v1.check_pb2 import Decision
-from covey.v1.mesh_pb2 import Verdict
-from covey.words import Outcome, State
-from covey_node.checks import decisions
-from covey_node.checks.decisions import OPEN, Ending, Status
-from covey_node.checks.examiner import Examiner, Finding
+from covey_node.checks import borrowing, decisions, labels, seals
+from covey_node.checks.borrowing import Borrowing
+from covey_node.checks.decisions import OPEN, Finding, Status
+from covey_node.checks.examiner import Examiner
 from covey_node.checks.profiles import Profiles
-from covey_node.checks.settings import Profile
-from covey_node.store.database import Store
-from covey_node.store.transaction import Tx
-from covey_node.tasks import rows
-from covey_node.tasks.jobs import Jobs
-from covey_node.tasks.lifecycle import Lifecycle
+from covey_node.checks.seals import Seal
+from covey_node.delegation.verdicts import is_judged_by_origin, is_to_be_judged
+from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks.rows import Row
-from covey_node.worktrees.stores import remove_tree
+from covey_node.tasks.stage_rows import Fail, Interrupted, Pass, Result, SendBack
+from covey_node.tasks.stages import STOPPED, Finish, Stage, Work
+from covey_node.worktrees.stores import NO_CHANGES
+from covey_node.worktrees.transfers import Transfers
 
 log = logging.getLogger(__name__)
 
-_CUT_OFF = Finding(Status.INTERRUPTED, "restart", "the node stopped during the check, which is not run again by itself")
-_PROFILE_GONE = Finding(Status.BLOCKED, "check_cannot_run", "its profile was removed, or checks were turned off")
 
+class Judge(Stage):
+    name = "check"
+    # A check may be what took the node down.
+    repeats = False
 
-class Judge:
-    def __init__(self, node: str, store: Store, lifecycle: Lifecycle, profiles: Profiles, examiner: Examiner) -> None:
-        self._node, self._store, self._lifecycle = node, store, lifecycle
-        self._profiles, self._examiner = profiles, examiner
-        self.jobs = Jobs()
-        self.on_verdict: list[Callable[[Tx, Row, Verdict], None]] = []
+    def __init__(
+        self, node: str, db: Reader, profiles: Profiles, examiner: Examiner, transfers: Transfers, borrowed: Borrowing
+    ) -> None:
+        self._node, self._db, self._profiles = node, db, profiles
+        self._examiner, self._transfers, self._borrowed = examiner, transfers, borrowed
 
-    def open(self, tx: Tx, row: Row, profile: str, workspace_digest: str = "", fault: str = "") -> None:
-        """For a task that is `checking`. A `fault` says why what its worker left cannot be copied."""
-        task = row.task
+    def applies(self, db: Reader, row: Row) -> bool:
+        return bool(_seal_of(db, row)) and (bool(row.executor) or is_to_be_judged(db, row))
+
+    def opened(self, tx: Tx, row: Row) -> str:
+        task, seal, lender = row.task, _seal_of(tx, row), borrowing.lender_of(tx, row)
+        assert seal
         decision = Decision(
             id=new_id(),
             task_id=task.task_id,
             attempt=task.attempt,
             turn=task.turns,
-            node=self._node,
-            profile=profile,
+            node=lender.sender if lender else self._node,
+            profile=seal.profile,
             commit=task.worktree.commit,
-            workspace_digest=workspace_digest,
+            workspace_digest=seal.digest,
             status=Status.WAITING,
             opened_at=tx.now,
+            recheck=row.assignment(tx).recheck,
         )
-        tx.after_commit(lambda: log.info("The check of %s is bound to the profile %s", task.task_id, profile))
-        if fault := fault or task.worktree.omitted:
-            finding = Finding(Status.BLOCKED, "not_checkable", f"the workspace cannot be copied exactly: {fault}")
-            self._decide(tx, row, decision, finding)
+        _record(decision, tx, row)
+        tx.after_commit(lambda: log.info("The check of %s is bound to the profile %s", task.task_id, seal.profile))
+        return f"being checked by the profile {seal.profile}" + (f" on {lender.sender}" if lender else "")
+
+    async def run(self, work: Work) -> Finish:
+        row, seal = work.row, _seal_of(self._db, work.row)
+        decision = decisions.latest(self._db, row, row.task.attempt)
+        assert seal and decision
+        del decision.checks[:]
+        if fault := seal.fault or row.task.worktree.omitted:
+            finding, attempts = decisions.not_checkable(fault), 0
+        elif decision.node != self._node:
+            finding, attempts = await self._borrowed.ask(row, decision)
+        elif profile := self._profiles.named(decision.profile):
+            decision.profile_version, attempts = profile.version, profile.attempts
+            case = self._examiner.case(row, decision, profile)
+            finding = await self._examiner.examine(case, work.acting(partial(_record, decision)), work.say)
         else:
-            self._queue(tx, row, decision)
+            finding, attempts = decisions.PROFILE_GONE, 0
+        if finding.status == Status.ACCEPTED:
+            decision.nothing_changed = await self._changed_nothing(row, seal)
+        return partial(_decide, decision, finding, attempts)
 
-    def cancel(self, tx: Tx, row: Row) -> None:
-        """Closes the task's open decision, if it has one. The caller saves or ends the task."""
-        if (decision := decisions.latest(tx, row, row.task.attempt)) and decision.status in OPEN:
-            self._close(tx, row, decision, Finding(Status.CANCELLED, "cancelled", "the task was stopped"))
-            tx.after_commit(lambda: self.jobs.cancel(row.seq))
-
-    def recover(self, tx: Tx) -> None:
-        for seq, decision in decisions.still_open(tx):
-            if decision.status == Status.RUNNING:
-                self._decide(tx, rows.get(tx, seq), decision, _CUT_OFF)
-            else:
-                self._queue(tx, rows.get(tx, seq), decision)
+    def cut_off(self, tx: Tx, row: Row, why: Interrupted) -> None:
+        for decision in decisions.of_task(tx, row):
+            if decision.status in OPEN:
+                finding = Finding(Status.CANCELLED if why == STOPPED else Status.INTERRUPTED, why.code, why.reason)
+                _close(decision, finding, tx, row)
 
     def forget(self, tx: Tx, row: Row) -> None:
-        async def remove(decision_ids: list[str]) -> None:
-            for decision_id in decision_ids:
-                await remove_tree(self._examiner.outputs(decision_id))
+        for decision_id in tx.column("SELECT id FROM decisions WHERE task = ?", row.seq):
+            tx.after_commit(partial(self._examiner.trash.put, self._examiner.outputs(decision_id)))
 
-        if decision_ids := tx.column("SELECT id FROM decisions WHERE task = ?", row.seq):
-            tx.after_commit(lambda: self.jobs.start(row.seq, remove(decision_ids)))
-
-    def _queue(self, tx: Tx, row: Row, decision: Decision) -> None:
-        if not (profile := self._profiles.named(decision.profile)):
-            self._decide(tx, row, decision, _PROFILE_GONE)
-            return
-        decision.profile_version = profile.version
-        self._record(tx, row, decision)
-        self._lifecycle.save(tx, row)
-        tx.after_commit(lambda: self.jobs.start(row.seq, self._hear(row, decision, profile)))
-
-    async def _hear(self, row: Row, decision: Decision, profile: Profile) -> None:
-        def if_open(tx: Tx) -> Row | None:
-            stored = decisions.by_id(tx, row.scope, decision.id)
-            return rows.get(tx, row.seq) if stored and stored.status in OPEN else None
-
-        def record(tx: Tx) -> None:
-            if current := if_open(tx):
-                self._record(tx, current, decision)
-                self._lifecycle.save(tx, current)
-
-        def decide(tx: Tx) -> None:
-            if current := if_open(tx):
-                self._decide(tx, current, decision, finding, profile.attempts)
-
+    async def _changed_nothing(self, row: Row, seal: Seal) -> bool:
+        work = row.task.worktree
+        if not work.commit:
+            return seal.digest == seals.start_of(self._db, row)
         try:
-            finding = await self._examiner.examine(self._examiner.case(row, decision, profile), record)
-        except Exception as error:
-            log.exception("The check of %s failed", decision.task_id)
-            finding = Finding(Status.BLOCKED, "internal", f"the check failed with {type(error).__name__}; see the log")
-        await self._store.write_until_stored(decide)
+            store = await self._transfers.result_of(row, work.commit)
+            return await store.diffstat(work.start or work.base, work.commit) == NO_CHANGES
+        except CoveyError as error:
+            # The commit that it began with is not in its history, so it has rewritten that.
+            raise_if_shortage(error)
+            return False
 
-    def _record(self, tx: Tx, row: Row, decision: Decision) -> None:
-        decisions.save(tx, row, decision)
-        row.task.verification.CopyFrom(decisions.verification_of(decision, row.task.worktree.commit))
 
-    def _close(self, tx: Tx, row: Row, decision: Decision, finding: Finding) -> None:
-        decision.status, decision.reason_code, decision.closed_at = finding.status, finding.code, tx.now
-        decision.reason = finding.reason[: decisions.MAX_REASON_CHARS].encode(errors="replace").decode()
-        for check in decision.checks:
-            if check.ending == Ending.RUNNING:
-                check.ending = Ending.CANCELLED if finding.status == Status.CANCELLED else Ending.INTERRUPTED
-        self._record(tx, row, decision)
-        how = "was judged" if finding.status in (Status.ACCEPTED, Status.REJECTED) else "could not run"
-        said = f"{finding.status} {decision.reason!r}" if decision.reason else finding.status
-        tx.after_commit(lambda: log.info("The check of %s %s: %s", decision.task_id, how, said))
+def _seal_of(db: Reader, row: Row) -> Seal | None:
+    if not row.executor:
+        return seals.of_answer(db, row)
+    return Seal(row.assignment(db).origin_profile) if is_judged_by_origin(db, row) else None
 
-    def _decide(self, tx: Tx, row: Row, decision: Decision, finding: Finding, attempts: int = 0) -> None:
-        self._close(tx, row, decision, finding)
-        self._lifecycle.save(tx, row)
-        verdict = Verdict(
-            attempt=decision.attempt,
-            turn=decision.turn,
-            commit=decision.commit,
-            verification=row.task.verification,
-            state=State.FAILED,
-            reason_code=decision.reason_code,
-            reason=decision.reason,
-        )
-        if finding.status == Status.ACCEPTED:
-            verdict.state = State.COMPLETED
-        elif finding.status == Status.INTERRUPTED:
-            verdict.state = State.INTERRUPTED
-        elif finding.status != Status.REJECTED:
-            verdict.outcome = Outcome.BLOCKED
-        elif (left := attempts - decisions.rejections(tx, row)) > 0:
-            verdict.state, verdict.note = State.QUEUED, _note(decision, finding.excerpt, left)
-        else:
-            verdict.reason = f"the check rejected it: {decision.reason}"
-        for listener in self.on_verdict:
-            listener(tx, row, verdict)
+
+def _record(decision: Decision, tx: Tx, row: Row) -> None:
+    decisions.save(tx, row, decision)
+    if (decision.attempt, decision.turn) == (row.task.attempt, row.task.turns):
+        row.task.verification.CopyFrom(labels.verification_of(decision, row.task.worktree.commit))
+
+
+def _close(decision: Decision, finding: Finding, tx: Tx, row: Row) -> None:
+    decisions.close(tx, decision, finding)
+    _record(decision, tx, row)
+
+
+def _decide(decision: Decision, finding: Finding, attempts: int, tx: Tx, row: Row) -> Result:
+    _close(decision, finding, tx, row)
+    if finding.status == Status.ACCEPTED:
+        return Pass()
+    if finding.status != Status.REJECTED:
+        return Fail(decision.reason_code, decision.reason, blocked=True)
+    if not decision.recheck and (left := attempts - decisions.rejections(tx, row)) > 0:
+        return SendBack(_note(decision, finding.excerpt, left))
+    return Fail(decision.reason_code, f"the check rejected it: {decision.reason}")
 
 
 def _note(decision: Decision, excerpt: str, left: int) -> str:

@@ -1,16 +1,13 @@
 """At the origin of a worktree task that runs on a peer: its own profile judges, and its own record labels."""
 
 from covey.v1.coding_pb2 import Verification
-from covey.v1.mesh_pb2 import Envelope, Verdict
 from covey.v1.task_pb2 import Task
-from covey.words import ENDINGS, CancelCause, Outcome, State
-from covey_node.checks import decisions, gate
-from covey_node.checks.decisions import Label
-from covey_node.checks.judge import Judge
+from covey.words import ENDINGS, Outcome, State
+from covey_node.checks import decisions, labels
+from covey_node.checks.labels import Label
 from covey_node.checks.profiles import Profiles, Site
 from covey_node.checks.settings import DEFAULT_ROLE
-from covey_node.delegation.origin import Origin
-from covey_node.delegation.outbox import Outbox
+from covey_node.delegation.verdicts import is_judged_by_origin
 from covey_node.delegation.workers import MeshWorkers
 from covey_node.store.transaction import Tx
 from covey_node.tasks.lifecycle import Lifecycle
@@ -19,23 +16,12 @@ from covey_node.users.callers import OWNER, is_nobody
 from covey_node.workers.catalog import Catalog
 from covey_node.workspaces.sandbox import bubblewrap_fault
 
+_NEVER_JUDGED = (Label.CANCELLED, Label.EVIDENCE_UNAVAILABLE)
+
 
 class RemoteChecks:
-    def __init__(
-        self,
-        lifecycle: Lifecycle,
-        origin: Origin,
-        outbox: Outbox,
-        catalog: Catalog,
-        workers: MeshWorkers,
-        profiles: Profiles,
-        judge: Judge,
-    ) -> None:
-        self._lifecycle, self._origin, self._outbox, self._catalog = lifecycle, origin, outbox, catalog
-        self._workers, self._profiles, self._judge = workers, profiles, judge
-        # Ahead of the listeners that send the assignment, and that hold an ending back.
-        origin.interceptors.insert(0, self._relabel)
-        judge.on_verdict.append(self._send)
+    def __init__(self, lifecycle: Lifecycle, catalog: Catalog, workers: MeshWorkers, profiles: Profiles) -> None:
+        self._lifecycle, self._catalog, self._workers, self._profiles = lifecycle, catalog, workers, profiles
 
     def bind(self, tx: Tx, row: Row) -> None:
         if not (row.executor and row.task.worktree.branch):
@@ -52,69 +38,42 @@ class RemoteChecks:
         assignment.origin_profile = "" if excuse else name
         row.store_assignment(tx, assignment)
         if excuse:
-            gate.skip(tx, row, excuse, name)
+            labels.skip(tx, row, excuse, name)
             self._lifecycle.save(tx, row)
 
     def _excuse(self, row: Row) -> str:
         if is_nobody(row.scope):
-            return gate.NOBODY
+            return labels.NOBODY
         unconfined = self._catalog.node_settings().sandbox == "off" or bubblewrap_fault()
-        return gate.NO_SANDBOX if unconfined and row.scope != OWNER else ""
+        return labels.NO_SANDBOX if unconfined and row.scope != OWNER else ""
 
-    def _profile_of(self, tx: Tx, row: Row) -> str:
-        return row.assignment(tx).origin_profile if row.executor and row.task.worktree.branch else ""
 
-    def _relabel(self, tx: Tx, row: Row, run: Task) -> bool:
-        if not self._profile_of(tx, row):
-            run.verification.node = run.verification.node and row.executor
-            if row.task.worktree.branch:
-                _keep_excuse(row, run)
-            return False
-        if run.state != State.CHECKING or run.turns != row.task.turns:
-            self._judge.cancel(tx, row)
-        run.verification.CopyFrom(self._verification(tx, row, run))
-        if run.outcome == Outcome.COMPLETED and run.verification.label != Label.VERIFIED:
-            run.state, run.outcome, run.reason_code = State.FAILED, Outcome.FAILED, "not_verified"
-            run.reason = f"{row.executor} says that it completed, but this node has not accepted its commit"
-        return False
+def vet(tx: Tx, row: Row, run: Task) -> None:
+    """An executor is not believed on what this node is to judge."""
+    if not is_judged_by_origin(tx, row):
+        run.verification.node = run.verification.node and row.executor
+        if row.task.worktree.branch:
+            _keep_excuse(row, run)
+        return
+    run.verification.CopyFrom(_verification(tx, row, run))
+    if run.outcome == Outcome.COMPLETED and run.verification.label not in labels.PASSING:
+        run.state, run.outcome, run.reason_code = State.FAILED, Outcome.FAILED, "not_verified"
+        run.reason = f"{row.executor} says that it completed, but this node has not accepted its commit"
 
-    def _verification(self, tx: Tx, row: Row, run: Task) -> Verification:
-        decision = decisions.latest(tx, row, run.attempt)
-        if run.state == State.COMPLETED and (unclaimed := gate.unless_claimed(run.outcome, decision)):
-            return unclaimed
-        if decision and (decision.turn == run.turns or run.state != State.CHECKING):
-            return decisions.verification_of(decision, run.worktree.commit)
-        if run.state == State.CHECKING:
-            return Verification(label=Label.PENDING, node=row.task.origin, profile=self._profile_of(tx, row))
-        if run.state in ENDINGS and run.verification.label == Label.CANCELLED:
-            return Verification(label=Label.CANCELLED)
-        if run.state == State.COMPLETED:
-            return Verification(label=Label.EVIDENCE_UNAVAILABLE)
-        return Verification(label=Label.UNCHECKED, reason=gate.UNFINISHED if run.state in ENDINGS else "")
 
-    def moved(self, tx: Tx, row: Row) -> None:
-        task = row.task
-        if not (profile := self._profile_of(tx, row)):
-            return
-        if row.ended:
-            self._cancel(tx, row)
-        elif task.state == State.CHECKING and not (task.cancel_requested or task.verification.decision_id):
-            self._judge.open(tx, row, profile)
-
-    def stop_asked(self, tx: Tx, row: Row, cause: CancelCause) -> None:
-        if self._profile_of(tx, row):
-            self._cancel(tx, row)
-
-    def _cancel(self, tx: Tx, row: Row) -> None:
-        if row.task.verification.label == Label.PENDING:
-            self._judge.cancel(tx, row)
-            row.task.verification.label = Label.CANCELLED
-            self._lifecycle.save(tx, row)
-
-    def _send(self, tx: Tx, row: Row, verdict: Verdict) -> None:
-        if row.executor:
-            verdict.key.CopyFrom(self._origin.key(row))
-            self._outbox.put(tx, row.executor, Envelope(verdict=verdict), row.seq)
+def _verification(tx: Tx, row: Row, run: Task) -> Verification:
+    decision, assignment = decisions.latest(tx, row, run.attempt), row.assignment(tx)
+    pending = Verification(label=Label.PENDING, node=row.task.origin, profile=assignment.origin_profile)
+    if decision and decision.turn == run.turns:
+        return labels.verification_of(decision, run.worktree.commit)
+    if run.state == State.COMPLETED and (unclaimed := labels.unless_claimed(run.outcome, decision)):
+        return unclaimed
+    # `labels.ending` says what has become of a check that was still to come.
+    if run.state in (State.CHECKING, State.COMPLETED) or run.verification.label in _NEVER_JUDGED:
+        return pending
+    if decision:
+        return labels.verification_of(decision, run.worktree.commit)
+    return Verification(label=Label.UNCHECKED, reason=labels.UNFINISHED if run.state in ENDINGS else "")
 
 
 def _keep_excuse(row: Row, run: Task) -> None:

@@ -29,6 +29,7 @@ _COLOURS = {
     "cyan": ("pending", "running", "checking", "busy"),
     "yellow": (
         "unchecked",
+        "nothing_changed",
         "out_of_date",
         "evidence_unavailable",
         "waiting",

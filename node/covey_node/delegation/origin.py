@@ -10,8 +10,10 @@ from covey_node.delegation.receiving import Receiver
 from covey_node.delegation.vouching import Vouching
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks import attempts, reports, rows
+from covey_node.tasks.hooks import Hooks
 from covey_node.tasks.lifecycle import Event, Lifecycle
 from covey_node.tasks.rows import Row
+from covey_node.tasks.stages import Stages
 from covey_node.tasks.stopping import Stopping
 from covey_node.users.callers import OWNER, acting_user
 from covey_node.users.roster import Directory
@@ -24,16 +26,17 @@ class Origin:
         self,
         node: str,
         lifecycle: Lifecycle,
+        stages: Stages,
         stopping: Stopping,
         outbox: Outbox,
         receiver: Receiver,
         vouching: Vouching,
         directory: Directory,
     ) -> None:
-        self._node, self._lifecycle, self._stopping = node, lifecycle, stopping
+        self._node, self._lifecycle, self._stages, self._stopping = node, lifecycle, stages, stopping
         self._outbox, self._vouching, self._directory = outbox, vouching, directory
-        # Each may correct what an executor says of a task, or say that it will have that copied later.
-        self.interceptors: list[Callable[[Tx, Row, Task], bool]] = []
+        # Each may correct what an executor says of a task.
+        self.vetting = Hooks[Callable[[Tx, Row, Task], None]]()
         receiver.handlers.update(
             update=self._update, earlier_attempt=self._earlier_attempt, piece=self._piece, rejection=self._rejection
         )
@@ -78,8 +81,9 @@ class Origin:
     def _update(self, tx: Tx, peer: str, envelope: Envelope) -> None:
         run = envelope.update.task
         row = self.row_of(tx, peer, envelope.update.key)
-        if not row and run.attention:
-            # This node has lost the task, so no user will ever give it what it waits for.
+        awaits_verdict = run.state == State.CHECKING and run.verification.node == self._node
+        if (not row and run.attention) or (awaits_verdict and (not row or row.ended)):
+            # This node has lost the task or the attempt, so it will never get what it waits for.
             cancel = CancelRequest(key=envelope.update.key, attempt=run.attempt, cause=CancelCause.REMOVED)
             self._outbox.put(tx, peer, Envelope(cancel=cancel))
         # A later attempt is one that this node has forgotten, and was asked for again under the same id.
@@ -87,10 +91,9 @@ class Origin:
             return
         if not row.ended:
             run.updated_at = tx.now
-            for intercept in self.interceptors:
-                if intercept(tx, row, run):
-                    return
-            self._lifecycle.copy_run(tx, row, run)
+            for vet in self.vetting.all:
+                vet(tx, row, run)
+            self._stages.follow(tx, row, run)
         elif run.family_revision > row.task.family_revision:
             row.task.family_revision = run.family_revision
             self._show_attention(tx, row, run.attention)

@@ -21,9 +21,11 @@ class CheckOperations:
     @operation("ListDecisions", forwardable=True)
     async def list(self, caller: Caller, request: TaskRequest) -> DecisionList:
         found = await self._finder.find(caller, request.task_id)
-        checker = (found if isinstance(found, Task) else found.task).verification.node
-        if checker not in ("", self._finder.node, caller.forwarded_by):
-            return await self._finder.ask(caller, checker, "ListDecisions", request, DecisionList)
+        task = found if isinstance(found, Task) else found.task
+        # A task that never left its origin has its decisions there, even if another node made them.
+        keeper = task.origin if task.origin == task.node else task.verification.node
+        if keeper not in ("", self._finder.node, caller.forwarded_by):
+            return await self._finder.ask(caller, keeper, "ListDecisions", request, DecisionList)
         return DecisionList(decisions=() if isinstance(found, Task) else decisions.of_task(self._db, found))
 
     @operation("ReadCheckOutput")

@@ -108,18 +108,18 @@ CREATE INDEX contexts_by_name ON contexts (scope, name, began);
 CREATE TABLE copied (only_row INTEGER PRIMARY KEY CHECK (only_row = 1)) STRICT;
 
 CREATE TABLE decisions (
-    id TEXT PRIMARY KEY,
+    seq INTEGER PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
     task INTEGER NOT NULL REFERENCES tasks ON DELETE CASCADE,
     scope TEXT NOT NULL,
-    attempt INTEGER NOT NULL,
+    attempt INTEGER NOT NULL, -- 0 for one that was made for a peer's follow-up: see checks/borrowing.py
     turn INTEGER NOT NULL,
     status TEXT NOT NULL,
     digest TEXT NOT NULL,
-    record BLOB NOT NULL, -- Decision
-    UNIQUE (task, attempt, turn)
+    record BLOB NOT NULL -- Decision
 ) STRICT;
-CREATE INDEX decisions_open ON decisions (status) WHERE status IN ('waiting', 'running');
-CREATE INDEX decisions_rejected ON decisions (scope, digest) WHERE status = 'rejected';
+CREATE INDEX decisions_by_files ON decisions (scope, digest) WHERE status IN ('accepted', 'rejected');
+CREATE INDEX decisions_by_task ON decisions (task, attempt);
 
 CREATE TABLE deliveries (
     notification INTEGER NOT NULL REFERENCES notifications ON DELETE CASCADE,
@@ -318,6 +318,15 @@ CREATE TABLE schedules (
     record BLOB NOT NULL -- Schedule, with only the fields on its last tick
 ) STRICT;
 
+CREATE TABLE seals (
+    task INTEGER PRIMARY KEY REFERENCES tasks ON DELETE CASCADE,
+    start TEXT NOT NULL, -- the digest before its first turn
+    turn INTEGER NOT NULL, -- 0 if there is nothing to judge
+    profile TEXT NOT NULL,
+    digest TEXT NOT NULL, -- empty for a worktree, whose commit is judged
+    fault TEXT NOT NULL -- why the workspace cannot be copied
+) STRICT;
+
 CREATE TABLE sent (peer TEXT PRIMARY KEY, epoch TEXT NOT NULL, seq INTEGER NOT NULL) STRICT;
 
 CREATE TABLE sessions (
@@ -341,6 +350,20 @@ CREATE TABLE set_aside (
     content BLOB NOT NULL -- the record or the Envelope, as it was
 ) STRICT;
 CREATE INDEX set_aside_by_name ON set_aside (kind, name);
+
+CREATE TABLE stages (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, -- never reused, since its job holds it
+    task INTEGER NOT NULL REFERENCES tasks ON DELETE CASCADE,
+    attempt INTEGER NOT NULL,
+    turn INTEGER NOT NULL,
+    name TEXT NOT NULL,
+    commit_id TEXT NOT NULL,
+    status TEXT NOT NULL, -- see tasks/stage_rows.py
+    code TEXT NOT NULL,
+    text TEXT NOT NULL, -- the reason, or the note for the worker
+    UNIQUE (task, attempt, turn, name)
+) STRICT;
+CREATE INDEX stages_running ON stages (task) WHERE status = 'running';
 
 CREATE TABLE standing_notes (
     scope TEXT NOT NULL,

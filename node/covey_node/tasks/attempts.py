@@ -53,7 +53,7 @@ def learn(tx: Tx, row: Row, run: Task) -> None:
 
 
 def _unjudged(record: Task) -> None:
-    if record.verification.label in ("pending", "verified"):
+    if record.verification.label in ("pending", "verified", "nothing_changed"):
         record.verification.label = "evidence_unavailable"
 
 

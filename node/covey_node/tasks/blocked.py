@@ -10,6 +10,7 @@ from covey_node.tasks.kinds import Trait
 from covey_node.tasks.rows import Row
 
 _WHY_CHARS = 400
+_CHECK_IS_AT_FAULT = ("setup_failed", "check_cannot_run", "internal")
 _UNANSWERED = """
 NOT EXISTS (SELECT 1 FROM dependencies JOIN tasks AS later ON later.seq = task
             WHERE needs = tasks.seq AND kind = 'follows' AND later.state NOT IN ('cancelled', 'dropped'))
@@ -38,7 +39,8 @@ def newest(db: Reader, scope: str, limit: int) -> list[Row]:
 def attention(task: Task) -> Attention:
     quoted, why = shlex.quote(task.task_id), " ".join((task.reason or task.summary).split())[:_WHY_CHARS]
     # A check that could not run has asked no question, so there is nothing to answer.
-    go_on = f"covey task retry {quoted}" if task.reason else f"covey task follow-up {quoted} ANSWER"
+    again = "recheck" if task.reason_code in _CHECK_IS_AT_FAULT and task.verification.decision_id else "retry"
+    go_on = f"covey task {again} {quoted}" if task.reason else f"covey task follow-up {quoted} ANSWER"
     return Attention(
         kind="blocked",
         task_id=task.task_id,

@@ -19,6 +19,7 @@ from covey_node.tasks.readiness import Readiness
 from covey_node.tasks.repositories import Start
 from covey_node.tasks.rows import Hold, Row
 from covey_node.tasks.settings import DelegationSettings, TaskSettings
+from covey_node.tasks.stages import Stages
 from covey_node.users.callers import Caller, user_name
 
 _MAX_TRACE_BYTES = 1024
@@ -95,6 +96,7 @@ class Intake:
         node: str,
         lifecycle: Lifecycle,
         readiness: Readiness,
+        stages: Stages,
         place: Placer,
         task_settings: Callable[[], TaskSettings],
         delegation_settings: Callable[[], DelegationSettings],
@@ -102,6 +104,7 @@ class Intake:
         self._node = node
         self._lifecycle = lifecycle
         self._readiness = readiness
+        self._stages = stages
         self._place = place
         self._task_settings = task_settings
         self._delegation_settings = delegation_settings
@@ -234,10 +237,19 @@ class Intake:
         self._readiness.advance(tx, row)
         return row
 
-    def retry(self, tx: Tx, row: Row, attempt: int) -> None:
-        """Starts the given attempt of an ended task, in its old place."""
+    def retry(self, tx: Tx, row: Row, attempt: int, *, recheck: bool = False) -> None:
+        """Starts the given attempt of an ended task, in its old place. A recheck keeps the answer, and has no turn."""
         self.require_room(row.scope)
-        self._lifecycle.begin_attempt(tx, row, Event.RETRY, attempt, Hold.NONE if row.sender else Hold.DEPENDENCIES)
+        assignment = row.assignment(tx)
+        if not row.sender and (recheck or assignment.recheck):
+            assignment.recheck = recheck or row.task.state in (State.INTERRUPTED, State.CANCELLED)
+            row.store_assignment(tx, assignment)
+        if self._stages.repeat_alone(tx, row, attempt):
+            return
+        if assignment.recheck and not row.executor:
+            raise WrongState(f"{row.task.task_id} has left no answer to judge", "Follow it up.")
+        hold = Hold.NONE if row.sender or assignment.recheck else Hold.DEPENDENCIES
+        self._lifecycle.begin_attempt(tx, row, Event.RETRY, attempt, hold)
         self._readiness.advance(tx, row)
 
     def _draft(self, scope: str, assignment: Assignment, place: Place, followed: Row | None, *, origin: str) -> Row:

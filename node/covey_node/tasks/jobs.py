@@ -1,9 +1,10 @@
 """Background work that belongs to a task, and stops with it or with the node."""
 
 import asyncio
+import contextlib
 import contextvars
 import logging
-from collections.abc import Coroutine
+from collections.abc import Collection, Coroutine
 from typing import Any
 
 from covey.errors import ShuttingDown
@@ -31,6 +32,17 @@ class Jobs:
         for seq in list(self._newest):
             self.cancel(seq)
         await asyncio.gather(*self._running, return_exceptions=True)
+
+    async def stop_all_but(self, spared: Collection[int], grace_s: float, hurry: asyncio.Event) -> None:
+        """Waits for those that are spared, until the grace is over."""
+        for seq in self._newest.keys() - spared:
+            self.cancel(seq)
+        with contextlib.suppress(TimeoutError), contextlib.ExitStack() as stack:
+            hurried = asyncio.create_task(hurry.wait())
+            stack.callback(hurried.cancel)
+            async with asyncio.timeout(grace_s):
+                while self._running and not hurried.done():
+                    await asyncio.wait([hurried, *self._running], return_when=asyncio.FIRST_COMPLETED)
 
     def _done(self, seq: int, job: asyncio.Task[None]) -> None:
         self._running.discard(job)

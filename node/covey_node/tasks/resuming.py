@@ -1,4 +1,4 @@
-"""What becomes of a task whose worker has answered: it waits, is resumed, or completes."""
+"""What becomes of a task whose worker has answered: it waits for other work, and is resumed."""
 
 import shlex
 from collections.abc import Callable
@@ -34,8 +34,6 @@ class Resuming:
         self._readiness = readiness
         self._family = family
         self._settings = settings
-        # Each may take over a task that is about to complete, and then says so.
-        self.gates: list[Callable[[Tx, Row], bool]] = []
         family.attention_sources.append(_unmet_attention)
 
     def goes_on(self, db: Reader, seq: int) -> bool:
@@ -53,18 +51,10 @@ class Resuming:
         untold = inbox.has_required_to_tell_of(db, row)
         return untold or requirements.any_pending(db, row) or bool(requirements.ended_unmet(db, row, 1))
 
-    def answered(self, tx: Tx, row: Row) -> None:
-        if self.has_more_to_do(tx, row):
-            self._lifecycle.apply(tx, row, Event.WAIT)
-            self._reconsider(tx, row)
-            return
-        for gate in self.gates:
-            if gate(tx, row):
-                return
-        if row.task.HasField("waiting"):
-            self._lifecycle.apply(tx, row, Event.COMPLETE, "waiting", f"the work waits for {row.task.waiting.what!r}")
-        else:
-            self._lifecycle.apply(tx, row, Event.COMPLETE)
+    def wait(self, tx: Tx, row: Row) -> None:
+        """For one that `has_more_to_do`."""
+        self._lifecycle.apply(tx, row, Event.WAIT)
+        self._reconsider(tx, row)
 
     def resume(self, tx: Tx, row: Row, event: Event = Event.RESUME) -> None:
         """Queues another turn in the same session. Its inbox says why."""

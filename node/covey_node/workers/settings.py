@@ -33,7 +33,7 @@ class NodeSettings(Section):
     on_restart: OnRestart = "run"
     """Whether tasks that were queued here when the node stopped run afterwards, or end `not_run`."""
     shutdown_grace_s: float = Field(default=20, ge=0, le=86_400)
-    """How long running turns get to finish after SIGTERM."""
+    """How long running turns and checks get to finish after SIGTERM."""
 
 
 class FreeTimeSettings(Section):

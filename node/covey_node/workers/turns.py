@@ -17,6 +17,7 @@ from covey_node.tasks.reports import Reports
 from covey_node.tasks.resuming import Resuming
 from covey_node.tasks.rows import Row
 from covey_node.tasks.settings import DelegationSettings, TaskSettings
+from covey_node.tasks.stages import Stages
 from covey_node.tasks.stopping import Stopping
 from covey_node.users.callers import require_use
 from covey_node.workers.output import Output
@@ -34,12 +35,13 @@ class Turns:
         lifecycle: Lifecycle,
         reports: Reports,
         resuming: Resuming,
+        stages: Stages,
         stopping: Stopping,
         task_settings: Callable[[], TaskSettings],
         delegation_settings: Callable[[], DelegationSettings],
     ) -> None:
         self._host, self._store, self._lifecycle, self._reports = host, store, lifecycle, reports
-        self._resuming, self._stopping = resuming, stopping
+        self._resuming, self._stages, self._stopping = resuming, stages, stopping
         self._task_settings, self._delegation_settings = task_settings, delegation_settings
 
     def begin(self, tx: Tx, row: Row) -> ActiveTurn | None:
@@ -111,10 +113,12 @@ class Turns:
             self._lifecycle.apply(tx, row, Event.INTERRUPT, "shortage", f"{why}. It ended so: {turn.failure.reason}")
         elif turn.failure:
             self._lifecycle.apply(tx, row, Event.FAIL, turn.failure.code, turn.failure.reason)
-        elif cause and self._resuming.has_more_to_do(tx, row):
+        elif not self._resuming.has_more_to_do(tx, row):
+            self._stages.answered(tx, row)
+        elif cause:
             self._stopping.end_stopped(tx, row, cause)
         else:
-            self._resuming.answered(tx, row)
+            self._resuming.wait(tx, row)
 
     def _put_back(self, tx: Tx, row: Row, turn: ActiveTurn, reason: str) -> None:
         """Undoes `begin`, so that the next turn is told all that this one would have been."""

@@ -38,6 +38,7 @@ NO_SETTINGS = {
     # The node reads and writes refs as files.
     "GIT_DEFAULT_REF_FORMAT": "files",
 }
+NO_CHANGES = "no changes"
 MAX_HAVES = 256
 
 _MAX_ROOTS = 16
@@ -133,7 +134,7 @@ class ObjectStore(Repository):
                 raise WrongState(f"{files[blob]!r} is a Git LFS pointer whose object is missing")
 
     async def diffstat(self, base: str, commit: str) -> str:
-        return (await self.run("diff", "--shortstat", base, commit)).strip() or "no changes"
+        return (await self.run("diff", "--shortstat", base, commit)).strip() or NO_CHANGES
 
     async def check_out(
         self,

@@ -184,13 +184,13 @@ class Transfers:
             raise Unavailable("its stream broke") from None
 
     async def _prepare(self, peer: str, request: BundleRequest) -> BundlePlace:
-        """A peer gets the base of a task that it runs, or the commit of one that it sent, and nothing else."""
+        """A peer gets the base of a task that it runs, or a commit of the checkout that it began, and nothing else."""
         key, commit, haves = request.key, request.commit, request.haves[:MAX_HAVES]
         row = self._origin.row_of(self._db, peer, key) if request.base else self._executor.find(self._db, peer, key)
         if not row:
             raise rows.no_such_task(key.task_id)
         base = row.assignment(self._db).base
-        if commit != (base.commit if request.base else row.task.worktree.commit):
+        if not (commit == base.commit if request.base else self._was_left_by(row, base, commit)):
             raise NotFound(f"{commit[:12]} is not that task's commit")
         store = await self._stores.open(row.scope, base)
         if request.base and base.needs and not request.HasField("lack"):
@@ -203,6 +203,13 @@ class Transfers:
             name = await digest_of(bundle)
         self._offered[peer, name] = file
         return BundlePlace(name=name, total_bytes=spool.size_of(file))
+
+    def _was_left_by(self, row: Row, base: Base, commit: str) -> bool:
+        """Or by a follow-up that began here, and whose commit that peer is asked to judge."""
+        where = "WHERE seq IN (SELECT task FROM checkout_tasks WHERE name = ?) AND +scope = ? AND +state = 'checking'"
+        if commit == row.task.worktree.commit:
+            return True
+        return any(commit == other.task.worktree.commit for other in rows.select(self._db, where, base.name, row.scope))
 
     async def _drop(self, peer: str, place: BundlePlace) -> Empty:
         if file := self._offered.pop((peer, place.name), None):

@@ -5,6 +5,7 @@ The record of acceptance checks."""
 
 from collections import abc as _abc
 from covey.v1 import coding_pb2 as _coding_pb2
+from covey.v1 import mesh_pb2 as _mesh_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
@@ -41,6 +42,8 @@ class Decision(_message.Message):
     CHECKS_FIELD_NUMBER: _builtins.int
     OPENED_AT_FIELD_NUMBER: _builtins.int
     CLOSED_AT_FIELD_NUMBER: _builtins.int
+    NOTHING_CHANGED_FIELD_NUMBER: _builtins.int
+    RECHECK_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     task_id: _builtins.str
     attempt: _builtins.int
@@ -54,7 +57,7 @@ class Decision(_message.Message):
     commit: _builtins.str
     """For a worktree: the commit that they came from."""
     workspace_digest: _builtins.str
-    """Of the workspace when the turn ended. Empty for a branch that came from a peer."""
+    """Of the workspace when the turn ended. Empty for a worktree."""
     status: _builtins.str
     """`waiting`, `running`, `accepted`, `rejected`, `blocked`, `out_of_date`, `cancelled` or `interrupted`."""
     reason_code: _builtins.str
@@ -62,6 +65,10 @@ class Decision(_message.Message):
     reason: _builtins.str
     opened_at: _builtins.float
     closed_at: _builtins.float
+    nothing_changed: _builtins.bool
+    """It accepted the files that the task began with."""
+    recheck: _builtins.bool
+    """The user asked for it, so no earlier rejection stood in for it."""
     @_builtins.property
     def checks(self) -> _containers.RepeatedCompositeFieldContainer[_coding_pb2.Check]: ...
     def __init__(
@@ -83,10 +90,12 @@ class Decision(_message.Message):
         checks: _abc.Iterable[_coding_pb2.Check] | None = ...,
         opened_at: _builtins.float = ...,
         closed_at: _builtins.float = ...,
+        nothing_changed: _builtins.bool = ...,
+        recheck: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "checks", b"checks", "closed_at", b"closed_at", "commit", b"commit", "digest", b"digest", "id", b"id", "node", b"node", "opened_at", b"opened_at", "profile", b"profile", "profile_version", b"profile_version", "reason", b"reason", "reason_code", b"reason_code", "status", b"status", "task_id", b"task_id", "turn", b"turn", "workspace_digest", b"workspace_digest"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "checks", b"checks", "closed_at", b"closed_at", "commit", b"commit", "digest", b"digest", "id", b"id", "node", b"node", "nothing_changed", b"nothing_changed", "opened_at", b"opened_at", "profile", b"profile", "profile_version", b"profile_version", "reason", b"reason", "reason_code", b"reason_code", "recheck", b"recheck", "status", b"status", "task_id", b"task_id", "turn", b"turn", "workspace_digest", b"workspace_digest"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -140,3 +149,63 @@ class ReadCheckOutputRequest(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ReadCheckOutputRequest: _TypeAlias = ReadCheckOutputRequest  # noqa: Y015
+
+@_typing.final
+class JudgeRequest(_message.Message):
+    """The direct call `JudgeCommit`: asks the origin of a task to judge what a follow-up has left in its checkout."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KEY_FIELD_NUMBER: _builtins.int
+    DECISION_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def key(self) -> _mesh_pb2.TaskKey:
+        """The origin's task."""
+
+    @_builtins.property
+    def decision(self) -> Global___Decision:
+        """The follow-up's, still open."""
+
+    def __init__(
+        self,
+        *,
+        key: _mesh_pb2.TaskKey | None = ...,
+        decision: Global___Decision | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision", "key", b"key"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision", "key", b"key"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___JudgeRequest: _TypeAlias = JudgeRequest  # noqa: Y015
+
+@_typing.final
+class Judgement(_message.Message):
+    """The answer to a JudgeRequest."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DECISION_FIELD_NUMBER: _builtins.int
+    EXCERPT_FIELD_NUMBER: _builtins.int
+    ATTEMPTS_FIELD_NUMBER: _builtins.int
+    excerpt: _builtins.str
+    """The end of the output that explains a rejection."""
+    attempts: _builtins.int
+    """How many rejections the profile allows."""
+    @_builtins.property
+    def decision(self) -> Global___Decision: ...
+    def __init__(
+        self,
+        *,
+        decision: Global___Decision | None = ...,
+        excerpt: _builtins.str = ...,
+        attempts: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "decision", b"decision", "excerpt", b"excerpt"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Judgement: _TypeAlias = Judgement  # noqa: Y015

@@ -33,7 +33,9 @@ class Verification(_message.Message):
     CHECKS_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
     label: _builtins.str
-    """`verified`, `pending`, `failed`, `blocked`, `out_of_date`, `cancelled`, `evidence_unavailable` or `unchecked`."""
+    """`verified`, `nothing_changed`, `pending`, `failed`, `blocked`, `out_of_date`, `cancelled`, `evidence_unavailable`
+    or `unchecked`.
+    """
     decision_id: _builtins.str
     node: _builtins.str
     """The node that checked, or is to."""
@@ -121,6 +123,7 @@ class Worktree(_message.Message):
     DIFFSTAT_FIELD_NUMBER: _builtins.int
     DELIVERED_FIELD_NUMBER: _builtins.int
     OMITTED_FIELD_NUMBER: _builtins.int
+    START_FIELD_NUMBER: _builtins.int
     branch: _builtins.str
     """Empty for a task that has none."""
     base: _builtins.str
@@ -133,6 +136,8 @@ class Worktree(_message.Message):
     """The origin has put the branch in the caller's repository. Otherwise `covey task fetch` does."""
     omitted: _builtins.str
     """What the worker left that the commit does not hold."""
+    start: _builtins.str
+    """The commit at which this task began: `base`, or for a follow-up the work before it."""
     def __init__(
         self,
         *,
@@ -142,10 +147,11 @@ class Worktree(_message.Message):
         diffstat: _builtins.str = ...,
         delivered: _builtins.bool = ...,
         omitted: _builtins.str = ...,
+        start: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "branch", b"branch", "commit", b"commit", "delivered", b"delivered", "diffstat", b"diffstat", "omitted", b"omitted"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "branch", b"branch", "commit", b"commit", "delivered", b"delivered", "diffstat", b"diffstat", "omitted", b"omitted", "start", b"start"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

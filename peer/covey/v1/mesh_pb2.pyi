@@ -570,6 +570,7 @@ class Assignment(_message.Message):
     BASE_FIELD_NUMBER: _builtins.int
     ORIGIN_PROFILE_FIELD_NUMBER: _builtins.int
     TRACE_FIELD_NUMBER: _builtins.int
+    RECHECK_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     acting_user: _builtins.str
     """A named user, or `owner@NODE`. A name that the executor does not accept runs for nobody."""
@@ -586,6 +587,8 @@ class Assignment(_message.Message):
     due_at: _builtins.float
     origin_profile: _builtins.str
     """The origin judges the branch with this profile, so the executor holds the task in `checking` for a Verdict."""
+    recheck: _builtins.bool
+    """This attempt starts no turn: the user wants the answer of the one before judged again."""
     @_builtins.property
     def spec(self) -> _task_pb2.TaskSpec:
         """As the caller wrote it."""
@@ -628,10 +631,11 @@ class Assignment(_message.Message):
         base: _coding_pb2.Base | None = ...,
         origin_profile: _builtins.str = ...,
         trace: _task_pb2.TraceContext | None = ...,
+        recheck: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "spec", b"spec", "trace", b"trace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["acting_user", b"acting_user", "ancestors", b"ancestors", "attempt", b"attempt", "base", b"base", "due_at", b"due_at", "follows", b"follows", "grant", b"grant", "handoffs", b"handoffs", "notes", b"notes", "origin_profile", b"origin_profile", "root_node", b"root_node", "spec", b"spec", "task_id", b"task_id", "trace", b"trace", "worker", b"worker"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acting_user", b"acting_user", "ancestors", b"ancestors", "attempt", b"attempt", "base", b"base", "due_at", b"due_at", "follows", b"follows", "grant", b"grant", "handoffs", b"handoffs", "notes", b"notes", "origin_profile", b"origin_profile", "recheck", b"recheck", "root_node", b"root_node", "spec", b"spec", "task_id", b"task_id", "trace", b"trace", "worker", b"worker"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -35,7 +35,7 @@ _TONES = {
     "good": "completed verified passed done satisfied accepted written linked",
     "busy": "running checking busy in_progress",
     "warn": "waiting interrupted partial blocked no_result alerted out_of_date indeterminate stale draining "
-    "evidence_unavailable unproven",
+    "evidence_unavailable nothing_changed unproven",
     "bad": "failed timed_out rejected escalated unreachable missing down",
 }
 _TONE_OF = {word: tone for tone, words in _TONES.items() for word in words.split()}

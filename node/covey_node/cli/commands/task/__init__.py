@@ -12,7 +12,7 @@ _COMMANDS = {
     "looking": ("list", "show", "tree", "inbox"),
     "reading": ("output",),
     "steering": ("cancel", "retry", "waive", "approve", "deny"),
-    "coding": ("diff", "fetch", "checks"),
+    "coding": ("diff", "fetch", "checks", "recheck"),
 }
 _MODULE_OF = {name: module for module, names in _COMMANDS.items() for name in names}
 

@@ -4,10 +4,11 @@ import click
 
 from covey.client import Client
 from covey.errors import NotFound
-from covey_node.cli.commands.task import task_id_argument
+from covey_node.cli.commands.task import task_id_argument, wait_option
 from covey_node.cli.kit import Group, connected
 from covey_node.cli.printing import answer, print_bytes
 from covey_node.cli.views.coding import decision_lines
+from covey_node.cli.waiting import acknowledge
 
 command = Group()
 
@@ -46,3 +47,12 @@ async def checks(client: Client, task_id: str, output: bool) -> None:
     if not ran:
         raise NotFound(f"no check of {task_id} has run", f"`covey task show {task_id}` says why.")
     print_bytes(await client.checks.output(*ran[-1]), "output")
+
+
+@command.command()
+@task_id_argument
+@wait_option
+@connected
+async def recheck(client: Client, task_id: str, wait: bool) -> None:
+    """Have an ended task's files judged again, without its worker."""
+    await acknowledge(client, await client.checks.recheck(task_id), wait=wait)

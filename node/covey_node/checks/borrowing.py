@@ -1,0 +1,102 @@
+"""A follow-up that begins at an executor is judged by the node that judges its checkout.
+
+That node has no record of the follow-up. It judges the commit as one more of the task that it sent, in a direct call.
+"""
+
+import asyncio
+import re
+
+from covey.backoff import Backoff
+from covey.errors import CoveyError, InvalidArgument, Unavailable
+from covey.git import require_commit_id
+from covey.ids import ID_GLOB
+from covey.v1.check_pb2 import Decision, Judgement, JudgeRequest
+from covey_node.checks import decisions
+from covey_node.checks.decisions import Finding, Status
+from covey_node.checks.examiner import Examiner
+from covey_node.checks.profiles import Profiles
+from covey_node.delegation.executor import Executor
+from covey_node.delegation.origin import Origin
+from covey_node.delegation.verdicts import is_judged_by_origin
+from covey_node.membership.mesh import Mesh
+from covey_node.store.database import Store
+from covey_node.store.transaction import Reader, Tx
+from covey_node.tasks import rows
+from covey_node.tasks.rows import Row
+from covey_node.worktrees.locks import Locks
+
+_CALL_TIMEOUT_S = 86_400
+_BACKOFF = Backoff.doubling(0.1, 30.0)
+
+
+def lender_of(db: Reader, row: Row) -> Row | None:
+    """The peer's task whose checkout this follow-up works in, if that peer judges it."""
+    if row.sender or row.executor or not (row.task.follows and row.task.worktree.branch):
+        return None
+    where = """WHERE seq IN (SELECT task FROM checkout_tasks WHERE name = ?) AND +scope = ? AND sender != ''
+               ORDER BY seq DESC LIMIT 1"""
+    sent = rows.select(db, where, row.assignment(db).base.name, row.scope)
+    return sent[0] if sent and is_judged_by_origin(db, sent[0]) else None
+
+
+class Borrowing:
+    def __init__(
+        self, store: Store, mesh: Mesh, origin: Origin, executor: Executor, profiles: Profiles, examiner: Examiner
+    ) -> None:
+        self._store, self._mesh, self._origin, self._executor = store, mesh, origin, executor
+        self._profiles, self._examiner = profiles, examiner
+        self._mesh_changed, self._deciding = asyncio.Event(), Locks()
+        mesh.links.on_switched.append(lambda _: self._mesh_changed.set())
+        mesh.directory.on_changed.append(self._mesh_changed.set)
+        mesh.links.answer("JudgeCommit", JudgeRequest, self._judge)
+
+    async def ask(self, row: Row, decision: Decision) -> tuple[Finding, int]:
+        """Fills in the decision, and returns its finding and the profile's `attempts`. It waits for an absent peer."""
+        peer, links, pauses = decision.node, self._mesh.links, _BACKOFF.pauses()
+        if not (lender := lender_of(self._store.reader, row)):
+            return decisions.PROFILE_GONE, 0
+        request = JudgeRequest(key=self._executor.key(lender), decision=decision)
+        while peer in self._mesh.directory.members:
+            if not links.get(peer):
+                self._mesh_changed.clear()
+                await self._mesh_changed.wait()
+                continue
+            try:
+                answer = await links.call(peer, "JudgeCommit", request, Judgement, _CALL_TIMEOUT_S)
+            except Unavailable:
+                await pauses.wait()
+                continue
+            except CoveyError as error:
+                return decisions.cannot_run(f"{peer} judges this checkout, and says: {error.message}"), 0
+            made = answer.decision
+            decision.profile, decision.profile_version = made.profile, made.profile_version
+            decision.digest = made.digest
+            decision.checks.extend(made.checks)
+            return Finding(Status(made.status), made.reason_code, made.reason, answer.excerpt), answer.attempts
+        return decisions.cannot_run(f"{peer} judged this checkout, and was removed from the mesh"), 0
+
+    async def _judge(self, peer: str, request: JudgeRequest) -> Judgement:
+        db, asked = self._store.reader, request.decision
+        if not ((row := self._origin.row_of(db, peer, request.key)) and is_judged_by_origin(db, row)):
+            raise rows.no_such_task(request.key.task_id)
+        require_commit_id(asked.commit)
+        # With no attempt, it counts for nothing in the task that it is kept with.
+        decision = Decision(id=asked.id, task_id=asked.task_id, node=asked.node, commit=asked.commit)
+        decision.recheck, decision.profile = asked.recheck, row.assignment(db).origin_profile
+        if not (profile := self._profiles.named(decision.profile)):
+            raise InvalidArgument(decisions.PROFILE_GONE.reason)
+        # A call is made again when its link has broken.
+        async with self._deciding(asked.id):
+            if not re.fullmatch(ID_GLOB, asked.id) or decisions.is_anothers(db, row, decision):
+                raise InvalidArgument("that is no id for a new decision")
+            if made := decisions.by_id(db, row.scope, asked.id):
+                return Judgement(decision=made, attempts=profile.attempts)
+            decision.profile_version = profile.version
+            finding = await self._examiner.examine(self._examiner.case(row, decision, profile), lambda _: None)
+
+            def keep(tx: Tx) -> None:
+                decisions.close(tx, decision, finding)
+                decisions.save(tx, rows.get(tx, row.seq), decision)
+
+            await self._store.write_until_stored(keep)
+        return Judgement(decision=decision, excerpt=finding.excerpt, attempts=profile.attempts)

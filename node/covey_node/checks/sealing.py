@@ -1,0 +1,152 @@
+"""Around a coding turn: chooses the profile that judges it, and notes what it left, or why that goes unchecked."""
+
+import contextlib
+from collections.abc import Awaitable
+from dataclasses import replace
+from functools import partial
+
+from covey.v1.mesh_pb2 import Assignment
+from covey_node.agents import roles
+from covey_node.checks import baselines, borrowing, decisions, labels, seals, snapshots
+from covey_node.checks.examiner import Examiner
+from covey_node.checks.profiles import Profiles, Site
+from covey_node.checks.seals import Seal
+from covey_node.checks.settings import Profile
+from covey_node.checks.snapshots import NotCheckable
+from covey_node.store.database import Store
+from covey_node.store.transaction import Tx
+from covey_node.tasks import kinds
+from covey_node.tasks.kinds import Trait
+from covey_node.tasks.rows import Row
+from covey_node.users.callers import OWNER, is_nobody
+from covey_node.workers.surroundings import confinement
+from covey_node.workers.turn import ActiveTurn, Runner
+from covey_node.worktrees import checkouts
+from covey_node.worktrees.touched import Touched
+
+_ONLY_A_MESSAGE = "it is a message, and changed nothing"
+
+
+class Sealing:
+    def __init__(self, store: Store, profiles: Profiles, examiner: Examiner) -> None:
+        self._store, self._profiles, self._examiner = store, profiles, examiner
+
+    def around(self, turn: ActiveTurn, run: Runner) -> Awaitable[None]:
+        if turn.assignment.base.name:
+            return self._in_checkout(turn, run)
+        return self._in_workspace(turn, run) if self._is_coding(turn) else run(turn)
+
+    def _is_coding(self, turn: ActiveTurn) -> bool:
+        """Whether its ending has to say what was checked."""
+        settings = turn.settings
+        if not (kinds.has(turn.row.task, Trait.CHECKED) or turn.row.task.follows):
+            return False
+        if settings.runner == "acp" or self._profiles.is_for_code(settings.role):
+            return True
+        return bool(settings.workspace and Site.of_folder(turn.host.folders.path(settings.workspace)).checkout)
+
+    async def _in_checkout(self, turn: ActiveTurn, run: Runner) -> None:
+        """A checkout's work is judged, whoever asked for it."""
+        row, assignment = turn.row, turn.assignment
+        kept = checkouts.find(self._store.reader, row.scope, assignment.base.name) if assignment.follows else None
+        start = row.task.worktree.start or (kept.checkout.commit if kept else assignment.base.commit)
+        profile = None
+        if assignment.origin_profile:
+            name, excuse = assignment.origin_profile, ""
+        elif lender := borrowing.lender_of(self._store.reader, row):
+            name, excuse = lender.assignment(self._store.reader).origin_profile, ""
+        else:
+            profile, excuse = self._choose(turn, Site.of_base(assignment.base, row.task.node))
+            name = profile.name if profile else ""
+        seal = Seal(name)
+
+        def record(tx: Tx, row: Row) -> None:
+            row.task.worktree.start = start
+            changed = row.task.worktree.commit != start or bool(assignment.origin_profile)
+            _record(turn, seal, excuse, changed, tx, row)
+
+        try:
+            await run(turn)
+            if profile and not excuse:
+                # The commit is judged. This finds what the worker left that no commit can hold.
+                seal = replace(await _seal_of(turn, name), digest="")
+        finally:
+            turn.findings.append(record)
+
+    async def _in_workspace(self, turn: ActiveTurn, run: Runner) -> None:
+        site = Site.of_folder(turn.host.folders.workspace(turn.row, turn.settings))
+        if self._profiles.names_repositories(turn.settings.role):
+            with turn.clock_stopped():
+                site = await site.with_history()
+        profile, excuse = self._choose(turn, site)
+        seal, start = Seal(profile.name if profile else ""), None
+        try:
+            if excuse or not profile:
+                await run(turn)
+                return
+            with turn.clock_stopped():
+                await self._examiner.let_copy(turn.workspace)
+                start = await self._start_of(turn)
+            async with baselines.kept(self._store, turn, profile):
+                await run(turn)
+            seal = await _seal_of(turn, profile.name)
+        finally:
+            turn.findings.append(partial(_record, turn, seal, excuse, seal.digest != start))
+
+    async def _start_of(self, turn: ActiveTurn) -> str:
+        """Once for a task, so that a retry which finds the work done does not count as having changed nothing."""
+        if (start := seals.start_of(self._store.reader, turn.row)) is None:
+            start = ""
+            with contextlib.suppress(NotCheckable):
+                start = await _digest_of(turn)
+            await self._store.write_until_stored(lambda tx: seals.put_start(tx, turn.row, start))
+        return start
+
+    def _choose(self, turn: ActiveTurn, site: Site) -> tuple[Profile | None, str]:
+        """The profile that covers it, and why there is to be no check."""
+        task, role = turn.row.task, turn.settings.role
+        # What a worker does to its workspace after a rejection must not change who judges it.
+        judged_by = self._profiles.named(task.verification.profile) if task.verification.decision_id else None
+        if profile := judged_by or self._profiles.covering(role, site):
+            return profile, _excuse(turn)
+        return None, self._profiles.why_uncovered(task.node, task.worker, role, site)
+
+
+async def _seal_of(turn: ActiveTurn, profile: str) -> Seal:
+    try:
+        return Seal(profile, await turn.outlasted(partial(_digest_of, turn)))
+    except NotCheckable as error:
+        return Seal(profile, fault=str(error))
+
+
+async def _digest_of(turn: ActiveTurn) -> str:
+    seen = await snapshots.filter_for(Touched(turn.workspace, confinement(turn)))
+    return (await snapshots.take(turn.workspace, seen)).digest
+
+
+def _record(turn: ActiveTurn, seal: Seal, excuse: str, changed: bool, tx: Tx, row: Row) -> None:
+    task, answered = row.task, not (turn.failure or turn.stop_cause)
+    if not (excuse or changed or kinds.has(task, Trait.CHECKED)):
+        excuse = _ONLY_A_MESSAGE
+    seals.put(tx, row, seal if answered and not (excuse or _is_the_origins(turn.assignment)) else None)
+    if excuse or not (answered or task.verification.decision_id):
+        labels.skip(tx, row, excuse or labels.UNFINISHED, seal.profile)
+    elif answered and (label := labels.unless_claimed(task.reported_outcome, decisions.latest(tx, row, task.attempt))):
+        labels.skip(tx, row, f"its own report says {task.reported_outcome or 'nothing'}", seal.profile)
+        task.verification.CopyFrom(label)
+        task.verification.profile = seal.profile
+
+
+def _is_the_origins(assignment: Assignment) -> bool:
+    return bool(assignment.base.name and assignment.origin_profile)
+
+
+def _excuse(turn: ActiveTurn) -> str:
+    """A check runs the worker's code, so it must give nobody a power that they lacked."""
+    settings, scope = turn.settings, turn.row.scope
+    if is_nobody(scope):
+        return labels.NOBODY
+    lacks_the_tool = settings.runner == "model" and not roles.allows(settings, "run_command")
+    if lacks_the_tool or (settings.runner == "acp" and settings.permissions == "deny"):
+        return "its worker may run no commands"
+    return labels.NO_SANDBOX if scope != OWNER and not settings.uses_process and not confinement(turn) else ""
