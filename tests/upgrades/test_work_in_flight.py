@@ -10,8 +10,9 @@ import subprocess
 
 import pytest
 
+from covey_node.store.migrate import FORMAT_VERSION
 from tests.checks.parts import acceptance, await_start, coder, gated_profile, let_pass
-from tests.cluster import ROOT, python_worker, until, until_task
+from tests.cluster import ROOT, Node, python_worker, until, until_task
 from tests.store.test_migrate import content_of, upgrade_in_a_process
 from tests.worktrees.repos import Repo
 
@@ -127,3 +128,27 @@ async def test_work_that_the_release_left_open_finishes_after_an_upgrade(cluster
         assert repo.read(task, "answer") == "checkout\nagain"
         assert not (await covey.status()).set_aside
     assert stored(a, "PRAGMA integrity_check") == ["ok"] and not stored(a, "PRAGMA foreign_key_check")
+
+
+async def test_a_backup_that_the_release_made_is_restored_and_its_work_goes_on(cluster, released, tmp_path):
+    repo, backup, workers = Repo(tmp_path / "repo"), tmp_path / "backup", {"plain": coder("plain")}
+    cluster.nodes.append(node := Node(cluster.folder / "a", "a", env={"PYTHONPATH": released}, workers=workers))
+    node.start()
+    async with node.client() as covey:
+        await covey.run("plain", "echo before >> answer", task_id="checkout", **repo.worktree)
+        await covey.send("plain", "echo held; sleep 600", task_id="running")
+        await until_task(covey, "running", "running")
+        assert node.covey("backup", backup, env=node.env).returncode == 0
+        await covey.cancel("running")
+        await covey.wait("running")
+    node.kill()
+    node.env = {}
+    assert node.covey("restore", backup, "--replace").returncode == 0
+    assert stored(node, "PRAGMA user_version") == [1]
+    await node.restart()
+    async with node.client() as covey:
+        assert (await covey.get("running")).reason_code == "restored"
+        task = await covey.wait((await covey.follow_up("checkout", "echo after >> answer")).task_id)
+        assert repo.read(task, "answer") == "before\nafter"
+        assert not (await covey.status()).set_aside
+    assert stored(node, "PRAGMA user_version") == [FORMAT_VERSION]
