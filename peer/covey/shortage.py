@@ -4,7 +4,6 @@ import contextlib
 import errno
 import os
 import re
-import sqlite3
 import tempfile
 from collections.abc import Iterator, Mapping
 from enum import StrEnum
@@ -46,7 +45,8 @@ _BY_ERRNO: Mapping[int | None, Resource] = {
     errno.ENOBUFS: Resource.MEMORY,
     errno.EAGAIN: Resource.PROCESSES,
 }
-_BY_SQLITE_CODE = {sqlite3.SQLITE_FULL: Resource.DISK, sqlite3.SQLITE_NOMEM: Resource.MEMORY}
+# By name, so that a client need not import sqlite3.
+_BY_SQLITE_NAME = {"SQLITE_FULL": Resource.DISK, "SQLITE_NOMEM": Resource.MEMORY}
 # The C library's words, and those of git, shells and runtimes where they give no such cause.
 _WORDS = {
     Resource.DISK: "no space left on device|quota exceeded|out of diskspace|disk is full"
@@ -94,8 +94,8 @@ def _resource_of(error: BaseException) -> Resource | None:
         return Resource.MEMORY
     if isinstance(error, OSError):
         return _BY_ERRNO.get(error.errno)
-    if isinstance(error, sqlite3.Error):
-        return _BY_SQLITE_CODE.get(getattr(error, "sqlite_errorcode", 0) & 0xFF)
+    if name := getattr(error, "sqlite_errorname", ""):
+        return _BY_SQLITE_NAME.get(name)
     # A thread that cannot start, and a library that cannot be loaded, have no number.
     return blamed_in(str(error)) if type(error) in (RuntimeError, ImportError) else None
 

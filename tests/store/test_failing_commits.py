@@ -45,7 +45,7 @@ def fail_some_commits(store, dice, failed):
             return await sync()
         await asyncio.sleep(0)
         error = sqlite3.OperationalError("database or disk is full")
-        error.sqlite_errorcode = sqlite3.SQLITE_FULL
+        error.sqlite_errorcode, error.sqlite_errorname = sqlite3.SQLITE_FULL, "SQLITE_FULL"
         failed.append(error)
         raise error
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from rich.cells import cell_len, set_cell_size
+import click
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +73,23 @@ def _cells(line: Line) -> list[Styled]:
     return [_flat(cell) for cell in ([line] if isinstance(line, Cell) else line)]
 
 
+def _width(text: str) -> int:
+    """rich is imported only for text that needs it, or every command would start later."""
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def _cut(text: str, width: int) -> str:
+    if text.isascii():
+        return text[:width]
+    from rich.cells import set_cell_size
+
+    return set_cell_size(text, width)
+
+
 def render(line: Line, *, columns: int | None = None, colour: bool = False) -> str:
     cells = _cells(line)
     if (start := next((at for at, cell in enumerate(cells) if cell.margin), None)) is not None:
@@ -80,12 +97,12 @@ def render(line: Line, *, columns: int | None = None, colour: bool = False) -> s
         tail = [replace(first, margin=""), *rest]
         if not columns:
             return render([*head, "  ", *tail], colour=colour)
-        below = ([dim(first.margin), *part] for part in _wrapped(tail, columns - cell_len(first.margin)))
+        below = ([dim(first.margin), *part] for part in _wrapped(tail, columns - _width(first.margin)))
         return "\n".join(render(part, columns=columns, colour=colour) for part in (head, *below))
     if columns and cells and (last := cells[-1]).elastic:
-        room = max(columns - sum(cell_len(cell.text) for cell in cells[:-1]), 1)
-        if cell_len(last.text) > room:
-            cells[-1] = Styled(set_cell_size(last.text, room - 1) + "…", last.style)
+        room = max(columns - sum(_width(cell.text) for cell in cells[:-1]), 1)
+        if _width(last.text) > room:
+            cells[-1] = Styled(_cut(last.text, room - 1) + "…", last.style)
     while cells and not (text := cells[-1].text.rstrip(" ")):
         cells.pop()
     if cells:
@@ -99,18 +116,18 @@ def _wrapped(cells: Sequence[Styled], room: int) -> list[list[Styled]]:
     used = 0
     for cell in cells:
         for piece in re.findall(r"[^ ]+ *| +", cell.text):
-            if used and (wanted := cell_len(piece.rstrip(" "))) and used + wanted > room:
+            if used and (wanted := _width(piece.rstrip(" "))) and used + wanted > room:
                 lines.append([])
                 used = 0
             lines[-1].append(Styled(piece, cell.style))
-            used += cell_len(piece)
+            used += _width(piece)
     return lines
 
 
 def _painted(cell: Styled) -> str:
-    from rich.style import Style
-
-    return Style.parse(cell.style).render(cell.text)
+    if cell.style in ("dim", "bold"):
+        return click.style(cell.text, dim=cell.style == "dim" or None, bold=cell.style == "bold" or None)
+    return click.style(cell.text, fg=cell.style)
 
 
 def table(rows: Iterable[Sequence[Line]], header: Sequence[str] = (), *, indent: str = "") -> list[Line]:
@@ -123,7 +140,7 @@ def table(rows: Iterable[Sequence[Line]], header: Sequence[str] = (), *, indent:
     if header and grid:
         grid.insert(0, [[dim(title.upper())] for title in header])
     grid = [[cell for cell, keep in zip(row, used, strict=True) if keep] for row in grid]
-    sizes = [[sum(cell_len(c.text) for c in cell) for cell in row] for row in grid]
+    sizes = [[sum(_width(c.text) for c in cell) for cell in row] for row in grid]
     widths = [max(column) for column in zip(*sizes, strict=True)]
     lines: list[Line] = []
     for row, row_sizes in zip(grid, sizes, strict=True):
