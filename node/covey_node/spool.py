@@ -154,8 +154,8 @@ def read_chunk(file: Path, offset: int, name: str = "") -> Chunk:
 
 
 def chunks(file: Path, offset: int, name: str) -> Iterator[Chunk]:
-    """Ends early if the file goes meanwhile. Were it to raise, gRPC would cancel whoever awaits the stream."""
-    with contextlib.suppress(NotFound):
+    """Ends early if the file cannot be read. Were it to raise, gRPC would cancel whoever awaits the stream."""
+    with contextlib.suppress(NotFound, OSError, MemoryError):
         for start in range(offset, size_of(file), PIECE_BYTES):
             yield read_chunk(file, start, name)
 

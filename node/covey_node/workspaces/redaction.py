@@ -101,6 +101,7 @@ def git_settings(text: str) -> Iterator[tuple[str, str]]:
             timeout=_GIT_TIMEOUT_S,
         )
     except (OSError, subprocess.SubprocessError) as error:
+        raise_if_shortage(error)
         raise ValueError from error
     for entry in listed.stdout.split("\0")[:-1]:
         name, has_value, setting = entry.partition("\n")

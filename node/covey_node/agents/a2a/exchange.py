@@ -40,7 +40,8 @@ class Exchange:
         self._session = sessions.load(turn.session_dir, turn.settings.url)
         self._answers = turn.number == 1 and turn.row.task.follows in self._session.asked_in
         self._question = a2a.TaskStatus()
-        self._parts = Parts(turn.host.folders.workspace(turn.row, turn.settings) / "received", remote.scrubber)
+        received = turn.host.folders.workspace(turn.row, turn.settings) / "received"
+        self._parts = Parts(received, remote.scrubber, turn.outlasted)
         self.transcript = Transcript(turn.write, turn.output.reader.end_part, remote.scrubber, self._parts)
         self.patience = Patience(turn)
         self.task_id = self._session.asking_id if self._answers else ""

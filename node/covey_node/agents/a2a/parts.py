@@ -1,13 +1,14 @@
 """One part of a message or an artifact as text for the report. A file is kept in the worker's workspace."""
 
 import asyncio
+import contextlib
 import hashlib
 import json
 import mimetypes
 import os
 import re
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,9 +35,12 @@ class Piece(NamedTuple):
     prose: bool
 
 
+_Outlasted = Callable[[Callable[[], Awaitable[Path]]], Awaitable[Path]]
+
+
 class Parts:
-    def __init__(self, folder: Path, scrubber: Scrubber) -> None:
-        self._folder, self._scrubber = folder, scrubber
+    def __init__(self, folder: Path, scrubber: Scrubber, outlasted: _Outlasted = lambda step: step()) -> None:
+        self._folder, self._scrubber, self._outlasted = folder, scrubber, outlasted
 
     async def pieces(self, parts: Iterable[a2a.Part]) -> list[Piece]:
         return [piece for part in parts if (piece := await self._piece(part)).text]
@@ -54,9 +58,8 @@ class Parts:
             case "raw" if part.media_type.startswith("text/") and not part.filename:
                 return Piece(part.raw.decode(errors="replace"), True)
             case "raw":
-                line = (
-                    f"[{self._name(part)}: {len(part.raw):,} bytes, at {await asyncio.to_thread(self._keep, part)}]\n"
-                )
+                file = await self._outlasted(lambda: asyncio.to_thread(self._keep, part))
+                line = f"[{self._name(part)}: {len(part.raw):,} bytes, at {file}]\n"
                 kind = part.media_type.partition(";")[0].strip().lower() or mimetypes.guess_type(part.filename)[0]
                 shown = part.raw.decode("utf-8-sig", errors="replace") if _TEXTUAL.fullmatch(kind or "") else ""
                 return Piece(line + shown, False)
@@ -75,11 +78,13 @@ class Parts:
         try:
             if not file.exists():
                 self._folder.mkdir(parents=True, exist_ok=True)
-                with tempfile.NamedTemporaryFile(dir=self._folder, prefix=".", delete=False) as draft:
+                # A draft that stayed would keep a full disk full.
+                with tempfile.NamedTemporaryFile(dir=self._folder, prefix=".") as draft:
                     draft.write(data)
                     draft.flush()
                     os.fsync(draft.fileno())
-                Path(draft.name).replace(file)
+                    with contextlib.suppress(FileExistsError):
+                        os.link(draft.name, file)
         except OSError as error:
             raise TurnFailed("storage_failed", f"the agent's file {file} cannot be kept: {error.strerror}") from None
         return file
