@@ -30,6 +30,8 @@ _BACKOFF = Backoff.doubling(0.05, 10)
 # Nothing announces that there is room again, so it is looked for while it lacks.
 _LOOK_AGAIN_S = 0.25
 _SURVEY_S = 1
+# A step that has run again for this long no longer counts as waiting.
+_GOING_ON_S = 1
 # About what one turn needs of each.
 _DESCRIPTORS, _MEMORY_BYTES, _PROCESSES = 24, 32 * MIB, 4
 
@@ -105,26 +107,35 @@ class Shortages:
     ) -> T:
         """Repeats a step until it has met no shortage. `when` is for one that is not always safe to repeat."""
         patience, handled, said = Patience(self._clock), sys.exception(), ""
+
+        def tell(reason: str) -> None:
+            nonlocal said
+            if said != reason:
+                say(said := reason)
+
         try:
             while True:
+                going_on = asyncio.get_running_loop().call_later(_GOING_ON_S, tell, "") if said else None
                 try:
                     return await step()
                 except Exception as error:
                     met = shortage_in(error, after=handled)
                     if isinstance(error, ShuttingDown) or not when(error) or not (met or self.look()):
                         raise
+                finally:
+                    if going_on:
+                        going_on.cancel()
                 # A failure that names no cause is not believed either, while the machine is short.
                 met = met or Shortage(self.lacking[0])
                 if not patience.covers(shortage := self.confirm(met)):
                     raise WrongState(f"for {MAX_HEARSAY_S} s it was said, and not found, that {met.message}")
                 if said != (reason := waiting_for(shortage.resource)):
                     log.info("A step will be repeated, since %s", met.message)
-                    say(said := reason)
+                    tell(reason)
                 await patience.pauses.wait()
                 await self.passed()
         finally:
-            if said:
-                say("")
+            tell("")
 
     async def close(self) -> None:
         if self._timer:

@@ -2,16 +2,13 @@
 
 import asyncio
 import contextlib
-import errno
 import subprocess
-from pathlib import Path
 
 import pytest
 
-from covey import Client
-from covey.credentials import OWNER_CREDENTIAL_FILE
 from covey.errors import NotFound, StorageFailed
-from tests.cluster import Node, python_worker, until, until_task
+from tests.cluster import python_worker, until, until_task
+from tests.shortages.disks import small_disk
 
 pytestmark = pytest.mark.system
 
@@ -20,30 +17,8 @@ WORKERS = {"echo": python_worker("echo"), "script": python_worker("script")}
 
 @pytest.fixture
 def small(cluster):
-    """The node, and its home as it can be reached from outside the namespace."""
-    node = Node(cluster.folder / "small", "small", workers=WORKERS)
-    cluster.nodes.append(node)
-    node.may_err = True
-    hold = 'mount -t tmpfs -o size=8m,mode=700 tmpfs "$0" && echo mounted && exec cat'
-    command = ["unshare", "--mount", "sh", "-c", hold, node.home]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
-        assert holder.stdout.readline() == b"mounted\n"
-        disk = Path(f"/proc/{holder.pid}/root{node.home}")
-        (disk / "covey.toml").write_text((node.home / "covey.toml").read_text())
-        node.wrapper = ["nsenter", "--mount", "--target", str(holder.pid)]
-        node.start()
-        yield node, disk
-
-
-def fill(disk):
-    with (disk / "ballast").open("ab", buffering=0) as ballast, pytest.raises(OSError) as full:
-        for _ in range(4096):
-            ballast.write(bytes(4096))
-    assert full.value.errno == errno.ENOSPC
-
-
-def owner_of(disk):
-    return Client(credential=(disk / OWNER_CREDENTIAL_FILE).read_text().strip())
+    with small_disk(cluster, "tmpfs", 8, workers=WORKERS) as disk:
+        yield disk.node, disk
 
 
 @contextlib.asynccontextmanager
@@ -70,7 +45,7 @@ async def let_end(turn, report):
 async def test_a_full_disk_acknowledges_nothing_and_the_node_recovers_with_room(cluster, small):
     node, disk = small
     peer = cluster.node("peer")
-    async with owner_of(disk) as owner, peer.client() as sender, gate() as (held, turns):
+    async with disk.client() as owner, peer.client() as sender, gate() as (held, turns):
         await sender.join((await owner.invite()).invite)
         await owner.send("script", held, task_id="own")
         await let_end(await turns.get(), "early")
@@ -80,7 +55,7 @@ async def test_a_full_disk_acknowledges_nothing_and_the_node_recovers_with_room(
         await until_task(sender, "ends-meanwhile", "running")
 
         logged_before = len(peer.log())
-        fill(disk)
+        disk.fill()
         with pytest.raises(StorageFailed, match="disk is full"):
             await owner.send("script", held, task_id="refused")
         with pytest.raises(StorageFailed, match="disk is full"):
@@ -99,7 +74,7 @@ async def test_a_full_disk_acknowledges_nothing_and_the_node_recovers_with_room(
         assert turns.empty()
         assert "Nothing can be stored: database or disk is full" in node.log()
 
-        (disk / "ballast").unlink()
+        disk.make_room()
         assert (await sender.wait("ends-meanwhile")).report == "kept in memory\n"
         await let_end(await turns.get(), "delivered")
         assert (await sender.wait("from-peer")).report == "delivered\n"
@@ -112,7 +87,7 @@ async def test_a_full_disk_acknowledges_nothing_and_the_node_recovers_with_room(
 
 async def test_all_that_was_acknowledged_until_the_disk_filled_survives_a_kill(small):
     node, disk = small
-    async with owner_of(disk) as owner:
+    async with disk.client() as owner:
         sends = [owner.send("echo", f"{n} {'x' * 100_000}", task_id=f"t{n}.") for n in range(120)]
         answers = []
         for at in range(0, len(sends), 4):

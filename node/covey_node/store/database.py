@@ -27,6 +27,7 @@ from covey_node.store import aside, culprits
 from covey_node.store.faults import is_disk_fault, is_passing
 from covey_node.store.lines import Lines, Write, serving
 from covey_node.store.migrate import migrate
+from covey_node.store.reserve import reserve_log
 from covey_node.store.transaction import CarefulTx, EndCulprit, Reader, Tx
 
 T = TypeVar("T")
@@ -116,6 +117,7 @@ class Store:
         except sqlite3.DatabaseError as error:
             raise StorageFailed(f"{path} cannot be opened: {error}", "Check the disk and the file.") from None
         self._reading = _connect(path, "query_only=ON")
+        reserve_log(path)
         self._connect_to_scan = partial(_connect, path, "query_only=ON", "cache_size=-512")
         self._scanning = self._connect_to_scan()
         self._idle_scanners = [self._scanning]

@@ -12,6 +12,7 @@ from covey.git import BRANCH_PREFIX
 from covey.shortage import named_in, shortage_in, unless_shortage
 from covey.v1.coding_pb2 import Base, Worktree
 from covey.v1.worktree_pb2 import Checkout
+from covey.words import CancelCause
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.tasks import rows
@@ -120,7 +121,11 @@ class WorktreeTurns:
             last_chance = None
             while not capture.done():
                 if turn.stop_cause and not last_chance:
-                    last_chance = turn.host.clock.call_later(_CAPTURE_AFTER_STOP_S, capture.cancel)
+                    # Whoever asked for the stop does not wait out a shortage. The work stays in the checkout.
+                    is_hopeless = turn.host.shortages.lacking and turn.stop_cause != CancelCause.DEADLINE
+                    last_chance = turn.host.clock.call_later(
+                        0 if is_hopeless else _CAPTURE_AFTER_STOP_S, capture.cancel
+                    )
                 # A stop is remembered by the turn, so its cancellation need not be passed on.
                 with contextlib.suppress(asyncio.CancelledError):
                     await asyncio.wait([capture])
