@@ -4,6 +4,7 @@ import ast
 import asyncio
 import errno
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from covey_node.tasks.repositories import checkout_at
 from covey_node.trees import removing
 from covey_node.trees.copying import copy
 from covey_node.trees.reaching import folder_in, real_path
@@ -18,7 +20,10 @@ from covey_node.trees.removing import remove
 from covey_node.trees.threads import off_loop
 from covey_node.trees.trash import Trash
 from covey_node.trees.walking import Walk, abandoned, set_mode
+from covey_node.workspaces.processes import MARKER
+from covey_node.workspaces.strays import kill_strays
 from tests.trees import as_user
+from tests.trees.mess import LINKS
 
 TOP = Path(__file__).parents[2]
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
@@ -201,3 +206,20 @@ def test_the_source_has_no_other_way_through_a_whole_tree():
                 if name in ("rglob", "walk") or (name.endswith("glob") and ("**" in call or "recursive" in call)):
                     found.append(f"{file}: {call}")
     assert not found
+
+
+def test_a_git_file_that_points_at_a_long_chain_of_links_is_no_repository(tmp_path):
+    for number in range(LINKS):
+        os.symlink(str(number + 1), tmp_path / str(number))
+    (tmp_path / ".git").write_text("gitdir: 0")
+    assert checkout_at(str(tmp_path)) is None
+
+
+def test_a_process_whose_session_became_a_long_chain_of_links_is_still_killed_at_a_start(tmp_path):
+    for number in range(LINKS):
+        os.symlink(str(number + 1), tmp_path / str(number))
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(["sh", "-c", "echo; read _"], env={MARKER: str(tmp_path / "0")}, **pipes) as stray:
+        stray.stdout.readline()
+        assert kill_strays(tmp_path) == 1
+    assert stray.returncode == -signal.SIGKILL

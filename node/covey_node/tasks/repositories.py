@@ -11,6 +11,7 @@ from pathlib import Path
 from covey.git import COMMIT
 from covey.v1.coding_pb2 import Base
 from covey_node.tasks.arrears import NotYet
+from covey_node.trees.reaching import real_path
 
 _MAX_POINTER_BYTES = 4096
 _GIT_TIMEOUT_S = 5
@@ -98,7 +99,7 @@ def _pointed_at(file: Path, prefix: str = "") -> Path | None:
             return None
         with file.open("rb") as opened:
             target = os.fsdecode(opened.read(_MAX_POINTER_BYTES)).removeprefix(prefix).strip()
-        return Path(os.path.realpath(file.parent / target))
+        return real_path(file.parent / target)
     except (OSError, ValueError):
         return None
 

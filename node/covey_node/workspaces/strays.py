@@ -8,6 +8,7 @@ from pathlib import Path
 
 import psutil
 
+from covey_node.trees.reaching import real_path
 from covey_node.workspaces.processes import MARKER
 
 # Only the end of its path, since the earlier run may have been of another installation.
@@ -44,7 +45,7 @@ def _freeze_stray(process: psutil.Process, root: str, strays: Mapping[int, psuti
         if process.ppid() not in strays:
             is_keeper = any(word.endswith(_KEEPER) for word in process.cmdline())
             marker = process.cwd() if is_keeper else process.environ().get(MARKER, "")
-            if not (os.path.isabs(marker) and Path(os.path.realpath(marker)).is_relative_to(root)):
+            if not (os.path.isabs(marker) and real_path(Path(marker)).is_relative_to(root)):
                 return False
         if process.status() == psutil.STATUS_ZOMBIE:
             return False
