@@ -51,6 +51,7 @@ def wire(
     life.released.are(
         UnlessPlain(checks.remote.bind),  # chooses the origin's profile
         UnlessPlain(watching.released),
+        UnlessPlain(worktrees.prefetching.released),  # keeps it from its worker until its base is here
         core.dispatcher.released,  # queues it for a worker here
         core.origin.released,  # or puts it in the outbox for a peer
         memory.free_time.task_released,

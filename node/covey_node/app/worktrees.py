@@ -35,7 +35,8 @@ def install(core: Core) -> Worktrees:
     bases = Bases(core.name, store.reader, core.lifecycle, core.dispatcher.active, stores, spool)
     delivering = Delivering(store.reader, stores, transfers)
     turns = WorktreeTurns(store, stores, checkouts, transfers)
-    prefetching = Prefetching(transfers)
+    prefetching = Prefetching(store, core.lifecycle, core.host, core.dispatcher, transfers)
+    core.on_recovering.append(prefetching.recover)
     core.on_started.append(spool.sweep)
     core.sending.settle_base = bases.settle
     core.on_stopping.append(prefetching.jobs.stop)

@@ -162,6 +162,14 @@ class Dispatcher:
             self._enqueue(name, row.seq, (row.scope, row.task.session))
             tx.on_rollback(partial(queue.remove, row.seq))
 
+    def keep_back(self, tx: Tx, row: Row, *, kept: bool) -> None:
+        """For a queued task that could not start yet, and so must not take a worker."""
+        queue, session = self._queues[name := row.task.worker], (row.scope, row.task.session)
+        if kept != (row.seq in queue.kept_back):
+            queue.keep_back(row.seq, session, kept=kept)
+            tx.on_rollback(partial(queue.keep_back, row.seq, session, kept=not kept))
+            self._stirred[name] = None
+
     def ended(self, tx: Tx, row: Row) -> None:
         if (queue := self._queues.get(name := row.task.worker)) is None:
             return

@@ -25,6 +25,7 @@ class WorkerQueue:
 
     def __init__(self) -> None:
         self.busy: set[Session] = set()
+        self.kept_back: set[int] = set()
         self._entries: dict[int, Entry] = {}
         self._sessions: dict[Session, list[Entry]] = {}
         self._lines: OrderedDict[str, list[Entry]] = OrderedDict()
@@ -76,12 +77,22 @@ class WorkerQueue:
         self.busy.remove(session)
         self._join_line(session)
 
+    def keep_back(self, seq: int, session: Session, *, kept: bool) -> None:
+        """A task that is kept back keeps its place, and nothing overtakes it in its session."""
+        self._leave_line(session)
+        (self.kept_back.add if kept else self.kept_back.discard)(seq)
+        self._join_line(session)
+
+    def _in_line(self, session: Session) -> list[Entry] | None:
+        entries = self._sessions.get(session)
+        return entries if entries and session not in self.busy and entries[0].seq not in self.kept_back else None
+
     def _join_line(self, session: Session) -> None:
-        if (entries := self._sessions.get(session)) and session not in self.busy:
+        if entries := self._in_line(session):
             insort(self._lines.setdefault(entries[0].line, []), entries[0])
 
     def _leave_line(self, session: Session) -> None:
-        if (entries := self._sessions.get(session)) and session not in self.busy:
+        if entries := self._in_line(session):
             _take_out(line := self._lines[entries[0].line], entries[0])
             if not line:
                 del self._lines[entries[0].line]
