@@ -152,6 +152,10 @@ class Execution:
         finally:
             if self._executing:
                 await _end(self._executing)
+        shortages = self._turn.host.shortages
+        # It may have acted, so only the order's own retries repeat it.
+        if fault and (lacked := next(iter(shortages.look()), shortages.since(record.started_at))):
+            fault += f", while the machine was short of {lacked}"
         progress.failed_steps += bool(fault)
         await self._finish(StepStatus.FAILED if fault else StepStatus.PASSED, fault)
         return not fault

@@ -1,7 +1,6 @@
 """Unpacks a ZIP into a workspace's `materials/`, or refuses it whole. All of this blocks."""
 
 import contextlib
-import errno
 import functools
 import io
 import os
@@ -16,6 +15,7 @@ from pathlib import Path
 from covey.errors import InvalidArgument, LimitExceeded, StorageFailed, WrongState
 from covey.limits import MIB
 from covey.orders import require_materials_size
+from covey.shortage import shortage_in
 from covey_node.orders.settings import MOST_UNPACKED_MIB
 from covey_node.orders.workspace import folder_in
 from covey_node.trees.removing import clear, remove
@@ -82,7 +82,7 @@ def _opened(archive: Path) -> Iterator[zipfile.ZipFile]:
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError) as error:
         raise InvalidArgument(f"the materials are no ZIP, or a damaged one: {str(error)[:200]}", _REMEDY) from None
     except OSError as error:
-        refusal = StorageFailed if error.errno in (errno.ENOSPC, errno.EDQUOT) else InvalidArgument
+        refusal = StorageFailed if shortage_in(error) else InvalidArgument
         raise refusal(f"the materials cannot be unpacked: {error.strerror}") from None
 
 

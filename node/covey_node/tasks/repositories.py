@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from covey.git import COMMIT
+from covey.shortage import Shortage, blamed_in, raise_if_shortage
 from covey.v1.coding_pb2 import Base
 from covey_node.tasks.arrears import NotYet
 from covey_node.trees.reaching import real_path
@@ -100,7 +101,8 @@ def _pointed_at(file: Path, prefix: str = "") -> Path | None:
         with file.open("rb") as opened:
             target = os.fsdecode(opened.read(_MAX_POINTER_BYTES)).removeprefix(prefix).strip()
         return real_path(file.parent / target)
-    except (OSError, ValueError):
+    except (OSError, ValueError) as error:
+        raise_if_shortage(error)
         return None
 
 
@@ -109,7 +111,8 @@ def _says_yes(common: Path, *words: str) -> bool:
     try:
         version = tuple(os.stat(file).st_ctime_ns for name in _TELLTALES if os.path.exists(file := common / name))
         return _asked(common, words, version)
-    except (OSError, subprocess.TimeoutExpired):
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise_if_shortage(error)
         return False
 
 
@@ -118,4 +121,7 @@ def _says_yes(common: Path, *words: str) -> bool:
 def _asked(common: Path, words: tuple[str, ...], version: tuple[int, ...]) -> bool:
     env = {"PATH": os.environ.get("PATH", os.defpath), "GIT_DIR": str(common), "GIT_ALLOW_PROTOCOL": "none"}
     done = subprocess.run(["git", *words], env=env, input=b"", capture_output=True, timeout=_GIT_TIMEOUT_S)
+    # A no would leave the work unchecked, and be remembered.
+    if done.returncode and (lacking := blamed_in(done.stderr.decode(errors="replace"))):
+        raise Shortage(lacking, f"git {words[0]} failed", certain=False)
     return done.returncode == 0
