@@ -44,6 +44,7 @@ class Connection:
         self._pending: dict[int, _Pending] = {}
         self._outgoing: Batcher[int] = Batcher()
         self._keeper: asyncio.Task[None] | None = None
+        self._closing = False
 
     async def call(self, method: str, request: bytes, *, repeatable: bool) -> bytes:
         call_id = next(self._ids)
@@ -51,7 +52,7 @@ class Connection:
         self._pending[call_id] = _Pending(method, request, answer, repeatable)
         self._outgoing.put(call_id, len(request))
         if self._keeper is None or self._keeper.done():
-            self._keeper = asyncio.create_task(self._keep_connected())
+            self._keeper, self._closing = asyncio.create_task(self._keep_connected()), False
         try:
             return await answer
         finally:
@@ -61,7 +62,7 @@ class Connection:
 
     async def close(self) -> None:
         """Ends the stream in order if it can: gRPC reports a cancelled one late, maybe to a loop that is gone."""
-        unanswered = list(self._pending)
+        unanswered, self._closing = list(self._pending), True
         self._fail(unanswered, Unavailable("the client was closed", "Keep it open while in use."))
         for call_id in (*unanswered, _GOODBYE):
             self._outgoing.put(call_id, 8)
@@ -101,6 +102,8 @@ class Connection:
             self._outgoing = Batcher()
             for call_id, pending in self._pending.items():
                 self._outgoing.put(call_id, len(pending.request))
+            if self._closing:
+                self._outgoing.put(_GOODBYE, 8)
             writer = asyncio.create_task(self._write(stream))
             try:
                 with contextlib.suppress(grpc.aio.AioRpcError):

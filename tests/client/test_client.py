@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from covey import BlockingClient, Client, errors
+from covey import BlockingClient, Client, connection, errors
 from covey.credentials import decode_credential, encode_credential
 from covey.ids import new_id
 from covey.limits import PAGE_CHARS
@@ -35,6 +35,16 @@ async def test_concurrent_calls_share_one_connection_and_each_gets_its_own_answe
     assert [task.report for task in tasks] == [str(n) for n in range(300)]
     port = int(node.listen["api"].split(":")[1])
     assert [c.status for c in psutil.Process().net_connections() if c.raddr and c.raddr.port == port] == ["ESTABLISHED"]
+
+
+async def test_a_client_that_is_closed_while_it_connects_ends_its_stream_in_order(node, user, monkeypatch):
+    monkeypatch.setattr(connection, "_GOODBYE_S", 3600)
+    async with asyncio.timeout(30), node.client(user) as client:
+        asking = asyncio.create_task(client.status())
+        for _ in range(2):
+            await asyncio.sleep(0)
+    with pytest.raises(errors.Unavailable, match="was closed"):
+        await asking
 
 
 async def test_a_repeat_returns_the_same_task_and_other_content_is_a_conflict(client, tmp_path):
