@@ -102,6 +102,9 @@ def _floods(run: Run) -> Iterator[Goal]:
     def worst(measure: str) -> list[float]:
         return [max(reading.value for reading in run.readings if reading.measure == measure)]
 
+    if any(reading.subject.endswith(floods.FAILED) for reading in run.readings):
+        # Its figures are only those up to then, which could meet any goal.
+        return
     yield Goal("Longest wait of another user, in any flood", worst(floods.WAIT_MS), "ms", must=250, target=100)
     yield Goal("Peak memory of a node, in any flood", worst(floods.PEAK_MB), "MB", must=300, target=200)
 

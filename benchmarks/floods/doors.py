@@ -17,6 +17,7 @@ from covey_node.membership.settings import split_address
 _STREAMS, _TASKS = 500, 200
 _POLLS, _FOLLOWED_CHARS = 5000, 100_000
 _PLANNED, _EMPTY_LISTS = 10_000, 5_000_000
+_BODIES, _BODY_BYTES = 20, 15 * 2**20
 _CONNECTIONS, _AT_ONCE, _HELD_MS = 1050, 10, 2000
 _HTTP2_PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0\0\0\0\4\1\0\0\0\0"
 
@@ -78,6 +79,19 @@ async def _json(scene: Scene) -> None:
             require([task["task_id"] for task in (await answer.json())["tasks"]] == ids, "the plan lacks tasks")
 
 
+async def _bodies(scene: Scene) -> None:
+    body = json.dumps({"spec": {"worker": "held", "prompt": "x" * scene.scaled(_BODY_BYTES)}}).encode()
+
+    async def post(path: str) -> None:
+        async with http.post(path, data=io.BytesIO(body), headers={"Content-Type": "application/json"}) as answer:
+            require(answer.status < 500, f"{path} answered with status {answer.status}")
+            require("error" in await answer.json() or scene.scale < 1, f"{path} did not refuse a body")
+
+    async with aiohttp.ClientSession(scene.url, headers=scene.headers) as http, scene.measured():
+        for path in ("/v1/SendTask", "/mcp", "/a2a"):
+            await asyncio.gather(*(post(path) for _ in range(scene.scaled(_BODIES))))
+
+
 async def _idle_connections(scene: Scene, *, doors: tuple[str, ...], shake_hands: bool) -> None:
     tls = ssl.create_default_context(cafile=scene.node.home.ca_file)
     tls.check_hostname = False
@@ -113,6 +127,7 @@ FLOODS = (
         python_workers("echo", "held", "release"),
     ),
     Flood("json", "JSON: 5 million empty lists, and a plan of 10,000 tasks", _json, python_workers("held")),
+    Flood("bodies", "20 bodies of 15 MiB at once, at each HTTP door", _bodies, python_workers("held")),
     Flood(
         "silent",
         "1,050 connections that send nothing, at each port",

@@ -4,12 +4,14 @@ import asyncio
 import shlex
 import sys
 from functools import partial
+from pathlib import Path
 
 from benchmarks.floods.scene import Flood, Scene
 from benchmarks.load import require
 from covey import State
 
 _TURNS, _PRINTED_BYTES = 4, 4_000_000
+_CHUNKS = 50_000
 _REPORT_BYTES = 60_000_000
 _CASE = '<testcase classname="t" name="a"/>'
 
@@ -23,6 +25,15 @@ async def _print(scene: Scene, *, line: str) -> None:
     for task in tasks:
         require(task.outcome == "blocked", f"a turn's outcome is {task.outcome}: {task.reason}")
         require(task.report_chars == len(line) * count + len(end), f"a report has {task.report_chars:,} characters")
+
+
+async def _chatter(scene: Scene) -> None:
+    count = scene.scaled(_CHUNKS)
+    async with scene.measured():
+        tasks = await asyncio.gather(*(scene.client.run("agent", f"{count} chunks") for _ in range(_TURNS)))
+    for task in tasks:
+        require(task.outcome == "blocked", f"a turn's outcome is {task.outcome}: {task.reason}")
+        require(task.report_chars == 2 * count + 15, f"a report has {task.report_chars:,} characters")
 
 
 async def _report(scene: Scene, *, kind: str, start: str, piece: str, end: str, tests_each: int) -> None:
@@ -42,12 +53,15 @@ async def _report(scene: Scene, *, kind: str, start: str, piece: str, end: str, 
 
 _PYTHON = f"{sys.base_prefix}/bin/python3"
 _PRINTER = {"python": {"command": [_PYTHON, "-"], "persistent": False}}
+_CHATTERER = Path(__file__).with_name("chatterer.py").read_text(encoding="utf-8")
+_AGENT = {"agent": {"runner": "acp", "command": [_PYTHON, "-c", _CHATTERER], "persistent": False}}
 _CODER = {"coder": {"command": ["sh"], "role": "coder"}}
 _junit = partial(_report, kind="pytest-junit")
 FLOODS = (
     Flood("fences", "Four turns print 4 MB of code fences each", partial(_print, line="```\n"), _PRINTER),
     Flood("results", "Four turns print 4 MB of `RESULT:` lines each", partial(_print, line="RESULT: ok\n"), _PRINTER),
     Flood("redrawn", "Four turns print 4 MB of one redrawn line each", partial(_print, line="a\bb\r"), _PRINTER),
+    Flood("chatter", "Four ACP agents send 50,000 chunks each", _chatter, _AGENT),
     Flood(
         "junit",
         "A JUnit report of 60 MB, in 1.8 million cases",

@@ -13,6 +13,7 @@ from benchmarks.servers import fresh_servers
 from benchmarks.sizes import Sizes
 
 WAIT_MS, PEAK_MB = "Other user's longest wait, ms", "Node's peak MB"
+FAILED = "(failed or cut off)"
 
 _CUT_OFF_S = 45
 
@@ -34,7 +35,7 @@ async def measure(sizes: Sizes) -> AsyncIterator[Reading]:
                         raise
                     print(f"  {flood.title}: {error!r:.300}", file=sys.stderr)
                     came_right = False
-        subject = flood.title if came_right else f"{flood.title} (failed or cut off)"
+        subject = flood.title if came_right else f"{flood.title} {FAILED}"
         yield Reading(subject, WAIT_MS, figures.longest_wait_s * 1000)
         yield Reading(subject, "Its calls", figures.calls)
         yield Reading(subject, PEAK_MB, figures.peak_mb)
