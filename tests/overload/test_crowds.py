@@ -11,8 +11,11 @@ import psutil
 import pytest
 
 from covey.errors import LimitExceeded
+from covey_node.clock import Clock
+from covey_node.membership import crowd
 from covey_node.membership.settings import split_address
 from covey_node.workspaces.sandbox import bubblewrap_fault
+from tests.app.in_process import serving
 from tests.cluster import SH, Node, free_address, python_worker
 from tests.http.web import Web, first, with_http
 
@@ -69,6 +72,7 @@ def idlers(node, door, says=b"", *, tls=False, count=FILES + 26):
         ("http", HALF_A_HEADER, False),
         ("http", A_REQUEST, False),
     ],
+    ids=["silent at api", "half a hello", "no call", "silent at mesh", "silent at http", "half a header", "no token"],
 )
 async def test_idle_connections_shut_out_no_client_and_cut_off_none(node, door, says, tls):
     web = Web(node)
@@ -118,6 +122,25 @@ async def test_a_user_who_has_all_the_room_is_refused_and_makes_way_for_another(
     async with asyncio.timeout(30):
         while (await Web(node, greedy.token).get("/v1/tasks")).status != 200:
             pass
+
+
+async def test_a_users_connections_have_a_limit_of_their_own_however_many_files_there_are(tmp_path, monkeypatch):
+    monkeypatch.setattr(crowd, "MAX_PLAIN", 3)
+    monkeypatch.setattr(crowd, "_RECOUNT_AFTER_S", 0)
+    node = Node(tmp_path / "a", "a", **with_http(workers={"echo": python_worker("echo")}))
+    async with serving(node, Clock()) as (_, owner), contextlib.AsyncExitStack() as held:
+        web, other = Web(node), Web(node, (await owner.add_user("other")).token)
+        streams = [await held.enter_async_context(web.events("/v1/events")) for _ in range(3)]
+        refused = await web.get("/v1/tasks")
+        assert (refused.status, refused.json["limit"]) == (429, "max_connections")
+        assert (await other.get("/v1/tasks")).status == 200
+        task = await owner.run("echo", "still heard")
+        for stream in streams:
+            await first(stream, "task", task_id=task.task_id, state="completed")
+        await held.aclose()
+        async with asyncio.timeout(30):
+            while (await web.get("/v1/tasks")).status != 200:
+                pass
 
 
 async def test_idle_connections_do_not_shut_https(cluster):

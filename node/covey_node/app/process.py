@@ -12,6 +12,7 @@ from pathlib import Path
 
 from covey.credentials import default_home
 from covey.errors import CoveyError
+from covey.limits import MIB
 from covey_node import open_files
 from covey_node.app.core import Core
 from covey_node.app.node import running
@@ -27,6 +28,8 @@ _MOST_WORKERS_LOGGED = 50
 _EDIT_SETTLES_S = 1
 # While a thread computes, the loop waits this long for the GIL after each system call. A task makes dozens.
 _SWITCH_S = 0.0005
+# The numbers of two of mallopt's settings.
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 
 
 def serve(home: Path, *, detached: bool = False) -> None:
@@ -34,6 +37,7 @@ def serve(home: Path, *, detached: bool = False) -> None:
     logs.start()
     open_files.raise_limit()
     sys.setswitchinterval(_SWITCH_S)
+    _keep_no_large_blocks()
     asyncio.run(_serve(Home(home), detached))
 
 
@@ -56,6 +60,13 @@ async def _serve(home: Home, detached: bool) -> None:
         core.settings.on_changed.append(lambda: after_edits.set(core.clock.now() + _EDIT_SETTLES_S))
         await stop.wait()
         log.info("Stopping: no new work is taken")
+
+
+def _keep_no_large_blocks() -> None:
+    """Once glibc has freed a large block, each thread keeps up to twice that size. Fixed thresholds end that."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_MMAP_THRESHOLD, 2 * MIB)
+        mallopt(_TRIM_THRESHOLD, 4 * MIB)
 
 
 def _return_free_memory() -> None:

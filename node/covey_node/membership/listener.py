@@ -56,7 +56,7 @@ class Listener:
         """Says whose connection a call has come on."""
         host, _, port = unquote(context.peer()).partition(":")[2].rpartition(":")
         if port.isdecimal():
-            self._crowd.admit(self._port, host.strip("[]"), int(port), holder)
+            self._crowd.admit(self._port, host.strip("[]"), int(port), holder, tls=True)
 
     async def stop(self, grace_s: float) -> None:
         await asyncio.gather(*self._leaving, *([self._server.stop(grace_s)] if self._server else []))

@@ -22,6 +22,7 @@ ODD_LINES = [
     update(sessionUpdate="not_invented_yet"),
     chunk("another session's", session="other"),
 ]
+DENSE_LINE = r"printf [; yes [], | head -n 1100000 | tr -d '\n'; echo 0]"
 BROKEN = {
     "silent": (canned(start_timeout_s=0.2), "agent_silent", "did not answer initialize in 0.2 s"),
     "missing": (agent(command=["no-such-agent"]), "cannot_start", "no-such-agent"),
@@ -31,6 +32,7 @@ BROKEN = {
     "refusing": (canned(HELLO, OPENED, ending("refusal")), "agent_refusal", "refused to go on"),
     "exhausted": (canned(HELLO, OPENED, ending("max_tokens")), "agent_max_tokens", "limit of tokens"),
     "endless": (canned(HELLO, OPENED, "", then="cat /dev/zero"), "limit_exceeded", "max_line_bytes"),
+    "dense": (canned(HELLO, OPENED, "", then=f"{DENSE_LINE}; exit"), "limit_exceeded", "max_json_values"),
     "dying": (
         canned(HELLO, OPENED, "", then='sleep 600 & echo "bad key $KEY" >&2; exit 3', pass_env=["KEY"]),
         "agent_died",

@@ -84,7 +84,7 @@ class Agent:
 
     def __init__(self, turn: ActiveTurn, process: Process, heard: Listener, launch: Launch, auth_method: str) -> None:
         self._turn, self._process, self._launch, self._auth_method = turn, process, launch, auth_method
-        self._wire, self.heard = Wire(process), heard
+        self._wire, self.heard = Wire(process, turn.row.scope), heard
         self._stderr = asyncio.create_task(self._wire.read_stderr())
         self._connection = Connection(self._answer, self._wire)
         self.name = turn.settings.command[0]
@@ -232,8 +232,8 @@ class Agent:
         raise self._cleaned(failure)
 
     async def _why_gone(self, method: str) -> tuple[str, str]:
-        if self._wire.line_too_long:
-            return "limit_exceeded", f"the agent sent a line of over {MAX_LINE_BYTES >> 20} MiB (max_line_bytes)"
+        if self._wire.passed_limit:
+            return "limit_exceeded", f"the agent sent a line of over {self._wire.passed_limit}"
         ending = "closed its pipes"
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_EXIT_GRACE_S):

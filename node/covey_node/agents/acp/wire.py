@@ -10,6 +10,7 @@ import json
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from covey_node.json_values import MAX_VALUES, has_too_many
 from covey_node.workspaces.processes import Process
 
 MAX_LINE_BYTES = 16 * 1024 * 1024
@@ -17,12 +18,13 @@ _LAST_WORDS_BYTES = 1200
 
 
 class Wire:
-    def __init__(self, process: Process) -> None:
-        self._process = process
+    def __init__(self, process: Process, user: str) -> None:
+        self._process, self._user = process, user
         # While it is None updates are dropped, which keeps replayed history out of the report.
         self.on_update: Callable[[object, dict[str, Any]], Awaitable[None]] | None = None
         self.lines_read = 0
-        self.line_too_long = False
+        # The limit that a line has passed, in words.
+        self.passed_limit = ""
         # The end of all that it printed besides messages.
         self.last_words = b""
 
@@ -61,7 +63,10 @@ class Wire:
         try:
             line = await self._process.stdout.readline()
         except ValueError:
-            self.line_too_long = True
+            self.passed_limit = f"{MAX_LINE_BYTES >> 20} MiB (max_line_bytes)"
+            return b""
+        if line.lstrip().startswith((b"{", b"[")) and await has_too_many(self._user, line):
+            self.passed_limit = f"{MAX_VALUES:,} JSON values (max_json_values)"
             return b""
         self.lines_read += 1
         return line

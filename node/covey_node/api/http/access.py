@@ -35,4 +35,4 @@ def admit(request: web.Request, caller: Caller) -> None:
     """Says whose connection a request has come on."""
     here, there = request.get_extra_info("sockname"), request.get_extra_info("peername")
     if here and there:
-        request.app[CROWD].admit(here[1], there[0], there[1], caller.scope)
+        request.app[CROWD].admit(here[1], there[0], there[1], caller.scope, tls=request.secure)

@@ -6,7 +6,7 @@ from typing import Any
 
 from aiohttp import web
 
-from covey_node.api.http.inputs import read_json
+from covey_node.api.http.inputs import json_text
 
 Event = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Event]]
@@ -19,7 +19,9 @@ _MAX_VALUES = 12_000
 
 async def serve_asgi(application: Application, request: web.Request, **more_scope: object) -> web.StreamResponse:
     """The answer is streamed. A client that goes away cancels the handler, and so the application."""
-    unread: list[Event] = [{"type": "http.request", "body": await read_json(request, _MAX_VALUES), "more_body": False}]
+    async with json_text(request, _MAX_VALUES) as body:
+        unread: list[Event] = [{"type": "http.request", "body": bytes(body), "more_body": False}]
+        body.clear()
     response, answered = web.StreamResponse(), asyncio.Event()
 
     async def receive() -> Event:

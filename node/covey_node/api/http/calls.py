@@ -3,6 +3,7 @@
 import asyncio
 import re
 from dataclasses import dataclass
+from typing import Any
 
 from aiohttp import web
 from google.protobuf.message import Message
@@ -72,8 +73,13 @@ def routes(operations: Operations) -> list[web.RouteDef]:
 
 
 async def _read(request: web.Request, spelling: Spelling) -> Message:
-    method = spelling.method
-    data = await inputs.json_body(request) if spelling.verb == "POST" else inputs.query_fields(request, method.request)
+    if spelling.verb != "POST":
+        return await _filled(request, spelling.method, inputs.query_fields(request, spelling.method.request))
+    async with inputs.json_body(request) as data:
+        return await _filled(request, spelling.method, data)
+
+
+async def _filled(request: web.Request, method: Method, data: dict[str, Any]) -> Message:
     data = inputs.with_path(request, data)
     if keyed := KEYED.get(method.name):
         data[keyed] = inputs.chosen_id(request, keyed, data.get(keyed))

@@ -82,6 +82,7 @@ class Events:
 
     async def _serve_all(self, request: web.Request) -> web.StreamResponse:
         caller = caller_of(request)
+        await self._changes.turnstile.wait(caller.scope)
         return await _stream(
             request, self._of_all_at_home(caller) if self._is_away(caller) else self._of_all(caller.scope)
         )
@@ -89,7 +90,9 @@ class Events:
     async def _serve_one(self, request: web.Request) -> web.StreamResponse:
         place = _PLACE.fullmatch(request.headers.get(hdrs.LAST_EVENT_ID, ""))
         attempt, offset = map(int, place.groups()) if place else (0, 0)
-        return await _stream(request, self._of_one(caller_of(request), request.match_info["task_id"], attempt, offset))
+        caller = caller_of(request)
+        await self._changes.turnstile.wait(caller.scope)
+        return await _stream(request, self._of_one(caller, request.match_info["task_id"], attempt, offset))
 
     async def _of_all(self, scope: str) -> _Events:
         async with self._feeds.following(scope, reader := object()) as feed:

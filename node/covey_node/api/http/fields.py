@@ -44,8 +44,18 @@ _NUMBER = Scalar(
     "a finite number",
     lambda value: float(value) if type(value) in (int, float) and abs(value) <= sys.float_info.max else None,
 )
-# Encoding refuses half of a surrogate pair, which JSON can spell.
-TEXT = Scalar({"type": "string"}, "a string", lambda value: value.encode().decode() if type(value) is str else None)
+
+
+def _text(value: Any) -> str | None:
+    if type(value) is not str:
+        return None
+    if not value.isascii():
+        # This refuses half of a surrogate pair, which JSON can spell.
+        value.encode()
+    return value
+
+
+TEXT = Scalar({"type": "string"}, "a string", _text)
 _BYTES = Scalar(
     {"type": "string", "contentEncoding": "base64"},
     "a string in base64",

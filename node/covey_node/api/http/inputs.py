@@ -1,78 +1,86 @@
 """Reads a request's body, query and headers. Nothing that a caller sent is silently left out."""
 
 import asyncio
+import contextlib
 import json
+import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from typing import Any
+from weakref import WeakValueDictionary
 
 from aiohttp import web
 from google.protobuf.message import Message
 
 from covey.errors import InvalidArgument, LimitExceeded
-from covey.limits import KIB, MAX_REQUEST_BYTES
+from covey.limits import KIB, MAX_REQUEST_BYTES, MIB
 from covey.v1.task_pb2 import TraceContext
 from covey_node.api.http import fields
 from covey_node.api.http.access import caller_of
-from covey_node.pacing import one_slice
+from covey_node.json_values import MAX_VALUES, has_too_many
 
 IDEMPOTENCY_KEY = "Idempotency-Key"
-# The largest plan has fewer, and millions of tiny values would cost far more than their 16 MiB.
-_MAX_VALUES = 1_000_000
-_COUNTED_BYTES = 64 * KIB
-# A larger body is read off the event loop.
+# A larger body is parsed off the event loop.
 LARGE_BYTES = 64 * KIB
 MAX_BODY_S = 120
 _FLAGS = {"true": True, "1": True, "": True, "false": False, "0": False}
+# How many bodies of one user may be read past each size at once. Parsing takes several times a body's size.
+_AT_ONCE_PAST = {LARGE_BYTES: 16, 2 * MIB: 1}
+_queues: WeakValueDictionary[tuple[str, int], asyncio.Semaphore] = WeakValueDictionary()
 
 
-async def read_json(request: web.Request, max_values: int = _MAX_VALUES) -> bytes:
-    """Every door reads its body here, so that none waits without end, or parses more than it may hold."""
-    body = await _read_body(request)
-    if len(body) > max_values and await _count_values(caller_of(request).scope, body, max_values) > max_values:
-        raise LimitExceeded(f"a JSON body may hold {max_values:,} values", limit="max_json_values")
-    return body
+@contextlib.asynccontextmanager
+async def json_text(request: web.Request, max_values: int = MAX_VALUES) -> AsyncIterator[bytearray]:
+    """Every door reads its body here, so that none waits without end, or parses more than it may hold.
+
+    While a user's large bodies are in this block, their further ones stay in the network.
+    """
+    body, left_s = bytearray(), float(MAX_BODY_S)
+    async with contextlib.AsyncExitStack() as places:
+        for size_bytes, at_once in _AT_ONCE_PAST.items():
+            left_s = await _read(request, body, size_bytes, left_s)
+            if len(body) <= size_bytes:
+                break
+            queue = _queues.setdefault((caller_of(request).scope, size_bytes), asyncio.Semaphore(at_once))
+            await places.enter_async_context(queue)
+        else:
+            await _read(request, body, MAX_REQUEST_BYTES, left_s)
+        if len(body) > MAX_REQUEST_BYTES:
+            raise web.HTTPRequestEntityTooLarge(MAX_REQUEST_BYTES, len(body))
+        if len(body) > max_values and await has_too_many(caller_of(request).scope, body, max_values):
+            raise LimitExceeded(f"a JSON body may hold {max_values:,} values", limit="max_json_values")
+        yield body
 
 
-async def _count_values(user: str, body: bytes, enough: int) -> int:
-    """Each follows a comma or an opening bracket that is outside any string."""
-    if (encoding := json.detect_encoding(body)) not in ("utf-8", "utf-8-sig"):
-        body = body.decode(encoding, "replace").encode()
-    values, quotes, escape = 0, 0, b""
-    for at in range(0, len(body), _COUNTED_BYTES):
-        async with one_slice(user):
-            piece = (escape + body[at : at + _COUNTED_BYTES]).replace(b"\\\\", b"").replace(b'\\"', b"")
-            parts, escape = piece.split(b'"'), b"\\" * piece.endswith(b"\\")
-            outside = b"0".join(parts[quotes % 2 :: 2])
-            values += sum(map(outside.count, b",[{")) - outside.count(b"[]") - outside.count(b"{}")
-            quotes += len(parts) - 1
-        if values > enough:
-            break
-    return values
-
-
-async def _read_body(request: web.Request) -> bytes:
+async def _read(request: web.Request, body: bytearray, enough_bytes: int, left_s: float) -> float:
+    """Up to the body's end, or until it has more than enough. Returns the time that is left."""
     if (request.content_length or 0) > MAX_REQUEST_BYTES:
         raise web.HTTPRequestEntityTooLarge(MAX_REQUEST_BYTES, request.content_length or 0)
+    began_at = time.monotonic()
     try:
-        async with asyncio.timeout(MAX_BODY_S):
-            return await request.read()
+        async with asyncio.timeout(left_s):
+            while len(body) <= enough_bytes and (piece := await request.content.readany()):
+                body += piece
     except TimeoutError:
         raise web.HTTPRequestTimeout from None
     except web.RequestPayloadError:
         raise InvalidArgument("the body does not match its Content-Encoding or Transfer-Encoding") from None
+    return left_s - (time.monotonic() - began_at)
 
 
-async def json_body(request: web.Request) -> dict[str, Any]:
+@contextlib.asynccontextmanager
+async def json_body(request: web.Request) -> AsyncIterator[dict[str, Any]]:
     """An empty body is an empty object. The content type is not looked at, since `curl -d` gets it wrong."""
     if request.query:
         name = next(iter(request.query))[:80]
         raise InvalidArgument(f"a POST takes its fields in the JSON body, and {name!r} is in the query", field=name)
-    body = await read_json(request)
-    return await asyncio.to_thread(_parse, body) if len(body) > LARGE_BYTES else _parse(body)
+    async with json_text(request) as body:
+        data = await asyncio.to_thread(_parse, body) if len(body) > LARGE_BYTES else _parse(body)
+        body.clear()
+        yield data
 
 
-def _parse(body: bytes) -> dict[str, Any]:
+def _parse(body: bytearray) -> dict[str, Any]:
     def as_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(made := dict(pairs)) < len(pairs):
             twice = Counter(name for name, _ in pairs).most_common(1)[0][0][:80]
@@ -80,7 +88,7 @@ def _parse(body: bytes) -> dict[str, Any]:
         return made
 
     try:
-        data = json.loads(body, object_pairs_hook=as_object) if body.strip() else {}
+        data = json.loads(body, object_pairs_hook=as_object) if body and not body.isspace() else {}
     except RecursionError:
         raise InvalidArgument("the body is nested too deeply") from None
     except ValueError as error:

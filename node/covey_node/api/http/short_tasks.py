@@ -65,7 +65,8 @@ BODIES = {
 
 def routes(operations: Operations) -> list[web.RouteDef]:
     async def send(request: web.Request) -> web.Response:
-        given = BODIES[request.path].read(await inputs.json_body(request))
+        async with inputs.json_body(request) as data:
+            given = BODIES[request.path].read(data)
         spec = TaskSpec(
             worker=given["agentId"],
             prompt=given.get("message") or given["text"],

@@ -41,7 +41,8 @@ def routes(operations: Operations) -> list[web.RouteDef]:
         return answer(_shown(await operations.call(caller_of(request), "GetWatcher", showing)))
 
     async def done(request: web.Request) -> web.Response:
-        fields.fill(closing := CloseWatcherRequest(), inputs.with_path(request, await inputs.json_body(request)))
+        async with inputs.json_body(request) as data:
+            fields.fill(closing := CloseWatcherRequest(), inputs.with_path(request, data))
         return answer(_shown(await operations.call(caller_of(request), "CloseWatcher", closing)))
 
     return [web.get(LIST, list_watchers), web.get(pattern(SHOW), show), web.post(pattern(DONE), done)]
