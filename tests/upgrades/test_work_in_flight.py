@@ -71,6 +71,8 @@ async def leave_work(covey, b, repo, cache, flag):
     await asyncio.to_thread(await_start, cache)
     await write("gated@a", "check-waiting")
     await until_task(covey, "check-waiting", "checking")
+    await covey.send("gated@a", "echo once >> answer", task_id="in-workspace")
+    await until_task(covey, "in-workspace", "checking")
     await covey.send("one", _HANG, task_id="running")
     await until_task(covey, "running", "running")
     await covey.send("one", "return 'from the queue'", task_id="queued")
@@ -102,7 +104,7 @@ async def test_work_that_the_release_left_open_finishes_after_an_upgrade(cluster
     a.kill()
     assert stored(a, "PRAGMA user_version") == stored(b, "PRAGMA user_version") == [1]
     assert {"assignment", "verdict"} <= set(stored(a, "SELECT kind FROM outbox"))
-    assert stored(a, "SELECT status FROM decisions") == ["accepted", "running", "waiting"]
+    assert stored(a, "SELECT status FROM decisions") == ["accepted", "running", "waiting", "waiting"]
     assert stored(a, "SELECT task_id FROM arrivals JOIN tasks ON seq = task") == ["coming-home"]
 
     before = content_of(database := a.home / "covey.db")
@@ -119,7 +121,10 @@ async def test_work_that_the_release_left_open_finishes_after_an_upgrade(cluster
         reports = {name: (await covey.wait(name)).report for name in ("queued", "held", "waiting")}
         assert reports == {"queued": "from the queue", "held": "from the queue", "waiting": "from the child"}
         assert [(await covey.wait(name)).state for name in ("running", "check-running")] == ["interrupted"] * 2
-        for name in ("checkout", "coming-home", "unsent", "verdict-unsent", "check-waiting"):
+        assert (await covey.wait("in-workspace")).verification.label == "verified"
+        # The check alone is repeated.
+        await covey.retry("check-running")
+        for name in ("checkout", "coming-home", "unsent", "verdict-unsent", "check-waiting", "check-running"):
             task = await covey.wait(name)
             assert (name, task.state, task.reason) == (name, "completed", "")
             assert (task.verification.label == "verified") == name.startswith(("verdict", "check-"))
@@ -128,6 +133,39 @@ async def test_work_that_the_release_left_open_finishes_after_an_upgrade(cluster
         assert repo.read(task, "answer") == "checkout\nagain"
         assert not (await covey.status()).set_aside
     assert stored(a, "PRAGMA integrity_check") == ["ok"] and not stored(a, "PRAGMA foreign_key_check")
+
+
+async def test_work_that_the_release_was_sending_back_gets_its_next_turn_after_an_upgrade(cluster, released, tmp_path):
+    async def rejected():
+        return [decision.status for decision in await covey.checks.decisions("t")] == ["rejected"]
+
+    repo, cache = Repo(tmp_path / "repo"), tmp_path / "cache"
+    profile = gated_profile("gated", cache, attempts=2)
+    profile["command"] = [f"test -e mended || {{ {profile['command'][0]}; false; }}"]
+    mends = "cat > /dev/null; test -e answer && touch mended; touch answer; echo Done."
+    a, b = nodes = cluster.mesh(
+        a={"task_acceptance": acceptance(profile), "env": {"PYTHONPATH": released}},
+        b={
+            "workers": {"gated": coder("gated") | {"command": ["sh", "-c", mends]}},
+            "mesh": {"vouch": {"a": ["owner@a"]}},
+            "env": {"PYTHONPATH": released},
+        },
+    )
+    async with a.client() as covey:
+        await covey.send("gated@b", "Write it.", task_id="t", **repo.worktree)
+        await asyncio.to_thread(await_start, cache)
+        b.kill()
+        await asyncio.to_thread(let_pass, cache)
+        await until(covey, rejected)
+    a.kill()
+    assert stored(a, "SELECT kind FROM outbox") == ["verdict"]
+    for node in nodes:
+        node.env = {}
+        await node.restart()
+    assert stored(a, "SELECT status FROM stages WHERE name = 'check' AND turn = 1") == ["sent_back"]
+    async with a.client() as covey:
+        task = await covey.wait("t", timeout_s=60)
+        assert (task.state, task.turns, task.verification.label) == ("completed", 2, "verified")
 
 
 async def test_a_backup_that_the_release_made_is_restored_and_its_work_goes_on(cluster, released, tmp_path):

@@ -57,19 +57,22 @@ _FIRST_RUN_FIELD = 30
 
 def step(db: Database) -> None:
     db.executescript(_TABLES)
+    notes = {}
+    for seq, envelope in records_of(db, "outbox", "envelope", Envelope, "kind = 'verdict'"):
+        if (verdict := envelope.verdict).state == "queued":
+            (task,) = db.execute("SELECT task FROM outbox WHERE rowid = ?", [seq]).fetchone()
+            notes[task, verdict.attempt, verdict.turn] = verdict.note
     for seq, decision in records_of(db, "decisions", "record", Decision, _LAST_OF_EACH_TASK):
         (task,) = db.execute("SELECT task FROM decisions WHERE seq = ?", [seq]).fetchone()
-        _add_check(db, task, decision)
+        _add_check(db, task, decision, notes.get((task, decision.attempt, decision.turn)))
     for task, run in records_of(db, "arrivals", "run", Task):
         _show_as_checking(db, task, run)
 
 
-def _add_check(db: Database, task: int, decision: Decision) -> None:
+def _add_check(db: Database, task: int, decision: Decision, unsent_note: str | None) -> None:
     status, text = _STATUSES.get(decision.status, decision.status), decision.reason
-    for _, envelope in records_of(db, "outbox", "envelope", Envelope, f"task = {task} AND kind = 'verdict'"):
-        verdict = envelope.verdict
-        if (verdict.attempt, verdict.turn, verdict.state) == (decision.attempt, decision.turn, "queued"):
-            status, text = "sent_back", verdict.note
+    if unsent_note is not None:
+        status, text = "sent_back", unsent_note
     answer = (task, decision.attempt, decision.turn)
     insert = "INSERT INTO stages VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)"
     if db.execute("SELECT executor FROM tasks WHERE seq = ?", [task]).fetchone()[0]:
