@@ -10,6 +10,7 @@ from covey.errors import NotFound
 from covey_node.clock import Clock
 from covey_node.workers import turns
 from tests.app.in_process import serving
+from tests.checks.parts import acceptance, coder
 from tests.cluster import Node, python_worker, until_task
 
 HANG = "await asyncio.Event().wait()"
@@ -138,3 +139,14 @@ async def test_a_damaged_inbox_entry_or_earlier_attempt_is_named_and_its_task_go
         assert (earlier.attempt, earlier.reason_code) == (1, "unreadable")
         await covey.run("one", "return 'Stored by now.'")
         assert await named(covey) == {("record", "inbox entry of second"), ("record", "attempt 1 of first")}
+
+
+async def test_a_damaged_decision_is_listed_and_the_same_files_are_judged_anew(tmp_path):
+    profile = {"name": "unit", "roles": ["coder"], "command": ["false"], "attempts": 1}
+    node = Node(tmp_path / "a", "a", workers={"coder": coder()}, task_acceptance=acceptance(profile))
+    async with serving(node, Clock()) as (_, covey):
+        await covey.run("coder", "touch file", task_id="first")
+        sql(node, "UPDATE decisions SET record = ?", GARBAGE)
+        (decision,) = await covey.checks.decisions("first")
+        assert (await covey.run("coder", "touch file")).reason_code == "exit_status"
+        assert await named(covey) == {("record", f"decision {decision.id}")}

@@ -127,6 +127,8 @@ class Core:
         live = self.settings
         self.catalog = Catalog(self.name, lambda: live.current.node, lambda: live.current.workers)
         self.folders = Folders(self.home)
+        self.on_started.append(self.folders.trash.start)
+        self.on_stopping.append(self.folders.trash.stop)
         self.host = Host(
             *(self.clock, self.catalog, self.folders, self.tokens, self.shortages, self.mesh.reach.local_credential),
             goes_on=lambda seq: self.resuming.goes_on(self.store.reader, seq),

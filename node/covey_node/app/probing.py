@@ -28,5 +28,3 @@ def install(core: Core) -> None:
     core.operations.add(NodeProbing(core.catalog, core.node_probes))
     core.operations.add(aside := Aside(core.store, core.changes))
     core.overview.status_parts.append(aside.add_to_status)
-    core.on_started.append(core.folders.trash.start)
-    core.on_stopping.append(core.folders.trash.stop)

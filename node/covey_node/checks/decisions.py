@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from covey.v1.check_pb2 import Decision
+from covey_node.store import aside
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks.rows import Row
 
 log = logging.getLogger(__name__)
 
 _MAX_REASON_CHARS = 1800
+_COLUMNS = "id, scope, attempt, turn, record"
 
 
 class Status(StrEnum):
@@ -88,7 +90,11 @@ def of_task(db: Reader, row: Row) -> list[Decision]:
 
 
 def latest(db: Reader, row: Row, attempt: int) -> Decision | None:
-    return next(_select(db, "task = ? AND attempt = ? ORDER BY seq DESC LIMIT 1", row.seq, attempt), None)
+    """A task goes on from this one, so no stand-in will do."""
+    found = db.one(
+        "SELECT record FROM decisions WHERE task = ? AND attempt = ? ORDER BY seq DESC LIMIT 1", row.seq, attempt
+    )
+    return Decision.FromString(found[0]) if found else None
 
 
 def by_id(db: Reader, scope: str, decision_id: str) -> Decision | None:
@@ -121,4 +127,9 @@ def _has_finished(decision: Decision) -> bool:
 
 
 def _select(db: Reader, where: str, *values: object) -> Iterator[Decision]:
-    return map(Decision.FromString, db.column(f"SELECT record FROM decisions WHERE {where}", *values))
+    """One that cannot be read judges nothing."""
+    for decision_id, scope, attempt, turn, record in db.all(f"SELECT {_COLUMNS} FROM decisions WHERE {where}", *values):
+        found = aside.parsed(db, Decision, record, f"decision {decision_id}", scope)
+        yield found or Decision(
+            id=decision_id, attempt=attempt, turn=turn, status=Status.INTERRUPTED, reason=aside.LOST
+        )

@@ -17,8 +17,7 @@ from covey.v1.coding_pb2 import Base
 from covey.v1.habits_pb2 import Habits
 from covey.v1.outline_pb2 import Outline
 from covey_node.home import Home
-from covey_node.trees.removing import remove_tree as remove_tree
-from covey_node.trees.removing import scratch_off_loop
+from covey_node.trees.removing import remove_tree, scratch_off_loop
 from covey_node.workers.folders import user_folder
 from covey_node.worktrees import outlines
 from covey_node.worktrees.habits import write_habits
