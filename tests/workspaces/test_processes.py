@@ -128,11 +128,6 @@ async def test_a_script_is_found_on_the_childs_path(tree, tmp_path, name, first_
         assert await process.stdout.read() == b"$HOME *\n"
 
 
-async def test_a_line_may_be_as_long_as_the_limit(tree):
-    async with tree("head -c 200000 /dev/zero; echo", line_limit_bytes=200_001) as process:
-        assert len(await process.stdout.readline()) == 200_001
-
-
 async def test_what_the_command_leaves_behind_is_killed_and_its_output_kept(tree, tmp_path):
     async with tree(f"{DAEMON}; echo done; exit 3", term_grace_s=600) as process:
         assert await process.wait() == 3

@@ -39,7 +39,6 @@ async def process_tree(
     env: Mapping[str, str],
     confinement: Confinement | None,
     term_grace_s: float = 2.0,
-    line_limit_bytes: int = 65536,
 ) -> AsyncIterator[Process]:
     """Runs `argv` with exactly `env`. However the block is left, it returns when every process is gone.
 
@@ -52,8 +51,8 @@ async def process_tree(
             stdin, stdout, stderr = (streams.enter_context(pipe) for pipe in tree.pipes if pipe)
             process = Process(
                 await _writer(stdin, streams),
-                await _reader(stdout, line_limit_bytes, streams),
-                await _reader(stderr, line_limit_bytes, streams),
+                await _reader(stdout, streams),
+                await _reader(stderr, streams),
                 tree.gone,
             )
             await tree.start()
@@ -131,8 +130,8 @@ async def _writer(pipe: IO[bytes], streams: contextlib.ExitStack) -> asyncio.Str
     return writer
 
 
-async def _reader(pipe: IO[bytes], limit_bytes: int, streams: contextlib.ExitStack) -> asyncio.StreamReader:
-    reader = asyncio.StreamReader(limit_bytes)
+async def _reader(pipe: IO[bytes], streams: contextlib.ExitStack) -> asyncio.StreamReader:
+    reader = asyncio.StreamReader()
     loop = asyncio.get_running_loop()
     transport, _ = await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), pipe)
 

@@ -17,7 +17,7 @@ from covey_node.agents.acp import faults, files, logins
 from covey_node.agents.acp.launching import Launch, launch_for, merged
 from covey_node.agents.acp.listening import Listener, printable
 from covey_node.agents.acp.presets import too_old
-from covey_node.agents.acp.wire import MAX_LINE_BYTES, Wire
+from covey_node.agents.acp.wire import Wire
 from covey_node.workers.surroundings import confinement, environment
 from covey_node.workers.turn import ActiveTurn, TurnFailed
 from covey_node.workspaces.processes import Process, process_tree
@@ -62,7 +62,6 @@ async def started(
         cwd=turn.cwd,
         env={**env, **launch.env},
         confinement=walls,
-        line_limit_bytes=MAX_LINE_BYTES,
     ) as process:
         agent = Agent(turn, process, heard or Listener(None, _never), launch, auth_method)
         agent.workspace_notes += [

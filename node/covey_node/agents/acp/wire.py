@@ -13,7 +13,7 @@ from typing import Any
 from covey_node.json_values import MAX_VALUES, has_too_many
 from covey_node.workspaces.processes import Process
 
-MAX_LINE_BYTES = 16 * 1024 * 1024
+_MAX_LINE_BYTES = 16 * 1024 * 1024
 _LAST_WORDS_BYTES = 1200
 
 
@@ -60,11 +60,20 @@ class Wire:
     async def _read_line(self) -> bytes:
         # A full buffer gives line after line without a pause, and the node has other work.
         await asyncio.sleep(0)
-        try:
-            line = await self._process.stdout.readline()
-        except ValueError:
-            self.passed_limit = f"{MAX_LINE_BYTES >> 20} MiB (max_line_bytes)"
-            return b""
+        # The stream's own limit stays small, since it reads twice that far ahead of an agent's short lines too.
+        stream, pieces, size_bytes, whole = self._process.stdout, list[bytes](), 0, False
+        while not whole:
+            try:
+                piece, whole = await stream.readuntil(), True
+            except asyncio.LimitOverrunError as overrun:
+                piece = await stream.readexactly(overrun.consumed)
+            except asyncio.IncompleteReadError as ending:
+                piece, whole = ending.partial, True
+            pieces.append(piece)
+            if (size_bytes := size_bytes + len(piece)) > _MAX_LINE_BYTES + len(b"\n"):
+                self.passed_limit = f"{_MAX_LINE_BYTES >> 20} MiB (max_line_bytes)"
+                return b""
+        line = b"".join(pieces)
         if line.lstrip().startswith((b"{", b"[")) and await has_too_many(self._user, line):
             self.passed_limit = f"{MAX_VALUES:,} JSON values (max_json_values)"
             return b""
