@@ -121,6 +121,22 @@ async def test_a_worker_may_not_ask_for_a_recheck_and_its_retry_gets_none(client
     assert (await finished(client, client.retry(task.task_id))).reason_code == "unchanged"
 
 
+@anywhere
+async def test_a_recheck_is_refused_after_a_turn_that_left_no_answer(client, repo, node):
+    task = await client.run(f"coder@{node}", "echo bad > answer\necho half > answer; exit 1", **repo.worktree)
+    assert (task.state, task.turns) == ("failed", 2)
+    with pytest.raises(WrongState, match="without an answer"):
+        await client.checks.recheck(task.task_id)
+
+
+async def test_a_recheck_is_refused_if_a_peers_workspace_has_changed(client):
+    task = await client.run("theirs@b", "touch earlier")
+    await client.run("theirs@b", "touch later")
+    with pytest.raises(WrongState, match="no longer as"):
+        await client.checks.recheck(task.task_id)
+    assert (await client.get(task.task_id)).verification.label == "verified"
+
+
 async def test_a_recheck_is_refused_where_there_is_nothing_to_judge(client, folder):
     with pytest.raises(WrongState, match="has had no check"):
         await client.checks.recheck((await client.run("cat", "text")).task_id)

@@ -39,6 +39,8 @@ def install(core: Core, transfers: Transfers, checkouts: Checkouts) -> Checks:
     core.on_started.append(examiner.remove_leftovers)
     core.node_probes.append(lambda: probing.probe(lambda: live.current.task_acceptance, profiles, examiner))
     core.operations.add(CheckOperations(store.reader, core.finder, examiner))
-    core.operations.add(Rechecking(store, core.finder, core.intake, core.mesh.links, profiles, examiner))
+    core.operations.add(
+        Rechecking(store, core.finder, core.intake, core.mesh.links, core.origin, core.executor, profiles, examiner)
+    )
     remote = RemoteChecks(core.lifecycle, core.catalog, core.workers, profiles)
     return Checks(Sealing(store, profiles, examiner), judge, remote)

@@ -73,6 +73,9 @@ def _verification(tx: Tx, row: Row, run: Task) -> Verification:
         return pending
     if decision:
         return labels.verification_of(decision, run.worktree.commit)
+    if run.state in ENDINGS and run.verification.decision_id:
+        # This node was restored from a copy that lacks the decision.
+        return pending
     return Verification(label=Label.UNCHECKED, reason=labels.UNFINISHED if run.state in ENDINGS else "")
 
 

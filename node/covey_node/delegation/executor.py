@@ -24,6 +24,11 @@ _MAX_USER_CHARS = 4000
 _FLEETING = (State.QUEUED, State.RUNNING)
 
 
+def answer_lost(node: str, task_id: str) -> WrongState:
+    """For a recheck of a task that was pruned here, or that a restore has lost."""
+    return WrongState(f"{node} no longer has the answer of {task_id}", "Retry it, or send it under a new id.")
+
+
 class Executor:
     def __init__(
         self,
@@ -67,6 +72,8 @@ class Executor:
             if row.sender == peer:
                 self._repeat(tx, row, assignment)
                 return row
+        if assignment.recheck:
+            raise answer_lost(self._node, assignment.task_id)
         scope, notice = self._vouching.decide(tx, peer, assignment.acting_user, assignment.grant)
         if any(row.scope == scope for row in namesakes):
             raise conflict(assignment.task_id)
@@ -107,6 +114,8 @@ class Executor:
             update = (envelope := Envelope()).update
             update.task.CopyFrom(row.task)
             update.key.CopyFrom(self.key(row))
+            if row.task.state == State.CHECKING:
+                update.recheck = row.assignment(tx).recheck
             self._outbox.put_update(tx, row.sender, envelope, row.seq, fleeting=fleeting)
 
     def _namesakes(self, db: Reader, peer: str, key: TaskKey | Assignment) -> list[Row]:

@@ -91,6 +91,9 @@ class Origin:
             return
         if not row.ended:
             run.updated_at = tx.now
+            if awaits_verdict and (assignment := row.assignment(tx)).recheck != envelope.update.recheck:
+                assignment.recheck = envelope.update.recheck
+                row.store_assignment(tx, assignment)
             for vet in self.vetting.all:
                 vet(tx, row, run)
             self._stages.follow(tx, row, run)

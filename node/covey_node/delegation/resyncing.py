@@ -61,7 +61,9 @@ class Resyncing:
             self._inquire(tx, row)
 
     def _interrupt_after_restore(self, tx: Tx, seq: int) -> None:
-        self._lifecycle.apply(tx, rows.get(tx, seq), Event.INTERRUPT, "restored", _RESTORED)
+        # Pieces of its report may have gone with the outbox, and its origin does not ask once it has the ending.
+        self._executor.send_report(tx, row := rows.get(tx, seq))
+        self._lifecycle.apply(tx, row, Event.INTERRUPT, "restored", _RESTORED)
 
     def _peer_forgot(self, tx: Tx, peer: str) -> None:
         self._arrears.owe_for_all(tx, scopes_at_work(self._lifecycle), Chore.PEER_FORGOT, peer)

@@ -1,11 +1,16 @@
 """Having a task's files judged again. Only its user may, or a worker could ask until a flaky test passes."""
 
+from google.protobuf.empty_pb2 import Empty
+
 from covey.errors import InvalidArgument, PermissionDenied, Unavailable, WrongState
+from covey.v1.mesh_pb2 import TaskKey
 from covey.v1.task_pb2 import Task
 from covey.v1.task_service_pb2 import AttemptRequest
 from covey_node.checks import decisions
 from covey_node.checks.examiner import Examiner
 from covey_node.checks.profiles import Profiles
+from covey_node.delegation.executor import Executor, answer_lost
+from covey_node.delegation.origin import Origin
 from covey_node.membership.links import Links
 from covey_node.operations.finding import Finder
 from covey_node.operations.registry import operation
@@ -18,14 +23,25 @@ from covey_node.users.callers import Caller
 
 # An older executor would take a recheck for a retry, and run the prompt again.
 _SINCE_PROTOCOL = 2
+# The executor may have to read a whole workspace.
+_VETTING_S = 600
 
 
 class Rechecking:
     def __init__(
-        self, store: Store, finder: Finder, intake: Intake, links: Links, profiles: Profiles, examiner: Examiner
+        self,
+        store: Store,
+        finder: Finder,
+        intake: Intake,
+        links: Links,
+        origin: Origin,
+        executor: Executor,
+        profiles: Profiles,
+        examiner: Examiner,
     ) -> None:
         self._store, self._finder, self._intake, self._links = store, finder, intake, links
-        self._profiles, self._examiner = profiles, examiner
+        self._origin, self._executor, self._profiles, self._examiner = origin, executor, profiles, examiner
+        links.answer("VetRecheck", TaskKey, self._vet_for)
 
     @operation("RecheckTask", forwardable=True)
     async def recheck(self, caller: Caller, request: AttemptRequest) -> Task:
@@ -39,9 +55,9 @@ class Rechecking:
         if not 0 < request.attempt <= task.attempt:
             raise InvalidArgument(f"a recheck must name an attempt of {task.task_id}; its last is {task.attempt}")
         if request.attempt == task.attempt:
-            self._require_something_to_judge(found)
-            self._require_able_executor(found)
-            await self._require_same_files(found)
+            # An attempt that could judge nothing would cost the task the result that it has.
+            self._require_judged(found)
+            await (self._ask_executor if found.executor else self._require_its_answer)(found)
 
         def recheck(tx: Tx) -> Row:
             row = rows.get(tx, found.seq)
@@ -51,31 +67,36 @@ class Rechecking:
 
         return self._finder.shown(await rows.written(self._store, recheck))
 
-    def _require_something_to_judge(self, row: Row) -> None:
+    def _require_judged(self, row: Row) -> None:
         task, found = row.task, row.task.verification
         if not row.ended:
             raise WrongState(f"{task.task_id} is {task.state}, and only an ended task can be rechecked", "Wait for it.")
         if not found.node:
             why = f": {found.reason}" if found.reason else ""
             raise WrongState(f"{task.task_id} has had no check{why}", "Follow it up, or retry it.")
-        if found.node != self._finder.node:
-            return
-        if not (stage_rows.of_answer(self._store.reader, row) or task.state == "completed"):
-            raise WrongState(f"the last turn of {task.task_id} ended without an answer", "Retry it.")
-        if not self._profiles.named(found.profile):
+        if found.node == self._finder.node and not self._profiles.named(found.profile):
             raise WrongState(f"{found.profile} judged it, but {decisions.PROFILE_GONE.reason}", "Put the profile back.")
 
-    def _require_able_executor(self, row: Row) -> None:
-        if not row.executor:
-            return
+    async def _ask_executor(self, row: Row) -> None:
         if not (link := self._links.get(row.executor)):
             raise Unavailable(f"{row.executor} ran it, and is not reachable", node=row.executor)
         if link.protocol < _SINCE_PROTOCOL:
             raise WrongState(f"the Covey on {row.executor} is too old for a recheck", "Upgrade it.")
+        await self._links.call(row.executor, "VetRecheck", self._origin.key(row), Empty, _VETTING_S)
 
-    async def _require_same_files(self, row: Row) -> None:
-        """Or else asking would cost the task the result that it has. A worktree's commit cannot change."""
-        if not (row.executor or row.task.worktree.commit or await self._examiner.finds_as_left(row)):
+    async def _vet_for(self, peer: str, key: TaskKey) -> Empty:
+        if not (row := self._executor.find(self._store.reader, peer, key)):
+            raise answer_lost(self._finder.node, key.task_id)
+        self._require_judged(row)
+        await self._require_its_answer(row)
+        return Empty()
+
+    async def _require_its_answer(self, row: Row) -> None:
+        """Where the task ran. A worktree's commit cannot change."""
+        task = row.task
+        if not (stage_rows.of_answer(self._store.reader, row) or task.state == "completed"):
+            raise WrongState(f"the last turn of {task.task_id} ended without an answer", "Retry it.")
+        if not (task.worktree.commit or await self._examiner.finds_as_left(row)):
             raise WrongState(
-                f"the workspace is no longer as {row.task.task_id} left it", "Follow it up: that work is judged."
+                f"the workspace is no longer as {task.task_id} left it", "Follow it up: that work is judged."
             )

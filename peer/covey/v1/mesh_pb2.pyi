@@ -526,7 +526,9 @@ Global___RelayedNotification: _TypeAlias = RelayedNotification  # noqa: Y015
 
 @_typing.final
 class TaskKey(_message.Message):
-    """Names a task between its origin and its executor."""
+    """Names a task between its origin and its executor. As the direct call `VetRecheck`, it has the executor refuse a
+    recheck that could judge nothing.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -757,6 +759,9 @@ class TaskUpdate(_message.Message):
 
     KEY_FIELD_NUMBER: _builtins.int
     TASK_FIELD_NUMBER: _builtins.int
+    RECHECK_FIELD_NUMBER: _builtins.int
+    recheck: _builtins.bool
+    """While it is `checking`: its assignment's `recheck`, which a restored origin may have forgotten."""
     @_builtins.property
     def key(self) -> Global___TaskKey: ...
     @_builtins.property
@@ -766,10 +771,11 @@ class TaskUpdate(_message.Message):
         *,
         key: Global___TaskKey | None = ...,
         task: _task_pb2.Task | None = ...,
+        recheck: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "recheck", b"recheck", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
