@@ -1,13 +1,7 @@
 """Seeded runs of a mesh under faults. Replay one with `COVEY_SEEDS=17`, or run more with `COVEY_SEEDS=0-5000`."""
 
 import asyncio
-import functools
-import inspect
-import logging
-import os
 import shutil
-import sys
-import textwrap
 from collections import Counter
 
 import pytest
@@ -15,36 +9,18 @@ import pytest
 from covey_node.delegation.executor import Executor
 from covey_node.delegation.receiving import Receiver
 from covey_node.operations import steering
-from covey_node.operations.registry import _MARKED
-from covey_node.settings.loading import load
 from tests.simulation import promises
-from tests.simulation.timeless import TimelessLoop
+from tests.simulation.sabotage import sabotage
 from tests.simulation.workload import Workload
-from tests.simulation.world import SECRET, World
+from tests.simulation.world import World, seeds
 
-_first, _, _last = os.environ.get("COVEY_SEEDS", "0-199").partition("-")
-SEEDS = range(int(_first), int(_last or _first) + 1)
-
-
-def run(world, main):
-    async def then_end_all():
-        try:
-            await main
-        finally:
-            await world.end()
-
-    with asyncio.Runner(loop_factory=TimelessLoop) as runner:
-        runner.run(then_end_all())
+SEEDS = seeds("0-199")
 
 
 @pytest.fixture
-def simulate(tmp_path, monkeypatch, caplog):
-    monkeypatch.setenv("COVEY_CLUSTER_SECRET", SECRET)
-    # A thousand boots read the same few files.
-    read = functools.cache(lambda model, path: load(model, path, os.environ))
-    monkeypatch.setattr("covey_node.config.load", lambda model, path, environ: read(model, path))
+def simulate(tmp_path, logged_errors):
     template = World(tmp_path / "template", "template", lambda core: None)
-    run(template, template.found())
+    template.run(template.found())
 
     def simulate(seed):
         shutil.rmtree(tmp_path / "run", ignore_errors=True)
@@ -60,14 +36,10 @@ def simulate(tmp_path, monkeypatch, caplog):
             await asyncio.sleep(60)
             await seen.finish_orphans()
             world.raise_failures()
-            assert not [record.getMessage() for record in caplog.records if record.levelno >= logging.ERROR]
+            assert not logged_errors()
             promises.check(world.cores, seen)
 
-        try:
-            run(world, main())
-        except Exception as error:
-            error.add_note(f"Replay it with COVEY_SEEDS={seed}")
-            raise
+        world.run(main())
         return seen
 
     return simulate
@@ -90,14 +62,6 @@ def test_a_seed_replays(simulate):
     for seed in range(3):
         first, second = simulate(seed), simulate(seed)
         assert (first.world.faults, list(first.starts)) == (second.world.faults, list(second.starts))
-
-
-def sabotage(monkeypatch, owner, method, sound, broken):
-    source = textwrap.dedent(inspect.getsource(getattr(owner, method)))
-    assert sound in source
-    monkeypatch.setattr("covey_node.operations.registry._MARKED", dict(_MARKED))
-    exec(source.replace(sound, broken), vars(sys.modules[owner.__module__]), made := {})
-    monkeypatch.setattr(owner, method, made[method])
 
 
 def test_it_fails_without_deduplication(simulate, monkeypatch):

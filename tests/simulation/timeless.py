@@ -24,8 +24,25 @@ class TimelessLoop(asyncio.SelectorEventLoop):
     def time(self):
         return self._jumping.now
 
+    def run_in_executor(self, executor, function, *arguments):
+        """Without a thread, whose pace no seed could fix."""
+        done = self.create_future()
+        try:
+            done.set_result(function(*arguments))
+        except Exception as error:
+            done.set_exception(error)
+        return done
+
 
 class LoopClock(Clock):
+    def __init__(self, dice):
+        self._dice, self._worked_s = dice, 0.0
+
+    def worked_s(self):
+        """Now and then a step is slow, which cuts a group of writes or a cascade in two."""
+        self._worked_s += self._dice.choice([0, 0, 0, 0.02])
+        return self._worked_s
+
     def now(self):
         return 2_000_000_000 + asyncio.get_running_loop().time()
 
@@ -33,10 +50,10 @@ class LoopClock(Clock):
 class MortalStore(Store):
     """Real SQLite without threads. A dead one commits nothing more, so its node can say nothing more."""
 
-    def __init__(self, path, clock, dice, may_crash):
+    def __init__(self, path, clock, dice, may_crash, committed):
         super().__init__(path, clock)
         self._writer.execute("PRAGMA synchronous=OFF")
-        self._dice, self._may_crash, self.dead = dice, may_crash, False
+        self._dice, self._may_crash, self._committed, self.dead = dice, may_crash, committed, False
 
     def die(self):
         self.dead = True
@@ -50,16 +67,18 @@ class MortalStore(Store):
         return read(self.reader)
 
     async def _commit(self, group):
-        await self._live()
+        await self.live()
         await super()._commit(group)
 
     async def _sync(self):
         await asyncio.sleep(self._dice.uniform(0.001, 0.02))
-        await self._live(crash=True)
+        await self.live(crash=True)
         self._writer.commit()
-        await self._live(crash=True)
+        self._committed()
+        await self.live(crash=True)
 
-    async def _live(self, crash=False):
+    async def live(self, crash=False):
+        """Whoever works for a dead node gets no further."""
         if crash and not self.dead:
             self._may_crash()
         if self.dead:

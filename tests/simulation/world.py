@@ -2,16 +2,19 @@
 
 import asyncio
 import itertools
+import os
 import random
+import shutil
 
 from covey.errors import Unavailable
 from covey.mesh import certificates
 from covey.v1.mesh_pb2 import Frame, JoinRequest
 from covey.v1.node_pb2 import User
-from covey_node.app.node import build
+from covey_node.app.node import build, wind_down
 from covey_node.config import LiveSettings
 from covey_node.home import Home
-from tests.simulation.timeless import LoopClock, MortalStore
+from covey_node.store.copying import copy_database
+from tests.simulation.timeless import LoopClock, MortalStore, TimelessLoop
 
 NAMES = "abc"
 SECRET = "simulated " * 4
@@ -24,13 +27,37 @@ workers.many = {{ runner = "python", function = "simulated:turn", persistent = f
 """
 
 
+def seeds(usual):
+    first, _, last = os.environ.get("COVEY_SEEDS", usual).partition("-")
+    return range(int(first), int(last or first) + 1)
+
+
 class World:
     def __init__(self, folder, seed, prepare):
         self.folder, self.seed, self._prepare = folder, seed, prepare
         self.cores = {}
-        self.faulty = False
+        # By name: the store of its latest life, also while that starts or after it has died.
+        self.stores = {}
+        self.faulty, self.crash_rate = False, 0.02
         self.faults = []
+        # Told the name of a node that has just committed, before anything comes of that.
+        self.on_commit = lambda name: None
         self._stores, self._jobs = [], []
+        self._lives = dict.fromkeys(NAMES, 0)
+
+    def run(self, main):
+        async def then_end_all():
+            try:
+                await main
+            finally:
+                await self._end()
+
+        with asyncio.Runner(loop_factory=TimelessLoop) as runner:
+            try:
+                runner.run(then_end_all())
+            except Exception as error:
+                error.add_note(f"Replay it with COVEY_SEEDS={self.seed}")
+                raise
 
     def dice(self, *purpose):
         """Each purpose has its own, so that a run does not depend on the order within one instant."""
@@ -44,11 +71,11 @@ class World:
             if job.done() and not job.cancelled():
                 job.result()
 
-    async def found(self):
+    async def found(self, more_settings=lambda name: ""):
         """Makes the homes of a mesh, with the user ada, from which every seed starts."""
         for name in NAMES:
-            Home(self.folder / name).create(_SETTINGS.format(name=name))
-            await self._boot(name, 0)
+            Home(self.folder / name).create(_SETTINGS.format(name=name) + more_settings(name))
+            await self._boot(name)
         founder = self.cores["a"]
         for core in self.cores.values():
             csr = certificates.signing_request(certificates.load_key(core.mesh.identity.key), core.name)
@@ -60,11 +87,57 @@ class World:
         await asyncio.sleep(1)
 
     async def start(self):
-        await asyncio.gather(*(self._boot(name, 0) for name in NAMES))
+        await asyncio.gather(*(self._boot(name) for name in NAMES))
         for pair in itertools.combinations(NAMES, 2):
             self.spawn(self._keep_linked(*pair))
 
-    async def end(self):
+    def crash(self, name, down_s):
+        self.faults.append(("crash", name))
+        self._halt(name, down_s)
+
+    async def stop(self, name, down_s, grace_s):
+        """As `covey stop` does it. The node may still crash on its way down."""
+        core = self.cores[name]
+        self.faults.append(("stop", name))
+        core.sending.stopping = True
+        await wind_down(core, grace_s, asyncio.Event())
+        await core.mesh.catch_up_peers()
+        for stop in reversed(core.on_stopping):
+            await stop()
+        core.mesh.links.close_all()
+        await core.store.settled()
+        if not core.store.dead:
+            self._halt(name, down_s)
+
+    def copy(self, name):
+        """A backup of its database and its repositories, as they are now."""
+        home, copy = Home(self.folder / name), Home(self.folder / f"{name}.copy")
+        copy.path.mkdir()
+        copy_database(home.database_file, copy.database_file)
+        if (home.path / "repositories").exists():
+            shutil.copytree(home.path / "repositories", copy.path / "repositories")
+
+    def restore(self, name, down_s, *, database_alone):
+        home, copy = Home(self.folder / name), Home(self.folder / f"{name}.copy")
+        self.faults.append(("restore", name))
+        if not self.stores[name].dead:
+            self._halt(name, down_s)
+        for file in list(home.path.glob(f"{home.database_file.name}*")):
+            file.unlink()
+        copy.database_file.rename(home.database_file)
+        if not database_alone and (copy.path / "repositories").exists():
+            shutil.rmtree(home.path / "repositories")
+            (copy.path / "repositories").rename(home.path / "repositories")
+        shutil.rmtree(copy.path)
+
+    def _halt(self, name, down_s):
+        self.stores[name].die()
+        if core := self.cores.pop(name, None):
+            core.mesh.links.close_all()
+        self._lives[name] += 1
+        asyncio.get_running_loop().call_later(down_s, lambda: self.spawn(self._boot(name)))
+
+    async def _end(self):
         # A cancelled turn goes on to record its ending, so the dead have to be cancelled more than once.
         while rest := asyncio.all_tasks() - {asyncio.current_task()}:
             for task in rest:
@@ -83,25 +156,21 @@ class World:
         except TimeoutError:
             raise Unavailable(f"{name} did not answer") from None
 
-    async def _boot(self, name, life):
-        home, clock, dice = Home(self.folder / name), LoopClock(), self.dice("node", name, life)
+    async def _boot(self, name):
+        home, life = Home(self.folder / name), self._lives[name]
+        clock, dice = LoopClock(self.dice("clock", name, life)), self.dice("node", name, life)
 
         def may_crash():
-            if self.faulty and dice.random() < 0.02:
-                self.faults.append(("crash", name))
-                store.die()
-                if core := self.cores.pop(name, None):
-                    core.mesh.links.close_all()
-                asyncio.get_running_loop().call_later(dice.uniform(0.1, 3), self._reboot, name, life + 1)
+            if self.faulty and dice.random() < self.crash_rate:
+                self.crash(name, dice.uniform(0.1, 3))
 
-        self._stores.append(store := MortalStore(home.database_file, clock, dice, may_crash))
+        store = MortalStore(home.database_file, clock, dice, may_crash, lambda: self.on_commit(name))
+        self.stores[name] = store
+        self._stores.append(store)
         self.cores[name] = core = await build(home, clock, store, LiveSettings(home))
         core.mesh.links.address = f"{name}:1"
         self._prepare(core)
         core.dispatcher.start()
-
-    def _reboot(self, name, life):
-        self.spawn(self._boot(name, life))
 
     async def _keep_linked(self, left, right):
         for number in itertools.count():
