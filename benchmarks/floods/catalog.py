@@ -1,5 +1,5 @@
 """The floods, in the order in which they run."""
 
-from benchmarks.floods import doors, laptop, parsing
+from benchmarks.floods import doors, graph, laptop, parsing
 
-FLOODS = {flood.name: flood for module in (laptop, doors, parsing) for flood in module.FLOODS}
+FLOODS = {flood.name: flood for module in (laptop, graph, doors, parsing) for flood in module.FLOODS}

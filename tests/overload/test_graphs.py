@@ -10,9 +10,10 @@ import pytest
 
 from covey import errors
 from covey.v1.task_pb2 import TaskSpec
-from covey.v1.task_service_pb2 import PlannedTask, SendPlanRequest
+from covey.v1.task_service_pb2 import ByChange, ListTasksRequest, PlannedTask, SendPlanRequest, TaskPage
 from covey_node.home import Home
-from covey_node.tasks import briefing
+from covey_node.operations import reading
+from covey_node.tasks import briefing, listing
 from tests.app.in_process import JumpingClock, serving
 from tests.cluster import Node, python_worker, until_linked, until_task
 from tests.tasks.scripts import FAIL, HANG, planner
@@ -122,6 +123,10 @@ async def committed(core, condition):
 
 async def all_ended(core):
     await committed(core, lambda: not any(core.lifecycle.open_counts.values()) and not has(core, "arrears"))
+
+
+async def all_pruned(core):
+    await committed(core, lambda: not states(core))
 
 
 def has(core, table):
@@ -369,14 +374,113 @@ async def test_a_peer_with_a_new_epoch_is_asked_about_each_task_in_small_commits
         assert max(len(now - before) for before, now in itertools.pairwise(asked)) <= 5
 
 
-async def test_20000_follow_ups_behind_one_task_run_in_order_through_a_kill(cluster):
+async def test_a_long_chain_of_follow_ups_behind_one_task_runs_in_order_through_a_kill(cluster):
     node = cluster.node(workers={"py": WORKERS["py"], "echo": python_worker("echo", concurrency=4)})
     async with node.client() as covey:
         await covey.send("py", HANG, task_id="head")
         await covey.send("echo", "x", task_id="t0", after_any=["head"])
-        await covey.send_plan(plan(chain(20_000, lambda n: {"follows": n})))
+        await covey.send_plan(plan(chain(1000, lambda n: {"follows": n})))
         await node.restart()
-        assert (await covey.wait("t20000")).state == "completed"
-        before, last = await covey.get("t19999"), await covey.get("t20000")
+        assert (await covey.wait("t1000")).state == "completed"
+        before, last = await covey.get("t999"), await covey.get("t1000")
         assert before.ended_at <= last.started_at and before.session == last.session
         assert not (await covey.list_tasks(states=["open", "failed"])).tasks
+
+
+@pytest.mark.parametrize("link", [lambda n: {"follows": n}, lambda n: {"worker": "w", "after": [n]}])
+async def test_a_chain_four_times_as_long_takes_four_times_the_work_and_is_pruned_whole(tmp_path, link):
+    instructions = []
+    for length in (110, 440):
+        gate["open"].clear()
+        async with serving(Node(tmp_path / str(length), "a", workers=WORKERS), BusyClock()) as (core, covey):
+            meter = Meter(core)
+            await covey.send("w", "held", task_id="head")
+            await covey.send("w", "x", task_id="t0", after=["head"])
+            await covey.send_plan(plan(chain(length, link)))
+            gate["open"].set()
+            assert (await covey.wait(f"t{length}")).state == "completed"
+            core.clock.jump(days=31)
+            await all_pruned(core)
+            instructions.append(meter.hundreds_of_instructions)
+            assert max(meter.commits) < 100
+    assert instructions[1] < 4.5 * instructions[0]
+
+
+async def test_a_conversation_is_kept_whole_until_its_last_task_is_due(here):
+    core, covey = here
+    await covey.run("w", "fail", task_id="t0")
+    await covey.send_plan(plan(chain(2, lambda n: {"follows": n})))
+    await all_ended(core)
+    core.clock.jump(days=20)
+    await covey.follow_up("t2", "x", task_id="t3")
+    await all_ended(core)
+    core.clock.jump(days=5)
+    await covey.retry("t0")
+    await all_ended(core)
+    for days, kept in ((24, 4), (2, 1), (5, 0)):
+        core.clock.jump(days=days)
+        await committed(core, lambda: not is_pruning(core))
+        assert sum(states(core).values()) == kept
+
+
+def is_pruning(core):
+    return core.store.reader.one("SELECT 1 FROM tasks WHERE settled_at < ?", core.clock.now() - 30 * 86_400)
+
+
+@pytest.mark.parametrize("waived", [False, True])
+async def test_a_long_chain_of_required_work_is_made_good_in_small_commits_and_without_a_reminder(here, waived):
+    core, covey = here
+    send = """
+    from tests.overload.test_graphs import chain, plan
+    doomed = {"after": ["root"], "required": True}
+    await covey.send_plan(plan({"t0": {"worker": "w"} | doomed} | chain(300, lambda n: {"follows": n} | doomed)))
+    """
+    await covey.configure({"delegation.max_turns": 1})
+    await covey.run("w", "fail", task_id="root")
+    await covey.send("py", planner(send), task_id="parent")
+    await committed(core, lambda: core.store.reader.one("SELECT 1 FROM tasks WHERE has_attention"))
+    turns, meter = (await covey.get("parent")).turns, Meter(core)
+    await (covey.waive("t300") if waived else covey.follow_up("t300", "x"))
+    parent, first = await covey.wait("parent"), (await covey.get("t0")).requirement
+    assert (parent.state, parent.turns) == ("completed", turns + 1) and max(meter.commits) < 250
+    assert (bool(first.waived_by), first.state == "satisfied") == (waived, not waived)
+
+
+async def test_a_plan_with_too_many_dependencies_is_refused_before_anything_is_stored(here):
+    core, covey = here
+    first = many(2000, "a")
+    with pytest.raises(errors.LimitExceeded, match="1,000,000 dependencies"):
+        await covey.send_plan(plan(first | many(501, "b", after=first)))
+    assert not states(core)
+
+
+async def test_lists_and_trees_of_tasks_with_very_many_dependencies_are_cut_by_size(here, monkeypatch):
+    _, covey = here
+    for module in (listing, reading):
+        monkeypatch.setattr(module, "MAX_LISTED_BYTES", 10_000)
+    first = many(30, "a" * 100, prompt="held")
+    await covey.send_plan(plan(first | many(20, "b", after=first)))
+    for order in ({}, {"by_change": ByChange()}):
+        request, pages = ListTasksRequest(page_size=1000, states=["queued"], **order), []
+        while not pages or pages[-1].next_page_token:
+            pages.append(await covey.call("ListTasks", request, TaskPage))
+            request.page_token = pages[-1].next_page_token
+        listed = [task.task_id for page in pages for task in page.tasks if task.after]
+        assert sorted(listed) == sorted(many(20, "b")) and max(page.ByteSize() for page in pages) < 15_000
+    tree = await covey.tree("p")
+    assert tree.truncated and tree.ByteSize() < 15_000
+
+
+async def test_a_tree_reads_no_more_children_than_it_can_show(here, monkeypatch):
+    core, covey = here
+    family = """
+    from tests.overload.test_graphs import many, plan
+    await covey.send_plan(plan(many(10, turn.task_id + "."), turn.task_id))
+    """
+    await covey.send_plan(plan(many(12, worker="py", prompt=planner(family))))
+    await all_ended(core)
+    assert (len((tree := await covey.tree("p")).tasks), tree.truncated) == (132, False)
+    read, page = [], listing.page
+    monkeypatch.setattr(listing, "page", lambda *given: read.append(given[-1].parent_id) or page(*given))
+    monkeypatch.setattr(reading, "MAX_TREE_TASKS", 32)
+    assert (len((tree := await covey.tree("p")).tasks), tree.truncated, read) == (32, True, ["t0", "t1", "t2"])

@@ -212,7 +212,7 @@ class Core:
             self.draining,
             self.sending,
             self.overview,
-            Reading(store, finder, changes),
+            Reading(store, self.clock, finder, changes),
             Steering(self.arrears, finder, self.intake, self.placement, self.stopping, self.resuming),
             Admin(store, self.settings, mesh, self.tokens, self.overview),
         ):

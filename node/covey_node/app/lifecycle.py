@@ -142,6 +142,7 @@ def wire(
         Chore.DEPENDENTS: core.readiness.advance_dependents,
         Chore.SLOTS: core.readiness.fill_slots,
         Chore.WAITERS: core.resuming.tell_waiters,
+        Chore.MADE_GOOD: core.resuming.make_good_the_rest,
         Chore.FOLLOWED: watching.finish_followed,
         Chore.PLAN_ACCEPTED: core.plans.release_accepted,
         Chore.PEER_FORGOT: core.resyncing.ask_again,

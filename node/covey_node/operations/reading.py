@@ -1,25 +1,30 @@
 """Looking at tasks."""
 
 import asyncio
+from collections import deque
+from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 from covey.errors import CoveyError, NotFound
-from covey.limits import MAX_LIST_PAGE, MAX_TREE_TASKS, MAX_WAIT_S
+from covey.limits import MAX_LIST_PAGE, MAX_LISTED_BYTES, MAX_TREE_TASKS, MAX_WAIT_S
 from covey.v1 import task_service_pb2 as wire
 from covey.v1.task_pb2 import Task
+from covey_node.clock import Clock, in_stints
 from covey_node.operations.finding import Finder
 from covey_node.operations.registry import operation
 from covey_node.store.database import Store
+from covey_node.store.transaction import Reader
 from covey_node.tasks import attempts, inbox, listing, recency, reports, rows
 from covey_node.tasks.changes import Changes
+from covey_node.tasks.rows import Row
 from covey_node.users.callers import Caller
 
 A = TypeVar("A", Task, wire.OutputPage)
 
 
 class Reading:
-    def __init__(self, store: Store, finder: Finder, changes: Changes) -> None:
-        self._store, self._finder, self._changes = store, finder, changes
+    def __init__(self, store: Store, clock: Clock, finder: Finder, changes: Changes) -> None:
+        self._store, self._clock, self._finder, self._changes = store, clock, finder, changes
 
     @operation("GetTask", forwardable=True)
     async def get(self, caller: Caller, request: wire.GetTaskRequest) -> Task:
@@ -40,8 +45,7 @@ class Reading:
     async def list_tasks(self, caller: Caller, request: wire.ListTasksRequest) -> wire.TaskPage:
         if request.HasField("by_change"):
             found, token, total = await self._store.scan(lambda db: recency.page(db, caller.scope, request))
-            tasks = [rows.listed(self._finder.shown(row)) for row in found]
-            return wire.TaskPage(tasks=tasks, next_page_token=token, total=total)
+            return await self._filled(wire.TaskPage(next_page_token=token, total=total), found)
         if request.parent_id and (executor := await self._executor_of(caller, request.parent_id)):
             return await self._finder.ask(caller, executor, "ListTasks", request, wire.TaskPage)
         return await self._list_here(caller, request)
@@ -75,40 +79,40 @@ class Reading:
 
     @operation("GetTree")
     async def get_tree(self, caller: Caller, request: wire.TaskRequest) -> wire.TaskTree:
-        tied = await self._store.scan(lambda db: listing.tied_together(db, caller.scope, request.task_id))
-        level = [self._finder.shown(row) for row in tied] or [
-            await self.get(caller, wire.GetTaskRequest(task_id=request.task_id))
-        ]
-        tree, seen = wire.TaskTree(), set[tuple[str, str]]()
-        while level:
-            parents = []
-            for task in level:
-                if len(tree.tasks) == MAX_TREE_TASKS:
-                    tree.truncated = True
-                    return tree
-                if (task.origin, task.task_id) not in seen:
-                    seen.add((task.origin, task.task_id))
-                    tree.tasks.append(rows.listed(task))
-                    parents += [task] if task.children else []
-            families = await asyncio.gather(*(self._children(caller, parent, tree) for parent in parents))
-            level = [child for children in families for child in children]
-        return tree
+        def read(db: Reader) -> tuple[list[Row], int]:
+            return listing.in_brief(db, listing.tied_together(db, caller.scope, request.task_id))
+
+        tied, cut_at = await self._store.scan(read)
+        growing = _GrowingTree()
+        if tied:
+            await in_stints(self._clock, growing.add(self._shown(tied)))
+        else:
+            deque(growing.add([await self.get(caller, wire.GetTaskRequest(task_id=request.task_id))]))
+        growing.tree.truncated |= bool(cut_at)
+        while parents := growing.next_parents():
+            await self._add_children(caller, parents, growing)
+        return growing.tree
+
+    async def _add_children(self, caller: Caller, parents: list[Task], growing: "_GrowingTree") -> None:
+        for children in await asyncio.gather(*(self._children(caller, parent, growing.tree) for parent in parents)):
+            await in_stints(self._clock, growing.add(children))
 
     async def _children(self, caller: Caller, parent: Task, tree: wire.TaskTree) -> list[Task]:
-        request, children = (
-            wire.ListTasksRequest(parent_id=parent.task_id, page_size=MAX_LIST_PAGE),
-            list[Task](),
-        )
+        request = wire.ListTasksRequest(parent_id=parent.task_id, page_size=MAX_LIST_PAGE)
+        children, size_bytes = list[Task](), 0
         try:
-            while len(children) <= MAX_TREE_TASKS:
+            while len(children) <= MAX_TREE_TASKS and size_bytes <= MAX_LISTED_BYTES:
                 if parent.node == self._finder.node:
                     page = await self._list_here(caller, request)
                 else:
                     page = await self._finder.ask(caller, parent.node, "ListTasks", request, wire.TaskPage)
                 children += page.tasks
+                size_bytes += page.ByteSize()
                 if not page.next_page_token:
                     break
                 request.page_token = page.next_page_token
+            else:
+                tree.truncated = True
         except NotFound:
             pass  # The executor has pruned it.
         except CoveyError:
@@ -118,12 +122,55 @@ class Reading:
 
     async def _list_here(self, caller: Caller, request: wire.ListTasksRequest) -> wire.TaskPage:
         found, token = await self._store.scan(lambda db: listing.page(db, caller.scope, self._finder.node, request))
-        return wire.TaskPage(tasks=[rows.listed(self._finder.shown(row)) for row in found], next_page_token=token)
+        return await self._filled(wire.TaskPage(next_page_token=token), found)
+
+    async def _filled(self, page: wire.TaskPage, found: list[Row]) -> wire.TaskPage:
+        await in_stints(self._clock, map(page.tasks.append, map(rows.listed, self._shown(found))))
+        return page
+
+    def _shown(self, found: list[Row]) -> Iterator[Task]:
+        """It uses the list up, so that a large answer is not in memory twice."""
+        found.reverse()
+        while found:
+            yield self._finder.shown(found.pop())
 
     async def _executor_of(self, caller: Caller, given: str) -> str:
         """The peer that holds a task's children and inbox, or ''."""
         found = await self._finder.find(caller, given)
         return found.node if isinstance(found, Task) else found.executor
+
+
+class _GrowingTree:
+    """It grows level by level, until it is full."""
+
+    def __init__(self) -> None:
+        self.tree = wire.TaskTree()
+        self._seen: set[tuple[str, str]] = set()
+        self._parents: deque[Task] = deque()
+        self._size_bytes = 0
+
+    def add(self, tasks: Iterable[Task]) -> Iterator[None]:
+        """It may be paused at each task."""
+        for task in tasks:
+            if (task.origin, task.task_id) in self._seen:
+                continue
+            if len(self.tree.tasks) == MAX_TREE_TASKS or self._size_bytes > MAX_LISTED_BYTES:
+                self.tree.truncated = True
+                return
+            self._seen.add((task.origin, task.task_id))
+            self.tree.tasks.append(brief := rows.listed(task))
+            self._size_bytes += brief.ByteSize()
+            if task.children:
+                self._parents.append(self.tree.tasks[-1])
+            yield
+
+    def next_parents(self) -> list[Task]:
+        """Those whose children come next: no more than it takes to fill the tree."""
+        parents, room = list[Task](), MAX_TREE_TASKS - len(self.tree.tasks)
+        while self._parents and room >= 0 and not self.tree.truncated:
+            parents.append(self._parents.popleft())
+            room -= parents[-1].children
+        return parents
 
 
 def _as_asked(attempt: int, answer: A) -> A:

@@ -19,7 +19,6 @@ from covey_node.tasks.arrears import Arrears
 from covey_node.tasks.changes import Changes
 from covey_node.tasks.intake import Intake, require_accepted, running_task
 from covey_node.tasks.plans import Plans
-from covey_node.tasks.repositories import Start
 from covey_node.tasks.rows import Row
 from covey_node.users.callers import Caller
 
@@ -55,11 +54,11 @@ class Sending:
             return await self._finder.ask(
                 caller, origin, "SendTask", request, TaskReply, wait_s=MAX_WAIT_S * request.wait
             )
-        start = await self._start(caller, request.base) if spec.worktree else None
+        base = await self._base(caller, request.base) if spec.worktree else None
         trace = request.trace if request.HasField("trace") else None
 
         def accept(tx: Tx) -> Row:
-            row, _ = self._intake.accept(tx, caller, task_id, spec, trace=trace, start=start)
+            row, _ = self._intake.accept(tx, caller, task_id, spec, trace=trace, base=base)
             if request.wait and (waiter := running_task(tx, caller)):
                 waits.register(tx, waiter, row)
             return row
@@ -88,12 +87,11 @@ class Sending:
         if self.stopping:
             self._refuse_new_work(caller)
         await self._placement.prepare(caller, {spec.worker for spec in ordered.values() if not spec.follows})
-        start = await self._start(caller, request.base) if any(spec.worktree for spec in ordered.values()) else None
-        return await self._planner.send(caller, request, ordered, start)
+        base = await self._base(caller, request.base) if any(spec.worktree for spec in ordered.values()) else None
+        return await self._planner.send(caller, request, ordered, base)
 
-    async def _start(self, caller: Caller, given: Base) -> Start | None:
-        base = await self.settle_base(caller, given) if self.settle_base else None
-        return Start(base) if base else None
+    async def _base(self, caller: Caller, given: Base) -> Base | None:
+        return await self.settle_base(caller, given) if self.settle_base else None
 
     def _register(self, caller: Caller, given: str) -> Awaitable[Row]:
         def register(tx: Tx) -> Row:

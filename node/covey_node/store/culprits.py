@@ -15,6 +15,8 @@ from covey_node.store.transaction import Tx
 
 T = TypeVar("T")
 
+_MOST_ROWS_KEPT = 1000
+
 
 class Unreadable(Exception):
     """A task's record is damaged, and nothing can be done with the task until it is set aside."""
@@ -52,8 +54,12 @@ def for_task(tx: Tx, task: int, work: Callable[[Tx], T]) -> T | None:
 
 
 def for_each_task(tx: Tx, tasks: Iterable[int], work: Callable[[Tx, int], object]) -> None:
-    for task in tasks:
+    """They may be all that the node has, so their rows are not kept."""
+    for count, task in enumerate(tasks, 1):
         for_task(tx, task, partial(_with_task, work, task))
+        if count % _MOST_ROWS_KEPT == 0:
+            tx.catch_up()
+            tx.rows.clear()
 
 
 def as_step(tx: Tx, work: Callable[[Tx], object]) -> bool:

@@ -34,6 +34,7 @@ class Chore(StrEnum):
     SLOTS = "slots"
     WAITERS = "waiters"
     FOLLOWED = "followed"
+    MADE_GOOD = "made_good"
     PLAN_ACCEPTED = "plan_accepted"
     PEER_FORGOT = "peer_forgot"
     DISCARD_MESSAGES = "discard_messages"
@@ -59,11 +60,7 @@ Steps = Iterator[tuple[int, Step]]
 
 
 class NotYet(Unavailable):
-    """The write can be made after `until`, or else once its user's arrears have moved on."""
-
-    def __init__(self, message: str, until: Callable[[], Awaitable[object]] | None = None) -> None:
-        super().__init__(message)
-        self.until = until
+    """The write can be made once its user's arrears have moved on."""
 
 
 class Arrears:
@@ -98,6 +95,11 @@ class Arrears:
     def owes(self, scope: str) -> bool:
         return scope in self._owing
 
+    def count_owed(self, db: Reader, scope: str, chore: Chore, prefix: str) -> int:
+        """The debts whose subject is `prefix` and then digits."""
+        sql = "SELECT count(*) FROM arrears WHERE scope = ? AND chore = ? AND subject > ?3 AND subject < ?3 || 'a'"
+        return int(db.one(sql, scope, chore.value, prefix)[0]) if self.owes(scope) else 0
+
     def require_paid(self, db: Reader, row: Row) -> None:
         """For a retry, which must not save a task that the last attempt's ending has doomed, nor be stopped by it."""
         sql = "SELECT 1 FROM arrears WHERE scope = ? AND chore = ? AND subject = ?"
@@ -116,10 +118,10 @@ class Arrears:
             news = self._news[scope]
             try:
                 return await write()
-            except NotYet as early:
+            except NotYet:
                 if self._stopped:
                     raise
-                await (early.until or news.wait)()
+                await news.wait()
 
     def written(self, scope: str, work: Callable[[Tx], Row]) -> Awaitable[Row]:
         """A user's write to one task."""

@@ -20,6 +20,10 @@ from covey_node.tasks.arrears import PAGE
 from covey_node.tasks.handoffs import handoff_of, missing
 from covey_node.tasks.rows import OPEN_SQL, Row
 
+# As many ties as one step of pruning may cut.
+MOST_TIES = 1000
+
+_NEXT_DEPENDENTS = f"FROM dependencies WHERE needs = ?1 ORDER BY rowid LIMIT {MOST_TIES}"
 _MOST_FULL_HANDOFFS = 100
 _MOST_BRIEFS = 2 * MAX_DEPENDENCIES
 
@@ -138,17 +142,17 @@ def took_others_down(db: Reader, row: Row) -> bool:
 
 
 def is_needed(db: Reader, row: Row) -> bool:
-    """By an open dependent, or by a follow-up, which shares its session."""
-    sql = f"""SELECT 1 FROM dependencies JOIN tasks ON tasks.seq = task
-              WHERE needs = ? AND (kind = 'follows' OR {OPEN_SQL})"""
+    """By a follow-up, which shares its session, or by an open one of the dependents that `outlive` comes to next."""
+    sql = f"""SELECT 1 FROM dependencies INDEXED BY follow_ups_by_need WHERE needs = ?1 AND kind = 'follows' UNION ALL
+              SELECT 1 FROM (SELECT task {_NEXT_DEPENDENTS}) CROSS JOIN tasks WHERE seq = task AND {OPEN_SQL}"""
     return bool(db.one(sql, row.seq))
 
 
-def outlive(tx: Tx, upstream: Row, most: int) -> int:
-    """Leaves its verdict with so many of its dependents, for a retry after it is pruned. Returns with how many."""
-    sql = """UPDATE dependencies SET needs = NULL, verdict = iif(? AND kind = 'after', 'broken', 'met')
-             WHERE rowid IN (SELECT rowid FROM dependencies WHERE needs = ? LIMIT ?)"""
-    return tx.run(sql, has_failed(upstream), upstream.seq, most).rowcount
+def outlive(tx: Tx, upstream: Row) -> int:
+    """Leaves its verdict with the next of its dependents, for a retry after it is pruned. Returns with how many."""
+    sql = f"""UPDATE dependencies SET needs = NULL, verdict = iif(?2 AND kind = 'after', 'broken', 'met')
+              WHERE rowid IN (SELECT rowid {_NEXT_DEPENDENTS})"""
+    return tx.run(sql, upstream.seq, has_failed(upstream)).rowcount
 
 
 def _has_any(row: Row) -> bool:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from covey.errors import DependencyCycle, LimitExceeded, QueueFull, TaskIdConflict, WrongState
 from covey.ids import new_id
+from covey.v1.coding_pb2 import Base
 from covey.v1.mesh_pb2 import Assignment
 from covey.v1.task_pb2 import Task, TaskSpec, TraceContext
 from covey.words import RequirementState, State
@@ -16,7 +17,7 @@ from covey_node.tasks.dependencies import Need, Upstream
 from covey_node.tasks.kinds import Kind, Trait
 from covey_node.tasks.lifecycle import Event, Lifecycle
 from covey_node.tasks.readiness import Readiness
-from covey_node.tasks.repositories import Start
+from covey_node.tasks.repositories import is_same_start
 from covey_node.tasks.rows import Hold, Row
 from covey_node.tasks.settings import DelegationSettings, TaskSettings
 from covey_node.tasks.stages import Stages
@@ -44,11 +45,11 @@ def conflict(task_id: str) -> TaskIdConflict:
     return TaskIdConflict(f"task {task_id} exists with other content, another parent or another origin")
 
 
-def _require_same_start(tx: Tx, existing: Row, start: Start) -> None:
+def _require_same_start(tx: Tx, existing: Row, base: Base) -> None:
     """A follow-up works on in the worktree of the task that it follows, wherever it is sent from."""
-    first, base, task = existing.assignment(tx).base, start.base, existing.task
+    first, task = existing.assignment(tx).base, existing.task
     followed = rows.find(tx, existing.scope, task.follows) if task.follows else None
-    if (followed and followed.task.worktree.branch) or start.is_same_as(first):
+    if (followed and followed.task.worktree.branch) or is_same_start(first, base):
         return
     where = "folder" if first.path == base.path and first.folder != base.folder else "repository"
     raise TaskIdConflict(
@@ -57,12 +58,12 @@ def _require_same_start(tx: Tx, existing: Row, start: Start) -> None:
     )
 
 
-def _repeated(tx: Tx, existing: Row, fingerprint: bytes, spec: TaskSpec, start: Start | None) -> Row:
+def _repeated(tx: Tx, existing: Row, fingerprint: bytes, spec: TaskSpec, base: Base | None) -> Row:
     require_accepted(existing)
     if rows.fingerprint_of(tx, existing) != fingerprint:
         raise conflict(existing.task.task_id)
-    if start and spec.worktree:
-        _require_same_start(tx, existing, start)
+    if base and spec.worktree:
+        _require_same_start(tx, existing, base)
     return existing
 
 
@@ -120,7 +121,7 @@ class Intake:
         kind: str = "",
         session: str = "",
         trace: TraceContext | None = None,
-        start: Start | None = None,
+        base: Base | None = None,
         arriving: bool = False,
     ) -> tuple[Row, bool]:
         """Returns the task, and whether it is new. The spec must have passed `specs.check`.
@@ -130,7 +131,7 @@ class Intake:
         parent = running_task(tx, caller)
         fingerprint = specs.fingerprint(spec, parent.task.task_id if parent else "", "", plan_id)
         if existing := rows.find_repeat(tx, caller.scope, task_id):
-            return _repeated(tx, existing, fingerprint, spec, start), False
+            return _repeated(tx, existing, fingerprint, spec, base), False
         if not arriving:
             self.require_room(caller.scope)
 
@@ -155,8 +156,8 @@ class Intake:
             self._inherit(tx, assignment, parent)
         if followed and followed.task.worktree.branch:
             assignment.base.CopyFrom(followed.assignment(tx).base)
-        elif start and spec.worktree:
-            assignment.base.CopyFrom(start.base)
+        elif base and spec.worktree:
+            assignment.base.CopyFrom(base)
         # As W3C asks, a trace context that cannot be right is dropped, and never fails the request.
         if trace and trace.traceparent and trace.ByteSize() <= _MAX_TRACE_BYTES:
             assignment.trace.CopyFrom(trace)
@@ -194,14 +195,14 @@ class Intake:
         task_id: str,
         spec: TaskSpec,
         plan_id: str,
-        start: Start | None,
+        base: Base | None,
         outside_needs: Sequence[str],
     ) -> Row | None:
         """Writes nothing, and refuses most of what `accept` would. Returns the task if it exists."""
         parent = running_task(tx, caller)
         if existing := rows.find_repeat(tx, caller.scope, task_id):
             fingerprint = specs.fingerprint(spec, parent.task.task_id if parent else "", "", plan_id)
-            return _repeated(tx, existing, fingerprint, spec, start)
+            return _repeated(tx, existing, fingerprint, spec, base)
         if not (spec.follows or spec.context):
             self._place(tx, caller, spec, None)
         dependencies.look_up(tx, caller.scope, outside_needs)

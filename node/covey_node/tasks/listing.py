@@ -1,12 +1,15 @@
 """Reads that look at many tasks. They run through `Store.scan`."""
 
+from collections.abc import Iterable
+
 from covey.errors import InvalidArgument
-from covey.limits import MAX_TREE_TASKS
+from covey.limits import MAX_LISTED_BYTES, MAX_TREE_TASKS
+from covey.v1.task_pb2 import Task
 from covey.v1.task_service_pb2 import ListTasksRequest
 from covey.words import OPEN_STATES, State
 from covey_node.store import pages
 from covey_node.store.transaction import Reader
-from covey_node.tasks import contexts, plans, rows
+from covey_node.tasks import contexts, rows
 from covey_node.tasks.rows import Row
 
 
@@ -32,7 +35,22 @@ def page(db: Reader, scope: str, node: str, wanted: ListTasksRequest) -> tuple[l
         seq for state in states_of(wanted) for seq in db.column(sql, state, below, *filters.values(), *named, size + 1)
     }
     newest = sorted(found, reverse=True)[:size]
-    return [rows.get(db, seq) for seq in newest], str(newest[-1]) if len(found) > size else ""
+    listed, below = in_brief(db, newest)
+    return listed, str(below) if below else str(newest[-1]) if len(found) > size else ""
+
+
+def in_brief(db: Reader, seqs: Iterable[int]) -> tuple[list[Row], int]:
+    """Rows with their tasks as lists show them. If those pass `MAX_LISTED_BYTES`, the seq at which they are cut."""
+    listed, size_bytes = list[Row](), 0
+    for seq in seqs:
+        if size_bytes > MAX_LISTED_BYTES:
+            return listed, listed[-1].seq
+        # One may have been pruned since its seq was read.
+        for row in rows.select(db, "WHERE seq = ?", seq):
+            row.task = Task.FromString(encoded := rows.listed(row.task).SerializeToString())
+            listed.append(row)
+            size_bytes += len(encoded)
+    return listed, 0
 
 
 def states_of(wanted: ListTasksRequest) -> set[str]:
@@ -52,10 +70,11 @@ def with_attention(db: Reader, scope: str, limit: int) -> list[Row]:
     return rows.select(db, where, scope, limit)
 
 
-def tied_together(db: Reader, scope: str, given: str) -> list[Row]:
+def tied_together(db: Reader, scope: str, given: str) -> list[int]:
     """A plan's tasks, or a task with all that dependencies tie to it. One more than a tree may hold."""
     exact = rows.find(db, scope, given)
-    if not exact and (planned := plans.members(db, scope, given, MAX_TREE_TASKS + 1)):
+    in_plan = "SELECT seq FROM tasks INDEXED BY tasks_by_plan WHERE scope = ? AND plan_id = ? ORDER BY seq LIMIT ?"
+    if not exact and (planned := db.column(in_plan, scope, given, MAX_TREE_TASKS + 1)):
         return planned
     if not (start := exact or rows.resolve(db, scope, given)):
         return []
@@ -65,4 +84,4 @@ def tied_together(db: Reader, scope: str, given: str) -> list[Row]:
                  UNION SELECT task FROM dependencies JOIN tied ON needs = seq
                  LIMIT ?)
              SELECT seq FROM tied ORDER BY seq"""
-    return [rows.get(db, seq) for seq in db.column(sql, start.seq, MAX_TREE_TASKS + 1)]
+    return db.column(sql, start.seq, MAX_TREE_TASKS + 1)

@@ -8,7 +8,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 
 from covey.errors import CoveyError, DependencyCycle, InvalidArgument, LimitExceeded
-from covey.limits import MAX_PLAN_TASKS
+from covey.limits import MAX_PLAN_DEPENDENCIES, MAX_PLAN_TASKS
 from covey.v1.task_pb2 import TaskSpec
 from covey.v1.task_service_pb2 import SendPlanRequest
 from covey_node.tasks import specs
@@ -26,12 +26,19 @@ def ordering(plan: SendPlanRequest, ordered: dict[str, TaskSpec]) -> Iterator[No
     if len(plan.tasks) > MAX_PLAN_TASKS:
         raise LimitExceeded(f"a plan may have {MAX_PLAN_TASKS:,} tasks", limit="max_plan_tasks")
     written: dict[str, TaskSpec] = {}
+    need_count = 0
     for planned in plan.tasks:
         if planned.task_id in written:
             raise InvalidArgument(f"the plan has two tasks with the id {planned.task_id}")
         with about(planned.task_id):
             specs.check(planned.task_id, planned.spec)
-        written[planned.task_id] = planned.spec
+        written[planned.task_id] = spec = planned.spec
+        if (need_count := need_count + len(spec.after) + len(spec.after_any)) > MAX_PLAN_DEPENDENCIES:
+            raise LimitExceeded(
+                f"a plan may have {MAX_PLAN_DEPENDENCIES:,} dependencies in all",
+                "Put one task between two wide stages, or send the plan in parts.",
+                limit="max_plan_dependencies",
+            )
         yield
     unplaced_needs, dependents = dict.fromkeys(written, 0), defaultdict[str, list[str]](list)
     for task_id, spec in written.items():

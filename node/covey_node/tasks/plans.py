@@ -13,6 +13,7 @@ from functools import partial
 
 from covey.errors import CoveyError, InvalidArgument, PermissionDenied, ShuttingDown, StorageFailed, TaskIdConflict
 from covey.limits import MIB
+from covey.v1.coding_pb2 import Base
 from covey.v1.task_pb2 import Task, TaskSpec
 from covey.v1.task_service_pb2 import PlanReply, SendPlanRequest
 from covey.words import CancelCause, State
@@ -26,7 +27,6 @@ from covey_node.tasks.lifecycle import Lifecycle
 from covey_node.tasks.plan_order import about, needs_of
 from covey_node.tasks.pruning import Pruning
 from covey_node.tasks.readiness import Readiness
-from covey_node.tasks.repositories import Start
 from covey_node.tasks.rows import Row
 from covey_node.tasks.stopping import Stopping
 from covey_node.users.callers import Caller
@@ -36,7 +36,7 @@ _IN_PLAN = "INDEXED BY tasks_by_plan WHERE scope = ? AND plan_id = ? AND seq > ?
 _DISCARDED = "its plan was not accepted"
 
 
-def members(db: Reader, scope: str, plan_id: str, limit: int, after_seq: int = 0) -> list[Row]:
+def _members(db: Reader, scope: str, plan_id: str, limit: int, after_seq: int = 0) -> list[Row]:
     return rows.select(db, f"{_IN_PLAN} ORDER BY seq LIMIT ?", scope, plan_id, after_seq, limit)
 
 
@@ -47,7 +47,7 @@ class _Arrival:
     caller: Caller
     plan: SendPlanRequest
     ordered: dict[str, TaskSpec]
-    start: Start | None
+    base: Base | None
     in_steps: bool = False
     # Of the tasks that the plan already has: how far they have been read, how many there are, and it still names.
     read_to: int | None = 0
@@ -57,7 +57,8 @@ class _Arrival:
     gone: set[str] = field(default_factory=set)
     to_drop: dict[str, int] = field(default_factory=dict)
     added: dict[str, int] = field(default_factory=dict)
-    shown: dict[str, Task] = field(default_factory=dict)
+    # Encoded, since a copy of a message keeps the room of the fields that were cleared.
+    shown: dict[str, bytes] = field(default_factory=dict)
 
 
 class Plans:
@@ -79,14 +80,14 @@ class Plans:
         self._under_way: set[asyncio.Task[None]] = set()
 
     async def send(
-        self, caller: Caller, plan: SendPlanRequest, ordered: dict[str, TaskSpec], start: Start | None
+        self, caller: Caller, plan: SendPlanRequest, ordered: dict[str, TaskSpec], base: Base | None
     ) -> PlanReply:
         def at_once(tx: Tx) -> _Arrival | None:
-            return self._accept_if_small(tx, _Arrival(caller, plan, ordered, start))
+            return self._accept_if_small(tx, _Arrival(caller, plan, ordered, base))
 
         scope = caller.scope
         if not (arrival := await self._arrears.patiently(scope, lambda: self._store.write(at_once))):
-            arrival = _Arrival(caller, plan, ordered, start, in_steps=True)
+            arrival = _Arrival(caller, plan, ordered, base, in_steps=True)
             await self._carry_out(self._accept_in_steps(arrival))
             await self._arrears.paid(scope, self._arrears.last_seq)
         reply = PlanReply(plan_id=plan.plan_id, added=arrival.added, dropped=arrival.to_drop)
@@ -202,21 +203,21 @@ class Plans:
             raise InvalidArgument(f"{task_id} depends on {min(gone)}, which this revision drops")
         with about(task_id):
             outside = [need for need in needs if need not in arrival.ordered]
-            if row := self._intake.vet(tx, arrival.caller, task_id, spec, arrival.plan.plan_id, arrival.start, outside):
-                arrival.shown[task_id] = rows.listed(row.task)
+            if row := self._intake.vet(tx, arrival.caller, task_id, spec, arrival.plan.plan_id, arrival.base, outside):
+                arrival.shown[task_id] = rows.listed(row.task).SerializeToString()
 
     def _accept(self, arrival: _Arrival, task_id: str, tx: Tx) -> None:
         with about(task_id):
             row, is_new = self._intake.accept(
                 *(tx, arrival.caller, task_id, arrival.ordered[task_id]),
                 plan_id=arrival.plan.plan_id,
-                start=arrival.start,
+                base=arrival.base,
                 arriving=arrival.in_steps,
             )
         if is_new:
             arrival.added[task_id] = row.seq
         if not (is_new and arrival.in_steps):
-            arrival.shown[task_id] = rows.listed(row.task)
+            arrival.shown[task_id] = rows.listed(row.task).SerializeToString()
 
     def _finish(self, arrival: _Arrival, was_named: bool, tx: Tx) -> None:
         scope, added = arrival.caller.scope, list(arrival.added.values())
@@ -233,9 +234,9 @@ class Plans:
             )
 
     def _shown(self, arrival: _Arrival, task_id: str) -> Task:
-        return arrival.shown.pop(task_id, None) or rows.listed(
-            rows.get(self._store.reader, arrival.added[task_id]).task
-        )
+        if encoded := arrival.shown.pop(task_id, None):
+            return Task.FromString(encoded)
+        return rows.listed(rows.get(self._store.reader, arrival.added[task_id]).task)
 
     def _drop(self, tx: Tx, row: Row) -> None:
         if not row.ended:
@@ -289,7 +290,7 @@ def _begin(arrival: _Arrival, tx: Tx) -> None:
 
 
 def _read_members(arrival: _Arrival, tx: Tx) -> None:
-    page = members(tx, arrival.caller.scope, arrival.plan.plan_id, PAGE, arrival.read_to or 0)
+    page = _members(tx, arrival.caller.scope, arrival.plan.plan_id, PAGE, arrival.read_to or 0)
     arrival.read_to = page[-1].seq if len(page) == PAGE else None
     arrival.stored += len(page)
     for row in page:

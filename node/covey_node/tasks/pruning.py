@@ -9,11 +9,11 @@ from covey_node.store import culprits
 from covey_node.store.database import Store
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks import dependencies, rows
+from covey_node.tasks.dependencies import MOST_TIES
 from covey_node.tasks.hooks import Listener
 from covey_node.tasks.rows import OPEN_SQL, Row
 from covey_node.tasks.settings import TaskSettings
 
-_MOST_TIES = 1000
 _UNTIE = (
     "UPDATE tasks SET parent = NULL WHERE seq IN (SELECT seq FROM tasks WHERE parent = ? LIMIT ?)",
     "DELETE FROM inbox WHERE seq IN (SELECT seq FROM inbox WHERE reader = ? LIMIT ?)",
@@ -90,16 +90,24 @@ class Pruning:
             self._tasks.postpone(tx, seq)
         elif not _loosen(tx, row):
             self.forget(tx, row)
+            self._hasten_followed(tx, row)
+
+    def _hasten_followed(self, tx: Tx, row: Row) -> None:
+        """It was kept for this follow-up. Otherwise a conversation would lose only one task in each period."""
+        followed = rows.find(tx, row.scope, row.task.follows) if row.task.follows else None
+        # A second to spare, since the sum that says when it is due may be rounded up.
+        if followed and followed.ended and followed.task.ended_at <= (due := tx.now - self._tasks.keep_s):
+            tx.run("UPDATE tasks SET settled_at = min(settled_at, ?) WHERE seq = ?", due - 1, followed.seq)
 
 
 def _loosen(tx: Tx, row: Row) -> bool:
     """Does a part of what the task's delete would do to any number of rows. Returns whether more may be left."""
     if row.plain:
         return False
-    changed = [dependencies.outlive(tx, row, _MOST_TIES)]
-    changed += [tx.run(sql, row.seq, _MOST_TIES).rowcount for sql in _UNTIE]
+    changed = [dependencies.outlive(tx, row)]
+    changed += [tx.run(sql, row.seq, MOST_TIES).rowcount for sql in _UNTIE]
     tx.rows.clear()
-    return _MOST_TIES in changed
+    return MOST_TIES in changed
 
 
 def _family_is_open(db: Reader, row: Row) -> bool:

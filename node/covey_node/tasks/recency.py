@@ -41,9 +41,10 @@ def page(db: Reader, scope: str, wanted: ListTasksRequest) -> tuple[list[Row], s
                     yield place
 
     found = heapq.nlargest(size + 1, places())
-    token = "{}:{}".format(*found[size - 1]) if len(found) > size else ""
-    # One may have been pruned since it was read.
-    return [row for _, seq in found[:size] for row in rows.select(db, "WHERE seq = ?", seq)], token, total
+    listed, cut_at = listing.in_brief(db, (seq for _, seq in found[:size]))
+    if cut_at:
+        size = [seq for _, seq in found].index(cut_at) + 1
+    return listed, "{}:{}".format(*found[size - 1]) if len(found) > size else "", total
 
 
 def _filter(wanted: ByChange) -> Callable[[Task], bool]:

@@ -1,23 +1,27 @@
-"""Telling whether two checkouts are of one repository, however each was made."""
+"""Telling whether two checkouts are of one repository, however each was made.
 
-import asyncio
-import functools
+It is asked inside transactions, which cannot wait for a process. So it reads the few bytes that git would.
+"""
+
 import os
-import subprocess
+import re
+import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from covey.git import COMMIT
-from covey.shortage import Shortage, blamed_in, raise_if_shortage
+from covey.limits import MIB
+from covey.shortage import unless_shortage
 from covey.v1.coding_pb2 import Base
-from covey_node.tasks.arrears import NotYet
-from covey_node.trees.reaching import real_path
 
 _MAX_POINTER_BYTES = 4096
-_GIT_TIMEOUT_S = 5
-# One of these changes whenever a repository gets other settings or new commits from elsewhere, or is replaced.
-_TELLTALES = (".", "FETCH_HEAD", "objects", "objects/pack")
+_MAX_READ_BYTES = 4 * MIB
+_MOST_OBJECT_FOLDERS = 16
+_REMOTE = re.compile(rb"\[remote[ \t.][^\]\n]{1,1000}\](?:[^\[]*?\n)??[ \t]*+url[ \t]*+=", re.IGNORECASE)
+# Of a pack's index: for each first byte, how many names begin with that or a lower one.
+_FAN_OUT = struct.Struct(">256I")
+_INDEX_HEADER = b"\377tOc\0\0\0\2"
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,16 +40,16 @@ class Checkout:
     def holds(self, commits: Sequence[str]) -> bool:
         if not (commits and all(map(COMMIT.fullmatch, commits))):
             return False
-        return _says_yes(self.common, "rev-list", "--no-walk", "--quiet", *commits)
+        folders = _object_folders(self.common)
+        return all(any(_has_object(folder, commit) for folder in folders) for commit in commits)
 
     def may_be_cloned_with(self, other: "Checkout | None") -> bool:
         """Of two repositories with the same history, a clone has a remote. Without one, they only began alike."""
-        remotes = ("config", "--local", "--get-regexp", r"^remote\..*\.url$")
-        return not other or any(_says_yes(each.common, *remotes) for each in (self, other))
+        return not other or any(_REMOTE.search(_read(each.common / "config", MIB // 4)) for each in (self, other))
 
 
 def checkout_around(folder: Path) -> Checkout | None:
-    """`folder` must be a real path. It reads the few files that git would, which takes no process."""
+    """`folder` must be a real path."""
     for top in (folder, *folder.parents):
         own = _pointed_at(top / ".git", "gitdir:") or top / ".git"
         if os.path.isfile(own / "HEAD"):
@@ -60,26 +64,7 @@ def checkout_at(path: str) -> Checkout | None:
     return found if found and found.top == real else None
 
 
-class Start:
-    """The base of one request, which may turn out to be a repeat."""
-
-    def __init__(self, base: Base) -> None:
-        self.base = base
-        self._verdicts: dict[tuple[str, ...], bool] = {}
-
-    def is_same_as(self, first: Base) -> bool:
-        """For use in a transaction, which must not wait for git. So it raises `NotYet` when first asked."""
-        key = (first.path, first.folder, first.commit, *first.roots)
-
-        async def compare() -> None:
-            self._verdicts[key] = await asyncio.to_thread(_is_same_start, first, self.base)
-
-        if key not in self._verdicts:
-            raise NotYet("the repositories have not been compared", compare)
-        return self._verdicts[key]
-
-
-def _is_same_start(first: Base, again: Base) -> bool:
+def is_same_start(first: Base, again: Base) -> bool:
     """Whether a repeated request comes from the same folder of the same repository, wherever HEAD is by now."""
     has_roots = bool(first.roots and again.roots)
     if has_roots and first.folder != again.folder:
@@ -95,33 +80,44 @@ def _is_same_start(first: Base, again: Base) -> bool:
 
 
 def _pointed_at(file: Path, prefix: str = "") -> Path | None:
-    try:
-        if not os.path.isfile(file):
-            return None
-        with file.open("rb") as opened:
-            target = os.fsdecode(opened.read(_MAX_POINTER_BYTES)).removeprefix(prefix).strip()
-        return real_path(file.parent / target)
-    except (OSError, ValueError) as error:
-        raise_if_shortage(error)
-        return None
+    target = os.fsdecode(_read(file, _MAX_POINTER_BYTES)).removeprefix(prefix).strip()
+    return Path(os.path.realpath(file.parent / target)) if target and "\0" not in target else None
 
 
-def _says_yes(common: Path, *words: str) -> bool:
-    """It blocks, so all that leads here belongs in a thread."""
-    try:
-        version = tuple(os.stat(file).st_ctime_ns for name in _TELLTALES if os.path.exists(file := common / name))
-        return _asked(common, words, version)
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise_if_shortage(error)
+def _object_folders(common: Path) -> list[Path]:
+    """Its own, and those that it borrows from."""
+    folders = [common / "objects"]
+    for folder in folders:
+        lenders = os.fsdecode(_read(folder / "info/alternates", _MAX_POINTER_BYTES)).splitlines()
+        folders += [folder / lender for lender in lenders if lender][: _MOST_OBJECT_FOLDERS - len(folders)]
+    return folders
+
+
+def _has_object(folder: Path, name: str) -> bool:
+    with unless_shortage(OSError, ValueError):
+        is_loose = os.path.isfile(folder / name[:2] / name[2:])
+        return is_loose or any(_lists(index, bytes.fromhex(name)) for index in folder.glob("pack/*.idx"))
+    return False
+
+
+def _lists(index: Path, name: bytes) -> bool:
+    head = _read(index, len(_INDEX_HEADER) + _FAN_OUT.size)
+    if len(head) < len(_INDEX_HEADER) + _FAN_OUT.size:
         return False
+    # Version 1 has no header, and an offset before each name.
+    start, width = (len(_INDEX_HEADER), len(name)) if head.startswith(_INDEX_HEADER) else (0, len(name) + 4)
+    first, end = (0, *_FAN_OUT.unpack_from(head, start))[name[0] : name[0] + 2]
+    size_bytes = min(max(end - first, 0) * width, _MAX_READ_BYTES)
+    return name in _read(index, size_bytes, start + _FAN_OUT.size + first * width)
 
 
-# The turns of a plan all ask the same.
-@functools.lru_cache(256)
-def _asked(common: Path, words: tuple[str, ...], version: tuple[int, ...]) -> bool:
-    env = {"PATH": os.environ.get("PATH", os.defpath), "GIT_DIR": str(common), "GIT_ALLOW_PROTOCOL": "none"}
-    done = subprocess.run(["git", *words], env=env, input=b"", capture_output=True, timeout=_GIT_TIMEOUT_S)
-    # A no would leave the work unchecked, and be remembered.
-    if done.returncode and (lacking := blamed_in(done.stderr.decode(errors="replace"))):
-        raise Shortage(lacking, f"git {words[0]} failed", certain=False)
-    return done.returncode == 0
+def _read(file: Path, most_bytes: int, offset: int = 0) -> bytes:
+    """Nothing, unless it is a plain file that can be read."""
+    with unless_shortage(OSError, ValueError):
+        if os.path.isfile(file):
+            descriptor = os.open(file, os.O_RDONLY | os.O_NONBLOCK)
+            try:
+                return os.pread(descriptor, most_bytes, offset)
+            finally:
+                os.close(descriptor)
+    return b""

@@ -6,10 +6,10 @@ from functools import partial
 
 from covey.limits import MAX_ATTENTION
 from covey.v1.task_pb2 import Attention
-from covey.words import State
+from covey.words import RequirementState, State
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks import inbox, requirements, rows, waits
-from covey_node.tasks.arrears import Arrears, Chore, Debt, Steps, each_task
+from covey_node.tasks.arrears import Arrears, Chore, Debt, Steps, act_on, each_task
 from covey_node.tasks.family import Family
 from covey_node.tasks.lifecycle import Event, Lifecycle
 from covey_node.tasks.readiness import Readiness
@@ -68,12 +68,28 @@ class Resuming:
 
     def waive(self, tx: Tx, row: Row, user: str) -> None:
         was_unmet = row.unmet
-        requirements.waive(tx, self._lifecycle, row, user)
+        self._owe_the_rest(tx, requirements.waive(tx, self._lifecycle, row, user))
         if was_unmet and row.parent is not None and not (parent := rows.get(tx, row.parent)).ended:
             inbox.add_note(tx, parent, f"The user waived the required task {row.task.task_id}: finish without it.")
             self._reconsider(tx, parent)
 
-    def _reconsider(self, tx: Tx, row: Row) -> None:
+    def make_good_the_rest(self, tx: Tx, debt: Debt) -> Steps:
+        """Of a long chain of follow-ups. The debt's place is the last task that was made good."""
+        for later in rows.select(tx, "WHERE seq = ?", place := debt.place):
+            waived_by = later.task.requirement.waived_by
+            for earlier in requirements.unmet_followed(tx, later):
+                yield (place := earlier.seq), partial(act_on, partial(self._make_good, waived_by), place)
+            if later.parent is not None:
+                yield place, partial(act_on, partial(self._reconsider, debts_paid=1), later.parent)
+
+    def _make_good(self, waived_by: str, tx: Tx, row: Row) -> None:
+        requirements.make_good(tx, self._lifecycle, row, waived_by)
+
+    def _owe_the_rest(self, tx: Tx, last: Row | None) -> None:
+        if last:
+            self._arrears.owe(tx, last.scope, Chore.MADE_GOOD, f"{last.parent}.{last.seq}", last.seq)
+
+    def _reconsider(self, tx: Tx, row: Row, debts_paid: int = 0) -> None:
         if row.task.state != State.WAITING:
             return
         if waits.has_open(tx, row):
@@ -84,6 +100,8 @@ class Resuming:
             self._keep_waiting(tx, row, _FOR_REQUIRED)
         elif not requirements.ended_unmet(tx, row, 1):
             self.resume(tx, row)
+        elif self._arrears.count_owed(tx, row.scope, Chore.MADE_GOOD, f"{row.seq}.") > debts_paid:
+            self._keep_waiting(tx, row, _FOR_REQUIRED)
         elif row.task.reminders < self._settings().max_turns:
             row.task.reminders += 1
             self.resume(tx, row)
@@ -97,8 +115,8 @@ class Resuming:
             self._family.refresh_attention(tx, row)
 
     def ended(self, tx: Tx, row: Row) -> None:
-        if row.parent is not None:
-            requirements.satisfy_followed(tx, self._lifecycle, row)
+        if row.parent is not None and row.task.requirement.state == RequirementState.SATISFIED:
+            self._owe_the_rest(tx, requirements.make_good_followed(tx, self._lifecycle, row))
         self._changed(tx, row)
 
     def reopened(self, tx: Tx, row: Row) -> None:

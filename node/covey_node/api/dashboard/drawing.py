@@ -1,12 +1,14 @@
 """Where the boxes and lines go in the map of the mesh and in the graph of tasks."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Generic, TypeVar
 
 from covey.v1.node_pb2 import Peer, Status, Worker
 from covey.v1.task_pb2 import Task
+from covey_node.clock import Clock, in_stints
 
 T = TypeVar("T")
 
@@ -74,22 +76,20 @@ def mesh_map(status: Status, workers: Sequence[Worker]) -> Drawing[Member]:
     return Drawing([hub, *spokes], lines, len(status.peers) - len(peers))
 
 
-def task_graph(tasks: Sequence[Task], focus: Task) -> Drawing[Task]:
+async def task_graph(tasks: Sequence[Task], focus: Task) -> Drawing[Task]:
     """Each task stands to the right of those that it comes after. Of too many, the nearest to `focus` are drawn."""
     by_id = {task.task_id: task for task in (*tasks, focus)}
+    neighbours = defaultdict[str, dict[str, None]](dict)
+    await in_stints(Clock(), map(partial(_introduce, by_id, neighbours), by_id.values()))
+    near = _nearest(focus.task_id, neighbours)
     ties = {
-        (before, task.task_id): kind
-        for task in by_id.values()
-        for kind, earlier in (
-            ("child", [task.parent_id]),
-            ("after", [*task.after, task.follows]),
-            ("after-any", task.after_any),
-        )
+        (before, name): kind
+        for name, task in by_id.items()
+        if name in near
+        for kind, earlier in _earlier(task)
         for before in earlier
-        if before in by_id
+        if before in near
     }
-    near = _nearest(focus.task_id, list(ties))
-    ties = {pair: kind for pair, kind in ties.items() if near.issuperset(pair)}
     befores = {name: [before for before, after in ties if after == name] for name in by_id if name in near}
     boxes: dict[str, Box[Task]] = {}
     column = 0
@@ -104,14 +104,23 @@ def task_graph(tasks: Sequence[Task], focus: Task) -> Drawing[Task]:
     return Drawing(list(boxes.values()), lines, len(by_id) - len(boxes))
 
 
-def _nearest(start: str, pairs: list[tuple[str, str]]) -> set[str]:
-    neighbours = defaultdict(list)
-    for before, after in pairs:
-        neighbours[before].append(after)
-        neighbours[after].append(before)
+def _earlier(task: Task) -> Iterator[tuple[str, Iterable[str]]]:
+    yield from (("child", [task.parent_id]), ("after", [*task.after, task.follows]), ("after-any", task.after_any))
+
+
+def _introduce(known: dict[str, Task], neighbours: defaultdict[str, dict[str, None]], task: Task) -> None:
+    """A task needs no more neighbours than can be drawn."""
+    name = task.task_id
+    for before in (before for _, earlier in _earlier(task) for before in earlier if before in known):
+        for one, other in ((before, name), (name, before)):
+            if len(neighbours[one]) < MAX_GRAPH_TASKS:
+                neighbours[one][other] = None
+
+
+def _nearest(start: str, neighbours: defaultdict[str, dict[str, None]]) -> set[str]:
     found = [start]
     for name in found:
-        found += [other for other in dict.fromkeys(neighbours[name]) if other not in found]
+        found += [other for other in neighbours[name] if other not in found]
         del found[MAX_GRAPH_TASKS:]
     return set(found)
 

@@ -47,7 +47,7 @@ async def task_page(visit: Visit) -> web.Response:
         output=output,
         skipped_chars=tail.offset,
         tree=tree,
-        graph=task_graph(tree.tasks, task),
+        graph=await task_graph(tree.tasks, task),
         timeline=timeline(task, tree.tasks, decisions, watcher if task is current else None),
         watcher=watcher,
     )
