@@ -14,6 +14,7 @@ from covey.git import COMMIT
 from covey.limits import MIB
 from covey.shortage import unless_shortage
 from covey.v1.coding_pb2 import Base
+from covey_node.trees.reaching import real_path
 
 _MAX_POINTER_BYTES = 4096
 _MAX_READ_BYTES = 4 * MIB
@@ -81,7 +82,9 @@ def is_same_start(first: Base, again: Base) -> bool:
 
 def _pointed_at(file: Path, prefix: str = "") -> Path | None:
     target = os.fsdecode(_read(file, _MAX_POINTER_BYTES)).removeprefix(prefix).strip()
-    return Path(os.path.realpath(file.parent / target)) if target and "\0" not in target else None
+    with unless_shortage(OSError, ValueError):
+        return real_path(file.parent / target) if target else None
+    return None
 
 
 def _object_folders(common: Path) -> list[Path]:

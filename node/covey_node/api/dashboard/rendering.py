@@ -14,6 +14,7 @@ from covey.ids import new_id
 from covey.terminal import unstyled
 from covey.v1.task_pb2 import Task
 from covey.words import ENDINGS, State
+from covey_node.clock import Clock, in_stints
 from covey_node.tasks.digest import clip
 
 if TYPE_CHECKING:
@@ -45,6 +46,11 @@ def url(path: str, /, **query: object) -> str:
     """Ids travel in the query, where no spelling of one can name another page."""
     given = urlencode({name: value for name, value in query.items() if value}, doseq=True)
     return f"{HOME}{path}?{given}" if given else f"{HOME}{path}"
+
+
+async def prepare(template: str) -> None:
+    """Compiling all of a page's templates at once, for its first visitor, would hold up everyone else."""
+    await in_stints(Clock(), (_templates().get_template(name) for name in ("base.html", "parts.html", template)))
 
 
 def html(template: str, http_status: int, /, **values: object) -> web.Response:

@@ -11,7 +11,7 @@ from google.protobuf.message import Message
 
 from covey.errors import CoveyError, InvalidArgument, Unauthenticated
 from covey.v1.node_pb2 import Status, Worker, WorkerList
-from covey_node.api.dashboard.rendering import HEADERS, HOME, html, url
+from covey_node.api.dashboard.rendering import HEADERS, HOME, html, prepare, url
 from covey_node.api.http.access import admit
 from covey_node.operations.registry import Operations
 from covey_node.pacing import one_slice
@@ -70,6 +70,7 @@ class Visit:
         return url(self.request.path.removeprefix(HOME), **(kept | changes))
 
     async def page(self, template: str, *, status: Status | None = None, **values: object) -> web.Response:
+        await prepare(template)
         status = status or await self.call("GetStatus", Empty(), Status)
         async with one_slice(self.caller.scope):
             return html(template, 200, visit=self, node=self.node, status=status, **values)
