@@ -13,7 +13,7 @@ from covey.v1.task_pb2 import TaskSpec
 from covey.v1.task_service_pb2 import ByChange, ListTasksRequest, PlannedTask, SendPlanRequest, TaskPage
 from covey_node.home import Home
 from covey_node.operations import reading
-from covey_node.tasks import briefing, listing
+from covey_node.tasks import briefing, inbox, listing
 from tests.app.in_process import JumpingClock, serving
 from tests.cluster import Node, python_worker, until_linked, until_task
 from tests.tasks.scripts import FAIL, HANG, planner
@@ -327,6 +327,28 @@ return "done"
     parent = await here[1].run("py", script)
     assert (parent.state, parent.turns) == ("completed", 5)
     assert {name: count for name, count in started.items() if "told" in name} == {f"told of t{n}": 1 for n in range(35)}
+
+
+async def test_the_endings_that_a_parent_never_read_reach_its_session_a_part_at_a_time(here, monkeypatch):
+    core, covey = here
+    monkeypatch.setattr(briefing, "MAX_TURN_HANDOFFS", 60)
+    monkeypatch.setattr(inbox, "_MOST_ORPHANED", 10)
+    script = """
+from tests.overload.test_graphs import gate, many, plan
+await covey.send_plan(plan(many(150)))
+await gate["open"].wait()
+return "done"
+"""
+    await covey.send("py", script, task_id="parent")
+    await committed(core, lambda: states(core) == {"running": 1, "completed": 150})
+    meter = Meter(core)
+    gate["open"].set()
+    await all_ended(core)
+    assert max(meter.commits) < 100
+    told, tell = [], "return ' '.join(['told', *(handoff.task_id for handoff in turn.handoffs)])"
+    for _ in range(4):
+        told.append((await covey.wait((await covey.follow_up("parent", tell)).task_id)).report.split()[1:])
+    assert [*map(len, told)] == [60, 60, 30, 0] and {*itertools.chain(*told)} == {*many(150)}
 
 
 async def test_nothing_of_a_removed_user_starts_while_their_tasks_are_being_stopped(here, node):

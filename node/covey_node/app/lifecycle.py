@@ -4,6 +4,8 @@
 the same on every node, and each entry sees for itself whether this node is the task's origin, its executor or both.
 """
 
+from functools import partial
+
 from covey_node.api.http.feeds import Feeds
 from covey_node.app.checks import Checks
 from covey_node.app.core import Core
@@ -93,7 +95,7 @@ def wire(
     life.ending.are(UnlessPlain(core.stages.ending), labels.ending)
     life.ended.are(
         watching.ended,  # adds notices, so it comes before the handoff is made
-        UnlessPlain(inbox.ended),  # the handoff, for the parent
+        UnlessPlain(partial(inbox.ended, core.arrears)),  # the handoff, for the parent
         UnlessPlain(core.readiness.ended),  # dependents start, or fail
         UnlessPlain(core.family.attempt_changed),
         UnlessPlain(core.resuming.ended),  # whoever waits for it gets another turn
@@ -144,6 +146,7 @@ def wire(
         Chore.WAITERS: core.resuming.tell_waiters,
         Chore.MADE_GOOD: core.resuming.make_good_the_rest,
         Chore.FOLLOWED: watching.finish_followed,
+        Chore.ORPHANS: inbox.orphan_the_rest,
         Chore.PLAN_ACCEPTED: core.plans.release_accepted,
         Chore.PEER_FORGOT: core.resyncing.ask_again,
         Chore.DISCARD_MESSAGES: core.outbox.discard,

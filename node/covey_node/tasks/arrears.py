@@ -35,6 +35,7 @@ class Chore(StrEnum):
     WAITERS = "waiters"
     FOLLOWED = "followed"
     MADE_GOOD = "made_good"
+    ORPHANS = "orphans"
     PLAN_ACCEPTED = "plan_accepted"
     PEER_FORGOT = "peer_forgot"
     DISCARD_MESSAGES = "discard_messages"

@@ -3,14 +3,19 @@
 import json
 from collections.abc import Sequence
 from enum import StrEnum
+from functools import partial
 
 from covey.v1.task_pb2 import InboxEntry
 from covey_node.store import aside
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks import kinds, rows
+from covey_node.tasks.arrears import Arrears, Chore, Debt, Steps
 from covey_node.tasks.handoffs import handoff_of
 from covey_node.tasks.rows import Row
 
+_STATES = ("queued", "delivered")
+_UNREAD = f"FROM inbox INDEXED BY inbox_by_reader WHERE reader = ? AND state IN {_STATES}"
+_MOST_ORPHANED = 1000
 _LISTED = 200
 
 
@@ -31,17 +36,22 @@ def deliver(tx: Tx, row: Row, awaited: Sequence[int], most_others: int) -> tuple
 
     What a cut-off turn never answered comes again.
     """
-    tx.run("UPDATE inbox SET reader = ?, orphaned = 0 WHERE session = ? AND orphaned", row.seq, _session(row))
-    sql = "SELECT seq, position FROM inbox WHERE reader = ? AND state IN ('queued', 'delivered') ORDER BY position, seq"
-    if not (unread := tx.all(sql, row.seq)):
+    orphans = "FROM inbox WHERE session = ? AND orphaned"
+    adopt = f"UPDATE inbox SET reader = ?, orphaned = 0 WHERE seq IN (SELECT seq {orphans} LIMIT ?)"
+    tx.run(adopt, row.seq, _session(row), most_others + len(awaited))
+    if not (waiting := tx.one(f"SELECT count(*) {_UNREAD}", row.seq)[0]):
         return [], 0
     # Only endings have a position.
     sure = {0, *awaited}
-    left = {seq for seq, _ in [entry for entry in unread if entry[1] not in sure][most_others:]}
-    given = json.dumps([seq for seq, _ in unread if seq not in left])
-    tx.run("UPDATE inbox SET state = 'delivered' WHERE seq IN (SELECT value FROM json_each(?))", given)
-    entries = tx.column("SELECT entry FROM json_each(?) CROSS JOIN inbox WHERE seq = value ORDER BY key", given)
-    return [_entry_in(tx, row, entry) for entry in entries], len(left)
+    sql = f"SELECT position, seq {_UNREAD} AND position IN (SELECT value FROM json_each(?))"
+    given = tx.all(sql, row.seq, json.dumps([*sure]))
+    sql = "SELECT position, seq FROM inbox WHERE reader = ? AND state = ? AND position > 0 ORDER BY position LIMIT ?"
+    first = [entry for state in _STATES for entry in tx.all(sql, row.seq, state, most_others + len(given))]
+    given += [entry for entry in sorted(first) if entry[0] not in sure][:most_others]
+    seqs = json.dumps([seq for _, seq in sorted(given)])
+    tx.run("UPDATE inbox SET state = 'delivered', orphaned = 0 WHERE seq IN (SELECT value FROM json_each(?))", seqs)
+    entries = tx.column("SELECT entry FROM json_each(?) CROSS JOIN inbox WHERE seq = value ORDER BY key", seqs)
+    return [_entry_in(tx, row, entry) for entry in entries], waiting - len(given)
 
 
 def has_required_to_tell_of(db: Reader, row: Row) -> bool:
@@ -97,10 +107,33 @@ def accepted(tx: Tx, row: Row) -> None:
         _add(tx, row, 0, InboxEntry(kind=kind, task_id=task.task_id, text=task.title))
 
 
-def ended(tx: Tx, row: Row) -> None:
+def ended(arrears: Arrears, tx: Tx, row: Row) -> None:
     if row.parent is not None:
         ending = InboxEntry(kind=Kind.ENDING, task_id=row.task.task_id, handoff=handoff_of(row.task))
         _add(tx, rows.get(tx, row.parent), row.seq, ending, required=row.task.HasField("requirement"))
-    if not row.executor:
-        sql = "UPDATE inbox SET orphaned = 1 WHERE reader = ? AND state IN ('queued', 'delivered') AND kind = 'ending'"
-        tx.run(sql, row.seq)
+    if not row.executor and (last := _next_orphans(tx, row.seq, 0)):
+        _orphan(row.seq, 0, last, tx)
+        if _next_orphans(tx, row.seq, last):
+            arrears.owe(tx, row.scope, Chore.ORPHANS, row.seq, last)
+
+
+def orphan_the_rest(tx: Tx, debt: Debt) -> Steps:
+    """The endings that an ended task never read go to its session's next turn."""
+    reader, after = debt.subject, debt.place
+    if any(row.ended for row in rows.select(tx, "WHERE seq = ?", reader)):
+        while last := _next_orphans(tx, reader, after):
+            yield last, partial(_orphan, reader, after, last)
+            after = last
+
+
+def _next_orphans(db: Reader, reader: int, after: int) -> int:
+    """The position at which the next page of unread endings stops, or 0."""
+    sql = """SELECT max(position) FROM (SELECT position FROM inbox
+             WHERE reader = ? AND state = ? AND position > ? ORDER BY position LIMIT ?)"""
+    ends = (db.one(sql, reader, state, after, _MOST_ORPHANED)[0] for state in _STATES)
+    return min(filter(None, ends), default=0)
+
+
+def _orphan(reader: int, after: int, last: int, tx: Tx) -> None:
+    page = f"SELECT seq {_UNREAD} AND position > ? AND position <= ?"
+    tx.run(f"UPDATE inbox SET orphaned = 1 WHERE seq IN ({page})", reader, after, last)
