@@ -159,7 +159,7 @@ async def test_an_artifact_that_comes_again_is_written_once_and_a_new_version_wh
     transcript = Transcript(write, lambda: None, Scrubber([]), Parts(tmp_path, Scrubber([])))
     for text, append in [("é1", 0), ("é2", 1), ("é1", 0), ("é2é3", 1), ("é1é2é3é4", 0), ("é1 new", 0), ("!", 1)]:
         await transcript.add(a2a.Artifact(artifact_id="a", parts=[{"text": text}]), append=bool(append))
-    await transcript.say("é1 new!")
+    await transcript.say(("é1 new!",))
     for texts, snapshot in [(["one", "two"], False), (["one", "two"], True), (["one", "two", "three"], True)]:
         artifact = a2a.Artifact(artifact_id="b", parts=[{"text": text} for text in texts])
         await transcript.add(artifact, append=False, snapshot=snapshot)

@@ -111,6 +111,15 @@ async def test_the_user_has_rejected_files_judged_again_without_a_turn(
         assert (await client.run(worker, work, **where)).verification.label == "verified"
 
 
+async def test_a_required_task_that_fails_its_recheck_no_longer_meets_its_requirement(client, service):
+    service("true")
+    await client.run("reviewer@a", f"{COVEY} task send outside@a 'touch needed' --id needed --required\n{NOTHING}")
+    met = await client.wait("needed")
+    service("exit 1")
+    unmet = await finished(client, client.checks.recheck("needed"))
+    assert (met.requirement.state, unmet.requirement.state) == ("satisfied", "failed")
+
+
 async def test_a_worker_may_not_ask_for_a_recheck_and_its_retry_gets_none(client, repo, service):
     service("exit 1")
     task = await client.run("outside@a", GOOD, **repo.worktree)

@@ -75,7 +75,7 @@ def test_it_edits_on_another_node_is_sent_back_by_a_check_and_is_verified(site, 
     assert git(tmp_path, "diff", "--name-only", "HEAD", task["worktree"]["branch"]) == "answer.txt\n"
     assert git(tmp_path, "show", f"{task['worktree']['branch']}:answer.txt") == "right\n"
     assert git(tmp_path, "show", f"{task['worktree']['branch']}~:answer.txt") == "wrong\n"
-    assert (task["summary"], task["notices"]) == ("Mended.", [])
+    assert (task["summary"], task["notices"]) == ("Done.\n\nAfter it was sent back: Mended.", [])
     assert KEY in str(site.asked("ibis")[-1].headers)
 
 

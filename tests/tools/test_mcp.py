@@ -74,8 +74,9 @@ async def test_http_refuses_a_missing_token_and_malformed_requests_with_4xx(node
             assert (await http.post("/mcp", json=listing, headers=headers)).status_code == 401
         assert (await http.post("/mcp/", json=listing, headers=signed)).json()["result"]["tools"]
         assert (await http.get("/mcp", headers=signed)).status_code == 405
-        for body in (b"", b"{", b"\xff\xfe", b"[]", b'{"jsonrpc": "2.0"}', b"[" * 100_000):
+        for body in (b"", b"{", b"\xff\xfe", b"[]", b'{"jsonrpc": "2.0"}', b"[" * 10_000):
             assert (await http.post("/mcp", content=body, headers=signed)).status_code == 400, body[:20]
+        assert (await http.post("/mcp", content=b"[" * 100_000, headers=signed)).status_code == 413
 
 
 async def test_a_turns_credential_gives_that_workers_tools_until_the_turn_ends(node):

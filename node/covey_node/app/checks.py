@@ -40,7 +40,17 @@ def install(core: Core, transfers: Transfers, checkouts: Checkouts) -> Checks:
     core.node_probes.append(lambda: probing.probe(lambda: live.current.task_acceptance, profiles, examiner))
     core.operations.add(CheckOperations(store.reader, core.finder, examiner))
     core.operations.add(
-        Rechecking(store, core.finder, core.intake, core.mesh.links, core.origin, core.executor, profiles, examiner)
+        Rechecking(
+            store.reader,
+            core.arrears,
+            core.finder,
+            core.intake,
+            core.mesh.links,
+            core.origin,
+            core.executor,
+            profiles,
+            examiner,
+        )
     )
     remote = RemoteChecks(core.lifecycle, core.catalog, core.workers, profiles)
     return Checks(Sealing(store, profiles, examiner), judge, remote)

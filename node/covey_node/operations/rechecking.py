@@ -14,9 +14,9 @@ from covey_node.delegation.origin import Origin
 from covey_node.membership.links import Links
 from covey_node.operations.finding import Finder
 from covey_node.operations.registry import operation
-from covey_node.store.database import Store
-from covey_node.store.transaction import Tx
+from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks import rows, stage_rows
+from covey_node.tasks.arrears import Arrears
 from covey_node.tasks.intake import Intake
 from covey_node.tasks.rows import Row
 from covey_node.users.callers import Caller
@@ -30,7 +30,8 @@ _VETTING_S = 600
 class Rechecking:
     def __init__(
         self,
-        store: Store,
+        db: Reader,
+        arrears: Arrears,
         finder: Finder,
         intake: Intake,
         links: Links,
@@ -39,7 +40,7 @@ class Rechecking:
         profiles: Profiles,
         examiner: Examiner,
     ) -> None:
-        self._store, self._finder, self._intake, self._links = store, finder, intake, links
+        self._db, self._arrears, self._finder, self._intake, self._links = db, arrears, finder, intake, links
         self._origin, self._executor, self._profiles, self._examiner = origin, executor, profiles, examiner
         links.answer("VetRecheck", TaskKey, self._vet_for)
 
@@ -62,10 +63,11 @@ class Rechecking:
         def recheck(tx: Tx) -> Row:
             row = rows.get(tx, found.seq)
             if request.attempt == row.task.attempt:
+                self._arrears.require_paid(tx, row)
                 self._intake.retry(tx, row, request.attempt + 1, recheck=True)
             return row
 
-        return self._finder.shown(await rows.written(self._store, recheck))
+        return self._finder.shown(await self._arrears.written(caller.scope, recheck))
 
     def _require_judged(self, row: Row) -> None:
         task, found = row.task, row.task.verification
@@ -85,7 +87,7 @@ class Rechecking:
         await self._links.call(row.executor, "VetRecheck", self._origin.key(row), Empty, _VETTING_S)
 
     async def _vet_for(self, peer: str, key: TaskKey) -> Empty:
-        if not (row := self._executor.find(self._store.reader, peer, key)):
+        if not (row := self._executor.find(self._db, peer, key)):
             raise answer_lost(self._finder.node, key.task_id)
         self._require_judged(row)
         await self._require_its_answer(row)
@@ -94,7 +96,7 @@ class Rechecking:
     async def _require_its_answer(self, row: Row) -> None:
         """Where the task ran. A worktree's commit cannot change."""
         task = row.task
-        if not (stage_rows.of_answer(self._store.reader, row) or task.state == "completed"):
+        if not (stage_rows.of_answer(self._db, row) or task.state == "completed"):
             raise WrongState(f"the last turn of {task.task_id} ended without an answer", "Retry it.")
         if not (task.worktree.commit or await self._examiner.finds_as_left(row)):
             raise WrongState(

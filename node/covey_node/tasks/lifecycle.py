@@ -140,6 +140,7 @@ class Lifecycle:
         stand_ins.require_whole(row.task)
         _tell(self.superseded, tx, row)
         task, ending = row.task, row.task.state
+        met_a_requirement = task.outcome == Outcome.COMPLETED and task.HasField("requirement")
         task.report_of = task.report_of or task.attempt
         kept = _OF_EVERY_ATTEMPT | _OF_THE_ANSWER if event == Event.RECHECK else _OF_EVERY_ATTEMPT
         for field in _RUN_FIELDS:
@@ -147,7 +148,7 @@ class Lifecycle:
                 _clear(task, field)
         task.state, task.attempt, task.queued_at, task.cancel_requested = ending, attempt, tx.now, False
         task.verification.label = "unchecked"
-        if row.unmet:
+        if row.unmet or met_a_requirement:
             task.requirement.state = RequirementState.PENDING
         row.hold = hold
         self.apply(tx, row, event)
