@@ -16,7 +16,8 @@ _FITTING = {
     "completed": {("completed", label) for label in _PASSING} | {("failed", "failed")},
     "failed": {("failed", label) for label in _UNJUDGED} | {("blocked", "blocked"), ("blocked", "out_of_date")},
     "cancelled": {("cancelled", label) for label in _UNJUDGED},
-    "interrupted": {("failed", label) for label in _UNJUDGED},
+    # A restored executor may go back to before the commit that its origin has accepted.
+    "interrupted": {("failed", label) for label in (*_UNJUDGED, "out_of_date")},
 }
 
 

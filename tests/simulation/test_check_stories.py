@@ -157,6 +157,14 @@ async def executor_restored_with_its_report_unsent(seen):
     assert (await ending(seen, 1, "interrupted", "unchecked")).report_chars >= 15_000
 
 
+async def origin_restored_while_an_ending_waits_for_it(seen):
+    seen.words = [3000]
+    at_commit(seen, "a", lambda task: task.state == "running", lambda: seen.world.copy("a"))
+    at_commit(seen, "b", is_accepted, lambda: restore(seen, "a"))
+    await send(seen, Job("a", "b", worktree=False))
+    assert (await ending(seen, 1, "completed", "verified")).report_chars >= 15_000
+
+
 @pytest.mark.parametrize(
     "story",
     [
@@ -172,6 +180,7 @@ async def executor_restored_with_its_report_unsent(seen):
         origin_restored_during_a_recheck,
         origin_restored_without_its_rejection,
         executor_restored_with_its_report_unsent,
+        origin_restored_while_an_ending_waits_for_it,
     ],
 )
 def test_a_checked_task_comes_through(checked, story):

@@ -88,6 +88,14 @@ class Outbox:
                  AND seq > ifnull((SELECT seq FROM sent WHERE peer = ?2), 0)"""
         return tx.run(sql, task, peer).rowcount > 0
 
+    def withdraw_updates_past_pieces(self, tx: Tx, peer: str) -> set[int]:
+        """Those that count pieces of a report which are no longer here to go ahead of them. Returns their tasks."""
+        sql = """DELETE FROM outbox AS due WHERE peer = ? AND kind = 'update'
+                 AND (SELECT count(*) FROM report_pieces WHERE task = due.task)
+                   > (SELECT count(*) FROM outbox INDEXED BY outbox_by_task WHERE task = due.task AND kind = 'piece')
+                 RETURNING task"""
+        return set(tx.column(sql, peer))
+
     def holds_assignment(self, db: Reader, task: int) -> bool:
         return bool(db.one("SELECT 1 FROM outbox WHERE task = ? AND kind = 'assignment'", task))
 

@@ -66,13 +66,20 @@ class Resyncing:
         self._lifecycle.apply(tx, row, Event.INTERRUPT, "restored", _RESTORED)
 
     def _peer_forgot(self, tx: Tx, peer: str) -> None:
+        # Or it would take an ending, and hand on a report of which it has forgotten a part.
+        overtaking = self._outbox.withdraw_updates_past_pieces(tx, peer)
+        culprits.for_each_task(tx, sorted(overtaking), lambda tx, seq: self._tell(tx, rows.get(tx, seq)))
         self._arrears.owe_for_all(tx, scopes_at_work(self._lifecycle), Chore.PEER_FORGOT, peer)
 
     def _ask_or_tell(self, tx: Tx, row: Row) -> None:
         if row.sender:
-            self._executor.send_update(tx, row)
+            self._tell(tx, row)
         elif not self._outbox.holds_assignment(tx, row.seq):
             self._inquire(tx, row)
+
+    def _tell(self, tx: Tx, row: Row) -> None:
+        self._executor.send_report(tx, row)
+        self._executor.send_update(tx, row)
 
     def _inquire(self, tx: Tx, row: Row) -> None:
         key, task = self._origin.key(row), row.task
