@@ -73,7 +73,14 @@ class Shortages:
         room = lack_of_room(self._home, try_it=Resource.DISK in suspects)
         if not (room or suspects):
             return ()
-        found = {room, *(each for each, trial in _TRIALS.items() if each in suspects and _fails(trial))}
+        found = {room}
+        if Resource.DESCRIPTORS in suspects and _fails(_open_files):
+            found.add(Resource.DESCRIPTORS)
+        # Without memory no thread starts either, and trying one is not safe.
+        if (Resource.MEMORY in suspects or Resource.PROCESSES in suspects) and _fails(_take_memory):
+            found.add(Resource.MEMORY)
+        elif Resource.PROCESSES in suspects and _fails(_start_threads):
+            found.add(Resource.PROCESSES)
         self._set(tuple(resource for resource in Resource if resource in found))
         return self.lacking
 
@@ -82,7 +89,7 @@ class Shortages:
         if 0 <= (now := self._clock.now()) - self._surveyed_at < _SURVEY_S:
             return self.look()
         self._surveyed_at = now
-        return self.look(*_TRIALS)
+        return self.look(Resource.DESCRIPTORS, Resource.MEMORY, Resource.PROCESSES)
 
     def since(self, moment: float) -> Resource | None:
         """What has lacked at any time from then until now."""
@@ -191,6 +198,3 @@ def _start_threads() -> None:
                 threads.callback(thread.join)
         finally:
             enough.set()
-
-
-_TRIALS = {Resource.DESCRIPTORS: _open_files, Resource.MEMORY: _take_memory, Resource.PROCESSES: _start_threads}

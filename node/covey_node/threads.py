@@ -1,19 +1,25 @@
 """Threads for blocking work, which go on serving when the machine will start no more."""
 
-import contextlib
+import os
+import threading
 from concurrent.futures import ThreadPoolExecutor
+
+# As many as Python's own pool may have.
+_USUAL = min(32, (os.cpu_count() or 1) + 4)
 
 
 class Threads(ThreadPoolExecutor):
-    """The plain pool raises when a thread cannot start, and yet runs the job later, behind its caller's back.
+    """All are started at once.
 
-    This one has a thread from the start, and the job waits for that.
+    The plain pool starts them late. When one cannot start it raises, and yet runs the job behind its caller's back.
+    And one that finds no memory as it starts holds its caller for good.
     """
 
-    def __init__(self, most: int | None, name: str) -> None:
-        super().__init__(most, name)
-        super()._adjust_thread_count()
-
-    def _adjust_thread_count(self) -> None:
-        with contextlib.suppress(RuntimeError):
-            super()._adjust_thread_count()
+    def __init__(self, name: str, count: int = _USUAL) -> None:
+        super().__init__(count, name)
+        all_there = threading.Event()
+        try:
+            for _ in range(count):
+                self.submit(all_there.wait)
+        finally:
+            all_there.set()

@@ -1,7 +1,6 @@
 """Work on a file system that is really full, of bytes or of inodes."""
 
 import asyncio
-import os
 import re
 import signal
 
@@ -11,6 +10,7 @@ import pytest
 from tests.checks.parts import acceptance, coder, statuses
 from tests.cluster import SH, free_address, python_worker, until_task
 from tests.shortages.disks import small_disk
+from tests.shortages.gates import Gate
 from tests.worktrees.repos import Repo
 
 pytestmark = pytest.mark.system
@@ -35,22 +35,6 @@ async def disk(request, cluster):
 
 
 on_one_disk = pytest.mark.parametrize("disk", ["ext4-bytes"], indirect=True)
-
-
-class Gate:
-    """Holds a turn at a known point."""
-
-    def __init__(self, folder):
-        self._pipe = folder / "gate"
-        os.mkfifo(self._pipe)
-        self.script = f"read _ < {self._pipe}"
-
-    async def reached(self):
-        self._end = await asyncio.to_thread(self._pipe.open, "w")
-
-    def open(self):
-        with self._end:
-            self._end.write("\n")
 
 
 @pytest.fixture

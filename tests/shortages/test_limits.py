@@ -26,7 +26,7 @@ def no_more_descriptors(process):
 
 
 def no_more_memory(process):
-    return resource.RLIMIT_AS, process.memory_info().vms + 2**21
+    return resource.RLIMIT_AS, process.memory_info().vms + 2**23
 
 
 @pytest.mark.parametrize(("lacks", "limit"), [("file descriptors", no_more_descriptors), ("memory", no_more_memory)])

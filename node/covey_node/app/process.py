@@ -19,7 +19,9 @@ from covey_node.app.node import running
 from covey_node.clock import Alarm, Clock
 from covey_node.home import Home
 from covey_node.telemetry import logs
+from covey_node.threads import Threads
 from covey_node.workers.catalog import SANDBOX_MEANING
+from covey_node.workspaces.linux import has_pidfds
 from covey_node.workspaces.sandbox import bubblewrap_fault
 
 log = logging.getLogger(__name__)
@@ -45,6 +47,8 @@ async def _serve(home: Home, detached: bool) -> None:
     loop, stop, hurry = asyncio.get_running_loop(), asyncio.Event(), asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, lambda: (hurry if stop.is_set() else stop).set())
+    loop.set_default_executor(Threads("covey"))
+    _watch_children_without_threads(loop)
     async with running(home, Clock(), hurry) as core:
         loop.add_signal_handler(signal.SIGHUP, lambda: loop.create_task(_reload(core)))
         _log_workers(core)
@@ -67,6 +71,13 @@ def _keep_no_large_blocks() -> None:
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_MMAP_THRESHOLD, 2 * MIB)
         mallopt(_TRIM_THRESHOLD, 4 * MIB)
+
+
+def _watch_children_without_threads(loop: asyncio.AbstractEventLoop) -> None:
+    """As later Pythons do. A thread that finds no memory as it starts would hold the loop for good."""
+    if sys.version_info < (3, 12) and hasattr(os, "pidfd_open") and has_pidfds():
+        (watcher := asyncio.PidfdChildWatcher()).attach_loop(loop)
+        asyncio.set_child_watcher(watcher)
 
 
 def _return_free_memory() -> None:

@@ -28,6 +28,8 @@ from covey_node.users.callers import Caller, user_name
 from covey_node.users.roster import Directory
 from covey_node.watchers import records
 
+# Read once, since a status must be had without a free descriptor.
+_VERSION = importlib.metadata.version("covey")
 _RECENT = 10
 _INTERRUPTED_SHOWN = 5
 _INTERRUPTED_READ = 200
@@ -56,7 +58,7 @@ class Overview:
         status = Status(
             node=node,
             user=user_name(caller.scope, node),
-            version=importlib.metadata.version("covey"),
+            version=_VERSION,
             founder=self._directory.founder,
             listeners=self._reach.listeners(),
             workers=Counter(worker.state for worker in self._workers.listing()),

@@ -15,7 +15,6 @@ import sqlite3
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from types import NoneType
@@ -29,6 +28,7 @@ from covey_node.store.lines import Lines, Write, serving
 from covey_node.store.migrate import migrate
 from covey_node.store.reserve import reserve_log
 from covey_node.store.transaction import CarefulTx, EndCulprit, Reader, Tx
+from covey_node.threads import Threads
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -136,8 +136,8 @@ class Store:
         self.failure: Exception | None = None
         self._clock = clock
         self._sync_s = 0.0
-        self._commit_thread = ThreadPoolExecutor(1, "covey-commit")
-        self._scan_threads = ThreadPoolExecutor(_SCAN_THREADS, "covey-scan")
+        self._commit_thread = Threads("covey-commit", 1)
+        self._scan_threads = Threads("covey-scan", _SCAN_THREADS)
         self._waiting = Lines()
         self._failed_effects: set[str] = set()
         self._committer: asyncio.Task[None] | None = None

@@ -4,7 +4,6 @@ import asyncio
 import hashlib
 import logging
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,6 +13,7 @@ from covey_node.clock import Alarm, Clock
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.tasks.changes import Changes
+from covey_node.threads import Threads
 from covey_node.users.callers import OWNER, acting_user
 from covey_node.watchers import notifications, records
 from covey_node.watchers.settings import WatcherSettings
@@ -42,7 +42,7 @@ class Delivery:
         self, node: str, store: Store, clock: Clock, changes: Changes, settings: Callable[[], WatcherSettings]
     ) -> None:
         self._node, self._store, self._clock, self._changes, self._settings = node, store, clock, changes, settings
-        self._threads = ThreadPoolExecutor(_THREADS, "covey-notify")
+        self._threads = Threads("covey-notify", _THREADS)
         self._targets: dict[str, _Target] = {}
         # The targets with news, and when the oldest of it was stored.
         self._queued: set[str] = set()

@@ -104,7 +104,9 @@ async def _stop(tree: SandboxedTree | KeptTree, grace_s: float) -> None:
     if tree.gone.done():
         return
     timer = asyncio.get_running_loop().call_later(grace_s, tree.kill)
-    tree.terminate()
+    # Finding the processes takes descriptors and memory. The kill takes neither.
+    with contextlib.suppress(OSError, MemoryError, ImportError):
+        tree.terminate()
     # The trees run on callbacks, not tasks, so not even cancelling every task can cut this short.
     cancellation = None
     while not tree.gone.done():
