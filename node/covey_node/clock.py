@@ -11,6 +11,7 @@ _LONGEST_STEP_S = 600
 _FAR_S, _YOUNG_S = 10, 0.5
 _STINT_S, _STINT_STEPS = 0.01, 256
 _TURNS_AFTER_A_STINT = 8
+_ASK_EVERY_S = 0.002
 
 
 class Timer(Protocol):
@@ -35,13 +36,18 @@ class Clock:
     """Most far timers are time limits, cancelled within milliseconds. The loop gets only those that last."""
 
     _young: list[_FarTimer] | None = None
+    _asked_at = _worked_s = 0.0
 
     def now(self) -> float:
         return time.time()
 
     def worked_s(self) -> float:
         """It runs only while this thread works, so a busy machine does not cut a short `Stint` in two."""
-        return time.thread_time()
+        if (passed_s := time.monotonic() - self._asked_at) < _ASK_EVERY_S:
+            return self._worked_s + passed_s
+        # Unlike the other clock, this one takes a system call.
+        self._asked_at, self._worked_s = time.monotonic(), time.thread_time()
+        return self._worked_s
 
     def call_later(self, delay_s: float, callback: Callable[[], object]) -> Timer:
         if delay_s < _FAR_S:

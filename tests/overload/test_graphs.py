@@ -144,6 +144,15 @@ def copy_at(core, condition, into):
     core.store.after_commit.append(look)
 
 
+async def test_a_plain_task_takes_two_commits(here):
+    core, covey = here
+    await covey.run("w", "the first")
+    meter = Meter(core)
+    await covey.run("w", "x")
+    await core.store.settled()
+    assert len([changes for changes in meter.commits if changes]) == 2
+
+
 async def test_two_stages_run_on_two_nodes_in_small_commits_and_an_ending_does_not_write_each_edge(cluster):
     width = 120
     first = many(width, "a", worker="w@b", prompt="held")

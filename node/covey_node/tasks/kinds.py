@@ -35,6 +35,9 @@ class Trait(Flag):
     # If it ends `blocked`, the user is to answer. A child is left to its parent.
     ANSWERED_BY_USER = auto()
 
+    # An enum's own is a Python function, and `has` is asked several times for each task.
+    __hash__ = object.__hash__
+
 
 _WORK = Trait.ASKED_FOR | Trait.RETRYABLE | Trait.MAY_WAIT | Trait.MAY_DELEGATE | Trait.MAY_ASK
 TRAITS: dict[str, Trait] = {

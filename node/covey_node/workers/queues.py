@@ -35,7 +35,13 @@ class WorkerQueue:
         return len(self._entries)
 
     def add(self, seq: int, line: str, session: Session) -> None:
-        self.put_back(Entry(next(self._arrivals), seq, line, session))
+        entry = Entry(next(self._arrivals), seq, line, session)
+        if session in self._sessions or session in self.busy or seq in self._entries or seq in self.kept_back:
+            self.put_back(entry)
+        else:
+            # Most tasks have a session of their own.
+            self._entries[seq], self._sessions[session] = entry, [entry]
+            self._lines.setdefault(line, []).append(entry)
 
     def put_back(self, entry: Entry) -> None:
         """At the place from which it was removed."""
@@ -57,12 +63,17 @@ class WorkerQueue:
 
     def take(self, halted_scopes: Container[str], few_sessions_to_pass: Container[Session] = ()) -> Entry | None:
         for line, waiting in self._lines.items():
-            for entry in waiting:
+            for place, entry in enumerate(waiting):
                 if entry.session[0] in halted_scopes:
                     break
                 if entry.session not in few_sessions_to_pass:
                     self._lines.move_to_end(line)
-                    return self.remove(entry.seq)
+                    if len(self._sessions[entry.session]) > 1:
+                        return self.remove(entry.seq)
+                    del waiting[place], self._sessions[entry.session], self._entries[entry.seq]
+                    if not waiting:
+                        del self._lines[line]
+                    return entry
         return None
 
     def clear(self) -> None:
@@ -70,12 +81,14 @@ class WorkerQueue:
             held.clear()
 
     def occupy(self, session: Session) -> None:
-        self._leave_line(session)
+        if session in self._sessions:
+            self._leave_line(session)
         self.busy.add(session)
 
     def vacate(self, session: Session) -> None:
         self.busy.remove(session)
-        self._join_line(session)
+        if session in self._sessions:
+            self._join_line(session)
 
     def keep_back(self, seq: int, session: Session, *, kept: bool) -> None:
         """A task that is kept back keeps its place, and nothing overtakes it in its session."""
