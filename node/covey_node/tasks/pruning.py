@@ -95,9 +95,9 @@ class Pruning:
     def _hasten_followed(self, tx: Tx, row: Row) -> None:
         """It was kept for this follow-up. Otherwise a conversation would lose only one task in each period."""
         followed = rows.find(tx, row.scope, row.task.follows) if row.task.follows else None
-        # A second to spare, since the sum that says when it is due may be rounded up.
-        if followed and followed.ended and followed.task.ended_at <= (due := tx.now - self._tasks.keep_s):
-            tx.run("UPDATE tasks SET settled_at = min(settled_at, ?) WHERE seq = ?", due - 1, followed.seq)
+        if followed and followed.ended and followed.task.ended_at <= tx.now - self._tasks.keep_s:
+            # Ahead of the rest of the conversation, which would otherwise be looked at again for each task.
+            tx.run("UPDATE tasks SET settled_at = 0 WHERE seq = ?", followed.seq)
 
 
 def _loosen(tx: Tx, row: Row) -> bool:
