@@ -20,6 +20,7 @@ from covey.ids import new_id
 from covey.transport import ANY_NODE, certificate_pem, open_channel
 from covey.v1.task_pb2 import Task
 from covey.words import ENDINGS, Outcome, State
+from covey_node.api.a2a import checking
 from covey_node.api.a2a.records import state_of, task_record
 from tests.cluster import ROOT, python_worker, until_task
 
@@ -123,6 +124,26 @@ async def test_a_message_is_one_covey_task_however_often_it_is_sent(owner, covey
         await owner.get(name[:-1])
     odd = await owner.send("x", "echo", f"{name}/ ?:cancel" * 20)
     assert await owner.get(odd.id) == odd
+
+
+async def test_a_table_in_the_metadata_is_taken_and_the_sdk_does_not_walk_it(owner, monkeypatch):
+    request = message("hello", "echo")
+    request.metadata["table"] = request.message.parts[0].metadata["table"] = [[n, "x"] for n in range(3000)]
+    assert (await owner.submit(request)).status.state == a2a.TASK_STATE_COMPLETED
+
+    walked = []
+    monkeypatch.setattr(checking, "validate_proto_required_fields", walked.append)
+    checking.require_well_formed(request)
+    assert walked[0].ByteSize() < 100
+
+
+async def test_lists_without_end_are_refused_over_grpc_too(connect):
+    owner, parts, modes = await connect("GRPC"), message("", "echo"), message("", "echo")
+    parts.message.parts.extend([a2a.Part(text="")] * checking.MAX_LISTED)
+    modes.configuration.accepted_output_modes.extend(["text"] * (checking.MAX_LISTED + 1))
+    for request in (parts, modes):
+        with pytest.raises(errors.InvalidParamsError, match="at most 20,000"):
+            await owner.submit(request)
 
 
 async def test_streams_show_output_while_the_task_runs_and_end_with_its_state(owner, covey):

@@ -7,6 +7,7 @@ import httpx2
 import pytest
 from mcp import MCPError, types
 
+from covey.limits import MAX_EVIDENCE_BYTES
 from tests.cluster import SH, free_address, python_worker, until_task
 from tests.tools.agent import over_http, over_stdio, said
 
@@ -77,6 +78,13 @@ async def test_http_refuses_a_missing_token_and_malformed_requests_with_4xx(node
         for body in (b"", b"{", b"\xff\xfe", b"[]", b'{"jsonrpc": "2.0"}', b"[" * 10_000):
             assert (await http.post("/mcp", content=body, headers=signed)).status_code == 400, body[:20]
         assert (await http.post("/mcp", content=b"[" * 100_000, headers=signed)).status_code == 413
+
+
+async def test_http_takes_the_most_values_that_a_tool_can(node, users):
+    evidence = {"type": "artifact", "passed": [True] * (MAX_EVIDENCE_BYTES // 4)}
+    async with over_http(node, users["ann"].token) as ann:
+        answer = await ann.call_tool("watcher_done", {"id": "unknown", "evidence": evidence})
+    assert "not_found" in answer.content[0].text
 
 
 async def test_a_turns_credential_gives_that_workers_tools_until_the_turn_ends(node):

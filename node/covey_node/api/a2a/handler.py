@@ -11,7 +11,6 @@ from a2a.server.events import Event
 from a2a.server.request_handlers.request_handler import RequestHandler
 from a2a.types import a2a_pb2 as a2a
 from a2a.utils import errors
-from a2a.utils.proto_utils import validate_proto_required_fields
 from a2a.utils.task import validate_history_length
 from google.protobuf.message import Message
 
@@ -19,7 +18,7 @@ from covey.errors import CoveyError
 from covey.v1.task_pb2 import Task
 from covey.v1.task_service_pb2 import AttemptRequest, ReadOutputRequest, TaskReply, WaitTaskRequest
 from covey.words import ENDINGS
-from covey_node.api.a2a import listing, records, refusals, sending
+from covey_node.api.a2a import checking, listing, records, refusals, sending
 from covey_node.api.a2a.asking import Asker
 from covey_node.api.a2a.cards import Cards
 
@@ -145,7 +144,7 @@ async def _follow(asker: Asker, task: Task) -> AsyncGenerator[Event]:
 def _answering(request: Message, context: ServerCallContext) -> Iterator[Asker]:
     try:
         _check_version(context)
-        validate_proto_required_fields(request)
+        checking.require_well_formed(request)
         yield context.state[ASKER]
     except errors.A2AError:
         raise

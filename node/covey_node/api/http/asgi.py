@@ -13,8 +13,8 @@ Receive = Callable[[], Awaitable[Event]]
 Send = Callable[[Event], Awaitable[None]]
 Application = Callable[[Event, Receive, Send], Awaitable[None]]
 
-# An SDK checks each value on the event loop. No message, and no tool's arguments, need a tenth as many.
-_MAX_VALUES = 12_000
+# An SDK parses each value on the event loop. The most that a tool takes is evidence of 64 KiB, with 16,384.
+_MAX_VALUES = 20_000
 
 
 async def serve_asgi(application: Application, request: web.Request, **more_scope: object) -> web.StreamResponse:
