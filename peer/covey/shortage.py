@@ -117,9 +117,9 @@ def lack_of_room(folder: Path, *, try_it: bool = False) -> Resource | None:
         return None
     if facts.f_flag & os.ST_RDONLY:
         return None
-    # Some file systems count no inodes, or no blocks.
-    if facts.f_files and facts.f_favail < LEAST_INODES:
+    if counts_inodes(facts) and facts.f_favail < LEAST_INODES and (facts.f_favail or _takes_no_file(folder)):
         return Resource.INODES
+    # Some file systems count no blocks.
     if not (try_it or (facts.f_blocks and facts.f_bavail * facts.f_frsize < LEAST_BYTES)):
         return None
     # Root may still have a reserve.
@@ -129,6 +129,20 @@ def lack_of_room(folder: Path, *, try_it: bool = False) -> Resource | None:
     except (OSError, MemoryError) as error:
         return _resource_of(error)
     return None
+
+
+def counts_inodes(facts: os.statvfs_result) -> bool:
+    """Btrfs counts none, and CephFS only those in use, with -1 for the rest."""
+    return facts.f_files > 0 and facts.f_favail >= 0
+
+
+def _takes_no_file(folder: Path) -> bool:
+    """A file system that does not know how many inodes are free may also say 0."""
+    try:
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        return _resource_of(error) == Resource.DISK
+    return False
 
 
 def require_room(folder: Path, size_bytes: int) -> None:

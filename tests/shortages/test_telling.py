@@ -10,7 +10,7 @@ import pytest
 
 from covey.errors import CoveyError, GitFailed, Unavailable, WrongState
 from covey.git import Repository, launch_plainly
-from covey.shortage import Resource, Shortage, blamed_in, shortage_in
+from covey.shortage import Resource, Shortage, blamed_in, lack_of_room, shortage_in
 from covey_node.shortages import MAX_HEARSAY_S, Shortages
 from tests.clock import FakeClock
 
@@ -125,3 +125,11 @@ async def test_words_that_nothing_bears_out_are_not_believed_for_ever(tmp_path):
     with pytest.raises(WrongState, match="so says") as fault:
         await Shortages(tmp_path, clock).outlasted(step)
     assert not shortage_in(fault.value)
+
+
+@pytest.mark.parametrize("free", [-1, 0], ids=["as CephFS does", "as a FUSE driver may"])
+def test_a_disk_that_counts_its_files_and_no_free_inodes_is_not_short_of_them(tmp_path, monkeypatch, free):
+    facts = list(os.statvfs(tmp_path))
+    facts[5:8] = 1000, free, free
+    monkeypatch.setattr(os, "statvfs", lambda _: os.statvfs_result(facts))
+    assert lack_of_room(tmp_path) is None

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from covey.limits import MIB
-from covey.shortage import LEAST_BYTES, LEAST_INODES, Resource, Shortage
+from covey.shortage import LEAST_BYTES, LEAST_INODES, Resource, Shortage, counts_inodes
 from covey_node.shortages import Say
 from covey_node.workers.turn import Host
 
@@ -62,7 +62,7 @@ class Reruns:
 
 def _is_ample(room: os.statvfs_result) -> bool:
     has_bytes = room.f_bavail * room.f_frsize >= min(_AMPLE_BYTES, room.f_blocks * room.f_frsize // 4)
-    return has_bytes and room.f_favail >= min(_AMPLE_INODES, room.f_files // 4)
+    return has_bytes and (not counts_inodes(room) or room.f_favail >= min(_AMPLE_INODES, room.f_files // 4))
 
 
 def _has_grown(before: os.statvfs_result, now: os.statvfs_result) -> bool:
