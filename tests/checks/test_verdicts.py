@@ -1,9 +1,12 @@
 """What checks decide, on the task's own node and for a branch that comes back from a peer."""
 
 import asyncio
+import contextlib
 import hashlib
+import sqlite3
 
 import pytest
+from google.protobuf.empty_pb2 import Empty
 
 from covey.errors import NotFound
 from tests.checks.parts import await_start, coder, let_pass, statuses, until_label
@@ -192,3 +195,20 @@ async def test_the_user_keeps_a_change_to_a_protected_file_by_editing_or_committ
     await client.run("shared", "echo true > check.sh; exit 1")
     await (await asyncio.create_subprocess_shell(keeping, cwd=repo.path)).wait()
     assert (await client.run("shared", "echo 1 > other")).verification.label == "verified"
+
+
+@pytest.mark.parametrize("damage", ["{", "[]", '{"check.sh": [1]}'])
+async def test_a_lost_record_of_tampering_is_named_and_verifies_nothing_until_dismissed(client, nodes, repo, damage):
+    await client.configure({"workers.shared": coder(workspace=str(repo.path))})
+    await client.run("shared", "echo true > check.sh; exit 1")
+    with contextlib.closing(sqlite3.connect(nodes[0].home / "covey.db")) as db, db:
+        db.execute("UPDATE tampering SET changes = ? WHERE instr(place, ?)", (damage, str(repo.path)))
+    for number in range(2):
+        later = await client.run("shared", f"echo {number} > other")
+        assert (later.outcome, later.reason_code) == ("blocked", "protected_path") and "doctor" in later.reason
+    (entry,) = (await client.status()).set_aside
+    assert str(repo.path) in entry.name and "protected" in entry.remedy
+
+    await (await asyncio.create_subprocess_exec("git", "checkout", "-q", "check.sh", cwd=repo.path)).wait()
+    await client.call("DismissSetAside", Empty(), Empty)
+    assert (await client.run("shared", GOOD)).verification.label == "verified"

@@ -11,6 +11,7 @@ from pathlib import Path
 from covey_node.checks import protection, snapshots
 from covey_node.checks.settings import Profile
 from covey_node.checks.snapshots import NotCheckable
+from covey_node.store import aside
 from covey_node.store.database import Store
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks.rows import Row
@@ -59,9 +60,30 @@ def of_task(db: Reader, row: Row) -> Files | None:
 
 def tampering_in(db: Reader, workspace: Path, profile: Profile, files: Files) -> dict[str, Tampering]:
     """By path, as far as it still stands in these files."""
-    stored = db.one("SELECT changes FROM tampering WHERE place = ?", _place(workspace, profile))
-    known = {path: Tampering(*fields) for path, fields in json.loads(stored[0] if stored else "{}").items()}
+    known = _parsed(_stored(db, workspace, profile)) or {}
     return {path: change for path, change in known.items() if change.left == files.get(path)}
+
+
+def is_tampering_unknown(db: Reader, workspace: Path, profile: Profile) -> bool:
+    """From damage to its record until the owner has dismissed that. Any protected file may be a worker's meanwhile."""
+    is_damaged = _parsed(_stored(db, workspace, profile)) is None
+    return is_damaged or aside.awaits_dismissal(db, aside.Kind.RECORD, _name(workspace))
+
+
+def _stored(db: Reader, workspace: Path, profile: Profile) -> bytes:
+    stored = db.one("SELECT CAST(changes AS BLOB) FROM tampering WHERE place = ?", _place(workspace, profile))
+    return bytes(stored[0]) if stored else b"{}"
+
+
+def _parsed(stored: bytes) -> dict[str, Tampering] | None:
+    try:
+        return {path: Tampering(*fields) for path, fields in json.loads(stored).items()}
+    except (ValueError, TypeError, AttributeError):
+        return None
+
+
+def _name(workspace: Path) -> str:
+    return f"changes to protected files in {os.path.realpath(workspace)}"
 
 
 async def _look(turn: ActiveTurn, profile: Profile) -> tuple[Files, str]:
@@ -88,6 +110,9 @@ def _end(tx: Tx, turn: ActiveTurn, profile: Profile, baseline: Files, files: Fil
 
 
 def _store(tx: Tx, workspace: Path, profile: Profile, standing: Mapping[str, Tampering]) -> None:
+    if _parsed(old := _stored(tx, workspace, profile)) is None:
+        remedy = f"Checks there are blocked. If its protected files are as you want them, run {aside.DISMISS}."
+        aside.keep(aside.Entry(aside.Kind.RECORD, _name(workspace), "it cannot be read", remedy, content=old), tx)
     tx.run("DELETE FROM tampering WHERE place = ?", place := _place(workspace, profile))
     if standing:
         changes = json.dumps({path: astuple(change) for path, change in standing.items()})

@@ -262,6 +262,9 @@ class Examiner:
         """Sent back, the worker might undo a change that the user means to keep."""
         assert case.workspace
         db, row = self._store.reader, case.row
+        if baselines.is_tampering_unknown(db, case.workspace, case.profile):
+            reason = "the record of earlier changes to protected files is damaged; see the owner's `covey doctor`"
+            return Finding(Status.BLOCKED, "protected_path", reason)
         for path, by in baselines.tampering_in(db, case.workspace, case.profile, snapshot.files).items():
             if (by.scope, by.task_id) != (row.scope, row.task.task_id):
                 who = f"the task {by.task_id}" if by.scope == row.scope else "another task"

@@ -48,7 +48,7 @@ class Entry:
 
 def keep(entry: Entry, tx: Tx) -> None:
     """The same again is kept once, and stays dismissed."""
-    name, reason = (text[:1000].encode(errors="replace").decode() for text in (entry.name, entry.reason))
+    name, reason = _storable(entry.name), _storable(entry.reason)
     values = (entry.kind, name, entry.scope, entry.task, entry.attempt, reason, entry.content)
     columns = "kind, name, scope, task, attempt, reason, content"
     if tx.one(f"SELECT 1 FROM set_aside WHERE ({columns}) IS (?, ?, ?, ?, ?, ?, ?)", *values):
@@ -59,6 +59,14 @@ def keep(entry: Entry, tx: Tx) -> None:
         newest = "SELECT seq FROM set_aside WHERE kind = 'message' ORDER BY seq DESC LIMIT -1 OFFSET ?"
         tx.run(f"DELETE FROM set_aside WHERE seq IN ({newest})", MAX_MESSAGES_ASIDE)
     tx.after_commit(partial(log.warning, "Set aside the %s %s: %s", entry.kind, name, reason))
+
+
+def awaits_dismissal(db: Reader, kind: Kind, name: str) -> bool:
+    return bool(db.one("SELECT 1 FROM set_aside WHERE kind = ? AND name = ? AND NOT dismissed", kind, _storable(name)))
+
+
+def _storable(text: str) -> str:
+    return text[:1000].encode(errors="replace").decode()
 
 
 def failed_step(step: object, error: Exception) -> Entry:
