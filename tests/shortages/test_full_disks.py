@@ -98,6 +98,23 @@ async def test_a_branch_comes_home_when_there_is_room_for_it(cluster, disk, gate
     assert len(repo.read(task, "work").split()) == 50000
 
 
+@on_one_disk
+async def test_a_cancel_of_a_task_that_has_ended_on_its_peer_says_that_it_came_too_late(cluster, disk, gate, repo):
+    peer = cluster.node("peer", workers={"sh": SH})
+    async with disk.client() as owner, peer.client() as other:
+        await owner.join((await other.invite()).invite)
+        await owner.send("sh@peer", f"seq 50000 >> work; {gate.script}", task_id="away", **repo.worktree)
+        await gate.reached()
+        disk.fill()
+        gate.open()
+        await until_task(owner, "away", "checking")
+        said = disk.covey("task", "cancel", "away")
+        disk.make_room()
+        task = await owner.wait("away")
+    assert (task.state, task.cancel_cause, task.worktree.delivered) == ("completed", "", True)
+    assert "too late" in said and "too late" in task.notices[0]
+
+
 async def test_the_node_says_what_it_lacks_and_waiting_work_can_be_cancelled(disk, gate, repo):
     readyz = f"http://{disk.node.listen['http']}/readyz"
     async with disk.client() as owner, httpx.AsyncClient(trust_env=False) as web:

@@ -124,7 +124,13 @@ class Stages:
     def stop_asked(self, tx: Tx, row: Row, cause: CancelCause) -> None:
         if row.task.state != State.CHECKING:
             return
-        if row.executor:
+        if ending := _held_ending(tx, row):
+            row.task.cancel_cause = ending.cancel_cause
+            notice = f"a stop came too late: it had ended on {row.executor}, and only its branch was still to come"
+            if notice not in row.task.notices:
+                row.task.notices.append(notice)
+            self._lifecycle.save(tx, row)
+        elif row.executor:
             self._advance(tx, row)
         else:
             self._stopping.end_stopped(tx, row, cause)
@@ -297,5 +303,5 @@ def _ending_of(run: Task) -> Task:
 
 
 def _set_ending(task: Task, source: Task) -> None:
-    for field in ("state", "outcome", "reason_code", "reason", "ended_at"):
+    for field in ("state", "outcome", "reason_code", "reason", "cancel_cause", "ended_at"):
         setattr(task, field, getattr(source, field))

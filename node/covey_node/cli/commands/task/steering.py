@@ -10,7 +10,7 @@ from covey_node.cli.inputs import POSITIVE
 from covey_node.cli.kit import Group, connected
 from covey_node.cli.printing import advise, answer
 from covey_node.cli.text import dim
-from covey_node.cli.views.task import ending_lines
+from covey_node.cli.views.task import ending_lines, remarks
 from covey_node.cli.waiting import acknowledge, wait_for_one
 
 command = Group()
@@ -34,7 +34,7 @@ async def cancel(client: Client, task_id: str, attempt: int | None, wait: bool) 
     if wait:
         await wait_for_one(client, task.task_id, report=False)
         return
-    answer(task, lambda: ending_lines(task))
+    answer(task, lambda: ending_lines(task) + ([] if task.state in ENDINGS else remarks(task)))
     if task.state in ENDINGS and task.state != State.CANCELLED:
         advise(dim("It had already ended."))
 
