@@ -43,7 +43,7 @@ async def test_only_what_is_new_and_leaves_no_gap_is_taken(files):
 
 
 async def test_an_upload_that_cannot_fit_takes_no_room(files, tmp_path):
-    with pytest.raises(StorageFailed, match="no room for its remaining"):
+    with pytest.raises(StorageFailed, match="there is no room for"):
         await files.upload("k").add(0, b"data", 2**60)
     assert not os.listdir(tmp_path)
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import errno
 import hashlib
 import math
 import os
@@ -16,7 +15,7 @@ from pathlib import Path
 from typing import IO
 
 from covey.errors import CoveyError, GitFailed, InvalidArgument, LimitExceeded, NotFound, StorageFailed, Unavailable
-from covey.shortage import LEAST_BYTES
+from covey.shortage import Shortage, require_room
 from covey.uploads import PIECE_BYTES, SendPiece, digest_of
 from covey.v1.worktree_pb2 import Chunk
 from covey_node.clock import Alarm, Clock
@@ -86,6 +85,8 @@ class Spool:
             return await asyncio.to_thread(self._append, part, offset, data, total_bytes)
         except OSError as error:
             raise StorageFailed(f"the upload cannot be stored: {error.strerror}", _RESUME) from error
+        except Shortage as error:
+            raise StorageFailed(f"the upload cannot be stored: {error.message}", _RESUME) from error
 
     def _append(self, part: Path, offset: int, data: bytes, total_bytes: int) -> int:
         """The file only grows at its end, so what a failed write leaves is still the upload's beginning."""
@@ -96,7 +97,7 @@ class Spool:
             if self._max_uploads and not part.exists() and len(os.listdir(self._folder)) >= self._max_uploads:
                 remedy = f"One that is left for {self._keep_s / 60:g} minutes is dropped."
                 raise LimitExceeded(f"{self._max_uploads} uploads are under way", remedy, limit="max_uploads")
-            _require_room(self._folder, total_bytes - size_of(part))
+            require_room(self._folder, total_bytes - size_of(part))
             with part.open("ab") as out:
                 if offset <= out.tell():
                     out.write(data[out.tell() - offset :])
@@ -128,15 +129,6 @@ class Upload:
                 self.whole.unlink(missing_ok=True)
             raise
         self.whole.unlink(missing_ok=True)
-
-
-def _require_room(folder: Path, size_bytes: int) -> None:
-    """An upload that cannot fit would fill the disk for all other work, and keep it full while it waits."""
-    disk = os.statvfs(folder)
-    free_bytes = (disk.f_bavail if os.geteuid() else disk.f_bfree) * disk.f_frsize - LEAST_BYTES
-    # Some file systems count no blocks.
-    if disk.f_blocks and size_bytes > max(free_bytes, 0):
-        raise OSError(errno.ENOSPC, f"the disk has no room for its remaining {size_bytes:,} bytes")
 
 
 def size_of(file: Path) -> int:
