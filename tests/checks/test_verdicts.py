@@ -179,10 +179,10 @@ async def test_a_task_for_nobody_goes_unchecked_and_users_read_only_their_own_de
         assert said in nodes[0].log()
 
 
-@pytest.mark.parametrize("tampering", ["echo true > check.sh", "echo true > check.sh; exit 1"])
-async def test_a_protected_file_that_an_earlier_task_changed_verifies_no_later_one(client, repo, tampering):
+@pytest.mark.parametrize(("ending", "message"), [("true", False), ("exit 1", False), ("true", True)])
+async def test_a_protected_file_that_an_earlier_task_changed_verifies_no_later_one(client, repo, ending, message):
     await client.configure({"workers.shared": coder(workspace=str(repo.path))})
-    earlier = await client.run("shared", tampering)
+    earlier = await client.run("shared", f"echo true > check.sh; {ending}", message=message)
     later = await client.run("shared", "echo 1 > other")
     assert (later.outcome, later.reason_code, later.turns) == ("blocked", "protected_path", 1)
     assert earlier.task_id in later.reason and "'check.sh'" in later.reason

@@ -14,6 +14,7 @@ log = logging.getLogger(__name__)
 
 NOBODY = "it acts for nobody"
 NO_SANDBOX = "its user may run no commands on this node, which has no sandbox"
+ONLY_A_MESSAGE = "it is a message, and changed nothing"
 UNFINISHED = "its turn ended without an answer to check"
 _NOTHING_CHANGED = "its worker changed no file; the check passes on the files that it began with"
 

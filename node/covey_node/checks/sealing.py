@@ -16,15 +16,13 @@ from covey_node.checks.snapshots import NotCheckable
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.tasks import kinds
-from covey_node.tasks.kinds import Trait
+from covey_node.tasks.kinds import Kind, Trait
 from covey_node.tasks.rows import Row
 from covey_node.users.callers import OWNER, is_nobody
 from covey_node.workers.surroundings import confinement
 from covey_node.workers.turn import ActiveTurn, Runner
 from covey_node.worktrees import checkouts
 from covey_node.worktrees.touched import Touched
-
-_ONLY_A_MESSAGE = "it is a message, and changed nothing"
 
 
 class Sealing:
@@ -34,7 +32,11 @@ class Sealing:
     def around(self, turn: ActiveTurn, run: Runner) -> Awaitable[None]:
         if turn.assignment.base.name:
             return self._in_checkout(turn, run)
-        return self._in_workspace(turn, run) if self._is_coding(turn) else run(turn)
+        if self._is_coding(turn):
+            return self._in_workspace(turn, run)
+        if self._profiles.protects_for(turn.settings.role) and turn.row.task.kind != Kind.RUN:
+            return self._in_passing(turn, run)
+        return run(turn)
 
     def _is_coding(self, turn: ActiveTurn) -> bool:
         """Whether its ending has to say what was checked."""
@@ -73,16 +75,32 @@ class Sealing:
         finally:
             turn.findings.append(record)
 
-    async def _in_workspace(self, turn: ActiveTurn, run: Runner) -> None:
+    async def _in_passing(self, turn: ActiveTurn, run: Runner) -> None:
+        """A message, an alert or a turn of upkeep has the workspace of the worker's tasks."""
+        profile, _ = self._choose(turn, await self._site_of(turn))
+        await self._unjudged(turn, run, profile)
+
+    async def _unjudged(self, turn: ActiveTurn, run: Runner, profile: Profile | None) -> None:
+        """What it does to a protected file must not verify the next task there."""
+        # Outside a sandbox, git would run what the workspace's settings name for a worker that may run nothing.
+        if not (profile and profile.protected) or (_excuse(turn) and not confinement(turn)):
+            return await run(turn)
+        async with baselines.kept(self._store, turn, profile):
+            return await run(turn)
+
+    async def _site_of(self, turn: ActiveTurn) -> Site:
         site = Site.of_folder(turn.host.folders.workspace(turn.row, turn.settings))
-        if self._profiles.names_repositories(turn.settings.role):
-            with turn.clock_stopped():
-                site = await site.with_history()
-        profile, excuse = self._choose(turn, site)
+        if not self._profiles.names_repositories(turn.settings.role):
+            return site
+        with turn.clock_stopped():
+            return await site.with_history()
+
+    async def _in_workspace(self, turn: ActiveTurn, run: Runner) -> None:
+        profile, excuse = self._choose(turn, await self._site_of(turn))
         seal, start = Seal(profile.name if profile else ""), None
         try:
             if excuse or not profile:
-                await run(turn)
+                await self._unjudged(turn, run, profile)
                 return
             with turn.clock_stopped():
                 await self._examiner.let_copy(turn.workspace)
@@ -127,7 +145,7 @@ async def _digest_of(turn: ActiveTurn) -> str:
 def _record(turn: ActiveTurn, seal: Seal, excuse: str, changed: bool, tx: Tx, row: Row) -> None:
     task, answered = row.task, not (turn.failure or turn.stop_cause)
     if not (excuse or changed or kinds.has(task, Trait.CHECKED)):
-        excuse = _ONLY_A_MESSAGE
+        excuse = labels.ONLY_A_MESSAGE
     seals.put(tx, row, seal if answered and not (excuse or _is_the_origins(turn.assignment)) else None)
     if excuse or not (answered or task.verification.decision_id):
         labels.skip(tx, row, excuse or labels.UNFINISHED, seal.profile)
