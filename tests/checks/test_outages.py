@@ -76,6 +76,22 @@ async def test_a_stop_lets_a_check_finish_or_puts_it_back_and_a_retry_repeats_th
         assert (second.verification.label, repo.read(second, "runs")) == ("verified", "second")
 
 
+async def test_an_answer_on_a_peer_stays_with_its_profile_when_that_covers_other_roles(cluster, repo, tmp_path):
+    gated = gated_profile("gated", cache := tmp_path / "cache")
+    a, _ = cluster.mesh(a={"task_acceptance": acceptance(gated)}, b={"workers": {"gated": coder("gated")}})
+    async with a.client() as owner:
+        task = await owner.send("gated@b", "echo ran >> runs", **repo.worktree)
+        await asyncio.to_thread(await_start, cache)
+        await owner.cancel(task.task_id)
+        await owner.wait(task.task_id)
+        await owner.configure({"task_acceptance.profiles": [gated | {"roles": ["other"], "command": ["true"]}]})
+
+        for again in (owner.retry, owner.checks.recheck):
+            await again(task.task_id)
+            task = await owner.wait(task.task_id)
+            assert (task.outcome, task.verification.label, repo.read(task, "runs")) == ("completed", "verified", "ran")
+
+
 async def test_a_check_does_not_time_out_while_its_node_is_paused(cluster, repo, tmp_path):
     profiles = acceptance(gated_profile("gated", cache := tmp_path / "cache", timeout_secs=3, attempts=1))
     node = cluster.node(workers={"gated": coder("gated")}, task_acceptance=profiles)

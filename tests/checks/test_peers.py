@@ -22,6 +22,7 @@ _numbers = itertools.count()
 @pytest.fixture
 async def peer(client, tmp_path):
     workers = {"gated": coder("gated"), "plain": coder("plain"), "mute": coder(runner="acp", permissions="deny")}
+    workers["coder"] = coder()
     profiles = acceptance({"name": "never", "command": ["false"]})
     node = Node(tmp_path / "peer", f"p{next(_numbers)}", workers=workers, task_acceptance=profiles)
     async with in_process(node, FakeClock(time.time())) as core, node.client() as own:
@@ -38,6 +39,28 @@ async def test_an_origin_does_not_believe_a_completion_that_it_never_accepted(cl
     peer.stages.answered = claim_verified
     task = await client.run(f"gated@{peer.name}", "true", **repo.worktree)
     assert (task.state, task.reason_code, task.verification.label) == ("failed", "not_verified", "evidence_unavailable")
+
+
+async def test_a_follow_up_that_changes_nothing_is_known_without_the_peers_word(client, peer, repo):
+    def say_no_start(tx, row):
+        row.task.worktree.start = ""
+        answered(tx, row)
+
+    answered, peer.stages.answered = peer.stages.answered, say_no_start
+    task = await client.run(f"coder@{peer.name}", "echo good > answer", **repo.worktree)
+    idle = await client.wait((await client.follow_up(task.task_id, "true")).task_id)
+    assert (task.verification.label, idle.verification.label) == ("verified", "nothing_changed")
+
+
+async def test_a_peer_cannot_pass_a_change_off_as_a_message_that_changed_nothing(client, peer, repo):
+    def claim_no_change(tx, row):
+        row.task.worktree.start = row.task.worktree.commit
+        answered(tx, row)
+
+    task = await client.run(f"coder@{peer.name}", "echo good > answer", **repo.worktree)
+    answered, peer.stages.answered = peer.stages.answered, claim_no_change
+    spoiling = await client.follow_up(task.task_id, "echo spoilt > answer", message=True)
+    assert (await client.wait(spoiling.task_id)).verification.label == "failed"
 
 
 async def test_a_peer_waits_off_the_clock_for_the_verdict_on_its_own_attempt_turn_and_commit(client, peer, repo, cache):
@@ -63,7 +86,7 @@ async def test_waiting_for_a_base_does_not_use_up_the_turns_time(client, peer, r
 
     peer.mesh.links.call = when_back
     task = await client.send(f"plain@{peer.name}", "true", timeout_s=60, **repo.worktree)
-    await until_task(client, task.task_id, "running")
+    await until_task(client, task.task_id, lambda task: "waiting for its base" in task.reason)
     peer.clock.advance(DAY)
     back.set()
     assert (await client.wait(task.task_id)).state == "completed"

@@ -62,11 +62,16 @@ async def test_a_follow_up_from_a_reviewers_turn_is_judged_by_whoever_judges_the
     assert await statuses(client, task) == [("accepted", "")]
 
 
-async def test_a_message_into_a_checkout_is_judged_if_it_changes_something(client, repo):
-    task = await client.run("coder@a", GOOD, **repo.worktree)
+@anywhere
+async def test_a_message_into_a_checkout_is_judged_if_it_changes_something(client, repo, node):
+    task = await client.run(f"coder@{node}", "echo half > answer; echo RESULT: partial", **repo.worktree)
     asking = await finished(client, client.follow_up(task.task_id, NOTHING, message=True))
     spoiling = await finished(client, client.follow_up(task.task_id, "echo bad > answer", message=True))
-    assert (asking.verification.label, spoiling.verification.label) == ("unchecked", "failed")
+    assert (asking.outcome, asking.turns, asking.verification.label) == ("completed", 1, "unchecked")
+    assert (asking.verification.reason, spoiling.verification.label) == (
+        "it is a message, and changed nothing",
+        "failed",
+    )
 
 
 async def test_a_follow_up_that_overtakes_a_waiting_check_leaves_its_commit_to_be_judged(client, repo, cache):

@@ -25,6 +25,7 @@ from covey_node.tasks import rows
 from covey_node.tasks.rows import Row
 from covey_node.worktrees.locks import Locks
 
+_SINCE_PROTOCOL = 2
 _CALL_TIMEOUT_S = 86_400
 _BACKOFF = Backoff.doubling(0.1, 30.0)
 
@@ -57,10 +58,12 @@ class Borrowing:
             return decisions.PROFILE_GONE, 0
         request = JudgeRequest(key=self._executor.key(lender), decision=decision)
         while peer in self._mesh.directory.members:
-            if not links.get(peer):
+            if not (link := links.get(peer)):
                 self._mesh_changed.clear()
                 await self._mesh_changed.wait()
                 continue
+            if link.protocol < _SINCE_PROTOCOL:
+                return decisions.cannot_run(f"{peer} judges this checkout, and its Covey is too old; upgrade it"), 0
             try:
                 answer = await links.call(peer, "JudgeCommit", request, Judgement, _CALL_TIMEOUT_S)
             except Unavailable:

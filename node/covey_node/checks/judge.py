@@ -13,7 +13,7 @@ from covey_node.checks.decisions import OPEN, Finding, Status
 from covey_node.checks.examiner import Examiner
 from covey_node.checks.profiles import Profiles
 from covey_node.checks.seals import Seal
-from covey_node.delegation.verdicts import is_judged_by_origin, is_to_be_judged
+from covey_node.delegation.verdicts import is_judged_by_origin, is_only_a_message, is_to_be_judged
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks.rows import Row
 from covey_node.tasks.stage_rows import Fail, Interrupted, Pass, Result, SendBack
@@ -103,7 +103,8 @@ class Judge(Stage):
 def _seal_of(db: Reader, row: Row) -> Seal | None:
     if not row.executor:
         return seals.of_answer(db, row)
-    return Seal(row.assignment(db).origin_profile) if is_judged_by_origin(db, row) else None
+    is_due = is_judged_by_origin(db, row) and not is_only_a_message(row.task, row.task.worktree)
+    return Seal(row.assignment(db).origin_profile) if is_due else None
 
 
 def _record(decision: Decision, tx: Tx, row: Row) -> None:

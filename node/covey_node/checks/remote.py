@@ -7,11 +7,13 @@ from covey_node.checks import decisions, labels
 from covey_node.checks.labels import Label
 from covey_node.checks.profiles import Profiles, Site
 from covey_node.checks.settings import DEFAULT_ROLE
-from covey_node.delegation.verdicts import is_judged_by_origin
+from covey_node.delegation.verdicts import is_judged_by_origin, is_only_a_message
 from covey_node.delegation.workers import MeshWorkers
 from covey_node.store.transaction import Tx
+from covey_node.tasks import stage_rows
 from covey_node.tasks.lifecycle import Lifecycle
 from covey_node.tasks.rows import Row
+from covey_node.tasks.stage_rows import Interrupted
 from covey_node.users.callers import OWNER, is_nobody
 from covey_node.workers.catalog import Catalog
 from covey_node.workspaces.sandbox import bubblewrap_fault
@@ -27,6 +29,8 @@ class RemoteChecks:
         if not (row.executor and row.task.worktree.branch):
             return
         assignment, worker = row.assignment(tx), self._workers.get(row.executor, row.task.worker)
+        if assignment.origin_profile and _keeps_its_answer(tx, row) and not self._excuse(row):
+            return
         site = Site.of_base(assignment.base, row.task.origin)
         # A peer that is out of reach may have a worker of which this node has not heard, and that must not slip by.
         roles = [worker.role] if worker else [row.task.worker, DEFAULT_ROLE]
@@ -48,12 +52,23 @@ class RemoteChecks:
         return labels.NO_SANDBOX if unconfined and row.scope != OWNER else ""
 
 
+def _keeps_its_answer(tx: Tx, row: Row) -> bool:
+    """Whether this attempt only repeats the check. With no profile named, its executor would refuse, or run a turn."""
+    stages = stage_rows.of_task(tx, row)
+    last = [stage for stage in stages if stage.attempt == stages[-1].attempt]
+    return row.assignment(tx).recheck or any(isinstance(stage.result, Interrupted) for stage in last)
+
+
 def vet(tx: Tx, row: Row, run: Task) -> None:
     """An executor is not believed on what this node is to judge."""
     if not is_judged_by_origin(tx, row):
         run.verification.node = run.verification.node and row.executor
         if row.task.worktree.branch:
             _keep_excuse(row, run)
+        return
+    if is_only_a_message(row.task, run.worktree) and run.state in (State.CHECKING, State.COMPLETED):
+        profile = row.assignment(tx).origin_profile
+        run.verification.CopyFrom(Verification(label=Label.UNCHECKED, profile=profile, reason=labels.ONLY_A_MESSAGE))
         return
     run.verification.CopyFrom(_verification(tx, row, run))
     if run.outcome == Outcome.COMPLETED and run.verification.label not in labels.PASSING:

@@ -1,12 +1,15 @@
 """The stage at an executor that waits for its origin's stages, and the message that brings their result."""
 
-from covey.v1.coding_pb2 import Verification
+from covey.v1.coding_pb2 import Verification, Worktree
 from covey.v1.mesh_pb2 import Envelope, Verdict
+from covey.v1.task_pb2 import Task
 from covey.words import Outcome, State
 from covey_node.delegation.executor import Executor
 from covey_node.delegation.origin import Origin
 from covey_node.delegation.outbox import Outbox
 from covey_node.store.transaction import Reader, Tx
+from covey_node.tasks import kinds
+from covey_node.tasks.kinds import Trait
 from covey_node.tasks.rows import Row
 from covey_node.tasks.stage_rows import Fail, Interrupted, Pass, Result, SendBack
 from covey_node.tasks.stages import Stage, Stages
@@ -15,6 +18,11 @@ from covey_node.tasks.stages import Stage, Stages
 def is_judged_by_origin(db: Reader, row: Row) -> bool:
     """The same on both of its nodes."""
     return bool((row.sender or row.executor) and row.task.worktree.branch and row.assignment(db).origin_profile)
+
+
+def is_only_a_message(task: Task, work: Worktree) -> bool:
+    """At the origin: it asked for no change, and its commit is the one that it began with."""
+    return not kinds.has(task, Trait.CHECKED) and bool(work.commit) and work.commit == work.start
 
 
 def is_to_be_judged(db: Reader, row: Row) -> bool:

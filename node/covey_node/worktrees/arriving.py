@@ -8,6 +8,8 @@ from covey.v1.task_pb2 import Task
 from covey.words import ENDINGS, Outcome, State
 from covey_node.delegation.verdicts import is_judged_by_origin
 from covey_node.store.transaction import Reader, Tx
+from covey_node.tasks import kinds, rows
+from covey_node.tasks.kinds import Trait
 from covey_node.tasks.rows import Row
 from covey_node.tasks.stage_rows import Fail, Pass, Result
 from covey_node.tasks.stages import Finish, Stage, Work
@@ -15,6 +17,8 @@ from covey_node.worktrees.bases import NO_REFS
 from covey_node.worktrees.delivery import deliver
 from covey_node.worktrees.stores import Stores
 from covey_node.worktrees.transfers import Transfers, too_old
+
+_MOST_BEFORE = 20
 
 
 class Fetching(Stage):
@@ -46,6 +50,11 @@ class Fetching(Stage):
         base, work = row.assignment(tx).base, run.worktree
         work.branch, work.base, work.delivered = BRANCH_PREFIX + base.name, base.commit, False
         work.commit, work.start = (commit if COMMIT.fullmatch(commit) else "" for commit in (work.commit, work.start))
+        if work.commit and row.task.worktree.commit and row.task.worktree.start:
+            work.start = row.task.worktree.start
+        elif work.commit and not (work.start and kinds.has(row.task, Trait.CHECKED)):
+            # An older executor does not say, and by its word on a message it could spare a change the check.
+            work.start = _start_of(tx, row, work)
         if run.state in ENDINGS and work.commit and base.outline and self._transfers.knows_no_outlines(row.executor):
             run.notices.append(NO_REFS)
             if base.needs and run.state == State.COMPLETED:
@@ -82,6 +91,15 @@ class Delivering(Stage):
         except (CoveyError, OSError) as error:
             return _lost(work.row, error)
         return finish
+
+
+def _start_of(db: Reader, row: Row, work: Worktree) -> str:
+    """The commit that a task began with, as far as the records of the others in its checkout tell."""
+    where = f"""WHERE seq IN (SELECT task FROM checkout_tasks WHERE name = ? AND task < ? ORDER BY task DESC
+                              LIMIT {_MOST_BEFORE}) AND +scope = ? ORDER BY seq DESC"""
+    before = rows.select(db, where, row.assignment(db).base.name, row.seq, row.scope)
+    left = [commit for other in before if (commit := other.task.worktree.commit)]
+    return work.commit if work.commit in left else next(iter(left), work.base)
 
 
 def _lost(row: Row, error: Exception) -> Finish:
