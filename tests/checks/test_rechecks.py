@@ -42,6 +42,16 @@ async def test_a_worker_that_changes_nothing_is_not_called_verified(client, repo
     assert (busy.verification.label, idle_again.verification.label) == ("verified", "nothing_changed")
 
 
+async def test_a_task_that_first_runs_after_its_follow_up_is_not_verified_for_that_work(client, repo):
+    ahead = await client.send("reviewer@a", "sleep 600")
+    task = await client.send("coder@a", NOTHING, after_any=[ahead.task_id], **repo.worktree)
+    await client.cancel(task.task_id)
+    await client.cancel(ahead.task_id)
+    busy = await finished(client, client.follow_up(task.task_id, GOOD))
+    idle = await finished(client, client.retry(task.task_id))
+    assert (busy.verification.label, idle.verification.label) == ("verified", "nothing_changed")
+
+
 async def test_a_retry_that_finds_the_work_done_is_verified_in_a_workspace_too(client):
     idle = await client.run("theirs@b", NOTHING)
     task = await client.run("theirs@b", "test -e retried || { touch retried; exit 1; }")

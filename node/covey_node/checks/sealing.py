@@ -50,8 +50,10 @@ class Sealing:
     async def _in_checkout(self, turn: ActiveTurn, run: Runner) -> None:
         """A checkout's work is judged, whoever asked for it."""
         row, assignment = turn.row, turn.assignment
-        kept = checkouts.find(self._store.reader, row.scope, assignment.base.name) if assignment.follows else None
-        start = row.task.worktree.start or (kept.checkout.commit if kept else assignment.base.commit)
+        kept = checkouts.find(self._store.reader, row.scope, assignment.base.name)
+        # A task's follow-up may have worked here before the task's own first turn.
+        left = kept.checkout.commit if kept and (assignment.follows or kept.checkout.task_id != turn.task_id) else ""
+        start = row.task.worktree.start or left or assignment.base.commit
         profile = None
         if assignment.origin_profile:
             name, excuse = assignment.origin_profile, ""
