@@ -130,8 +130,8 @@ def wire(
     life.moved.are(
         UnlessPlain(core.family.moved),
         task_log.step,
-        memory.closing_turns.task_moved,
-        memory.free_time.task_moved,
+        UnlessPlain(memory.closing_turns.task_moved),
+        UnlessPlain(memory.free_time.task_moved),
         feeds.moved,
     )
 

@@ -83,6 +83,8 @@ def unless_claimed(reported_outcome: str, latest: Decision | None) -> Verificati
 
 def ending(tx: Tx, row: Row) -> None:
     """No ending is labelled `pending`, and only a completion says that its check passed."""
+    if row.plain and not row.executor:
+        return
     task = row.task
     label = task.verification.label
     if label == Label.PENDING or (label in PASSING and task.state != State.COMPLETED):

@@ -86,7 +86,7 @@ class Profiles:
         return next((p for p in self._settings().profiles if p.name == name), None) if self.enabled else None
 
     def is_for_code(self, role: str) -> bool:
-        return role == DEFAULT_ROLE or bool(self._for(role))
+        return role == DEFAULT_ROLE or bool(self._settings().profiles and self._for(role))
 
     def names_repositories(self, role: str) -> bool:
         return self.enabled and any(profile.repository for profile in self._for(role))

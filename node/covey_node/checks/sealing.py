@@ -40,12 +40,11 @@ class Sealing:
 
     def _is_coding(self, turn: ActiveTurn) -> bool:
         """Whether its ending has to say what was checked."""
-        settings = turn.settings
-        if not (kinds.has(turn.row.task, Trait.CHECKED) or turn.row.task.follows):
+        settings, task = turn.settings, turn.row.task
+        is_for_code = settings.runner == "acp" or self._profiles.is_for_code(settings.role)
+        if not ((is_for_code or settings.workspace) and (kinds.has(task, Trait.CHECKED) or task.follows)):
             return False
-        if settings.runner == "acp" or self._profiles.is_for_code(settings.role):
-            return True
-        return bool(settings.workspace and Site.of_folder(turn.host.folders.path(settings.workspace)).checkout)
+        return is_for_code or bool(Site.of_folder(turn.host.folders.path(settings.workspace)).checkout)
 
     async def _in_checkout(self, turn: ActiveTurn, run: Runner) -> None:
         """A checkout's work is judged, whoever asked for it."""

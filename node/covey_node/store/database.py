@@ -139,6 +139,7 @@ class Store:
         self._commit_thread = Threads("covey-commit", 1)
         self._scan_threads = Threads("covey-scan", _SCAN_THREADS)
         self._waiting = Lines()
+        self._untouched: set[int] = set()
         self._failed_effects: set[str] = set()
         self._committer: asyncio.Task[None] | None = None
         self._stirred = self._closed = self._retry_set = False
@@ -237,7 +238,7 @@ class Store:
 
     async def _commit(self, group: list[Write]) -> None:
         for kind in (Tx, CarefulTx):
-            tx = kind(self._writer, self._clock.now(), self.post, self.end_culprit)
+            tx = kind(self._writer, self._clock.now(), self.post, self.end_culprit, self._untouched)
             try:
                 changes = self._writer.total_changes
                 results = self._run(tx, group)

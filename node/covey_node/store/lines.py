@@ -5,20 +5,14 @@ import heapq
 import itertools
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any
 
 from covey_node.store.transaction import Tx
 
 # The line of the user whose call is being served.
 serving = ContextVar("serving", default="")
-
-
-class Write(NamedTuple):
-    round: int
-    arrival: int
-    work: Callable[[Tx], Any]
-    # None if it was posted.
-    done: asyncio.Future[Any] | None
+# Its round, its number in order of arrival, its work, and its answer, which is None if it was posted.
+Write = tuple[int, int, Callable[[Tx], Any], asyncio.Future[Any] | None]
 
 
 class Lines:
@@ -42,14 +36,15 @@ class Lines:
         if line:
             its_round = max(its_round, self._next_rounds.get(line, 0))
             self._next_rounds[line] = its_round + 1
-        self._push(Write(its_round, next(self._arrivals), work, done))
+        heapq.heappush(self._heap, (its_round, next(self._arrivals), work, done))
+        self.calls += done is not None
 
     def add_last(self, work: Callable[[Tx], Any], done: asyncio.Future[Any]) -> None:
-        self._push(Write(max([self._round, *self._next_rounds.values()]), next(self._arrivals), work, done))
+        self._push((max([self._round, *self._next_rounds.values()]), next(self._arrivals), work, done))
 
     def take(self, count: int) -> list[Write]:
         group = [heapq.heappop(self._heap) for _ in range(count)]
-        self.calls -= sum(write.done is not None for write in group)
+        self.calls -= sum([done is not None for _, _, _, done in group])
         return group
 
     def cut(self, group: list[Write], kept: int) -> None:
@@ -57,8 +52,8 @@ class Lines:
         while len(group) > kept:
             self._push(group.pop())
         if group:
-            self._round = max(self._round, group[-1].round + 1)
+            self._round = max(self._round, group[-1][0] + 1)
 
     def _push(self, write: Write) -> None:
         heapq.heappush(self._heap, write)
-        self.calls += write.done is not None
+        self.calls += write[3] is not None

@@ -50,10 +50,17 @@ class Tx(Reader):
     """
 
     def __init__(
-        self, connection: sqlite3.Connection, now: float, post: Post = _nothing, end_culprit: EndCulprit = _nothing
+        self,
+        connection: sqlite3.Connection,
+        now: float,
+        post: Post = _nothing,
+        end_culprit: EndCulprit = _nothing,
+        untouched: set[int] | None = None,
     ) -> None:
         super().__init__(connection, post)
         self.now = now
+        # The running tasks that no transaction has read since their turn began. It outlives this one.
+        self.untouched = set() if untouched is None else untouched
         # These two serve culprits.py. For each task that is set aside here, the listeners that are not told of it.
         self.end_culprit = end_culprit
         self.skipped: dict[int, list[object]] = {}

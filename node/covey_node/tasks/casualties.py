@@ -81,6 +81,7 @@ class Casualties:
             tx.run("REPLACE INTO assignments VALUES (?, x'', ?)", seq, Assignment(task_id=task_id).SerializeToString())
         if damaged:
             tx.run("UPDATE tasks SET record = ? WHERE seq = ?", task.SerializeToString(), seq)
+            tx.untouched.discard(seq)
             tx.rows.clear()
         return damaged
 

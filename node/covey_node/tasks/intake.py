@@ -263,16 +263,16 @@ class Intake:
             origin=origin,
             title=specs.title(spec.prompt),
             kind=Kind.MESSAGE if spec.message else Kind.DELEGATION if ancestors else Kind.DISPATCH,
-            type=spec.type,
             attempt=assignment.attempt or 1,
-            due_at=assignment.due_at,
-            parent_id=ancestors[-1] if ancestors else "",
-            depth=len(ancestors),
             root_node=assignment.root_node,
-            follows=assignment.follows,
-            context=spec.context,
         )
-        plain = not (ancestors or assignment.follows or spec.message or spec.worktree or assignment.HasField("base"))
+        # Most tasks have none of these, and each field that is set takes time.
+        if spec.type or spec.context or assignment.due_at:
+            task.type, task.context, task.due_at = spec.type, spec.context, assignment.due_at
+        if related := ancestors or assignment.follows:
+            task.parent_id, task.depth = ancestors[-1] if ancestors else "", len(ancestors)
+            task.follows = assignment.follows
+        plain = not (related or spec.message or spec.worktree or assignment.HasField("base"))
         if not place.executor:
             shared = _MAIN_SESSION if place.persistent else _MESSAGE_SESSION if spec.message else ""
             task.session = followed.task.session if followed else shared or new_id()

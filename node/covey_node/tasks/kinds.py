@@ -50,8 +50,9 @@ TRAITS: dict[str, Trait] = {
     Kind.CLOSING: Trait.RETRYABLE,
     Kind.FREE_TIME: Trait.RETRYABLE,
 }
-_KINDS_WITH = {trait: frozenset(kind for kind, traits in TRAITS.items() if trait in traits) for trait in Trait}
+# By number, since a flag is slow to hash.
+_KINDS_WITH = {trait.value: frozenset(kind for kind, traits in TRAITS.items() if trait in traits) for trait in Trait}
 
 
 def has(task: Task, trait: Trait) -> bool:
-    return task.kind in _KINDS_WITH[trait]
+    return task.kind in _KINDS_WITH[trait._value_]

@@ -48,7 +48,9 @@ class Ledger:
         guard = (row.seq, *row.stored)
         if tx.rows.get(row.seq) is row:
             tx.defer_row(row.seq, _UPDATE_IF_UNCHANGED, _changing(tx, row), guard)
-        elif tx.execute(_UPDATE_IF_UNCHANGED, _changing(tx, row) + guard).rowcount != 1:
+            return
+        tx.untouched.discard(row.seq)
+        if tx.execute(_UPDATE_IF_UNCHANGED, _changing(tx, row) + guard).rowcount != 1:
             raise AssertionError(f"task {row.task.task_id} changed behind the ledger")
 
     def count(self, tx: Tx, row: Row, change: int) -> None:

@@ -65,6 +65,7 @@ RULES: tuple[tuple[frozenset[State], Event, State], ...] = (
 TABLE: dict[tuple[str, Event], State] = {(was, event): to for states, event, to in RULES for was in states}
 
 _ENDING_EVENTS = frozenset(event for _, event, to in RULES if to in ENDINGS)
+_QUEUEING_EVENTS = frozenset(event for _, event, to in RULES if to == State.QUEUED) - {Event.PUT_BACK}
 _MAX_REASON_CHARS = 2000
 _FIRST_RUN_FIELD = 30
 _ORIGIN_FIELDS = [field.name for field in Task.DESCRIPTOR.fields if field.number < _FIRST_RUN_FIELD]
@@ -127,7 +128,7 @@ class Lifecycle:
             _clear(task, "attention")
             self._end(tx, row)
             return
-        if state == State.QUEUED and event != Event.PUT_BACK:
+        if event in _QUEUEING_EVENTS:
             task.queued_at = tx.now
         if was in ENDINGS:
             self._ledger.count(tx, row, 1)
@@ -208,7 +209,10 @@ class Lifecycle:
             task.requirement.state = requirement_of(task.state, task.outcome)
         self._ledger.count(tx, row, -1)
         self.save(tx, row, moved=True)
-        self.follow_through(tx, row, self._tell_ended)
+        if row.plain:
+            _tell(self.ended, tx, row)  # Nothing depends on it, so it can start no chain.
+        else:
+            self.follow_through(tx, row, self._tell_ended)
 
     def _tell_ended(self, tx: Tx, row: Row) -> None:
         _tell(self.ended, tx, row)
@@ -225,13 +229,15 @@ def take_run(task: Task, run: Task) -> None:
 
 
 def _tell(listeners: Hooks[Listener], tx: Tx, row: Row) -> None:
-    for listener in listeners.for_plain if row.plain else listeners.all:
-        try:
-            if not (tx.skipped and _is_skipped(tx, row, listener)):
-                listener(tx, row)
-        except Exception as error:
-            culprits.blame(error, row.seq, listener)
-            raise
+    told = listeners.for_plain if row.plain else listeners.all
+    if tx.skipped:
+        told = [listener for listener in told if not _is_skipped(tx, row, listener)]
+    try:
+        for listener in told:
+            listener(tx, row)
+    except Exception as error:
+        culprits.blame(error, row.seq, listener)
+        raise
 
 
 def _is_skipped(tx: Tx, row: Row, listener: Listener) -> bool:

@@ -97,6 +97,7 @@ def _row(db: Reader, columns: Any) -> Row:
         row.stored = (task.state, task.attempt)
         if isinstance(db, Tx):
             db.rows[seq] = row
+            db.untouched.discard(seq)
     return row
 
 
@@ -114,13 +115,21 @@ def get(db: Reader, seq: int) -> Row:
     raise NotFound("the task is no longer kept")
 
 
+def keep_running(tx: Tx, begun: Row) -> None:
+    """After the commit that began a turn, for `get_running`."""
+    if tx.rows.get(begun.seq) is begun:
+        tx.untouched.add(begun.seq)
+
+
 def get_running(tx: Tx, begun: Row) -> Row:
-    """`get` for a task that has been running since `begun`. It reads only what can have changed, in half the time."""
-    row: Row | None = tx.rows.get(seq := begun.seq)
-    if row:
-        return row
-    plain, record = tx.peek("SELECT plain, record FROM tasks WHERE seq = ?", (seq,)).fetchone()
-    return _row(tx, (seq, begun.scope, begun.sender, "", begun.via_peer, begun.pulled, plain, begun.parent, "", record))
+    """`get` for a task that has been running since `begun`. Most have not been touched meanwhile, and need no read."""
+    if (seq := begun.seq) not in tx.untouched:
+        return get(tx, seq)
+    tx.untouched.remove(seq)
+    (task := Task()).CopyFrom(begun.task)
+    row = Row(task, begun.scope, seq, begun.sender, "", begun.via_peer, begun.pulled, begun.plain, begun.parent)
+    tx.rows[seq], row.stored = row, begun.stored
+    return row
 
 
 def tie(tx: Tx, row: Row) -> None:

@@ -20,7 +20,7 @@ def step(tx: Tx, row: Row) -> None:
 
 
 def ended(tx: Tx, row: Row) -> None:
-    if not log.isEnabledFor(logging.DEBUG):
+    if row.task.state in _NOTABLE and not log.isEnabledFor(logging.DEBUG):
         _tell(tx, row)
 
 

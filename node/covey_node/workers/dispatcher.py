@@ -175,7 +175,8 @@ class Dispatcher:
             return
         if entry := queue.remove(row.seq):
             tx.on_rollback(partial(self._requeue, name, entry))
-        elif self._end_put_back(tx, row):
+        elif self._put_back.has(name, row.seq):
+            self._end_put_back(tx, row)
             self._stirred[name] = None
 
     def stop_asked(self, tx: Tx, row: Row, cause: CancelCause) -> None:
@@ -226,7 +227,7 @@ class Dispatcher:
             seat = _Seat(turn, name, (row.scope, row.task.session), uses_process, patience)
             self._occupy(seat)
             tx.on_rollback(partial(self._vacate, seat))
-            tx.after_commit(partial(self._wake, seat))
+            tx.after_commit(partial(self._wake, seat, tx))
         return True
 
     def _next_of(self, tx: Tx, name: str) -> int | None:
@@ -258,7 +259,8 @@ class Dispatcher:
                 self._stirred.move_to_end(name, last=False)
         self._stirred[seat.worker] = None
 
-    def _wake(self, seat: _Seat) -> None:
+    def _wake(self, seat: _Seat, tx: Tx) -> None:
+        rows.keep_running(tx, seat.turn.row)
         # Once it runs, the turn holds on to this task.
         asyncio.Task(self._drive(seat), context=contextvars.Context())
 

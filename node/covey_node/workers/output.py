@@ -41,25 +41,38 @@ class Output:
         self._unstored_chars = 0
         self._timer: Timer | None = None
         self._cut = False
-        self._scope, self._writes, self._writing = row.scope, 0, asyncio.Lock()
+        self._scope, self._writes, self._slow_writers = row.scope, 0, 0
+        self._writing: asyncio.Lock | None = None
         # Is entered while the store takes nothing, which holds the worker up.
         self.stalled: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
 
     async def write(self, text: str, *, last: bool = False) -> None:
-        async with self._writing:
-            for at in range(0, len(text), BLOCK_CHARS):
-                if self.reader.would_scan(block := text[at : at + BLOCK_CHARS]):
-                    async with one_slice(self._scope):
-                        self._add(block)
-                else:
-                    self._add(block)
-                if self._unstored_chars >= _FLUSH_CHARS:
-                    await self.store(self._flush)
+        fits = len(text) <= BLOCK_CHARS and self._unstored_chars + len(text) < _FLUSH_CHARS
+        if self._slow_writers or not fits or self.reader.would_scan(text):
+            await self._write_in_slices(text)
+        elif text:
+            self._add(text)
         self._writes += 1
         if self._writes % _WRITES_AT_ONCE == 0:
             await asyncio.sleep(0)
         if self._unstored and not (last or self._timer):
             self._timer = self._clock.call_later(_FLUSH_AFTER_S, lambda: self._store.post(self._flush))
+
+    async def _write_in_slices(self, text: str) -> None:
+        self._slow_writers += 1
+        self._writing = self._writing or asyncio.Lock()
+        try:
+            async with self._writing:
+                for at in range(0, len(text), BLOCK_CHARS):
+                    if self.reader.would_scan(block := text[at : at + BLOCK_CHARS]):
+                        async with one_slice(self._scope):
+                            self._add(block)
+                    else:
+                        self._add(block)
+                    if self._unstored_chars >= _FLUSH_CHARS:
+                        await self.store(self._flush)
+        finally:
+            self._slow_writers -= 1
 
     def move_into(self, tx: Tx, row: Row) -> None:
         """The caller saves the row."""
