@@ -26,6 +26,7 @@ def cache(folder):
 def nodes(folder, cache):
     paths = {role: str(folder / role) for role in ("plain", "gated")}
     roles = ("coder", "dotenv", "unready", "slow", "gated", "theirs", "unequipped", "outside", "reviewer")
+    roles += ("own-script",)
     (outside := folder / "outside").mkdir()
     workers = {role: coder(role) for role in roles}
     workers["dotenv"] |= {"setup": "mkdir sub out; touch sub/.env out/x"}
@@ -42,6 +43,7 @@ def nodes(folder, cache):
         {"name": "unequipped", "roles": ["unequipped"], "command": ["./own.sh", "no-such-runner -q"]},
         {"name": "slow", "roles": ["slow"], "command": ["sleep 600"], "timeout_secs": 1, "attempts": 1},
         gated_profile("gated", cache),
+        {"name": "own-script", "roles": ["own-script"], "command": [". ./own.sh"]},
         {
             "name": "outside",
             "roles": ["outside"],

@@ -8,6 +8,7 @@ import pytest
 
 from covey.errors import WrongState
 from tests.checks.parts import await_start, let_pass, statuses
+from tests.cluster import until_task
 
 anywhere = pytest.mark.parametrize("node", ["a", "b"])
 GOOD, NOTHING = "echo good > answer", "true"
@@ -133,6 +134,22 @@ async def test_a_required_task_that_fails_its_recheck_no_longer_meets_its_requir
     service("exit 1")
     unmet = await finished(client, client.checks.recheck("needed"))
     assert (met.requirement.state, unmet.requirement.state) == ("satisfied", "failed")
+
+
+async def test_a_follow_up_has_its_start_on_record_before_its_turn_can_move_the_checkout(client, repo):
+    task = await client.run("coder@a", GOOD, **repo.worktree)
+    later = await client.follow_up(task.task_id, "echo begun; sleep 600")
+    later = await until_task(client, later.task_id, lambda task: task.report)
+    await client.cancel(later.task_id)
+    assert later.worktree.start == task.worktree.commit
+
+
+async def test_a_worker_is_told_to_change_a_file_only_after_a_finished_run(client, repo):
+    killed = await client.run(
+        "own-script@a", "echo 'kill -9 $$' > own.sh\necho 'exit 1' > own.sh\ntrue", **repo.worktree
+    )
+    first, second = killed.report.split("The acceptance check")[1:]
+    assert ["Only changed files" in note for note in (first, second)] == [False, True]
 
 
 async def test_a_worker_may_not_ask_for_a_recheck_and_its_retry_gets_none(client, repo, service):

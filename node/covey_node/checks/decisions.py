@@ -116,12 +116,12 @@ def earlier_rejection(db: Reader, scope: str, decision: Decision) -> Decision | 
     """The last finished run of the same profile on the same files, for any task of the user's, if it rejected them."""
     where = "scope = ? AND digest = ? AND status IN ('accepted', 'rejected') ORDER BY seq DESC"
     for old in () if decision.recheck else _select(db, where, scope, decision.digest):
-        if old.profile_version == decision.profile_version and _has_finished(old):
+        if old.profile_version == decision.profile_version and has_finished(old):
             return old if old.status == Status.REJECTED else None
     return None
 
 
-def _has_finished(decision: Decision) -> bool:
+def has_finished(decision: Decision) -> bool:
     statuses = [check.exit_status for check in decision.checks]
     return decision.reason_code in _OF_A_FINISHED_RUN and bool(statuses) and max(statuses) < _FIRST_SIGNAL_STATUS
 

@@ -131,8 +131,10 @@ def _decide(decision: Decision, finding: Finding, attempts: int, tx: Tx, row: Ro
 
 def _note(decision: Decision, excerpt: str, left: int) -> str:
     quoted = "".join(f"\n> {line}" for line in excerpt.splitlines())
+    is_remembered = not decision.checks or decisions.has_finished(decision)
+    remembered = " Only changed files get a new check." * is_remembered
     return (
         f"The acceptance check {decision.profile} rejected your work ({decision.reason_code}): {decision.reason}\n"
-        f"Mend the cause and report again. Only changed files get a new check. Checks left: {left}."
+        f"Mend the cause and report again.{remembered} Checks left: {left}."
         + (quoted and f"\nThe end of its output:{quoted}")
     )

@@ -69,6 +69,9 @@ class Sealing:
             _record(turn, seal, excuse, changed, tx, row)
 
         try:
+            if left and not row.task.worktree.start:
+                # After a crash, the checkout may already be at this task's own commit.
+                await turn.output.update(lambda task: setattr(task.worktree, "start", start))
             await run(turn)
             if profile and not excuse:
                 # The commit is judged. This finds what the worker left that no commit can hold.
