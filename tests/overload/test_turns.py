@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import threading
+import time
 
 import pytest
 
@@ -40,7 +41,7 @@ async def test_a_group_of_heavy_writes_is_cut_and_the_loop_turns_between_its_par
     ran = []
 
     def heavy(tx):
-        store._clock.worked += 0.015
+        store._clock.worked += 0.008
         ran.append(tx)
 
     written, seen = asyncio.gather(*(store.write(heavy) for _ in range(100))), set()
@@ -49,6 +50,16 @@ async def test_a_group_of_heavy_writes_is_cut_and_the_loop_turns_between_its_par
         await asyncio.sleep(0)
     assert [len(list(group)) for _, group in itertools.groupby(ran)] == [2] * 50
     assert seen >= set(range(2, 100, 2))
+
+
+async def test_long_work_rests_after_a_long_commit_only_beside_another_user(store):
+    def slow(tx):
+        time.sleep(0.03)
+
+    await store.write(slow, "ada")
+    assert store.rest_s("ada") == 0
+    await store.write(slow, "bob")
+    assert store.rest_s("ada") > 0
 
 
 async def test_a_scan_does_not_wait_for_another_users_scans(store):

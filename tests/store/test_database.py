@@ -52,7 +52,7 @@ async def test_writes_that_arrive_together_share_one_commit_in_their_order(store
     assert (len(commits), notes(store)) == (1, texts)
 
 
-@pytest.mark.parametrize(("writes", "first_groups"), [(64, [32, 32]), (1000, [256, 256, 244, 122])])
+@pytest.mark.parametrize(("writes", "first_groups"), [(64, [32, 32]), (1000, [128, 128, 128, 128])])
 async def test_a_burst_of_writes_is_cut_into_bounded_groups(store, writes, first_groups):
     stored = [0]
     store.before_commit.append(lambda tx: stored.append(tx.one("SELECT count(*) FROM notes")[0]))

@@ -19,7 +19,7 @@ from covey_node.users.tokens import Tokens
 
 _BATCH_SERVICE = "covey.v1.BatchService"
 _MAX_UNREAD_BYTES = 4 * MIB
-_BEGUN_AT_ONCE = 64
+_BEGUN_AT_ONCE, _BETWEEN_PARTS_S = 64, 0.005
 
 
 class ClientDoor:
@@ -79,7 +79,7 @@ class ClientDoor:
                         calls.receive(part)
                         await until_room()
                         if part is not batch:
-                            await asyncio.sleep(0)
+                            await asyncio.sleep(_BETWEEN_PARTS_S)
                 await calls.finish()
             finally:
                 answers.put(None, 0)

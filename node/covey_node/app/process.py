@@ -58,7 +58,8 @@ async def _serve(home: Home, detached: bool) -> None:
             os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
         # What start-up made lives for good, and the collector need not look at it again.
         gc.freeze()
-        gc.set_threshold(20_000)
+        # A pass over ten young generations at once would hold the loop.
+        gc.set_threshold(20_000, 1, 50)
         _return_free_memory()
         after_edits = Alarm(core.clock, _return_free_memory)
         core.settings.on_changed.append(lambda: after_edits.set(core.clock.now() + _EDIT_SETTLES_S))

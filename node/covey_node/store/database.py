@@ -33,8 +33,9 @@ from covey_node.threads import Threads
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
-_SMALL_GROUP, _MAX_GROUP = 32, 256
-_GROUP_S = 0.02
+_SMALL_GROUP, _MAX_GROUP = 32, 128
+_GROUP_S = 0.012
+_LONG_S, _MOST_REST_S, _BREATH_S = 0.025, 0.06, 0.004
 _SCAN_THREADS = 3
 _TURNS_OF_A_CALL = 4
 _QUICK_SYNC_S = 0.005
@@ -44,7 +45,7 @@ _BUSY_S = 1.0
 # `fullfsync` is for macOS, whose plain sync does not reach the disk.
 _DURABLE = ("synchronous=FULL", "fullfsync=ON")
 # An upgrade's savepoints and sorts grow with the file, so they do not belong in memory.
-_AFTER_MIGRATING = ("foreign_keys=ON", "temp_store=MEMORY")
+_AFTER_MIGRATING = ("foreign_keys=ON", "temp_store=MEMORY", "cache_size=-8192")
 
 # sqlite3 searches for an adapter each time that it binds one of these, which takes longer than the binding.
 for _type, _as_it_is in ((bytes, bytes), (bool, int), (NoneType, {None: None}.get)):
@@ -135,7 +136,7 @@ class Store:
         self.failed_at: float | None = None
         self.failure: Exception | None = None
         self._clock = clock
-        self._sync_s = 0.0
+        self._sync_s = self._took_s = 0.0
         self._commit_thread = Threads("covey-commit", 1)
         self._scan_threads = Threads("covey-scan", _SCAN_THREADS)
         self._waiting = Lines()
@@ -172,6 +173,11 @@ class Store:
             self._waiting.add(work, None)
             if not self._committer:
                 self.stir()
+
+    def rest_s(self, line: str) -> float:
+        """How long work of many commits should pause after this one. Another user's call needs several in a row."""
+        is_due = self._took_s >= _LONG_S and self._waiting.has_lately_had_another(line)
+        return min(self._took_s, _MOST_REST_S) if is_due else 0
 
     async def settled(self) -> None:
         """Returns when every write so far has been stored or has failed."""
@@ -220,6 +226,10 @@ class Store:
                 self._stirred, stint = False, Stint(self._clock)
                 await self._commit(group := self._next_group())
                 stint.count_step()
+                if len(self._waiting) > _MAX_GROUP and stint.is_over:
+                    # A call takes several trips through gRPC's threads, each too slow for a mere turn of the loop.
+                    await asyncio.sleep(_BREATH_S)
+                    continue
                 if stint.is_over:
                     await give_way()
                     continue
@@ -237,6 +247,7 @@ class Store:
         return self._waiting.take(size)
 
     async def _commit(self, group: list[Write]) -> None:
+        began_at = time.monotonic()
         for kind in (Tx, CarefulTx):
             tx = kind(self._writer, self._clock.now(), self.post, self.end_culprit, self._untouched)
             try:
@@ -258,6 +269,7 @@ class Store:
                     self._answer(group, [self._failed(cause)] * len(group))
                     return
             else:
+                self._took_s = time.monotonic() - began_at
                 self._take_effect(tx)
                 self._answer(group, results)
                 return

@@ -3,11 +3,14 @@
 import asyncio
 import heapq
 import itertools
+import time
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
 from covey_node.store.transaction import Tx
+
+_LATELY_S = 5.0
 
 # The line of the user whose call is being served.
 serving = ContextVar("serving", default="")
@@ -27,6 +30,7 @@ class Lines:
         self._arrivals = itertools.count()
         self._round = 0
         self._next_rounds: dict[str, int] = {}
+        self._last_line, self._changed_at = "", -_LATELY_S
 
     def __len__(self) -> int:
         return len(self._heap)
@@ -36,8 +40,13 @@ class Lines:
         if line:
             its_round = max(its_round, self._next_rounds.get(line, 0))
             self._next_rounds[line] = its_round + 1
+            if line != self._last_line:
+                self._last_line, self._changed_at = line, time.monotonic() if self._last_line else -_LATELY_S
         heapq.heappush(self._heap, (its_round, next(self._arrivals), work, done))
         self.calls += done is not None
+
+    def has_lately_had_another(self, line: str) -> bool:
+        return self._last_line not in ("", line) or time.monotonic() - self._changed_at < _LATELY_S
 
     def add_last(self, work: Callable[[Tx], Any], done: asyncio.Future[Any]) -> None:
         self._push((max([self._round, *self._next_rounds.values()]), next(self._arrivals), work, done))

@@ -75,6 +75,8 @@ class Arrears:
         self._cause = 0
         self._news = defaultdict[str, asyncio.Event](asyncio.Event)
         self._stopped = False
+        # The users who have just had a long commit.
+        self._resting: set[str] = set()
 
     def owe(self, tx: Tx, scope: str, chore: Chore, subject: int | str, place: int = 0) -> None:
         """One that is owed already starts again from `place`."""
@@ -143,8 +145,8 @@ class Arrears:
         if not self._owing:
             return
         stint = Stint(self._clock)
-        while self._owing and not stint.is_over:
-            self._owing.move_to_end(scope := next(iter(self._owing)))
+        while not stint.is_over and (scope := self._next_to_pay()) is not None:
+            self._owing.move_to_end(scope)
             tx.after_commit(partial(self.announce, scope))
             try:
                 culprits.insist(tx, partial(self._pay_for, scope, stint))
@@ -154,10 +156,27 @@ class Arrears:
                 # It is tried again with the user's next debt, and at the next start.
                 aside.keep(aside.failed_step(self._pay_for, error), tx)
                 self._owing.pop(scope, None)
+            if scope in self._owing:
+                tx.after_commit(partial(self._rest, scope))
 
     def committed(self, tx: Tx) -> None:
-        if self._owing and not self._stopped:
+        self._go_on()
+
+    def _rest(self, scope: str) -> None:
+        if rest_s := self._store.rest_s(scope):
+            self._resting.add(scope)
+            asyncio.get_running_loop().call_later(rest_s, self._rested, scope)
+
+    def _rested(self, scope: str) -> None:
+        self._resting.discard(scope)
+        self._go_on()
+
+    def _go_on(self) -> None:
+        if self._owing and not self._stopped and self._next_to_pay() is not None:
             self._store.stir()
+
+    def _next_to_pay(self) -> str | None:
+        return next((scope for scope in self._owing if scope not in self._resting), None)
 
     def _restore(self, scope: str, was_halted: bool) -> None:
         self._owing.setdefault(scope)

@@ -173,6 +173,7 @@ class Plans:
 
         while step:
             await self._arrears.patiently(scope, write_some)
+            await asyncio.sleep(self._store.rest_s(scope))
 
     def _checks(self, arrival: _Arrival) -> Iterator[Step]:
         while arrival.read_to is not None:

@@ -1,5 +1,6 @@
 """Forgets old records: ended tasks that nothing open refers to, and the rows of each `Expiry` that a feature adds."""
 
+import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -21,6 +22,8 @@ _UNTIE = (
     "DELETE FROM waits WHERE rowid IN (SELECT rowid FROM waits WHERE task = ? LIMIT ?)",
 )
 _DAY_S = 86_400
+# It is no user's, so it rests for all of them.
+_LINE = "(pruning)"
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +57,7 @@ class Pruning:
         self.expiries = [self._tasks]
         # Each says whether something of its own still needs the task.
         self.keepers: list[Callable[[Reader, Row], bool]] = [_family_is_open]
+        self._is_resting = False
         self.on_pruned: list[Listener] = []
 
     def run(self) -> None:
@@ -75,14 +79,27 @@ class Pruning:
         tx.rows.clear()
 
     def _prune(self, tx: Tx) -> None:
+        if self._is_resting:
+            return
         for expiry in self.expiries:
             stint = Stint(self._clock)
             while (first := expiry.first(tx)) and first[0] <= tx.now and not stint.is_over:
                 if not culprits.as_step(tx, partial(expiry.take, first[1])):
                     expiry.postpone(tx, first[1])
                 stint.count_step()
+            if stint.is_over:
+                tx.after_commit(self._rest)
             if first:
                 self._alarm.set(first[0])
+
+    def _rest(self) -> None:
+        def go_on() -> None:
+            self._is_resting = False
+            self.run()
+
+        if not self._is_resting and (rest_s := self._store.rest_s(_LINE)):
+            self._is_resting = True
+            asyncio.get_running_loop().call_later(rest_s, go_on)
 
     def _take_task(self, seq: int, tx: Tx) -> None:
         row = rows.get(tx, seq)

@@ -31,6 +31,7 @@ from covey_node.workers.turns import Turns
 log = logging.getLogger(__name__)
 
 _STOP_PATIENCE_S = 10
+_MANY_HANDOFFS = 100
 
 
 @dataclass(slots=True)
@@ -70,6 +71,8 @@ class Dispatcher:
         self._starved: OrderedDict[str, None] = OrderedDict()
         # Those that may have passed over a user who owes a stop: see tasks/arrears.py.
         self._passing_over: dict[str, None] = {}
+        # The workers whose last turn took long to begin.
+        self._resting: set[str] = set()
         # Set only while the ending of every turn is on disk.
         self._all_asleep = asyncio.Event()
         self._all_asleep.set()
@@ -113,7 +116,7 @@ class Dispatcher:
         stint = Stint(self._clock)
         while self._stirred and not stint.is_over:
             name, _ = self._stirred.popitem(last=False)
-            if self._start_next(tx, name):
+            if name not in self._resting and self._start_next(tx, name):
                 self._stirred[name] = None
                 stint.count_step()
         if self._stirred:
@@ -261,8 +264,15 @@ class Dispatcher:
 
     def _wake(self, seat: _Seat, tx: Tx) -> None:
         rows.keep_running(tx, seat.turn.row)
+        if len(seat.turn.briefing.handoffs) > _MANY_HANDOFFS and (rest_s := self._store.rest_s(seat.session[0])):
+            self._resting.add(seat.worker)
+            asyncio.get_running_loop().call_later(rest_s, self._rested, seat.worker)
         # Once it runs, the turn holds on to this task.
         asyncio.Task(self._drive(seat), context=contextvars.Context())
+
+    def _rested(self, worker: str) -> None:
+        self._resting.discard(worker)
+        self._stir(worker)
 
     async def _drive(self, seat: _Seat) -> None:
         turn = seat.turn
