@@ -61,7 +61,7 @@ def _keeps_its_answer(tx: Tx, row: Row) -> bool:
 
 def vet(tx: Tx, row: Row, run: Task) -> None:
     """An executor is not believed on what this node is to judge."""
-    if not is_judged_by_origin(tx, row):
+    if row.plain or not is_judged_by_origin(tx, row):
         run.verification.node = run.verification.node and row.executor
         if row.task.worktree.branch:
             _keep_excuse(row, run)

@@ -1,5 +1,6 @@
 """The executor's side of a peer's task: taking it on, and telling its origin how it stands."""
 
+from collections.abc import Iterable
 from functools import partial
 
 from covey.errors import InvalidArgument, NotFound, UnknownWorker, WrongState
@@ -95,9 +96,21 @@ class Executor:
         """Before each commit: one update for each task, however often it changed in the group."""
         while self._changed:
             changed, self._changed = self._changed, {}
-            for seq in changed:
-                if not culprits.for_task(tx, seq, partial(self._send_change, seq)) and seq not in self._changed:
-                    culprits.as_step(tx, partial(self._send_loss, seq))
+            try:
+                tx.attempt(partial(self._send_changes, changed))
+            except Exception as error:
+                if culprits.must_pass(tx, error):
+                    raise
+                self._send_one_by_one(changed, tx)
+
+    def _send_changes(self, changed: Iterable[int], tx: Tx) -> None:
+        for seq in changed:
+            self._send_change(seq, tx)
+
+    def _send_one_by_one(self, changed: Iterable[int], tx: Tx) -> None:
+        for seq in changed:
+            if not culprits.for_task(tx, seq, partial(self._send_change, seq)) and seq not in self._changed:
+                culprits.as_step(tx, partial(self._send_loss, seq))
 
     def _send_change(self, seq: int, tx: Tx) -> Row:
         self.send_update(tx, row := rows.get(tx, seq), fleeting=row.task.state in _FLEETING)
@@ -113,8 +126,9 @@ class Executor:
             # Filled in place, since a message that is given to a constructor is encoded and decoded again.
             update = (envelope := Envelope()).update
             update.task.CopyFrom(row.task)
-            update.key.CopyFrom(self.key(row))
-            if row.task.state == State.CHECKING:
+            key = update.key
+            key.task_id, key.acting_user = row.task.task_id, claimed_name(row.scope, self._node)
+            if not row.plain and row.task.state == State.CHECKING:
                 update.recheck = row.assignment(tx).recheck
             self._outbox.put_update(tx, row.sender, envelope, row.seq, fleeting=fleeting)
 

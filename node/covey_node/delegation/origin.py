@@ -55,8 +55,8 @@ class Origin:
         if row.executor not in self._directory.members:
             self._lifecycle.apply(tx, row, Event.SKIP, "peer_removed", f"{row.executor} is no longer a member")
             return
-        envelope = Envelope(assignment=row.assignment(tx))
-        sent = envelope.assignment
+        # Filled in place, since a message that is given to a constructor is encoded and decoded again.
+        (sent := (envelope := Envelope()).assignment).CopyFrom(row.assignment(tx))
         sent.acting_user, sent.attempt = acting_user(row.scope, self._node), row.task.attempt
         if row.scope == OWNER:
             sent.grant = self._vouching.grant_for(row)
@@ -90,6 +90,9 @@ class Origin:
         if not row or run.attempt < row.task.attempt or run.state not in _STATES:
             return
         if not row.ended:
+            if not row.plain:
+                # Vetting and stages rewrite it, and the message may yet be applied again.
+                (run := Task()).CopyFrom(envelope.update.task)
             run.updated_at = tx.now
             if awaits_verdict and (assignment := row.assignment(tx)).recheck != envelope.update.recheck:
                 assignment.recheck = envelope.update.recheck

@@ -16,6 +16,8 @@ from covey_node.users.roster import Directory
 
 _RETRY_AFTER_S = 1.0
 _MOST_IN_WRITE = 64
+# Every task sends these, and most need no copy.
+_COPIED_BY_HANDLER = ("assignment", "update")
 
 
 class Receiver:
@@ -71,8 +73,10 @@ class Receiver:
             culprits.as_step(tx, partial(self.failed, peer, envelope, apply, error))
 
     def _handle(self, peer: str, envelope: Envelope, tx: Tx) -> None:
-        if not (handle := self.handlers.get(envelope.WhichOneof("body"))):
+        if not (handle := self.handlers.get(kind := envelope.WhichOneof("body"))):
             raise InvalidArgument("this version of Covey does not know it")
         # A handler may change what it is given, and the message may yet be applied again, or kept aside.
-        (copy := Envelope()).CopyFrom(envelope)
-        handle(tx, peer, copy)
+        if kind not in _COPIED_BY_HANDLER:
+            (copy := Envelope()).CopyFrom(envelope)
+            envelope = copy
+        handle(tx, peer, envelope)

@@ -221,10 +221,9 @@ class Lifecycle:
 def take_run(task: Task, run: Task) -> None:
     """Gives a record the attempt, and all that is the executor's to write, of `run`, which is used up."""
     task.attempt = run.attempt
-    for field in _ORIGIN_FIELDS:
-        _clear(run, field)
-    for field in _RUN_FIELDS:
-        _clear(task, field)
+    # Each of a peer's tasks comes through here, and a loop would take twice as long.
+    deque(map(run.ClearField, _ORIGIN_FIELDS), 0)  # type: ignore[arg-type]
+    deque(map(task.ClearField, _RUN_FIELDS), 0)  # type: ignore[arg-type]
     task.MergeFrom(run)
 
 

@@ -97,13 +97,15 @@ class Stages:
 
     def follow(self, tx: Tx, row: Row, run: Task) -> None:
         """At the origin: takes the executor's word on how a task stands. An ending waits for the task's commit."""
+        if row.plain:
+            return self._lifecycle.copy_run(tx, row, run)
         if run.state in ENDINGS and run.worktree.commit:
             tx.run("REPLACE INTO arrivals VALUES (?, ?)", row.seq, _ending_of(run).SerializeToString())
             _set_ending(run, Task(state=State.CHECKING, reason=row.task.reason))
         elif run.worktree.branch:
             tx.run("DELETE FROM arrivals WHERE task = ?", row.seq)
         self._lifecycle.copy_run(tx, row, run)
-        if not (row.plain or row.ended):
+        if not row.ended:
             self._advance(tx, row)
 
     def settle(self, tx: Tx, row: Row, stage: Stage, finish: Finish) -> None:
