@@ -56,7 +56,7 @@ def wire(
         UnlessPlain(worktrees.prefetching.released),  # keeps it from its worker until its base is here
         core.dispatcher.released,  # queues it for a worker here
         core.origin.released,  # or puts it in the outbox for a peer
-        memory.free_time.task_released,
+        UnlessPlain(memory.free_time.task_released),
     )
 
     # A turn, from the outside in. What each has found is stored with the end of the turn, the innermost's first.
@@ -106,7 +106,7 @@ def wire(
         meters.task_ended,
         *(span.ended for span in spans),
         UnlessPlain(orders.runs.task_ended),
-        entries.task_ended,
+        UnlessPlain(entries.task_ended),
         UnlessPlain(worktrees.prefetching.ended),
     )
 

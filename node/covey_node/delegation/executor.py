@@ -136,7 +136,7 @@ class Executor:
         """Whether the name was accepted was decided at first receipt, so both scopes are looked in."""
         user, task_id = key.acting_user, key.task_id
         scopes = (nobody_scope(peer, user), self._vouching.scope_of(user))
-        return [row for scope in scopes if (row := rows.find_repeat(db, scope, task_id))]
+        return rows.find_repeats(db, scopes, task_id)
 
     def _attempt(self, db: Reader, peer: str, named: CancelRequest | Inquiry) -> Row:
         row = self.require(db, peer, named.key)

@@ -61,7 +61,7 @@ class Finder:
         """The record, which says so if it is blocked on its user, or is a copy that cannot be kept current."""
         if (lacking := self.shortages.lacking) and not (row.ended or row.hold or row.executor):
             return _short_of(row.task, lacking[0])
-        is_stuck = blocked.needs_the_user(self._store.reader, row)
+        is_stuck = row.task.outcome == "blocked" and blocked.needs_the_user(self._store.reader, row)
         if not is_stuck and (not row.executor or row.ended or row.hold or self._links.get(row.executor)):
             return row.task
         task = Task()

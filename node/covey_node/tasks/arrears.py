@@ -126,9 +126,12 @@ class Arrears:
                     raise
                 await news.wait()
 
-    def written(self, scope: str, work: Callable[[Tx], Row]) -> Awaitable[Row]:
+    async def written(self, scope: str, work: Callable[[Tx], Row]) -> Row:
         """A user's write to one task."""
-        return self.patiently(scope, partial(rows.written, self._store, work))
+        try:
+            return await rows.written(self._store, work)
+        except NotYet:
+            return await self.patiently(scope, partial(rows.written, self._store, work))
 
     def announce(self, scope: str) -> None:
         if news := self._news.pop(scope, None):

@@ -69,5 +69,6 @@ def _changing(tx: Tx, row: Row) -> Values:
     state, attempt = row.stored = task.state, task.attempt
     ended = state in ENDINGS
     unmet = None if row.plain or not row.unmet else "ended" if ended else "pending"
-    children, attention = 1 if task.children else 0, 1 if task.attention or (ended and is_left_to_the_user(row)) else 0
+    is_left = ended and task.outcome == "blocked" and is_left_to_the_user(row)
+    children, attention = 1 if task.children else 0, 1 if is_left or task.attention else 0
     return state, attempt, row.hold, unmet, children, attention, tx.now if ended else None, _encode(task)

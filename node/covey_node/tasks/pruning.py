@@ -58,6 +58,7 @@ class Pruning:
         # Each says whether something of its own still needs the task.
         self.keepers: list[Callable[[Reader, Row], bool]] = [_family_is_open]
         self._is_resting = False
+        self._expected_in: Tx | None = None
         self.on_pruned: list[Listener] = []
 
     def run(self) -> None:
@@ -69,7 +70,9 @@ class Pruning:
         self._alarm.set(tx.now + expiry.keep_s)
 
     def ended(self, tx: Tx, row: Row) -> None:
-        self.expect(self._tasks, tx)
+        if tx is not self._expected_in:
+            self._expected_in = tx
+            self.expect(self._tasks, tx)
 
     def forget(self, tx: Tx, row: Row) -> None:
         for listener in self.on_pruned:

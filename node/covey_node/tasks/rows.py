@@ -20,6 +20,7 @@ OPEN_SQL = "state IN ({})".format(", ".join(f"'{state}'" for state in sorted(OPE
 _SELECT = "SELECT seq, scope, sender, executor, via_peer, pulled, plain, parent, hold, record FROM tasks"
 _BY_SEQ = f"{_SELECT} WHERE seq = ?"
 _BY_ID = f"{_SELECT} WHERE scope = ? AND task_id = ?"
+_IN_EITHER = " UNION ALL ".join(f"SELECT 1 FROM tasks WHERE scope = ?{at} AND task_id = ?3" for at in (1, 2))
 _SHORTEST_PREFIX = 4
 _decode = Task.FromString
 
@@ -160,6 +161,14 @@ def find_repeat(db: Reader, scope: str, task_id: str) -> Row | None:
     if key in db.rows or db.peek("SELECT 1 FROM tasks WHERE scope = ? AND task_id = ?", key).fetchone():
         return find(db, scope, task_id)
     return None
+
+
+def find_repeats(db: Reader, scopes: tuple[str, str], task_id: str) -> list[Row]:
+    """`find_repeat` in two scopes, with one statement."""
+    is_new = (scopes[0], task_id) not in db.rows and (scopes[1], task_id) not in db.rows
+    if is_new and not db.peek(_IN_EITHER, (*scopes, task_id)).fetchone():
+        return []
+    return [row for scope in scopes if (row := find(db, scope, task_id))]
 
 
 def resolve(db: Reader, scope: str, given: str) -> Row | None:

@@ -98,7 +98,8 @@ class Stages:
     def follow(self, tx: Tx, row: Row, run: Task) -> None:
         """At the origin: takes the executor's word on how a task stands. An ending waits for the task's commit."""
         if row.plain:
-            return self._lifecycle.copy_run(tx, row, run)
+            self._lifecycle.copy_run(tx, row, run)
+            return
         if run.state in ENDINGS and run.worktree.commit:
             tx.run("REPLACE INTO arrivals VALUES (?, ?)", row.seq, _ending_of(run).SerializeToString())
             _set_ending(run, Task(state=State.CHECKING, reason=row.task.reason))
