@@ -68,7 +68,7 @@ constraints: .venv/.made ## Pin the newest versions that pyproject.toml allows
 	$(BIN)/python scripts/pin.py
 
 bench: export PATH := $(PATH):$(CURDIR)/.bench/programs/bin
-bench: .bench/venv/.ready ## Measure Covey beside other systems, in about 15 minutes; ARGS=--help
+bench: .bench/venv/.ready ## Measure Covey beside other systems, in about 40 minutes; ARGS=--help
 	@# Without micromamba, the benchmark itself says which program is missing.
 	@{ command -v redis-server && command -v temporal || ! command -v micromamba; } >/dev/null || \
 		micromamba create --yes --quiet --prefix "$(CURDIR)/.bench/programs" --channel conda-forge \
