@@ -16,8 +16,8 @@ from covey_node.users.roster import Directory
 
 _RETRY_AFTER_S = 1.0
 _MOST_IN_WRITE = 64
-# Every task sends these, and most need no copy.
-_COPIED_BY_HANDLER = ("assignment", "update")
+# Every task sends these. Their handlers make a copy before any change that could not be made twice.
+_NOT_COPIED = ("assignment", "update")
 
 
 class Receiver:
@@ -76,7 +76,7 @@ class Receiver:
         if not (handle := self.handlers.get(kind := envelope.WhichOneof("body"))):
             raise InvalidArgument("this version of Covey does not know it")
         # A handler may change what it is given, and the message may yet be applied again, or kept aside.
-        if kind not in _COPIED_BY_HANDLER:
+        if kind not in _NOT_COPIED:
             (copy := Envelope()).CopyFrom(envelope)
             envelope = copy
         handle(tx, peer, envelope)

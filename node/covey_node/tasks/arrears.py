@@ -18,6 +18,7 @@ from covey.words import OPEN_STATES
 from covey_node.clock import Clock, Stint
 from covey_node.store import aside, culprits
 from covey_node.store.database import Store
+from covey_node.store.rests import Rests
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks import rows
 from covey_node.tasks.rows import Row
@@ -76,7 +77,7 @@ class Arrears:
         self._news = defaultdict[str, asyncio.Event](asyncio.Event)
         self._stopped = False
         # The users who have just had a long commit.
-        self._resting: set[str] = set()
+        self._rests = Rests(store, lambda _: self._go_on())
 
     def owe(self, tx: Tx, scope: str, chore: Chore, subject: int | str, place: int = 0) -> None:
         """One that is owed already starts again from `place`."""
@@ -160,18 +161,9 @@ class Arrears:
                 aside.keep(aside.failed_step(self._pay_for, error), tx)
                 self._owing.pop(scope, None)
             if scope in self._owing:
-                tx.after_commit(partial(self._rest, scope))
+                tx.after_commit(partial(self._rests.take, scope, scope))
 
     def committed(self, tx: Tx) -> None:
-        self._go_on()
-
-    def _rest(self, scope: str) -> None:
-        if rest_s := self._store.rest_s(scope):
-            self._resting.add(scope)
-            asyncio.get_running_loop().call_later(rest_s, self._rested, scope)
-
-    def _rested(self, scope: str) -> None:
-        self._resting.discard(scope)
         self._go_on()
 
     def _go_on(self) -> None:
@@ -179,7 +171,7 @@ class Arrears:
             self._store.stir()
 
     def _next_to_pay(self) -> str | None:
-        return next((scope for scope in self._owing if scope not in self._resting), None)
+        return next((scope for scope in self._owing if scope not in self._rests.resting), None)
 
     def _restore(self, scope: str, was_halted: bool) -> None:
         self._owing.setdefault(scope)

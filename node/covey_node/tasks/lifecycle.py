@@ -221,7 +221,7 @@ class Lifecycle:
 def take_run(task: Task, run: Task) -> None:
     """Gives a record the attempt, and all that is the executor's to write, of `run`, which is used up."""
     task.attempt = run.attempt
-    # Each of a peer's tasks comes through here, and a loop would take twice as long.
+    # Each of a peer's tasks comes through here, so the loops run in C.
     deque(map(run.ClearField, _ORIGIN_FIELDS), 0)  # type: ignore[arg-type]
     deque(map(task.ClearField, _RUN_FIELDS), 0)  # type: ignore[arg-type]
     task.MergeFrom(run)

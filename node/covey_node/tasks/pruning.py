@@ -1,6 +1,5 @@
 """Forgets old records: ended tasks that nothing open refers to, and the rows of each `Expiry` that a feature adds."""
 
-import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -8,6 +7,7 @@ from functools import partial
 from covey_node.clock import Alarm, Clock, Stint
 from covey_node.store import culprits
 from covey_node.store.database import Store
+from covey_node.store.rests import Rests
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks import dependencies, rows
 from covey_node.tasks.dependencies import MOST_TIES
@@ -57,7 +57,7 @@ class Pruning:
         self.expiries = [self._tasks]
         # Each says whether something of its own still needs the task.
         self.keepers: list[Callable[[Reader, Row], bool]] = [_family_is_open]
-        self._is_resting = False
+        self._rests = Rests(store, lambda _: self.run())
         self._expected_in: Tx | None = None
         self.on_pruned: list[Listener] = []
 
@@ -82,7 +82,7 @@ class Pruning:
         tx.rows.clear()
 
     def _prune(self, tx: Tx) -> None:
-        if self._is_resting:
+        if self._rests.resting:
             return
         for expiry in self.expiries:
             stint = Stint(self._clock)
@@ -91,18 +91,9 @@ class Pruning:
                     expiry.postpone(tx, first[1])
                 stint.count_step()
             if stint.is_over:
-                tx.after_commit(self._rest)
+                tx.after_commit(partial(self._rests.take, _LINE, _LINE))
             if first:
                 self._alarm.set(first[0])
-
-    def _rest(self) -> None:
-        def go_on() -> None:
-            self._is_resting = False
-            self.run()
-
-        if not self._is_resting and (rest_s := self._store.rest_s(_LINE)):
-            self._is_resting = True
-            asyncio.get_running_loop().call_later(rest_s, go_on)
 
     def _take_task(self, seq: int, tx: Tx) -> None:
         row = rows.get(tx, seq)

@@ -8,6 +8,7 @@ that *close* a task run at such an origin, between the executor's word that it h
 import asyncio
 import contextlib
 import logging
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -50,23 +51,23 @@ class Work:
     acting: Callable[[Listener], Callable[[Tx], None]]
 
 
-class Stage:
+class Stage(ABC):
     name: str
     # Whether it is run again after a crash that came while it acted. If not, its task ends `interrupted`.
     repeats = True
 
-    def applies(self, db: Reader, row: Row) -> bool:
-        raise NotImplementedError
+    @abstractmethod
+    def applies(self, db: Reader, row: Row) -> bool: ...
 
+    @abstractmethod
     def opened(self, tx: Tx, row: Row) -> str:
         """Returns what the task shows as its reason meanwhile. The task is saved afterwards, as after all below."""
-        raise NotImplementedError
 
     async def run(self, work: Work) -> Finish:
         """It is repeated after a shortage. One that only waits for a message has that call `Stages.settle`."""
         return await asyncio.Future()
 
-    def cut_off(self, tx: Tx, row: Row, why: Interrupted) -> None:
+    def cut_off(self, tx: Tx, row: Row, why: Interrupted) -> None:  # noqa: B027
         """It will have no result."""
 
 

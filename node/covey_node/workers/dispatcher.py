@@ -19,6 +19,7 @@ from covey_node.clock import Clock, Stint
 from covey_node.shortages import Patience, Shortages
 from covey_node.store import culprits
 from covey_node.store.database import Store
+from covey_node.store.rests import Rests
 from covey_node.store.transaction import Tx
 from covey_node.tasks import rows
 from covey_node.tasks.rows import Row
@@ -72,7 +73,7 @@ class Dispatcher:
         # Those that may have passed over a user who owes a stop: see tasks/arrears.py.
         self._passing_over: dict[str, None] = {}
         # The workers whose last turn took long to begin.
-        self._resting: set[str] = set()
+        self._rests = Rests(store, self._stir)
         # Set only while the ending of every turn is on disk.
         self._all_asleep = asyncio.Event()
         self._all_asleep.set()
@@ -116,7 +117,7 @@ class Dispatcher:
         stint = Stint(self._clock)
         while self._stirred and not stint.is_over:
             name, _ = self._stirred.popitem(last=False)
-            if name not in self._resting and self._start_next(tx, name):
+            if name not in self._rests.resting and self._start_next(tx, name):
                 self._stirred[name] = None
                 stint.count_step()
         if self._stirred:
@@ -264,15 +265,10 @@ class Dispatcher:
 
     def _wake(self, seat: _Seat, tx: Tx) -> None:
         rows.keep_running(tx, seat.turn.row)
-        if len(seat.turn.briefing.handoffs) > _MANY_HANDOFFS and (rest_s := self._store.rest_s(seat.session[0])):
-            self._resting.add(seat.worker)
-            asyncio.get_running_loop().call_later(rest_s, self._rested, seat.worker)
+        if len(seat.turn.briefing.handoffs) > _MANY_HANDOFFS:
+            self._rests.take(seat.worker, seat.session[0])
         # Once it runs, the turn holds on to this task.
         asyncio.Task(self._drive(seat), context=contextvars.Context())
-
-    def _rested(self, worker: str) -> None:
-        self._resting.discard(worker)
-        self._stir(worker)
 
     async def _drive(self, seat: _Seat) -> None:
         turn = seat.turn
