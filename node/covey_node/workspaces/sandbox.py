@@ -68,7 +68,9 @@ class Confinement:
     not_root: bool = False
 
 
-class _Mount(enum.Enum):
+class Sight(enum.Enum):
+    """How a path, and all below it that has no entry of its own, looks from inside."""
+
     READABLE = enum.auto()
     WRITABLE = enum.auto()
     HIDDEN = enum.auto()
@@ -78,11 +80,14 @@ class _Mount(enum.Enum):
     DEV = enum.auto()
 
 
-_SHOWN = (_Mount.READABLE, _Mount.WRITABLE)
+_SHOWN = (Sight.READABLE, Sight.WRITABLE)
 
 
 class View:
     """The mounts that give a confinement its effect, for the file system as it is now.
+
+    `places` is the decision: real paths, each folder ahead of all that is in it, of which the deepest decides.
+    `copies` has what is seen in the place of each replaced file, and `links` the links that have to be made anew.
 
     Every turn makes one, so it works on text: `Path` objects would cost more than the system calls.
     """
@@ -93,36 +98,37 @@ class View:
                 raise FileNotFoundError(errno.ENOENT, "This writable path does not exist", str(path))
         self._account = _ANOTHER_ACCOUNT if confinement.not_root and os.geteuid() == 0 else ()
         self._mounts = {
-            "/": _Mount.READABLE,
-            "/proc": _Mount.PROC,
-            "/dev": _Mount.DEV,
-            os.path.realpath("/tmp"): _Mount.PRIVATE,
+            "/": Sight.READABLE,
+            "/proc": Sight.PROC,
+            "/dev": Sight.DEV,
+            os.path.realpath("/tmp"): Sight.PRIVATE,
         }
         for paths, mount in (
-            (confinement.readable, _Mount.READABLE),
-            (confinement.writable, _Mount.WRITABLE),
-            (confinement.hidden, _Mount.HIDDEN),
+            (confinement.readable, Sight.READABLE),
+            (confinement.writable, Sight.WRITABLE),
+            (confinement.hidden, Sight.HIDDEN),
         ):
             self._mounts.update({os.path.realpath(path): mount for path in paths if os.path.exists(path)})
         for root in map(os.path.realpath, _python_roots()):
             if self._mount_over(root) not in _SHOWN:
-                self._mounts.setdefault(root, _Mount.READABLE)
-        for place in [place for place, mount in self._mounts.items() if mount is _Mount.HIDDEN]:
+                self._mounts.setdefault(root, Sight.READABLE)
+        for place in [place for place, mount in self._mounts.items() if mount is Sight.HIDDEN]:
             self._settle_hidden(place)
-        self._copies = {os.path.realpath(path): str(copy) for path, copy in confinement.replaced.items()}
-        for place in self._copies:
-            if self._mount_over(place) is not _Mount.HIDDEN and os.path.isfile(place):
-                self._mounts[place] = _Mount.REPLACED
+        self.copies = {os.path.realpath(path): str(copy) for path, copy in confinement.replaced.items()}
+        for place in self.copies:
+            if self._mount_over(place) is not Sight.HIDDEN and os.path.isfile(place):
+                self._mounts[place] = Sight.REPLACED
                 self._settle_hidden(place)
         # A path must also work as it was spelt, when a link on the way to it lies out of sight.
         spelt = [str(path.absolute()) for path in (*confinement.writable, *confinement.readable, *confinement.replaced)]
-        self._links = {
+        self.links = {
             link: os.path.realpath(link)
             for path in (*spelt, *_python_roots())
             if os.path.exists(path)
             for link in _links_on_the_way(path)
-            if self._mount_over(link) in (_Mount.HIDDEN, _Mount.PRIVATE)
+            if self._mount_over(link) in (Sight.HIDDEN, Sight.PRIVATE)
         }
+        self.places: Mapping[str, Sight] = dict(sorted(self._mounts.items()))
 
     def shows(self, path: Path | str) -> bool:
         """Whether the machine's file or folder at `path` can be reached from inside."""
@@ -130,45 +136,44 @@ class View:
 
     def options(self) -> list[str]:
         options, sealing = [*_ISOLATION, *self._account], []
-        # A folder sorts ahead of all that is in it.
-        for place, mount in sorted(self._mounts.items()):
+        for place, mount in self.places.items():
             match mount:
-                case _Mount.READABLE:
+                case Sight.READABLE:
                     options += ["--ro-bind", place, place]
-                case _Mount.WRITABLE:
+                case Sight.WRITABLE:
                     options += ["--bind", place, place]
-                case _Mount.REPLACED:
-                    options += ["--ro-bind", self._copies[place], place]
-                case _Mount.PRIVATE:
+                case Sight.REPLACED:
+                    options += ["--ro-bind", self.copies[place], place]
+                case Sight.PRIVATE:
                     options += ["--perms", "1777", "--tmpfs", place]
-                case _Mount.PROC:
+                case Sight.PROC:
                     options += ["--proc", place]
-                case _Mount.DEV:
+                case Sight.DEV:
                     options += ["--dev", place]
-                case _Mount.HIDDEN if os.path.isdir(place):
+                case Sight.HIDDEN if os.path.isdir(place):
                     options += ["--tmpfs", place]
                     # Last of all, because deeper mounts have to make their mount points in it.
                     sealing += ["--remount-ro", place]
-                case _Mount.HIDDEN:
+                case Sight.HIDDEN:
                     # Such a bind forbids devices, so the file opens for neither reading nor writing.
                     options += ["--ro-bind", os.devnull, place]
-        for link, target in self._links.items():
+        for link, target in self.links.items():
             options += ["--symlink", target, link]
         return options + sealing
 
-    def _mount_over(self, path: str) -> _Mount:
+    def _mount_over(self, path: str) -> Sight:
         return next(self._mounts[place] for place in _upward(path) if place in self._mounts)
 
     def _settle_hidden(self, path: str) -> None:
         _, *parents = _upward(path)
-        if parents and self._mount_over(parents[0]) is _Mount.HIDDEN and self._mounts[path] is _Mount.HIDDEN:
+        if parents and self._mount_over(parents[0]) is Sight.HIDDEN and self._mounts[path] is Sight.HIDDEN:
             del self._mounts[path]  # Its mount point would only give its name away.
             return
         # A mount point cannot be renamed. Any other folder above could be, which would carry the
         # secret to a path that the next turn does not hide.
         for parent in parents:
-            if self._mount_over(parent) is _Mount.WRITABLE:
-                self._mounts[parent] = _Mount.WRITABLE
+            if self._mount_over(parent) is Sight.WRITABLE:
+                self._mounts[parent] = Sight.WRITABLE
 
 
 def bubblewrap_fault() -> str | None:
