@@ -25,7 +25,7 @@ ROOM = 262
 HTTP2_PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0\0\0\0\4\1\0\0\0\0"
 HALF_A_HELLO = b"\x16\x03\x01\x02\x00\x01"
 HALF_A_HEADER = b"GET /healthz HTTP/1.1\r\nHo"
-A_REQUEST = b"GET /healthz HTTP/1.1\r\nHost: a\r\n\r\n"
+A_REQUEST = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n"
 
 
 def limited(cluster, name, limits, **settings):

@@ -3,7 +3,7 @@
 import ipaddress
 import itertools
 import re
-from typing import Self
+from typing import NamedTuple, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
@@ -11,6 +11,7 @@ from covey_node.settings.section import Name, Section
 
 OFF = "off"
 DEFAULT_MESH_PORT = 7401
+_WEB_PORTS = {"http": 80, "https": 443}
 _ADDRESS = re.compile(r"(\[[0-9a-fA-F:.]+\]|[A-Za-z0-9_][A-Za-z0-9_.-]{0,252})(?::([0-9]{1,5}))?")
 
 
@@ -19,6 +20,20 @@ def split_address(address: str) -> tuple[str, int | None]:
     if not match or int(match[2] or 0) > 65_535:
         raise ValueError(f"{address!r} is not HOST:PORT with a port up to 65535 (IPv6 goes in brackets)")
     return match[1], int(match[2]) if match[2] else None
+
+
+class Site(NamedTuple):
+    scheme: str
+    host: str
+    port: int
+
+
+def site_of(url: str) -> Site:
+    scheme, _, address = url.lower().removesuffix("/").partition("://")
+    if scheme not in _WEB_PORTS or not _ADDRESS.fullmatch(address):
+        raise ValueError(f"{url!r} is not a URL such as https://covey.example:8443, with no path and no `*`")
+    host, port = split_address(address)
+    return Site(scheme, host, port or _WEB_PORTS[scheme])
 
 
 def _ip(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
@@ -55,6 +70,9 @@ class ListenSettings(Section):
     """A PEM file with a certificate and its chain. Setting it turns HTTPS on."""
     http_key: str = ""
     """A PEM file with that certificate's key, if the key is not in the same file."""
+    http_urls: tuple[str, ...] = ()
+    """Where a proxy or a tunnel offers the HTTP port, such as `https://covey.example`. Requests may name these in
+    `Host` and `Origin`."""
     advertise: str = ""
     """`HOST` or `HOST:PORT` at which others reach this node's mesh listener, if not at its own address."""
 
@@ -64,6 +82,13 @@ class ListenSettings(Section):
         if (address != OFF or info.field_name == "api") and split_address(address)[1] is None:
             raise ValueError(f"{address!r} has no port: write HOST:PORT")
         return address
+
+    @field_validator("http_urls")
+    @classmethod
+    def _are_sites(cls, urls: tuple[str, ...]) -> tuple[str, ...]:
+        for url in urls:
+            site_of(url)
+        return urls
 
     @field_validator("advertise")
     @classmethod

@@ -6,6 +6,7 @@ from covey_node.api.a2a.door import A2aDoor
 from covey_node.api.http.access import public
 from covey_node.api.http.answers import answer
 from covey_node.api.http.asgi import serve_asgi
+from covey_node.api.http.sites import is_secure
 
 _CARD = "/.well-known/agent-card.json"
 
@@ -28,5 +29,4 @@ def routes(door: A2aDoor) -> list[web.RouteDef]:
 
 def _origin(request: web.Request) -> str:
     """Where this client found the node. It goes back to that client alone, in an answer that is not cached."""
-    secure = request.secure or request.headers.get(hdrs.X_FORWARDED_PROTO) == "https"
-    return f"{'https' if secure else 'http'}://{request.host.encode('ascii', errors='replace').decode()}"
+    return f"{'https' if is_secure(request) else 'http'}://{request.host.encode('ascii', errors='replace').decode()}"

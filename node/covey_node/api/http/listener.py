@@ -38,6 +38,7 @@ class HttpListener:
         self._reach, self._tokens = reach, tokens
         self._tls = Tls(home, identity)
         self._wanted = (OFF, False)
+        self._settings = ListenSettings()
         self._socket: socket.socket | None = None
         self._starting: asyncio.Task[Server] | None = None
         self._leaving: set[asyncio.Task[None]] = set()
@@ -56,6 +57,8 @@ class HttpListener:
         secure = is_on(settings)
         if secure:
             self._tls.load(settings)
+        if settings.http != OFF:
+            self._settings = settings
         if (settings.http, secure) == self._wanted:
             return
         await self._close(_MOVE_GRACE_S)
@@ -91,7 +94,7 @@ class HttpListener:
         from covey_node.api.http.server import Server
 
         try:
-            server = Server(self._all_routes, self._tokens, self._reach.crowd)
+            server = Server(self._all_routes, self._tokens, self._reach.crowd, lambda: self._settings)
             await server.start(bound, self._tls.context() if secure else None, _BACKLOG)
         except Exception:
             log.exception("The HTTP listener could not start")

@@ -1,11 +1,11 @@
-"""The aiohttp server behind the port: it checks the token, and turns every refusal into JSON."""
+"""The aiohttp server behind the port: it checks the site and the token, and turns every refusal into JSON."""
 
 import asyncio
 import asyncio.sslproto
 import logging
 import socket
 import ssl
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from aiohttp import hdrs, web
 from aiohttp.http import HttpProcessingError
@@ -16,13 +16,16 @@ from covey.limits import KIB, MAX_REQUEST_BYTES
 from covey_node.api.http.access import CROWD, TOKENS, admit, caller_of, is_public
 from covey_node.api.http.answers import answer, refusal, refusal_json
 from covey_node.api.http.inputs import MAX_BODY_S
+from covey_node.api.http.sites import require_own_site
 from covey_node.membership.crowd import Crowd
+from covey_node.membership.settings import ListenSettings
 from covey_node.users.tokens import Tokens
 
 log = logging.getLogger(__name__)
 
 _IDLE_CONNECTION_S = 75
 _ACCEPTED_AT_ONCE = 8
+_SETTINGS = web.AppKey[Callable[[], ListenSettings]]("settings")
 
 # asyncio gives each TLS connection a buffer of this size before its handshake: by default, 256 MiB for a thousand.
 asyncio.sslproto.SSLProtocol.max_size = 32 * KIB
@@ -37,10 +40,16 @@ log.addFilter(_is_our_fault)
 
 
 class Server:
-    def __init__(self, routes: Iterable[web.AbstractRouteDef], tokens: Tokens, crowd: Crowd) -> None:
+    def __init__(
+        self,
+        routes: Iterable[web.AbstractRouteDef],
+        tokens: Tokens,
+        crowd: Crowd,
+        settings: Callable[[], ListenSettings],
+    ) -> None:
         self._crowd = crowd
         app = web.Application(middlewares=[_guard], client_max_size=MAX_REQUEST_BYTES)
-        app[TOKENS], app[CROWD] = tokens, crowd
+        app[TOKENS], app[CROWD], app[_SETTINGS] = tokens, crowd, settings
         app.add_routes(routes)
         app.on_response_prepare.append(_forbid_sniffing)
         # With handler_cancellation, a client that goes away frees whatever it was waiting for.
@@ -80,6 +89,7 @@ async def _forbid_sniffing(_: web.Request, response: web.StreamResponse) -> None
 async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     match = request.match_info
     try:
+        require_own_site(request, request.app[_SETTINGS]())
         if isinstance(match.http_exception, web.HTTPMethodNotAllowed):
             return _wrong_method(request, sorted(match.http_exception.allowed_methods))
         if match.http_exception:
