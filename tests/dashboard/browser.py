@@ -1,4 +1,4 @@
-"""The dashboard as a browser without scripts meets it: a cookie, pages and forms."""
+"""Ways to use the dashboard: in Chromium, and as a browser without scripts meets it, with a cookie and forms."""
 
 import html
 import re
@@ -16,6 +16,19 @@ async def link_for(client):
 
 def text_of(page):
     return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", page)).split())
+
+
+def click(place, name):
+    return place.get_by_role("button", name=name, exact=True).click()
+
+
+async def ask(place, name, confirm=None):
+    await click(place, name)
+    await click(place.get_by_role("dialog"), confirm or name)
+
+
+def go(page, path):
+    return page.goto(page.url.partition("/ui/")[0] + f"/ui/{path}")
 
 
 class Tab:

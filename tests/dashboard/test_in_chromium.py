@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import signal
 import zipfile
 from pathlib import Path
@@ -12,13 +11,12 @@ import pytest
 from tests.agents.acp.scripts import said, until_asked
 from tests.agents.acp.test_approvals import asking
 from tests.cluster import SH, python_worker, until_linked, until_task
-from tests.dashboard.browser import ORDER, link_for
+from tests.dashboard.browser import ORDER, ask, click, go, link_for
 from tests.http.web import with_http
 from tests.worktrees.repos import Repo
 
 playwright = pytest.importorskip("playwright.async_api")
 expect = playwright.expect
-expect.set_options(timeout=30_000)
 pytestmark = [pytest.mark.system, pytest.mark.timeout(600)]
 
 MANY = {"persistent": False, "concurrency": 8}
@@ -26,21 +24,6 @@ MANY = {"persistent": False, "concurrency": 8}
 ACTOR = SH | {"command": ["sh", "-c", "sed -n 's/^[$] //p' | sh"]}
 HASTY = {"node": {"shutdown_grace_s": 0}}
 SCRIPT = "echo '<script>document.title=\"run\"</script><img src=x onerror=alert(1)>'"
-
-
-@pytest.fixture
-async def page():
-    """A page on which no script fails, no dialog of the browser's opens, and the policy has nothing to block."""
-    faults = []
-    async with playwright.async_playwright() as driver:
-        browser = await driver.chromium.launch(executable_path=shutil.which("chromium"))
-        page = await browser.new_page(viewport={"width": 1280, "height": 800})
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("dialog", lambda dialog: faults.append(dialog.message))
-        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-        yield page
-        await browser.close()
-    assert not faults
 
 
 @pytest.fixture(scope="module")
@@ -55,19 +38,6 @@ async def covey(mesh, page):
     async with mesh[0].client() as client:
         await page.goto(await link_for(client))
         yield client
-
-
-def click(place, name):
-    return place.get_by_role("button", name=name, exact=True).click()
-
-
-async def ask(place, name, confirm=None):
-    await click(place, name)
-    await click(place.get_by_role("dialog"), confirm or name)
-
-
-def go(page, path):
-    return page.goto(page.url.partition("/ui/")[0] + f"/ui/{path}")
 
 
 async def test_a_task_sent_to_another_node_finishes_without_a_reload_and_its_script_tag_is_text(covey, page, tmp_path):

@@ -193,7 +193,8 @@ async def test_unmet_required_work_comes_first_and_is_retried_or_waived(mine, co
     assert (await mine.page("task", id="kid")).count('class="line child"') == 1
     assert (await mine.post("task/retry", id="kid", attempt="1")).ok
     assert (await covey.wait("kid")).attempt == 2
-    assert (await mine.post("task/waive", id="kid")).ok
+    assert (await mine.post("task/waive", id="kid", attempt="1")).refusal == (409, "wrong_state")
+    assert (await mine.submit("task?id=kid", "task/waive")).ok
     assert (await covey.wait("parent")).outcome == "completed"
 
 

@@ -3,7 +3,10 @@
 import asyncio
 import contextlib
 import sys
+import termios
 from collections.abc import AsyncIterator
+
+import click
 
 from covey.client import Client
 from covey.errors import AmbiguousId, CoveyError, WrongState
@@ -31,6 +34,15 @@ async def chosen_request(client: Client, task_id: str, request_id: str) -> Atten
         # This record may be a copy that is behind. The executor knows.
         return Attention(task_id=task.task_id, request_id=request_id)
     raise WrongState(f"{task.task_id} is {task.state}, and asks for no permission", "`covey status` shows what does.")
+
+
+def confirm(request: Attention) -> None:
+    """For a request that was not named: it may not be the one that a person has read. A script is not asked."""
+    if is_terminal(sys.stdin) and is_terminal(sys.stderr):
+        note(*attention_lines([request]))
+        # What was typed before it showed is no answer to it.
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
+        click.confirm("Approve this?", abort=True, err=True)
 
 
 @contextlib.asynccontextmanager

@@ -91,6 +91,8 @@ class Steering:
 
         def waive(tx: Tx) -> Row:
             row = rows.get(tx, found.seq)
+            if request.attempt not in (0, row.task.attempt):
+                raise WrongState(f"{row.task.task_id} is at attempt {row.task.attempt}, not {request.attempt}")
             if row.unmet:
                 append(tx, row.task.user, Action.REQUIREMENT_WAIVED, row.task.task_id, parent=row.task.parent_id)
             self._resuming.waive(tx, row, row.task.user)

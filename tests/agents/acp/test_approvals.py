@@ -1,7 +1,9 @@
 """Requests for permission: the worker's policy, and who may answer from where."""
 
 import asyncio
+import os
 import shlex
+import sys
 
 import pytest
 
@@ -201,3 +203,23 @@ async def test_the_turns_clock_stands_while_it_waits_and_the_wait_has_its_own_li
         task = await covey.wait(sent.task_id)
     assert (task.state, said(task)) == ("completed", "['allow_once', 'reject_once', 'reject_once']")
     assert "no answer within 3600 s" in task.notices[0] and "an earlier request" in task.notices[1]
+
+
+async def test_a_terminal_shows_a_request_that_was_not_named_and_takes_no_answer_typed_ahead(mesh, covey):
+    task_id = (await covey.send("asks@a", ASK)).task_id
+    await until_asked(covey, task_id)
+    keys, terminal = os.openpty()
+    os.write(keys, b"y\n")
+    words = [sys.executable, "-m", "covey_node", "--home", mesh[0].home, "task", "approve", task_id]
+    for typed, status in ((b"\n", 1), (b"y\n", 0)):
+        process = await asyncio.create_subprocess_exec(*words, stdin=terminal, stdout=terminal, stderr=terminal)
+        shown = b""
+        while b"[y/N]" not in shown:
+            assert b"Approved" not in shown
+            shown += await asyncio.to_thread(os.read, keys, 4096)
+        assert b"make clean" in shown
+        os.write(keys, typed)
+        assert await process.wait() == status
+    os.close(keys)
+    os.close(terminal)
+    assert said(await covey.wait(task_id)) == "allow_once"

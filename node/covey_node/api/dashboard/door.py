@@ -12,9 +12,10 @@ from covey.errors import CoveyError, InvalidArgument, LimitExceeded, NotFound, P
 from covey_node.api.dashboard import live, rendering
 from covey_node.api.dashboard.pages import audit, checklist, orders, overview, task, tasks, watchers
 from covey_node.api.dashboard.rendering import HOME, html, url
-from covey_node.api.dashboard.visit import Form, Visit
+from covey_node.api.dashboard.visit import DRAWN_FOR, Form, OtherUser, Visit
 from covey_node.api.http.access import TOKENS, public
 from covey_node.api.http.answers import answer, refusal
+from covey_node.api.http.sites import is_secure
 from covey_node.operations.registry import Operations
 from covey_node.operations.signing_in import LINK_PATH
 from covey_node.pacing import wait_for_turn
@@ -73,8 +74,12 @@ class DashboardDoor:
             except CoveyError as error:
                 if _wants_json(request):
                     return refusal(error)
+                if isinstance(error, OtherUser):
+                    return html("other_user.html", error.http_status, node=self._node)
                 if isinstance(error, Unauthenticated):
-                    back = request.raw_path if request.method == hdrs.METH_GET else ""
+                    back = (
+                        str(request.rel_url.without_query_params(DRAWN_FOR)) if request.method == hdrs.METH_GET else ""
+                    )
                     return _see(url("sign-in", next=back if back != HOME else ""))
                 return html("refused.html", error.http_status, node=self._node, error=error)
 
@@ -95,6 +100,7 @@ class DashboardDoor:
         visit = self._visit(request)
         large = visit.caller.admin and action is orders.add
         form = await _read_form(request, orders.MAX_UPLOAD_BYTES if large else request.client_max_size)
+        visit.require_own_tab(form)
         if not hmac.compare_digest(form.text("csrf").encode(errors="replace"), visit.csrf.encode()):
             raise PermissionDenied("the form is not from this session", "Reload the page, and try again.")
         place = await action(visit, form)
@@ -144,8 +150,7 @@ class DashboardDoor:
         # A strict cookie is withheld from a redirect that began on another site, but not from a page's own refresh.
         from_afar = request.headers.get("Sec-Fetch-Site") == "cross-site"
         response = html("entering.html", 200, node=self._node) if from_afar else _see(place)
-        secure = request.secure or request.headers.get("X-Forwarded-Proto") == "https"
-        secret = self._sessions.open(token)
+        secret, secure = self._sessions.open(token), is_secure(request)
         response.set_cookie(name, secret, path=HOME, max_age=SESSION_S, httponly=True, samesite="Strict", secure=secure)
         return response
 
@@ -162,8 +167,7 @@ def _token_in(typed: str) -> str:
 
 def _require_same_origin(request: web.Request) -> None:
     """SameSite is not enough: a page on another port of this host is the same site."""
-    site, origin = request.headers.get("Sec-Fetch-Site"), request.headers.get(hdrs.ORIGIN)
-    if not (site == "same-origin" if site else origin is None or origin.partition("://")[2] == request.host):
+    if request.headers.get("Sec-Fetch-Site", "same-origin") != "same-origin":
         raise PermissionDenied("the request came from another site", "Use the dashboard's own pages.")
 
 

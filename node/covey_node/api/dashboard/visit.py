@@ -1,5 +1,6 @@
 """One request of a signed-in user: what they sent, the operations as them, and the ways to answer."""
 
+import hashlib
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TypeVar
@@ -9,7 +10,7 @@ from aiohttp import hdrs, web
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import Message
 
-from covey.errors import CoveyError, InvalidArgument, Unauthenticated
+from covey.errors import CoveyError, InvalidArgument, PermissionDenied, Unauthenticated
 from covey.v1.node_pb2 import Status, Worker, WorkerList
 from covey_node.api.dashboard.rendering import HEADERS, HOME, html, prepare, url
 from covey_node.api.http.access import admit
@@ -19,6 +20,14 @@ from covey_node.users.callers import Caller, may_use, user_name
 
 M = TypeVar("M", bound=Message)
 T = TypeVar("T")
+
+
+# The field in which each request of a tab says whom that was drawn for.
+DRAWN_FOR = "for"
+
+
+class OtherUser(PermissionDenied):
+    """The browser's cookie is no longer that of the tab's user."""
 
 
 class Form:
@@ -54,6 +63,13 @@ class Visit:
         self.caller = authenticate()
         admit(request, self.caller)
         self.user = user_name(self.caller.scope, node)
+        self.drawn_for = hashlib.sha256(f"{node} {self.caller.scope}".encode()).hexdigest()[:32]
+        self.require_own_tab(self.query)
+
+    def require_own_tab(self, fields: Form) -> None:
+        if fields.text(DRAWN_FOR) not in ("", self.drawn_for):
+            message = "someone else has signed in since this tab was opened"
+            raise OtherUser(message, "Sign in again in another tab, and nothing typed is lost.", other_user="true")
 
     async def call(self, method: str, request: Message, response: type[M]) -> M:
         return await self._operations.ask(self.authenticate(), method, request, response)
@@ -64,9 +80,13 @@ class Visit:
     def may_use(self, worker: Worker) -> bool:
         return may_use(worker, self.user, via_peer=worker.node != (self.caller.home or self.node))
 
+    @property
+    def is_filtered(self) -> bool:
+        return any(value for name, value in self.request.query.items() if name != DRAWN_FOR)
+
     def here(self, **changes: object) -> str:
         """This page with other filters, from its first entry."""
-        kept = {name: value for name, value in self.request.query.items() if name not in ("pages", "from")}
+        kept = {name: value for name, value in self.request.query.items() if name not in ("pages", "from", DRAWN_FOR)}
         return url(self.request.path.removeprefix(HOME), **(kept | changes))
 
     async def page(self, template: str, *, status: Status | None = None, **values: object) -> web.Response:

@@ -8,6 +8,7 @@ from google.protobuf.empty_pb2 import Empty
 from covey.v1.node_pb2 import Status
 from covey.v1.task_pb2 import Attention, Task
 from covey.v1.task_service_pb2 import GetTaskRequest
+from covey.words import ENDINGS
 from covey_node.api.dashboard.drawing import mesh_map
 from covey_node.api.dashboard.visit import Visit, optional
 
@@ -30,7 +31,11 @@ async def overview(visit: Visit) -> web.Response:
 async def with_tasks(visit: Visit, needs: list[Attention]) -> list[tuple[Attention, Task | None]]:
     """A retry has to name the attempt that the user saw, which only the task's own record says."""
     asked = (optional(visit.call("GetTask", GetTaskRequest(task_id=need.task_id), Task)) for need in needs)
-    return list(zip(needs, await asyncio.gather(*asked), strict=True))
+    # One that has been retried meanwhile is no longer the attempt that its entry tells of.
+    return [
+        (need, task if task and (need.kind == "approval" or task.state in ENDINGS) else None)
+        for need, task in zip(needs, await asyncio.gather(*asked), strict=True)
+    ]
 
 
 PAGES = {"": overview}

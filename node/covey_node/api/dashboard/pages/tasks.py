@@ -53,7 +53,7 @@ async def retry(visit: Visit, form: Form) -> None:
 
 
 async def waive(visit: Visit, form: Form) -> None:
-    await visit.call("WaiveTask", wire.TaskRequest(task_id=form.text("id")), Task)
+    await visit.call("WaiveTask", wire.TaskRequest(task_id=form.text("id"), attempt=form.number("attempt")), Task)
 
 
 async def approve(visit: Visit, form: Form) -> None:

@@ -1,7 +1,9 @@
 // Keeps the page live, sends its forms without leaving it, and gives it keys.
 
 import { morph } from "./morph.js";
+import { holdAll, isHeld, redraw } from "./steady.js";
 import { showTimes } from "./times.js";
+import { comeBack, giveWayTo, isAway, marked, onSignIn } from "./whose.js";
 
 const PAUSE_MS = 300;
 const RECONNECT_MS = 3000;
@@ -19,7 +21,7 @@ function listen() {
   stream?.close();
   clearTimeout(reconnecting);
   listening?.abort();
-  if (!document.body.dataset.changes) return;
+  if (!document.body.dataset.changes || isAway()) return;
   if (!document.hidden) return connect();
   const { signal } = (listening = new AbortController());
   const hold = () => signal.aborted || new Promise((release) => (signal.addEventListener("abort", release), connect()));
@@ -27,7 +29,7 @@ function listen() {
 }
 
 function connect() {
-  stream = new EventSource(document.body.dataset.changes);
+  stream = new EventSource(marked(document.body.dataset.changes));
   stream.onmessage = () => {
     showLink("Live", "good");
     refresh();
@@ -56,15 +58,23 @@ async function refresh() {
 
 async function fetchPage() {
   const address = location.href;
-  const response = await fetch(address);
+  const response = await fetch(marked(address));
   const typing = [...document.querySelectorAll("textarea")].some((area) => area.value);
-  if (response.redirected) return typing ? showLink("Signed out", "bad") : location.reload();
+  if (response.redirected) return typing || isAway() ? showLink("Signed out", "bad") : location.replace(marked(address));
   const fresh = parse(await response.text());
+  if (fresh.querySelector("#other-user")) {
+    giveWayTo(fresh);
+    return listen();
+  }
   if (address !== location.href || !fresh.querySelector("#menu") || (typing && !response.ok)) return;
   showTimes(fresh);
   document.title = fresh.title;
-  for (const part of ["#menu", "#main", "#sign-out"]) morph($(part), fresh.querySelector(part));
-  if (document.body.dataset.changes !== fresh.body.dataset.changes) {
+  const wasAway = isAway();
+  redraw(() => {
+    comeBack();
+    for (const part of ["#menu", "#main", "#sign-out"]) morph($(part), fresh.querySelector(part));
+  });
+  if (wasAway || document.body.dataset.changes !== fresh.body.dataset.changes) {
     document.body.dataset.changes = fresh.body.dataset.changes;
     listen();
   }
@@ -87,8 +97,9 @@ function settle() {
 
 async function load(part) {
   part.asked = true;
-  const response = await fetch(part.dataset.loads).catch(() => null);
-  if (response && !response.redirected) part.replaceChildren(...parse(await response.text()).body.childNodes);
+  const response = await fetch(marked(part.dataset.loads)).catch(() => null);
+  const fresh = response && !response.redirected && parse(await response.text());
+  if (fresh && !fresh.querySelector("#other-user")) redraw(() => part.replaceChildren(...fresh.body.childNodes));
   part.asked = response?.ok;
 }
 
@@ -109,10 +120,12 @@ async function send(form) {
   try {
     const response = await fetch(form.getAttribute("action"), { method: "POST", body, headers: { Accept: "application/json" } });
     const answer = await response.json();
+    if (answer.other_user) return void refresh();
     if (!response.ok) return showFault(fault, answer);
     form.closest("dialog")?.close();
     form.reset();
-    if (answer.location) location.assign(answer.location);
+    holdAll(form);
+    if (answer.location) location.assign(marked(answer.location));
     else refresh();
   } catch {
     showFault(fault, { message: "The node did not answer.", remedy: "Check that it is running, then try again." });
@@ -125,7 +138,7 @@ document.addEventListener("submit", (event) => {
   const form = event.target;
   if (form.method !== "post" || form.matches("[data-plain]")) return;
   event.preventDefault();
-  if (!form.ariaBusy) send(form);
+  if (!form.ariaBusy && !isHeld(form)) send(form);
 });
 
 // An empty filter has no place in the address.
@@ -145,7 +158,9 @@ document.addEventListener("close", refresh, true);
 
 document.addEventListener("click", (event) => {
   const hit = (selector) => event.target.closest(selector);
-  hit("[data-opens]")?.nextElementSibling.showModal();
+  const dialog = hit("[data-opens]")?.nextElementSibling;
+  dialog?.showModal();
+  if (dialog) holdAll(dialog);
   hit("[data-closes]")?.closest("dialog").close();
   if (hit("#toast")) $("#toast").hidden = true;
   if (hit("[data-extends]")) {
@@ -168,7 +183,7 @@ function step(by) {
 const KEYS = {
   j: () => step(1),
   k: () => step(-1),
-  n: () => location.assign("/ui/send"),
+  n: () => location.assign(marked("/ui/send")),
   "/": () => $(".filters :is(input, select)")?.focus(),
 };
 
@@ -177,14 +192,15 @@ document.addEventListener("keydown", (event) => {
   const modified = event.ctrlKey || event.metaKey || event.altKey;
   if (event.key === "Escape") $("#toast").hidden = true;
   if (event.key === "Enter" && modified) event.target.form?.requestSubmit();
-  if (modified || !$("#menu") || event.target.closest("form, dialog")) return;
+  if (modified || !$("#menu") || isAway() || event.target.closest("form, dialog")) return;
   const act = /^\d$/.test(event.key) ? () => $(`[data-key="${event.key}"]`)?.click() : KEYS[event.key];
   if (act) event.preventDefault();
   act?.();
 });
 
-document.addEventListener("visibilitychange", listen);
-setInterval(() => document.hidden || showTimes(document), 1000);
+document.addEventListener("visibilitychange", () => (isAway() ? refresh() : listen()));
+onSignIn(refresh);
+setInterval(() => document.hidden || redraw(() => showTimes(document)), 1000);
 showTimes(document);
 settle();
 listen();

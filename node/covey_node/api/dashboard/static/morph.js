@@ -1,6 +1,7 @@
 // Makes a part of the page equal to its fresh copy, and leaves focus, scroll and whatever is being typed alone.
 
-const kind = (node) => `${node.nodeName}#${node.getAttribute?.("id") ?? ""}`;
+// A control that acts on something else is another element, and inherits no focus, press or draft.
+const kind = (node) => `${node.nodeName}#${node.getAttribute?.("id") ?? ""} ${node.dataset?.means ?? ""}`;
 
 export function morph(old, fresh) {
   if (old.nodeType !== Node.ELEMENT_NODE) {
@@ -21,7 +22,9 @@ export function morph(old, fresh) {
 function morphChildren(old, fresh) {
   const spare = Map.groupBy(old.childNodes, kind);
   const pairs = [...fresh.childNodes].map((child) => [spare.get(kind(child))?.shift(), child]);
-  for (const node of [...spare.values()].flat()) node.remove();
+  // An open dialog stays where it is, even if what it is about has gone. Its user's keys would land elsewhere.
+  const dialog = document.querySelector("dialog[open]");
+  for (const node of [...spare.values()].flat()) if (!node.contains(dialog)) node.remove();
   let place = old.firstChild;
   for (const [match, child] of pairs) {
     // Moving an element would take its focus away, so the text between elements gives way instead.
@@ -30,7 +33,7 @@ function morphChildren(old, fresh) {
       place = place.nextSibling;
       text.remove();
     }
-    if (match && match === place) place = place.nextSibling;
+    if (match && (match === place || match.contains(dialog))) place = match.nextSibling;
     else old.insertBefore(match ?? child, place);
     if (match) morph(match, child);
   }

@@ -4,7 +4,7 @@ import click
 
 from covey.client import Client
 from covey.words import ENDINGS, State
-from covey_node.cli.approvals import chosen_request
+from covey_node.cli.approvals import chosen_request, confirm
 from covey_node.cli.commands.task import task_id_argument, wait_option
 from covey_node.cli.inputs import POSITIVE
 from covey_node.cli.kit import Group, connected
@@ -63,8 +63,13 @@ async def waive(client: Client, task_id: str) -> None:
 @_request
 @connected
 async def approve(client: Client, task_id: str, request_id: str) -> None:
-    """Grant an agent's request for permission."""
+    """Grant an agent's request for permission.
+
+    Without --request, a terminal shows the open one and asks.
+    """
     request = await chosen_request(client, task_id, request_id)
+    if not request_id:
+        confirm(request)
     task = await client.approve(request.task_id, request.request_id)
     answer(task, lambda: [["Approved. ", dim(request.text)]])
 
