@@ -44,6 +44,8 @@ _SPARED = (
     *("caching.py:keep", "spool.py:chunks"),
     # Until it is known whether there is a sandbox, work is started in one.
     "sandbox.py:bubblewrap_fault",
+    # A command that gets no cgroup is held by rlimits, and a group that cannot be read is only removed.
+    *("cgroups.py", "limits.py:can_rank"),
     # Python's own. A spawn that needs more descriptors follows each `glob` at once.
     *("<frozen importlib._bootstrap>", "linecache.py", "glob.py"),
 )

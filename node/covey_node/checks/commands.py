@@ -20,6 +20,7 @@ from covey_node.checks.reports.files import read_report
 from covey_node.checks.settings import REPORT_VARIABLE, Profile
 from covey_node.checks.tallies import Objection, Tally
 from covey_node.workers.surroundings import toolchain_environment
+from covey_node.workspaces.limits import Limits
 from covey_node.workspaces.processes import process_tree
 from covey_node.workspaces.sandbox import Confinement
 from covey_node.workspaces.toolchains import Room, overlay
@@ -46,6 +47,7 @@ class Bench:
     room: Room
     # Where the commands start: the copy, or its counterpart of the folder that the profile names.
     start: Path
+    limits: Limits
 
     def environment(self) -> dict[str, str]:
         own = {
@@ -131,7 +133,7 @@ async def _run_into(bench: Bench, command: str, output_file: Path, digest: Calla
     argv = ["/bin/sh", "-c", f"exec 2>&1\n{command}"]
     with output_file.open("wb") as output:
         async with process_tree(
-            argv, cwd=bench.start, env=bench.environment(), confinement=bench.confinement
+            argv, cwd=bench.start, env=bench.environment(), confinement=bench.confinement, limits=bench.limits
         ) as process:
             process.stdin.close()
             while data := await process.stdout.read(MIB):

@@ -313,7 +313,10 @@ class Examiner:
             )
         report_file = folder / "report" / ("report.json" if profile.report == "vitest-json" else "report.xml")
         copy = folder / "work"
-        return Bench(profile, copy, report_file, cache, confinement, tools.import_roots, room, copy / case.within)
+        limits = self._host.catalog.limits(case.row.task.worker, case.worker)
+        return Bench(
+            profile, copy, report_file, cache, confinement, tools.import_roots, room, copy / case.within, limits
+        )
 
     async def _run(self, case: Case, bench: Bench, reruns: Reruns, record: Callable[[Tx], None]) -> Finding:
         decision, profile = case.decision, case.profile
@@ -329,6 +332,7 @@ class Examiner:
             is_setup = check.name not in profile.commands
             report = profile.report if isinstance(profile.command, str) and not is_setup else None
             output_file = self.outputs(decision.id) / check.name
+            bench.limits.met = ""
             try:
                 objection = await commands.run(bench, command, check, output_file, report)
             except OSError:
@@ -337,8 +341,11 @@ class Examiner:
                 check.ending = Ending.FAILED
                 return _filled_the_disk(reruns)
             if objection:
-                reruns.doubt(await asyncio.to_thread(commands.lack_named_in, output_file))
+                if not bench.limits.met:
+                    reruns.doubt(await asyncio.to_thread(commands.lack_named_in, output_file))
                 excerpt = _end_of(output_file)
+                if cause := bench.limits.cause(f"{excerpt} {objection.reason}"):
+                    objection = replace(objection, reason=f"{objection.reason}, and {cause}")
                 if is_setup:
                     return Finding(
                         Status.BLOCKED, "setup_failed", f"the profile's {objection.reason}: {excerpt[-600:]}"

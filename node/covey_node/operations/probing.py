@@ -11,6 +11,7 @@ from covey_node.users.callers import Caller
 from covey_node.workers.catalog import Catalog
 from covey_node.workers.fitness import works_on_code
 from covey_node.workers.probes import NodeProbe, Prober
+from covey_node.workspaces import diagnosis
 from covey_node.workspaces.sandbox import bubblewrap_fault
 
 _RESTART = (
@@ -50,7 +51,7 @@ class NodeProbing:
         if fault := bubblewrap_fault():
             remedy = "Make bubblewrap work for the node's account and PATH, and restart the node."
             found.append(Probe(check="bubblewrap", result="warn", text=fault, remedy=remedy))
-        return found
+        return [*found, *diagnosis.of_limits(self._catalog.limits())]
 
     def _variables(self, request: ProbeNodeRequest) -> Iterator[Probe]:
         passed = {name for worker in self._catalog.worker_settings().values() for name in worker.pass_env}

@@ -38,12 +38,17 @@ async def run(turn: ActiveTurn, command: str, log: Log, timeout_s: float) -> End
     env = environment(turn, Room(own, own)) | {"TASK_ID": turn.task_id, "TASK_ARTIFACT_DIR": str(workspace / OUTPUTS)}
     del env["COVEY_CREDENTIAL"]
     confinement = confine(turn.host, turn.settings, writable=(workspace, own), readable=())
+    limits = turn.host.catalog.limits(turn.row.task.worker, turn.settings)
     status, printed_bytes = None, 0
     try:
         async with (
             asyncio.timeout(timeout_s),
             process_tree(
-                ["/bin/sh", "-c", f"exec 2>&1; {command}"], cwd=workspace, env=env, confinement=confinement
+                ["/bin/sh", "-c", f"exec 2>&1; {command}"],
+                cwd=workspace,
+                env=env,
+                confinement=confinement,
+                limits=limits,
             ) as process,
         ):
             log.say(f"$ {command}")
@@ -56,6 +61,8 @@ async def run(turn: ActiveTurn, command: str, log: Log, timeout_s: float) -> End
                     tail[:] = (tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
             status = await process.wait()
         told = f"exited with status {status}"
+        if status and (cause := limits.cause(f"{told} {tail.decode(errors='replace')}")):
+            told += f", and {cause}"
     except TimeoutError:
         told = f"passed its time limit of {timeout_s:g} s (orders.command_timeout_s)"
     except OSError as error:

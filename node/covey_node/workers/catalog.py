@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from covey.v1.node_pb2 import Worker, WorkerList
 from covey_node.users.callers import OWNER, acting_user
 from covey_node.workers.settings import NodeSettings, WorkerSettings
+from covey_node.workspaces.limits import Limits
 from covey_node.workspaces.sandbox import bubblewrap_fault
 
 SANDBOX_MEANING = {
@@ -40,6 +41,17 @@ class Catalog:
 
     def all(self) -> list[Worker]:
         return [worker for name in self.worker_settings() if (worker := self.get(name))]
+
+    def limits(self, name: str = "", worker: WorkerSettings | None = None) -> Limits:
+        """A worker's, or with no worker the node's."""
+        node = self.node_settings()
+        own = worker or node
+        return Limits(
+            own.max_memory_mib or node.max_memory_mib,
+            own.max_pids or node.max_pids,
+            own.max_tmp_mib or node.max_tmp_mib,
+            section=f"workers.{name}" if worker else "node",
+        )
 
     def _describe(self, name: str, settings: WorkerSettings) -> Worker:
         sandbox = self._sandbox(settings)

@@ -30,6 +30,13 @@ class NodeSettings(Section):
     """`auto` uses bubblewrap where it works, `strict` refuses to run without it, and `off` never uses it."""
     hidden: tuple[str, ...] = DEFAULT_HIDDEN
     """What no sandbox can read, besides the node's home."""
+    max_memory_mib: int | None = Field(default=None, ge=16, le=2**31)
+    """The memory of each turn, check or other command, with all that it starts. By default three quarters of
+    the machine's, or of its container's."""
+    max_pids: int | None = Field(default=None, ge=8, le=2**22)
+    """How many processes and threads each may have at once. By default 4,096."""
+    max_tmp_mib: int | None = Field(default=None, ge=1, le=2**31)
+    """What its private /tmp may hold, and its /dev/shm. By default half of its memory."""
     on_restart: OnRestart = "run"
     """Whether tasks that were queued here when the node stopped run afterwards, or end `not_run`."""
     shutdown_grace_s: float = Field(default=20, ge=0, le=86_400)
@@ -119,6 +126,12 @@ class WorkerSettings(Section):
     """By default `node.hidden`."""
     sandbox: Sandbox | None = None
     """By default `node.sandbox`."""
+    max_memory_mib: int | None = Field(default=None, ge=16, le=2**31)
+    """By default `node.max_memory_mib`."""
+    max_pids: int | None = Field(default=None, ge=8, le=2**22)
+    """By default `node.max_pids`."""
+    max_tmp_mib: int | None = Field(default=None, ge=1, le=2**31)
+    """By default `node.max_tmp_mib`."""
     on_restart: OnRestart | None = None
     """By default `node.on_restart`."""
     env: dict[str, str] = Field(default_factory=dict)

@@ -26,6 +26,7 @@ from covey_node.workers.catalog import Catalog
 from covey_node.workers.folders import Folders
 from covey_node.workers.output import Output
 from covey_node.workers.settings import WorkerSettings
+from covey_node.workspaces.limits import Limits
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -108,6 +109,7 @@ class ActiveTurn:
         self.acted = False
         # What may have caused its failure.
         self.shortage: Shortage | None = None
+        self._limits: Limits | None = None
         self._running: asyncio.Task[object] | None = None
         self._timer: Timer | None = None
         self._deadline = 0.0
@@ -146,6 +148,16 @@ class ActiveTurn:
     @property
     def cwd(self) -> Path:
         return self.workspace / self.start_in
+
+    @property
+    def limits(self) -> Limits:
+        """For its worker's commands."""
+        self._limits = self._limits or self.host.catalog.limits(self.row.task.worker, self.settings)
+        return self._limits
+
+    @property
+    def limit_met(self) -> str:
+        return self._limits.met if self._limits else ""
 
     @property
     def left_s(self) -> float:
@@ -233,7 +245,11 @@ class ActiveTurn:
             self.failure = TurnFailed("worker_error", "the worker cancelled itself")
         except Exception as error:
             self.failure = self._failure_for(error)
-            self.shortage = self._shortage_behind(error, self.failure)
+            # No wait would end a lack that is its own.
+            if not (self.limit_met and isinstance(error, TurnFailed)):
+                self.shortage = self._shortage_behind(error, self.failure)
+            if self._limits and not self.shortage:
+                self.failure = TurnFailed(self.failure.code, self._limits.explain(self.failure.reason))
         finally:
             self._over, self._running, self.output.stalled = True, None, outer
             self._set_timer(None)

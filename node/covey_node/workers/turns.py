@@ -90,6 +90,8 @@ class Turns:
         record_digest(row, turn)
         if lacked := self._host.shortages.since(turn.began_at):
             _note(row, f"the machine was short of {lacked} during a turn")
+        if turn.limit_met and (turn.stop_cause or not turn.failure):
+            _note(row, turn.limit_met)
         # Whatever its answer claims, the worker has also said that the work goes on.
         if row.task.HasField("waiting") and row.task.reported_outcome in ("", Outcome.COMPLETED):
             row.task.reported_outcome = Outcome.PARTIAL

@@ -2,9 +2,9 @@
 
 Python takes far longer to start than to fork, so a node starts this once, with a socket as its standard input, and it
 forks a keeper for each command. A request is one byte with four descriptors: a socket to the node, and the command's
-three streams. On that socket the node sends an 8-byte length and the marshalled
-`(program, argv, env, cwd, session, max_files)`. The keeper answers with two lines: the command's pid or a negated
-errno, and its status once all are gone. In between, any byte means SIGTERM for all, and the end of the stream SIGKILL.
+three streams. On that socket the node sends an 8-byte length and the marshalled order, which `_start` takes
+apart. The keeper answers with two lines: the command's pid or a negated errno, and its status once all are gone. In
+between, any byte means SIGTERM for all, and the end of the stream SIGKILL.
 """
 
 import contextlib
@@ -17,6 +17,7 @@ import select
 import signal
 import socket
 import sys
+from collections.abc import Callable
 
 _PR_SET_CHILD_SUBREAPER = 36
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -98,16 +99,48 @@ def _receive(node_fd: int, size_bytes: int) -> bytes:
     return data
 
 
-def _spawn(program: bytes, argv: list[bytes], env: dict[bytes, bytes]) -> int:
-    ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
+def _limit(max_files: int, writes: list[tuple[str, str]], rlimits: list[tuple[int, int]]) -> None:
+    for path, text in writes:
+        os.write(fd := os.open(path, os.O_WRONLY), text.encode())
+        os.close(fd)
+    for kind, value in rlimits:
+        resource.setrlimit(kind, (value, value))
+    # The hard limit may have been lowered since the node started.
+    with contextlib.suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max_files, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+
+
+def _become(program: bytes, argv: list[bytes], env: dict[bytes, bytes]) -> None:
+    # In a group of its own, a script's `kill 0` does not hit the keeper.
+    os.setpgid(0, 0)
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
     try:
-        # In a group of its own, a script's `kill 0` does not hit the keeper.
-        return os.posix_spawn(program, argv, env, setpgroup=0, setsigdef=ignored_by_python)
+        os.execve(program, argv, env)
     except OSError as error:
-        if error.errno != errno.ENOEXEC or program == b"/bin/sh":
+        if error.errno != errno.ENOEXEC:
             raise
     # A script with no "#!" line goes to the shell, as it does in the sandbox.
-    return _spawn(b"/bin/sh", [b"/bin/sh", program, *argv[1:]], env)
+    os.execve(b"/bin/sh", [b"/bin/sh", program, *argv[1:]], env)
+
+
+def _spawn(child: Callable[[], None]) -> int:
+    """Returns once `child` has become another program, or raises its error."""
+    heard, said = os.pipe()
+    if not (pid := os.fork()):
+        try:
+            child()
+        except (OSError, MemoryError) as error:
+            os.write(said, b"%d" % getattr(error, "errno", errno.ENOMEM))
+        finally:
+            os._exit(126)
+    os.close(said)
+    number = int(os.read(heard, 16) or 0)
+    os.close(heard)
+    if number:
+        os.waitpid(pid, 0)
+        raise OSError(number, os.strerror(number))
+    return pid
 
 
 def _watch(family: _Family, node_fd: int, signal_fd: int) -> None:
@@ -128,14 +161,16 @@ def _watch(family: _Family, node_fd: int, signal_fd: int) -> None:
 
 def _start(node_fd: int) -> int:
     order = _receive(node_fd, int.from_bytes(_receive(node_fd, 8)))
-    program, argv, env, cwd, session, max_files = marshal.loads(order)
+    (program, argv, env, cwd), session, limits = marshal.loads(order)
     if select.select([node_fd], [], [], 0)[0]:
         raise ConnectionAbortedError  # It was called off, or the node has died.
     os.chdir(cwd)
-    # The hard limit may have been lowered since the node started.
-    with contextlib.suppress(ValueError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max_files, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
-    pid = _spawn(program, argv, env)
+
+    def child() -> None:
+        _limit(*limits)
+        _become(program, argv, env)
+
+    pid = _spawn(child)
     # A fork has no environment of its own to show, so `kill_strays` knows a keeper by where it stands.
     with contextlib.suppress(OSError):
         os.chdir(session)

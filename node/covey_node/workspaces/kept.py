@@ -13,6 +13,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from covey_node.open_files import USUAL_LIMITS
+from covey_node.workspaces.limits import Hold
 
 
 class _Keepers:
@@ -50,7 +51,9 @@ _keepers = _Keepers()
 class KeptTree:
     """A command and all that it starts."""
 
-    def __init__(self, program: Path, argv: Sequence[str], cwd: Path, env: Mapping[str, str], session: str) -> None:
+    def __init__(
+        self, program: Path, argv: Sequence[str], cwd: Path, env: Mapping[str, str], session: str, hold: Hold
+    ) -> None:
         self._loop = asyncio.get_running_loop()
         self.gone: asyncio.Future[int] = self._loop.create_future()
         self._answered = asyncio.Event()
@@ -58,9 +61,8 @@ class KeptTree:
         self._name = argv[0]
         raw_argv = [os.fsencode(word) for word in argv]
         raw_env = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
-        self._order = marshal.dumps(
-            (bytes(program), raw_argv, raw_env, bytes(cwd.absolute()), os.fsencode(session), USUAL_LIMITS[0])
-        )
+        command = bytes(program), raw_argv, raw_env, bytes(cwd.absolute())
+        self._order = marshal.dumps((command, os.fsencode(session), (USUAL_LIMITS[0], hold.writes, hold.rlimits)))
         with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
             self._socket, far_end = socket.socketpair()
             ours.enter_context(self._socket)

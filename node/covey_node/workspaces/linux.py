@@ -16,6 +16,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from covey_node.open_files import USUAL_LIMITS
+from covey_node.workspaces.limits import Hold
 
 # `os` has these calls only if the machine that built this Python had them, and conda's was too old.
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -59,6 +60,7 @@ class SandboxedTree:
         supervisor_env: Mapping[str, str],
         bwrap: str,
         options: Sequence[str],
+        hold: Hold,
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self.gone: asyncio.Future[int] = self._loop.create_future()
@@ -67,10 +69,11 @@ class SandboxedTree:
         self._init_pid = 0
         self._init_fd: int | None = None
         self._doomed = False
+        self._hold = hold
 
         # The environment travels in a memory file. On the command line anyone could read it, and as
         # bwrap's own, LD_PRELOAD and its like would act outside the sandbox.
-        options = [*options, "--chdir", os.path.realpath(cwd), "--clearenv"]
+        options = [*hold.mounts(options), "--chdir", os.path.realpath(cwd), "--clearenv"]
         for name, value in env.items():
             options += ["--setenv", name, value]
         with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
@@ -85,7 +88,7 @@ class SandboxedTree:
             theirs.callback(os.close, gate_fd)
             channels = ["--args", str(file.fileno()), "--info-fd", str(info_fd), "--block-fd", str(gate_fd)]
             self._bwrap = subprocess.Popen(
-                [bwrap, *channels, "--", *_restoring_pwd(argv, env)],
+                [*hold.launcher(), bwrap, *channels, "--", *_restoring_pwd(argv, env)],
                 env=supervisor_env,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -138,6 +141,7 @@ class SandboxedTree:
             self._init_fd = pidfd_open(self._init_pid)
             self._loop.add_reader(self._init_fd, self._on_init_exit, self._init_fd)
             resource.prlimit(self._init_pid, resource.RLIMIT_NOFILE, USUAL_LIMITS)
+            self._hold.limit(self._init_pid)
         if self._doomed:
             self.kill()
         os.close(self._gate_fd)  # The command starts only now that there is a hold on init.

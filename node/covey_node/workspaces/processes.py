@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from covey_node.workspaces.kept import KeptTree
+from covey_node.workspaces.limits import Hold, Limits
 from covey_node.workspaces.linux import SandboxedTree
 from covey_node.workspaces.sandbox import Confinement, View, bubblewrap_program
 
@@ -38,6 +39,7 @@ async def process_tree(
     cwd: Path,
     env: Mapping[str, str],
     confinement: Confinement | None,
+    limits: Limits | None = None,
     term_grace_s: float = 2.0,
 ) -> AsyncIterator[Process]:
     """Runs `argv` with exactly `env`. However the block is left, it returns when every process is gone.
@@ -45,7 +47,7 @@ async def process_tree(
     Raises OSError if the program, `cwd` or a writable path cannot be used, and ValueError for arguments
     or variables that no process can have.
     """
-    tree = _launch(argv, cwd, env, confinement)
+    tree = _launch(argv, cwd, env, confinement, limits or Limits())
     with contextlib.ExitStack() as streams:
         try:
             stdin, stdout, stderr = (streams.enter_context(pipe) for pipe in tree.pipes if pipe)
@@ -62,7 +64,7 @@ async def process_tree(
 
 
 def _launch(
-    argv: Sequence[str], cwd: Path, env: Mapping[str, str], confinement: Confinement | None
+    argv: Sequence[str], cwd: Path, env: Mapping[str, str], confinement: Confinement | None, limits: Limits
 ) -> SandboxedTree | KeptTree:
     if not argv or any("\0" in word for word in argv):
         raise ValueError("A command needs a program, and cannot hold a NUL character")
@@ -76,11 +78,20 @@ def _launch(
     if view and not view.shows(cwd):
         raise PermissionError(errno.EACCES, "The sandbox hides the working folder", str(cwd))
     program = _find_program(argv[0], cwd.absolute(), env, view)
-    # With the marker on the supervisor, `kill_strays` also finds a command that cleared its environment.
-    if view:
-        supervisor_env = {MARKER: env[MARKER]} if MARKER in env else {}
-        return SandboxedTree(argv, cwd, env, supervisor_env, bubblewrap_program(), view.options())
-    return KeptTree(program, argv, cwd, env, session=env.get(MARKER, "/"))
+    hold = Hold(limits, in_bubblewrap=bool(view))
+    tree: SandboxedTree | KeptTree
+    try:
+        # With the marker on the supervisor, `kill_strays` also finds a command that cleared its environment.
+        if view:
+            supervisor_env = {MARKER: env[MARKER]} if MARKER in env else {}
+            tree = SandboxedTree(argv, cwd, env, supervisor_env, bubblewrap_program(), view.options(), hold)
+        else:
+            tree = KeptTree(program, argv, cwd, env, env.get(MARKER, "/"), hold)
+    except BaseException:
+        hold.release()
+        raise
+    tree.gone.add_done_callback(lambda _: hold.release())
+    return tree
 
 
 def _find_program(name: str, cwd: Path, env: Mapping[str, str], view: View | None) -> Path:

@@ -199,11 +199,14 @@ async def _set_up(turn: ActiveTurn, reruns: Reruns) -> None:
     argv, said = ["sh", "-c", f"exec 2>&1\n{turn.settings.setup}"], b""
     # At the top, since one setup serves all of a worker's tasks, and a monorepo installs its packages from there.
     env = environment(turn) | {"COVEY_FOLDER": turn.assignment.base.folder or "."}
-    async with process_tree(argv, cwd=turn.workspace, env=env, confinement=confinement(turn)) as process:
+    async with process_tree(
+        argv, cwd=turn.workspace, env=env, confinement=confinement(turn), limits=turn.limits
+    ) as process:
         process.stdin.close()
         while data := await process.stdout.read(65536):
             said = (said + data)[-_SETUP_WORDS_BYTES:]
         if status := await process.wait():
             words = said.decode(errors="replace").strip()
-            reruns.doubt(named_in(words))
+            if not turn.limit_met:
+                reruns.doubt(named_in(words))
             raise TurnFailed("setup_failed", f"the worker's setup exited with status {status}: {words}")

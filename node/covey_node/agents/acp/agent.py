@@ -62,6 +62,7 @@ async def started(
         cwd=turn.cwd,
         env={**env, **launch.env},
         confinement=walls,
+        limits=turn.limits,
     ) as process:
         agent = Agent(turn, process, heard or Listener(None, _never), launch, auth_method)
         agent.workspace_notes += [

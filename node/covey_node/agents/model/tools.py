@@ -131,9 +131,12 @@ class WorkspaceTools:
     ) -> tuple[int | None, str]:
         """The exit status, which is None after a time-out, and the output."""
         turn, output, status = self._turn, _Ends(), None
+        limits = turn.host.catalog.limits(turn.row.task.worker, turn.settings)
         pumps: list[asyncio.Task[None]] = []
         try:
-            async with process_tree(argv, cwd=turn.cwd, env=env, confinement=confinement(turn)) as process:
+            async with process_tree(
+                argv, cwd=turn.cwd, env=env, confinement=confinement(turn), limits=limits
+            ) as process:
                 process.stdin.write(given)
                 process.stdin.close()
                 pumps += [asyncio.create_task(self._pump(pipe, output)) for pipe in (process.stdout, process.stderr)]
@@ -141,7 +144,7 @@ class WorkspaceTools:
                     status = await asyncio.wait_for(process.wait(), timeout_s)
         finally:
             await asyncio.gather(*pumps)
-        return status, str(output)
+        return status, limits.explain(str(output)) if status else str(output)
 
     async def _pump(self, stream: asyncio.StreamReader, output: _Ends) -> None:
         # Cleaned before it is shortened, which could cut a key in two.

@@ -22,7 +22,9 @@ async def run(turn: ActiveTurn) -> None:
     stderr = bytearray()
     pumps: list[asyncio.Task[None]] = []
     try:
-        async with process_tree(turn.settings.command, cwd=turn.cwd, env=env, confinement=confinement(turn)) as process:
+        async with process_tree(
+            turn.settings.command, cwd=turn.cwd, env=env, confinement=confinement(turn), limits=turn.limits
+        ) as process:
             turn.acted = True
             process.stdin.write(_standard_input(turn).encode())
             process.stdin.close()
