@@ -31,13 +31,14 @@ def clean_environment():
 
 
 def turn_processes(pid=None):
-    """All that runs below a node, but the one process that it shares among its workers to fork their keepers."""
+    """All that runs below a node, but the two processes that fork keepers and porters for all its workers."""
     node, found, shared = psutil.Process(pid), [], []
     for process in node.children(recursive=True):
         with contextlib.suppress(psutil.NoSuchProcess):
             if words := process.cmdline():  # One that is exiting has none.
-                (shared if words[-1].endswith("keeper.py") and process.ppid() == node.pid else found).append(process)
-    assert len(shared) <= 1
+                is_shared = words[-1].endswith(("keeper.py", "porter.py")) and process.ppid() == node.pid
+                (shared if is_shared else found).append(process)
+    assert len(shared) <= 2
     return found
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from covey_node.workspaces.network.gateway import PROXY_PORT
 from covey_node.workspaces.sandbox import bubblewrap_fault
 from tests.checks.parts import acceptance, coder, statuses
 from tests.orders import kit
@@ -58,7 +59,12 @@ def node(shared_cluster, account, calc):
         "plain": SANDBOXED_SH | {"workspace": str(account / "plain"), "persistent": True, "concurrency": 1},
         "moved": SANDBOXED_SH | {"env": MOVED},
         "trusted": SANDBOXED_SH
-        | {"readable": ["~/.npmrc"], "pass_env": ["HTTPS_PROXY"], "env": {"NPM_CONFIG_CACHE": "/tmp/n"}},
+        | {
+            "readable": ["~/.npmrc"],
+            "pass_env": ["HTTPS_PROXY"],
+            "network": "host",
+            "env": {"NPM_CONFIG_CACHE": "/tmp/n"},
+        },
         "coder": coder(),
     }
     env = {
@@ -93,7 +99,8 @@ async def report(client, worker, script, **options):
 @pytest.mark.parametrize("worker", ["sh", "open"])
 async def test_the_shells_variables_arrive_without_their_secrets(owner, worker):
     script = 'echo $TZ $JAVA_HOME $HTTPS_PROXY "$CARGO_REGISTRY_TOKEN$CARGO_TARGET_DIR"; git config user.nickname'
-    assert await report(owner, worker, script) == "Asia/Tokyo /opt/java http://127.0.0.1:9 \nit's me\n"
+    proxy = f"http://127.0.0.1:{PROXY_PORT if worker == 'sh' else 9}"
+    assert await report(owner, worker, script) == f"Asia/Tokyo /opt/java {proxy} \nit's me\n"
 
 
 async def test_settings_files_are_where_they_were_without_their_secrets_as_they_are_now(owner, account):

@@ -85,10 +85,11 @@ async def test_a_hidden_socket_takes_no_calls(root):
         assert await run(Confinement((), (root,), (path,)), sys.executable, "-c", code) == "False"
 
 
-async def test_the_network_is_shared():
+async def test_the_machines_network_is_shared_only_on_request():
     with socket.create_server(("127.0.0.1", 0)) as server:
         code = f"import socket; print(socket.socket().connect_ex({server.getsockname()}))"
-        assert await run(Confinement(()), sys.executable, "-c", code) == "0"
+        assert await run(Confinement(()), sys.executable, "-c", code) != "0"
+        assert await run(Confinement((), network=None), sys.executable, "-c", code) == "0"
 
 
 async def test_a_command_that_must_not_be_root_can_make_a_sandbox_of_its_own(root):

@@ -131,6 +131,7 @@ class Core:
         self.on_stopping.append(self.folders.trash.stop)
         self.host = Host(
             *(self.clock, self.catalog, self.folders, self.tokens, self.shortages, self.mesh.reach.local_credential),
+            api_address=lambda: self.mesh.reach.api.local,
             goes_on=lambda seq: self.resuming.goes_on(self.store.reader, seq),
             reason_of=partial(Reason, self.store, self.lifecycle),
         )

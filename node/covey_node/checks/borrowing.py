@@ -75,6 +75,7 @@ class Borrowing:
             decision.profile, decision.profile_version = made.profile, made.profile_version
             decision.digest = made.digest
             decision.checks.extend(made.checks)
+            decision.notices.extend(made.notices)
             return Finding(Status(made.status), made.reason_code, made.reason, answer.excerpt), answer.attempts
         return decisions.cannot_run(f"{peer} judged this checkout, and was removed from the mesh"), 0
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from covey.v1.check_pb2 import Decision
+from covey.v1.task_pb2 import Task
 from covey_node.store import aside
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks.rows import Row
@@ -133,3 +134,7 @@ def _select(db: Reader, where: str, *values: object) -> Iterator[Decision]:
         yield found or Decision(
             id=decision_id, attempt=attempt, turn=turn, status=Status.INTERRUPTED, reason=aside.LOST
         )
+
+
+def pass_on_notices(decision: Decision, task: Task) -> None:
+    task.notices.extend([notice for notice in decision.notices if notice not in task.notices])

@@ -28,6 +28,7 @@ from covey_node.store.transaction import Tx
 from covey_node.tasks.rows import Row
 from covey_node.trees.reaching import provide
 from covey_node.users.callers import OWNER
+from covey_node.workers import networks
 from covey_node.workers.folders import user_folder
 from covey_node.workers.reruns import MAX_FAIR_RUNS, Reruns
 from covey_node.workers.settings import WorkerSettings
@@ -294,7 +295,9 @@ class Examiner:
         tools = await asyncio.to_thread(toolchains.find, profile, originals, case.within)
         readable = (*originals, *map(folders.path, profile.readable), *([objects.path] if objects else []))
         writable = (folder / "work", folder / "report", cache, room.caches, room.session)
-        confinement = confine(self._host, case.worker, writable=writable, readable=readable)
+        script = "\n".join([profile.setup, *profile.commands.values()])
+        network = networks.of_check(self._host, case.worker, profile.env, script, partial(_note, case.decision))
+        confinement = confine(self._host, case.worker, writable=writable, readable=readable, network=network)
         if confinement:
             projects = dict.fromkeys(path / below for path in originals for below in (PurePosixPath(), case.within))
             sources = (
@@ -377,6 +380,11 @@ async def _with_env_files(snapshot: Snapshot, checkout: Touched, copy: Path) -> 
     if not all(map(is_the_setups, added.files)):
         raise OutOfDate
     return Snapshot({**snapshot.files, **added.files}, snapshot.links_out)
+
+
+def _note(decision: Decision, notice: str) -> None:
+    if notice not in decision.notices:
+        decision.notices.append(notice)
 
 
 def _filled_the_disk(reruns: Reruns) -> Finding:

@@ -111,6 +111,7 @@ def _record(decision: Decision, tx: Tx, row: Row) -> None:
     decisions.save(tx, row, decision)
     if (decision.attempt, decision.turn) == (row.task.attempt, row.task.turns):
         row.task.verification.CopyFrom(labels.verification_of(decision, row.task.worktree.commit))
+        decisions.pass_on_notices(decision, row.task)
 
 
 def _close(decision: Decision, finding: Finding, tx: Tx, row: Row) -> None:

@@ -1,5 +1,6 @@
 """At the origin of a worktree task that runs on a peer: its own profile judges, and its own record labels."""
 
+from covey.v1.check_pb2 import Decision
 from covey.v1.coding_pb2 import Verification
 from covey.v1.task_pb2 import Task
 from covey.words import ENDINGS, Outcome, State
@@ -70,15 +71,17 @@ def vet(tx: Tx, row: Row, run: Task) -> None:
         profile = row.assignment(tx).origin_profile
         run.verification.CopyFrom(Verification(label=Label.UNCHECKED, profile=profile, reason=labels.ONLY_A_MESSAGE))
         return
-    run.verification.CopyFrom(_verification(tx, row, run))
+    decision = decisions.latest(tx, row, run.attempt)
+    run.verification.CopyFrom(_verification(decision, row.assignment(tx).origin_profile, row, run))
+    if decision:
+        decisions.pass_on_notices(decision, run)
     if run.outcome == Outcome.COMPLETED and run.verification.label not in labels.PASSING:
         run.state, run.outcome, run.reason_code = State.FAILED, Outcome.FAILED, "not_verified"
         run.reason = f"{row.executor} says that it completed, but this node has not accepted its commit"
 
 
-def _verification(tx: Tx, row: Row, run: Task) -> Verification:
-    decision, assignment = decisions.latest(tx, row, run.attempt), row.assignment(tx)
-    pending = Verification(label=Label.PENDING, node=row.task.origin, profile=assignment.origin_profile)
+def _verification(decision: Decision | None, profile: str, row: Row, run: Task) -> Verification:
+    pending = Verification(label=Label.PENDING, node=row.task.origin, profile=profile)
     if decision and decision.turn == run.turns:
         return labels.verification_of(decision, run.worktree.commit)
     if run.state == State.COMPLETED and (unclaimed := labels.unless_claimed(run.outcome, decision)):

@@ -13,7 +13,7 @@ from covey.errors import InvalidSettings
 from covey.transport import SERVER_OPTIONS, certificate_pem
 from covey_node.membership.crowd import Crowd
 from covey_node.membership.identity import Identity
-from covey_node.membership.settings import OFF, split_address
+from covey_node.membership.settings import OFF, local_address, split_address
 
 _MOVE_GRACE_S = 1.0
 _MAX_STRANGERS = 512
@@ -30,6 +30,8 @@ class Listener:
     def __init__(self, key: str, identity: Identity, crowd: Crowd, *, mutual: bool) -> None:
         self._key, self._identity, self._crowd, self._mutual = key, identity, crowd, mutual
         self._port = 0
+        # Where this machine reaches it. It is no name, since a sandbox cannot look one up.
+        self.local = ""
         self._server: grpc.aio.Server | None = None
         self._leaving: set[asyncio.Task[None]] = set()
         self._wanted = OFF
@@ -71,7 +73,8 @@ class Listener:
         try:
             # gRPC says that it could not bind, but not why.
             family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
-            socket.create_server((host.strip("[]"), port), family=family).close()
+            with socket.create_server((host.strip("[]"), port), family=family) as trial:
+                found = trial.getsockname()[0]
             port = server.add_secure_port(address, self._credentials())
         except (OSError, RuntimeError) as error:
             why = (getattr(error, "strerror", "") or "the port is taken").partition(" (while")[0]
@@ -81,6 +84,7 @@ class Listener:
         self._crowd.ports[port] = min(self._crowd.room // 4, _MAX_STRANGERS)
         await server.start()
         self._server, self._wanted, self.bound = server, address, f"{host}:{port}"
+        self.local = local_address(f"[{found}]:{port}" if ":" in found else f"{found}:{port}")
 
     def _credentials(self) -> grpc.ServerCredentials:
         """Asked at each handshake, so that the certificate of a mesh just joined needs no restart."""

@@ -16,7 +16,6 @@ from covey_node.membership.settings import (
     ListenSettings,
     is_loopback,
     is_wildcard,
-    local_address,
     split_address,
 )
 from covey_node.users.roster import Directory
@@ -72,7 +71,7 @@ class Reach:
         return "" if spans_machines and is_loopback(split_address(address)[0]) else address
 
     def local_credential(self, token: str) -> str:
-        return encode_credential(local_address(self.api.bound), self._identity.ca_certificate, token)
+        return encode_credential(self.api.local, self._identity.ca_certificate, token)
 
     def credential(self, token: str) -> str:
         return encode_credential(self.outside(self.api.bound), self._identity.ca_certificate, token)

@@ -8,6 +8,7 @@ from covey.shortage import raise_if_shortage
 from covey_node.orders.logs import Log
 from covey_node.orders.values import OUTPUTS
 from covey_node.trees.reaching import provide
+from covey_node.workers import networks
 from covey_node.workers.surroundings import caches, confine, environment
 from covey_node.workers.turn import ActiveTurn
 from covey_node.workspaces.processes import process_tree
@@ -37,7 +38,9 @@ async def run(turn: ActiveTurn, command: str, log: Log, timeout_s: float) -> End
     own = provide(caches(turn.host, turn.row.scope, f"orders/{turn.row.task.worker}"))
     env = environment(turn, Room(own, own)) | {"TASK_ID": turn.task_id, "TASK_ARTIFACT_DIR": str(workspace / OUTPUTS)}
     del env["COVEY_CREDENTIAL"]
-    confinement = confine(turn.host, turn.settings, writable=(workspace, own), readable=())
+    confinement = confine(
+        turn.host, turn.settings, writable=(workspace, own), readable=(), network=networks.of_turn(turn)
+    )
     limits = turn.host.catalog.limits(turn.row.task.worker, turn.settings)
     status, printed_bytes = None, 0
     try:

@@ -25,6 +25,7 @@ _FLUSH_CHARS = 256 * 1024
 _FLUSH_AFTER_S = 0.2
 _WRITES_AT_ONCE = 64
 _CUT = "the report was cut at the limit of 64 MiB (max_report_bytes)"
+_MOST_OF_A_KIND = 5
 
 
 class Output:
@@ -100,17 +101,13 @@ class Output:
         """Changes the running task's record, such as its usage. The origin sees it as it does output."""
         await self.store(lambda tx: self._flush(tx, change))
 
-    async def note(self, notice: str, *, most: int = 5) -> None:
+    async def note(self, notice: str, *, most: int = _MOST_OF_A_KIND) -> None:
         """Adds a notice. If `most` of its kind are there, it replaces the last. The kind is what precedes : or (."""
-        kind = re.split("[:(]", notice, maxsplit=1)[0]
+        await self.update(partial(_add_notice, notice, most))
 
-        def add(task: Task) -> None:
-            if notice not in task.notices:
-                for at in reversed([at for at, old in enumerate(task.notices) if old.startswith(kind)][most - 1 :]):
-                    del task.notices[at]
-                task.notices.append(notice)
-
-        await self.update(add)
+    def post_note(self, notice: str) -> None:
+        """`note` for a caller that does not wait."""
+        self._store.post(partial(self._flush, change=partial(_add_notice, notice, _MOST_OF_A_KIND)))
 
     async def store(self, work: Callable[[Tx], None]) -> None:
         """For whatever a turn must have on disk before it goes on."""
@@ -127,3 +124,11 @@ class Output:
                 change(row.task)
             self.move_into(tx, row)
             self._lifecycle.save(tx, row)
+
+
+def _add_notice(notice: str, most: int, task: Task) -> None:
+    kind = re.split("[:(]", notice, maxsplit=1)[0]
+    if notice not in task.notices:
+        for at in reversed([at for at, old in enumerate(task.notices) if old.startswith(kind)][most - 1 :]):
+            del task.notices[at]
+        task.notices.append(notice)

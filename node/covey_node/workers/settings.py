@@ -1,22 +1,32 @@
 """The settings of a node as a host of workers, and of each worker."""
 
 import re
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from covey.limits import MAX_TIMEOUT_S
 from covey_node.settings.section import NAME_PATTERN, Name, Section
 from covey_node.workers.tool_names import require_tool
+from covey_node.workspaces.network.rules import entry
 from covey_node.workspaces.sandbox import DEFAULT_HIDDEN
 
 Sandbox = Literal["auto", "strict", "off"]
 OnRestart = Literal["run", "not_run"]
+NetworkMode = Literal["public", "listed", "none", "host"]
 
 _VARIABLE = re.compile(r"[^=\0]+")
 # The key without which a runner has nothing to run.
 _ESSENTIAL = {"command": "command", "python": "function", "acp": "command", "a2a": "url"}
+
+
+def _is_an_entry(text: str) -> str:
+    entry(text)
+    return text
+
+
+Reach = tuple[Annotated[str, AfterValidator(_is_an_entry)], ...]
 
 
 class NodeSettings(Section):
@@ -37,6 +47,11 @@ class NodeSettings(Section):
     """How many processes and threads each may have at once. By default 4,096."""
     max_tmp_mib: int | None = Field(default=None, ge=1, le=2**31)
     """What its private /tmp may hold, and its /dev/shm. By default half of its memory."""
+    network: NetworkMode = "public"
+    """What a sandbox can reach: the `public` internet, only what is `listed` in `reach`, `none`, or all that the
+    `host` can. It also holds for the checks of branches that come from peers."""
+    reach: Reach = ()
+    """Hosts, `*.domain`, addresses and ranges, with or without `:port`, that every sandbox can reach as well."""
     on_restart: OnRestart = "run"
     """Whether tasks that were queued here when the node stopped run afterwards, or end `not_run`."""
     shutdown_grace_s: float = Field(default=20, ge=0, le=86_400)
@@ -132,6 +147,10 @@ class WorkerSettings(Section):
     """By default `node.max_pids`."""
     max_tmp_mib: int | None = Field(default=None, ge=1, le=2**31)
     """By default `node.max_tmp_mib`."""
+    network: NetworkMode | None = None
+    """By default `node.network`."""
+    reach: Reach = ()
+    """What its sandbox can reach besides `node.reach`."""
     on_restart: OnRestart | None = None
     """By default `node.on_restart`."""
     env: dict[str, str] = Field(default_factory=dict)

@@ -9,10 +9,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from covey_node.trees.reaching import provide
+from covey_node.workers import networks
 from covey_node.workers.folders import user_folder
 from covey_node.workers.settings import WorkerSettings
 from covey_node.workers.turn import ActiveTurn, Host, TurnFailed
 from covey_node.workspaces import editables, toolchains
+from covey_node.workspaces.network.rules import SEALED, Network
 from covey_node.workspaces.sandbox import Confinement, bubblewrap_fault
 from covey_node.workspaces.toolchains import Room
 
@@ -94,11 +96,17 @@ def confinement(turn: ActiveTurn) -> Confinement | None:
     if not _is_sandboxed(turn.host, turn.settings):
         return None
     cache = provide(caches(turn.host, turn.row.scope, "turns"))
-    return confine(turn.host, turn.settings, writable=(turn.session_dir, turn.workspace, cache), readable=turn.readable)
+    writable = (turn.session_dir, turn.workspace, cache)
+    return confine(turn.host, turn.settings, writable=writable, readable=turn.readable, network=networks.of_turn(turn))
 
 
 def confine(
-    host: Host, worker: WorkerSettings | None, *, writable: Iterable[Path], readable: Iterable[Path]
+    host: Host,
+    worker: WorkerSettings | None,
+    *,
+    writable: Iterable[Path],
+    readable: Iterable[Path],
+    network: Network | None = SEALED,
 ) -> Confinement | None:
     """A worker's sandbox, or with no worker the node's plain one, with these paths added."""
     settings, folders = worker or WorkerSettings.model_construct(), host.folders
@@ -112,6 +120,7 @@ def confine(
         writable=writable,
         readable=(*readable, *_lost_in_tmp([*_own_program(settings.command), *shown], hidden, writable)),
         hidden=hidden,
+        network=network,
         # An owner who names the file itself gives it whole.
         replaced={file: copy for file, copy in replaced.items() if file not in readable and file not in writable},
     )

@@ -65,6 +65,7 @@ class Host:
     tokens: Tokens
     shortages: Shortages
     credential_for: Callable[[str], str]
+    api_address: Callable[[], str]
     # Whether a task, by its `seq`, has said that it waits, or will have another turn when its children end.
     goes_on: Callable[[int], bool]
     reason_of: Callable[[Row], Say]

@@ -7,45 +7,14 @@ import marshal
 import os
 import signal
 import socket
-import subprocess
-import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from covey_node.open_files import USUAL_LIMITS
+from covey_node.workspaces.forking import ForkServer
 from covey_node.workspaces.limits import Hold
 
-
-class _Keepers:
-    """The one process that forks all keepers. It starts with the first of them, and ends with the node."""
-
-    def __init__(self) -> None:
-        self._process: subprocess.Popen[bytes] | None = None
-        self._socket: socket.socket
-
-    def fork(self, fds: Sequence[int]) -> None:
-        if self._process:
-            with contextlib.suppress(ConnectionError):
-                socket.send_fds(self._socket, [b"F"], fds)
-                return
-            self._process.wait()  # Someone killed it. Its keepers go on without it.
-            self._socket.close()
-            self._process = None
-        self._socket, theirs = socket.socketpair()
-        with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-I", "-S", str(Path(__file__).with_name("keeper.py"))],
-                cwd="/",
-                env={},
-                stdin=theirs.fileno(),
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,
-            )
-        socket.send_fds(self._socket, [b"F"], fds)
-
-
-_keepers = _Keepers()
+_keepers = ForkServer(Path(__file__).with_name("keeper.py"))
 
 
 class KeptTree:

@@ -17,6 +17,7 @@ from pathlib import Path
 
 from covey_node.open_files import USUAL_LIMITS
 from covey_node.workspaces.limits import Hold
+from covey_node.workspaces.network.gateway import Gateway
 
 # `os` has these calls only if the machine that built this Python had them, and conda's was too old.
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -61,7 +62,9 @@ class SandboxedTree:
         bwrap: str,
         options: Sequence[str],
         hold: Hold,
+        gateway: Gateway | None,
     ) -> None:
+        self._gateway = gateway
         self._loop = asyncio.get_running_loop()
         self.gone: asyncio.Future[int] = self._loop.create_future()
         self._announced = asyncio.Event()
@@ -83,8 +86,8 @@ class SandboxedTree:
             self._info_fd, info_fd = os.pipe()
             ours.callback(os.close, self._info_fd)
             theirs.callback(os.close, info_fd)
-            gate_fd, self._gate_fd = os.pipe()
-            ours.callback(os.close, self._gate_fd)
+            gate_fd, our_end = os.pipe()
+            self._gate = ours.enter_context(open(our_end, "wb", buffering=0))
             theirs.callback(os.close, gate_fd)
             channels = ["--args", str(file.fileno()), "--info-fd", str(info_fd), "--block-fd", str(gate_fd)]
             self._bwrap = subprocess.Popen(
@@ -105,7 +108,13 @@ class SandboxedTree:
         self._loop.add_reader(self._info_fd, self._on_info)
 
     async def start(self) -> None:
+        """The command starts only once there is a hold on init, and a way out."""
         await self._announced.wait()
+        if self._gateway and self._init_fd is not None:
+            # An init that failed while mounting has said why.
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                await self._gateway.open_inside(self._init_pid)
+        self._gate.close()
 
     def terminate(self) -> None:
         import psutil  # A megabyte, which only a turn that is stopped needs.
@@ -144,7 +153,6 @@ class SandboxedTree:
             self._hold.limit(self._init_pid)
         if self._doomed:
             self.kill()
-        os.close(self._gate_fd)  # The command starts only now that there is a hold on init.
         self._announced.set()
         self._finish_if_gone()
 
@@ -170,6 +178,7 @@ class SandboxedTree:
     def _finish_if_gone(self) -> None:
         status = self._bwrap.returncode
         if status is not None and self._announced.is_set() and self._init_fd is None:
+            self._gate.close()
             self.gone.set_result(status if status >= 0 else 128 - status)
 
     def _unwatch(self, fd: int) -> None:

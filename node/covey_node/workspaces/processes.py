@@ -12,6 +12,7 @@ from typing import IO
 from covey_node.workspaces.kept import KeptTree
 from covey_node.workspaces.limits import Hold, Limits
 from covey_node.workspaces.linux import SandboxedTree
+from covey_node.workspaces.network.gateway import Gateway
 from covey_node.workspaces.sandbox import Confinement, View, bubblewrap_program
 
 MARKER = "COVEY_SESSION_DIR"
@@ -47,8 +48,11 @@ async def process_tree(
     Raises OSError if the program, `cwd` or a writable path cannot be used, and ValueError for arguments
     or variables that no process can have.
     """
-    tree = _launch(argv, cwd, env, confinement, limits or Limits())
+    network = confinement.network if confinement else None
+    gateway = Gateway(network) if network and network.on_refused else None
     with contextlib.ExitStack() as streams:
+        streams.enter_context(gateway or contextlib.nullcontext())
+        tree = _launch(argv, cwd, env, confinement, limits or Limits(), gateway)
         try:
             stdin, stdout, stderr = (streams.enter_context(pipe) for pipe in tree.pipes if pipe)
             process = Process(
@@ -59,12 +63,19 @@ async def process_tree(
             )
             await tree.start()
             yield process
+            if gateway:
+                gateway.has_failed = tree.gone.done() and bool(tree.gone.result())
         finally:
             await _stop(tree, term_grace_s)
 
 
 def _launch(
-    argv: Sequence[str], cwd: Path, env: Mapping[str, str], confinement: Confinement | None, limits: Limits
+    argv: Sequence[str],
+    cwd: Path,
+    env: Mapping[str, str],
+    confinement: Confinement | None,
+    limits: Limits,
+    gateway: Gateway | None,
 ) -> SandboxedTree | KeptTree:
     if not argv or any("\0" in word for word in argv):
         raise ValueError("A command needs a program, and cannot hold a NUL character")
@@ -84,7 +95,8 @@ def _launch(
         # With the marker on the supervisor, `kill_strays` also finds a command that cleared its environment.
         if view:
             supervisor_env = {MARKER: env[MARKER]} if MARKER in env else {}
-            tree = SandboxedTree(argv, cwd, env, supervisor_env, bubblewrap_program(), view.options(), hold)
+            env = gateway.environment(env) if gateway else env
+            tree = SandboxedTree(argv, cwd, env, supervisor_env, bubblewrap_program(), view.options(), hold, gateway)
         else:
             tree = KeptTree(program, argv, cwd, env, env.get(MARKER, "/"), hold)
     except BaseException:

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from covey.shortage import Resource, Shortage, blamed_in, raise_if_shortage
 from covey_node.workspaces.linux import has_pidfds
+from covey_node.workspaces.network.rules import SEALED, Network
 
 DEFAULT_HIDDEN: tuple[str, ...] = (
     "~/.ssh",
@@ -66,6 +67,8 @@ class Confinement:
     replaced: Mapping[Path, Path] = field(default_factory=dict)
     # Root without capabilities cannot make a sandbox inside this one, as any other account can.
     not_root: bool = False
+    # None for the machine's own.
+    network: Network | None = SEALED
 
 
 class Sight(enum.Enum):
@@ -97,6 +100,7 @@ class View:
             if not os.path.exists(path):
                 raise FileNotFoundError(errno.ENOENT, "This writable path does not exist", str(path))
         self._account = _ANOTHER_ACCOUNT if confinement.not_root and os.geteuid() == 0 else ()
+        self._network = ("--unshare-net",) if confinement.network else ()
         self._mounts = {
             "/": Sight.READABLE,
             "/proc": Sight.PROC,
@@ -135,7 +139,7 @@ class View:
         return self._mount_over(os.path.realpath(path)) in _SHOWN
 
     def options(self) -> list[str]:
-        options, sealing = [*_ISOLATION, *self._account], []
+        options, sealing = [*_ISOLATION, *self._account, *self._network], []
         for place, mount in self.places.items():
             match mount:
                 case Sight.READABLE:

@@ -5,6 +5,7 @@ import contextlib
 import os
 import tempfile
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from covey.errors import GitFailed
@@ -12,6 +13,7 @@ from covey.git import Repository, Running, require_commit_id
 from covey.habits import MAX_HABITS_BYTES, habits_of
 from covey.v1.habits_pb2 import Habits
 from covey_node.workers.surroundings import base_environment
+from covey_node.workspaces.network.rules import SEALED
 from covey_node.workspaces.processes import process_tree
 from covey_node.workspaces.sandbox import Confinement
 from covey_node.worktrees.stores import NO_SETTINGS, ObjectStore
@@ -25,7 +27,7 @@ _PLAIN = NO_SETTINGS | {"HOME": os.devnull}
 class Touched(Repository):
     def __init__(self, path: Path, confinement: Confinement | None, env: Mapping[str, str] = _PLAIN) -> None:
         super().__init__(path, self._confined, _HERE | dict(env))
-        self._confinement, self._given = confinement, env
+        self._confinement, self._given = confinement and replace(confinement, network=SEALED), env
 
     def having(self, **env: str) -> "Touched":
         return Touched(self.path, self._confinement, {**self._given, **env})

@@ -44,6 +44,7 @@ class Decision(_message.Message):
     CLOSED_AT_FIELD_NUMBER: _builtins.int
     NOTHING_CHANGED_FIELD_NUMBER: _builtins.int
     RECHECK_FIELD_NUMBER: _builtins.int
+    NOTICES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     task_id: _builtins.str
     attempt: _builtins.int
@@ -71,6 +72,10 @@ class Decision(_message.Message):
     """The user asked for it, so no earlier rejection stood in for it."""
     @_builtins.property
     def checks(self) -> _containers.RepeatedCompositeFieldContainer[_coding_pb2.Check]: ...
+    @_builtins.property
+    def notices(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Of connections that its sandbox refused. The task gets them too."""
+
     def __init__(
         self,
         *,
@@ -92,10 +97,11 @@ class Decision(_message.Message):
         closed_at: _builtins.float = ...,
         nothing_changed: _builtins.bool = ...,
         recheck: _builtins.bool = ...,
+        notices: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "checks", b"checks", "closed_at", b"closed_at", "commit", b"commit", "digest", b"digest", "id", b"id", "node", b"node", "nothing_changed", b"nothing_changed", "opened_at", b"opened_at", "profile", b"profile", "profile_version", b"profile_version", "reason", b"reason", "reason_code", b"reason_code", "recheck", b"recheck", "status", b"status", "task_id", b"task_id", "turn", b"turn", "workspace_digest", b"workspace_digest"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "checks", b"checks", "closed_at", b"closed_at", "commit", b"commit", "digest", b"digest", "id", b"id", "node", b"node", "nothing_changed", b"nothing_changed", "notices", b"notices", "opened_at", b"opened_at", "profile", b"profile", "profile_version", b"profile_version", "reason", b"reason", "reason_code", b"reason_code", "recheck", b"recheck", "status", b"status", "task_id", b"task_id", "turn", b"turn", "workspace_digest", b"workspace_digest"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

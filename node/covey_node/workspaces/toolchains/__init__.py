@@ -6,6 +6,17 @@ versions that the node has installed are linked, and finds its settings where th
 
 from covey_node.workspaces.toolchains.caches import Room, follow_xdg, furnish, programs
 from covey_node.workspaces.toolchains.environment import overlay, search_path, variables
-from covey_node.workspaces.toolchains.settings_files import needed, with_secrets
+from covey_node.workspaces.toolchains.settings_files import needed, package_settings, with_secrets
 
-__all__ = ["Room", "follow_xdg", "furnish", "needed", "overlay", "programs", "search_path", "variables", "with_secrets"]
+__all__ = [
+    "Room",
+    "follow_xdg",
+    "furnish",
+    "needed",
+    "overlay",
+    "package_settings",
+    "programs",
+    "search_path",
+    "variables",
+    "with_secrets",
+]

@@ -42,6 +42,7 @@ class _Settings:
     text: str
     includes: tuple[str, ...]
     authorities: tuple[str, ...]
+    is_gits: bool
 
 
 def needed(copies: Path) -> tuple[list[Path], dict[Path, Path]]:
@@ -62,6 +63,11 @@ def needed(copies: Path) -> tuple[list[Path], dict[Path, Path]]:
         ),
     ]
     return [Path(path) for path in dict.fromkeys(shown) if os.path.isabs(path)], replaced
+
+
+def package_settings() -> list[str]:
+    """The texts that may name a mirror. Git's name hosts for other reasons."""
+    return [found.text for _, found in _settings_files() if not found.is_gits]
 
 
 def with_secrets() -> list[Path]:
@@ -107,7 +113,9 @@ def _read_version(path: str, clean: redaction.Cleaner, version: object) -> _Sett
         if re.fullmatch(r"include(if\..*)?\.path", name)
     )
     authorities = (os.path.expanduser(found.strip()) for found in _AUTHORITY_IN_FILE.findall(text))
-    return _Settings(cleaned, text if cleaned is None else cleaned, tuple(includes), tuple(authorities))
+    return _Settings(
+        cleaned, text if cleaned is None else cleaned, tuple(includes), tuple(authorities), clean is redaction.git
+    )
 
 
 def _for_rustup() -> dict[str, str]:

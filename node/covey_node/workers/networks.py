@@ -1,0 +1,54 @@
+"""The network that a worker's settings give to its turns and to its checks."""
+
+import os
+import shlex
+from collections.abc import Callable, Iterable, Mapping
+
+from covey_node.workers.settings import WorkerSettings
+from covey_node.workers.turn import ActiveTurn, Host
+from covey_node.workspaces import toolchains
+from covey_node.workspaces.network.rules import Network
+from covey_node.workspaces.network.variables import (
+    endpoints_in,
+    endpoints_in_variables,
+    endpoints_in_words,
+    proxies_in,
+)
+
+
+def of_turn(turn: ActiveTurn) -> Network | None:
+    """None for the machine's own. Only what the owner wrote can open a way, never a task's text or id."""
+    worker = turn.settings
+    given = {name: os.environ[name] for name in worker.pass_env if name in os.environ} | worker.env
+    named = [
+        turn.host.api_address(),
+        *endpoints_in_variables(given, models=True),
+        *endpoints_in_words(f"{shlex.join(worker.command)}\n{worker.setup}", models=True),
+    ]
+    return _network(turn.host, worker, given, named, turn.output.post_note)
+
+
+def of_check(
+    host: Host, worker: WorkerSettings | None, env: Mapping[str, str], script: str, on_refused: Callable[[str], None]
+) -> Network | None:
+    """`env` and `script` are the profile's. No other URL in them counts: it may be that of the server under test."""
+    named = [*endpoints_in_variables(env, models=False), *endpoints_in_words(script, models=False)]
+    return _network(host, worker, env, named, on_refused)
+
+
+def _network(
+    host: Host,
+    worker: WorkerSettings | None,
+    env: Mapping[str, str],
+    named: Iterable[str],
+    on_refused: Callable[[str], None],
+) -> Network | None:
+    node, own = host.catalog.node_settings(), toolchains.variables()
+    mode = (worker and worker.network) or node.network
+    if mode == "host":
+        return None
+    mirrors = [endpoint for text in toolchains.package_settings() for endpoint in endpoints_in(text)]
+    listed = () if mode == "none" else (*node.reach, *(worker.reach if worker else ()))
+    reach = [*listed, *named, *mirrors, *endpoints_in_variables(own, models=False)]
+    network = Network(mode, proxies=proxies_in(os.environ, env), on_refused=on_refused)
+    return network.reaching(*dict.fromkeys(filter(None, reach)))

@@ -1,0 +1,1 @@
+"""Each sandbox has a network of its own, whose one way out is a proxy in the node."""

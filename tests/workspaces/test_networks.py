@@ -1,0 +1,148 @@
+"""What turns, setups and checks on a real node reach of the servers that the test has started."""
+
+import asyncio
+import ctypes
+import json
+import os
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread, get_native_id
+from types import SimpleNamespace
+
+import pytest
+
+from covey_node.workspaces.sandbox import bubblewrap_fault
+from tests.checks.parts import acceptance, coder
+from tests.cluster import Node
+from tests.worktrees.repos import SANDBOXED_SH, Repo
+
+pytestmark = pytest.mark.skipif(bool(bubblewrap_fault()), reason="needs bubblewrap")
+
+_CLONE_NEWNET = 0x40000000
+PYTHON = f"{shlex.quote(sys.executable)} -ISc"
+GET = """import sys, urllib.request
+for url in sys.argv[1:]:
+    try: print(urllib.request.urlopen(url).read().decode())
+    except OSError as error: print(getattr(error, "code", "nothing"))"""
+
+
+def get(*places):
+    return f"{PYTHON} {shlex.quote(GET)} " + " ".join(f"http://{place}/" for place in places)
+
+
+class Hello(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\nhello")
+
+
+def serving(host, port=0):
+    server = ThreadingHTTPServer((host, port), Hello)
+    Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+    return server
+
+
+@pytest.fixture(scope="module")
+def service():
+    """The address of one of the owner's services on loopback."""
+    with serving("127.0.0.1") as server:
+        yield f"127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+@pytest.fixture(scope="module")
+def node(shared_cluster, service):
+    workers = {
+        "sh": SANDBOXED_SH,
+        "prepared": SANDBOXED_SH | {"setup": f"{get(service)} > seen"},
+        "listing": SANDBOXED_SH | {"network": "listed", "reach": [service.replace("127.0.0.1", "localhost")]},
+        "model": SANDBOXED_SH | {"network": "none", "env": {"OPENAI_BASE_URL": f"http://{service}/v1"}},
+        "sealed": SANDBOXED_SH | {"network": "none", "reach": [service], "env": {"API_URL": "http://$COVEY_TASK_ID"}},
+        "open": SANDBOXED_SH | {"network": "host"},
+        "coder": coder(),
+    }
+    profile = {"name": "page", "command": [f"{get(service)} | grep hello"], "attempts": 1}
+    return shared_cluster.node(workers=workers, task_acceptance=acceptance(profile))
+
+
+@pytest.fixture
+async def owner(node):
+    async with node.client() as owner:
+        yield owner
+
+
+def refusals(task):
+    return [notice.rpartition(" ")[2].strip('"') for notice in task.notices if "`reach`" in notice]
+
+
+async def test_a_service_on_the_owners_loopback_is_out_of_reach_and_the_task_says_how_to_allow_it(owner, service):
+    task = await owner.run("sh", f"{get(service, service)}; no_proxy= NO_PROXY= {get(service)}")
+    assert (task.report.split(), refusals(task)) == (["nothing", "nothing", "403"], [service])
+
+
+async def test_so_it_is_for_a_setup_and_a_check(owner, service, tmp_path):
+    repo = Repo(tmp_path / "site", {"page": ""})
+    prepared = await owner.run("prepared", "cat seen", worktree=True, repository=repo.path)
+    assert (prepared.report, refusals(prepared)) == ("nothing\n", [service])
+    checked = await owner.run("coder", "echo broken > page", worktree=True, repository=repo.path)
+    assert (checked.state, refusals(checked)) == ("failed", [service])
+
+
+@pytest.mark.parametrize(
+    ("worker", "seen"), {"listing": "hello", "model": "hello", "open": "hello", "sealed": "nothing"}.items()
+)
+async def test_the_owners_settings_open_a_way(owner, service, worker, seen):
+    assert (await owner.run(worker, get(service))).report.strip() == seen
+
+
+async def test_covey_works_in_a_turn_with_no_network(owner):
+    assert "sealed" in (await owner.run("sealed", "covey worker list")).report
+
+
+async def test_two_tasks_use_the_same_port_and_the_machines_too(owner, service):
+    script = f"""import os, socket, time
+socket.socket().connect_ex(place := ("127.0.0.1", {service.partition(":")[2]}))
+with socket.create_server(place), socket.create_connection(place):
+    open(os.environ["COVEY_TASK_ID"] + ".up", "w")
+    while not all(os.path.exists(name + ".up") for name in "ab"): time.sleep(0.01)"""
+    tasks = await asyncio.gather(
+        *(owner.run("sh", f"{PYTHON} {shlex.quote(script)}", task_id=name, timeout_s=30) for name in "ab")
+    )
+    assert [(task.state, refusals(task)) for task in tasks] == [("completed", [])] * 2
+
+
+@pytest.mark.skipif(bool(os.geteuid()), reason="network namespaces need root")
+def test_by_default_the_public_internet_is_reached_and_nothing_else(cluster):
+    public, private, database, own = "203.0.113.7", "10.9.0.7", "10.9.0.8", "203.0.113.1"
+
+    def enter_a_new_network(commands):
+        assert ctypes.CDLL(None).unshare(_CLONE_NEWNET) == 0
+        subprocess.run(["ip", "-batch", "-"], input=f"link set lo up\n{commands}", text=True, check=True)
+
+    def on_the_machine(world_thread):
+        card = f"link add out type veth peer name in netns {world_thread}\nlink set out up\n"
+        enter_a_new_network(f"{card}address add {own}/24 dev out\nroute add default dev out")
+
+    def in_the_world():
+        addresses = "".join(f"address add {each}/32 dev in\n" for each in (public, private, database))
+        subprocess.run(["ip", "-batch", "-"], input=f"link set in up\n{addresses}route add default dev in", text=True)
+        return serving("0.0.0.0", 80)
+
+    with ThreadPoolExecutor(1) as world, ThreadPoolExecutor(1) as machine:
+        world.submit(enter_a_new_network, "").result()
+        machine.submit(on_the_machine, world.submit(get_native_id).result()).result()
+        servers = [world.submit(in_the_world).result(), machine.submit(serving, own, 80).result()]
+        node = Node(
+            cluster.folder / "lent", "lent", cold=True, workers={"sh": SANDBOXED_SH | {"reach": [f"{database}:80"]}}
+        )
+        cluster.nodes.append(node)
+        machine.submit(node.start).result()
+        script = f"{get(public, private, own)}; no_proxy=* {get(public, database)}; exit 1"
+        task = json.loads(machine.submit(node.covey, "--json", "task", "send", "sh", script, "--wait").result().stdout)
+        for server in servers:
+            server.shutdown()
+            server.server_close()
+    assert task["report"].split() == ["hello", "403", "403", "nothing", "hello"]
+    assert refusals(SimpleNamespace(**task)) == [f"{private}:80", f"{own}:80", "ADDRESS:PORT"]
