@@ -13,7 +13,8 @@ _PROXY = re.compile(r"(https?|all|no)_proxy", re.IGNORECASE)
 _URL = r"https?://[^\s\"'`,|;<>(){}\\]+"
 # A worker is also given the addresses of its own development servers, and those must stay inside.
 _MIRROR = r"index|registr|mirror|goproxy|gosumdb|find.links|dist.server|update.root|download|channel|repositor|hf_"
-_MODEL = r"model|llm|(?<![a-z])ai(?![a-z])|openai|ollama|gateway|endpoint|api.(base|url|host)|provider|[-_]base.?url|(?-i:baseURL)"
+_MODEL = r"model|llm|(?<![a-z])ai(?![a-z])|openai|ollama|provider|gateway|endpoint|api.(base|url|host)"
+_MODEL += r"|[-_]base.?url|(?-i:baseURL)"
 _SITE = re.compile(r"(cypress|playwright|e2e|test|app|site|next_public|vite|react_app)_", re.IGNORECASE)
 
 
