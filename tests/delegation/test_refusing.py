@@ -100,7 +100,8 @@ async def test_a_message_that_is_not_understood_or_not_taken_is_kept_and_its_sen
     a, b = pair
     unknown, stranger = b"\xfa\x07\x03new", Envelope(notification=RelayedNotification(acting_user="nobody"))
     for stored in (unknown, stranger.SerializeToString()):
-        sql(b, "INSERT INTO outbox (peer, kind, created_at, envelope) VALUES ('a', 'new', 0, ?)", stored)
+        peer = b.core.mesh.directory.holders.peer("a")
+        sql(b, "INSERT INTO outbox (peer, kind, created_at, envelope) VALUES (?, 'new', 0, ?)", peer, stored)
     await settle(a, b)
     first, second = await kept(a)
     assert first.SerializeToString().endswith(unknown) and second.notification == stranger.notification

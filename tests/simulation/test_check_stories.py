@@ -189,7 +189,7 @@ def test_a_checked_task_comes_through(checked, story):
 
 _CANCEL_JOB = "tx.after_commit(partial(self._jobs.cancel, row.seq))"
 _START_AGAIN = "tx.after_commit(partial(self._start, stored.id, stage, row))"
-_WITHDRAWN = "self._outbox.withdraw_assignment(tx, row.executor, row.seq)"
+_WITHDRAWN = "self._outbox.withdraw_assignment(tx, row.peer_key, row.seq)"
 # By promise: a story, and the lines of the product to break.
 _SABOTAGES = {
     "every task ends": (stop_in_a_check, (Stages, "_recover", _START_AGAIN, "pass")),

@@ -5,6 +5,7 @@ import itertools
 import os
 import random
 import shutil
+from dataclasses import replace
 
 from covey.errors import Unavailable
 from covey.mesh import certificates
@@ -150,6 +151,9 @@ class World:
         """As a client sees it: the answer is lost when the node dies."""
         if not (core := self.cores.get(name)):
             raise Unavailable(f"{name} is down")
+        holders = core.mesh.directory.holders
+        if caller.scope in holders.ids:
+            caller = replace(caller, scope=holders.scope_of(caller.scope))
         try:
             async with asyncio.timeout(20):
                 return await core.operations.serve(caller, method, request.SerializeToString())

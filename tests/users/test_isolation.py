@@ -1,14 +1,15 @@
 """Named users: one token on every node, and nothing of another's."""
 
 import hashlib
+from functools import partial
 
 import pytest
 
 from covey import Client
 from covey.errors import AlreadyExists, InvalidArgument, NotFound, PermissionDenied, Unauthenticated
 from covey_node.workspaces.sandbox import bubblewrap_fault
-from tests.app.kit import Gate, until_held
-from tests.cluster import SH, python_worker
+from tests.app.kit import Gate, stored_states, until_held
+from tests.cluster import SH, python_worker, until
 
 
 @pytest.fixture(scope="module")
@@ -154,7 +155,10 @@ async def test_a_removed_user_is_shut_out_of_every_node_and_their_work_stops(mes
             for open_client in (at_a, at_b):
                 with pytest.raises(Unauthenticated):
                     await open_client.get("cut")
-        # The name is the person: adding it again is how a lost token is replaced.
-        async with a.client(await owner.add_user("dave")) as again:
-            task = await again.wait("cut")
-    assert (task.state, task.cancel_cause) == ("cancelled", "removed")
+        async with b.client() as at_b:
+            await until(at_b, partial(is_idle, at_b, "sh@b"))
+    assert stored_states(b)["cut"] == "cancelled"
+
+
+async def is_idle(client, handle):
+    return all(worker.state == "asleep" for worker in await client.workers() if worker.handle == handle)

@@ -153,11 +153,11 @@ class Core:
         self.vouching = vouching = Vouching(self.mesh.identity, directory, lambda: live.current.mesh)
         self.placement = Placement(self.name, store, self.lifecycle, self.workers, links, vouching)
         self.intake = Intake(
-            *(self.name, self.lifecycle, self.readiness, self.stages, self.placement.place),
+            *(self.name, self.lifecycle, self.readiness, self.stages, self.placement.place, directory.holders.peer),
             task_settings=lambda: live.current.tasks,
             delegation_settings=lambda: live.current.delegation,
         )
-        self.outbox = Outbox(store, links, self.clock)
+        self.outbox = Outbox(store, links, directory.holders, self.clock)
         self.receiver = Receiver(store, links, directory, self.clock)
         shared = (self.outbox, self.receiver, vouching, directory)
         self.origin = Origin(self.name, self.lifecycle, self.stages, self.stopping, *shared)
@@ -200,7 +200,7 @@ class Core:
                 self.stopping,
                 self.pruning,
             ),
-            is_named_user=lambda scope: scope in mesh.directory.accounts,
+            is_named_user=lambda scope: bool(mesh.directory.account_of(scope)),
         )
         self.sending = Sending(
             store, self.clock, self.arrears, finder, self.intake, self.plans, self.placement, changes
@@ -240,8 +240,11 @@ class Core:
         self.origin.recall(tx, row)
 
     def _removed(self, tx: Tx, removals: Removals) -> None:
-        for peer in removals.members:
-            self.removing.peer_removed(tx, peer)
+        for peer, peer_key in removals.members.items():
+            if peer == self.name:
+                self.resyncing.rejoined(tx)
+                continue
+            self.removing.peer_removed(tx, peer, peer_key)
             for forget in (self.receiver.forget, self.workers.forget, self.placement.forget):
                 forget(tx, peer)
         for user in removals.users:

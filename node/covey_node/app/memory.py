@@ -14,7 +14,6 @@ from covey_node.operations.tools import remembering
 from covey_node.store.transaction import Tx
 from covey_node.tasks import kinds
 from covey_node.tasks.kinds import Trait
-from covey_node.users.callers import OWNER, acting_user
 from covey_node.users.roster import Removals
 from covey_node.workers.turn import ActiveTurn
 
@@ -57,7 +56,6 @@ def _fits_the_turn(turn: ActiveTurn, tool_name: str) -> bool:
 
 
 def _forget_removed(tx: Tx, removals: Removals) -> None:
-    """Whoever gets the name next is another person."""
-    for scope in (*removals.users, *(acting_user(OWNER, member) for member in removals.members)):
+    for scope in (*removals.users, *removals.owners):
         for remove_all in (entries.remove_all, notes.remove_all, closing.remove_all):
             remove_all(tx, scope)

@@ -29,7 +29,7 @@ def install(core: Core) -> Watching:
             trace(tx, row, "watch decision", facts)
 
     store, lifecycle, notifications = core.store, core.lifecycle, core.notifications
-    delivery = Delivery(core.name, store, core.clock, core.changes, settings)
+    delivery = Delivery(core.mesh.directory.holders, store, core.clock, core.changes, settings)
     notifications.on_added.append(delivery.queue)
     core.settings.on_changed.append(delivery.settings_changed)
     Relay(core.name, notifications, core.outbox, core.receiver, core.vouching, core.mesh.directory)

@@ -57,7 +57,7 @@ class Borrowing:
         if not (lender := lender_of(self._store.reader, row)):
             return decisions.PROFILE_GONE, 0
         request = JudgeRequest(key=self._executor.key(lender), decision=decision)
-        while peer in self._mesh.directory.members:
+        while self._mesh.directory.holders.is_member(lender.peer_key):
             if not (link := links.get(peer)):
                 self._mesh_changed.clear()
                 await self._mesh_changed.wait()

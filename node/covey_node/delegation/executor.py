@@ -17,7 +17,8 @@ from covey_node.tasks import attempts, reports, rows, specs
 from covey_node.tasks.intake import Intake, Place, conflict, peer_fingerprint
 from covey_node.tasks.rows import Row
 from covey_node.tasks.stopping import Stopping
-from covey_node.users.callers import claimed_name, nobody_scope, require_use, user_name
+from covey_node.users.callers import claimed_name, require_use, user_name
+from covey_node.users.holders import UNKNOWN
 from covey_node.users.roster import Directory
 
 _CAUSES_OF_PEERS = (CancelCause.ASKED, CancelCause.PARENT_STOPPED, CancelCause.DROPPED, CancelCause.REMOVED)
@@ -44,7 +45,7 @@ class Executor:
         workers: LocalWorkers,
     ) -> None:
         self._node, self._intake, self._stopping, self._outbox = node, intake, stopping, outbox
-        self._vouching, self._directory, self._workers = vouching, directory, workers
+        self._vouching, self._holders, self._workers = vouching, directory.holders, workers
         self._changed: dict[int, None] = {}
         task_reports.on_piece.append(self._send_piece)
         receiver.handlers.update(
@@ -54,10 +55,11 @@ class Executor:
         )
 
     def key(self, row: Row) -> TaskKey:
-        return TaskKey(task_id=row.task.task_id, acting_user=claimed_name(row.scope, self._node))
+        user, user_id = claimed_name(row.scope, self._node), self._holders.id_of(row.scope)
+        return TaskKey(task_id=row.task.task_id, acting_user=user, acting_user_id=user_id)
 
     def find(self, db: Reader, peer: str, key: TaskKey) -> Row | None:
-        return next((row for row in self._namesakes(db, peer, key) if row.sender == peer), None)
+        return next((row for row in self._namesakes(db, peer, key) if self._is_from(row, peer)), None)
 
     def require(self, db: Reader, peer: str, key: TaskKey) -> Row:
         if row := self.find(db, peer, key):
@@ -70,12 +72,14 @@ class Executor:
             raise InvalidArgument("acting_user is too long to be a name")
         namesakes = self._namesakes(tx, peer, assignment)
         for row in namesakes:
-            if row.sender == peer:
+            if self._is_from(row, peer):
                 self._repeat(tx, row, assignment)
                 return row
         if assignment.recheck:
             raise answer_lost(self._node, assignment.task_id)
-        scope, notice = self._vouching.decide(tx, peer, assignment.acting_user, assignment.grant)
+        scope, notice = self._vouching.decide(
+            tx, peer, assignment.acting_user, assignment.acting_user_id, assignment.grant
+        )
         if any(row.scope == scope for row in namesakes):
             raise conflict(assignment.task_id)
         name = assignment.worker or assignment.spec.worker.removesuffix(f"@{self._node}")
@@ -122,21 +126,29 @@ class Executor:
         self._send(tx, row, Envelope(rejection=Rejection(key=self.key(row), attempt=row.task.attempt, lost=True)))
 
     def send_update(self, tx: Tx, row: Row, *, fleeting: bool = False) -> None:
-        if row.sender in self._directory.members:
+        if self._holders.is_member(row.peer_key):
             # Filled in place, since a message that is given to a constructor is encoded and decoded again.
             update = (envelope := Envelope()).update
             update.task.CopyFrom(row.task)
             key = update.key
             key.task_id, key.acting_user = row.task.task_id, claimed_name(row.scope, self._node)
+            key.acting_user_id = self._holders.id_of(row.scope)
             if not row.plain and row.task.state == State.CHECKING:
                 update.recheck = row.assignment(tx).recheck
             self._outbox.put_update(tx, row.sender, envelope, row.seq, fleeting=fleeting)
 
     def _namesakes(self, db: Reader, peer: str, key: TaskKey | Assignment) -> list[Row]:
         """Whether the name was accepted was decided at first receipt, so both scopes are looked in."""
-        user, task_id = key.acting_user, key.task_id
-        scopes = (nobody_scope(peer, user), self._vouching.scope_of(user))
-        return rows.find_repeats(db, scopes, task_id)
+        user, user_id = key.acting_user, key.acting_user_id
+        scopes = (self._holders.nobody_scope(peer, user, user_id), self._holders.scope_of(user, user_id))
+        found = rows.find_repeats(db, scopes, key.task_id)
+        if not (found or user_id) and (unheld := self._holders.nobody_scope(peer, user, UNKNOWN)) != scopes[0]:
+            # It may have come before anyone held the name.
+            return list(filter(None, [rows.find_repeat(db, unheld, key.task_id)]))
+        return found
+
+    def _is_from(self, row: Row, peer: str) -> bool:
+        return row.sender == peer and row.peer_key == self._holders.peer(peer)
 
     def _attempt(self, db: Reader, peer: str, named: CancelRequest | Inquiry) -> Row:
         row = self.require(db, peer, named.key)
@@ -191,5 +203,5 @@ class Executor:
         return ReportPiece(key=self.key(row), attempt=attempt, report_of=reports.began_in(of), offset=start, text=text)
 
     def _send(self, tx: Tx, row: Row, envelope: Envelope) -> None:
-        if row.sender in self._directory.members and not row.pulled:
-            self._outbox.put(tx, row.sender, envelope, row.seq)
+        if row.sender and not row.pulled:
+            self._outbox.put_about(tx, row, envelope)

@@ -45,6 +45,7 @@ class Forwarding:
         """Raises `Unavailable` if the peer cannot be asked. `wait_s` is how long it may rightly take."""
         call = ForwardedCall(
             acting_user=acting_user(caller.scope, self._node),
+            acting_user_id=self._vouching.holders.id_of(caller.scope),
             grant=caller.grant,
             in_person=caller.in_person and not caller.forwarded_by,
             method=method,
@@ -53,7 +54,7 @@ class Forwarding:
         return await self._links.call(peer, "Forward", call, response, wait_s + CALL_TIMEOUT_S)
 
     async def _forwarded(self, peer: str, call: ForwardedCall) -> Message:
-        scope, _ = self._vouching.decide(self._store.reader, peer, call.acting_user, call.grant)
+        scope, _ = self._vouching.decide(self._store.reader, peer, call.acting_user, call.acting_user_id, call.grant)
         # This node's owner is here in person only with the token in its home.
         in_person = call.in_person and scope != OWNER and not is_nobody(scope)
         caller = Caller(scope, in_person=in_person, via_peer=True, forwarded_by=peer, grant=call.grant)

@@ -16,6 +16,7 @@ from covey_node.tasks.rows import Row
 from covey_node.tasks.stages import Stages
 from covey_node.tasks.stopping import Stopping
 from covey_node.users.callers import OWNER, acting_user
+from covey_node.users.holders import UNKNOWN
 from covey_node.users.roster import Directory
 
 _STATES = frozenset(State)
@@ -34,7 +35,7 @@ class Origin:
         directory: Directory,
     ) -> None:
         self._node, self._lifecycle, self._stages, self._stopping = node, lifecycle, stages, stopping
-        self._outbox, self._vouching, self._directory = outbox, vouching, directory
+        self._outbox, self._vouching, self._holders = outbox, vouching, directory.holders
         # Each may correct what an executor says of a task.
         self.vetting = Hooks[Callable[[Tx, Row, Task], None]]()
         receiver.handlers.update(
@@ -42,30 +43,40 @@ class Origin:
         )
 
     def key(self, row: Row) -> TaskKey:
-        return TaskKey(task_id=row.task.task_id, acting_user=acting_user(row.scope, self._node))
+        user, user_id = acting_user(row.scope, self._node), self._holders.id_of(row.scope)
+        return TaskKey(task_id=row.task.task_id, acting_user=user, acting_user_id=user_id)
 
     def row_of(self, db: Reader, peer: str, key: TaskKey) -> Row | None:
         """A peer is heard only about tasks that were placed on it."""
-        row = rows.find(db, self._vouching.scope_of(key.acting_user), key.task_id)
-        return row if row and row.executor == peer and not row.hold else None
+        row = self._placed_on(db, peer, self._holders.scope_of(key.acting_user, key.acting_user_id), key.task_id)
+        if row or key.acting_user_id not in ("", UNKNOWN):
+            return row
+        # A released executor gives no id when it tells how a removed user's task has ended.
+        scopes = self._holders.all_scopes_of(db, key.acting_user)
+        return next(filter(None, (self._placed_on(db, peer, scope, key.task_id) for scope in scopes)), None)
+
+    def _placed_on(self, db: Reader, peer: str, scope: str, task_id: str) -> Row | None:
+        row = rows.find(db, scope, task_id)
+        return row if row and row.executor and row.peer_key == self._holders.peer(peer) and not row.hold else None
 
     def released(self, tx: Tx, row: Row) -> None:
         if not row.executor:
             return
-        if row.executor not in self._directory.members:
+        if not self._holders.is_member(row.peer_key):
             self._lifecycle.apply(tx, row, Event.SKIP, "peer_removed", f"{row.executor} is no longer a member")
             return
         # Filled in place, since a message that is given to a constructor is encoded and decoded again.
         (sent := (envelope := Envelope()).assignment).CopyFrom(row.assignment(tx))
         sent.acting_user, sent.attempt = acting_user(row.scope, self._node), row.task.attempt
+        sent.acting_user_id = self._holders.id_of(row.scope)
         if row.scope == OWNER:
             sent.grant = self._vouching.grant_for(row)
         self._outbox.put(tx, row.executor, envelope, row.seq)
 
     def stop_asked(self, tx: Tx, row: Row, cause: CancelCause) -> None:
-        if not row.executor or row.executor not in self._directory.members:
+        if not row.executor or not self._holders.is_member(row.peer_key):
             return
-        if not row.ended and self._outbox.withdraw_assignment(tx, row.executor, row.seq):
+        if not row.ended and self._outbox.withdraw_assignment(tx, row.peer_key, row.seq):
             self._stopping.end_stopped(tx, row, cause)
         elif not row.ended or row.task.children:
             cancel = CancelRequest(key=self.key(row), attempt=row.task.attempt, cause=cause)
@@ -73,10 +84,9 @@ class Origin:
 
     def recall(self, tx: Tx, row: Row) -> None:
         """For a task that has ended here without its executor's word."""
-        peer = row.executor
-        if peer in self._directory.members and not self._outbox.withdraw_assignment(tx, peer, row.seq):
+        if row.executor and not self._outbox.withdraw_assignment(tx, row.peer_key, row.seq):
             cancel = CancelRequest(key=self.key(row), attempt=row.task.attempt, cause=CancelCause.REMOVED)
-            self._outbox.put(tx, peer, Envelope(cancel=cancel), row.seq)
+            self._outbox.put_about(tx, row, Envelope(cancel=cancel))
 
     def _update(self, tx: Tx, peer: str, envelope: Envelope) -> None:
         run = envelope.update.task

@@ -2,6 +2,8 @@
 
 What must be on disk before what: a message before it is sent, and the mark that it *may* have been
 sent before it first is. Below that mark nothing can be taken back.
+
+The tables go by `Holders.peer`, so what was meant for a removed member is never sent to the next of its name.
 """
 
 import asyncio
@@ -22,6 +24,8 @@ from covey_node.store import culprits
 from covey_node.store.database import Store
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks.arrears import PAGE, Debt, Steps
+from covey_node.tasks.rows import Row
+from covey_node.users.holders import Holders
 
 _WINDOW_BYTES, _WINDOW_MESSAGES = 4 * MIB, 2000
 _MOST_IN_DELIVERY = 500
@@ -46,12 +50,13 @@ class _Stream:
 
 
 class Outbox:
-    def __init__(self, store: Store, links: Links, clock: Clock) -> None:
+    def __init__(self, store: Store, links: Links, holders: Holders, clock: Clock) -> None:
         self._store, self._links, self._clock = store, links, clock
+        self._key_of, self._is_member = holders.peer, holders.is_member
         self._streams: dict[str, _Stream] = {}
         self._unsent: set[str] = set()
         # Updates that are stored behind all that this transaction sends, and when each peer is sent them anyway.
-        self._fleeting: list[tuple[str, int, Envelope]] = []
+        self._fleeting: list[tuple[str, str, int, Envelope]] = []
         self._lingering: dict[str, asyncio.TimerHandle] = {}
         # Acknowledged messages are deleted with the next commit, which spares them a sync of their own.
         self._acknowledged: dict[str, int] = {}
@@ -65,8 +70,13 @@ class Outbox:
 
     def put(self, tx: Tx, peer: str, envelope: Envelope, task: int | None = None) -> None:
         """`task` is kept from pruning until the message is acknowledged."""
-        tx.defer(_INSERT, peer, task, envelope.WhichOneof("body"), tx.now, envelope.SerializeToString())
+        tx.defer(_INSERT, self._key_of(peer), task, envelope.WhichOneof("body"), tx.now, envelope.SerializeToString())
         self._unsent.add(peer)
+
+    def put_about(self, tx: Tx, row: Row, envelope: Envelope) -> None:
+        """For the task's other side, unless that has been removed."""
+        if self._is_member(row.peer_key):
+            self.put(tx, row.sender or row.executor, envelope, row.seq)
 
     def put_update(self, tx: Tx, peer: str, envelope: Envelope, task: int, *, fleeting: bool) -> None:
         """Each update holds the whole record, so of those that have not left only the newest needs to.
@@ -77,16 +87,16 @@ class Outbox:
         if peer not in self._streams:
             tx.defer("DELETE FROM outbox INDEXED BY outbox_by_task WHERE task = ? AND kind = 'update'", task)
         if fleeting:
-            self._fleeting.append((peer, task, envelope))
+            self._fleeting.append((peer, self._key_of(peer), task, envelope))
             tx.on_rollback(self._fleeting.pop)
         else:
             self.put(tx, peer, envelope, task)
 
-    def withdraw_assignment(self, tx: Tx, peer: str, task: int) -> bool:
+    def withdraw_assignment(self, tx: Tx, peer_key: str, task: int) -> bool:
         """Succeeds only if the task's newest assignment cannot have left this node."""
         sql = """DELETE FROM outbox INDEXED BY outbox_by_task WHERE task = ?1 AND kind = 'assignment'
                  AND seq > ifnull((SELECT seq FROM sent WHERE peer = ?2), 0)"""
-        return tx.run(sql, task, peer).rowcount > 0
+        return tx.run(sql, task, peer_key).rowcount > 0
 
     def withdraw_updates_past_pieces(self, tx: Tx, peer: str) -> set[int]:
         """Those that count pieces of a report which are no longer here to go ahead of them. Returns their tasks."""
@@ -94,7 +104,7 @@ class Outbox:
                  AND (SELECT count(*) FROM report_pieces WHERE task = due.task)
                    > (SELECT count(*) FROM outbox INDEXED BY outbox_by_task WHERE task = due.task AND kind = 'piece')
                  RETURNING task"""
-        return set(tx.column(sql, peer))
+        return set(tx.column(sql, self._key_of(peer)))
 
     def holds_assignment(self, db: Reader, task: int) -> bool:
         return bool(db.one("SELECT 1 FROM outbox WHERE task = ? AND kind = 'assignment'", task))
@@ -104,12 +114,12 @@ class Outbox:
 
     def depth(self, db: Reader, peer: str) -> int:
         sql = "SELECT count(*) FROM outbox WHERE peer = ? AND seq > ?"
-        return int(db.one(sql, peer, self._acknowledged.get(peer, 0))[0])
+        return int(db.one(sql, self._key_of(peer), self._acknowledged.get(peer, 0))[0])
 
     def waiting_since(self, db: Reader, peer: str) -> float | None:
         """When the oldest message that the peer has not acknowledged was stored."""
         sql = "SELECT created_at FROM outbox WHERE peer = ? AND seq > ? ORDER BY seq LIMIT 1"
-        oldest = db.one(sql, peer, self._acknowledged.get(peer, 0))
+        oldest = db.one(sql, self._key_of(peer), self._acknowledged.get(peer, 0))
         return float(oldest[0]) if oldest else None
 
     def last_seq(self, db: Reader) -> int:
@@ -132,8 +142,8 @@ class Outbox:
         if self._acknowledged or self._unsent:
             self._send(tx)
         fleeting, self._fleeting = self._fleeting, []
-        for peer, task, envelope in fleeting:
-            tx.defer(_INSERT, peer, task, "update", tx.now, envelope.SerializeToString())
+        for peer, peer_key, task, envelope in fleeting:
+            tx.defer(_INSERT, peer_key, task, "update", tx.now, envelope.SerializeToString())
             if peer not in self._lingering:
                 self._lingering[peer] = asyncio.get_running_loop().call_later(_LINGER_S, self._wake, peer)
 
@@ -158,9 +168,9 @@ class Outbox:
             tx.run(
                 """UPDATE tasks SET settled_at = ? WHERE settled_at < ? AND seq IN
                    (SELECT task FROM outbox WHERE peer = ? AND seq <= ? AND kind = 'update')""",
-                *(tx.now, tx.now - 2 * _TIDY_AFTER_S, peer, seq),
+                *(tx.now, tx.now - 2 * _TIDY_AFTER_S, self._key_of(peer), seq),
             )
-            tx.run("DELETE FROM outbox WHERE peer = ? AND seq <= ?", peer, seq)
+            tx.run("DELETE FROM outbox WHERE peer = ? AND seq <= ?", self._key_of(peer), seq)
         for peer in unsent:
             self._stop_lingering(peer)
             if stream := self._streams.get(peer):
@@ -170,13 +180,13 @@ class Outbox:
                     pass
 
     def _check_epoch(self, tx: Tx, peer: str, stream: _Stream) -> None:
-        stream.epoch_checked, epoch = True, stream.link.hello.epoch
+        stream.epoch_checked, epoch, peer_key = True, stream.link.hello.epoch, self._key_of(peer)
         tx.on_rollback(lambda: setattr(stream, "epoch_checked", False))
-        known, sent = tx.one("SELECT epoch, seq FROM sent WHERE peer = ?", peer) or (None, 0)
+        known, sent = tx.one("SELECT epoch, seq FROM sent WHERE peer = ?", peer_key) or (None, 0)
         if known != epoch:
-            tx.run("REPLACE INTO sent VALUES (?, ?, ?)", peer, epoch, sent)
+            tx.run("REPLACE INTO sent VALUES (?, ?, ?)", peer_key, epoch, sent)
         if known not in (None, epoch):
-            tx.run("DELETE FROM outbox WHERE peer = ? AND seq <= ? AND kind = 'assignment'", peer, sent)
+            tx.run("DELETE FROM outbox WHERE peer = ? AND seq <= ? AND kind = 'assignment'", peer_key, sent)
             for listener in self.on_new_epoch:
                 listener(tx, peer)
 
@@ -187,7 +197,7 @@ class Outbox:
                  WHERE peer = ? AND seq > ? ORDER BY seq LIMIT ?"""
         due: dict[int, tuple[int, bytes]] = {}
         count = size_bytes = 0
-        cursor = tx.run(sql, peer, stream.seq, _MOST_IN_DELIVERY)
+        cursor = tx.run(sql, self._key_of(peer), stream.seq, _MOST_IN_DELIVERY)
         for key, seq, stored in cursor:
             due[key] = (seq, stored)
             count, size_bytes = count + 1, size_bytes + len(stored)
@@ -206,7 +216,7 @@ class Outbox:
                 return False
         stream.seq = seq
         stream.in_flight.append((stream.seq, max(size_bytes / _WINDOW_BYTES, count / _WINDOW_MESSAGES)))
-        tx.run("UPDATE sent SET seq = max(seq, ?2) WHERE peer = ?1", peer, stream.seq)
+        tx.run("UPDATE sent SET seq = max(seq, ?2) WHERE peer = ?1", self._key_of(peer), stream.seq)
 
         def restore() -> None:
             stream.seq = frame.delivery.after
@@ -218,7 +228,8 @@ class Outbox:
 
     def _take_out(self, seq: int, tx: Tx) -> None:
         """A message that cannot be read, so that those behind it can go."""
-        for peer, *message in tx.all("DELETE FROM outbox WHERE seq = ? RETURNING peer, kind, task, envelope", seq):
+        for key, *message in tx.all("DELETE FROM outbox WHERE seq = ? RETURNING peer, kind, task, envelope", seq):
+            peer = key.partition(".")[0]
             culprits.as_step(tx, partial(self.unsendable, peer, seq, *message))
             self._unsent.add(peer)
 

@@ -109,13 +109,14 @@ class Placement:
     async def _learn_sessions(self, scope: str, worker: Worker) -> None:
         """The user may have begun a session there through another node."""
         query = SessionQuery(acting_user=acting_user(scope, self._node), workers=[worker.name])
+        query.acting_user_id = self._vouching.holders.id_of(scope)
         with contextlib.suppress(CoveyError):
             found = await self._links.call(worker.node, "FindSessions", query, SessionQuery, _SESSION_QUERY_TIMEOUT_S)
             if found.workers:
                 await self._store.write(lambda tx: _note_session(tx, scope, worker.name, worker.node))
 
     async def _find_sessions(self, peer: str, query: SessionQuery) -> SessionQuery:
-        scope, _ = self._vouching.decide(self._store.reader, peer, query.acting_user, "")
+        scope, _ = self._vouching.decide(self._store.reader, peer, query.acting_user, query.acting_user_id, "")
         asked = [worker for name in query.workers if (worker := self._workers.local.get(name))]
         return SessionQuery(workers=[worker.name for worker in self._with_session(self._store.reader, scope, asked)])
 

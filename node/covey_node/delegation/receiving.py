@@ -37,9 +37,10 @@ class Receiver:
             return
         # A long delivery is several writes, between which others have their turn.
         after, envelopes = frame.delivery.after, frame.delivery.envelopes
+        peer_key = self._directory.holders.peer(link.peer)
         for start in range(0, len(envelopes) or 1, _MOST_IN_WRITE):
             after = envelopes[start - 1].seq if start else after
-            apply = partial(self._apply, link, after, envelopes[start : start + _MOST_IN_WRITE])
+            apply = partial(self._apply, link, peer_key, after, envelopes[start : start + _MOST_IN_WRITE])
             self._store.write(apply, f"@{link.peer}").add_done_callback(partial(self._stored, link))
 
     def _stored(self, link: Link, applied: asyncio.Future[int | None]) -> None:
@@ -49,11 +50,11 @@ class Receiver:
             # A passing fault only withholds the acknowledgement. A new link brings the messages again.
             self._clock.call_later(_RETRY_AFTER_S, lambda: self._links.close(link))
 
-    def _apply(self, link: Link, after: int, envelopes: Sequence[Envelope], tx: Tx) -> int | None:
+    def _apply(self, link: Link, peer_key: str, after: int, envelopes: Sequence[Envelope], tx: Tx) -> int | None:
         peer, epoch = link.peer, link.hello.epoch
         known = tx.one("SELECT seq FROM applied WHERE peer = ? AND epoch = ?", peer, epoch)
         applied: int = known[0] if known else 0
-        if after > applied or peer not in self._directory.members:
+        if after > applied or not self._directory.holders.is_member(peer_key):
             return None
         for envelope in envelopes:
             if envelope.seq > applied:

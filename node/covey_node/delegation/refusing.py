@@ -18,7 +18,6 @@ from covey_node.store import aside, culprits
 from covey_node.store.faults import described
 from covey_node.store.transaction import Tx
 from covey_node.tasks import rows
-from covey_node.users.callers import nobody_scope
 
 _FOR_THE_ORIGIN = ("update", "earlier_attempt", "piece", "rejection")
 _REMEDY = f"Give both nodes the same version of Covey, or report it with their logs. Then run {aside.DISMISS}."
@@ -66,10 +65,12 @@ class Refusing:
 
     def _task_of(self, tx: Tx, peer: str, body: str, key: TaskKey, attempt: int) -> int:
         """From the columns, since the record may be what is at fault. 0 if there is none, or it has gone on since."""
-        scope = self._vouching.scope_of(key.acting_user)
+        holders, user = self._vouching.holders, (key.acting_user, key.acting_user_id)
         side = "executor = ?4 AND hold = ''" if body in _FOR_THE_ORIGIN else "sender = ?4"
+        side += " AND iif(peer_key = '', ?4, peer_key) = ?6"
         sql = f"SELECT seq FROM tasks WHERE scope IN (?1, ?2) AND task_id = ?3 AND {side} AND (attempt <= ?5 OR NOT ?5)"
-        found = tx.one(sql, scope, nobody_scope(peer, key.acting_user), key.task_id, peer, attempt)
+        scopes = holders.scope_of(*user), holders.nobody_scope(peer, *user)
+        found = tx.one(sql, *scopes, key.task_id, peer, attempt, holders.peer(peer))
         return int(found[0]) if found else 0
 
     def _bounced(self, tx: Tx, peer: str, envelope: Envelope) -> None:
@@ -94,7 +95,8 @@ def _subject(envelope: Envelope) -> tuple[TaskKey, int]:
     """The task and the attempt that a message names, if any."""
     body: Any = getattr(envelope, envelope.WhichOneof("body") or "seq")
     if envelope.HasField("assignment"):
-        return TaskKey(task_id=body.task_id, acting_user=body.acting_user), body.attempt
+        key = TaskKey(task_id=body.task_id, acting_user=body.acting_user, acting_user_id=body.acting_user_id)
+        return key, body.attempt
     attempt = body.task.attempt if isinstance(body, TaskUpdate) else getattr(body, "attempt", 0)
     return getattr(body, "key", TaskKey()), attempt
 

@@ -23,9 +23,9 @@ class Removing:
     def user_removed(self, tx: Tx, user: str) -> None:
         self._arrears.owe(tx, user, Chore.USER_REMOVED, "", next_seq(tx))
 
-    def peer_removed(self, tx: Tx, peer: str) -> None:
+    def peer_removed(self, tx: Tx, peer: str, peer_key: str) -> None:
         self._arrears.owe_for_all(tx, scopes_at_work(self._lifecycle), Chore.PEER_REMOVED, peer)
-        self._arrears.owe(tx, f"@{peer}", Chore.DISCARD_MESSAGES, peer, self._outbox.last_seq(tx))
+        self._arrears.owe(tx, f"@{peer}", Chore.DISCARD_MESSAGES, peer_key, self._outbox.last_seq(tx))
         # What an ended task shows of the descendants that outlived it there.
         where = "INDEXED BY tasks_delegating_elsewhere WHERE has_children AND executor != '' AND executor = ?"
         for row in rows.select(tx, f"{where} AND has_attention AND NOT {rows.OPEN_SQL}", peer):
@@ -41,7 +41,9 @@ class Removing:
     def _end(self, tx: Tx, row: Row) -> None:
         if not (peer := row.executor):
             self._stopping.stop(tx, row, CancelCause.REMOVED)
-        elif row.task.state == State.QUEUED and (row.hold or self._outbox.withdraw_assignment(tx, peer, row.seq)):
+        elif row.task.state == State.QUEUED and (
+            row.hold or self._outbox.withdraw_assignment(tx, row.peer_key, row.seq)
+        ):
             self._lifecycle.apply(tx, row, Event.SKIP, "peer_removed", f"{peer} was removed before it was sent")
         else:
             reason = f"{peer} was removed from the mesh, and may have acted on it"

@@ -83,7 +83,7 @@ class Resyncing:
 
     def _inquire(self, tx: Tx, row: Row) -> None:
         key, task = self._origin.key(row), row.task
-        self._outbox.put(tx, row.executor, Envelope(inquiry=Inquiry(key=key, attempt=task.attempt)), row.seq)
+        self._outbox.put_about(tx, row, Envelope(inquiry=Inquiry(key=key, attempt=task.attempt)))
         if task.cancel_requested:
             cancel = CancelRequest(key=key, attempt=task.attempt, cause=task.cancel_cause)
-            self._outbox.put(tx, row.executor, Envelope(cancel=cancel), row.seq)
+            self._outbox.put_about(tx, row, Envelope(cancel=cancel))

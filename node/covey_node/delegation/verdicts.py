@@ -58,7 +58,7 @@ class Verdicts(Stage):
                 verdict.outcome = Outcome.BLOCKED if blocked else ""
             case Interrupted(code, reason):
                 verdict.state, verdict.reason_code, verdict.reason = State.INTERRUPTED, code, reason
-        self._outbox.put(tx, row.executor, Envelope(verdict=verdict), row.seq)
+        self._outbox.put_about(tx, row, Envelope(verdict=verdict))
 
     def receive(self, tx: Tx, peer: str, envelope: Envelope) -> None:
         """A verdict counts only for the attempt, the turn and the commit that it was made on."""

@@ -1,6 +1,7 @@
 """What only the founding node does: it writes the list of members and users."""
 
 import contextlib
+import math
 import re
 from collections.abc import Iterator
 
@@ -15,7 +16,8 @@ from covey_node.membership.identity import Identity
 from covey_node.membership.settings import split_address
 from covey_node.settings.section import NAME_PATTERN, NAME_RULE
 from covey_node.store.transaction import Tx
-from covey_node.users.callers import OWNER
+from covey_node.users.callers import OWNER, OWNER_AT
+from covey_node.users.holders import has_held, member_id, user_id
 from covey_node.users.roster import Directory, stored_roster
 from covey_node.users.tokens import token_digest
 
@@ -49,6 +51,8 @@ class Founder:
             if len(roster.accounts) >= MAX_USERS:
                 raise LimitExceeded(f"a mesh may have {MAX_USERS:,} users", limit="max_users")
             user.created_at, user.node = tx.now, user.node or roster.founder
+            while has_held(tx, user.name, user_id(user)):
+                user.created_at = math.nextafter(user.created_at, math.inf)
             if not any(member.name == user.node and not member.external for member in roster.members):
                 raise NotFound(f"the mesh has no node {user.node!r}", "`covey peer list` shows the nodes.")
             roster.accounts.append(Account(user=user, token_sha256=token_digest(token)))
@@ -106,6 +110,10 @@ class Founder:
             if len(roster.members) >= MAX_MEMBERS:
                 raise LimitExceeded(f"a mesh may have {MAX_MEMBERS} members", limit="max_members")
             if all(other.name != member.name for other in roster.members):
+                # Elsewhere the same key is the same node coming back. In a cluster it says nothing but the name.
+                if self._cluster and member.key_id == self._cluster.key_id_of(member.name):
+                    while has_held(tx, OWNER_AT + member.name, member_id(member)):
+                        member.inherited_at = max(tx.now, math.nextafter(member.inherited_at, math.inf))
                 roster.members.append(member)
         self.move_member(tx, member.name, request.address)
         issued = certificates.certify(

@@ -126,7 +126,7 @@ class Links:
         for _, old in list(self._open.get(peer, ())):
             if old.hello.boot_id != hello.boot_id or old.dialed_here == dialed_here:
                 self.close(old)
-        self._open.setdefault(peer, []).append((key_id, link))
+        self._open.setdefault(peer, []).append((self._directory.holders.peer(peer), link))
         self.faults.pop(peer, None)
         self._greeted(peer, hello)
         if self.get(peer) is link:
@@ -180,8 +180,8 @@ class Links:
             raise InvalidArgument(f"the request of {call.method} cannot be decoded") from None
 
     def _roster_changed(self) -> None:
-        for key_id, link in [entry for links in self._open.values() for entry in links]:
-            if key_id not in self._directory.member_by_key:
+        for peer_key, link in [entry for links in self._open.values() for entry in links]:
+            if not self._directory.holders.is_member(peer_key):
                 self.close(link)
         self._told_addresses = {peer: at for peer, at in self._told_addresses.items() if peer in self._open}
         self.broadcast(lambda: Frame(roster=self._directory.signed))

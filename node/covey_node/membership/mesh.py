@@ -36,6 +36,7 @@ class Mesh:
         self._store = store
         self._joining = asyncio.Lock()
         self.identity, self.directory = identity, directory
+        directory.holders.node = identity.name
         self.on_joined: list[Callable[[Tx], None]] = []
         self.founder = Founder(identity, directory, cluster)
         self.links = Links(identity, directory, self.founder, store, clock)

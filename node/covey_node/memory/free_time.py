@@ -93,4 +93,5 @@ class FreeTime:
             log.warning("%s gets no free time: there is no user %s", worker, policy.user)
             return
         spec = TaskSpec(worker=worker, prompt=policy.prompt, timeout_s=policy.timeout_s, max_tokens=policy.max_tokens)
-        self._upkeep.start(tx, Caller(policy.user), Upkeep.FREE_TIME, spec, title="Free time", note=_NOTE)
+        caller = Caller(self._directory.holders.named_in_settings(policy.user))
+        self._upkeep.start(tx, caller, Upkeep.FREE_TIME, spec, title="Free time", note=_NOTE)

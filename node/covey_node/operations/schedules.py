@@ -26,7 +26,7 @@ class Schedules:
         def read(db: Reader) -> ScheduleList:
             found = ScheduleList()
             for name, schedule in sorted(self._settings().items()):
-                if sees_all or schedule.user == caller.scope:
+                if sees_all or self._scheduler.scope_of(schedule) == caller.scope:
                     found.schedules.append(self._scheduler.shown(db, name, schedule))
                     found.schedules[-1].user = user_name(schedule.user, self._node)
             return found

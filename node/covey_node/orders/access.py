@@ -5,7 +5,7 @@ from collections.abc import Callable
 from covey.errors import PermissionDenied
 from covey_node.orders.records import Sight
 from covey_node.orders.settings import OrderSettings
-from covey_node.users.callers import OWNER, Caller, acting_user, may_use, user_name
+from covey_node.users.callers import OWNER_AT, Caller, may_use, user_name
 from covey_node.users.roster import Directory
 from covey_node.workers.catalog import Catalog
 
@@ -35,6 +35,6 @@ class Access:
     def _manages(self, caller: Caller) -> bool:
         """The one case in which a call through a peer administers."""
         if caller.in_person and (peer := caller.forwarded_by) in self._settings().admin_peers:
-            account = self._directory.accounts.get(caller.scope)
-            return account.user.admin if account else caller.scope == acting_user(OWNER, peer)
+            account = self._directory.account_of(caller.scope)
+            return account.user.admin if account else caller.scope == self._directory.holders.scope_of(OWNER_AT + peer)
         return caller.admin

@@ -147,7 +147,8 @@ class Records:
         if wanted.status and wanted.status not in set(Status):
             raise InvalidArgument(f"a run's status is one of {', '.join(Status)}")
         sql = f"""{_RUNS} WHERE ({_IN_SIGHT} OR scope = ?3) AND ?4 IN ('', worker) AND ?5 IN ('', status)
-                  AND ?6 IN ('', scope) AND instr(lower(key || '@' || ?1 || ' ' || order_key || '@' || ?1), ?7)
+                  AND (?6 IN ('', scope) OR instr(scope, ?6 || '.') = 1)
+                  AND instr(lower(key || '@' || ?1 || ' ' || order_key || '@' || ?1), ?7)
                   AND instr(folded_name, ?8) AND (started_at, key || '@' || ?1) < (?9, ?10)
                   ORDER BY started_at DESC, key || '@' DESC LIMIT ?11"""
         starter = OWNER if wanted.started_by == acting_user(OWNER, self.node) else wanted.started_by

@@ -148,7 +148,7 @@ class Runs:
 
     def _root_at_home(self, tx: Tx, row: Row) -> None:
         """A named user starts a run on any node, but reads notifications and answers requests only at home."""
-        if (account := self._directory.accounts.get(row.scope)) and account.user.node != row.task.root_node:
+        if (account := self._directory.account_of(row.scope)) and account.user.node != row.task.root_node:
             assignment = row.assignment(tx)
             assignment.root_node = row.task.root_node = account.user.node
             row.store_assignment(tx, assignment)

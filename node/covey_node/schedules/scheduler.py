@@ -136,7 +136,7 @@ class Scheduler:
 
     async def _handle(self, name: str, schedule: ScheduleSettings) -> None:
         with contextlib.suppress(CoveyError):
-            await self._placement.prepare(Caller(schedule.user), [] if schedule.order else [schedule.worker])
+            await self._placement.prepare(Caller(self.scope_of(schedule)), [] if schedule.order else [schedule.worker])
         handled_until = await self._store.write_until_stored(partial(self._tick, name=name, schedule=schedule))
         tick = ticks.next_tick(schedule.cron, schedule.timezone, handled_until)
         self._upcoming[name] = (schedule, handled_until, float("inf") if tick is None else tick)
@@ -164,7 +164,7 @@ class Scheduler:
                 log.warning("Schedule %s sent no task: %s", name, record.reason or f"its tick {record.last_tick}")
             if bool(was) != bool(record.reason):
                 self._tell(tx, name, record.reason)
-            for scope in (schedule.user, OWNER):
+            for scope in (self.scope_of(schedule), OWNER):
                 self._changes.touch(tx, scope)
         sql = "UPDATE schedules SET handled_until = ?, record = ? WHERE name = ?"
         tx.run(sql, handled_until, record.SerializeToString(), name)
@@ -175,17 +175,20 @@ class Scheduler:
             return Tick.MISSED
         if schedule.user != OWNER:
             self._require_user(schedule.user, at_home=not schedule.order)
-        task_id = ticks.task_id(name, record.last_tick_at)
-        if not rows.find(tx, schedule.user, task_id):
-            before = rows.find(tx, schedule.user, record.last_task_id)
+        scope, task_id = self.scope_of(schedule), ticks.task_id(name, record.last_tick_at)
+        if not rows.find(tx, scope, task_id):
+            before = rows.find(tx, scope, record.last_task_id)
             if schedule.overlap == "skip" and before and not before.ended:
                 return Tick.OVERLAPPED
             if schedule.order:
-                task_id = self._start_order(tx, Caller(schedule.user), schedule.order, task_id)
+                task_id = self._start_order(tx, Caller(scope), schedule.order, task_id)
             else:
-                self._intake.accept(tx, Caller(schedule.user), task_id, schedule.spec(), kind=Kind.CRON)
+                self._intake.accept(tx, Caller(scope), task_id, schedule.spec(), kind=Kind.CRON)
         record.last_task_id = task_id
         return Tick.SENT
+
+    def scope_of(self, schedule: ScheduleSettings) -> str:
+        return self._directory.holders.named_in_settings(schedule.user)
 
     def _require_user(self, user: str, *, at_home: bool) -> None:
         """A user's tasks all start at one node, which is where their ids are compared and their lists are read."""

@@ -147,6 +147,14 @@ CREATE TABLE free_time_turns (
     began_at REAL NOT NULL
 ) STRICT;
 
+CREATE TABLE holders (
+    name TEXT NOT NULL, -- a user's, or owner@NODE for a member
+    id TEXT NOT NULL,
+    bare INTEGER NOT NULL, -- their records are kept under the name alone
+    since REAL NOT NULL,
+    PRIMARY KEY (name, id)
+) STRICT, WITHOUT ROWID;
+
 CREATE TABLE identity (
     only_row INTEGER PRIMARY KEY CHECK (only_row = 1),
     name TEXT NOT NULL,
@@ -397,7 +405,7 @@ CREATE TABLE tasks (
     has_children INTEGER NOT NULL,
     has_attention INTEGER NOT NULL,
     settled_at REAL, -- since when it has been ended and acknowledged
-    record BLOB NOT NULL, -- Task
+    record BLOB NOT NULL, peer_key TEXT NOT NULL DEFAULT '', -- Task
     CONSTRAINT starts_or_runs_here CHECK (sender = '' OR executor = ''),
     CONSTRAINT only_queued_tasks_are_held CHECK (hold = '' OR state = 'queued')
 ) STRICT;

@@ -99,6 +99,7 @@ class Intake:
         readiness: Readiness,
         stages: Stages,
         place: Placer,
+        peer_key: Callable[[str], str],
         task_settings: Callable[[], TaskSettings],
         delegation_settings: Callable[[], DelegationSettings],
     ) -> None:
@@ -107,6 +108,7 @@ class Intake:
         self._readiness = readiness
         self._stages = stages
         self._place = place
+        self._peer_key = peer_key
         self._task_settings = task_settings
         self._delegation_settings = delegation_settings
 
@@ -227,7 +229,7 @@ class Intake:
         if followed and (followed.hold == Hold.PLAN or followed.executor or followed.task.worker != place.worker):
             followed = None
         row = self._draft(scope, assignment, place, followed, origin=sender)
-        row.sender, row.via_peer, row.pulled = sender, True, pulled
+        row.sender, row.peer_key, row.via_peer, row.pulled = sender, self._peer_key(sender), True, pulled
         if notice:
             row.task.notices.append(notice)
         if assignment.follows and not (followed or place.persistent):
@@ -241,6 +243,10 @@ class Intake:
     def retry(self, tx: Tx, row: Row, attempt: int, *, recheck: bool = False) -> None:
         """Starts the given attempt of an ended task, in its old place. A recheck keeps the answer, and has no turn."""
         self.require_room(row.scope)
+        if row.executor and row.peer_key != (peer_key := self._peer_key(row.executor)):
+            # Its user asks for whichever node has that name now.
+            row.peer_key = peer_key
+            tx.run("UPDATE tasks SET peer_key = ? WHERE seq = ?", peer_key, row.seq)
         assignment = row.assignment(tx)
         if not row.sender and (recheck or assignment.recheck):
             assignment.recheck = recheck or row.task.state in (State.INTERRUPTED, State.CANCELLED)
@@ -277,7 +283,8 @@ class Intake:
             shared = _MAIN_SESSION if place.persistent else _MESSAGE_SESSION if spec.message else ""
             task.session = followed.task.session if followed else shared or new_id()
             plain = plain and not shared
-        return Row(task, scope, executor=place.executor, plain=plain, _assignment=assignment)
+        peer_key = place.executor and self._peer_key(place.executor)
+        return Row(task, scope, executor=place.executor, plain=plain, peer_key=peer_key, _assignment=assignment)
 
     def _parent_in_need(self, tx: Tx, followed: Row, sender: Row | None) -> Row | None:
         """A follow-up of unmet work is required by the same parent, also when the user sends it."""

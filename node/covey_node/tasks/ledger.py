@@ -16,8 +16,9 @@ _encode = Task.SerializeToString
 
 _CHANGING = "state, attempt, hold, unmet, has_children, has_attention, settled_at, record"
 _INSERT = f"""
-INSERT INTO tasks ({_CHANGING}, seq, scope, task_id, sender, executor, via_peer, pulled, plain, worker, parent, plan_id)
-VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
+INSERT INTO tasks
+({_CHANGING}, seq, scope, task_id, sender, executor, via_peer, pulled, plain, worker, parent, plan_id, peer_key)
+VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
 # An attempt ends once: completion, cancellation and time-out all race through this guard.
 _UPDATE_IF_UNCHANGED = f"""
 UPDATE tasks SET ({_CHANGING}) = (?, ?, ?, ?, ?, ?, ?, ?) WHERE seq = ? AND state = ? AND attempt = ?"""
@@ -39,7 +40,7 @@ class Ledger:
         row.seq = seq
         tx.rows[seq] = tx.rows[row.scope, task_id] = row
         place = (seq, row.scope, task_id, row.sender, row.executor, row.via_peer, row.pulled, row.plain, task.worker)
-        tx.defer_row(seq, _INSERT, _changing(tx, row), (*place, row.parent, task.plan_id or None))
+        tx.defer_row(seq, _INSERT, _changing(tx, row), (*place, row.parent, task.plan_id or None, row.peer_key))
         tx.defer("INSERT INTO assignments VALUES (?, ?, ?)", seq, fingerprint, assignment.SerializeToString())
         self.count(tx, row, 1)
 

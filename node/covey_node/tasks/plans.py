@@ -224,7 +224,7 @@ class Plans:
         scope, added = arrival.caller.scope, list(arrival.added.values())
         running_task(tx, arrival.caller)
         if was_named and not self._is_named_user(scope):
-            raise PermissionDenied(f"{scope} was removed while the plan was being accepted")
+            raise PermissionDenied("its user was removed while the plan was being accepted")
         self._close(scope, tx)
         if arrival.to_drop:
             self._arrears.owe(tx, scope, Chore.STOP_DROPPED, json.dumps([*reversed(arrival.to_drop.values())]))

@@ -17,7 +17,7 @@ from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks import stand_ins
 
 OPEN_SQL = "state IN ({})".format(", ".join(f"'{state}'" for state in sorted(OPEN_STATES)))
-_SELECT = "SELECT seq, scope, sender, executor, via_peer, pulled, plain, parent, hold, record FROM tasks"
+_SELECT = "SELECT seq, scope, sender, executor, via_peer, pulled, plain, parent, hold, peer_key, record FROM tasks"
 _BY_SEQ = f"{_SELECT} WHERE seq = ?"
 _BY_ID = f"{_SELECT} WHERE scope = ? AND task_id = ?"
 _IN_EITHER = " UNION ALL ".join(f"SELECT 1 FROM tasks WHERE scope = ?{at} AND task_id = ?3" for at in (1, 2))
@@ -50,6 +50,8 @@ class Row:
     plain: bool = False
     parent: int | None = None
     hold: str = ""
+    # Which holder of the name of its sender or executor is meant: see `Holders.peer`.
+    peer_key: str = ""
     _assignment: Assignment | None = None
     # Its state and attempt as they are in the store, which is what the next write is guarded on.
     stored: tuple[str, int] = ("", 0)
@@ -91,10 +93,11 @@ def task_in(db: Reader, seq: int, record: bytes) -> Task:
 
 
 def _row(db: Reader, columns: Any) -> Row:
-    seq, scope, sender, executor, via_peer, pulled, plain, parent, hold, record = columns
+    seq, scope, sender, executor, via_peer, pulled, plain, parent, hold, peer_key, record = columns
     if (row := db.rows.get(seq)) is None:
         task = task_in(db, seq, record)
         row = Row(task, scope, seq, sender, executor, via_peer, pulled, plain, parent, hold)
+        row.peer_key = peer_key or sender or executor
         row.stored = (task.state, task.attempt)
         if isinstance(db, Tx):
             db.rows[seq] = row
@@ -129,7 +132,7 @@ def get_running(tx: Tx, begun: Row) -> Row:
     tx.untouched.remove(seq)
     (task := Task()).CopyFrom(begun.task)
     row = Row(task, begun.scope, seq, begun.sender, "", begun.via_peer, begun.pulled, begun.plain, begun.parent)
-    tx.rows[seq], row.stored = row, begun.stored
+    tx.rows[seq], row.stored, row.peer_key = row, begun.stored, begun.peer_key
     return row
 
 

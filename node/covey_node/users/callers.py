@@ -1,7 +1,8 @@
 """Who a call acts for.
 
 Records are kept by *scope*: a user's name, `owner@NODE` for another node's owner, `owner` for this
-node's, or `nobody:SENDER:NAME` for a name that a peer gave and this node did not accept.
+node's, or `nobody:SENDER:NAME` for a name that a peer gave and this node did not accept. All but `owner` also say which
+holder of the name is meant, so only holders.py makes one, and only the functions here turn one into a name.
 """
 
 from dataclasses import dataclass, field
@@ -10,7 +11,8 @@ from covey.errors import PermissionDenied
 from covey.v1.node_pb2 import Worker
 
 OWNER = "owner"
-_NOBODY = "nobody:"
+OWNER_AT = "owner@"
+NOBODYS = "nobody:"
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,17 +41,15 @@ class Caller:
             raise PermissionDenied(f"only this node's owner, with their own credential, may {action}")
 
 
-def nobody_scope(sender: str, claimed: str) -> str:
-    return f"{_NOBODY}{sender}:{claimed}"
-
-
 def is_nobody(scope: str) -> bool:
-    return scope.startswith(_NOBODY)
+    return scope.startswith(NOBODYS)
 
 
 def acting_user(scope: str, node: str) -> str:
     """The name under which a scope's work goes to a peer. No peer accepts that of nobody."""
-    return f"{OWNER}@{node}" if scope == OWNER else scope
+    if scope == OWNER:
+        return OWNER_AT + node
+    return scope if is_nobody(scope) else scope.partition(".")[0]
 
 
 def claimed_name(scope: str, node: str) -> str:

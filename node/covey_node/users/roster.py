@@ -11,12 +11,17 @@ from covey.mesh.certificates import is_signed
 from covey.v1.mesh_pb2 import Account, Member, Roster, SignedRoster
 from covey_node.store.database import Store
 from covey_node.store.transaction import Reader, Tx
+from covey_node.users.callers import OWNER_AT
+from covey_node.users.holders import Holders, ids_in, note_arrivals
 
 
 @dataclass(frozen=True, slots=True)
 class Removals:
-    members: frozenset[str]
-    users: frozenset[str]
+    # By name: the key under which each was kept.
+    members: dict[str, str]
+    # The scopes of the users, and those of the members' owners.
+    users: list[str]
+    owners: list[str]
 
 
 def stored_roster(db: Reader) -> SignedRoster:
@@ -35,6 +40,7 @@ class Directory:
 
     def __init__(self, store: Store) -> None:
         self._store = store
+        self.holders = Holders(store.reader)
         self.on_removed: list[Callable[[Tx, Removals], None]] = []
         self.on_changed: list[Callable[[], None]] = []
         try:
@@ -52,8 +58,13 @@ class Directory:
         self.member_by_key: dict[str, Member] = {member.key_id: member for member in roster.members}
         self.accounts: dict[str, Account] = {account.user.name: account for account in roster.accounts}
         self.account_by_token: dict[bytes, Account] = {a.token_sha256: a for a in roster.accounts}
+        self.holders.show(roster)
         for listener in self.on_changed:
             listener()
+
+    def account_of(self, scope: str) -> Account | None:
+        """Of a named user who has not been removed."""
+        return self.accounts.get(scope.partition(".")[0]) if self.holders.is_current(scope) else None
 
     def learn(self, signed: SignedRoster, ca_certificate: bytes) -> None:
         """Takes a roster that a peer passed on. It holds at once: the founder has it on disk."""
@@ -73,15 +84,12 @@ class Directory:
             self.store(tx, self.signed)
 
     def store(self, tx: Tx, signed: SignedRoster) -> None:
-        old, new = Roster.FromString(stored_roster(tx).roster), Roster.FromString(signed.roster)
+        old, new = (ids_in(Roster.FromString(each.roster)) for each in (stored_roster(tx), signed))
         tx.run("REPLACE INTO roster VALUES (1, ?)", signed.SerializeToString())
-        # A name that comes back with another key or date is another node or user.
-        keys = {member.key_id for member in new.members}
-        users = {(account.user.name, account.user.created_at) for account in new.accounts}
-        removals = Removals(
-            frozenset(member.name for member in old.members if member.key_id not in keys),
-            frozenset(a.user.name for a in old.accounts if (a.user.name, a.user.created_at) not in users),
-        )
-        if removals.members or removals.users:
+        note_arrivals(tx, old, new)
+        if gone := sorted(self.holders.kept_as(*holder) for holder in old.items() - new.items()):
+            owners = [scope for scope in gone if scope.startswith(OWNER_AT)]
+            members = {key.partition(".")[0]: key for key in (scope.removeprefix(OWNER_AT) for scope in owners)}
+            removals = Removals(members, [scope for scope in gone if not scope.startswith(OWNER_AT)], owners)
             for listener in self.on_removed:
                 listener(tx, removals)

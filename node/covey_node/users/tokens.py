@@ -30,7 +30,7 @@ class Tokens:
     def named_user(self, token: str) -> Caller:
         """For a call that has come to its user's home, and goes no further."""
         user = self._user(token_digest(token))
-        return Caller(user.name, in_person=True, admin=user.admin)
+        return Caller(self._directory.holders.scope_of(user.name), in_person=True, admin=user.admin)
 
     def bearer(self, authorization: str) -> Caller:
         return self.bearer_check(authorization)()
@@ -45,7 +45,8 @@ class Tokens:
         if caller := self._local.get(digest):
             return caller
         user = self._user(digest)
-        return Caller(user.name, in_person=True, admin=user.admin, home=user.node, token=token)
+        scope = self._directory.holders.scope_of(user.name)
+        return Caller(scope, in_person=True, admin=user.admin, home=user.node, token=token)
 
     def _user(self, digest: bytes) -> User:
         if account := self._directory.account_by_token.get(digest):

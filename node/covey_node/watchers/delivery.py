@@ -15,6 +15,7 @@ from covey_node.store.transaction import Tx
 from covey_node.tasks.changes import Changes
 from covey_node.threads import Threads
 from covey_node.users.callers import OWNER, acting_user
+from covey_node.users.holders import Holders
 from covey_node.watchers import notifications, records
 from covey_node.watchers.settings import WatcherSettings
 
@@ -29,7 +30,8 @@ _DUE = "target = ? AND state = 'pending' AND send_at <= ?"
 
 @dataclass(slots=True)
 class _Target:
-    scope: str
+    # As the settings name them.
+    user: str
     url: str
     alarm: Alarm
     sending: asyncio.Task[None] | None = None
@@ -39,9 +41,10 @@ class Delivery:
     """Each target gets one message at a time, with all that is due for it, so a flood becomes a digest."""
 
     def __init__(
-        self, node: str, store: Store, clock: Clock, changes: Changes, settings: Callable[[], WatcherSettings]
+        self, holders: Holders, store: Store, clock: Clock, changes: Changes, settings: Callable[[], WatcherSettings]
     ) -> None:
-        self._node, self._store, self._clock, self._changes, self._settings = node, store, clock, changes, settings
+        self._node, self._holders = holders.node, holders
+        self._store, self._clock, self._changes, self._settings = store, clock, changes, settings
         self._threads = Threads("covey-notify", _THREADS)
         self._targets: dict[str, _Target] = {}
         # The targets with news, and when the oldest of it was stored.
@@ -64,8 +67,8 @@ class Delivery:
     def settings_changed(self) -> None:
         if not self._started:
             return
-        scopes = {OWNER, *self._settings().notify} - {acting_user(OWNER, self._node)}
-        wanted = {_key(scope, url): (scope, url) for scope in scopes for url in self._urls(scope)}
+        users = {OWNER, *self._settings().notify} - {acting_user(OWNER, self._node)}
+        wanted = {_key(user, url): (user, url) for user in users for url in self._urls(user)}
         for key in self._targets.keys() - wanted.keys():
             self._drop(key)
         for key in wanted.keys() - self._targets.keys():
@@ -74,7 +77,10 @@ class Delivery:
         self._store.post(self._give_up_removed_targets)
 
     def queue(self, tx: Tx, scope: str, notification: int) -> None:
-        for key in {_key(scope, url) for url in self._urls(scope)}:
+        if not self._holders.is_current(scope):
+            return
+        user = OWNER if scope == OWNER else acting_user(scope, self._node)
+        for key in {_key(user, url) for url in self._urls(user)}:
             tx.run("INSERT INTO deliveries VALUES (?, ?, 'pending', 0, ?)", notification, key, tx.now)
             if not self._queued:
                 self._queued_at = tx.now
@@ -86,10 +92,10 @@ class Delivery:
             while self._queued:
                 self._wake(self._queued.pop())
 
-    def _urls(self, scope: str) -> set[str]:
+    def _urls(self, user: str) -> set[str]:
         """The owner may be written `owner` or `owner@NODE`."""
         notify = self._settings().notify
-        return {*notify.get(scope, ()), *notify.get(acting_user(scope, self._node), ())}
+        return {*notify.get(user, ()), *notify.get(acting_user(user, self._node), ())}
 
     def _drop(self, key: str) -> None:
         target = self._targets.pop(key)
@@ -114,7 +120,7 @@ class Delivery:
                 fault = await asyncio.get_running_loop().run_in_executor(self._threads, send)
                 if fault:
                     # The rest of the URL may be a secret.
-                    log.warning("Notifying %s by %s failed: %s", target.scope, target.url.partition(":")[0], fault)
+                    log.warning("Notifying %s by %s failed: %s", target.user, target.url.partition(":")[0], fault)
                 await self._store.write_until_stored(partial(self._record, key=key, due=due, sent=not fault))
             (next_at,) = db.one("SELECT min(send_at) FROM deliveries WHERE target = ? AND state = 'pending'", key)
             if next_at is not None:
@@ -134,11 +140,11 @@ class Delivery:
         sql = "UPDATE deliveries SET state = ?, send_at = ?, tries = tries + 1 WHERE notification = ? AND target = ?"
         tx.execute_many(sql, [(*after(tries), seq, key) for seq, tries in due])
         if target := self._targets.get(key):
-            self._changes.touch(tx, target.scope)
+            self._changes.touch(tx, self._holders.named_in_settings(target.user))
 
 
-def _key(scope: str, url: str) -> str:
-    return hashlib.sha256(f"{scope} {url}".encode()).hexdigest()[:24]
+def _key(user: str, url: str) -> str:
+    return hashlib.sha256(f"{user} {url}".encode()).hexdigest()[:24]
 
 
 def _send(url: str, node: str, first: list[Notification], count: int) -> str:

@@ -34,16 +34,27 @@ class Relay:
         root = row.task.root_node
         if root == self._node or root not in self._directory.members or self._directory.members[root].external:
             return False
+        if not self._is_still_theirs(row.scope, root):
+            return False
         relayed = RelayedNotification(
             acting_user=claimed_name(row.scope, self._node), grant=row.assignment(tx).grant, notification=notification
         )
+        relayed.acting_user_id = self._directory.holders.id_of(row.scope)
         self._outbox.put(tx, root, Envelope(notification=relayed))
         return True
+
+    def _is_still_theirs(self, scope: str, root: str) -> bool:
+        """The name of a removed node may be another's by now. Its users have another home then."""
+        if account := self._directory.account_of(scope):
+            return account.user.node == root
+        return is_nobody(scope) or self._directory.holders.is_current(scope)
 
     def _received(self, tx: Tx, peer: str, envelope: Envelope) -> None:
         relayed, notification = envelope.notification, envelope.notification.notification
         # A child may outlive the task that brought the grant, and a notification does nothing in the user's name.
-        scope, _ = self._vouching.decide(tx, peer, relayed.acting_user, relayed.grant, also_ended=True)
+        scope, _ = self._vouching.decide(
+            tx, peer, relayed.acting_user, relayed.acting_user_id, relayed.grant, also_ended=True
+        )
         if is_nobody(scope):
             raise PermissionDenied(f"{self._node} does not let {peer} speak for its user")
         if notification.ByteSize() > _MAX_BYTES or not notification.watcher_id.endswith(f"@{peer}"):

@@ -16,7 +16,7 @@ from covey_node.workers.settings import WorkerSettings
 
 def user_folder(scope: str) -> str:
     """A peer chooses part of a scope, and some disks ignore letter case, so odd ones get a digest."""
-    if re.fullmatch(r"[a-z0-9][a-z0-9_@-]{0,100}", scope):
+    if re.fullmatch(r"[a-z0-9][a-z0-9_@-]{0,100}(\.[0-9a-f]{16})?", scope):
         return scope
     return f"{re.sub(r'[^A-Za-z0-9]', '_', scope)[:40]}.{hashlib.sha256(scope.encode()).hexdigest()[:24]}"
 

@@ -195,12 +195,15 @@ class Member(_message.Message):
     KEY_ID_FIELD_NUMBER: _builtins.int
     ADDRESS_FIELD_NUMBER: _builtins.int
     EXTERNAL_FIELD_NUMBER: _builtins.int
+    INHERITED_AT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     key_id: _builtins.str
     """A digest of its public key."""
     address: _builtins.str
     """Empty for one that only dials out."""
     external: _builtins.bool
+    inherited_at: _builtins.float
+    """In a cluster, where a name always has the same key: when it took the name of a member that was removed."""
     def __init__(
         self,
         *,
@@ -208,10 +211,11 @@ class Member(_message.Message):
         key_id: _builtins.str = ...,
         address: _builtins.str = ...,
         external: _builtins.bool = ...,
+        inherited_at: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "external", b"external", "key_id", b"key_id", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "external", b"external", "inherited_at", b"inherited_at", "key_id", b"key_id", "name", b"name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -225,7 +229,11 @@ class Account(_message.Message):
 
     USER_FIELD_NUMBER: _builtins.int
     TOKEN_SHA256_FIELD_NUMBER: _builtins.int
+    ENDED_TOKEN_SHA256_FIELD_NUMBER: _builtins.int
     token_sha256: _builtins.bytes
+    """Empty once the token has ended, so that a node that knows no end dates refuses it too."""
+    ended_token_sha256: _builtins.bytes
+    """Only so that its refusal can say why."""
     @_builtins.property
     def user(self) -> _node_pb2.User: ...
     def __init__(
@@ -233,10 +241,11 @@ class Account(_message.Message):
         *,
         user: _node_pb2.User | None = ...,
         token_sha256: _builtins.bytes = ...,
+        ended_token_sha256: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["user", b"user"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["token_sha256", b"token_sha256", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ended_token_sha256", b"ended_token_sha256", "token_sha256", b"token_sha256", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -502,9 +511,12 @@ class RelayedNotification(_message.Message):
     ACTING_USER_FIELD_NUMBER: _builtins.int
     GRANT_FIELD_NUMBER: _builtins.int
     NOTIFICATION_FIELD_NUMBER: _builtins.int
+    ACTING_USER_ID_FIELD_NUMBER: _builtins.int
     acting_user: _builtins.str
     grant: _builtins.str
     """As the watched task's assignment has it."""
+    acting_user_id: _builtins.str
+    """Which holder of the name in `acting_user`. If empty, whoever holds it when the message arrives."""
     @_builtins.property
     def notification(self) -> _watcher_pb2.Notification:
         """One that is `resolved` takes back the earlier one about the same watcher."""
@@ -515,10 +527,11 @@ class RelayedNotification(_message.Message):
         acting_user: _builtins.str = ...,
         grant: _builtins.str = ...,
         notification: _watcher_pb2.Notification | None = ...,
+        acting_user_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["notification", b"notification"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["acting_user", b"acting_user", "grant", b"grant", "notification", b"notification"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acting_user", b"acting_user", "acting_user_id", b"acting_user_id", "grant", b"grant", "notification", b"notification"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -534,18 +547,21 @@ class TaskKey(_message.Message):
 
     TASK_ID_FIELD_NUMBER: _builtins.int
     ACTING_USER_FIELD_NUMBER: _builtins.int
+    ACTING_USER_ID_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     acting_user: _builtins.str
-    """As the assignment gave it."""
+    """Both as the assignment gave them."""
+    acting_user_id: _builtins.str
     def __init__(
         self,
         *,
         task_id: _builtins.str = ...,
         acting_user: _builtins.str = ...,
+        acting_user_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["acting_user", b"acting_user", "task_id", b"task_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acting_user", b"acting_user", "acting_user_id", b"acting_user_id", "task_id", b"task_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -573,6 +589,7 @@ class Assignment(_message.Message):
     ORIGIN_PROFILE_FIELD_NUMBER: _builtins.int
     TRACE_FIELD_NUMBER: _builtins.int
     RECHECK_FIELD_NUMBER: _builtins.int
+    ACTING_USER_ID_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     acting_user: _builtins.str
     """A named user, or `owner@NODE`. A name that the executor does not accept runs for nobody."""
@@ -591,6 +608,8 @@ class Assignment(_message.Message):
     """The origin judges the branch with this profile, so the executor holds the task in `checking` for a Verdict."""
     recheck: _builtins.bool
     """This attempt starts no turn: the user wants the answer of the one before judged again."""
+    acting_user_id: _builtins.str
+    """Which holder of the name in `acting_user`. If empty, whoever holds it when the assignment arrives."""
     @_builtins.property
     def spec(self) -> _task_pb2.TaskSpec:
         """As the caller wrote it."""
@@ -634,10 +653,11 @@ class Assignment(_message.Message):
         origin_profile: _builtins.str = ...,
         trace: _task_pb2.TraceContext | None = ...,
         recheck: _builtins.bool = ...,
+        acting_user_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "spec", b"spec", "trace", b"trace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["acting_user", b"acting_user", "ancestors", b"ancestors", "attempt", b"attempt", "base", b"base", "due_at", b"due_at", "follows", b"follows", "grant", b"grant", "handoffs", b"handoffs", "notes", b"notes", "origin_profile", b"origin_profile", "recheck", b"recheck", "root_node", b"root_node", "spec", b"spec", "task_id", b"task_id", "trace", b"trace", "worker", b"worker"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acting_user", b"acting_user", "acting_user_id", b"acting_user_id", "ancestors", b"ancestors", "attempt", b"attempt", "base", b"base", "due_at", b"due_at", "follows", b"follows", "grant", b"grant", "handoffs", b"handoffs", "notes", b"notes", "origin_profile", b"origin_profile", "recheck", b"recheck", "root_node", b"root_node", "spec", b"spec", "task_id", b"task_id", "trace", b"trace", "worker", b"worker"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -920,12 +940,15 @@ class ForwardedCall(_message.Message):
     IN_PERSON_FIELD_NUMBER: _builtins.int
     METHOD_FIELD_NUMBER: _builtins.int
     REQUEST_FIELD_NUMBER: _builtins.int
+    ACTING_USER_ID_FIELD_NUMBER: _builtins.int
     acting_user: _builtins.str
     grant: _builtins.str
     in_person: _builtins.bool
     """The user's own token made the call, not a turn's."""
     method: _builtins.str
     request: _builtins.bytes
+    acting_user_id: _builtins.str
+    """Which holder of the name in `acting_user`. If empty, whoever holds it when the call arrives."""
     def __init__(
         self,
         *,
@@ -934,10 +957,11 @@ class ForwardedCall(_message.Message):
         in_person: _builtins.bool = ...,
         method: _builtins.str = ...,
         request: _builtins.bytes = ...,
+        acting_user_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["acting_user", b"acting_user", "grant", b"grant", "in_person", b"in_person", "method", b"method", "request", b"request"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acting_user", b"acting_user", "acting_user_id", b"acting_user_id", "grant", b"grant", "in_person", b"in_person", "method", b"method", "request", b"request"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -978,7 +1002,10 @@ class SessionQuery(_message.Message):
 
     ACTING_USER_FIELD_NUMBER: _builtins.int
     WORKERS_FIELD_NUMBER: _builtins.int
+    ACTING_USER_ID_FIELD_NUMBER: _builtins.int
     acting_user: _builtins.str
+    acting_user_id: _builtins.str
+    """Which holder of the name in `acting_user`. If empty, whoever holds it when the call arrives."""
     @_builtins.property
     def workers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
@@ -986,10 +1013,11 @@ class SessionQuery(_message.Message):
         *,
         acting_user: _builtins.str = ...,
         workers: _abc.Iterable[_builtins.str] | None = ...,
+        acting_user_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["acting_user", b"acting_user", "workers", b"workers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acting_user", b"acting_user", "acting_user_id", b"acting_user_id", "workers", b"workers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

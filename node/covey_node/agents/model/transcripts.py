@@ -6,7 +6,6 @@ from typing import NamedTuple
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.tasks.rows import Row
-from covey_node.users.callers import OWNER, acting_user
 from covey_node.users.roster import Removals
 from covey_node.workers.folders import owns_its_session
 from covey_node.workers.turn import ActiveTurn
@@ -50,8 +49,7 @@ class Transcripts:
 
 
 def forget_removed(tx: Tx, removals: Removals) -> None:
-    """Whoever gets the name next is another person."""
-    for scope in (*removals.users, *(acting_user(OWNER, member) for member in removals.members)):
+    for scope in (*removals.users, *removals.owners):
         tx.run("DELETE FROM model_messages WHERE scope = ?", scope)
 
 
