@@ -281,6 +281,16 @@ class Client:
     async def workers(self) -> Sequence[nodes.Worker]:
         return list((await self.call("ListWorkers", Empty(), nodes.WorkerList)).workers)
 
+    async def evict_worker(self, name: str, *, user: str = "") -> nodes.Eviction:
+        """Stops the turns and checks that hold a worker of the owner's node now, or only one user's."""
+        return await self.call("EvictWorker", nodes.EvictWorkerRequest(name=name, user=user), nodes.Eviction)
+
+    async def pause_worker(self, name: str) -> nodes.Worker:
+        return await self.call("PauseWorker", nodes.NameRequest(name=name), nodes.Worker)
+
+    async def resume_worker(self, name: str) -> nodes.Worker:
+        return await self.call("ResumeWorker", nodes.NameRequest(name=name), nodes.Worker)
+
     async def add_user(self, name: str, *, admin: bool = False, node: str = "") -> nodes.NewUser:
         return await self.call("AddUser", nodes.AddUserRequest(name=name, admin=admin, node=node), nodes.NewUser)
 

@@ -51,6 +51,7 @@ class CancelCause(StrEnum):
     SHUTDOWN = "shutdown"
     DROPPED = "dropped"
     REMOVED = "removed"
+    EVICTED = "evicted"
 
 
 class RequirementState(StrEnum):

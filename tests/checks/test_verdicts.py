@@ -155,6 +155,23 @@ async def test_stopping_a_task_ends_its_check_and_removes_the_copy(nodes, client
     assert not copy.exists() and not turn_processes(nodes[0].process.pid)
 
 
+@anywhere
+async def test_the_owner_sees_a_check_and_evicts_it_and_a_retry_repeats_it_alone(client, repo, cache, node):
+    task = await client.send(f"gated@{node}", GOOD, **repo.worktree)
+    await asyncio.to_thread(await_start, cache)
+    (holder,) = (await client.status()).occupants
+    assert (holder.worker, holder.running, holder.checking) == (f"gated@{node}", 0, 1)
+    assert (await client.evict_worker(holder.worker)).checks == 1
+    task = await client.wait(task.task_id)
+    assert (task.state, task.reason_code, task.verification.label) == ("interrupted", "evicted", "evidence_unavailable")
+    assert "owner@a evicted its check" in task.reason and not (await client.status()).occupants
+    await client.retry(task.task_id)
+    await asyncio.to_thread(await_start, cache)
+    await asyncio.to_thread(let_pass, cache)
+    again = await client.wait(task.task_id)
+    assert (again.verification.label, again.started_at) == ("verified", task.started_at)
+
+
 async def test_other_tasks_on_a_peer_are_judged_by_the_peer_whose_output_stays_there(client):
     task = await client.run("theirs@b", "touch theirs")
     (decision,) = await client.checks.decisions(task.task_id)

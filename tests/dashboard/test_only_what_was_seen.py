@@ -143,3 +143,20 @@ async def test_an_older_tab_acts_for_no_one_after_another_user_signs_in(node, co
         await click(page, "Send")
         await expect(page.locator("#output")).to_contain_text("draft")
         assert (await covey.status()).recent[0].title == "echo draft"
+
+
+async def test_the_owner_pauses_and_evicts_from_the_overview_and_only_the_turns_that_it_showed(node, covey, page):
+    async with node.client(await covey.add_user("carol")) as carol:
+        seen = await until_task(carol, (await carol.send("sh", "sleep 600", task_id="private")).task_id, "running")
+        await expect(page.locator("#occupants")).to_contain_text("carol")
+        assert not re.search("private|sleep 600", await page.locator("#occupants").inner_html())
+        await click(page, "Evict")
+        await until_task(carol, (await carol.send("sh", "sleep 600", task_id="later")).task_id, "running")
+        await click(page.get_by_role("dialog"), "Evict")
+        assert (await carol.wait(seen.task_id)).reason_code == "evicted"
+        worker = page.locator("[id='worker-sh@a']")
+        await click(worker, "Pause")
+        await expect(worker).to_contain_text("paused")
+        await click(worker, "Resume")
+        await expect(worker).not_to_contain_text("paused")
+        assert (await carol.cancel("later")).state == "running"

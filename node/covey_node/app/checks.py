@@ -33,6 +33,8 @@ def install(core: Core, transfers: Transfers, checkouts: Checkouts) -> Checks:
     examiner = Examiner(store, core.host, profiles, transfers, checkouts)
     borrowing = Borrowing(store, core.mesh, core.origin, core.executor, profiles, examiner)
     judge = Judge(core.name, store.reader, profiles, examiner, transfers, borrowing)
+    core.occupancy.sources.append(examiner.uses)
+    examiner.on_line_changed.append(core.changes.touch_everyone)
     profiles.announce()
     live.on_changed.append(profiles.announce)
     core.pruning.on_pruned.append(judge.forget)

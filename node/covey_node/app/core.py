@@ -27,6 +27,7 @@ from covey_node.operations.admin import Admin
 from covey_node.operations.draining import Draining
 from covey_node.operations.finding import Finder
 from covey_node.operations.overview import Overview
+from covey_node.operations.owning import Owning
 from covey_node.operations.reading import Reading
 from covey_node.operations.registry import Operations
 from covey_node.operations.sending import Sending
@@ -59,6 +60,8 @@ from covey_node.workers import probes
 from covey_node.workers.catalog import Catalog
 from covey_node.workers.dispatcher import Dispatcher
 from covey_node.workers.folders import Folders
+from covey_node.workers.occupancy import Occupancy
+from covey_node.workers.pauses import Pauses
 from covey_node.workers.runners import command, python
 from covey_node.workers.turn import ActiveTurn, Host, Runner
 from covey_node.workers.turns import Turns
@@ -143,8 +146,17 @@ class Core:
         self.dispatcher = Dispatcher(
             self.store, self.clock, self.catalog, self.shortages, self.arrears.halted, self.turns, self._run_turn
         )
+        self.occupancy = Occupancy(self.name, self.store)
+        self.occupancy.sources.append(self.dispatcher.uses)
+        self.pauses = Pauses(self.store, self.lifecycle, self.arrears, self.catalog)
+        self.pauses.on_changed += [self.catalog.settings_changed, self.dispatcher.settings_changed]
+        self.on_recovering.append(self.pauses.forget_removed)
         self.pruning.on_pruned.append(self.folders.forget_session)
-        live.on_changed += [self.catalog.settings_changed, self.dispatcher.settings_changed]
+        live.on_changed += [
+            self.catalog.settings_changed,
+            self.dispatcher.settings_changed,
+            self.pauses.settings_changed,
+        ]
 
     def _build_delegation(self) -> None:
         live, store, links, directory = self.settings, self.store, self.mesh.links, self.mesh.directory
@@ -185,6 +197,7 @@ class Core:
         self.workers.on_changed.append(self.changes.touch_everyone)
         directory.on_changed.append(self.changes.touch_everyone)
         live.on_changed.append(self.workers.settings_changed)
+        self.pauses.on_changed.append(self.workers.settings_changed)
 
     def _build_operations(self) -> None:
         store, mesh, changes = self.store, self.mesh, self.changes
@@ -206,11 +219,12 @@ class Core:
             store, self.clock, self.arrears, finder, self.intake, self.plans, self.placement, changes
         )
         self.overview = Overview(
-            store, finder, changes, mesh.directory, mesh.links, mesh.reach, self.outbox, self.workers
+            store, finder, changes, mesh.directory, mesh.links, mesh.reach, self.outbox, self.workers, self.occupancy
         )
         self.draining = Draining(store, self.catalog, self.workers, mesh)
         for group in (
             self.draining,
+            Owning(store, mesh, self.workers, self.occupancy, self.pauses),
             self.sending,
             self.overview,
             Reading(store, self.clock, finder, changes),

@@ -56,6 +56,7 @@ def wire(
         UnlessPlain(worktrees.prefetching.released),  # keeps it from its worker until its base is here
         core.dispatcher.released,  # queues it for a worker here
         core.origin.released,  # or puts it in the outbox for a peer
+        core.pauses.released,  # says so if that worker is paused
         UnlessPlain(memory.free_time.task_released),
     )
 
@@ -149,5 +150,6 @@ def wire(
         Chore.ORPHANS: inbox.orphan_the_rest,
         Chore.PLAN_ACCEPTED: core.plans.release_accepted,
         Chore.PEER_FORGOT: core.resyncing.ask_again,
+        Chore.PAUSE_CHANGED: core.pauses.tell_queue,
         Chore.DISCARD_MESSAGES: core.outbox.discard,
     }

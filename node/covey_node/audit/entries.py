@@ -25,6 +25,9 @@ class Action(StrEnum):
     PEER_REMOVED = "peer.removed"
     MESH_JOINED = "mesh.joined"
     REQUIREMENT_WAIVED = "requirement.waived"
+    WORKER_EVICTED = "worker.evicted"
+    WORKER_PAUSED = "worker.paused"
+    WORKER_RESUMED = "worker.resumed"
     SETTINGS_CHANGED = "settings.changed"
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -15,6 +15,7 @@ from covey.shortage import Resource, raise_if_shortage, shortage_in
 from covey.v1.check_pb2 import Decision
 from covey.v1.coding_pb2 import Base
 from covey.v1.task_pb2 import Task
+from covey.words import CancelCause
 from covey_node.checks import baselines, commands, decisions, histories, protection, seals, snapshots, toolchains
 from covey_node.checks.caching import Cache
 from covey_node.checks.commands import Bench
@@ -30,6 +31,7 @@ from covey_node.trees.reaching import provide
 from covey_node.users.callers import OWNER
 from covey_node.workers import networks
 from covey_node.workers.folders import user_folder
+from covey_node.workers.occupancy import Use, eviction_words
 from covey_node.workers.reruns import MAX_FAIR_RUNS, Reruns
 from covey_node.workers.settings import WorkerSettings
 from covey_node.workers.surroundings import caches, confine
@@ -50,6 +52,10 @@ class OutOfDate(Exception):
     """The workspace is no longer what its worker left."""
 
 
+class Evicted(Exception):
+    """The node's owner has stopped the check."""
+
+
 @dataclass(eq=False, slots=True)
 class Case:
     row: Row
@@ -64,6 +70,8 @@ class Case:
     copied: asyncio.Event = field(default_factory=asyncio.Event)
     # A shortage has cut its try short.
     is_put_off: bool = False
+    # While it is in line.
+    use: Use | None = None
 
 
 class Examiner:
@@ -74,6 +82,7 @@ class Examiner:
         self.trash = host.folders.trash
         self._one_at_a_time = asyncio.Lock()
         self._line: list[Case] = []
+        self.on_line_changed: list[Callable[[], None]] = []
         self._leftovers = list(self._folder.glob("copies/*"))
 
     def case(self, row: Row, decision: Decision, profile: Profile) -> Case:
@@ -87,6 +96,9 @@ class Examiner:
         if base.name:
             workspace = self._checkouts.folder(row.scope, base)
         return Case(row, decision, profile, base, worker, workspace, within)
+
+    def uses(self) -> list[Use]:
+        return [case.use for case in self._line if case.use]
 
     def outputs(self, decision_id: str) -> Path:
         return self._folder / "output" / decision_id
@@ -108,8 +120,11 @@ class Examiner:
         try:
             fetch = partial(self._transfers.result_of, case.row, case.decision.commit)
             objects = await shortages.outlasted(fetch, say) if case.base.name else None
-            with self._in_line(case):
+            async with self._in_line(case):
                 return await reruns.outlasted(partial(self._try, case, objects, reruns, record), say)
+        except Evicted:
+            why = eviction_words(self._host.catalog.node, "check; a retry repeats the check alone")
+            return Finding(Status.INTERRUPTED, CancelCause.EVICTED, why)
         except OutOfDate:
             return Finding(Status.OUT_OF_DATE, "not_checkable", "the workspace changed before its check began")
         except NotCheckable as error:
@@ -146,14 +161,33 @@ class Examiner:
         finally:
             await self.trash.remove(folder)
 
-    @contextlib.contextmanager
-    def _in_line(self, case: Case) -> Iterator[None]:
+    @contextlib.asynccontextmanager
+    async def _in_line(self, case: Case) -> AsyncIterator[None]:
+        task, stay = asyncio.current_task(), asyncio.timeout(None)
+
+        def evict() -> asyncio.Task[object] | None:
+            if case in self._line and not stay.expired():
+                stay.reschedule(0)
+            return task
+
+        case.use = Use(case.row, self._host.clock.now(), True, evict)
         self._line.append(case)
+        self._tell_of_line()
         try:
-            yield
+            async with stay:
+                yield
+        except TimeoutError:
+            if stay.expired():
+                raise Evicted from None
+            raise
         finally:
             self._line.remove(case)
             case.copied.set()
+            self._tell_of_line()
+
+    def _tell_of_line(self) -> None:
+        for listener in self.on_line_changed:
+            listener()
 
     async def _try(
         self, case: Case, objects: ObjectStore | None, reruns: Reruns, record: Callable[[Tx], None]

@@ -123,6 +123,8 @@ def _decide(decision: Decision, finding: Finding, attempts: int, tx: Tx, row: Ro
     _close(decision, finding, tx, row)
     if finding.status == Status.ACCEPTED:
         return Pass()
+    if finding.status == Status.INTERRUPTED:
+        return Interrupted(decision.reason_code, decision.reason)
     if finding.status != Status.REJECTED:
         return Fail(decision.reason_code, decision.reason, blocked=True)
     if not decision.recheck and (left := attempts - decisions.rejections(tx, row)) > 0:

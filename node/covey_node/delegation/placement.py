@@ -89,6 +89,7 @@ class Placement:
         if not usable:
             require_use(matches[0], user, via_peer=caller.via_peer or matches[0].node != self._node)
         usable = [worker for worker in usable if not worker.draining] or usable
+        usable = [worker for worker in usable if not worker.paused] or usable
         candidates = self._with_session(db, caller.scope, usable) or usable
         reachable = [worker for worker in candidates if self._workers.is_reachable(worker.node)]
         routable = reachable or [worker for worker in candidates if self._links.has_route(worker.node)]

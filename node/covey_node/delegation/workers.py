@@ -79,6 +79,7 @@ class MeshWorkers:
         for worker in sorted(self.known_as(""), key=lambda w: (w.node != self._node, w.node, w.name)):
             listed.append(shown := Worker())
             shown.CopyFrom(worker)
+            shown.ClearField("occupants")  # No peer has a say in these.
             load = loads.get(worker.node, Load())
             shown.running, shown.queued = load.running.get(worker.name, 0), load.queued.get(worker.name, 0)
             shown.state = ("busy" if shown.running else "asleep") if self.is_reachable(worker.node) else "unreachable"

@@ -11,7 +11,7 @@ from covey.limits import MAX_ATTENTION, MAX_WAIT_S
 from covey.v1.node_pb2 import Peer, PeerList, Revision, Status, WorkerList
 from covey.v1.task_pb2 import Attention
 from covey.v1.task_service_pb2 import ListTasksRequest
-from covey.words import State
+from covey.words import CancelCause, State
 from covey_node.delegation.outbox import Outbox
 from covey_node.delegation.workers import MeshWorkers
 from covey_node.membership.links import Links
@@ -27,10 +27,12 @@ from covey_node.tasks.rows import Row
 from covey_node.users.callers import Caller, user_name
 from covey_node.users.roster import Directory
 from covey_node.watchers import records
+from covey_node.workers.occupancy import Occupancy
 
 # Read once, since a status must be had without a free descriptor.
 _VERSION = importlib.metadata.version("covey")
 _RECENT = 10
+_MOST_SHOWN = 100
 _INTERRUPTED_SHOWN = 5
 _INTERRUPTED_READ = 200
 
@@ -46,22 +48,25 @@ class Overview:
         reach: Reach,
         outbox: Outbox,
         workers: MeshWorkers,
+        occupancy: Occupancy,
     ) -> None:
         self._store, self._finder, self._changes, self._directory = store, finder, changes, directory
         self._links, self._reach, self._outbox, self._workers = links, reach, outbox, workers
+        self._occupancy = occupancy
         # Each adds its feature's part to a status. They run through `Store.scan`.
         self.status_parts: list[Callable[[Reader, Caller, Status], None]] = []
 
     @operation("GetStatus")
     async def status(self, caller: Caller, request: Empty) -> Status:
-        node = self._finder.node
+        node, workers = self._finder.node, self._workers.listing()
         status = Status(
             node=node,
             user=user_name(caller.scope, node),
             version=_VERSION,
             founder=self._directory.founder,
             listeners=self._reach.listeners(),
-            workers=Counter(worker.state for worker in self._workers.listing()),
+            workers=Counter(worker.state for worker in workers),
+            paused_workers=[worker.handle for worker in workers if worker.paused][:_MOST_SHOWN],
             peers=self.peers(),
             short_of=self._finder.shortages.survey(),
         )
@@ -75,6 +80,10 @@ class Overview:
 
         recent = await self._store.scan(read)
         status.recent.extend(rows.listed(self._finder.shown(row)) for row in recent)
+        if caller.is_owner:
+            occupants = await self._occupancy.occupants()
+            status.occupants.extend(occupants[:_MOST_SHOWN])
+            status.occupant_count = len(occupants)
         return status
 
     @operation("WaitForChange")
@@ -84,7 +93,12 @@ class Overview:
     @operation("ListWorkers")
     async def list_workers(self, caller: Caller, request: Empty) -> WorkerList:
         await self._workers.refresh_all()
-        return WorkerList(workers=self._workers.listing())
+        occupants = await self._occupancy.occupants() if caller.is_owner else []
+        workers = {worker.handle: worker for worker in self._workers.listing()}
+        for occupant in occupants:
+            if worker := workers.get(occupant.worker):
+                worker.occupants.append(occupant)
+        return WorkerList(workers=workers.values())
 
     @operation("ListPeers", at=Where.HERE)
     async def list_peers(self, caller: Caller, request: Empty) -> PeerList:
@@ -134,9 +148,10 @@ def _is_left_to_the_user(db: Reader, row: Row) -> bool:
 def _interruption(row: Row) -> Attention:
     task, quoted = row.task, shlex.quote(row.task.task_id)
     again = f"covey task retry {quoted}" if kinds.has(task, Trait.RETRYABLE) else "covey order start ID"
+    why = f": {task.reason}" if task.reason_code == CancelCause.EVICTED else f" on {task.node}, and may have acted"
     return Attention(
         kind="interrupted",
         task_id=task.task_id,
-        text=f"{task.task_id} was interrupted on {task.node}, and may have acted",
+        text=f"{task.task_id} was interrupted{why}",
         action=f"{again}, or covey task cancel {quoted}",
     )

@@ -8,7 +8,7 @@ from covey.errors import AlreadyExists, LimitExceeded, UnknownWorker, WrongState
 from covey.ids import run_task_id
 from covey.v1.order_pb2 import Order, Run, RunOutput, StartOrderRequest
 from covey.v1.task_pb2 import TaskSpec
-from covey.words import ORDER, State
+from covey.words import ORDER, CancelCause, State
 from covey_node.audit.entries import Action, append
 from covey_node.orders.document import parse
 from covey_node.orders.logs import log_file
@@ -179,7 +179,7 @@ class Runs:
         task = row.task
         if task.kind != ORDER or not (stored := self._records.run_of_task(tx, row.seq)):
             return
-        if task.state in (State.INTERRUPTED, State.NOT_RUN):
+        if task.state in (State.INTERRUPTED, State.NOT_RUN) and task.cancel_cause != CancelCause.EVICTED:
             self.end(tx, stored, row, "interrupted", _INTERRUPTED)
         elif task.state == State.CANCELLED:
             if task.cancel_cause == "asked" and not stored.run.stopped_by:

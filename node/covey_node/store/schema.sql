@@ -276,6 +276,8 @@ CREATE TABLE outbox (
 CREATE INDEX outbox_by_peer ON outbox (peer);
 CREATE INDEX outbox_by_task ON outbox (task) WHERE task IS NOT NULL;
 
+CREATE TABLE pauses (worker TEXT PRIMARY KEY) STRICT;
+
 CREATE TABLE report_pieces (
     task INTEGER NOT NULL REFERENCES tasks ON DELETE CASCADE,
     report_of INTEGER NOT NULL, -- the attempt that began the report

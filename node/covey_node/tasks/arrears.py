@@ -40,6 +40,7 @@ class Chore(StrEnum):
     PLAN_ACCEPTED = "plan_accepted"
     PEER_FORGOT = "peer_forgot"
     DISCARD_MESSAGES = "discard_messages"
+    PAUSE_CHANGED = "pause_changed"
     STOP_CHILDREN = "stop_children"
     STOP_DROPPED = "stop_dropped"
     USER_REMOVED = "user_removed"

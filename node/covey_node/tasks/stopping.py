@@ -18,6 +18,7 @@ EVENT_OF_CAUSE: dict[str, Event] = {
     CancelCause.DROPPED: Event.DROP,
     CancelCause.DEADLINE: Event.TIME_OUT,
     CancelCause.SHUTDOWN: Event.INTERRUPT,
+    CancelCause.EVICTED: Event.INTERRUPT,
 }
 _WHY: dict[str, str] = {
     CancelCause.ASKED: "it was cancelled on request",
@@ -55,7 +56,7 @@ class Stopping:
         row.task.cancel_cause = cause
         self._lifecycle.apply(tx, row, EVENT_OF_CAUSE[cause], cause, reason or _WHY[cause])
         # The children of an interrupted task go on: its retry will find them under the same ids.
-        if cause != CancelCause.SHUTDOWN:
+        if EVENT_OF_CAUSE[cause] != Event.INTERRUPT:
             self._owe_children(tx, row)
 
     def stop_children(self, tx: Tx, debt: Debt) -> Steps:

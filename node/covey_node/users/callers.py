@@ -32,12 +32,17 @@ class Caller:
     home: str = ""
     token: str = field(default="", repr=False)
 
+    @property
+    def is_owner(self) -> bool:
+        """This node's, in person."""
+        return self.admin and self.scope == OWNER
+
     def require_admin(self, action: str) -> None:
         if not self.admin:
             raise PermissionDenied(f"only an admin, with their own credential, may {action}")
 
     def require_owner(self, action: str) -> None:
-        if not (self.admin and self.scope == OWNER):
+        if not self.is_owner:
             raise PermissionDenied(f"only this node's owner, with their own credential, may {action}")
 
 

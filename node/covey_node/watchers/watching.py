@@ -21,7 +21,8 @@ from covey_node.watchers.proof import Demand
 from covey_node.watchers.records import Cause, ClosedBy, Watch
 from covey_node.watchers.settings import WatcherSettings
 
-_CUT_OFF_BY_RESTART = ("restart", CancelCause.SHUTDOWN)
+# An alert would give the worker another turn, and only its user may ask for that.
+_CUT_OFF = ("restart", CancelCause.SHUTDOWN, CancelCause.EVICTED)
 _CAUSE_OF_ENDING: dict[str, Cause] = {
     State.COMPLETED: Cause.NO_RESULT,
     State.FAILED: Cause.FAILED,
@@ -156,7 +157,7 @@ class Watching:
             return
         if _has_dependencies(task) and not task.turns and self._is_for_watching(tx, row):
             self._attach_unless_watched(tx, row)
-        if not task.parent_id and task.reason_code in _CUT_OFF_BY_RESTART:
+        if not task.parent_id and task.reason_code in _CUT_OFF:
             return
         if watch := records.pending(tx, row):
             self._firing.fire(tx, watch, _CAUSE_OF_ENDING[task.state], wording.brief(task.reason))

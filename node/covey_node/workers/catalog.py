@@ -27,6 +27,8 @@ class Catalog:
         self.node_settings = node_settings
         self.worker_settings = worker_settings
         self.draining = False
+        # Kept by pauses.py.
+        self.paused: set[str] = set()
         self._described: dict[str, Worker] = {}
         # As parts of one message they take a fifth of the memory that they would alone.
         self._list = WorkerList()
@@ -53,6 +55,13 @@ class Catalog:
             section=f"workers.{name}" if worker else "node",
         )
 
+    def why_waiting(self, name: str) -> str:
+        """The reason of a task that is ready for the worker."""
+        return self.pause_words(name) if name in self.paused else ""
+
+    def pause_words(self, name: str) -> str:
+        return f"{acting_user(OWNER, self.node)} has paused {name}@{self.node}; the task waits until it is resumed"
+
     def _describe(self, name: str, settings: WorkerSettings) -> Worker:
         sandbox = self._sandbox(settings)
         users = settings.users if settings.users is not None else [OWNER if sandbox == "none" else "*"]
@@ -69,6 +78,7 @@ class Catalog:
             peers=settings.peers,
             sandbox=sandbox,
             draining=self.draining,
+            paused=name in self.paused,
         )
 
     def _sandbox(self, settings: WorkerSettings) -> str:

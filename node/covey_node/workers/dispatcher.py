@@ -24,6 +24,7 @@ from covey_node.store.transaction import Tx
 from covey_node.tasks import rows
 from covey_node.tasks.rows import Row
 from covey_node.workers.catalog import Catalog
+from covey_node.workers.occupancy import Use
 from covey_node.workers.put_back import PutBack
 from covey_node.workers.queues import Entry, Session, WorkerQueue
 from covey_node.workers.turn import ActiveTurn, Runner
@@ -133,6 +134,9 @@ class Dispatcher:
             queued={name: len(queue) for name, queue in self._queues.items() if queue},
         )
 
+    def uses(self) -> list[Use]:
+        return [Use(turn.row, turn.began_at, False, turn.evict) for turn in self.active.values()]
+
     def tasks_held_by(self, worker: str) -> int:
         queue = self._queues.get(worker)
         return 0 if queue is None else len(queue.busy) + len(queue) + self._put_back.count(worker)
@@ -179,6 +183,7 @@ class Dispatcher:
             return
         if entry := queue.remove(row.seq):
             tx.on_rollback(partial(self._requeue, name, entry))
+            self._stirred[name] = None
         elif self._put_back.has(name, row.seq):
             self._end_put_back(tx, row)
             self._stirred[name] = None
@@ -210,7 +215,9 @@ class Dispatcher:
         queue = self._queues[name]
         settings = self._catalog.worker_settings().get(name)
         put_back = self._put_back.count(name)
-        if not (queue or put_back) or (settings and len(queue.busy) >= settings.slots):
+        if not (queue or put_back) or (
+            settings and (len(queue.busy) >= settings.slots or name in self._catalog.paused)
+        ):
             return False
         uses_process = bool(settings and settings.uses_process)
         if uses_process and self._processes >= self._catalog.node_settings().max_processes:

@@ -232,6 +232,10 @@ class ActiveTurn:
             self._running.cancel()
             self._set_timer(self.host.clock.call_later(_INSIST_AFTER_S, lambda: self.stop(cause)))
 
+    def evict(self) -> asyncio.Task[object] | None:
+        self.stop(CancelCause.EVICTED)
+        return self._running
+
     async def run(self, runner: Callable[["ActiveTurn"], Awaitable[None]]) -> None:
         """Never raises: afterwards `stop_cause` or `failure` says if the worker did not get to answer."""
         self._running = asyncio.current_task()

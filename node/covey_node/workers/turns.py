@@ -20,6 +20,7 @@ from covey_node.tasks.settings import DelegationSettings, TaskSettings
 from covey_node.tasks.stages import Stages
 from covey_node.tasks.stopping import Stopping
 from covey_node.users.callers import require_use
+from covey_node.workers.occupancy import eviction_words
 from covey_node.workers.output import Output
 from covey_node.workers.summaries import record_digest
 from covey_node.workers.turn import ActiveTurn, Host
@@ -99,8 +100,10 @@ class Turns:
         for record in turn.findings:
             record(tx, row)
         if turn.stop_cause:
-            timed_out = turn.stop_cause == CancelCause.DEADLINE
-            reason = f"the turn passed its time limit of {turn.timeout_s:g} s" if timed_out else ""
+            reason = {
+                CancelCause.DEADLINE: f"the turn passed its time limit of {turn.timeout_s:g} s",
+                CancelCause.EVICTED: eviction_words(row.task.node, "turn, which may have acted"),
+            }.get(turn.stop_cause, "")
             self._stopping.end_stopped(tx, row, turn.stop_cause, reason)
             return
         if turn.briefing.from_inbox:

@@ -62,5 +62,5 @@ class Prefetching:
             if isinstance(failure, CoveyError):
                 self._lifecycle.apply(tx, row, Event.FAIL, failure.code, failure.message)
             else:
-                row.task.reason = ""
+                row.task.reason = self._host.catalog.why_waiting(row.task.worker)
                 self._lifecycle.save(tx, row)

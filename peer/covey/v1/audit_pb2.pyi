@@ -57,7 +57,8 @@ class AuditEntry(_message.Message):
     """The user who did it."""
     action: _builtins.str
     """`order.added`, `order.deleted`, `run.started`, `run.stopped`, `user.added`, `user.removed`, `peer.invited`,
-    `peer.added`, `peer.removed`, `mesh.joined`, `requirement.waived` or `settings.changed`.
+    `peer.added`, `peer.removed`, `mesh.joined`, `requirement.waived`, `worker.evicted`, `worker.paused`,
+    `worker.resumed` or `settings.changed`.
     """
     subject: _builtins.str
     """The id or name of what it was done to."""

@@ -101,6 +101,9 @@ class Status(_message.Message):
     NOTIFICATIONS_FIELD_NUMBER: _builtins.int
     SET_ASIDE_FIELD_NUMBER: _builtins.int
     SET_ASIDE_COUNT_FIELD_NUMBER: _builtins.int
+    OCCUPANTS_FIELD_NUMBER: _builtins.int
+    OCCUPANT_COUNT_FIELD_NUMBER: _builtins.int
+    PAUSED_WORKERS_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     user: _builtins.str
     """The caller."""
@@ -110,6 +113,7 @@ class Status(_message.Message):
     open_watchers: _builtins.int
     """The caller's watchers on this node that are not done."""
     set_aside_count: _builtins.int
+    occupant_count: _builtins.int
     @_builtins.property
     def listeners(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The addresses that the node listens on, by listener."""
@@ -146,6 +150,14 @@ class Status(_message.Message):
     def set_aside(self) -> _containers.RepeatedCompositeFieldContainer[Global___SetAside]:
         """The newest of what the node has set aside, and how much there is. The owner sees everyone's."""
 
+    @_builtins.property
+    def occupants(self) -> _containers.RepeatedCompositeFieldContainer[Global___Occupant]:
+        """Only for the node's owner: the first 100 of those who take up its machine, longest first, and how many there are."""
+
+    @_builtins.property
+    def paused_workers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The first 100 paused workers of the mesh, as `WORKER@NODE`."""
+
     def __init__(
         self,
         *,
@@ -164,14 +176,125 @@ class Status(_message.Message):
         notifications: _abc.Iterable[_watcher_pb2.Notification] | None = ...,
         set_aside: _abc.Iterable[Global___SetAside] | None = ...,
         set_aside_count: _builtins.int = ...,
+        occupants: _abc.Iterable[Global___Occupant] | None = ...,
+        occupant_count: _builtins.int = ...,
+        paused_workers: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attention", b"attention", "founder", b"founder", "listeners", b"listeners", "node", b"node", "notifications", b"notifications", "open_tasks", b"open_tasks", "open_watchers", b"open_watchers", "peers", b"peers", "recent", b"recent", "set_aside", b"set_aside", "set_aside_count", b"set_aside_count", "short_of", b"short_of", "user", b"user", "version", b"version", "workers", b"workers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attention", b"attention", "founder", b"founder", "listeners", b"listeners", "node", b"node", "notifications", b"notifications", "occupant_count", b"occupant_count", "occupants", b"occupants", "open_tasks", b"open_tasks", "open_watchers", b"open_watchers", "paused_workers", b"paused_workers", "peers", b"peers", "recent", b"recent", "set_aside", b"set_aside", "set_aside_count", b"set_aside_count", "short_of", b"short_of", "user", b"user", "version", b"version", "workers", b"workers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Status: _TypeAlias = Status  # noqa: Y015
+
+@_typing.final
+class Occupant(_message.Message):
+    """What one user, from one node, has at one worker. It says nothing of the work itself."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WORKER_FIELD_NUMBER: _builtins.int
+    USER_FIELD_NUMBER: _builtins.int
+    ORIGIN_FIELD_NUMBER: _builtins.int
+    RUNNING_FIELD_NUMBER: _builtins.int
+    CHECKING_FIELD_NUMBER: _builtins.int
+    QUEUED_FIELD_NUMBER: _builtins.int
+    SINCE_FIELD_NUMBER: _builtins.int
+    worker: _builtins.str
+    """`WORKER@NODE`. It is a peer's if this node only checks its work."""
+    user: _builtins.str
+    """Empty for nobody."""
+    origin: _builtins.str
+    """The node that the work came from."""
+    running: _builtins.int
+    """Turns."""
+    checking: _builtins.int
+    """Checks that run on this node, or are in line to."""
+    queued: _builtins.int
+    """Tasks that wait for nothing but the worker."""
+    since: _builtins.float
+    """When the oldest of those turns and checks began, or 0 with none."""
+    def __init__(
+        self,
+        *,
+        worker: _builtins.str = ...,
+        user: _builtins.str = ...,
+        origin: _builtins.str = ...,
+        running: _builtins.int = ...,
+        checking: _builtins.int = ...,
+        queued: _builtins.int = ...,
+        since: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checking", b"checking", "origin", b"origin", "queued", b"queued", "running", b"running", "since", b"since", "user", b"user", "worker", b"worker"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Occupant: _TypeAlias = Occupant  # noqa: Y015
+
+@_typing.final
+class EvictWorkerRequest(_message.Message):
+    """What to evict."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    USER_FIELD_NUMBER: _builtins.int
+    BEGUN_BY_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """A worker of this node, or `WORKER@NODE` as an Occupant has it."""
+    user: _builtins.str
+    """Only this user's, or `nobody`'s. Empty is everyone's."""
+    begun_by: _builtins.float
+    """Only what had begun by this time, so that nothing later than a listing is hit. 0 is now."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        user: _builtins.str = ...,
+        begun_by: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["begun_by", b"begun_by", "name", b"name", "user", b"user"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EvictWorkerRequest: _TypeAlias = EvictWorkerRequest  # noqa: Y015
+
+@_typing.final
+class Eviction(_message.Message):
+    """What was told to stop. A turn that was ending anyway keeps its own ending."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WORKER_FIELD_NUMBER: _builtins.int
+    TURNS_FIELD_NUMBER: _builtins.int
+    CHECKS_FIELD_NUMBER: _builtins.int
+    USERS_FIELD_NUMBER: _builtins.int
+    worker: _builtins.str
+    """`WORKER@NODE`."""
+    turns: _builtins.int
+    checks: _builtins.int
+    @_builtins.property
+    def users(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        worker: _builtins.str = ...,
+        turns: _builtins.int = ...,
+        checks: _builtins.int = ...,
+        users: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checks", b"checks", "turns", b"turns", "users", b"users", "worker", b"worker"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Eviction: _TypeAlias = Eviction  # noqa: Y015
 
 @_typing.final
 class SetAside(_message.Message):
@@ -270,6 +393,8 @@ class Worker(_message.Message):
     PEERS_FIELD_NUMBER: _builtins.int
     SANDBOX_FIELD_NUMBER: _builtins.int
     DRAINING_FIELD_NUMBER: _builtins.int
+    PAUSED_FIELD_NUMBER: _builtins.int
+    OCCUPANTS_FIELD_NUMBER: _builtins.int
     handle: _builtins.str
     """`WORKER@NODE`."""
     name: _builtins.str
@@ -288,6 +413,8 @@ class Worker(_message.Message):
     """`bubblewrap`; `none`; `missing` (strict, and refusing to run); or `in_node` for code in the node."""
     draining: _builtins.bool
     """Its node takes no new work."""
+    paused: _builtins.bool
+    """Its owner has paused it: it starts no turn, and its queue waits."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Its own and its node's."""
@@ -295,6 +422,10 @@ class Worker(_message.Message):
     @_builtins.property
     def users(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Who may use it. `*` is anyone in the mesh."""
+
+    @_builtins.property
+    def occupants(self) -> _containers.RepeatedCompositeFieldContainer[Global___Occupant]:
+        """Only in answers to ListWorkers for a node's owner: who takes up that node's machine with this worker."""
 
     def __init__(
         self,
@@ -314,10 +445,12 @@ class Worker(_message.Message):
         peers: _builtins.bool = ...,
         sandbox: _builtins.str = ...,
         draining: _builtins.bool = ...,
+        paused: _builtins.bool = ...,
+        occupants: _abc.Iterable[Global___Occupant] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["concurrency", b"concurrency", "draining", b"draining", "handle", b"handle", "labels", b"labels", "name", b"name", "node", b"node", "peers", b"peers", "persistent", b"persistent", "queued", b"queued", "role", b"role", "runner", b"runner", "running", b"running", "sandbox", b"sandbox", "state", b"state", "users", b"users"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["concurrency", b"concurrency", "draining", b"draining", "handle", b"handle", "labels", b"labels", "name", b"name", "node", b"node", "occupants", b"occupants", "paused", b"paused", "peers", b"peers", "persistent", b"persistent", "queued", b"queued", "role", b"role", "runner", b"runner", "running", b"running", "sandbox", b"sandbox", "state", b"state", "users", b"users"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -463,7 +596,7 @@ Global___UserList: _TypeAlias = UserList  # noqa: Y015
 
 @_typing.final
 class NameRequest(_message.Message):
-    """Names a user or a peer."""
+    """Names a user, a peer or a worker."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

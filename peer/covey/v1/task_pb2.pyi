@@ -267,7 +267,7 @@ class Task(_message.Message):
     reason_code: _builtins.str
     """The reason as a word for programs, such as `exit_status` or `dependency_failed`."""
     cancel_cause: _builtins.str
-    """`asked`, `parent_stopped`, `deadline`, `shutdown`, `dropped` or `removed`."""
+    """`asked`, `parent_stopped`, `deadline`, `shutdown`, `dropped`, `removed` or `evicted`."""
     caused_by: _builtins.str
     """For `dependency_failed`: the task at which the failure began."""
     report: _builtins.str

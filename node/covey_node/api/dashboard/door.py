@@ -36,7 +36,13 @@ _PAGES: dict[str, Page] = {
     **audit.PAGES,
     "changes": live.changes,
 }
-_ACTIONS: dict[str, Action] = {**tasks.ACTIONS, **checklist.ACTIONS, **watchers.ACTIONS, **orders.ACTIONS}
+_ACTIONS: dict[str, Action] = {
+    **overview.ACTIONS,
+    **tasks.ACTIONS,
+    **checklist.ACTIONS,
+    **watchers.ACTIONS,
+    **orders.ACTIONS,
+}
 _SIGN_IN_BYTES = 16 * 1024
 
 

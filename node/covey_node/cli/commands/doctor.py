@@ -41,6 +41,11 @@ async def _node(patient: Patient) -> AsyncIterator[Finding]:
     yield Finding("node", Result.OK, f"{status.node} answers, with covey {status.version}, to {status.user}")
     if any(worker.draining for worker in await _own_workers(patient)):
         yield Finding("drain", Result.FAIL, "its workers take no new work", "End that with `covey drain --undo`.")
+    for handle in status.paused_workers:
+        if handle.endswith(f"@{status.node}"):
+            yield Finding(
+                "pause", Result.WARN, f"{handle} starts no turns", f"`covey worker resume {handle}` ends that."
+            )
 
 
 async def _set_aside(patient: Patient) -> AsyncIterator[Finding]:

@@ -14,7 +14,7 @@ from covey_node.cli.inputs import POSITIVE, pairs, span, text_or_stdin
 from covey_node.cli.kit import Group, connected
 from covey_node.cli.printing import answer
 from covey_node.cli.settings_access import named_tables, node_is_down, put_table, remove_table
-from covey_node.cli.text import Cell, Line, Styled, bold, dim, fields, notice_lines
+from covey_node.cli.text import Cell, Line, Styled, bold, count, dim, fields, notice_lines, some
 from covey_node.cli.views.worker import gives_the_node_away, sandbox_words, users_words, worker_table
 from covey_node.cli.waiting import acknowledge
 from covey_node.cli.worker_entry import command_words, worker_entry
@@ -141,6 +141,42 @@ async def list_workers(client: Client) -> None:
 async def message(client: Client, worker: str, text: str, task_id: str, wait: bool) -> None:
     """Wake a worker with a message, which needs no answer."""
     await acknowledge(client, await client.message(worker, text_or_stdin(text), task_id=task_id), wait=wait)
+
+
+@command.command()
+@click.argument("name")
+@click.option("--user", default="", metavar="NAME", help="Only this user's. [default: everyone's]")
+@connected
+async def evict(client: Client, name: str, user: str) -> None:
+    """Stop what runs on a worker of this node, and the checks of its work.
+
+    Each task ends `interrupted`, says who did it, and can be retried. The queue goes on unless the worker is paused.
+    """
+    done = await client.evict_worker(name, user=user)
+    stopped = " and ".join(
+        count(number, noun) for noun, number in (("turn", done.turns), ("check", done.checks)) if number
+    )
+    evicted = f"Evicted {stopped} of {some(done.users)} from {done.worker}."
+    answer(done, lambda: [evicted if stopped else f"Nothing{f' of {user}' if user else ''} runs on {done.worker}."])
+
+
+@command.command()
+@click.argument("name")
+@connected
+async def pause(client: Client, name: str) -> None:
+    """Let a worker of this node start no more turns. Its queue waits."""
+    worker = await client.pause_worker(name)
+    still = f" It finishes {count(worker.running, 'turn')}, unless you `covey worker evict {worker.name}`."
+    answer(worker, lambda: [["Paused ", bold(worker.handle), ".", still if worker.running else ""]])
+
+
+@command.command()
+@click.argument("name")
+@connected
+async def resume(client: Client, name: str) -> None:
+    """End a worker's pause."""
+    worker = await client.resume_worker(name)
+    answer(worker, lambda: [["Resumed ", bold(worker.handle), "."]])
 
 
 @command.command()

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from covey.v1.node_pb2 import Worker
-from covey_node.cli.text import Line, Styled, dim, some, table, word
+from covey.v1.node_pb2 import Occupant, Worker
+from covey_node.cli.text import Line, Styled, bold, dim, moment, some, table, word
 
 _SANDBOXES = {
     "bubblewrap": "bubblewrap; it writes only to its session, workspace and writable paths",
@@ -35,16 +35,33 @@ def worker_table(workers: Sequence[Worker]) -> list[Line]:
         (
             worker.handle,
             worker.role,
-            word(worker.state),
-            _load(worker),
+            [word(worker.state), Styled(", paused" * worker.paused, "yellow")],
+            _counts(running=worker.running, queued=worker.queued),
             dim(f"{worker.runner}, " + ("persistent" if worker.persistent else f"{worker.concurrency} at once")),
             Styled(" ".join(f"{key}={value}" for key, value in sorted(worker.labels.items())), "dim", True),
         )
         for worker in workers
     ]
-    return table(rows, ("worker", "role", "state", "tasks", "kind", "labels"))
+    lines = table(rows, ("worker", "role", "state", "tasks", "kind", "labels"))
+    return lines + occupant_lines([occupant for worker in workers for occupant in worker.occupants])
 
 
-def _load(worker: Worker) -> str:
-    numbers = {"running": worker.running, "queued": worker.queued}
+def occupant_lines(occupants: Sequence[Occupant], left_out: int = 0) -> list[Line]:
+    """To follow another view. Only a node's owner has any."""
+    rows = [
+        (
+            each.worker,
+            each.user or "nobody",
+            each.origin,
+            _counts(running=each.running, checking=each.checking, queued=each.queued),
+            dim(moment(each.since) if each.since else ""),
+        )
+        for each in occupants
+    ]
+    lines = table(rows, ("worker", "user", "from", "tasks", "since"), indent="  ")
+    more = [dim(f"  `covey worker list` shows {left_out:,} more.")] if left_out else []
+    return ["", bold("On this machine"), *lines, *more] if rows else []
+
+
+def _counts(**numbers: int) -> str:
     return ", ".join(f"{number:,} {state}" for state, number in numbers.items() if number)

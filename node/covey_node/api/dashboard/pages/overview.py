@@ -1,28 +1,31 @@
 """The first page: what needs the user, then the mesh and its workers."""
 
 import asyncio
+import time
 
 from aiohttp import web
 from google.protobuf.empty_pb2 import Empty
 
-from covey.v1.node_pb2 import Status
+from covey.v1.node_pb2 import Eviction, EvictWorkerRequest, NameRequest, Status, Worker
 from covey.v1.task_pb2 import Attention, Task
 from covey.v1.task_service_pb2 import GetTaskRequest
 from covey.words import ENDINGS
 from covey_node.api.dashboard.drawing import mesh_map
-from covey_node.api.dashboard.visit import Visit, optional
+from covey_node.api.dashboard.visit import Form, Visit, optional
 
 _WORKERS_SHOWN = 40
 
 
 async def overview(visit: Visit) -> web.Response:
+    drawn_at_ms = int(time.time() * 1000)
     status, workers = await asyncio.gather(visit.call("GetStatus", Empty(), Status), visit.workers())
-    busiest = sorted(workers, key=lambda worker: not worker.running + worker.queued)[:_WORKERS_SHOWN]
+    busiest = sorted(workers, key=lambda worker: not worker.running + worker.queued + worker.paused)[:_WORKERS_SHOWN]
     return await visit.page(
         "overview.html",
         status=status,
         needs=await with_tasks(visit, [*status.attention]),
         workers=workers,
+        drawn_at_ms=drawn_at_ms,
         shown_workers=sorted(busiest, key=lambda worker: (worker.node, worker.name)),
         map=mesh_map(status, workers),
     )
@@ -38,4 +41,21 @@ async def with_tasks(visit: Visit, needs: list[Attention]) -> list[tuple[Attenti
     ]
 
 
+async def evict(visit: Visit, form: Form) -> None:
+    """Not what has begun since the page was drawn."""
+    request = EvictWorkerRequest(
+        name=form.word("name"), user=form.word("user"), begun_by=form.number("drawn_at_ms", digits=15) / 1000
+    )
+    await visit.call("EvictWorker", request, Eviction)
+
+
+async def pause(visit: Visit, form: Form) -> None:
+    await visit.call("PauseWorker", NameRequest(name=form.word("name")), Worker)
+
+
+async def resume(visit: Visit, form: Form) -> None:
+    await visit.call("ResumeWorker", NameRequest(name=form.word("name")), Worker)
+
+
 PAGES = {"": overview}
+ACTIONS = {f"worker/{action.__name__}": action for action in (evict, pause, resume)}

@@ -5,13 +5,16 @@ from typing import Any
 import click
 
 from covey.client import Client
+from covey.v1.node_pb2 import Status
 from covey.words import State
 from covey_node.cli.commands.task import task_id_argument
 from covey_node.cli.inputs import POSITIVE
 from covey_node.cli.kit import Group, connected
+from covey_node.cli.options import wants_json
 from covey_node.cli.paging import paged, print_list
-from covey_node.cli.printing import answer
+from covey_node.cli.printing import answer, note
 from covey_node.cli.views.task import inbox_table, task_details, task_table
+from covey_node.cli.views.worker import occupant_lines
 
 command = Group()
 
@@ -32,8 +35,15 @@ command = Group()
 @paged
 @connected
 async def list_tasks(client: Client, /, **options: Any) -> None:
-    """List your tasks, newest first."""
-    await print_list(client.list_tasks, lambda page: page.tasks, task_table, "No tasks.", **options)
+    """List your tasks, newest first.
+
+    A node's owner also sees who else takes up its workers.
+    """
+    status = Status() if wants_json() else await client.status()
+    others = [each for each in status.occupants if each.user != status.user]
+    empty = "No tasks of yours." if others else "No tasks."
+    await print_list(client.list_tasks, lambda page: page.tasks, task_table, empty, **options)
+    note(*occupant_lines(others, status.occupant_count - len(status.occupants)))
 
 
 @command.command()
