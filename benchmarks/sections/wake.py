@@ -15,7 +15,7 @@ from benchmarks.results import Reading
 from benchmarks.servers import fresh_servers
 from benchmarks.sizes import Sizes
 from covey import Client
-from covey_node.workspaces.sandbox import DEFAULT_HIDDEN, Confinement, View, bubblewrap_program
+from covey_node.workspaces.sandbox import CREDENTIALS, Confinement, View, bubblewrap_program
 
 SANDBOXED, UNSANDBOXED = "In the sandbox", "With no sandbox"
 BEYOND_MS = "Beyond the bare run, ms"
@@ -47,7 +47,7 @@ def _bubblewrap(home: Path) -> list[str]:
     folders = (home / "bare" / "session", home / "bare" / "workspace")
     for folder in folders:
         folder.mkdir(parents=True)
-    hidden = (home, *(Path(path).expanduser() for path in DEFAULT_HIDDEN))
+    hidden = (home, *(Path(path).expanduser() for path in CREDENTIALS))
     options = View(Confinement(writable=folders, hidden=hidden)).options()
     return [bubblewrap_program(), *options, "--chdir", str(folders[1]), "--"]
 

@@ -68,21 +68,26 @@ async def test_paths_may_be_given_through_symlinks(root):
     assert await access(confinement, *files) == ["rw", "", ""]
 
 
-async def test_the_rest_is_read_only_and_tmp_is_private(root):
-    in_tmp = root.is_relative_to("/tmp")
+async def test_the_rest_is_not_there_and_tmp_is_private(root):
     scratch = Path(f"/tmp/{root.name}-scratch")
-    assert await access(Confinement(()), root / "docs/page", scratch) == ["" if in_tmp else "r", "w"]
+    assert await access(Confinement(()), root / "docs/page", root / "new", Path.home() / "new", scratch) == [
+        "",
+        "",
+        "",
+        "w",
+    ]
     assert not scratch.exists()
 
 
-async def test_a_hidden_socket_takes_no_calls(root):
+async def test_a_socket_takes_calls_only_if_it_is_named_itself(root):
     path = root / "docs/socket"
     code = f"import socket; print(socket.socket(socket.AF_UNIX).connect_ex({str(path)!r}) == 0)"
     with socket.socket(socket.AF_UNIX) as server:
         server.bind(str(path))
         server.listen()
-        assert await run(Confinement((), (root,)), sys.executable, "-c", code) == "True"
-        assert await run(Confinement((), (root,), (path,)), sys.executable, "-c", code) == "False"
+        for around in (Confinement(()), Confinement((), (root,)), Confinement((root,))):
+            assert await run(around, sys.executable, "-c", code) == "False"
+        assert await run(Confinement((), (root, path)), sys.executable, "-c", code) == "True"
 
 
 async def test_the_machines_network_is_shared_only_on_request():

@@ -36,7 +36,7 @@ from covey_node.workers.reruns import MAX_FAIR_RUNS, Reruns
 from covey_node.workers.settings import WorkerSettings
 from covey_node.workers.surroundings import caches, confine
 from covey_node.workers.turn import Host, TurnFailed
-from covey_node.workspaces.sandbox import View
+from covey_node.workspaces import unseen
 from covey_node.workspaces.toolchains import Room
 from covey_node.worktrees.checkouts import Checkouts
 from covey_node.worktrees.sidecar import Record, Sidecar
@@ -320,34 +320,34 @@ class Examiner:
             (cache := folders.path(profile.cache)).mkdir(parents=True, exist_ok=True)
         else:
             cache = provide(own_cache)
-        # The original is readable for the sake of its virtualenv or node_modules, but its sources are not.
         named = self._profiles.repository(profile)
         top = named.parents[len(case.within.parts) - 1] if named and case.within.parts else named
         originals = [*filter(None, [top]), *([Path(case.base.path)] * case.base.deliver)]
         if case.workspace and not objects:
             originals.append(case.workspace)
         tools = await asyncio.to_thread(toolchains.find, profile, originals, case.within)
-        readable = (*originals, *map(folders.path, profile.readable), *([objects.path] if objects else []))
+        # Of the user's own repository it sees only what it borrows. The copy's history is in one of these.
+        history = objects.path if objects else case.workspace
+        readable = (*filter(None, [history]), *map(folders.path, profile.readable))
         writable = (folder / "work", folder / "report", cache, room.caches, room.session)
         script = "\n".join([profile.setup, *profile.commands.values()])
         network = networks.of_check(self._host, case.worker, profile.env, script, partial(_note, case.decision))
-        confinement = confine(self._host, case.worker, writable=writable, readable=readable, network=network)
+        confinement = confine(
+            self._host,
+            case.worker,
+            writable=writable,
+            readable=readable,
+            programs=tools.needed,
+            env=tools.env,
+            network=network,
+        )
         if confinement:
             projects = dict.fromkeys(path / below for path in originals for below in (PurePosixPath(), case.within))
             sources = (
                 path / "src" for path in projects if (path / "pyproject.toml").exists() or (path / "setup.py").exists()
             )
-            view, secrets = View(confinement), [path.resolve() for path in confinement.hidden]
-            in_tmp = [
-                path
-                for path in tools.needed
-                if not view.shows(path) and not any(map(path.resolve().is_relative_to, secrets))
-            ]
-            confinement = replace(
-                confinement,
-                readable=(*confinement.readable, *in_tmp),
-                hidden=(*confinement.hidden, *sources, *tools.original_code),
-            )
+            hidden = (*confinement.hidden, *sources, *tools.original_code)
+            confinement = replace(confinement, hidden=hidden, offers=(*confinement.offers, tools.borrowed))
         report_file = folder / "report" / ("report.json" if profile.report == "vitest-json" else "report.xml")
         copy = folder / "work"
         limits = self._host.catalog.limits(case.row.task.worker, case.worker)
@@ -383,14 +383,15 @@ class Examiner:
                 excerpt = _end_of(output_file)
                 if cause := bench.limits.cause(f"{excerpt} {objection.reason}"):
                     objection = replace(objection, reason=f"{objection.reason}, and {cause}")
+                advice = unseen.advice(excerpt, bench.confinement, _whose_settings(case))
                 if is_setup:
                     return Finding(
-                        Status.BLOCKED, "setup_failed", f"the profile's {objection.reason}: {excerpt[-600:]}"
+                        Status.BLOCKED, "setup_failed", f"the profile's {objection.reason}: {excerpt[-600:]}{advice}"
                     )
                 if program := commands.missing_program(command, check, excerpt):
                     reason = f"the check could not run: {program} was not found. See `setup`, `env` and `readable`"
                     return Finding(Status.BLOCKED, "check_cannot_run", reason)
-                return Finding(Status.REJECTED, objection.code, objection.reason, objection.explain(excerpt))
+                return Finding(Status.REJECTED, objection.code, objection.reason + advice, objection.explain(excerpt))
         return Finding(Status.ACCEPTED)
 
     def _is_full(self, *suspects: Resource) -> bool:
@@ -419,6 +420,10 @@ async def _with_env_files(snapshot: Snapshot, checkout: Touched, copy: Path) -> 
 def _note(decision: Decision, notice: str) -> None:
     if notice not in decision.notices:
         decision.notices.append(notice)
+
+
+def _whose_settings(case: Case) -> str:
+    return f"the profile {case.profile.name}" + (f" or the worker {case.row.task.worker}" if case.worker else "")
 
 
 def _filled_the_disk(reruns: Reruns) -> Finding:

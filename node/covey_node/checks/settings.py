@@ -40,7 +40,7 @@ class Profile(Section):
     """The writable folder, kept between the owner's checks, that `$COVEY_CHECK_CACHE` names. By default, and for
     every other user, it is one of their own in the home."""
     readable: tuple[str, ...] = ()
-    """What its sandbox may read although it lies in the home, a hidden folder or /tmp."""
+    """What its sandbox may read besides what its worker's may."""
 
     @property
     def commands(self) -> dict[str, str]:

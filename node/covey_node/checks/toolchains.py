@@ -11,12 +11,17 @@ from covey_node.checks.profiles import main_worktree
 from covey_node.checks.settings import Profile
 from covey_node.workers.surroundings import base_environment
 from covey_node.workspaces import editables
+from covey_node.workspaces.offers import Offer
 
 
 @dataclass(frozen=True, slots=True)
 class Toolchain:
-    # The virtualenvs and programs that the commands name.
+    # The virtualenvs and programs that the commands name, and the originals' own virtualenvs and `node_modules`.
     needed: tuple[Path, ...]
+    # What else the commands name in an original.
+    borrowed: Offer
+    # The profile's variables, as far as they are known before there is a copy.
+    env: Mapping[str, str]
     # From the top of the repository: the folders that an editable install imports from.
     import_roots: tuple[Path, ...]
     # The original's code in those folders. What a candidate deletes would be imported from there.
@@ -27,9 +32,10 @@ def find(profile: Profile, originals: Sequence[Path], within: PurePath) -> Toolc
     """`within` is the folder of each original in which the commands start."""
     usual = base_environment()
     lines = [_words(line, usual) for line in (profile.setup, *profile.commands.values())]
-    values = [Template(value).safe_substitute(usual) for value in (usual["PATH"], *profile.env.values())]
-    words = [*(word for line in lines for word in line), *values]
+    env = {name: Template(value).safe_substitute(usual) for name, value in profile.env.items()}
+    words = [*(word for line in lines for word in line), *env.values()]
     named = [Path(part) for word in words for part in word.rpartition("=")[2].split(":") if os.path.isabs(part)]
+    on_path = [Path(folder) for folder in usual["PATH"].split(":") if os.path.isabs(folder)]
     venvs = dict.fromkeys(folder for path in named for folder in (path, *path.parents) if _is_venv(folder))
     scripts = [Path(word) for line in lines for word in line[:2]]
     programs = [path for path in named if os.path.isfile(path) and (path in scripts or os.access(path, os.X_OK))]
@@ -45,9 +51,15 @@ def find(profile: Profile, originals: Sequence[Path], within: PurePath) -> Toolc
         module
         for root in roots
         for module in editables.code_in(root)
-        if not any(_real(path).is_relative_to(module) for path in named)
+        if not any(_real(path).is_relative_to(module) for path in (*named, *on_path))
     ]
-    return Toolchain((*venvs, *programs), tuple(roots.values()), tuple(code))
+    packages = [top / below / "node_modules" for top in originals for below in ("", within)]
+    borrowed = Offer()
+    for path in named:
+        if any(map(path.is_relative_to, originals)) and any(map(_real(path).is_relative_to, tops)):
+            borrowed.show(str(path))
+    needed = (*venvs, *programs, *filter(_is_venv, beside), *packages)
+    return Toolchain(needed, borrowed, env, tuple(roots.values()), tuple(code))
 
 
 def _words(command: str, variables: Mapping[str, str]) -> list[str]:

@@ -9,7 +9,7 @@ from covey_node.orders.logs import Log
 from covey_node.orders.values import OUTPUTS
 from covey_node.trees.reaching import provide
 from covey_node.workers import networks
-from covey_node.workers.surroundings import caches, confine, environment
+from covey_node.workers.surroundings import advice, caches, confine, environment
 from covey_node.workers.turn import ActiveTurn
 from covey_node.workspaces.processes import process_tree
 from covey_node.workspaces.toolchains import Room
@@ -66,6 +66,8 @@ async def run(turn: ActiveTurn, command: str, log: Log, timeout_s: float) -> End
         told = f"exited with status {status}"
         if status and (cause := limits.cause(f"{told} {tail.decode(errors='replace')}")):
             told += f", and {cause}"
+        if status:
+            told += advice(turn, tail.decode(errors="replace"))
     except TimeoutError:
         told = f"passed its time limit of {timeout_s:g} s (orders.command_timeout_s)"
     except OSError as error:

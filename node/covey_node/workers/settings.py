@@ -10,7 +10,6 @@ from covey.limits import MAX_TIMEOUT_S
 from covey_node.settings.section import NAME_PATTERN, Name, Section
 from covey_node.workers.tool_names import require_tool
 from covey_node.workspaces.network.rules import entry
-from covey_node.workspaces.sandbox import DEFAULT_HIDDEN
 
 Sandbox = Literal["auto", "strict", "off"]
 OnRestart = Literal["run", "not_run"]
@@ -38,8 +37,8 @@ class NodeSettings(Section):
     """How many turns that need a process run at once."""
     sandbox: Sandbox = "auto"
     """`auto` uses bubblewrap where it works, `strict` refuses to run without it, and `off` never uses it."""
-    hidden: tuple[str, ...] = DEFAULT_HIDDEN
-    """What no sandbox can read, besides the node's home."""
+    hidden: tuple[str, ...] = ()
+    """What no sandbox can read even inside a folder that it sees, besides the node's home and the usual credentials."""
     max_memory_mib: int | None = Field(default=None, ge=16, le=2**31)
     """The memory of each turn, check or other command, with all that it starts. By default three quarters of
     the machine's, or of its container's."""
@@ -136,7 +135,7 @@ class WorkerSettings(Section):
     writable: tuple[str, ...] = ()
     """What its sandbox may write besides the session, the workspace and a private /tmp."""
     readable: tuple[str, ...] = ()
-    """What its sandbox may read although it lies in the home, a hidden folder or /tmp."""
+    """What its sandbox may read besides the system, the toolchains and what it may write."""
     hidden: tuple[str, ...] | None = None
     """By default `node.hidden`."""
     sandbox: Sandbox | None = None

@@ -2,10 +2,9 @@
 
 import os
 import secrets
-import shutil
 import string
 import sysconfig
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from covey_node.trees.reaching import provide
@@ -13,10 +12,10 @@ from covey_node.workers import networks
 from covey_node.workers.folders import user_folder
 from covey_node.workers.settings import WorkerSettings
 from covey_node.workers.turn import ActiveTurn, Host, TurnFailed
-from covey_node.workspaces import editables, toolchains
+from covey_node.workspaces import editables, repositories, toolchains, unseen
 from covey_node.workspaces.network.rules import SEALED, Network
-from covey_node.workspaces.sandbox import Confinement, bubblewrap_fault
-from covey_node.workspaces.toolchains import Room
+from covey_node.workspaces.sandbox import CREDENTIALS, Confinement, bubblewrap_fault
+from covey_node.workspaces.toolchains import Room, installations
 
 _SCRIPTS = sysconfig.get_path("scripts")
 _ALWAYS_PASSED = ("HOME", "LANG", "LANGUAGE")
@@ -85,10 +84,12 @@ def hidden_paths(turn: ActiveTurn) -> tuple[Path, ...]:
     return (*_hidden_from(turn.host, turn.settings), *toolchains.with_secrets())
 
 
-def _hidden_from(host: Host, worker: WorkerSettings) -> tuple[Path, ...]:
+def _hidden_from(host: Host, worker: WorkerSettings, readable: Iterable[Path] = ()) -> tuple[Path, ...]:
     hidden = host.catalog.node_settings().hidden if worker.hidden is None else worker.hidden
     keys = (path for source in host.secret_sources for path in source())
-    return (host.folders.home.path, *map(host.folders.path, hidden), *keys)
+    given = {host.folders.path(path) for path in (*worker.readable, *worker.writable)}.union(readable)
+    credentials = (path for path in map(host.folders.path, CREDENTIALS) if path not in given)
+    return (host.folders.home.path, *credentials, *map(host.folders.path, hidden), *keys)
 
 
 def confinement(turn: ActiveTurn) -> Confinement | None:
@@ -107,23 +108,48 @@ def confine(
     writable: Iterable[Path],
     readable: Iterable[Path],
     network: Network | None = SEALED,
+    programs: Iterable[Path] = (),
+    env: Mapping[str, str] | None = None,
 ) -> Confinement | None:
-    """A worker's sandbox, or with no worker the node's plain one, with these paths added."""
+    """A worker's sandbox, or with no worker the node's plain one, with these paths added.
+
+    It shows the installations of `programs`, and those that `env` leads to, which is by default the worker's.
+    """
     settings, folders = worker or WorkerSettings.model_construct(), host.folders
     if not _is_sandboxed(host, settings):
         return None
-    hidden = _hidden_from(host, settings)
     writable = (*writable, *map(folders.path, settings.writable))
     readable = (*readable, *map(folders.path, settings.readable))
-    shown, replaced = toolchains.needed(folders.home.path / "tool-caches" / ".settings")
+    passed = {name: os.environ[name] for name in settings.pass_env if name in os.environ and name != "PATH"}
+    given = passed | settings.env if env is None else dict(env)
+    named = toolchains.variables() | given
+    named["PATH"] = os.pathsep.join([*toolchains.search_path(), _SCRIPTS, given.get("PATH", "")])
+    own = (word for word in settings.command if os.path.isabs(word) and os.path.isfile(word))
+    distrusted = _written_by_workers(host)
+    installed = installations.of_programs(named, (*own, *map(str, programs)), distrusted)
+    offers, replaced = toolchains.needed(folders.home.path / "tool-caches" / ".settings", named)
+    if settings.workspace:
+        offers += (repositories.of_worktree(folders.path(settings.workspace), distrusted),)
     return Confinement(
         writable=writable,
-        readable=(*readable, *_lost_in_tmp([*_own_program(settings.command), *shown], hidden, writable)),
-        hidden=hidden,
+        readable=readable,
+        hidden=_hidden_from(host, settings, readable),
         network=network,
         # An owner who names the file itself gives it whole.
         replaced={file: copy for file, copy in replaced.items() if file not in readable and file not in writable},
+        offers=(installed, *offers),
     )
+
+
+def advice(turn: ActiveTurn, said: str) -> str:
+    """What to put after the last words of a command that failed in the worker's sandbox."""
+    return unseen.advice(said, confinement(turn), f"the worker {turn.row.task.worker}")
+
+
+def _written_by_workers(host: Host) -> list[str]:
+    workers = host.catalog.worker_settings().values()
+    named = (path for worker in workers for path in (worker.workspace, *worker.writable) if path)
+    return [str(host.folders.home.path), *sorted({str(host.folders.path(path)) for path in named})]
 
 
 def _is_sandboxed(host: Host, worker: WorkerSettings) -> bool:
@@ -133,15 +159,3 @@ def _is_sandboxed(host: Host, worker: WorkerSettings) -> bool:
     if (fault := bubblewrap_fault()) and wanted == "strict":
         raise TurnFailed("no_sandbox", f'sandbox = "strict", and there is none: {fault}')
     return not fault
-
-
-def _own_program(command: Sequence[str]) -> list[Path]:
-    files = [Path(word) for word in command[:2] if os.path.isabs(word) and os.path.isfile(word)]
-    return files + [Path(found) for word in command[:1] if (found := shutil.which(word))]
-
-
-def _lost_in_tmp(paths: Iterable[Path], hidden: Sequence[Path], writable: Sequence[Path]) -> list[Path]:
-    """A sandbox replaces /tmp, where a worker's program or a part of a toolchain may lie."""
-    in_tmp = [path for path in paths if str(path).startswith("/tmp/")]
-    settled = tuple(f"{os.path.realpath(path)}/" for path in (*hidden, *writable)) if in_tmp else ()
-    return [path for path in in_tmp if not f"{os.path.realpath(path)}/".startswith(settled)]

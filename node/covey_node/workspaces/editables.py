@@ -14,6 +14,17 @@ from covey_node.trees.reaching import real_path
 
 # A virtualenv may lie in a workspace, where a worker can leave a file of any size.
 _MAX_FILE_BYTES = 64 * 1024
+_OF_ANY_PROJECT = {
+    "setup.py",
+    "conftest.py",
+    "noxfile.py",
+    "tests",
+    "test",
+    "docs",
+    "examples",
+    "scripts",
+    "benchmarks",
+}
 
 
 def prefixes_on(path: str) -> list[Path]:
@@ -37,6 +48,19 @@ def code_in(root: Path) -> list[Path]:
     return [*_found(root, "*.py"), *(marker.parent for marker in _found(root, "*/__init__.py"))]
 
 
+def modules_in(root: Path) -> list[Path]:
+    """What a project installs from this folder. Its packages may lie deeper, in `src` or in a namespace."""
+    depths = (_found(root, f"{'*/' * depth}__init__.py") for depth in (1, 2, 3))
+    own = (
+        [file.parent for file in files if _OF_ANY_PROJECT.isdisjoint(file.relative_to(root).parts)] for files in depths
+    )
+    packages = next(filter(None, own), [])
+    loose = [*_found(root, "*.py"), *_found(root, "*.so"), *_found(root, "*.egg-info"), *_found(root, "src/*.py")]
+    if not (found := [*packages, *(path for path in loose if path.name not in _OF_ANY_PROJECT)]):
+        found = [file.parent for file in _found(root, "*/*.py") if file.parent.name not in _OF_ANY_PROJECT]
+    return list(dict.fromkeys(found))
+
+
 def import_path(checkout: Path, path: str, originals: list[Path]) -> list[str]:
     """What must come first in PYTHONPATH, if an editable install is not to have another copy's code tested."""
     beside = [original / name for original in originals for name in (".venv", "venv")]
@@ -58,7 +82,7 @@ def counterparts(checkout: Path, prefixes: Iterable[Path]) -> list[Path]:
 
 def _importable(root: Path) -> list[str]:
     """Without the names that unrelated projects have too. A folder with no `__init__.py` may be a namespace."""
-    usual = {"setup.py", "conftest.py", "noxfile.py", "tests", "test", "docs", "examples", "scripts", "benchmarks"}
+    usual = _OF_ANY_PROJECT
     names = [module.name for module in code_in(root) if module.name not in usual]
     return names or [path.name for path in _found(root, "*/") if path.name.isidentifier() and path.name not in usual]
 

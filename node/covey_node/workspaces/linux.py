@@ -61,6 +61,7 @@ class SandboxedTree:
         supervisor_env: Mapping[str, str],
         bwrap: str,
         options: Sequence[str],
+        named_fds: Sequence[int],
         hold: Hold,
         gateway: Gateway | None,
     ) -> None:
@@ -97,7 +98,7 @@ class SandboxedTree:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 bufsize=0,
-                pass_fds=(file.fileno(), info_fd, gate_fd),
+                pass_fds=(file.fileno(), info_fd, gate_fd, *named_fds),
                 start_new_session=True,
             )
             ours.pop_all()

@@ -6,6 +6,7 @@ import errno
 import os
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -86,7 +87,7 @@ def _launch(
     view = None if confinement is None else View(confinement)
     if not cwd.is_dir():
         raise FileNotFoundError(errno.ENOENT, "The working folder does not exist", str(cwd))
-    if view and not view.shows(cwd):
+    if view and cwd != cwd.parent and not view.shows(cwd):
         raise PermissionError(errno.EACCES, "The sandbox hides the working folder", str(cwd))
     program = _find_program(argv[0], cwd.absolute(), env, view)
     hold = Hold(limits, in_bubblewrap=bool(view))
@@ -96,7 +97,9 @@ def _launch(
         if view:
             supervisor_env = {MARKER: env[MARKER]} if MARKER in env else {}
             env = gateway.environment(env) if gateway else env
-            tree = SandboxedTree(argv, cwd, env, supervisor_env, bubblewrap_program(), view.options(), hold, gateway)
+            tree = view.start(
+                partial(SandboxedTree, argv, cwd, env, supervisor_env, bubblewrap_program(), hold=hold, gateway=gateway)
+            )
         else:
             tree = KeptTree(program, argv, cwd, env, env.get(MARKER, "/"), hold)
     except BaseException:
@@ -116,7 +119,7 @@ def _find_program(name: str, cwd: Path, env: Mapping[str, str], view: View | Non
         path = Path(found)
         if not (path.is_file() and os.access(path, os.X_OK)):
             refusal = OSError(errno.EACCES, "This program is not executable", name)
-        elif view and not (view.shows(path) and view.shows(path.parent)):
+        elif view and not view.reaches(path):
             refusal = OSError(errno.ENOENT, "The sandbox hides this program; add its folder to `readable`", name)
         else:
             return path

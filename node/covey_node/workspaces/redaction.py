@@ -22,6 +22,10 @@ _CONDA_TOKEN = re.compile(r"(://[^\s/]+)/t/[\w-]+(?=/)")
 _LOGIN_BEFORE_HOST = re.compile(r"""(?<![^\s="'])[^\s/:="']+:[^\s/]*@(?=[\w.-]+:\d)""")
 _PARAMETER = re.compile(r"""(?:(?<=[?&\s"'])|^)([\w.-]+)=("[^"]*"|'[^']*'|[^\s&"']*)""")
 _SETTING = re.compile(r"""\s*(?:export\s+)?["']?([^\s="']*)""")
+_XML_SECRET = re.compile(
+    r"<!--.*?-->|<([\w.-]*(?:token|password|passphrase|secret|username|headers|key))>.*?</\1>",
+    re.IGNORECASE | re.DOTALL,
+)
 _GIT_TIMEOUT_S = 10
 
 
@@ -70,6 +74,11 @@ def yaml(text: str) -> str:
     except yaml.YAMLError as error:
         raise_if_shortage(error)
         raise ValueError from error
+
+
+def xml(text: str) -> str:
+    """Maven's settings, where logins have elements of their own."""
+    return _LOGIN_IN_URL.sub("://", _XML_SECRET.sub("", text))
 
 
 def nothing(text: str) -> str:

@@ -4,20 +4,27 @@ import contextlib
 import enum
 import errno
 import functools
-import importlib.util
 import os
 import shutil
+import stat
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
-from covey.shortage import Resource, Shortage, blamed_in, raise_if_shortage
+from covey.shortage import Resource, Shortage, blamed_in, raise_if_shortage, unless_shortage
+from covey_node.workspaces import system
 from covey_node.workspaces.linux import has_pidfds
 from covey_node.workspaces.network.rules import SEALED, Network
+from covey_node.workspaces.offers import Offer, homes, links_on_the_way, upward
+from covey_node.workspaces.toolchains import installations
 
-DEFAULT_HIDDEN: tuple[str, ...] = (
+T = TypeVar("T")
+
+# Out of sight even inside a folder that is shown, unless a setting names one itself.
+CREDENTIALS: tuple[str, ...] = (
     "~/.ssh",
     "~/.gnupg",
     "~/.password-store",
@@ -54,17 +61,21 @@ DEFAULT_HIDDEN: tuple[str, ...] = (
 _ISOLATION = ("--unshare-pid", "--die-with-parent", "--unshare-ipc", "--new-session", "--cap-drop", "ALL")
 _ANOTHER_ACCOUNT = ("--unshare-user", "--uid", "65534", "--gid", "65534")
 _PROBE_TIMEOUT_S = 30
+_MAX_COPIES, _MAX_COPY_BYTES = 64, 256 * 1024
+_KIND_AND_RUNS = 0o170111
 
 
 @dataclass(frozen=True)
 class Confinement:
-    """The exceptions to a read-only file system. The deepest path decides; at a tie, `hidden` does."""
+    """What is seen besides the system and Covey itself. The deepest path decides; at a tie, `hidden` does."""
 
     writable: tuple[Path, ...]
     readable: tuple[Path, ...] = ()
     hidden: tuple[Path, ...] = ()
     # Files that are seen with the content of another, unless they are hidden.
     replaced: Mapping[Path, Path] = field(default_factory=dict)
+    # What toolchains need. It counts only where none of the paths above says otherwise.
+    offers: tuple[Offer, ...] = ()
     # Root without capabilities cannot make a sandbox inside this one, as any other account can.
     not_root: bool = False
     # None for the machine's own.
@@ -84,13 +95,15 @@ class Sight(enum.Enum):
 
 
 _SHOWN = (Sight.READABLE, Sight.WRITABLE)
+_OUT_OF_SIGHT = (Sight.HIDDEN, Sight.PRIVATE)
 
 
 class View:
     """The mounts that give a confinement its effect, for the file system as it is now.
 
     `places` is the decision: real paths, each folder ahead of all that is in it, of which the deepest decides.
-    `copies` has what is seen in the place of each replaced file, and `links` the links that have to be made anew.
+    The root is hidden, so nothing else is there. `copies` has what is seen in the place of each replaced file, and
+    `links` the links that have to be made anew.
 
     Every turn makes one, so it works on text: `Path` objects would cost more than the system calls.
     """
@@ -101,47 +114,83 @@ class View:
                 raise FileNotFoundError(errno.ENOENT, "This writable path does not exist", str(path))
         self._account = _ANOTHER_ACCOUNT if confinement.not_root and os.geteuid() == 0 else ()
         self._network = ("--unshare-net",) if confinement.network else ()
-        self._mounts = {
-            "/": Sight.READABLE,
-            "/proc": Sight.PROC,
-            "/dev": Sight.DEV,
-            os.path.realpath("/tmp"): Sight.PRIVATE,
+        named = {
+            os.path.realpath(path): sight
+            for paths, sight in (
+                (confinement.readable, Sight.READABLE),
+                (confinement.writable, Sight.WRITABLE),
+                (confinement.hidden, Sight.HIDDEN),
+            )
+            for path in paths
+            if os.path.exists(path)
         }
-        for paths, mount in (
-            (confinement.readable, Sight.READABLE),
-            (confinement.writable, Sight.WRITABLE),
-            (confinement.hidden, Sight.HIDDEN),
-        ):
-            self._mounts.update({os.path.realpath(path): mount for path in paths if os.path.exists(path)})
-        for root in map(os.path.realpath, _python_roots()):
-            if self._mount_over(root) not in _SHOWN:
-                self._mounts.setdefault(root, Sight.READABLE)
+        own = {"/": Sight.HIDDEN, "/proc": Sight.PROC, "/dev": Sight.DEV, os.path.realpath("/tmp"): Sight.PRIVATE}
+        self._named, self._mounts = named, own | named
+        offers = (system.offer(), installations.of_covey(), *confinement.offers)
+        self._take(offers, named, insisted=offers[1])
+        self._hide_sockets(named)
         for place in [place for place, mount in self._mounts.items() if mount is Sight.HIDDEN]:
             self._settle_hidden(place)
         self.copies = {os.path.realpath(path): str(copy) for path, copy in confinement.replaced.items()}
         for place in self.copies:
-            if self._mount_over(place) is not Sight.HIDDEN and os.path.isfile(place):
+            if _over(named, place) is not Sight.HIDDEN and os.path.isfile(place):
                 self._mounts[place] = Sight.REPLACED
                 self._settle_hidden(place)
         # A path must also work as it was spelt, when a link on the way to it lies out of sight.
-        spelt = [str(path.absolute()) for path in (*confinement.writable, *confinement.readable, *confinement.replaced)]
-        self.links = {
-            link: os.path.realpath(link)
-            for path in (*spelt, *_python_roots())
-            if os.path.exists(path)
-            for link in _links_on_the_way(path)
-            if self._mount_over(link) in (Sight.HIDDEN, Sight.PRIVATE)
-        }
+        spelt = (str(path.absolute()) for path in (*confinement.writable, *confinement.readable, *confinement.replaced))
+        links = {link: to for offer in offers for link, to in offer.links.items() if _over(named, link) is None}
+        links |= offers[1].links
+        for path in filter(os.path.exists, (*spelt, os.path.expanduser("~"))):
+            links |= {link: os.path.realpath(link) for link in links_on_the_way(path)}
+        self.links = {link: to for link, to in links.items() if self._mount_over(link) in _OUT_OF_SIGHT}
         self.places: Mapping[str, Sight] = dict(sorted(self._mounts.items()))
 
     def shows(self, path: Path | str) -> bool:
-        """Whether the machine's file or folder at `path` can be reached from inside."""
+        """Whether the machine's file or folder at `path` is there inside, at its real path."""
         return self._mount_over(os.path.realpath(path)) in _SHOWN
 
-    def options(self) -> list[str]:
+    def reaches(self, path: Path) -> bool:
+        """Whether it is also found as it is spelt."""
+        on_the_way = links_on_the_way(str(path))
+        return self.shows(path) and all(link in self.links or self._mount_over(link) in _SHOWN for link in on_the_way)
+
+    def sight_of(self, path: str) -> Sight:
+        """For a path as a command spelt it. It looks at nothing on the machine."""
+        link = next((step for step in upward(path) if step in self.links), None)
+        return self._mount_over(self.links[link] + path.removeprefix(link) if link else path)
+
+    def start(self, launch: Callable[[list[str], list[int]], T]) -> T:
+        """Calls `launch` with bubblewrap's options, and the descriptors that those name."""
+        try:
+            with contextlib.ExitStack() as files:
+                opened = self._open_small_files(files)
+                return launch(self.options(opened), [*opened.values()])
+        except OSError as error:
+            if error.errno != errno.EMFILE:
+                raise
+        return launch(self.options(), [])
+
+    def _open_small_files(self, stack: contextlib.ExitStack) -> dict[str, int]:
+        """A copy costs bubblewrap far less time than a mount, but takes a descriptor."""
+        opened = {}
+        for place, mount in self.places.items():
+            # A file that a setting names is seen as it changes. Only a hidden folder keeps a copy from being written.
+            if mount is Sight.REPLACED or (mount is Sight.READABLE and place not in self._named):
+                source = self.copies[place] if mount is Sight.REPLACED else place
+                if len(opened) < _MAX_COPIES and self._mount_over(place.rpartition("/")[0]) is Sight.HIDDEN:
+                    with unless_shortage(OSError):
+                        facts = os.stat(source)
+                        if facts.st_mode & _KIND_AND_RUNS == stat.S_IFREG and facts.st_size <= _MAX_COPY_BYTES:
+                            opened[place] = os.open(source, os.O_RDONLY | os.O_NONBLOCK)
+                            stack.callback(os.close, opened[place])
+        return opened
+
+    def options(self, opened: Mapping[str, int] | None = None) -> list[str]:
         options, sealing = [*_ISOLATION, *self._account, *self._network], []
         for place, mount in self.places.items():
             match mount:
+                case _ if opened and place in opened:
+                    options += ["--perms", "0644", "--file", str(opened[place]), place]
                 case Sight.READABLE:
                     options += ["--ro-bind", place, place]
                 case Sight.WRITABLE:
@@ -154,6 +203,8 @@ class View:
                     options += ["--proc", place]
                 case Sight.DEV:
                     options += ["--dev", place]
+                case Sight.HIDDEN if place == "/":
+                    sealing += ["--remount-ro", place]  # bubblewrap starts from an empty one.
                 case Sight.HIDDEN if os.path.isdir(place):
                     options += ["--tmpfs", place]
                     # Last of all, because deeper mounts have to make their mount points in it.
@@ -163,13 +214,32 @@ class View:
                     options += ["--ro-bind", os.devnull, place]
         for link, target in self.links.items():
             options += ["--symlink", target, link]
+        for home in homes()[:1]:
+            options += ["--dir", home] * (self._mount_over(home) in _OUT_OF_SIGHT)
         return options + sealing
 
+    def _take(self, offers: tuple[Offer, ...], named: Mapping[str, Sight], insisted: Offer) -> None:
+        """Covey's own code is shown even inside a hidden folder."""
+        shown = {place for offer in offers for place, is_shown in offer.places.items() if is_shown}
+        for place in sorted({place for offer in offers for place in offer.places} - self._mounts.keys()):
+            over = _over(named, place)
+            is_open = over is None or (over is Sight.HIDDEN and insisted.places.get(place))
+            # Each mount takes time, so only one that changes something is made.
+            if is_open and (place in shown) != (self._mount_over(place) in _SHOWN):
+                self._mounts[place] = Sight.READABLE if place in shown else Sight.HIDDEN
+
+    def _hide_sockets(self, named: Mapping[str, Sight]) -> None:
+        """A read-only mount does not stop a connection. Those that are named stay, and those in the node's home."""
+        hidden = {place: sight for place, sight in named.items() if sight is Sight.HIDDEN}
+        for place in system.sockets() - named.keys():
+            if self._mount_over(place) in _SHOWN and not _over(hidden, place) and system.is_socket(place):
+                self._mounts[place] = Sight.HIDDEN
+
     def _mount_over(self, path: str) -> Sight:
-        return next(self._mounts[place] for place in _upward(path) if place in self._mounts)
+        return _over(self._mounts, path) or Sight.HIDDEN
 
     def _settle_hidden(self, path: str) -> None:
-        _, *parents = _upward(path)
+        _, *parents = upward(path)
         if parents and self._mount_over(parents[0]) is Sight.HIDDEN and self._mounts[path] is Sight.HIDDEN:
             del self._mounts[path]  # Its mount point would only give its name away.
             return
@@ -230,24 +300,7 @@ def bubblewrap_program() -> str:
     return os.path.abspath(program)
 
 
-@functools.cache
-def _python_roots() -> tuple[str, ...]:
-    specs = map(importlib.util.find_spec, ("covey", "covey_node"))
-    sources = (str(Path(spec.origin).parent.parent) for spec in specs if spec and spec.origin)
-    return tuple(dict.fromkeys((sys.prefix, sys.base_prefix, *sources)))
-
-
-def _upward(path: str) -> Iterator[str]:
-    """An absolute path, and then each folder above it."""
-    while path.strip("/"):
-        yield path
+def _over(places: Mapping[str, Sight], path: str) -> Sight | None:
+    while path not in places and path:
         path = path.rpartition("/")[0]
-    yield "/"
-
-
-def _links_on_the_way(path: str) -> Iterator[str]:
-    for step in filter(os.path.islink, _upward(path)):
-        above, name = os.path.split(step)
-        folder = os.path.realpath(above)
-        yield os.path.join(folder, name)
-        yield from _links_on_the_way(str(Path(folder, os.readlink(step))))
+    return places.get(path or "/")

@@ -19,7 +19,7 @@ from covey_node.tasks import rows
 from covey_node.tasks.rows import Row
 from covey_node.trees.reaching import folder_in, real_path, reopen
 from covey_node.workers.reruns import Reruns
-from covey_node.workers.surroundings import confinement, environment
+from covey_node.workers.surroundings import advice, confinement, environment
 from covey_node.workers.turn import ActiveTurn, Runner, TurnFailed
 from covey_node.workspaces.processes import process_tree
 from covey_node.worktrees import checkouts
@@ -209,4 +209,6 @@ async def _set_up(turn: ActiveTurn, reruns: Reruns) -> None:
             words = said.decode(errors="replace").strip()
             if not turn.limit_met:
                 reruns.doubt(named_in(words))
-            raise TurnFailed("setup_failed", f"the worker's setup exited with status {status}: {words}")
+            raise TurnFailed(
+                "setup_failed", f"the worker's setup exited with status {status}: {words}{advice(turn, words)}"
+            )

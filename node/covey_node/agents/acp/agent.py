@@ -18,7 +18,7 @@ from covey_node.agents.acp.launching import Launch, launch_for, merged
 from covey_node.agents.acp.listening import Listener, printable
 from covey_node.agents.acp.presets import too_old
 from covey_node.agents.acp.wire import Wire
-from covey_node.workers.surroundings import confinement, environment
+from covey_node.workers.surroundings import advice, confinement, environment
 from covey_node.workers.turn import ActiveTurn, TurnFailed
 from covey_node.workspaces.processes import Process, process_tree
 from covey_node.workspaces.sandbox import Confinement
@@ -243,7 +243,7 @@ class Agent:
 
     def _last_words(self) -> str:
         said = self._wire.last_words.decode(errors="replace").strip()
-        return f": {said}" if said else ""
+        return f": {said}{advice(self._turn, said)}" if said else ""
 
     def _cleaned(self, failure: TurnFailed) -> TurnFailed:
         """Providers quote a key that they reject, and a reason travels to other nodes."""

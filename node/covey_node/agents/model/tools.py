@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, Field, ValidationError
 
 from covey_node.agents.model.keys import Keys
-from covey_node.workers.surroundings import base_environment, confinement, environment, hidden_paths
+from covey_node.workers.surroundings import advice, base_environment, confinement, environment, hidden_paths
 from covey_node.workers.turn import ActiveTurn, Tool
 from covey_node.workspaces.processes import process_tree
 
@@ -124,7 +124,7 @@ class WorkspaceTools:
         }
         status, output = await self._run(("sh", "-c", arguments.command), env, b"", arguments.timeout_s)
         ending = f"stopped at its limit of {arguments.timeout_s:g} s" if status is None else f"exit status {status}"
-        return f"{ending}\n{output}"
+        return f"{ending}\n{output}{advice(self._turn, output) if status else ''}"
 
     async def _run(
         self, argv: Sequence[str], env: Mapping[str, str], given: bytes, timeout_s: float

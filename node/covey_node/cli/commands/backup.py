@@ -19,7 +19,7 @@ _MOST_NAMED = 10
 def command(folder: Path, with_workspaces: bool) -> None:
     """Copy the node, running or not, into a new FOLDER. The copy holds its keys."""
     left_out = back_up(Home(home_path()), folder, with_workspaces=with_workspaces)
-    warning = "It holds the node's keys, and sandboxes do not hide it. Keep it where no worker can read."
+    warning = "It holds the node's keys. Keep it out of workers' workspaces and `readable` folders."
     lines = [f"Copied the node to {folder}.", warning]
     if left_out:
         lines.append(f"Left out, since this account may not read them ({len(left_out):,}; --json lists all):")

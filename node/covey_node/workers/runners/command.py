@@ -7,7 +7,7 @@ import json
 
 from google.protobuf.json_format import MessageToDict
 
-from covey_node.workers.surroundings import confinement, environment
+from covey_node.workers.surroundings import advice, confinement, environment
 from covey_node.workers.turn import ActiveTurn, TurnFailed
 from covey_node.workspaces.processes import process_tree
 
@@ -36,7 +36,8 @@ async def run(turn: ActiveTurn) -> None:
         await asyncio.gather(*pumps)
     if status:
         said = stderr.decode(errors="replace").strip()
-        raise TurnFailed("exit_status", f"the command exited with status {status}" + (f": {said}" if said else ""))
+        told = f": {said}{advice(turn, said)}" if said else ""
+        raise TurnFailed("exit_status", f"the command exited with status {status}{told}")
 
 
 def _standard_input(turn: ActiveTurn) -> str:

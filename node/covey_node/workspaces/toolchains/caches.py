@@ -33,7 +33,7 @@ _CACHES = {
     "GOMODCACHE": "go-modules",
 }
 # Where a tool downloads whole versions to: the variable, the folder without it, and what is linked from there.
-_VERSIONS = (
+VERSIONS = (
     ("RUSTUP_HOME", "~/.rustup", "toolchains/* settings.toml"),
     # It passes over a version that is itself a link.
     ("UV_PYTHON_INSTALL_DIR", "$XDG_DATA_HOME/uv/python", "*/*"),
@@ -105,7 +105,7 @@ def follow_xdg(env: Mapping[str, str], room: Room, *, sandboxed: bool) -> None:
 
 def _link_versions(caches: Path) -> dict[str, str]:
     env = {}
-    for name, usual, patterns in _VERSIONS:
+    for name, usual, patterns in VERSIONS:
         theirs, own = located(f"${name}") or located(usual), name.lower()
         if os.environ.get(name) == "0":
             continue  # Playwright then keeps its browsers in the project.

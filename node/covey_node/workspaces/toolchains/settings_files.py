@@ -4,18 +4,22 @@ import functools
 import hashlib
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from covey.shortage import raise_if_shortage
 from covey_node.workspaces import planting, redaction
-from covey_node.workspaces.toolchains.environment import AUTHORITIES, located, places
+from covey_node.workspaces.offers import Offer, gathered
+from covey_node.workspaces.toolchains import mirrors
+from covey_node.workspaces.toolchains.environment import AUTHORITIES, located
 
 _CARGO_ELSEWHERE = re.compile(r"^\s*(?:build\.)?(?:target|build)-dir\s*=.*$", re.MULTILINE)
 _RUSTUP_UPDATING = re.compile(r"^auto_self_update.*$", re.MULTILINE)
-_AUTHORITY_IN_FILE = re.compile(
-    r"""^\s*(?:cafile|cert|(?:ssl)?cainfo|httpsCaFilePath|ssl_verify)\s*[=: ]\s*["']?([/~][^"'\r\n]*)""",
+# Certificate authorities, and the files that git cannot do without.
+_NEEDED_IN_FILE = re.compile(
+    r"^\s*(?:cafile|cert|(?:ssl)?ca(?:info|path)|httpsCaFilePath|ssl_verify|(?:excludes|attributes)file|hookspath"
+    r"""|template(?:dir)?)\s*[=: ]\s*["']?([/~][^"'\r\n]*)""",
     re.IGNORECASE | re.MULTILINE,
 )
 # A file whose variable is not set is passed over.
@@ -26,13 +30,15 @@ _SETTINGS_FILES: Mapping[redaction.Cleaner, str] = {
     redaction.toml: """$XDG_CONFIG_HOME/uv/uv.toml $UV_CONFIG_FILE /etc/uv/uv.toml $XDG_CONFIG_HOME/pypoetry/config.toml
         $POETRY_CONFIG_DIR/config.toml $XDG_CONFIG_HOME/pdm/config.toml ~/.bunfig.toml $XDG_CONFIG_HOME/mise/config.toml
         ~/.cargo/config.toml ~/.cargo/config $CARGO_HOME/config.toml $CARGO_HOME/config""",
-    redaction.yaml: "~/.yarnrc.yml $XDG_CONFIG_HOME/pnpm/config.yaml ~/.condarc $CONDARC",
+    redaction.yaml: "~/.yarnrc.yml $XDG_CONFIG_HOME/pnpm/config.yaml ~/.condarc $CONDARC $CONDA_ROOT/.condarc",
+    redaction.xml: "~/.m2/settings.xml /etc/maven/settings.xml",
     redaction.git: "~/.gitconfig $XDG_CONFIG_HOME/git/config $GIT_CONFIG_GLOBAL /etc/gitconfig $GIT_CONFIG_SYSTEM",
     redaction.nothing: """~/.cargo/credentials.toml ~/.cargo/credentials $CARGO_HOME/credentials.toml
         $CARGO_HOME/credentials $XDG_CONFIG_HOME/pypoetry/auth.toml $POETRY_CONFIG_DIR/auth.toml
         $XDG_CONFIG_HOME/pnpm/auth.ini $XDG_DATA_HOME/uv/credentials/credentials.toml""",
 }
 _MAX_SETTINGS_FILES = 200
+_AUTHORITIES = frozenset(AUTHORITIES.split())
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,28 +47,29 @@ class _Settings:
     cleaned: str | None
     text: str
     includes: tuple[str, ...]
-    authorities: tuple[str, ...]
+    needs: tuple[str, ...]
+    mirrors: tuple[str, ...]
     is_gits: bool
 
 
-def needed(copies: Path) -> tuple[list[Path], dict[Path, Path]]:
-    """What a sandbox must show, wherever it lies; and the files for which it shows a copy, kept in `copies`."""
+def needed(copies: Path, env: Mapping[str, str]) -> tuple[tuple[Offer, ...], dict[Path, Path]]:
+    """What a sandbox with `env` must show; and the files for which it shows a copy, kept in `copies`."""
     settings = dict(_settings_files())
     texts = {path: found.cleaned for path, found in settings.items() if found.cleaned is not None} | _for_rustup()
     replaced = {Path(path): _stored(copies, text) for path, text in texts.items()}
-    env = places()
-    shown = [
+    shown = (
         *(path for path, found in settings.items() if found.cleaned is None),
-        *(path for found in settings.values() for path in found.authorities),
-        *(path for name in AUTHORITIES.split() if name in env for path in env[name].split(os.pathsep)),
+        *(path for found in settings.values() for path in found.needs),
+        *(path for name, text in env.items() if name.upper() in _AUTHORITIES for path in text.split(os.pathsep)),
         *(located(f"$XDG_CONFIG_HOME/git/{name}") for name in ("ignore", "attributes")),
-        *(
-            prefix
-            for folder in os.get_exec_path()
-            if os.path.isfile(f"{(prefix := os.path.dirname(folder))}/pyvenv.cfg")
-        ),
-    ]
-    return [Path(path) for path in dict.fromkeys(shown) if os.path.isabs(path)], replaced
+    )
+    local = mirrors.of(env, (path for found in settings.values() for path in found.mirrors))
+    return (gathered(_show_all, shown), local), replaced
+
+
+def _show_all(offer: Offer, paths: Iterable[str]) -> None:
+    for path in paths:
+        offer.show(path)
 
 
 def package_settings() -> list[str]:
@@ -112,10 +119,11 @@ def _read_version(path: str, clean: redaction.Cleaner, version: object) -> _Sett
         for name, included in settings
         if re.fullmatch(r"include(if\..*)?\.path", name)
     )
-    authorities = (os.path.expanduser(found.strip()) for found in _AUTHORITY_IN_FILE.findall(text))
-    return _Settings(
-        cleaned, text if cleaned is None else cleaned, tuple(includes), tuple(authorities), clean is redaction.git
-    )
+    needs = (os.path.expanduser(found.strip()) for found in _NEEDED_IN_FILE.findall(text))
+    seen = text if cleaned is None else cleaned
+    # What git's settings name are the owner's repositories.
+    local = () if clean is redaction.git else mirrors.named_in(seen)
+    return _Settings(cleaned, seen, tuple(includes), tuple(needs), tuple(local), clean is redaction.git)
 
 
 def _for_rustup() -> dict[str, str]:
