@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 
 _SMALL_GROUP, _MAX_GROUP = 32, 128
 _GROUP_S = 0.012
-_LONG_S, _MOST_REST_S, _BREATH_S = 0.025, 0.06, 0.004
+_LONG_S, _MOST_REST_S, _BREATH_S = 0.025, 0.1, 0.004
 _SCAN_THREADS = 3
 _TURNS_OF_A_CALL = 4
 _QUICK_SYNC_S = 0.005
@@ -177,7 +177,7 @@ class Store:
     def rest_s(self, line: str) -> float:
         """How long work of many commits should pause after this one. Another user's call needs several in a row."""
         is_due = self._took_s >= _LONG_S and self._waiting.has_lately_had_another(line)
-        return min(self._took_s, _MOST_REST_S) if is_due else 0
+        return min(2 * self._took_s, _MOST_REST_S) if is_due else 0
 
     async def settled(self) -> None:
         """Returns when every write so far has been stored or has failed."""
@@ -230,7 +230,8 @@ class Store:
                     # A call takes several trips through gRPC's threads, each too slow for a mere turn of the loop.
                     await asyncio.sleep(_BREATH_S)
                     continue
-                if stint.is_over:
+                # But not after each half of a burst of calls, or the halves would grow together again.
+                if stint.is_over and (not group or self._took_s >= _LONG_S):
                     await give_way()
                     continue
                 # What the commit set off gets to add its writes to the next group. Under load, so do calls that
