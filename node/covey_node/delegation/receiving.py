@@ -15,7 +15,7 @@ from covey_node.store.transaction import Tx
 from covey_node.users.roster import Directory
 
 _RETRY_AFTER_S = 1.0
-_MOST_IN_WRITE = 64
+_MOST_IN_WRITE, _BYTES_IN_WRITE = 64, 128 * 1024
 # Every task sends these. Their handlers make a copy before any change that could not be made twice.
 _NOT_COPIED = ("assignment", "update")
 
@@ -38,9 +38,10 @@ class Receiver:
         # A long delivery is several writes, between which others have their turn.
         after, envelopes = frame.delivery.after, frame.delivery.envelopes
         peer_key = self._directory.holders.peer(link.peer)
-        for start in range(0, len(envelopes) or 1, _MOST_IN_WRITE):
+        count = min(len(envelopes) * _BYTES_IN_WRITE // (frame.ByteSize() or 1), _MOST_IN_WRITE) or 1
+        for start in range(0, len(envelopes) or 1, count):
             after = envelopes[start - 1].seq if start else after
-            apply = partial(self._apply, link, peer_key, after, envelopes[start : start + _MOST_IN_WRITE])
+            apply = partial(self._apply, link, peer_key, after, envelopes[start : start + count])
             self._store.write(apply, f"@{link.peer}").add_done_callback(partial(self._stored, link))
 
     def _stored(self, link: Link, applied: asyncio.Future[int | None]) -> None:

@@ -73,12 +73,14 @@ def render(handoffs: Sequence[Handoff], budget_chars: int) -> str:
         yield from (entry.line(summary_chars) for entry in entries)
         yield _HOW_TO_READ
 
+    if len(shortest := "\n".join(lines(0))) > budget_chars:
+        return shortest
     if text := _longest(range(MAX_SUMMARY_CHARS, SHORT_SUMMARY_CHARS - 1, -1), lambda n: full(n, MAX_ENTRIES)):
         return text
     if text := _longest(range(MAX_ENTRIES - 1, -1, -1), lambda n: full(SHORT_SUMMARY_CHARS, n)):
         return text
     text = _longest(range(SHORT_SUMMARY_CHARS, 0, -30), lambda n: _join(lines(n), "\n", budget_chars))
-    return text or "\n".join(lines(0))
+    return text or shortest
 
 
 def _longest(sizes: range, attempt: Callable[[int], str | None]) -> str | None:
