@@ -86,6 +86,7 @@ class BlockingClient(Twin[Client]):
     pause_worker = blocking(Client.pause_worker)
     resume_worker = blocking(Client.resume_worker)
     add_user = blocking(Client.add_user)
+    replace_token = blocking(Client.replace_token)
     users = blocking(Client.users)
     remove_user = blocking(Client.remove_user)
     invite = blocking(Client.invite)

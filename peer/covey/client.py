@@ -15,7 +15,7 @@ from covey.backoff import Backoff
 from covey.checks import Checks
 from covey.connection import Connection
 from covey.credentials import find_node
-from covey.errors import LimitExceeded, ShuttingDown, Unavailable, WaitTimeout
+from covey.errors import LimitExceeded, ShuttingDown, Unavailable, WaitTimeout, WrongState
 from covey.ids import new_id
 from covey.items import Items
 from covey.limits import MAX_REQUEST_BYTES
@@ -291,8 +291,18 @@ class Client:
     async def resume_worker(self, name: str) -> nodes.Worker:
         return await self.call("ResumeWorker", nodes.NameRequest(name=name), nodes.Worker)
 
-    async def add_user(self, name: str, *, admin: bool = False, node: str = "") -> nodes.NewUser:
-        return await self.call("AddUser", nodes.AddUserRequest(name=name, admin=admin, node=node), nodes.NewUser)
+    async def add_user(self, name: str, *, admin: bool = False, node: str = "", expires_at: float = 0) -> nodes.NewUser:
+        request = nodes.AddUserRequest(name=name, admin=admin, node=node, expires_at=expires_at)
+        user = await self.call("AddUser", request, nodes.NewUser)
+        if expires_at and not user.token_expires_at:
+            await self.remove_user(name)
+            raise WrongState("the founding node's Covey is too old to give a token an end date", "Upgrade it.")
+        return user
+
+    async def replace_token(self, name: str, *, expires_at: float | None = None) -> nodes.NewUser:
+        """The end date stays, unless one is given, or 0 for none. After replacing your own, make a new client."""
+        request = nodes.ReplaceTokenRequest(name=name, expires_at=expires_at or 0, never_expires=expires_at == 0)
+        return await self.call("ReplaceToken", request, nodes.NewUser)
 
     async def users(self) -> Sequence[nodes.User]:
         return list((await self.call("ListUsers", Empty(), nodes.UserList)).users)

@@ -12,7 +12,7 @@ import grpc
 from covey.backoff import Backoff
 from covey.batching import Batcher
 from covey.errors import CoveyError, LimitExceeded, Unauthenticated, Unavailable
-from covey.transport import ANY_NODE, certificate_pem, open_channel
+from covey.transport import ANY_NODE, certificate_pem, open_channel, refusal_of
 from covey.v1.batch_pb2 import AnswerBatch, CallBatch
 from covey.v1.node_pb2 import Credential
 
@@ -125,6 +125,8 @@ class Connection:
             raise Unavailable(f"the node at {address} does not answer", remedy) from None
         except grpc.aio.AioRpcError as error:
             if error.code() == grpc.StatusCode.UNAUTHENTICATED:
+                if (refusal := refusal_of(error)) and "expired_at" in refusal.details:
+                    raise refusal from None
                 raise Unauthenticated(f"the node at {address} does not know this token") from None
             if error.code() == grpc.StatusCode.OUT_OF_RANGE:
                 said = (error.details() or "").removeprefix(f"{LimitExceeded.code}: ")

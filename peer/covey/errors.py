@@ -106,7 +106,7 @@ class MethodNotAllowed(CoveyError):
 
 class Unauthenticated(CoveyError):
     code, grpc_status, http_status = "unauthenticated", "UNAUTHENTICATED", 401
-    remedy = "Use a current credential; an admin makes one with `covey user add`."
+    remedy = "Use a current credential; an admin makes one with `covey user token NAME`."
 
 
 class PermissionDenied(CoveyError):

@@ -4,7 +4,9 @@ import base64
 
 import grpc
 
+from covey.errors import CoveyError
 from covey.limits import MAX_MESSAGE_BYTES
+from covey.v1.batch_pb2 import Refusal
 
 # Every node's certificate has this name, so a client accepts any node of its mesh at any address.
 ANY_NODE = "node.covey"
@@ -25,6 +27,12 @@ SERVER_OPTIONS = [
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
 ]
+
+
+def refusal_of(error: grpc.aio.AioRpcError) -> CoveyError | None:
+    """The refusal that a node sent with a failed call. None if the call failed on the way."""
+    trailer = (error.trailing_metadata() or grpc.aio.Metadata()).get(REFUSAL_TRAILER)
+    return CoveyError.from_refusal(Refusal.FromString(trailer)) if isinstance(trailer, bytes) else None
 
 
 def certificate_pem(der: bytes) -> bytes:

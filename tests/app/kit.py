@@ -11,8 +11,7 @@ from cryptography.hazmat.primitives.serialization import Encoding
 
 from covey.ids import new_id
 from covey.mesh import certificates
-from covey.mesh.joining import refusal_of
-from covey.transport import ANY_NODE, open_channel
+from covey.transport import ANY_NODE, open_channel, refusal_of
 from covey.v1.mesh_pb2 import Assignment, TaskKey
 from covey.v1.task_pb2 import Task, TaskSpec
 from tests.cluster import until_task

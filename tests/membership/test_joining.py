@@ -11,8 +11,8 @@ from cryptography.hazmat.primitives.serialization import Encoding
 
 from covey.errors import AlreadyExists, InvalidInvite, PermissionDenied, Unavailable, WrongState
 from covey.mesh import certificates
-from covey.mesh.joining import ask_to_join, decode_invite, mutual_tls, refusal_of
-from covey.transport import ANY_NODE, certificate_pem, open_channel
+from covey.mesh.joining import ask_to_join, decode_invite, mutual_tls
+from covey.transport import ANY_NODE, certificate_pem, open_channel, refusal_of
 from covey.v1.mesh_pb2 import Frame, Hello, JoinRequest
 from tests.app.kit import Gate, PlainPeer, Runs, until_held
 from tests.cluster import SH, free_address, until_linked

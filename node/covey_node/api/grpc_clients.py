@@ -1,6 +1,7 @@
 """The gRPC door for clients: each method as a unary call, and all of them on one batched stream."""
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
@@ -8,7 +9,7 @@ import grpc
 
 from covey.batching import Batcher
 from covey.calls import OpenCalls
-from covey.errors import CoveyError
+from covey.errors import CoveyError, Unauthenticated
 from covey.limits import MIB
 from covey.methods import METHODS
 from covey.v1.batch_pb2 import Answer, AnswerBatch, Call, CallBatch
@@ -53,7 +54,7 @@ class ClientDoor:
     async def _exchange(self, _: object, context: Context) -> None:
         caller = self._tokens.bearer_check(_authorization(context))
         try:
-            self._listener.admit(context, caller().scope)
+            self._listener.admit(context, (opener := caller()).scope)
         except CoveyError as error:
             await refuse(context, error)
         answers, written, turnstile = Batcher[Answer | None](), asyncio.Event(), asyncio.Lock()
@@ -72,14 +73,18 @@ class ClientDoor:
 
         calls = OpenCalls(serve, lambda answer: answers.put(answer, answer.ByteSize()))
 
+        async def take_calls() -> None:
+            while isinstance(batch := await context.read(), CallBatch):
+                for part in _parts(batch):
+                    calls.receive(part)
+                    await until_room()
+                    if part is not batch:
+                        await asyncio.sleep(_BETWEEN_PARTS_S)
+
         async def read() -> None:
             try:
-                while isinstance(batch := await context.read(), CallBatch):
-                    for part in _parts(batch):
-                        calls.receive(part)
-                        await until_room()
-                        if part is not batch:
-                            await asyncio.sleep(_BETWEEN_PARTS_S)
+                with contextlib.suppress(Unauthenticated):
+                    await self._tokens.while_good(opener.token, take_calls)
                 await calls.finish()
             finally:
                 answers.put(None, 0)

@@ -26,6 +26,7 @@ from covey_node.membership.reach import owner_token
 from covey_node.operations.admin import Admin
 from covey_node.operations.draining import Draining
 from covey_node.operations.finding import Finder
+from covey_node.operations.mentions import Mentions
 from covey_node.operations.overview import Overview
 from covey_node.operations.owning import Owning
 from covey_node.operations.reading import Reading
@@ -73,9 +74,9 @@ class Core:
     def __init__(self, home: Home, settings: LiveSettings, clock: Clock, store: Store, mesh: Mesh) -> None:
         self.home, self.settings, self.clock, self.store, self.mesh = home, settings, clock, store, mesh
         self.name = mesh.identity.name
-        self.tokens = Tokens(mesh.directory, owner_token(home))
+        self.tokens = Tokens(mesh.directory, clock, owner_token(home))
         relaying = Relaying(mesh.links, self.tokens, lambda *call: self.operations.serve(*call))
-        self.operations: Operations = Operations(self.name, lambda: mesh.directory.founder, relaying.relay)
+        self.operations: Operations = Operations(self.name, lambda: mesh.directory.founder, relaying.relay, self.tokens)
         self.http = HttpListener(home, mesh.identity, mesh.reach, self.tokens)
         self.runners: dict[str, Runner] = {"command": command.run, "python": python.run}
         # By runner: how `covey doctor` tries a worker's back end.
@@ -221,6 +222,7 @@ class Core:
         self.overview = Overview(
             store, finder, changes, mesh.directory, mesh.links, mesh.reach, self.outbox, self.workers, self.occupancy
         )
+        self.mentions = Mentions(self.home, store.reader, self.settings, mesh)
         self.draining = Draining(store, self.catalog, self.workers, mesh)
         for group in (
             self.draining,
@@ -229,7 +231,7 @@ class Core:
             self.overview,
             Reading(store, self.clock, finder, changes),
             Steering(self.arrears, finder, self.intake, self.placement, self.stopping, self.resuming),
-            Admin(store, self.settings, mesh, self.tokens, self.overview),
+            Admin(store, self.settings, mesh, self.tokens, self.overview, self.mentions),
         ):
             self.operations.add(group)
 

@@ -9,6 +9,7 @@ from covey_node.api.grpc_clients import ClientDoor
 from covey_node.api.grpc_peers import PeerDoor
 from covey_node.app import (
     a2a,
+    accounts,
     acp,
     audit,
     checklist,
@@ -65,6 +66,7 @@ def _install_features(core: Core) -> None:
         feature.install(core)
     watching, runs = watchers.install(core), orders.install(core)
     audit.install(core)
+    accounts.install(core)
     schedules.install(core)
     upkeep, branches = memory.install(core), worktrees.install(core)
     judging = checks.install(core, branches.transfers, branches.checkouts)

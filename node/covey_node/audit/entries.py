@@ -20,6 +20,7 @@ class Action(StrEnum):
     RUN_STOPPED = "run.stopped"
     USER_ADDED = "user.added"
     USER_REMOVED = "user.removed"
+    TOKEN_REPLACED = "user.token_replaced"
     PEER_INVITED = "peer.invited"
     PEER_ADDED = "peer.added"
     PEER_REMOVED = "peer.removed"

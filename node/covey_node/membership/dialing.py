@@ -10,9 +10,9 @@ import grpc
 from covey.backoff import Backoff
 from covey.errors import CoveyError, Unavailable
 from covey.mesh.certificates import server_name
-from covey.mesh.joining import mutual_tls, refusal_of
+from covey.mesh.joining import mutual_tls
 from covey.mesh.link import Link
-from covey.transport import open_channel
+from covey.transport import open_channel, refusal_of
 from covey.v1.mesh_pb2 import Frame
 from covey_node.membership.identity import Identity
 from covey_node.membership.links import Links

@@ -19,12 +19,16 @@ from covey_node.store.transaction import Tx
 from covey_node.users.callers import OWNER, OWNER_AT
 from covey_node.users.holders import has_held, member_id, user_id
 from covey_node.users.roster import Directory, stored_roster
-from covey_node.users.tokens import token_digest
+from covey_node.users.tokens import token_digest, unknown_token
 
 
 def _check_name(name: str) -> None:
     if not re.fullmatch(NAME_PATTERN, name):
         raise InvalidArgument(f"{name[:80]!r} cannot be a name", f"Use {NAME_RULE}.")
+
+
+def _no_such_user(name: str) -> NotFound:
+    return NotFound(f"there is no user {name[:80]!r}", "`covey user list` shows the users.")
 
 
 class Founder:
@@ -62,7 +66,27 @@ class Founder:
             for at, account in enumerate(roster.accounts):
                 if account.user.name == name:
                     return roster.accounts.pop(at).user
-            raise NotFound(f"there is no user {name!r}", "`covey user list` shows the users.")
+            raise _no_such_user(name)
+
+    @contextlib.contextmanager
+    def replacing_token(self, tx: Tx, name: str, token: str, *, asked_with: str) -> Iterator[User]:
+        """The block may set the new token's end. Of two who ask at once with one token, only the first gets one."""
+        with self._editing(tx) as roster:
+            if asked_with and token_digest(asked_with) not in (each.token_sha256 for each in roster.accounts):
+                raise unknown_token()
+            if not (account := next((each for each in roster.accounts if each.user.name == name), None)):
+                raise _no_such_user(name)
+            account.token_sha256, account.ended_token_sha256 = token_digest(token), b""
+            yield account.user
+
+    def drop_ended_tokens(self, tx: Tx) -> None:
+        """A released node knows no end dates, and takes any token whose digest it is given."""
+        if self._identity.ca_key is None:
+            return
+        with self._editing(tx) as roster:
+            for account in roster.accounts:
+                if account.token_sha256 and 0 < account.user.token_expires_at <= tx.now:
+                    account.token_sha256, account.ended_token_sha256 = b"", account.token_sha256
 
     def invite(self, tx: Tx, address: str, valid_s: float) -> Invite:
         key, identity = certificates.new_key(), self._identity

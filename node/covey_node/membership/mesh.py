@@ -44,10 +44,12 @@ class Mesh:
         self.reach = Reach(home, identity, directory, self.links)
         self.links.answer("Ping", Empty, _pong)
 
-    async def catch_up_peers(self) -> None:
-        """Returns when the linked peers have read all that was sent to them, such as a new roster."""
-        pings = [self.links.call(peer, "Ping", Empty(), Empty, _SPREAD_S) for peer in self.links.connected()]
-        await asyncio.gather(*pings, return_exceptions=True)
+    async def catch_up_peers(self, timeout_s: float = _SPREAD_S) -> set[str]:
+        """Returns the linked peers that have read all that was sent to them, such as a new roster."""
+        peers = self.links.connected()
+        pings = [self.links.call(peer, "Ping", Empty(), Empty, timeout_s) for peer in peers]
+        answers = await asyncio.gather(*pings, return_exceptions=True)
+        return {peer for peer, answer in zip(peers, answers, strict=True) if isinstance(answer, Empty)}
 
     def require_free_to_join(self, invite: Invite) -> None:
         """A member may use a new invite of its own mesh, which is how a removed node comes back."""

@@ -1,4 +1,4 @@
-"""Changing users, peers and settings."""
+"""Changing peers and settings."""
 
 import asyncio
 from collections.abc import Callable
@@ -16,12 +16,14 @@ from covey_node.audit.entries import Action, append
 from covey_node.config import LiveSettings
 from covey_node.membership.mesh import Mesh
 from covey_node.membership.settings import is_loopback, split_address
+from covey_node.operations.mentions import Mentions
 from covey_node.operations.overview import Overview
 from covey_node.operations.registry import Where, operation
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
-from covey_node.users.callers import Caller, acting_user
-from covey_node.users.tokens import Tokens, new_token
+from covey_node.users.callers import OWNER_AT, Caller, acting_user
+from covey_node.users.holders import member_id
+from covey_node.users.tokens import Tokens
 
 T = TypeVar("T")
 
@@ -29,7 +31,9 @@ _INVITE_VALID_S = 3600
 
 
 class Admin:
-    def __init__(self, store: Store, settings: LiveSettings, mesh: Mesh, tokens: Tokens, overview: Overview) -> None:
+    def __init__(
+        self, store: Store, settings: LiveSettings, mesh: Mesh, tokens: Tokens, overview: Overview, mentions: Mentions
+    ) -> None:
         self._store, self._settings, self._mesh, self._tokens, self._overview = (
             store,
             settings,
@@ -37,37 +41,7 @@ class Admin:
             tokens,
             overview,
         )
-        self._founder = mesh.founder
-
-    @operation("AddUser", at=Where.FOUNDER)
-    async def add_user(self, caller: Caller, request: wire.AddUserRequest) -> wire.NewUser:
-        caller.require_admin("add users")
-        user, token = wire.User(name=request.name, admin=request.admin, node=request.node), new_token()
-        await self._audited(
-            caller,
-            Action.USER_ADDED,
-            user.name,
-            lambda tx: self._founder.add_user(tx, user, token),
-            role="admin" if user.admin else "user",
-        )
-        await self._mesh.catch_up_peers()
-        return wire.NewUser(
-            name=user.name, admin=user.admin, node=user.node, token=token, credential=self._mesh.reach.credential(token)
-        )
-
-    @operation("ListUsers", at=Where.HERE)
-    async def list_users(self, caller: Caller, request: Empty) -> wire.UserList:
-        caller.require_admin("list users")
-        return wire.UserList(users=[account.user for _, account in sorted(self._mesh.directory.accounts.items())])
-
-    @operation("RemoveUser", at=Where.FOUNDER)
-    async def remove_user(self, caller: Caller, request: wire.NameRequest) -> wire.User:
-        caller.require_admin("remove users")
-        user = await self._audited(
-            caller, Action.USER_REMOVED, request.name, lambda tx: self._founder.remove_user(tx, request.name)
-        )
-        await self._mesh.catch_up_peers()
-        return user
+        self._founder, self._mentions = mesh.founder, mentions
 
     @operation("InvitePeer", at=Where.FOUNDER)
     async def invite(self, caller: Caller, request: wire.InvitePeerRequest) -> wire.NewInvite:
@@ -120,7 +94,9 @@ class Admin:
             caller, Action.PEER_REMOVED, request.name, lambda tx: self._founder.remove_member(tx, request.name)
         )
         await self._mesh.catch_up_peers()
-        return wire.Peer(name=member.name, address=member.address, external=member.external)
+        peer = wire.Peer(name=member.name, id=member_id(member), address=member.address, external=member.external)
+        peer.named_in.extend(await self._mentions.of(OWNER_AT + member.name))
+        return peer
 
     @operation("GetSettings", at=Where.HERE)
     async def get_settings(self, caller: Caller, request: Empty) -> wire.SettingsReply:

@@ -24,7 +24,7 @@ from covey_node.tasks import blocked, kinds, listing, rows
 from covey_node.tasks.changes import Changes
 from covey_node.tasks.kinds import Trait
 from covey_node.tasks.rows import Row
-from covey_node.users.callers import Caller, user_name
+from covey_node.users.callers import OWNER_AT, Caller, user_name
 from covey_node.users.roster import Directory
 from covey_node.watchers import records
 from covey_node.workers.occupancy import Occupancy
@@ -110,6 +110,7 @@ class Overview:
     def _peer(self, name: str) -> Peer:
         peer = Peer(
             name=name,
+            id=self._directory.holders.ids[OWNER_AT + name],
             connected=self._links.get(name) is not None,
             address=self._links.address_of(name),
             founder=name == self._directory.founder,

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from enum import Enum, auto
+from functools import partial
 from typing import Any, TypeVar
 
 from google.protobuf.message import DecodeError, Message
@@ -11,6 +12,7 @@ from covey.limits import MAX_REQUEST_BYTES
 from covey.methods import METHODS
 from covey_node.store.lines import serving
 from covey_node.users.callers import Caller
+from covey_node.users.tokens import Tokens
 
 F = TypeVar("F", bound=Callable[..., Awaitable[Message]])
 M = TypeVar("M", bound=Message)
@@ -40,9 +42,13 @@ def operation(method: str, *, forwardable: bool = False, at: Where = Where.HOME)
 
 class Operations:
     def __init__(
-        self, node: str, founder: Callable[[], str], relay: Callable[[Caller, str, str, Message], Awaitable[Message]]
+        self,
+        node: str,
+        founder: Callable[[], str],
+        relay: Callable[[Caller, str, str, Message], Awaitable[Message]],
+        tokens: Tokens,
     ) -> None:
-        self._node, self._founder, self._relay = node, founder, relay
+        self._node, self._founder, self._relay, self._while_good = node, founder, relay, tokens.while_good
         self._bound: dict[str, tuple[Callable[[Caller, Any], Awaitable[Message]], bool, Where]] = {}
 
     def add(self, group: object) -> None:
@@ -52,6 +58,12 @@ class Operations:
                 self._bound[method] = (getattr(group, name), forwardable, at)
 
     def call(self, caller: Caller, method: str, request: Message) -> Awaitable[Message]:
+        # What the founder is asked may itself end the caller's token, and must still be answered.
+        if caller.token and self._bound[method][2] != Where.FOUNDER:
+            return self._while_good(caller.token, partial(self._route, caller, method, request))
+        return self._route(caller, method, request)
+
+    def _route(self, caller: Caller, method: str, request: Message) -> Awaitable[Message]:
         run, forwardable, at = self._bound[method]
         if caller.forwarded_by and not forwardable:
             raise PermissionDenied(f"{method} cannot be called through a peer")

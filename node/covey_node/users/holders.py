@@ -39,6 +39,13 @@ def has_held(db: Reader, name: str, holder_id: str) -> bool:
     return bool(db.one("SELECT 1 FROM holders WHERE name = ? AND id = ?", name, holder_id))
 
 
+def inherited_at(db: Reader, name: str, holder_id: str) -> float:
+    """When this node learnt that a name had passed to this holder from another, or 0."""
+    sql = """SELECT since FROM holders WHERE name = ?1 AND id = ?2
+             AND EXISTS (SELECT 1 FROM holders WHERE name = ?1 AND id != ?2)"""
+    return float((db.one(sql, name, holder_id) or [0])[0])
+
+
 def note_arrivals(tx: Tx, old: dict[str, str], new: dict[str, str]) -> None:
     sql = "INSERT INTO holders VALUES (?1, ?2, 0, ?3) ON CONFLICT DO UPDATE SET since = ?3"
     tx.execute_many(sql, [(*holder, tx.now) for holder in new.items() - old.items()])

@@ -57,7 +57,9 @@ class Directory:
         self.members: dict[str, Member] = {member.name: member for member in roster.members}
         self.member_by_key: dict[str, Member] = {member.key_id: member for member in roster.members}
         self.accounts: dict[str, Account] = {account.user.name: account for account in roster.accounts}
-        self.account_by_token: dict[bytes, Account] = {a.token_sha256: a for a in roster.accounts}
+        self.account_by_token: dict[bytes, Account] = {
+            account.token_sha256 or account.ended_token_sha256: account for account in roster.accounts
+        }
         self.holders.show(roster)
         for listener in self.on_changed:
             listener()

@@ -5,10 +5,9 @@ from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from covey.credentials import pack, unpack
-from covey.errors import CoveyError, InvalidInvite, Unavailable
+from covey.errors import InvalidInvite, Unavailable
 from covey.mesh.certificates import key_bytes, load_key
-from covey.transport import REFUSAL_TRAILER, certificate_pem, open_channel
-from covey.v1.batch_pb2 import Refusal
+from covey.transport import certificate_pem, open_channel, refusal_of
 from covey.v1.mesh_pb2 import Invite, JoinRequest, JoinResponse
 
 _PREFIX = "covey-invite1."
@@ -36,12 +35,6 @@ def mutual_tls(ca_certificate: bytes, certificate: bytes, key: bytes) -> grpc.Ch
     """Credentials for the mesh listener, from DER."""
     key_pem = key_bytes(load_key(key), Encoding.PEM)
     return grpc.ssl_channel_credentials(certificate_pem(ca_certificate), key_pem, certificate_pem(certificate))
-
-
-def refusal_of(error: grpc.aio.AioRpcError) -> CoveyError | None:
-    """The refusal that a node sent with a failed call. None if the call failed on the way."""
-    trailer = (error.trailing_metadata() or grpc.aio.Metadata()).get(REFUSAL_TRAILER)
-    return CoveyError.from_refusal(Refusal.FromString(trailer)) if isinstance(trailer, bytes) else None
 
 
 async def ask_to_join(invite: Invite, request: JoinRequest) -> JoinResponse:

@@ -488,11 +488,22 @@ class User(_message.Message):
     ADMIN_FIELD_NUMBER: _builtins.int
     CREATED_AT_FIELD_NUMBER: _builtins.int
     NODE_FIELD_NUMBER: _builtins.int
+    TOKEN_EXPIRES_AT_FIELD_NUMBER: _builtins.int
+    ID_FIELD_NUMBER: _builtins.int
+    NAMED_IN_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     admin: _builtins.bool
     created_at: _builtins.float
     node: _builtins.str
     """Their home: the origin of their tasks, to which every other node takes their calls."""
+    token_expires_at: _builtins.float
+    """0 if it has no end."""
+    id: _builtins.str
+    """Never another's, whoever is given the name later. It follows from `name` and `created_at`, so a Roster omits it."""
+    @_builtins.property
+    def named_in(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Of one just removed: the settings that still have the name, each as `KEY on NODE`."""
+
     def __init__(
         self,
         *,
@@ -500,10 +511,13 @@ class User(_message.Message):
         admin: _builtins.bool = ...,
         created_at: _builtins.float = ...,
         node: _builtins.str = ...,
+        token_expires_at: _builtins.float = ...,
+        id: _builtins.str = ...,
+        named_in: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admin", b"admin", "created_at", b"created_at", "name", b"name", "node", b"node"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admin", b"admin", "created_at", b"created_at", "id", b"id", "name", b"name", "named_in", b"named_in", "node", b"node", "token_expires_at", b"token_expires_at"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -518,24 +532,56 @@ class AddUserRequest(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     ADMIN_FIELD_NUMBER: _builtins.int
     NODE_FIELD_NUMBER: _builtins.int
+    EXPIRES_AT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     admin: _builtins.bool
     node: _builtins.str
     """Their home. By default the founding node."""
+    expires_at: _builtins.float
+    """When their token ends. 0 is never."""
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
         admin: _builtins.bool = ...,
         node: _builtins.str = ...,
+        expires_at: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admin", b"admin", "name", b"name", "node", b"node"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admin", b"admin", "expires_at", b"expires_at", "name", b"name", "node", b"node"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___AddUserRequest: _TypeAlias = AddUserRequest  # noqa: Y015
+
+@_typing.final
+class ReplaceTokenRequest(_message.Message):
+    """Whose token to replace."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    EXPIRES_AT_FIELD_NUMBER: _builtins.int
+    NEVER_EXPIRES_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    expires_at: _builtins.float
+    """When the new one ends. If 0, when the old one would have. Only an admin may put that off."""
+    never_expires: _builtins.bool
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        expires_at: _builtins.float = ...,
+        never_expires: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["expires_at", b"expires_at", "name", b"name", "never_expires", b"never_expires"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReplaceTokenRequest: _TypeAlias = ReplaceTokenRequest  # noqa: Y015
 
 @_typing.final
 class NewUser(_message.Message):
@@ -548,6 +594,10 @@ class NewUser(_message.Message):
     TOKEN_FIELD_NUMBER: _builtins.int
     CREDENTIAL_FIELD_NUMBER: _builtins.int
     NODE_FIELD_NUMBER: _builtins.int
+    ID_FIELD_NUMBER: _builtins.int
+    TOKEN_EXPIRES_AT_FIELD_NUMBER: _builtins.int
+    NOT_REACHED_FIELD_NUMBER: _builtins.int
+    NAMED_IN_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     admin: _builtins.bool
     token: _builtins.str
@@ -555,6 +605,17 @@ class NewUser(_message.Message):
     credential: _builtins.str
     """This node's address, the trust root and the token in one string."""
     node: _builtins.str
+    id: _builtins.str
+    token_expires_at: _builtins.float
+    """0 if it has no end."""
+    @_builtins.property
+    def not_reached(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The nodes that did not confirm the change. Each learns of it with its next link."""
+
+    @_builtins.property
+    def named_in(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Of one just added: the settings that have the name already, each as `KEY on NODE`."""
+
     def __init__(
         self,
         *,
@@ -563,10 +624,14 @@ class NewUser(_message.Message):
         token: _builtins.str = ...,
         credential: _builtins.str = ...,
         node: _builtins.str = ...,
+        id: _builtins.str = ...,
+        token_expires_at: _builtins.float = ...,
+        not_reached: _abc.Iterable[_builtins.str] | None = ...,
+        named_in: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admin", b"admin", "credential", b"credential", "name", b"name", "node", b"node", "token", b"token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admin", b"admin", "credential", b"credential", "id", b"id", "name", b"name", "named_in", b"named_in", "node", b"node", "not_reached", b"not_reached", "token", b"token", "token_expires_at", b"token_expires_at"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -622,6 +687,8 @@ class Peer(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     NAME_FIELD_NUMBER: _builtins.int
+    ID_FIELD_NUMBER: _builtins.int
+    NAMED_IN_FIELD_NUMBER: _builtins.int
     CONNECTED_FIELD_NUMBER: _builtins.int
     ADDRESS_FIELD_NUMBER: _builtins.int
     FOUNDER_FIELD_NUMBER: _builtins.int
@@ -630,6 +697,8 @@ class Peer(_message.Message):
     REASON_FIELD_NUMBER: _builtins.int
     CLOCK_OFFSET_S_FIELD_NUMBER: _builtins.int
     name: _builtins.str
+    id: _builtins.str
+    """Never another's, whoever is given the name later."""
     connected: _builtins.bool
     address: _builtins.str
     """Empty for one that only dials out."""
@@ -642,10 +711,16 @@ class Peer(_message.Message):
     """Why there is no link."""
     clock_offset_s: _builtins.float
     """Its clock less ours, when the link came up."""
+    @_builtins.property
+    def named_in(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Of one just removed: the settings that still have the name, each as `KEY on NODE`."""
+
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
+        id: _builtins.str = ...,
+        named_in: _abc.Iterable[_builtins.str] | None = ...,
         connected: _builtins.bool = ...,
         address: _builtins.str = ...,
         founder: _builtins.bool = ...,
@@ -656,7 +731,7 @@ class Peer(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "clock_offset_s", b"clock_offset_s", "connected", b"connected", "external", b"external", "founder", b"founder", "name", b"name", "outbox", b"outbox", "reason", b"reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "clock_offset_s", b"clock_offset_s", "connected", b"connected", "external", b"external", "founder", b"founder", "id", b"id", "name", b"name", "named_in", b"named_in", "outbox", b"outbox", "reason", b"reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

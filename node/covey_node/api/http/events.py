@@ -18,7 +18,7 @@ from covey.v1.node_pb2 import Revision
 from covey.v1.task_pb2 import Task
 from covey.v1.task_service_pb2 import GetTaskRequest, OutputPage, ReadOutputRequest
 from covey.words import ENDINGS
-from covey_node.api.http.access import caller_of
+from covey_node.api.http.access import TOKENS, caller_of
 from covey_node.api.http.answers import refusal_json
 from covey_node.api.http.calls import pattern
 from covey_node.api.http.far_feeds import FarFeeds
@@ -60,10 +60,14 @@ async def _stream(request: web.Request, events: _Events) -> web.StreamResponse:
         response = web.StreamResponse(headers=_HEADERS)
         await response.prepare(request)
         await response.write(first)
-        try:
+
+        async def write_on() -> None:
             async for event in events:
                 caller_of(request)
                 await response.write(event)
+
+        try:
+            await request.app[TOKENS].while_good(caller_of(request).token, write_on)
         except CoveyError as error:
             await response.write(_event("refusal", refusal_json(error)))
     return response

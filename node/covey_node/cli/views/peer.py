@@ -28,8 +28,9 @@ def peer_table(peers: Sequence[Peer]) -> list[Line]:
             link(peer),
             peer.address or dim("dials out"),
             f"{peer.outbox:,}" if peer.outbox else "",
+            dim(peer.id),
             dim(peer.reason or clock_remark(peer)),
         )
         for peer in peers
     ]
-    return table(rows, ("name", "link", "address", "outbox", "note"))
+    return table(rows, ("name", "link", "address", "outbox", "id", "note"))
