@@ -4,8 +4,14 @@ from ipaddress import ip_address, ip_network
 
 import pytest
 
+from covey_node.workers.settings import NodeSettings, WorkerSettings
 from covey_node.workspaces.network.rules import Network, entry, host_of
-from covey_node.workspaces.network.variables import endpoints_in, endpoints_in_variables, endpoints_in_words
+from covey_node.workspaces.network.variables import (
+    endpoints_in,
+    endpoints_in_variables,
+    endpoints_in_words,
+    proxy_variables_in,
+)
 
 OWN = [ip_network("198.51.100.4"), ip_network("2001:db8:1::/64")]
 PUBLIC = ["203.0.113.7", "198.51.100.5", "172.32.0.1", "2001:db8:2::1", "64:ff9b::cb00:7107", "::ffff:203.0.113.7"]
@@ -83,3 +89,15 @@ def test_commands_and_settings_files_name_them_too():
         '# http://old.test\r\nproxy = http://p.test\r\nregistry = "sparse+https://crates.test/index/"\r\nx=http://[\r\n'
     )
     assert endpoints_in(text) == ("crates.test:443",)
+    assert proxy_variables_in(f'{text}httpsProxy: "http://q.test"') == {
+        "all_proxy": "http://p.test",
+        "https_proxy": "http://q.test",
+    }
+
+
+@pytest.mark.parametrize("unwalled", [{"sandbox": "off"}, {"runner": "python", "function": "a:b"}])
+def test_a_narrow_network_is_never_left_unenforced(unwalled):
+    with pytest.raises(ValueError, match="needs a worker that runs in a sandbox"):
+        WorkerSettings(command=["sh"], network="none", **unwalled)
+    assert WorkerSettings(command=["sh"], network="none").wanted_sandbox(NodeSettings(sandbox="off")) == "strict"
+    assert WorkerSettings(command=["sh"]).wanted_sandbox(NodeSettings(network="listed")) == "strict"

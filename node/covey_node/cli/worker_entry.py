@@ -45,8 +45,8 @@ def worker_entry(words: Sequence[str], options: dict[str, Any]) -> dict[str, Any
     entry = {"runner": "python" if "function" in entry else "command"} | entry
     if "workspace" in entry:
         entry["workspace"] = _absolute(entry["workspace"])
-    if "writable" in entry:
-        entry["writable"] = [_absolute(path) for path in entry["writable"]]
+    for key in entry.keys() & {"writable", "readable"}:
+        entry[key] = [_absolute(path) for path in entry[key]]
     if words:
         program = _anchored(words[0], entry.get("workspace")) if "/" in words[0] else words[0]
         entry["command"] = [program, *(_anchored(word, entry.get("workspace")) for word in words[1:])]

@@ -82,7 +82,7 @@ class Catalog:
         )
 
     def _sandbox(self, settings: WorkerSettings) -> str:
-        wanted = settings.sandbox or self.node_settings().sandbox
+        wanted = settings.wanted_sandbox(self.node_settings())
         if not settings.uses_process:
             return "in_node"
         if wanted != "off" and bubblewrap_fault() is None:

@@ -13,6 +13,7 @@ from covey_node.workspaces.network.variables import (
     endpoints_in_variables,
     endpoints_in_words,
     proxies_in,
+    proxy_variables_in,
 )
 
 
@@ -47,8 +48,10 @@ def _network(
     mode = (worker and worker.network) or node.network
     if mode == "host":
         return None
-    mirrors = [endpoint for text in toolchains.package_settings() for endpoint in endpoints_in(text)]
+    texts = toolchains.package_settings()
+    mirrors = [endpoint for text in texts for endpoint in endpoints_in(text)]
     listed = () if mode == "none" else (*node.reach, *(worker.reach if worker else ()))
     reach = [*listed, *named, *mirrors, *endpoints_in_variables(own, models=False)]
-    network = Network(mode, proxies=proxies_in(os.environ, env), on_refused=on_refused)
+    proxies = proxies_in(os.environ, env) or proxies_in(*map(proxy_variables_in, texts))
+    network = Network(mode, proxies=proxies, on_refused=on_refused)
     return network.reaching(*dict.fromkeys(filter(None, reach)))

@@ -173,6 +173,15 @@ class WorkerSettings(Section):
     def slots(self) -> int:
         return 1 if self.persistent else self.concurrency
 
+    def wanted_sandbox(self, node: NodeSettings) -> Sandbox:
+        """Only a sandbox can narrow a network, so a worker with a narrow one never runs without."""
+        wanted, narrow = self.sandbox or node.sandbox, ("listed", "none")
+        return (
+            "strict"
+            if self.network in narrow or (wanted == "auto" and (self.network or node.network) in narrow)
+            else wanted
+        )
+
     @field_validator("role")
     @classmethod
     def _is_a_plain_word(cls, role: str) -> str:
@@ -225,6 +234,8 @@ class WorkerSettings(Section):
     def _can_run(self) -> Self:
         if (key := _ESSENTIAL.get(self.runner)) and not getattr(self, key):
             raise ValueError(f'runner = "{self.runner}" needs `{key}`')
+        if self.network in ("listed", "none") and (self.sandbox == "off" or not self.uses_process):
+            raise ValueError(f'network = "{self.network}" needs a worker that runs in a sandbox')
         if self.token_env and self.token_file:
             raise ValueError("give `token_env` or `token_file`, not both")
         if not self.persistent and (self.closing_turn or self.free_time.turns_per_day):

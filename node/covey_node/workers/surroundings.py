@@ -153,9 +153,9 @@ def _written_by_workers(host: Host) -> list[str]:
 
 
 def _is_sandboxed(host: Host, worker: WorkerSettings) -> bool:
-    wanted = worker.sandbox or host.catalog.node_settings().sandbox
+    wanted = worker.wanted_sandbox(host.catalog.node_settings())
     if wanted == "off":
         return False
     if (fault := bubblewrap_fault()) and wanted == "strict":
-        raise TurnFailed("no_sandbox", f'sandbox = "strict", and there is none: {fault}')
+        raise TurnFailed("no_sandbox", f"its `sandbox` or `network` demands a sandbox, and there is none: {fault}")
     return not fault

@@ -8,6 +8,7 @@ import socket
 import urllib.request
 from dataclasses import dataclass
 from ipaddress import IPv4Address, ip_address, ip_network
+from typing import Any
 from urllib.parse import SplitResult, unquote, urlsplit
 
 import aiohappyeyeballs
@@ -16,6 +17,7 @@ import psutil
 from covey_node.threads import Threads
 from covey_node.workspaces.network.rules import Address, Network, Range, entry, written
 
+PIECE_BYTES = 32 * 1024
 _LOOK_UPS, _LOOK_UPS_OF_ONE = 8, 2
 _NEXT_ADDRESS_AFTER_S = 0.25
 
@@ -87,6 +89,15 @@ class Dialer:
         return urlsplit(url if "://" in url else f"http://{url}")
 
 
+async def opened(**where: Any) -> Streams:
+    """With small buffers, since a command may have hundreds of connections that it does not read."""
+    _, writer = streams = await asyncio.open_connection(limit=PIECE_BYTES // 2, **where)
+    writer.transport.max_size = PIECE_BYTES  # type: ignore[attr-defined]
+    writer.transport.set_write_buffer_limits(0)
+    writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return streams
+
+
 @functools.cache
 def _threads() -> Threads:
     """A name server that does not answer must not hold up the node's other threads."""
@@ -111,8 +122,7 @@ async def _connect(addresses: list[Address], port: int) -> Streams:
         for each in addresses
     ]
     connected = await aiohappyeyeballs.start_connection(targets, happy_eyeballs_delay=_NEXT_ADDRESS_AFTER_S)
-    connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return await asyncio.open_connection(sock=connected)
+    return await opened(sock=connected)
 
 
 async def _dial_proxy(proxy: SplitResult) -> Route:
@@ -122,5 +132,5 @@ async def _dial_proxy(proxy: SplitResult) -> Route:
     if proxy.username:
         login = f"{unquote(proxy.username)}:{unquote(proxy.password or '')}"
         headers.append((b"proxy-authorization", b"Basic " + base64.b64encode(login.encode())))
-    streams = await asyncio.open_connection(proxy.hostname, proxy.port or (443 if is_tls else 80), ssl=is_tls or None)
+    streams = await opened(host=proxy.hostname, port=proxy.port or (443 if is_tls else 80), ssl=is_tls or None)
     return Route(streams, headers)

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 from covey_node import open_files
 from covey_node.workspaces.forking import ForkServer
 from covey_node.workspaces.network import misses
-from covey_node.workspaces.network.rules import Address, Network
+from covey_node.workspaces.network.rules import Network, Service
 from covey_node.workspaces.network.variables import leading_to
 
 if TYPE_CHECKING:
@@ -29,8 +29,6 @@ _MOST_NOTICES = 5
 _AFTER_A_SHORTAGE_S = 1
 
 _porters = ForkServer(Path(__file__).with_name("porter.py"))
-
-Service = tuple[str | Address, int]
 
 
 def _refusal(network: Network, what: str) -> str:
@@ -56,7 +54,7 @@ class Gateway:
 
     def environment(self, env: Mapping[str, str]) -> dict[str, str]:
         login = f"covey:{self._secret}@" if self._secret else ""
-        return leading_to(f"http://{login}127.0.0.1:{self._port}", env)
+        return leading_to(f"http://{login}127.0.0.1:{self._port}", env, behind_another=bool(self._network.proxies))
 
     def open_on_the_machine(self) -> set[int]:
         """For a sandbox that shares the machine's network. Returns the TCP ports that it must be able to dial."""
@@ -137,7 +135,8 @@ class Gateway:
             self._stop_listening()
             self._loop.call_later(_AFTER_A_SHORTAGE_S, self._listen)
             return
-        self._connections.add(connection := asyncio.create_task(self._serve(accepted, self._listeners[listener])))
+        connection = asyncio.create_task(self._proxy.serve(accepted, self._listeners[listener]))
+        self._connections.add(connection)
         connection.add_done_callback(functools.partial(self._ended, accepted))
         if len(self._connections) >= self._most:
             self._stop_listening()
@@ -147,17 +146,6 @@ class Gateway:
         if len(self._connections) >= self._most:
             self._listen()
         self._connections.remove(connection)
-
-    async def _serve(self, accepted: socket.socket, service: Service | None) -> None:
-        accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        _, writer = streams = await asyncio.open_connection(sock=accepted)
-        try:
-            await (self._proxy.serve_service(*service, streams) if service else self._proxy.serve(streams))
-            writer.close()
-            with contextlib.suppress(OSError):
-                await writer.wait_closed()
-        finally:
-            writer.transport.abort()
 
     @functools.cached_property
     def _proxy(self) -> "Proxy":

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import hmac
+import socket
 from collections.abc import Callable, Coroutine, Iterator
 from http import HTTPStatus
 from typing import Any
@@ -10,10 +11,9 @@ from urllib.parse import urlsplit
 
 import h11
 
-from covey_node.workspaces.network.dialing import Dialer, Headers, Refused, Route, Streams
-from covey_node.workspaces.network.rules import Address, host_of, written
+from covey_node.workspaces.network.dialing import PIECE_BYTES, Dialer, Headers, Refused, Route, Streams, opened
+from covey_node.workspaces.network.rules import Service, host_of, written
 
-_READ_BYTES = 128 * 1024
 _DIAL_TIMEOUT_S = 60
 # They speak of one hop. h11 frames each body anew.
 _OF_ONE_HOP = {b"connection", b"proxy-connection", b"keep-alive", b"proxy-authorization", b"te", b"upgrade"}
@@ -28,7 +28,7 @@ class _Side:
 
     async def next(self) -> Any:
         while (event := self.http.next_event()) is h11.NEED_DATA:
-            self.http.receive_data(await self.reader.read(_READ_BYTES))
+            self.http.receive_data(await self.reader.read(PIECE_BYTES))
         # What is already buffered would otherwise be served without a pause, however many small parts it has.
         await asyncio.sleep(0)
         return event
@@ -43,9 +43,17 @@ class Proxy:
         """`refused` returns what the program is told. A `login` must come with each request."""
         self._dialer, self._refused, self._login = dialer, refused, login
 
-    async def serve(self, streams: Streams) -> None:
+    async def serve(self, accepted: socket.socket, service: Service | None) -> None:
+        with contextlib.suppress(OSError), _closing(await opened(sock=accepted)) as streams:
+            if not service:
+                await self._serve_requests(streams)
+                return
+            with _closing(await self._dialer.dial_service(*service)) as other:
+                await _join(streams, other)
+
+    async def _serve_requests(self, streams: Streams) -> None:
         client = _Side(h11.SERVER, streams)
-        with contextlib.suppress(OSError, h11.ProtocolError):
+        with contextlib.suppress(h11.ProtocolError):
             try:
                 while isinstance(request := await client.next(), h11.Request):
                     await self._answer(client, request)
@@ -58,10 +66,6 @@ class Proxy:
                 await _turn_down(client, HTTPStatus.BAD_GATEWAY, f"no answer: {str(error) or 'timed out'}")
             except ValueError:
                 await _turn_down(client, HTTPStatus.BAD_REQUEST, "this proxy takes CONNECT host:port, or an http URL")
-
-    async def serve_service(self, host: str | Address, port: int, streams: Streams) -> None:
-        with contextlib.suppress(OSError), _closing(await self._dialer.dial_service(host, port)) as service:
-            await _join(streams, service)
 
     async def _answer(self, client: _Side, request: h11.Request) -> None:
         if self._login and not hmac.compare_digest(dict(request.headers).get(b"proxy-authorization", b""), self._login):
@@ -104,7 +108,7 @@ async def _exchange(client: _Side, server: _Side) -> None:
             while client.http.their_state is h11.SEND_BODY:
                 await server.send(await client.next())
             # Whoever has hung up waits for no answer. What else is sent belongs to the next request.
-            if not (data := await client.reader.read(_READ_BYTES)):
+            if not (data := await client.reader.read(PIECE_BYTES)):
                 return
             client.http.receive_data(data)
         await asyncio.Future()
@@ -138,14 +142,12 @@ async def _tunnel(client: _Side, route: Route, where: str) -> None:
 
 async def _join(one: Streams, other: Streams) -> None:
     async def copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        while data := await reader.read(_READ_BYTES):
+        while data := await reader.read(PIECE_BYTES):
             writer.write(data)
             await writer.drain()
         (writer.write_eof if writer.can_write_eof() else writer.close)()
 
     await _run(copy(one[0], other[1]), copy(other[0], one[1]), until=asyncio.FIRST_EXCEPTION)
-    other[1].close()
-    await other[1].wait_closed()
 
 
 async def _run(*steps: Coroutine[Any, Any, None], until: str) -> None:

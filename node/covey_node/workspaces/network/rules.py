@@ -10,6 +10,7 @@ from typing import Literal, Self
 
 Address = IPv4Address | IPv6Address
 Range = IPv4Network | IPv6Network
+Service = tuple[str | Address, int]
 Mode = Literal["public", "listed", "none"]
 
 _NAME = re.compile(r"(?=.{1,253}$)[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*")

@@ -10,6 +10,7 @@ from covey_node.workspaces.network.rules import entry, host_of, written
 
 _OWN_LOOPBACK = "localhost,.localhost,127.0.0.1,::1,0.0.0.0"
 _PROXY = re.compile(r"(https?|all|no)_proxy", re.IGNORECASE)
+_NAMES_A_PROXY = r"^[ \t]*(?:(https?)[-_]?)?proxy\b"
 _URL = r"https?://[^\s\"'`,|;<>(){}\\]+"
 # A worker is also given the addresses of its own development servers, and those must stay inside.
 _MIRROR = r"index|registr|mirror|goproxy|gosumdb|find.links|dist.server|update.root|download|channel|repositor|hf_"
@@ -18,12 +19,14 @@ _MODEL += r"|[-_]base.?url|(?-i:baseURL)"
 _SITE = re.compile(r"(cypress|playwright|e2e|test|app|site|next_public|vite|react_app)_", re.IGNORECASE)
 
 
-def leading_to(proxy: str, env: Mapping[str, str]) -> dict[str, str]:
+def leading_to(proxy: str, env: Mapping[str, str], *, behind_another: bool) -> dict[str, str]:
     """`env` with this proxy in the place of any other, also of one that a tool's settings file names."""
     both_cases = dict.fromkeys(("http_proxy", "https_proxy", "all_proxy"), proxy) | {"no_proxy": _OWN_LOOPBACK}
     both_cases |= {"npm_config_proxy": proxy, "npm_config_https_proxy": proxy, "npm_config_noproxy": _OWN_LOOPBACK}
     ours = both_cases | {name.upper(): value for name, value in both_cases.items() if _PROXY.fullmatch(name)}
     ours |= dict.fromkeys(("CARGO_HTTP_PROXY", "YARN_HTTP_PROXY", "YARN_HTTPS_PROXY"), proxy)
+    # pip then takes no exception for its own loopback, so only where its settings may name the other.
+    ours |= {"PIP_PROXY": proxy} if behind_another else {}
     ours["NODE_USE_ENV_PROXY"] = "1"
     ours["GIT_CONFIG_PARAMETERS"] = f"{env.get('GIT_CONFIG_PARAMETERS', '')} 'http.proxy'='{proxy}'".lstrip()
     # Java reads none of the usual variables.
@@ -43,6 +46,13 @@ def proxies_in(*layers: Mapping[str, str]) -> dict[str, str]:
         for layer in layers
         for name in sorted(filter(_PROXY.fullmatch, layer))
     }
+
+
+@functools.lru_cache(256)
+def proxy_variables_in(text: str) -> Mapping[str, str]:
+    """What a settings file says of a proxy, as variables would say it."""
+    found = re.findall(rf"(?im){_NAMES_A_PROXY}[ \t=:\"']*({_URL})", text)
+    return {f"{scheme.lower() or 'all'}_proxy": url for scheme, url in found}
 
 
 def endpoints_in_variables(env: Mapping[str, str], *, models: bool) -> list[str]:
@@ -68,7 +78,7 @@ def endpoints_in_words(text: str, *, models: bool) -> tuple[str, ...]:
 def endpoints_in(text: str) -> tuple[str, ...]:
     """Of a settings file: each URL in it but those of comments and proxies."""
     found = []
-    for url in re.findall(_URL, re.sub(r"(?im)^[ \t]*([#;]|(https?[-_]?)?proxy[ \t=:]).*$", "", text)):
+    for url in re.findall(_URL, re.sub(rf"(?im)(^[ \t]*[#;]|{_NAMES_A_PROXY}).*$", "", text)):
         with contextlib.suppress(ValueError):
             parts = urlsplit(url)
             where = written(host_of(parts.hostname or ""), parts.port or (443 if parts.scheme == "https" else 80))
