@@ -8,7 +8,19 @@ from covey.v1.coding_pb2 import Base, Check, Verification, Worktree
 from covey.v1.habits_pb2 import Habits
 from covey.v1.item_pb2 import Item, ItemPage
 from covey.v1.memory_pb2 import Memories, Memory, Notes
-from covey.v1.node_pb2 import DrainReply, Enrollment, NewInvite, NewUser, Peer, SetAside, Status, User, Worker
+from covey.v1.node_pb2 import (
+    DrainReply,
+    Enrollment,
+    Eviction,
+    NewInvite,
+    NewUser,
+    Occupant,
+    Peer,
+    SetAside,
+    Status,
+    User,
+    Worker,
+)
 from covey.v1.order_pb2 import FleetAnswer, FleetReply, Order, OrderPage, Run, RunOutput, RunPage, RunStep
 from covey.v1.schedule_pb2 import Schedule
 from covey.v1.task_pb2 import (
@@ -40,6 +52,7 @@ __all__ = [
     "Decision",
     "DrainReply",
     "Enrollment",
+    "Eviction",
     "Evidence",
     "FleetAnswer",
     "FleetReply",
@@ -55,6 +68,7 @@ __all__ = [
     "Notes",
     "Notification",
     "NotificationPage",
+    "Occupant",
     "Order",
     "OrderPage",
     "OutputPage",

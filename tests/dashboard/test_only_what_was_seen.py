@@ -52,7 +52,7 @@ async def two_requests(covey, page):
 
 async def is_still_to_be_denied(covey, page, task_id):
     assert (await covey.get(task_id)).attention
-    await page.get_by_role("button", name="Deny").click(timeout=5000)
+    await page.get_by_role("button", name="Deny").click()
     return said(await covey.wait(task_id)) == "reject_once"
 
 
@@ -95,7 +95,7 @@ async def test_a_key_that_is_kept_down_does_not_confirm_the_dialog_that_it_opene
     await expect(page.get_by_role("dialog").get_by_role("button", name="Claim")).to_be_enabled()
     await page.keyboard.down("Enter")
     await page.keyboard.up("Enter")
-    await page.get_by_label("Owner", exact=True).fill("sh@a", timeout=5000)
+    await page.get_by_label("Owner", exact=True).fill("sh@a")
     await page.keyboard.press("Enter")
     await expect(page.get_by_role("button", name="Transfer")).to_be_visible()
     assert (await covey.items.get(item.id)).owner == "sh@a"
@@ -134,7 +134,7 @@ async def test_an_older_tab_acts_for_no_one_after_another_user_signs_in(node, co
             # The cookie changes, and neither a page nor the stream tells this tab.
             await page.context.request.get(await link_for(bob))
             await (click(page, "Send") if next_step == "send" else page.get_by_role("link", name="Tasks").click())
-        await expect(page.get_by_role("heading", name="Someone else has signed in")).to_be_visible(timeout=10_000)
+        await expect(page.get_by_role("heading", name="Someone else has signed in")).to_be_visible()
         assert not re.search("bob|private|<textarea", await page.content())
         assert "owner@a" not in await page.locator("body").inner_text()
         assert len((await bob.status()).recent) == 1

@@ -133,6 +133,16 @@ async def test_a_form_from_elsewhere_changes_nothing(mine, covey, forged):
     assert not (await covey.status()).recent
 
 
+async def test_a_request_drawn_for_another_user_is_served_for_no_one(mine, owners, covey):
+    other = {"for": re.search(r'data-drawn-for="(\w+)"', await owners.page(""))[1]}
+    assert (await mine.post("task/send", worker="echo", prompt="draft", **other)).refusal == (403, "permission_denied")
+    assert not (await covey.status()).recent
+    for path in ("", "tasks", "changes", "task/report"):
+        answer = await mine.get(path, **other)
+        assert answer.status == 403 and "Someone else has signed in" in answer.text
+    assert await owners.page("tasks", **other)
+
+
 async def test_a_form_sent_twice_is_one_task_and_its_line_breaks_suit_a_shell(mine, covey):
     for _ in range(2):
         answer = await mine.post("task/send", key="once", worker="sh@b", prompt="echo one\r\necho two\r\n")
