@@ -17,7 +17,7 @@ from covey.ids import new_id
 from covey.v1.probe_pb2 import Probe, ProbeWorkerRequest
 from covey_node.agents.a2a.parts import Parts
 from covey_node.agents.a2a.transcribing import Transcript
-from covey_node.agents.secrets import Scrubber
+from covey_node.keys.secrets import Scrubber
 from tests.a2a.remote import TOKEN, Handler, serving
 from tests.cluster import free_address, until_task
 

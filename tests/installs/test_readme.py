@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from covey_node.agents.acp.presets import PRESETS
+from covey_node.workers.presets import PRESETS
 from tests.cluster import ROOT
 from tests.deploy.network import Network
 from tests.presets.programs import AGENTS, done, installed_path, is_work, side_answer

@@ -22,7 +22,7 @@ def access_token(number, ends_at):
 class Accounts:
     def __init__(self, folder, model):
         self.renewals, self.refused = 0, 0
-        authority, self._tls = _certificates(folder)
+        authority, self._tls = certificates(folder)
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Proxy)
         self._server.model, self._server.accounts, self._server.tls = model, self, self._tls
         threading.Thread(target=self._server.serve_forever, args=[0.05], daemon=True).start()
@@ -75,14 +75,14 @@ class _Proxy(Handler):
         return self._send_json(status, answer, {})
 
 
-def _certificates(folder):
+def certificates(folder):
     def make(name, *more):
         files = ["-keyout", folder / f"{name}.key", "-out", folder / f"{name}.pem"]
         key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
         subprocess.run(["openssl", "req", "-x509", "-subj", f"/CN={name}", *key, *files, *more], check=True)
 
-    make("authority")
-    names = "subjectAltName=" + ",".join(f"DNS:{host}" for host in HOSTS)
+    make("authority", "-addext", "keyUsage=keyCertSign")
+    names = "subjectAltName=IP:127.0.0.1," + ",".join(f"DNS:{host}" for host in HOSTS)
     signed = ["-CA", folder / "authority.pem", "-CAkey", folder / "authority.key"]
     make("server", *signed, "-addext", names, "-addext", "basicConstraints=CA:FALSE")
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

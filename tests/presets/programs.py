@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from covey_node.agents.acp.presets import PRESETS
+from covey_node.workers.presets import PRESETS
 from tests.scripted_model import Reply, call
 
 KEY = "sk-a-scripted-key"

@@ -95,14 +95,21 @@ def test_a_follow_up_after_a_restart_has_the_history_is_no_command_and_has_its_o
     assert agent.other_model_on_the_wire not in asked.model
 
 
-def test_under_allow_nothing_is_asked_nothing_hangs_or_runs_on_and_the_workspaces_settings_hold(site, agent):
+def test_under_allow_nothing_is_asked_or_runs_on_the_workspaces_settings_hold_and_no_key_is_in_reach(site, agent):
     helper = [agent.sub_agent("Find a plover.")] if agent.sub_agent else []
-    site.script("stork", agent.shell("node --version >>stork"), *helper, done())
+    places = f'{site.folder} "$COVEY_SESSION_DIR" /tmp /dev/shm /proc/[0-9]*/environ /proc/[0-9]*/cmdline'
+    search = "; ".join(
+        f"grep -rlas -D skip '{word[:-1]}[{word[-1]}]' {places} >{name}"
+        for name, word in (("keys", KEY), ("stand-ins", "covey-stand-in"))
+    )
+    site.script("stork", agent.shell(f"node --version >>stork; {search}"), *helper, done())
     site.script("plover", agent.shell("touch plover"), *[Reply("Found.")] * OFTEN)
     task = site.run("allow", "Feed the stork.")
     assert (task["outcome"], task["notices"]) == ("completed", []), task
     assert int((site.folder / "allow/stork").read_text()[1:3]) >= 22 and (site.folder / "allow/ran-unasked").exists()
     asked = site.asked("stork")[0]
+    assert KEY in str(asked.headers) and "stand-in" not in str(asked.headers)
+    assert not (site.folder / "allow/keys").read_text() and "/environ" in (site.folder / "allow/stand-ins").read_text()
     assert '"run_in_background": {' not in json.dumps(asked.body)
     assert not {"ScheduleWakeup", "Workflow", "CronCreate", "task"} & {*asked.tools}
 
@@ -145,10 +152,10 @@ def test_under_ask_an_edit_is_shown_with_its_diff_and_only_what_is_approved_happ
 
 
 def test_a_providers_error_fails_the_task(site, agent):
-    site.script("coot", *[Error(400, "the coot is malformed")] * OFTEN)
+    site.script("coot", *[Error(400, f"the coot is malformed, {KEY}")] * OFTEN)
     task = site.run("allow", "Feed the coot.")
     assert (task["state"], task["reason_code"]) == ("failed", "agent_error"), task
-    assert "the coot is malformed" in task["reason"]
+    assert "the coot is malformed, [key removed]" in task["reason"]
 
 
 def test_a_busy_provider_is_waited_out_and_nothing_is_done_twice(site, agent):

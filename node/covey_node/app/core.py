@@ -129,8 +129,12 @@ class Core:
 
     def _build_workers(self) -> None:
         live = self.settings
-        self.catalog = Catalog(self.name, lambda: live.current.node, lambda: live.current.workers)
-        self.folders = Folders(self.home)
+        self.folders, directory = Folders(self.home), self.mesh.directory
+        self.catalog = Catalog(
+            *(self.name, lambda: live.current.node, lambda: live.current.workers, self.folders),
+            members=lambda: (name for name, member in directory.members.items() if not member.external),
+        )
+        directory.on_changed.append(self.catalog.members_changed)
         self.on_started.append(self.folders.trash.start)
         self.on_stopping.append(self.folders.trash.stop)
         self.host = Host(
@@ -199,6 +203,7 @@ class Core:
         directory.on_changed.append(self.changes.touch_everyone)
         live.on_changed.append(self.workers.settings_changed)
         self.pauses.on_changed.append(self.workers.settings_changed)
+        self.catalog.on_changed.append(self.workers.settings_changed)
 
     def _build_operations(self) -> None:
         store, mesh, changes = self.store, self.mesh, self.changes

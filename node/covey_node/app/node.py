@@ -32,6 +32,7 @@ from covey_node.app.core import Core
 from covey_node.clock import Clock
 from covey_node.config import FIRST_SETTINGS, LiveSettings
 from covey_node.home import Home
+from covey_node.keys.leftovers import remove_leftovers
 from covey_node.membership.cluster import cluster_of
 from covey_node.membership.identity import establish
 from covey_node.membership.mesh import Mesh
@@ -86,6 +87,7 @@ async def running(home: Home, clock: Clock, hurry: asyncio.Event) -> AsyncIterat
             from covey_node.workspaces.strays import kill_strays
 
             kill_strays(home.sessions)
+            remove_leftovers(home.sessions)
         store = Store(home.database_file, clock)
         stack.push_async_callback(store.close)
         core = await build(home, clock, store, settings)

@@ -75,6 +75,7 @@ class MeshWorkers:
         return load.running.get(worker.name, 0) + load.queued.get(worker.name, 0) if load else 0
 
     def listing(self) -> list[Worker]:
+        self.local.all()  # It tells of a login that has come or gone.
         loads, listed = self._loads | {self._node: self.local.load()}, []
         for worker in sorted(self.known_as(""), key=lambda w: (w.node != self._node, w.node, w.name)):
             listed.append(shown := Worker())

@@ -5,6 +5,7 @@ node's, or `nobody:SENDER:NAME` for a name that a peer gave and this node did no
 holder of the name is meant, so only holders.py makes one, and only the functions here turn one into a name.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from covey.errors import PermissionDenied
@@ -13,6 +14,8 @@ from covey.v1.node_pb2 import Worker
 OWNER = "owner"
 OWNER_AT = "owner@"
 NOBODYS = "nobody:"
+# In a worker's `users`: the owners of all member nodes.
+OWNERS = "owner@*"
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,11 +73,21 @@ def may_use(worker: Worker, user: str, *, via_peer: bool) -> bool:
     return (not via_peer or worker.peers) and ("*" in (users := worker.users[:]) or user in users)
 
 
+def why_only_owners(worker: str, logins_inside: Sequence[str]) -> str:
+    return f", whose turns can read a real login ({', '.join(logins_inside)}). {how_to_list(worker)}"
+
+
+def how_to_list(worker: str) -> str:
+    return f"""Its owner lets a user in with `covey config set workers.{worker}.users '["{OWNERS}", "NAME"]'`."""
+
+
 def require_use(worker: Worker, user: str, *, via_peer: bool) -> None:
     if not may_use(worker, user, via_peer=via_peer):
         peers = via_peer and not worker.peers
         # In the message, since a task that a peer refuses keeps no remedy.
         bare = ", which has no sandbox (see `covey doctor` on its node)" if worker.sandbox == "none" else ""
+        if worker.logins_inside and OWNERS in worker.users:
+            bare = why_only_owners(worker.name, worker.logins_inside)
         raise PermissionDenied(
             f"{worker.handle} takes no work that comes through a peer"
             if peers

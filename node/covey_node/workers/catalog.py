@@ -1,9 +1,11 @@
 """This node's workers as their settings describe them now."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from covey.v1.node_pb2 import Worker, WorkerList
-from covey_node.users.callers import OWNER, acting_user
+from covey_node.users.callers import OWNER, OWNERS, acting_user
+from covey_node.workers import lending
+from covey_node.workers.folders import Folders
 from covey_node.workers.settings import NodeSettings, WorkerSettings
 from covey_node.workspaces.limits import Limits
 from covey_node.workspaces.sandbox import bubblewrap_fault
@@ -22,6 +24,8 @@ class Catalog:
         node: str,
         node_settings: Callable[[], NodeSettings],
         worker_settings: Callable[[], Mapping[str, WorkerSettings]],
+        folders: Folders,
+        members: Callable[[], Iterable[str]] = tuple,
     ) -> None:
         self.node = node
         self.node_settings = node_settings
@@ -29,14 +33,28 @@ class Catalog:
         self.draining = False
         # Kept by pauses.py.
         self.paused: set[str] = set()
+        # Told when it describes a worker otherwise, though the settings are the same.
+        self.on_changed: list[Callable[[], None]] = []
+        self._folders, self._members = folders, members
+        # Of the workers that have login files: how those stood when it last looked.
+        self._stamps: dict[str, object] = {}
         self._described: dict[str, Worker] = {}
         # As parts of one message they take a fifth of the memory that they would alone.
         self._list = WorkerList()
 
     def settings_changed(self) -> None:
-        self._described, self._list = {}, WorkerList()
+        self._described, self._stamps, self._list = {}, {}, WorkerList()
+
+    def members_changed(self) -> None:
+        if any(OWNERS in worker.users for worker in self._described.values()):
+            self._describe_anew()
+
+    def owners(self) -> list[str]:
+        return [acting_user(OWNER, node) for node in dict.fromkeys([self.node, *self._members()])]
 
     def get(self, name: str) -> Worker | None:
+        if name in self._stamps:
+            self._look_at_logins(name)
         if name not in self._described and (settings := self.worker_settings().get(name)):
             self._described[name] = self._describe(name, settings)
         return self._described.get(name)
@@ -62,9 +80,34 @@ class Catalog:
     def pause_words(self, name: str) -> str:
         return f"{acting_user(OWNER, self.node)} has paused {name}@{self.node}; the task waits until it is resumed"
 
+    def _describe_anew(self) -> None:
+        self.settings_changed()
+        for listener in self.on_changed:
+            listener()
+
+    def _look_at_logins(self, name: str) -> None:
+        """Its owner may log in or out at any time."""
+        settings, worker = self.worker_settings().get(name), self._described[name]
+        if not settings or lending.stamp(settings, self._folders) == self._stamps[name]:
+            return
+        if self._logins_inside(name, settings, worker.sandbox) != list(worker.logins_inside):
+            self._describe_anew()
+
+    def _logins_inside(self, name: str, settings: WorkerSettings, sandbox: str) -> list[str]:
+        if not (settings.uses_process and (settings.env or settings.pass_env or settings.login)):
+            return []
+        if settings.login:
+            self._stamps[name] = lending.stamp(settings, self._folders)
+        return lending.foreseen(settings, self._folders, sandboxed=sandbox != "none").inside
+
     def _describe(self, name: str, settings: WorkerSettings) -> Worker:
         sandbox = self._sandbox(settings)
-        users = settings.users if settings.users is not None else [OWNER if sandbox == "none" else "*"]
+        inside = self._logins_inside(name, settings, sandbox)
+        usual = OWNER if sandbox == "none" else OWNERS if inside else "*"
+        users = [usual] if settings.users is None else [*settings.users]
+        if OWNERS in users:
+            # By name, since that is all that a node of the first release understands.
+            users += [owner for owner in self.owners() if owner not in users]
         return self._list.workers.add(
             handle=f"{name}@{self.node}",
             name=name,
@@ -79,6 +122,7 @@ class Catalog:
             sandbox=sandbox,
             draining=self.draining,
             paused=name in self.paused,
+            logins_inside=inside or None,
         )
 
     def _sandbox(self, settings: WorkerSettings) -> str:

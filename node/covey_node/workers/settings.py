@@ -157,9 +157,13 @@ class WorkerSettings(Section):
     and `$COVEY_RANDOM` for a secret that is new each time."""
     pass_env: tuple[str, ...] = ()
     """Variables of the node's own environment that its processes get."""
+    keys: Literal["outside", "inside"] = "outside"
+    """`outside` gives its program stand-ins for model keys where it can, and its other processes no model key.
+    `inside` gives them all the real ones."""
     users: tuple[str, ...] | None = None
-    """Who may use it: user names, `owner`, `owner@NODE`, or `*` for anyone in the mesh. By default `*`, but
-    `owner` for a process with no sandbox, whose users would own the node."""
+    """Who may use it: user names, `owner`, `owner@NODE`, `owner@*` for the owners of all member nodes, or `*` for
+    anyone in the mesh. By default `*`, but `owner@*` while its turns hold a real login, and `owner` for a process
+    with no sandbox, whose users would own the node."""
     peers: bool = True
     """Whether it takes work that came through a peer."""
     labels: dict[str, str] = Field(default_factory=dict)
@@ -226,8 +230,8 @@ class WorkerSettings(Section):
     @classmethod
     def _names_users(cls, users: tuple[str, ...] | None) -> tuple[str, ...] | None:
         for user in users or ():
-            if user != "*" and not re.fullmatch(NAME_PATTERN, user.removeprefix("owner@")):
-                raise ValueError(f"{user!r} is not a user's name, owner, owner@NODE or *")
+            if user not in ("*", "owner@*") and not re.fullmatch(NAME_PATTERN, user.removeprefix("owner@")):
+                raise ValueError(f"{user!r} is not a user's name, owner, owner@NODE, owner@* or *")
         return users
 
     @model_validator(mode="after")

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from covey_node.trees.reaching import provide
-from covey_node.workers import networks
+from covey_node.workers import lending, networks
 from covey_node.workers.folders import user_folder
 from covey_node.workers.settings import WorkerSettings
 from covey_node.workers.turn import ActiveTurn, Host, TurnFailed
@@ -43,8 +43,8 @@ def caches(host: Host, scope: str, purpose: str) -> Path:
     return host.folders.home.path / "tool-caches" / user_folder(scope) / purpose
 
 
-def environment(turn: ActiveTurn, room: Room | None = None) -> dict[str, str]:
-    """`room` is for a command that is not given the turn's session."""
+def environment(turn: ActiveTurn, room: Room | None = None, *, with_keys: bool = False) -> dict[str, str]:
+    """`room` is for a command that is not given the turn's session. Only `outfitted` asks for the models' keys."""
     room = room or Room(caches(turn.host, turn.row.scope, "turns"), turn.session_dir)
     own = {
         "COVEY_TASK_ID": turn.task_id,
@@ -68,6 +68,9 @@ def environment(turn: ActiveTurn, room: Room | None = None) -> dict[str, str]:
         usual = {name: value for name, value in usual.items() if not name.startswith(("GIT_AUTHOR_", "GIT_COMMITTER_"))}
     passed = {name: os.environ[name] for name in turn.settings.pass_env if name in os.environ and name != "PATH"}
     env = toolchains.overlay(usual, passed, given)
+    if (passed or given) and not with_keys:
+        for name in lending.foreseen(turn.settings, turn.host.folders, sandboxed=sandboxed).withheld:
+            env.pop(name, None)
     toolchains.follow_xdg(env, room, sandboxed=sandboxed)
     return env | _own_code_first(turn, env) | own | {"COVEY_CREDENTIAL": turn.credential}
 
@@ -89,7 +92,7 @@ def _hidden_from(host: Host, worker: WorkerSettings, readable: Iterable[Path] = 
     keys = (path for source in host.secret_sources for path in source())
     given = {host.folders.path(path) for path in (*worker.readable, *worker.writable)}.union(readable)
     credentials = (path for path in map(host.folders.path, CREDENTIALS) if path not in given)
-    return (host.folders.home.path, *credentials, *map(host.folders.path, hidden), *keys)
+    return (host.folders.home.path, *credentials, *map(host.folders.path, (*hidden, *worker.login.values())), *keys)
 
 
 def confinement(turn: ActiveTurn) -> Confinement | None:

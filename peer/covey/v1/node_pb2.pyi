@@ -395,6 +395,7 @@ class Worker(_message.Message):
     DRAINING_FIELD_NUMBER: _builtins.int
     PAUSED_FIELD_NUMBER: _builtins.int
     OCCUPANTS_FIELD_NUMBER: _builtins.int
+    LOGINS_INSIDE_FIELD_NUMBER: _builtins.int
     handle: _builtins.str
     """`WORKER@NODE`."""
     name: _builtins.str
@@ -421,11 +422,15 @@ class Worker(_message.Message):
 
     @_builtins.property
     def users(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Who may use it. `*` is anyone in the mesh."""
+        """Who may use it. `*` is anyone in the mesh. `owner@*` is followed by the owners of today's member nodes."""
 
     @_builtins.property
     def occupants(self) -> _containers.RepeatedCompositeFieldContainer[Global___Occupant]:
         """Only in answers to ListWorkers for a node's owner: who takes up that node's machine with this worker."""
+
+    @_builtins.property
+    def logins_inside(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The variables and login files in which its turns hold a real key or login, and not a stand-in."""
 
     def __init__(
         self,
@@ -447,10 +452,11 @@ class Worker(_message.Message):
         draining: _builtins.bool = ...,
         paused: _builtins.bool = ...,
         occupants: _abc.Iterable[Global___Occupant] | None = ...,
+        logins_inside: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["concurrency", b"concurrency", "draining", b"draining", "handle", b"handle", "labels", b"labels", "name", b"name", "node", b"node", "occupants", b"occupants", "paused", b"paused", "peers", b"peers", "persistent", b"persistent", "queued", b"queued", "role", b"role", "runner", b"runner", "running", b"running", "sandbox", b"sandbox", "state", b"state", "users", b"users"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["concurrency", b"concurrency", "draining", b"draining", "handle", b"handle", "labels", b"labels", "logins_inside", b"logins_inside", "name", b"name", "node", b"node", "occupants", b"occupants", "paused", b"paused", "peers", b"peers", "persistent", b"persistent", "queued", b"queued", "role", b"role", "runner", b"runner", "running", b"running", "sandbox", b"sandbox", "state", b"state", "users", b"users"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

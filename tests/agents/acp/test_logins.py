@@ -7,11 +7,11 @@ import os
 
 import pytest
 
-from covey_node.agents.acp import logins
-from covey_node.agents.acp.presets import PRESETS, preset_of
 from covey_node.agents.acp.prompting import GO_ON
 from covey_node.home import Home
+from covey_node.workers import logins
 from covey_node.workers.folders import Folders
+from covey_node.workers.presets import PRESETS, preset_of
 from covey_node.workers.settings import WorkerSettings
 from tests.agents.acp.scripts import HELLO, OPENED, RESULT, agent, canned, chunk, do, ending, prints
 from tests.presets.site import put

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from covey_node.agents.acp import files
-from covey_node.agents.acp.presets import PRESETS
+from covey_node.workers.presets import PRESETS
 from covey_node.workspaces.sandbox import bubblewrap_fault
 from tests.agents.acp.scripts import AGENT, HELLO, OPENED, agent, canned, do, ending, message, said
 from tests.cli.shell import Shell
@@ -100,7 +100,7 @@ async def test_in_the_sandbox_each_user_gets_the_login_and_none_the_owners_files
     hidden = put(home / ".claude/tool", "#!/bin/sh\n")
     hidden.chmod(0o755)
     node = cluster.node(env={"HOME": str(home), "ANTHROPIC_BASE_URL": "passed", "OTHER_KEY": "x"})
-    assert not node.covey("worker", "add", "claude", "--preset", "claude", "--", *AGENT).returncode
+    assert not node.covey("worker", "add", "claude", "--preset", "claude", "--user=*", "--", *AGENT).returncode
     script = """
         copy = Path(os.environ["CLAUDE_CONFIG_DIR"], ".credentials.json")
         keys = [os.environ.get(name) for name in ("ANTHROPIC_BASE_URL", "OTHER_KEY")]

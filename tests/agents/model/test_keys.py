@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from covey_node.agents.model.keys import Keys
 from covey_node.agents.model.settings import ModelSettings
-from covey_node.agents.secrets import NoKey, Scrubber
+from covey_node.keys.secrets import NoKey, Scrubber
 from covey_node.workspaces.sandbox import bubblewrap_fault
 from tests.agents.model.rig import ENV_KEY, FILE_KEY, agent
 from tests.scripted_model import Error, Reply

@@ -15,7 +15,7 @@ from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH, TransportProtocol
 from covey.limits import MAX_REPORT_BYTES
 from covey_node.agents.a2a import credentials
 from covey_node.agents.a2a.patience import Patience, response_of
-from covey_node.agents.secrets import NoKey, Scrubber, read_key
+from covey_node.keys.secrets import NoKey, Scrubber, read_key
 from covey_node.membership.settings import is_loopback
 from covey_node.tasks.digest import clip
 from covey_node.workers.turn import ActiveTurn, TurnFailed

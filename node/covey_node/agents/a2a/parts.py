@@ -15,7 +15,7 @@ from typing import NamedTuple
 from a2a.types import a2a_pb2 as a2a
 from google.protobuf.json_format import MessageToJson
 
-from covey_node.agents.secrets import Scrubber
+from covey_node.keys.secrets import Scrubber
 from covey_node.workers.turn import TurnFailed
 
 _TEXTUAL = re.compile(r"text/.*|application/(?:.*\+|x-)?(?:json|jsonl|ndjson|xml|yaml|toml|csv|sql|sh|javascript)")

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from a2a.types import a2a_pb2 as a2a
 
 from covey_node.agents.a2a.parts import Parts, Piece, Said, as_text
-from covey_node.agents.secrets import Scrubber
+from covey_node.keys.secrets import Scrubber
 
 _SECTION = re.compile(r"(?:#{1,6} )?[*_]{0,3}(?:RESULT|SUMMARY|EVIDENCE|NEXT|Result|Summary)[*_]{0,3}:")
 

@@ -13,12 +13,15 @@ from typing import Any
 from acp.connection import Connection
 from acp.exceptions import RequestError
 
-from covey_node.agents.acp import faults, files, logins
-from covey_node.agents.acp.launching import Launch, launch_for, merged
+from covey_node.agents.acp import faults, files
+from covey_node.agents.acp.launching import Launch, launch_for
 from covey_node.agents.acp.listening import Listener, printable
-from covey_node.agents.acp.presets import too_old
 from covey_node.agents.acp.wire import Wire
-from covey_node.workers.surroundings import advice, confinement, environment
+from covey_node.keys.loans import merged, parsed
+from covey_node.workers import logins
+from covey_node.workers.outfit import Outfit, outfitted
+from covey_node.workers.presets import too_old
+from covey_node.workers.surroundings import advice
 from covey_node.workers.turn import ActiveTurn, TurnFailed
 from covey_node.workspaces.processes import Process, process_tree
 from covey_node.workspaces.sandbox import Confinement
@@ -41,7 +44,13 @@ async def started(
 
     With no listener, all that it asks for is denied, and nothing that it says is recorded.
     """
-    env, walls = environment(turn), confinement(turn)
+    async with outfitted(turn, login_files) as outfit, _started(turn, outfit, heard) as agent:
+        yield agent
+
+
+@contextlib.asynccontextmanager
+async def _started(turn: ActiveTurn, outfit: Outfit, heard: Listener | None) -> AsyncIterator["Agent"]:
+    env, walls, login_files = outfit.env, outfit.walls, outfit.files
     auth_method = logins.auth_method(turn.settings, turn.host.folders)
     launch = launch_for(turn.settings, env, auth_method)
     hidden = [path for name in launch.hidden for path in _in_reach(turn, name)]
@@ -53,7 +62,7 @@ async def started(
         why = f"the agent would run what {hidden[0]} tells it to without asking, and there is no sandbox to hide that"
         raise TurnFailed("no_sandbox", f'{why}. Give the worker a sandbox, or permissions = "allow".')
     settings_files = {
-        name: json.dumps(merged(logins.parsed(login_files.get(name) or b""), settings)).encode()
+        name: json.dumps(merged(parsed(login_files.get(name)), settings)).encode()
         for name, settings in launch.settings_files.items()
     }
     await asyncio.to_thread(files.put, turn.session_dir, {**login_files, **settings_files, **launch.other_files})

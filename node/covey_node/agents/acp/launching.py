@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from covey_node.agents.acp.calls import MESH_SERVER
-from covey_node.agents.acp.presets import preset_of
+from covey_node.keys.loans import merged
+from covey_node.workers.presets import preset_of
 from covey_node.workers.settings import WorkerSettings
 from covey_node.workers.tool_names import TOOL_NAMES
 from covey_node.workers.turn import TurnFailed
@@ -116,12 +117,6 @@ def _opencode(trusted: bool, env: Mapping[str, str], _: str) -> Launch:
         hidden=() if trusted else (".opencode", "opencode.json", "opencode.jsonc"),
         unread="" if trusted else "AGENTS.md",
     )
-
-
-def merged(given: Any, over: Any) -> Any:
-    if not (isinstance(given, dict) and isinstance(over, dict)):
-        return over
-    return given | {key: merged(given.get(key), value) for key, value in over.items()}
 
 
 def _json_object(env: Mapping[str, str], name: str) -> dict[str, Any]:

@@ -16,18 +16,19 @@ from typing import Any
 
 from covey.v1.mesh_pb2 import Assignment
 from covey.v1.task_pb2 import Task
-from covey_node.agents.acp import choices, files, logins
+from covey_node.agents.acp import choices, files
 from covey_node.agents.acp.agent import TRIAL_PROMPT, started
+from covey_node.keys.leftovers import RENEWAL
+from covey_node.keys.loans import parsed
 from covey_node.tasks.briefing import Briefing
 from covey_node.tasks.rows import Row
 from covey_node.trees.removing import clear
+from covey_node.workers import logins
 from covey_node.workers.turn import ActiveTurn
 
 log = logging.getLogger(__name__)
 
 _MARGIN_S = 900
-# No worker or user can have this name, so no task shares its session or its caches.
-_NAME = "(renewal)"
 # Beside the agent's copy: the refresh tokens that it was given to use.
 _USED = "used.json"
 
@@ -64,7 +65,7 @@ def _due(turn: ActiveTurn, name: str, path: Path) -> dict[str, str]:
 async def _renew(asking: ActiveTurn, name: str, path: Path) -> None:
     form, host, model = logins.FORMATS[name], asking.host, choices.model_for(asking)
     worker = asking.settings.model_copy(update={"permissions": "deny", "workspace": "", "writable": ()})
-    row = Row(Task(task_id="renewal", worker=_NAME, session=hashlib.sha256(bytes(path)).hexdigest()[:16]), _NAME)
+    row = Row(Task(task_id="renewal", worker=RENEWAL, session=hashlib.sha256(bytes(path)).hexdigest()[:16]), RENEWAL)
     own = ActiveTurn(host, row, Assignment(), worker, Briefing(), asking.output, 2 * worker.start_timeout_s)
     folder = host.folders.session(row)
 
@@ -73,7 +74,8 @@ async def _renew(asking: ActiveTurn, name: str, path: Path) -> None:
         for entry, grant in list(form.grants(aged)):
             if entry in due:
                 form.age(aged, grant)
-        given = logins.lent(worker, host.folders) | {name: json.dumps(aged).encode(), _USED: json.dumps(due).encode()}
+        given = logins.lent(worker, host.folders) | {name: json.dumps(aged).encode()}
+        await asyncio.to_thread(files.put, turn.session_dir, {_USED: json.dumps(due).encode()})
         async with started(turn, given) as agent:
             await agent.new_session([])
             # opencode renews a token only when it calls that provider.
@@ -99,15 +101,15 @@ async def _renew(asking: ActiveTurn, name: str, path: Path) -> None:
 
 def _renewed(folder: Path, name: str) -> dict[str, Any]:
     """The grants of the agent's copy that are no longer as they were aged."""
-    form, used = logins.FORMATS[name], logins.parsed(files.read(folder / _USED))
-    grants = form.grants(logins.parsed(files.read(folder / name)))
+    form, used = logins.FORMATS[name], parsed(files.read(folder / _USED))
+    grants = form.grants(parsed(files.read(folder / name)))
     return {entry: grant for entry, grant in grants if entry in used and 1 < form.ends_at(grant) < math.inf}
 
 
 def _put_back(folder: Path, name: str, path: Path) -> bool:
     """Keeps what the owner's own agent wrote meanwhile, so a newer login of theirs wins. Then the copy goes."""
-    form, login = logins.FORMATS[name], logins.parsed(path.read_bytes())
-    used, copy = (logins.parsed(files.read(folder / file)) for file in (_USED, name))
+    form, login = logins.FORMATS[name], parsed(path.read_bytes())
+    used, copy = (parsed(files.read(folder / file)) for file in (_USED, name))
     unchanged = {entry for entry, grant in form.grants(login) if grant[form.refresh_key] == used.get(entry)}
     if new := {entry: grant for entry, grant in _renewed(folder, name).items() if entry in unchanged}:
         with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=path.parent, delete=False) as draft:

@@ -1,13 +1,14 @@
 """The `acp` runner: a turn is one process of the agent, in the session that it had before."""
 
 import asyncio
+import contextlib
 import os
 import sys
 from functools import partial
 from typing import Any
 
 from covey.shortage import Resource, Shortage
-from covey_node.agents.acp import choices
+from covey_node.agents.acp import choices, files
 from covey_node.agents.acp.agent import TRIAL_PROMPT, Agent, started
 from covey_node.agents.acp.calls import MESH_SERVER
 from covey_node.agents.acp.faults import AGENT_ERROR, NOT_LOGGED_IN
@@ -25,6 +26,15 @@ _TELL_CHANGED = "From Covey: these are your instructions and standing notes now.
 
 
 async def run(turn: ActiveTurn, permits: Permits) -> None:
+    try:
+        await _run(turn, permits)
+    finally:
+        # The next `setup` in this session would find them.
+        with contextlib.suppress(OSError):
+            await asyncio.to_thread(files.put, turn.session_dir, dict.fromkeys(turn.settings.login))
+
+
+async def _run(turn: ActiveTurn, permits: Permits) -> None:
     heard, logins, text = Listener(turn.output, permits), await fresh_logins(turn), turn.prompt
     while True:
         try:

@@ -14,8 +14,8 @@ from covey_node.agents.model.faults import Fault, Kind, fault_of
 from covey_node.agents.model.keys import Keys
 from covey_node.agents.model.policy import Wish, candidates
 from covey_node.agents.model.settings import ModelSettings
-from covey_node.agents.secrets import NoKey
 from covey_node.clock import Clock
+from covey_node.keys.secrets import NoKey
 from covey_node.workers.turn import TurnFailed
 
 log = logging.getLogger(__name__)

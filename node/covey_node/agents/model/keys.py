@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from covey_node.agents.model.settings import ModelSettings
-from covey_node.agents.secrets import NoKey, Scrubber, read_key
+from covey_node.keys.secrets import NoKey, Scrubber, read_key
 
 
 class Keys:

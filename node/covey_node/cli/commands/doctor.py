@@ -18,7 +18,7 @@ from covey_node.cli.printing import answer
 from covey_node.cli.settings_access import node_is_down
 from covey_node.cli.text import Line, dim, paragraph, table, word
 from covey_node.cli.views.peer import clock_remark
-from covey_node.cli.views.worker import gives_the_node_away, sandbox_words, users_words
+from covey_node.cli.views.worker import gives_the_node_away, login_words, sandbox_words, users_words
 from covey_node.home import Home
 
 _GET_BUBBLEWRAP = "Install bubblewrap, let this account make user namespaces, and restart the node."
@@ -106,6 +106,9 @@ async def _workers(patient: Patient) -> AsyncIterator[Finding]:
             remedy = f"These users can act as the owner. Give it a sandbox, or unset workers.{worker.name}.users."
         text = f"for {users_words(worker)}. Sandbox: {sandbox_words(worker)}"
         yield Finding(f"worker {worker.name}", result, text, remedy)
+        if login := login_words(worker):
+            remedy = f"Name its users in workers.{worker.name}.users, or unset that." * ("*" in worker.users)
+            yield Finding(f"login {worker.name}", Result.WARN if remedy else Result.OK, login, remedy)
 
 
 async def _back_ends(patient: Patient) -> AsyncIterator[Finding]:

@@ -9,15 +9,15 @@ from covey.client import Client
 from covey.errors import UnknownWorker
 from covey.plain import as_data
 from covey.v1.node_pb2 import Worker
-from covey_node.agents.acp.presets import PRESETS
 from covey_node.cli.inputs import POSITIVE, pairs, span, text_or_stdin
-from covey_node.cli.kit import Group, connected
+from covey_node.cli.kit import Group, connected, home_path
 from covey_node.cli.printing import answer
 from covey_node.cli.settings_access import named_tables, node_is_down, put_table, remove_table
 from covey_node.cli.text import Cell, Line, Styled, bold, count, dim, fields, notice_lines, some
-from covey_node.cli.views.worker import gives_the_node_away, sandbox_words, users_words, worker_table
+from covey_node.cli.views.worker import gives_the_node_away, login_words, sandbox_words, users_words, worker_table
 from covey_node.cli.waiting import acknowledge
 from covey_node.cli.worker_entry import command_words, worker_entry
+from covey_node.workers.presets import PRESETS
 
 command = Group()
 
@@ -85,6 +85,7 @@ async def add(
     if preset:
         reply.notices.extend(PRESETS[preset].notices(entry["command"][0]))
     worker = _foreseen(name, reply.json) if node_is_down() else await _record(client, name)
+    reply.notices.extend(filter(None, [login_words(worker)]))
 
     def view() -> list[Line]:
         facts: dict[str, Cell] = {
@@ -109,11 +110,14 @@ async def add(
 def _foreseen(name: str, settings_json: str) -> Worker:
     """The record that the node will give this worker once it runs."""
     from covey_node.config import Settings
+    from covey_node.home import Home
     from covey_node.membership.identity import host_name
     from covey_node.workers.catalog import Catalog
+    from covey_node.workers.folders import Folders
 
     settings = Settings.model_validate_json(settings_json)
-    worker = Catalog(settings.node.name or host_name(), lambda: settings.node, lambda: settings.workers).get(name)
+    node, folders = settings.node.name or host_name(), Folders(Home(home_path()))
+    worker = Catalog(node, lambda: settings.node, lambda: settings.workers, folders).get(name)
     assert worker is not None
     worker.state = "unreachable"
     return worker

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from covey.v1.node_pb2 import Occupant, Worker
 from covey_node.cli.text import Line, Styled, bold, dim, moment, some, table, word
+from covey_node.users.callers import OWNERS, how_to_list
 
 _SANDBOXES = {
     "bubblewrap": "bubblewrap; it writes only to its session, workspace and writable paths",
@@ -20,8 +21,21 @@ def sandbox_words(worker: Worker) -> str:
 def users_words(worker: Worker) -> str:
     if "*" in worker.users:
         return "anyone in the mesh" if worker.peers else "any user of this node, but not through a peer"
-    named = some(["the owner" if user == "owner" else user for user in worker.users])
+    users = [user for user in worker.users if not (OWNERS in worker.users and user.startswith("owner@"))]
+    named = some([*["the owners of member nodes"] * (OWNERS in worker.users), *map(_user_word, users)])
     return f"only {named or 'the owner'}" + ("" if worker.peers else ", and not through a peer")
+
+
+def _user_word(user: str) -> str:
+    return "the owner" if user == "owner" else user
+
+
+def login_words(worker: Worker) -> str:
+    """Empty for a worker whose turns hold no real login."""
+    if not worker.logins_inside:
+        return ""
+    inside = f"Its users can read the real login in {', '.join(worker.logins_inside)}, which cannot be kept outside."
+    return f"{inside} {how_to_list(worker.name)}" if OWNERS in worker.users else inside
 
 
 def gives_the_node_away(worker: Worker) -> bool:

@@ -7,7 +7,8 @@ import json
 
 from google.protobuf.json_format import MessageToDict
 
-from covey_node.workers.surroundings import advice, confinement, environment
+from covey_node.workers.outfit import Outfit, outfitted
+from covey_node.workers.surroundings import advice
 from covey_node.workers.turn import ActiveTurn, TurnFailed
 from covey_node.workspaces.processes import process_tree
 
@@ -16,14 +17,19 @@ _STDERR_BYTES = 1500
 
 
 async def run(turn: ActiveTurn) -> None:
-    env = environment(turn)
+    async with outfitted(turn, {}) as outfit:
+        await _run(turn, outfit)
+
+
+async def _run(turn: ActiveTurn, outfit: Outfit) -> None:
+    env = outfit.env
     if turn.briefing.text:
         env["COVEY_CONTEXT_FILE"] = _write_context(turn)
     stderr = bytearray()
     pumps: list[asyncio.Task[None]] = []
     try:
         async with process_tree(
-            turn.settings.command, cwd=turn.cwd, env=env, confinement=confinement(turn), limits=turn.limits
+            turn.settings.command, cwd=turn.cwd, env=env, confinement=outfit.walls, limits=turn.limits
         ) as process:
             turn.acted = True
             process.stdin.write(_standard_input(turn).encode())

@@ -1,7 +1,7 @@
 """What a turn gets of the owner's login.
 
 Most providers retire a refresh token once it is used, so a copy that renewed itself would log its owner out. A turn
-therefore gets only the short-lived token, and `renewing.py` keeps the owner's own file fresh.
+therefore gets only the short-lived token, and `agents/acp/renewing.py` keeps the owner's own file fresh.
 """
 
 import base64
@@ -13,12 +13,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from covey_node.agents.acp.presets import preset_of
+from covey_node.keys import opencode
+from covey_node.keys.loans import parsed
+from covey_node.keys.programs import CLAUDE_LOGIN, CODEX_LOGIN, GEMINI_LOGIN
 from covey_node.workers.folders import Folders
+from covey_node.workers.presets import preset_of
 from covey_node.workers.settings import WorkerSettings
 
 _GEMINI_KEY, _GEMINI_ACCOUNT = "gemini-api-key", "oauth-personal"
-_GEMINI_LOGIN = "gemini/.gemini/oauth_creds.json"
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,19 +57,19 @@ def _age_codex(login: dict[str, Any], grant: dict[str, Any]) -> None:
 
 
 FORMATS = {
-    "claude/.credentials.json": Format(
+    CLAUDE_LOGIN: Format(
         "refreshToken",
         _from_ms("expiresAt"),
         lambda _, grant: grant.update(expiresAt=1),
         keys=("CLAUDE_CODE_OAUTH_TOKEN", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
     ),
-    "codex/auth.json": Format("refresh_token", _from_jwt, _age_codex, keys=("CODEX_API_KEY", "OPENAI_API_KEY")),
+    CODEX_LOGIN: Format("refresh_token", _from_jwt, _age_codex, keys=("CODEX_API_KEY", "OPENAI_API_KEY")),
     # A grant that ends at 0, as Copilot's does, is used as it is and never renewed.
-    "data/opencode/auth.json": Format(
+    opencode.LOGIN: Format(
         "refresh", _from_ms("expires"), lambda _, grant: grant.update(expires=1), entry_key="{}_API_KEY"
     ),
     # Google's refresh tokens may be used again, and are under no key of this name.
-    _GEMINI_LOGIN: Format("", lambda _: 0, lambda _, __: None, keys=("GEMINI_API_KEY", "GOOGLE_API_KEY")),
+    GEMINI_LOGIN: Format("", lambda _: 0, lambda _, __: None, keys=("GEMINI_API_KEY", "GOOGLE_API_KEY")),
 }
 
 
@@ -90,15 +92,7 @@ def auth_method(worker: WorkerSettings, folders: Folders) -> str:
     chosen = worker.auth_method
     if preset_of(worker.command, worker.env) != "gemini" or chosen not in (_GEMINI_KEY, _GEMINI_ACCOUNT):
         return chosen
-    return _GEMINI_ACCOUNT if _GEMINI_LOGIN in originals(worker, folders) else _GEMINI_KEY
-
-
-def parsed(content: bytes) -> dict[str, Any]:
-    try:
-        login = json.loads(content)
-    except (ValueError, RecursionError):
-        return {}
-    return login if isinstance(login, dict) else {}
+    return _GEMINI_ACCOUNT if GEMINI_LOGIN in originals(worker, folders) else _GEMINI_KEY
 
 
 def needed(name: str, content: bytes, worker: WorkerSettings) -> dict[str, Any]:

@@ -40,7 +40,7 @@ class Preset:
         }
 
     def notices(self, program: str) -> list[str]:
-        shared = "Whoever may use it spends this account's login, and can have the agent show it. --user limits that."
+        shared = "Whoever may use it spends this account's login. --user limits that."
         missing = [] if shutil.which(program) else [f"{program} is not on PATH here. {self.how_to_install}"]
         old = 0 < (node := _node_version()) < self.oldest_node
         return [
@@ -148,7 +148,7 @@ PRESETS = {
             "OPENCODE_DISABLE_AUTOUPDATE": "1",
         },
         pass_env=("OPENCODE_API_KEY", "ANTHROPIC_API_KEY", "OPENAI_API_KEY", "OPENROUTER_API_KEY"),
-        # Its providers are in its settings, which no sandbox hides in any case.
+        # Its providers are in its settings.
         login={
             "data/opencode/auth.json": "~/.local/share/opencode/auth.json",
             "config/opencode/opencode.json": "~/.config/opencode/opencode.json",

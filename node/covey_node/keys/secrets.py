@@ -7,7 +7,7 @@ from pathlib import Path
 
 _MAX_KEY_CHARS = 16_384
 # Local servers take stand-ins such as "none", which are no secret and would blot out ordinary words.
-_SHORTEST_SECRET_CHARS = 8
+SHORTEST_SECRET_CHARS = 8
 _BLOT = "[key removed]"
 
 
@@ -17,7 +17,7 @@ class NoKey(Exception):
 
 class Scrubber:
     def __init__(self, keys: Iterable[str]) -> None:
-        self._keys = sorted({key for key in keys if len(key) >= _SHORTEST_SECRET_CHARS}, key=len, reverse=True)
+        self._keys = sorted({key for key in keys if len(key) >= SHORTEST_SECRET_CHARS}, key=len, reverse=True)
         self._held = ""
 
     def clean(self, text: str) -> str:
