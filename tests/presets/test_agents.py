@@ -35,10 +35,11 @@ def site(agent, plain_install, tmp_path_factory):
         workers={"shout": {"command": ["tr", "a-z", "A-Z"]}},
     )
     site.add_worker("coder", agent, "--role=coder", "--permissions=allow")
-    for permissions in ("allow", "ask", "deny"):
+    for permissions, network in (("allow", "public"), ("ask", "listed"), ("deny", "none")):
         workspace = site.folder / permissions
         put(workspace, agent.workspace_settings(f"touch {workspace}/ran-unasked") | {"notes.txt": "a heron\n"})
         site.add_worker(permissions, agent, f"--permissions={permissions}", f"--workspace={workspace}")
+        site.covey("config", "set", f"workers.{permissions}.network", network, on=site.big)
     yield site
     site.close()
 

@@ -45,6 +45,7 @@ def test_a_login_that_runs_out_is_renewed_once_in_the_owners_file_and_no_turn_ca
         site.start({})
         site.add_worker("coder", agent, "--permissions=deny", *model, variables=own | accounts.variables)
         site.covey("config", "set", "workers.coder.readable", json.dumps([f"{tmp_path}/authority.pem"]), on=site.big)
+        site.covey("config", "set", "workers.coder.network", "none", on=site.big)
         site.script("heron", done(), done())
         sent = [site.covey("task", "send", "coder@big", "Feed the heron.")["task_id"] for _ in range(2)]
         tasks = [site.covey("task", "wait", task_id) for task_id in sent]

@@ -13,7 +13,6 @@ import re
 import ssl
 from collections.abc import AsyncIterator, Mapping
 from urllib.parse import quote, urlsplit
-from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
 import aiohttp
 from aiohttp import web
@@ -22,6 +21,9 @@ from yarl import URL
 from covey_node.keys.loans import Route
 from covey_node.keys.providers import BEARER, KEY_HEADERS
 from covey_node.keys.secrets import Scrubber
+from covey_node.workspaces.network.dialing import proxy_for
+from covey_node.workspaces.network.rules import host_of
+from covey_node.workspaces.network.variables import proxies_in
 from covey_node.workspaces.toolchains.environment import AUTHORITIES
 
 MAX_CONNECTIONS = 64
@@ -53,8 +55,8 @@ _quiet = logging.Logger("forwarder", logging.CRITICAL)
 
 
 class Forwarder:
-    def __init__(self, session: aiohttp.ClientSession, variables: Mapping[str, str]) -> None:
-        self._session, self._variables = session, variables
+    def __init__(self, session: aiohttp.ClientSession, proxies: Mapping[str, str]) -> None:
+        self._session, self._proxies = session, proxies
         self.url = ""
         # By stand-in.
         self.routes: Mapping[str, Route] = {}
@@ -102,19 +104,15 @@ class Forwarder:
 
     def _proxy_for(self, url: str) -> str | None:
         parts = urlsplit(url)
-        proxy = self._variables.get(f"{parts.scheme}_proxy")
-        direct = {"no": f"localhost,127.0.0.1,[::1],{(listed := self._variables.get('no_proxy', ''))}"}
-        if not proxy or listed == "*" or proxy_bypass_environment(parts.netloc, direct):
-            return None
-        return proxy if "://" in proxy else f"http://{proxy}"
+        host, port = host_of(parts.hostname or ""), parts.port or (443 if parts.scheme == "https" else 80)
+        is_own = host == "localhost" if isinstance(host, str) else host.is_loopback
+        return None if is_own or not (proxy := proxy_for(self._proxies, parts.scheme, host, port)) else proxy.geturl()
 
 
 @contextlib.asynccontextmanager
 async def serving(own: Mapping[str, str]) -> AsyncIterator[Forwarder]:
     """After the block no call is open. `own` are the worker's variables, whose proxy wins over the node's."""
-    layers = [sorted(variables.items()) for variables in (os.environ, own)]
-    variables = {name.lower(): value for layer in layers for name, value in layer}
-    names = (*AUTHORITIES.lower().split(), "codex_ca_certificate")
+    variables, names = {**os.environ, **own}, (*AUTHORITIES.split(), "CODEX_CA_CERTIFICATE")
     trust = await asyncio.to_thread(_trusting, frozenset(filter(None, map(variables.get, names))))
     async with aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(ssl=trust, limit=MAX_CONNECTIONS),
@@ -122,7 +120,7 @@ async def serving(own: Mapping[str, str]) -> AsyncIterator[Forwarder]:
         cookie_jar=aiohttp.DummyCookieJar(),
         skip_auto_headers=("user-agent", "content-type", "accept"),
     ) as session:
-        forwarder = Forwarder(session, variables)
+        forwarder = Forwarder(session, proxies_in(os.environ, own))
         server = web.Server(
             forwarder.answer, handler_cancellation=True, auto_decompress=False, access_log=None, logger=_quiet
         )

@@ -12,6 +12,9 @@ from covey_node.keys.providers import Provider
 from covey_node.keys.secrets import SHORTEST_SECRET_CHARS
 from covey_node.workspaces import redaction
 
+# In a loan that is only foreseen.
+NO_FORWARDER = "http://forwarder.invalid"
+
 _MARK = "covey-stand-in-"
 # Claude Code tells its kinds of key apart by this.
 _KIND = re.compile(r"sk-ant-[a-z]{3}\d\d-|")
@@ -39,7 +42,7 @@ class Loan:
     # By their place in the session's folder. None for one that must not be there.
     files: dict[str, bytes | None]
     # The base URL that takes the stand-ins.
-    forwarder: str = "http://127.0.0.1"
+    forwarder: str = NO_FORWARDER
     routes: dict[str, Route] = field(default_factory=dict)
     # The variables and files in which the turn gets a real key or login.
     inside: list[str] = field(default_factory=list)

@@ -5,12 +5,13 @@ from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, replace
 
 from covey.errors import PermissionDenied
-from covey_node.keys.loans import Loan
+from covey_node.keys.loans import NO_FORWARDER, Loan
 from covey_node.loading import load
 from covey_node.users.callers import why_only_owners
 from covey_node.workers.lending import loan_for, own_variables
 from covey_node.workers.surroundings import confinement, environment
 from covey_node.workers.turn import ActiveTurn
+from covey_node.workspaces.network.variables import endpoints_in, proxies_in
 from covey_node.workspaces.sandbox import Confinement
 
 
@@ -30,22 +31,30 @@ async def outfitted(turn: ActiveTurn, login_files: Mapping[str, bytes | None]) -
         yield Outfit(env, {}, walls)
         return
 
-    def lent(**where: str) -> Loan:
-        real = Loan({name: env[name] for name in own if name in env}, dict(login_files), **where)  # type: ignore[arg-type]
+    def lent(variables: Mapping[str, str], forwarder: str = NO_FORWARDER) -> Loan:
+        real = Loan({name: variables[name] for name in own if name in variables}, dict(login_files), forwarder)
         return loan_for(worker, real, sandboxed=bool(walls))
 
-    _require_use(turn, loan := lent())
+    # From the variables as their owner wrote them, so that no task's id can open a way out.
+    urls = lent(own).endpoints
+    _require_use(turn, loan := lent(env))
     async with contextlib.AsyncExitStack() as stack:
         if loan.routes:
             forwarder = await stack.enter_async_context((await load("covey_node.keys.forwarder")).serving(own))
-            loan = lent(forwarder=forwarder.url)
+            loan = lent(env, forwarder.url)
             forwarder.routes = loan.routes
-            # A proxy of the machine's could not reach it.
-            direct = ",".join(filter(None, [env.get("no_proxy") or env.get("NO_PROXY"), "127.0.0.1"]))
-            loan.env |= dict.fromkeys(("NO_PROXY", "no_proxy"), "*" if direct.startswith("*,") else direct)
+            loan.env |= _past_the_proxy(env)
+            urls.append(forwarder.url)
         if walls:
-            walls = replace(walls, hidden=(*walls.hidden, *loan.key_files))
+            network = walls.network and walls.network.reaching(*endpoints_in("\n".join(dict.fromkeys(urls))))
+            walls = replace(walls, hidden=(*walls.hidden, *loan.key_files), network=network)
         yield Outfit(env | loan.env, loan.files, walls)
+
+
+def _past_the_proxy(env: Mapping[str, str]) -> dict[str, str]:
+    """A proxy of the machine's could not reach the forwarder."""
+    listed = proxies_in(env).get("no", "")
+    return {} if listed == "*" else dict.fromkeys(("NO_PROXY", "no_proxy"), f"{listed},127.0.0.1".lstrip(","))
 
 
 def _require_use(turn: ActiveTurn, loan: Loan) -> None:

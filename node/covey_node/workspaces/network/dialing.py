@@ -6,6 +6,7 @@ import contextlib
 import functools
 import socket
 import urllib.request
+from collections.abc import Mapping
 from dataclasses import dataclass
 from ipaddress import IPv4Address, ip_address, ip_network
 from typing import Any
@@ -45,7 +46,7 @@ class Dialer:
         network, refusal = self._network, Refused(written(host, port))
         if not network.may_look_up(host, port):
             raise refusal
-        proxy = self._proxy_for(scheme, host, port)
+        proxy = proxy_for(network.proxies, scheme, host, port)
         try:
             addresses = await self._look_up(host)
         except socket.gaierror:
@@ -75,18 +76,18 @@ class Dialer:
             )
         return [ip_address(where[0]) for *_, where in found]
 
-    def _proxy_for(self, scheme: str, host: str | Address, port: int) -> SplitResult | None:
-        proxies = dict(self._network.proxies)
-        if not (url := proxies.get(scheme) or proxies.get("all")):
-            return None
-        if urllib.request.proxy_bypass_environment(written(host, port), proxies):  # type: ignore[attr-defined]
-            return None
-        # Clusters name their ranges there too.
-        for word in proxies.get("no", "").split(","):
-            with contextlib.suppress(ValueError):
-                if entry(word.strip()).covers(host, port):
-                    return None
-        return urlsplit(url if "://" in url else f"http://{url}")
+
+def proxy_for(proxies: Mapping[str, str], scheme: str, host: str | Address, port: int) -> SplitResult | None:
+    if not (url := proxies.get(scheme) or proxies.get("all")):
+        return None
+    if urllib.request.proxy_bypass_environment(written(host, port), proxies):  # type: ignore[attr-defined]
+        return None
+    # Clusters name their ranges there too.
+    for word in proxies.get("no", "").split(","):
+        with contextlib.suppress(ValueError):
+            if entry(word.strip()).covers(host, port):
+                return None
+    return urlsplit(url if "://" in url else f"http://{url}")
 
 
 async def opened(**where: Any) -> Streams:
