@@ -318,8 +318,10 @@ class Client:
         request = nodes.JoinMeshRequest(invite=invite, address=address)
         return list((await self.call("JoinMesh", request, nodes.PeerList)).peers)
 
-    async def enroll_peer(self, name: str, csr: str) -> nodes.Enrollment:
-        return await self.call("EnrollPeer", nodes.EnrollPeerRequest(name=name, csr=csr), nodes.Enrollment)
+    async def enroll_peer(self, name: str, csr: str = "", *, users: Sequence[str] = ()) -> nodes.Enrollment:
+        """Certifies a program that may act for `users`. Without `csr`, it replaces the users of an enrolled one."""
+        request = nodes.EnrollPeerRequest(name=name, csr=csr, users=users)
+        return await self.call("EnrollPeer", request, nodes.Enrollment)
 
     async def peers(self) -> Sequence[nodes.Peer]:
         return list((await self.call("ListPeers", Empty(), nodes.PeerList)).peers)

@@ -29,8 +29,8 @@ def node(shared_cluster):
 
 
 @pytest.fixture(scope="module")
-def peer(node):
-    return PlainPeer.enrolled(node, "plain")
+def peer(node, alice):
+    return PlainPeer.enrolled(node, "plain", "alice")
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.serialization import Encoding
 
 from covey.ids import new_id
 from covey.mesh import certificates
-from covey.transport import ANY_NODE, open_channel, refusal_of
+from covey.transport import ANY_NODE, certificate_pem, open_channel, refusal_of
 from covey.v1.mesh_pb2 import Assignment, TaskKey
 from covey.v1.task_pb2 import Task, TaskSpec
 from tests.cluster import until_task
@@ -72,18 +72,26 @@ async def call(address, credentials, path, request, response, metadata=None):
 
 
 class PlainPeer:
-    """A member that makes only the unary calls, and so can claim any user."""
+    """A member that makes only the unary calls, and so can claim any name."""
 
     def __init__(self, credentials):
         self.credentials = credentials
 
     @classmethod
-    def enrolled(cls, founder, name):
+    def enrolled(cls, founder, name, *users):
         key = certificates.new_key()
         with founder.blocking() as admin:
-            made = admin.enroll_peer(name, certificates.signing_request(key, name))
+            made = admin.enroll_peer(name, certificates.signing_request(key, name), users=users)
         key_pem = certificates.key_bytes(key, Encoding.PEM)
         return cls(grpc.ssl_channel_credentials(made.ca_certificate.encode(), key_pem, made.certificate.encode()))
+
+    @classmethod
+    def of(cls, node):
+        """With the certificate of a node that the test has set up."""
+        with contextlib.closing(sqlite3.connect(node.home / "covey.db")) as db:
+            key, certificate, ca = db.execute("SELECT key, certificate, ca_certificate FROM identity").fetchone()
+        key_pem = certificates.key_bytes(certificates.load_key(key), Encoding.PEM)
+        return cls(grpc.ssl_channel_credentials(certificate_pem(ca), key_pem, certificate_pem(certificate)))
 
     def call(self, node, method, request, response=Task):
         return call(node.listen["mesh"], self.credentials, f"/covey.v1.MeshService/{method}", request, response)

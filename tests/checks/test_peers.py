@@ -67,7 +67,7 @@ async def test_a_peer_waits_off_the_clock_for_the_verdict_on_its_own_attempt_tur
     task = await client.send(f"gated@{peer.name}", "touch new", timeout_s=60, **repo.worktree)
     await asyncio.to_thread(await_start, cache)
     peer.clock.advance(DAY)
-    row = rows.find(peer.store.reader, "owner@a", task.task_id)
+    row = rows.find(peer.store.reader, peer.mesh.directory.holders.scope_of("owner@a"), task.task_id)
     right = {"key": peer.executor.key(row), "attempt": 1, "turn": 1, "commit": row.task.worktree.commit}
     for wrong in ({"attempt": 2}, {"turn": 2}, {"commit": "f" * 40}):
         envelope = Envelope(verdict=Verdict(state="failed", **right | wrong))

@@ -182,6 +182,8 @@ async def test_other_tasks_on_a_peer_are_judged_by_the_peer_whose_output_stays_t
 
 async def test_a_task_for_nobody_goes_unchecked_and_users_read_only_their_own_decisions(nodes, client, repo):
     owners = await client.run("coder@a", GOOD, **repo.worktree)
+    async with nodes[1].client() as owner_of_b:
+        await owner_of_b.configure({"workers.theirs.users": ["*", "nobody"]})
     async with nodes[0].client(await client.add_user("ada")) as ada:
         task = await ada.run("theirs@b", NOTHING)
         for reading in (

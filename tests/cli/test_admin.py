@@ -44,6 +44,10 @@ def test_an_outside_peer_is_enrolled_listed_and_removed(a, tmp_path):
     certificate, root = (x509.load_pem_x509_certificate((out / n).read_bytes()) for n in ("cert.pem", "ca.pem"))
     certificate.verify_directly_issued_by(root)
     assert certificate.public_key() == key.public_key()
+    assert "covey peer enroll ci --for USER" in a("doctor").stdout
+    assert a.refusal("peer", "enroll", "ci", "--for", "absent") == "not_found"
+    a("peer", "enroll", "ci", "--for", "owner")
+    assert "acts for owner@a" in a("peer", "list").stdout
     assert [line.split()[:2] for line in a("peer", "list").stdout.splitlines()[1:]] == [
         ["b", "connected"],
         ["ci", "external"],

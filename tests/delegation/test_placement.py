@@ -84,7 +84,7 @@ async def test_a_burst_is_spread_evenly(client, tmp_path):
 
 async def test_a_session_begun_through_another_member_wins_over_a_free_worker(mesh, user, client, tmp_path):
     gate = Gate(tmp_path)
-    await PlainPeer.enrolled(mesh[0], "other").enqueue(mesh[2], user.name, gate.wait, worker="rook")
+    await PlainPeer.enrolled(mesh[0], "other", user.name).enqueue(mesh[2], user.name, gate.wait, worker="rook")
     await client.workers()
     placed = [await client.send(target, "true") for target in ("rook", "coder")]
     gate.open()

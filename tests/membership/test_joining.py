@@ -20,7 +20,7 @@ from tests.cluster import SH, free_address, until_linked
 
 @pytest.fixture(scope="module")
 def mesh(shared_cluster):
-    return shared_cluster.mesh(**{name: {"workers": {"sh": SH}} for name in "abc"})
+    return shared_cluster.mesh(**{name: {"workers": {"sh": SH | {"users": ["*", "nobody"]}}} for name in "abc"})
 
 
 @pytest.fixture
@@ -104,7 +104,7 @@ async def test_a_caller_without_a_certificate_of_the_mesh_gets_no_connection(mes
         with pytest.raises(grpc.aio.AioRpcError) as refused:
             await PlainPeer(grpc.ssl_channel_credentials(trust, *own)).enqueue(a, "owner@b", runs.note)
         assert refused.value.code() == grpc.StatusCode.UNAVAILABLE
-    await PlainPeer.enrolled(a, "certified").run(a, "owner@b", runs.note, task_id="certified")
+    await PlainPeer.enrolled(a, "certified", "owner").run(a, "owner@a", runs.note, task_id="certified")
     assert runs.order() == ["certified"]
 
 

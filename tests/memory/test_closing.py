@@ -10,7 +10,7 @@ DIARIST = python_worker("memory.workers:diarist", persistent=True, closing_turn=
 @pytest.fixture(scope="module")
 def nodes(shared_cluster):
     here = {"rook": DIARIST, "plain": DIARIST | {"closing_turn": False}, "sh": SH | {"closing_turn": True}}
-    there = {"workers": {"far": DIARIST}, "mesh": {"vouch": {"a": ["roamer"]}}}
+    there = {"workers": {"far": DIARIST | {"users": ["*", "nobody"]}}, "mesh": {"vouch": {"a": ["roamer"]}}}
     return shared_cluster.mesh(a={"workers": here}, b=there)
 
 

@@ -14,7 +14,7 @@ from tests.tools.agent import attempt, turn_of, use
 def nodes(shared_cluster):
     script = python_worker("script", persistent=True)
     here = {"rook": script, "wren": script, "coder": script | {"workspace": "repo"}, "sh": SH}
-    there = {"workers": {"far": script}, "mesh": {"vouch": {"a": ["owner@a"]}}}
+    there = {"workers": {"far": script | {"users": ["*", "nobody"]}}, "mesh": {"vouch": {"a": ["owner@a"]}}}
     return shared_cluster.mesh(a={"workers": here}, b=there)
 
 

@@ -11,6 +11,8 @@ PLAIN_BUT_TIED = """SELECT task_id FROM tasks WHERE plain AND (
     UNION SELECT waiter FROM waits UNION SELECT reader FROM inbox
     UNION SELECT task FROM watchers WHERE state NOT IN ('open', 'done')))"""
 
+_UNSETTLED_GRANTS = "SELECT 1 FROM unconfirmed UNION SELECT 1 FROM outlived UNION SELECT 1 FROM errands"
+
 
 def check(cores, seen):
     stored = {
@@ -23,13 +25,17 @@ def check(cores, seen):
     owners = cores["a"].store.reader.column("SELECT owner FROM items")
     assert sorted(seen.winners) == owners, f"an item has one owner: {seen.winners}"
     for task_id, users in seen.users_seen.items():
-        # Only an owner's descendant can outlive its grant, and then it runs for nobody.
-        assert len(users - {""}) == 1 and (users != {"ada", ""}), f"a user never changes: {task_id} ran for {users}"
+        assert len(users) == 1, f"a user never changes: {task_id} ran for {users}"
     for name, core in cores.items():
         watched = core.store.reader.column("SELECT sender FROM watchers JOIN tasks ON tasks.seq = watchers.task")
         assert not any(watched), f"only origins watch, but {name} watches a peer's task"
         assert not core.store.reader.column(PLAIN_BUT_TIED), f"{name} takes a short cut for a task that has ties"
         assert not core.store.reader.one("SELECT 1 FROM outbox"), f"all settles, but {name} has an outbox"
+        assert not core.store.reader.one(_UNSETTLED_GRANTS), f"all settles, but {name} keeps something of a grant"
+        for task_id, row in stored[name].items():
+            assert not row.task.open_descendants, f"a grant ends with its family, but not that of {task_id}"
+            is_stopped = task_id.partition(".")[0] in seen.cancelled
+            assert is_stopped or row.task.reason_code != "permission_denied", f"a grant ended too soon for {task_id}"
         assert all(row.ended for row in stored[name].values()), f"all settles, but {name} has open tasks"
 
 

@@ -27,6 +27,7 @@ class Workload:
         self.accepted, self.attempts_asked = {}, defaultdict(lambda: 1)
         self.starts, self.users_seen = Counter(), defaultdict(set)
         self.endings, self.told, self.winners = defaultdict(list), Counter(), set()
+        self.cancelled = set()
 
     def prepare(self, core):
         def ended(tx, row):
@@ -59,7 +60,7 @@ class Workload:
         dice, task_id = self.world.dice("job", number), f"t{number}"
         await asyncio.sleep(dice.uniform(0, 2))
         origin = dice.choice(NAMES)
-        scope, user = ("ada", "ada") if origin == "b" else ("owner", f"owner@{origin}")
+        scope, user = (self.world.ada, "ada") if origin == "b" else ("owner", f"owner@{origin}")
         caller = Caller(scope, in_person=True)
         earlier = [name for name, known in self.accepted.items() if known == (origin, user) and "." not in name]
         spec = TaskSpec(worker=somewhere(dice), prompt=dice.choice(["answer", "fail", "long", "delegate", "delegate"]))
@@ -77,6 +78,7 @@ class Workload:
             return  # The origin had not heard of any such worker yet.
         self.accepted[task_id] = (origin, user)
         if dice.random() < 0.3:
+            self.cancelled.add(task_id)
             await twice("CancelTask", wire.AttemptRequest(task_id=task_id, attempt=1))
         task = await self._see_through(origin, caller, task_id)
         if task.outcome != "completed":
@@ -94,11 +96,12 @@ class Workload:
                     await self.insist(origin, caller, "WaiveTask", wire.TaskRequest(task_id=need.task_id))
 
     async def _contest(self):
-        item = await self.insist("a", Caller("ada"), "AddItem", AddItemRequest(key="prize", title="one owner"))
+        item = await self.insist("a", Caller(self.world.ada), "AddItem", AddItemRequest(key="prize", title="one owner"))
+        ada = Caller(self.world.ada, home="b", token="token")
 
         async def claim(node, owner):
             with contextlib.suppress(errors.TaskAlreadyClaimed):
-                await self.insist(node, Caller("ada"), "ClaimItem", ClaimItemRequest(id=item.id, owner=owner))
+                await self.insist(node, ada, "ClaimItem", ClaimItemRequest(id=item.id, owner=owner))
                 self.winners.add(owner)
 
         await asyncio.gather(*(claim(node, f"{node}{number}") for node in "bc" for number in range(2)))

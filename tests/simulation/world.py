@@ -89,6 +89,7 @@ class World:
 
     async def start(self):
         await asyncio.gather(*(self._boot(name) for name in NAMES))
+        self.ada = self.cores["a"].mesh.directory.holders.scope_of("ada")
         for pair in itertools.combinations(NAMES, 2):
             self.spawn(self._keep_linked(*pair))
 

@@ -7,12 +7,16 @@ import sqlite3
 
 import pytest
 
+from covey.errors import PermissionDenied
 from covey.mesh import link
 from covey_node.clock import Clock
 from covey_node.membership import links
 from covey_node.store.migrate import FORMAT_VERSION
 from tests.app.in_process import serving
-from tests.cluster import Node, python_worker
+from tests.app.kit import PlainPeer
+from tests.cluster import Node, python_worker, until, until_task
+from tests.delegation.test_grants import after, delegating
+from tests.upgrades.test_work_in_flight import released  # noqa: F401
 
 ECHO = {"workers": {"echo": python_worker("echo")}}
 
@@ -75,3 +79,40 @@ async def refused_peer(client, name):
         while "protocol" not in (peer := {peer.name: peer for peer in await client.peers()}[name]).reason:
             await asyncio.sleep(0.05)
     return peer
+
+
+@pytest.mark.system
+async def test_a_mesh_with_a_released_node_shares_work_and_goes_on_when_that_is_upgraded(cluster, released, tmp_path):  # noqa: F811
+    def by_way_of(first, *others):
+        return f"script@{first}", delegating(*by_way_of(*others)) if others else "return turn.user"
+
+    workers = {"workers": {"script": python_worker("script", concurrency=4)}}
+    a, old, c = cluster.mesh(a=workers, old=workers | {"env": {"PYTHONPATH": released}}, c=workers)
+    with a.blocking() as owner:
+        ann, otto = owner.add_user("ann"), owner.add_user("otto", node="old")
+        assert {peer.name: peer.knows_no_grants for peer in owner.peers()} == {"old": True, "c": False}
+    for home, user, name in ((a, None, "owner@a"), (a, ann, "ann"), (old, None, "owner@old"), (old, otto, "otto")):
+        async with home.client(user) as covey:
+            for way in (["old"], ["c", "old"], ["old", "c", "a"], ["c", "old", "a"], ["c", "a", "old"]):
+                assert (way, (await covey.run(*by_way_of(*way))).report) == (way, name)
+    for peer, name in ((PlainPeer.of(old), "ann"), (PlainPeer.enrolled(a, "ci"), "otto")):
+        with pytest.raises(PermissionDenied):
+            await peer.enqueue(c, name, "return 'x'", worker="script")
+
+    async with old.client(otto) as covey:
+        script = after(gate := tmp_path / "open", "await covey.send('script@a', 'return turn.user', task_id='child')")
+        await covey.send("script@c", script, task_id="in-flight")
+        await until_task(covey, "in-flight", "running")
+    old.env = {}
+    await old.restart()
+    async with a.client() as owner, old.client(otto) as covey:
+        await until(owner, lambda: knows_grants(owner, "old"))
+        gate.touch()
+        await covey.wait("in-flight")
+        assert (await covey.wait("child")).report == "otto"
+    with pytest.raises(PermissionDenied):
+        await PlainPeer.of(c).enqueue(a, "owner@old", "return 'x'", worker="script")
+
+
+async def knows_grants(client, name):
+    return not any(peer.knows_no_grants for peer in await client.peers() if peer.name == name)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import grpc
 from google.protobuf.message import Message
 
-from covey.errors import CoveyError, InvalidArgument
+from covey.errors import CoveyError, InvalidArgument, Unavailable
 from covey.limits import MAX_WAIT_S
 from covey.mesh.certificates import certified_key_id
 from covey.v1 import mesh_pb2 as wire
@@ -17,6 +17,7 @@ from covey.v1.task_service_pb2 import OutputPage
 from covey_node.api.grpc_common import Context, StandardServices, refuse
 from covey_node.audit.entries import Action, append
 from covey_node.delegation.executor import Executor
+from covey_node.delegation.vouching import Standing, Vouching
 from covey_node.membership.dialing import GREETING_TIMEOUT_S, carry
 from covey_node.membership.listener import Listener
 from covey_node.membership.mesh import Mesh
@@ -24,6 +25,7 @@ from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.tasks import reports, rows
 from covey_node.tasks.changes import Changes
+from covey_node.tasks.rows import Row
 from covey_node.users.callers import OWNER, acting_user
 
 R = TypeVar("R", bound=Message)
@@ -38,7 +40,8 @@ def admitted_key_id(listener: Listener, context: Context) -> str:
 
 
 class PeerDoor:
-    def __init__(self, store: Store, mesh: Mesh, executor: Executor, changes: Changes) -> None:
+    def __init__(self, store: Store, mesh: Mesh, vouching: Vouching, executor: Executor, changes: Changes) -> None:
+        self._vouching = vouching
         self._store, self._mesh, self._executor, self._changes = store, mesh, executor, changes
         self.standard = StandardServices([_SERVICE])
 
@@ -82,7 +85,16 @@ class PeerDoor:
 
     async def _enqueue(self, key_id: str, assignment: wire.Assignment) -> Task:
         peer = self._mesh.links.member(key_id).name
-        return (await rows.written(self._store, lambda tx: self._executor.take(tx, peer, assignment, pulled=True))).task
+        standing = self._vouching.decide(peer, assignment)
+        objection = await self._vouching.confirm(peer, standing) if standing.hops else None
+
+        def take(tx: Tx) -> Row:
+            taken = self._executor.take(tx, peer, assignment, pulled=True, objection=objection)
+            if isinstance(taken, Standing):
+                raise Unavailable("whom this peer may act for has just changed")
+            return taken
+
+        return (await rows.written(self._store, take)).task
 
     async def _await_result(self, key_id: str, key: wire.TaskKey) -> Task:
         row = self._executor.require(self._store.reader, self._mesh.links.member(key_id).name, key)

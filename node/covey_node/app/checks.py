@@ -31,7 +31,7 @@ def install(core: Core, transfers: Transfers, checkouts: Checkouts) -> Checks:
         lambda: {*ROLES, *(worker.role for worker in core.workers.known_as(""))},
     )
     examiner = Examiner(store, core.host, profiles, transfers, checkouts)
-    borrowing = Borrowing(store, core.mesh, core.origin, core.executor, profiles, examiner)
+    borrowing = Borrowing(store, core.mesh, core.origin, core.executor, core.vouching, profiles, examiner)
     judge = Judge(core.name, store.reader, profiles, examiner, transfers, borrowing)
     core.occupancy.sources.append(examiner.uses)
     examiner.on_line_changed.append(core.changes.touch_everyone)

@@ -7,8 +7,12 @@ from covey.words import CancelCause
 from covey_node.api.http.listener import HttpListener
 from covey_node.clock import Clock
 from covey_node.config import LiveSettings
+from covey_node.delegation.confirming import Confirming
+from covey_node.delegation.errands import Errands
 from covey_node.delegation.executor import Executor
 from covey_node.delegation.forwarding import Forwarding
+from covey_node.delegation.grants import Seals
+from covey_node.delegation.issuing import Issuing
 from covey_node.delegation.origin import Origin
 from covey_node.delegation.outbox import Outbox
 from covey_node.delegation.placement import Placement
@@ -167,7 +171,11 @@ class Core:
         live, store, links, directory = self.settings, self.store, self.mesh.links, self.mesh.directory
         local = LocalWorkers(self.catalog.get, self.catalog.all, self.dispatcher.load, self.dispatcher.tasks_held_by)
         self.workers = MeshWorkers(self.name, local, links, store, self.clock)
-        self.vouching = vouching = Vouching(self.mesh.identity, directory, lambda: live.current.mesh)
+        seals, versions = Seals(self.mesh.identity, directory, self.clock), self.mesh.versions
+        issuing = Issuing(store.reader, links, directory.holders, seals, versions, self.clock)
+        self.vouching = vouching = Vouching(
+            directory, links, versions, seals, issuing, self.clock, lambda: live.current.mesh
+        )
         self.placement = Placement(self.name, store, self.lifecycle, self.workers, links, vouching)
         self.intake = Intake(
             *(self.name, self.lifecycle, self.readiness, self.stages, self.placement.place, directory.holders.peer),
@@ -178,7 +186,16 @@ class Core:
         self.receiver = Receiver(store, links, directory, self.clock)
         shared = (self.outbox, self.receiver, vouching, directory)
         self.origin = Origin(self.name, self.lifecycle, self.stages, self.stopping, *shared)
-        self.executor = Executor(self.name, self.intake, self.stopping, self.reports, *shared, local)
+        self.executor = Executor(
+            self.name, self.intake, self.stopping, self.reports, self.outbox, vouching, directory, local
+        )
+        self.confirming = Confirming(store, self.clock, links, self.outbox, self.receiver, vouching, self.executor)
+        self.errands = Errands(store, self.changes, links, self.tokens, vouching)
+        self.on_restored.append(self.confirming.restored)
+        self.on_recovering += [self.confirming.recover, self.errands.recover]
+        self.on_stopping += [self.confirming.jobs.stop, self.errands.jobs.stop]
+        live.on_changed.append(self.confirming.look_again)
+        directory.on_changed.append(self.confirming.look_again)
         self.verdicts = Verdicts(self.stages, self.origin, self.executor, self.outbox)
         self.receiver.handlers["verdict"] = self.verdicts.receive
         self.casualties = Casualties(self.name, store, self.lifecycle, self.changes, self._recall)
@@ -189,7 +206,7 @@ class Core:
         )
         self.mesh.on_joined.append(resyncing.rejoined)
         self.on_restored.append(resyncing.restored)
-        self.forwarding = Forwarding(self.name, store, links, vouching, self.operations.serve)
+        self.forwarding = Forwarding(links, self.tokens, vouching, self.errands, self.operations.serve)
         # Each step passes on what the one before it has changed.
         store.before_commit += [
             self.arrears.pay,
@@ -198,6 +215,7 @@ class Core:
             self.outbox.flush,
         ]
         self.pruning.keepers.append(lambda db, row: self.outbox.refers_to(db, row.seq))
+        self.pruning.keepers.append(issuing.is_needed)
         self.dispatcher.on_load_changed.append(self.workers.load_changed)
         self.workers.on_changed.append(self.changes.touch_everyone)
         directory.on_changed.append(self.changes.touch_everyone)
@@ -225,7 +243,8 @@ class Core:
             store, self.clock, self.arrears, finder, self.intake, self.plans, self.placement, changes
         )
         self.overview = Overview(
-            store, finder, changes, mesh.directory, mesh.links, mesh.reach, self.outbox, self.workers, self.occupancy
+            *(store, finder, changes, mesh.directory, mesh.links, mesh.reach, self.outbox, self.workers),
+            *(self.occupancy, mesh.versions),
         )
         self.mentions = Mentions(self.home, store.reader, self.settings, mesh)
         self.draining = Draining(store, self.catalog, self.workers, mesh)
@@ -266,8 +285,8 @@ class Core:
                 self.resyncing.rejoined(tx)
                 continue
             self.removing.peer_removed(tx, peer, peer_key)
-            for forget in (self.receiver.forget, self.workers.forget, self.placement.forget):
-                forget(tx, peer)
+            for part in (self.receiver, self.workers, self.placement, self.confirming, self.errands):
+                part.forget(tx, peer)
         for user in removals.users:
             self.removing.user_removed(tx, user)
 

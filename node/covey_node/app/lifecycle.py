@@ -93,7 +93,7 @@ def wire(
     )
 
     # Its ending is about to be stored, and then has been.
-    life.ending.are(UnlessPlain(core.stages.ending), labels.ending)
+    life.ending.are(UnlessPlain(core.stages.ending), UnlessPlain(core.family.ending), labels.ending)
     life.ended.are(
         watching.ended,  # adds notices, so it comes before the handoff is made
         UnlessPlain(partial(inbox.ended, core.arrears)),  # the handoff, for the parent

@@ -93,7 +93,7 @@ async def running(home: Home, clock: Clock, hurry: asyncio.Event) -> AsyncIterat
         core = await build(home, clock, store, settings)
         reach = core.mesh.reach
         clients = ClientDoor(core.operations, core.tokens, reach.api)
-        peers = PeerDoor(store, core.mesh, core.executor, core.changes)
+        peers = PeerDoor(store, core.mesh, core.vouching, core.executor, core.changes)
         reach.api.services.append(clients.add_to)
         reach.mesh.services.append(peers.add_to)
         for standard in (clients.standard, peers.standard):

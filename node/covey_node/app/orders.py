@@ -46,7 +46,9 @@ def install(core: Core) -> OrderParts:
     shelf = Shelf(store, records, core.host, uploads, changes, settings)
     runs = Runs(records, core.host, core.lifecycle, core.intake, changes, core.mesh.directory, settings)
     orders = Orders(store, records, shelf, uploads, access, homes)
-    running = Running(store, core.clock, changes, records, runs, access, homes, logs, lambda: core.sending.stopping)
+    running = Running(
+        store, core.clock, changes, records, runs, access, homes, core.errands, logs, lambda: core.sending.stopping
+    )
     for group in (orders, running, Fleets(core.mesh.links, core.workers, uploads, orders, running)):
         core.operations.add(group)
     core.start_order = start_here

@@ -23,6 +23,7 @@ class Action(StrEnum):
     TOKEN_REPLACED = "user.token_replaced"
     PEER_INVITED = "peer.invited"
     PEER_ADDED = "peer.added"
+    PEER_CHANGED = "peer.changed"
     PEER_REMOVED = "peer.removed"
     MESH_JOINED = "mesh.joined"
     REQUIREMENT_WAIVED = "requirement.waived"

@@ -7,10 +7,11 @@ import asyncio
 import re
 
 from covey.backoff import Backoff
-from covey.errors import CoveyError, InvalidArgument, Unavailable
+from covey.errors import CoveyError, InvalidArgument, PermissionDenied, Unavailable
 from covey.git import require_commit_id
 from covey.ids import ID_GLOB
 from covey.v1.check_pb2 import Decision, Judgement, JudgeRequest
+from covey.v1.mesh_pb2 import Assignment
 from covey_node.checks import decisions
 from covey_node.checks.decisions import Finding, Status
 from covey_node.checks.examiner import Examiner
@@ -18,6 +19,7 @@ from covey_node.checks.profiles import Profiles
 from covey_node.delegation.executor import Executor
 from covey_node.delegation.origin import Origin
 from covey_node.delegation.verdicts import is_judged_by_origin
+from covey_node.delegation.vouching import Vouching
 from covey_node.membership.mesh import Mesh
 from covey_node.store.database import Store
 from covey_node.store.transaction import Reader, Tx
@@ -42,8 +44,16 @@ def lender_of(db: Reader, row: Row) -> Row | None:
 
 class Borrowing:
     def __init__(
-        self, store: Store, mesh: Mesh, origin: Origin, executor: Executor, profiles: Profiles, examiner: Examiner
+        self,
+        store: Store,
+        mesh: Mesh,
+        origin: Origin,
+        executor: Executor,
+        vouching: Vouching,
+        profiles: Profiles,
+        examiner: Examiner,
     ) -> None:
+        self._vouching = vouching
         self._store, self._mesh, self._origin, self._executor = store, mesh, origin, executor
         self._profiles, self._examiner = profiles, examiner
         self._mesh_changed, self._deciding = asyncio.Event(), Locks()
@@ -56,7 +66,9 @@ class Borrowing:
         peer, links, pauses = decision.node, self._mesh.links, _BACKOFF.pauses()
         if not (lender := lender_of(self._store.reader, row)):
             return decisions.PROFILE_GONE, 0
-        request = JudgeRequest(key=self._executor.key(lender), decision=decision)
+        request = JudgeRequest(
+            key=self._executor.key(lender), decision=decision, grant=row.assignment(self._store.reader).grant
+        )
         while self._mesh.directory.holders.is_member(lender.peer_key):
             if not (link := links.get(peer)):
                 self._mesh_changed.clear()
@@ -83,6 +95,11 @@ class Borrowing:
         db, asked = self._store.reader, request.decision
         if not ((row := self._origin.row_of(db, peer, request.key)) and is_judged_by_origin(db, row)):
             raise rows.no_such_task(request.key.task_id)
+        # The check runs that peer's code here, and the task whose checkout it is may have ended long ago.
+        key = request.key
+        claim = Assignment(acting_user=key.acting_user, acting_user_id=key.acting_user_id, grant=request.grant)
+        if objection := (await self._vouching.settle(peer, claim)).objection:
+            raise PermissionDenied(objection)
         require_commit_id(asked.commit)
         # With no attempt, it counts for nothing in the task that it is kept with.
         decision = Decision(id=asked.id, task_id=asked.task_id, node=asked.node, commit=asked.commit)

@@ -3,13 +3,14 @@
 from collections.abc import Iterable
 from functools import partial
 
-from covey.errors import InvalidArgument, NotFound, UnknownWorker, WrongState
+from covey.errors import InvalidArgument, NotFound, PermissionDenied, UnknownWorker, WrongState
 from covey.v1.mesh_pb2 import Assignment, CancelRequest, Envelope, Inquiry, Rejection, ReportPiece, TaskKey, TaskUpdate
+from covey.v1.node_pb2 import Worker
 from covey.v1.task_pb2 import Task
 from covey.words import CancelCause, State
+from covey_node.delegation.grants import is_in_family
 from covey_node.delegation.outbox import Outbox
-from covey_node.delegation.receiving import Receiver
-from covey_node.delegation.vouching import Vouching
+from covey_node.delegation.vouching import Standing, Vouching
 from covey_node.delegation.workers import LocalWorkers
 from covey_node.store import culprits
 from covey_node.store.transaction import Reader, Tx
@@ -39,7 +40,6 @@ class Executor:
         stopping: Stopping,
         task_reports: reports.Reports,
         outbox: Outbox,
-        receiver: Receiver,
         vouching: Vouching,
         directory: Directory,
         workers: LocalWorkers,
@@ -48,46 +48,69 @@ class Executor:
         self._vouching, self._holders, self._workers = vouching, directory.holders, workers
         self._changed: dict[int, None] = {}
         task_reports.on_piece.append(self._send_piece)
-        receiver.handlers.update(
-            assignment=lambda tx, peer, envelope: self.take(tx, peer, envelope.assignment),
-            cancel=lambda tx, peer, envelope: self.cancel(tx, peer, envelope.cancel),
-            inquiry=self._inquiry,
-        )
 
     def key(self, row: Row) -> TaskKey:
         user, user_id = claimed_name(row.scope, self._node), self._holders.id_of(row.scope)
         return TaskKey(task_id=row.task.task_id, acting_user=user, acting_user_id=user_id)
 
     def find(self, db: Reader, peer: str, key: TaskKey) -> Row | None:
-        return next((row for row in self._namesakes(db, peer, key) if self._is_from(row, peer)), None)
+        return self._sent_by(peer, self._namesakes(db, peer, key))
 
     def require(self, db: Reader, peer: str, key: TaskKey) -> Row:
         if row := self.find(db, peer, key):
             return row
         raise rows.no_such_task(key.task_id)
 
-    def take(self, tx: Tx, peer: str, assignment: Assignment, *, pulled: bool = False) -> Row:
+    def take(
+        self, tx: Tx, peer: str, assignment: Assignment, *, pulled: bool = False, objection: str | None = None
+    ) -> Row | Standing:
+        """One that rests on a grant is taken only with the `objection` that `Vouching.confirm` has returned.
+
+        Without that, nothing is stored, and the standing that is to be confirmed is returned.
+        """
         specs.check(assignment.task_id, assignment.spec)
         if len(assignment.acting_user) > _MAX_USER_CHARS:
             raise InvalidArgument("acting_user is too long to be a name")
         namesakes = self._namesakes(tx, peer, assignment)
-        for row in namesakes:
-            if self._is_from(row, peer):
-                self._repeat(tx, row, assignment)
-                return row
+        if (known := self._sent_by(peer, namesakes) if namesakes else None) and self._is_repeat(tx, known, assignment):
+            return known
+        standing = self._vouching.decide(peer, assignment)
+        if standing.hops and objection is None:
+            return standing
+        if standing.hops and objection:
+            standing = self._vouching.refuse(peer, assignment, objection)
+        scope, why_nobody, _ = standing
+        if known and (known.scope == scope or why_nobody):
+            return self._retry(tx, known, assignment, standing)
         if assignment.recheck:
             raise answer_lost(self._node, assignment.task_id)
-        scope, notice = self._vouching.decide(
-            tx, peer, assignment.acting_user, assignment.acting_user_id, assignment.grant
-        )
         if any(row.scope == scope for row in namesakes):
             raise conflict(assignment.task_id)
         name = assignment.worker or assignment.spec.worker.removesuffix(f"@{self._node}")
         if not (worker := self._workers.get(name)):
             raise UnknownWorker(f"{self._node} has no worker {name!r}")
-        require_use(worker, user_name(scope, self._node), via_peer=True)
-        place = Place("", name, worker.persistent)
-        return self._intake.take_on(tx, scope, peer, assignment, place, notice=notice, pulled=pulled)
+        self._require_use(worker, standing)
+        place, notice = (
+            Place("", name, worker.persistent),
+            why_nobody and f"it runs for nobody on {self._node}: {why_nobody}",
+        )
+        followed = rows.find(tx, scope, assignment.follows) if assignment.follows else None
+        if (
+            followed
+            and standing.hops
+            and not (self._is_from(followed, peer) or is_in_family(tx, followed, standing.family))
+        ):
+            followed = None
+        return self._intake.take_on(tx, scope, peer, assignment, place, followed, notice=notice, pulled=pulled)
+
+    def _require_use(self, worker: Worker, standing: Standing) -> None:
+        try:
+            require_use(worker, user_name(standing.scope, self._node), via_peer=True)
+        except PermissionDenied as error:
+            if not standing.objection:
+                raise
+            # All in the message, since a task that a peer refuses keeps no remedy.
+            raise PermissionDenied(f"{standing.objection}. As it is, {error.message}", error.remedy) from None
 
     def cancel(self, tx: Tx, peer: str, request: CancelRequest) -> Row:
         row = self._attempt(tx, peer, request)
@@ -138,7 +161,7 @@ class Executor:
             self._outbox.put_update(tx, row.sender, envelope, row.seq, fleeting=fleeting)
 
     def _namesakes(self, db: Reader, peer: str, key: TaskKey | Assignment) -> list[Row]:
-        """Whether the name was accepted was decided at first receipt, so both scopes are looked in."""
+        """Whether the name was accepted was decided when the attempt came, so both scopes are looked in."""
         user, user_id = key.acting_user, key.acting_user_id
         scopes = (self._holders.nobody_scope(peer, user, user_id), self._holders.scope_of(user, user_id))
         found = rows.find_repeats(db, scopes, key.task_id)
@@ -146,6 +169,12 @@ class Executor:
             # It may have come before anyone held the name.
             return list(filter(None, [rows.find_repeat(db, unheld, key.task_id)]))
         return found
+
+    def _sent_by(self, peer: str, namesakes: list[Row]) -> Row | None:
+        """There are two if a task for nobody was accepted as the user's when it was retried."""
+        return max(
+            (row for row in namesakes if self._is_from(row, peer)), key=lambda row: row.task.attempt, default=None
+        )
 
     def _is_from(self, row: Row, peer: str) -> bool:
         return row.sender == peer and row.peer_key == self._holders.peer(peer)
@@ -156,7 +185,8 @@ class Executor:
             raise NotFound(f"attempt {named.attempt} of {row.task.task_id} is not known here")
         return row
 
-    def _repeat(self, tx: Tx, row: Row, assignment: Assignment) -> None:
+    def _is_repeat(self, tx: Tx, row: Row, assignment: Assignment) -> bool:
+        """If not, it is a retry."""
         if rows.fingerprint_of(tx, row) != peer_fingerprint(row.sender, assignment):
             raise conflict(assignment.task_id)
         if assignment.attempt > row.task.attempt:
@@ -165,14 +195,24 @@ class Executor:
                     f"attempt {row.task.attempt} of {row.task.task_id} is still {row.task.state} on {self._node}",
                     "Retry when it has ended.",
                 )
-            assignment.root_node = assignment.root_node or row.sender
-            row.store_assignment(tx, assignment)
-            self._intake.retry(tx, row, assignment.attempt)
-        elif not row.pulled:
+            return False
+        if not row.pulled:
             self.tell_again(tx, row, assignment.attempt)
+        return True
 
-    def _inquiry(self, tx: Tx, peer: str, envelope: Envelope) -> None:
-        self.tell_again(tx, self._attempt(tx, peer, envelope.inquiry), envelope.inquiry.attempt)
+    def _retry(self, tx: Tx, row: Row, assignment: Assignment, standing: Standing) -> Row:
+        if standing.scope != row.scope:
+            # It cannot go on as nobody's, since its session is the user's.
+            raise PermissionDenied(f"a retry is decided anew, and {standing.objection}")
+        if standing.objection and (worker := self._workers.get(row.task.worker)):
+            self._require_use(worker, standing)
+        assignment.root_node = assignment.root_node or row.sender
+        row.store_assignment(tx, assignment)
+        self._intake.retry(tx, row, assignment.attempt)
+        return row
+
+    def inquire(self, tx: Tx, peer: str, inquiry: Inquiry) -> None:
+        self.tell_again(tx, self._attempt(tx, peer, inquiry), inquiry.attempt)
 
     def tell_again(self, tx: Tx, row: Row, since_attempt: int) -> None:
         """For an origin that has forgotten what it was told."""

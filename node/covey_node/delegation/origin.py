@@ -15,11 +15,12 @@ from covey_node.tasks.lifecycle import Event, Lifecycle
 from covey_node.tasks.rows import Row
 from covey_node.tasks.stages import Stages
 from covey_node.tasks.stopping import Stopping
-from covey_node.users.callers import OWNER, acting_user
+from covey_node.users.callers import acting_user
 from covey_node.users.holders import UNKNOWN
 from covey_node.users.roster import Directory
 
 _STATES = frozenset(State)
+_MAX_REASON_CHARS = 400
 
 
 class Origin:
@@ -39,7 +40,11 @@ class Origin:
         # Each may correct what an executor says of a task.
         self.vetting = Hooks[Callable[[Tx, Row, Task], None]]()
         receiver.handlers.update(
-            update=self._update, earlier_attempt=self._earlier_attempt, piece=self._piece, rejection=self._rejection
+            update=self._update,
+            earlier_attempt=self._earlier_attempt,
+            piece=self._piece,
+            rejection=self._rejection,
+            delay=self._delay,
         )
 
     def key(self, row: Row) -> TaskKey:
@@ -69,13 +74,14 @@ class Origin:
         (sent := (envelope := Envelope()).assignment).CopyFrom(row.assignment(tx))
         sent.acting_user, sent.attempt = acting_user(row.scope, self._node), row.task.attempt
         sent.acting_user_id = self._holders.id_of(row.scope)
-        if row.scope == OWNER:
-            sent.grant = self._vouching.grant_for(row)
+        sent.grant = self._vouching.seals.pass_on(sent.grant, row.scope, row.executor, sent.task_id, sent.attempt)
         self._outbox.put(tx, row.executor, envelope, row.seq)
 
     def stop_asked(self, tx: Tx, row: Row, cause: CancelCause) -> None:
         if not row.executor or not self._holders.is_member(row.peer_key):
             return
+        if row.ended and row.task.open_descendants:
+            self._end_grant(tx, row)
         if not row.ended and self._outbox.withdraw_assignment(tx, row.peer_key, row.seq):
             self._stopping.end_stopped(tx, row, cause)
         elif not row.ended or row.task.children:
@@ -84,6 +90,8 @@ class Origin:
 
     def recall(self, tx: Tx, row: Row) -> None:
         """For a task that has ended here without its executor's word."""
+        if row.executor and row.task.open_descendants:
+            self._end_grant(tx, row)
         if row.executor and not self._outbox.withdraw_assignment(tx, row.peer_key, row.seq):
             cancel = CancelRequest(key=self.key(row), attempt=row.task.attempt, cause=CancelCause.REMOVED)
             self._outbox.put_about(tx, row, Envelope(cancel=cancel))
@@ -112,7 +120,13 @@ class Origin:
             self._stages.follow(tx, row, run)
         elif run.family_revision > row.task.family_revision:
             row.task.family_revision = run.family_revision
+            # A grant that has ended is not for its holder to renew.
+            row.task.open_descendants &= run.open_descendants
             self._show_attention(tx, row, run.attention)
+
+    def _end_grant(self, tx: Tx, row: Row) -> None:
+        row.task.open_descendants = False
+        self._lifecycle.save(tx, row, moved=True)
 
     def _show_attention(self, tx: Tx, row: Row, attention: Iterable[Attention]) -> None:
         """Of an ended task, for the descendants that outlive it."""
@@ -135,7 +149,19 @@ class Origin:
         rejection = envelope.rejection
         if (row := self.row_of(tx, peer, rejection.key)) and rejection.attempt == row.task.attempt:
             if rejection.lost:
+                row.task.open_descendants = False
                 self._lifecycle.apply(tx, row, Event.INTERRUPT, "lost", f"{peer} has lost the task, and may have acted")
+            elif row.task.cancel_cause and not row.ended:
+                self._stopping.end_stopped(tx, row, row.task.cancel_cause)
             else:
                 refusal = rejection.refusal
                 self._lifecycle.apply(tx, row, Event.FAIL, refusal.code, f"{peer} refused it: {refusal.message}")
+
+    def _delay(self, tx: Tx, peer: str, envelope: Envelope) -> None:
+        delay = envelope.delay
+        if (row := self.row_of(tx, peer, delay.key)) and (row.task.attempt, row.task.state) == (
+            delay.attempt,
+            State.QUEUED,
+        ):
+            row.task.reason_code, row.task.reason = "grant_unconfirmed", delay.reason[:_MAX_REASON_CHARS]
+            self._lifecycle.save(tx, row, moved=True)

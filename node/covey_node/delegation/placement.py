@@ -42,7 +42,7 @@ class Placement:
             elif len(matches) > 1:
                 persistent = [worker for worker in matches if worker.persistent]
                 if persistent and not self._with_session(self._store.reader, caller.scope, persistent):
-                    await asyncio.gather(*(self._learn_sessions(caller.scope, worker) for worker in persistent))
+                    await asyncio.gather(*(self._learn_sessions(caller, worker) for worker in persistent))
 
     def place(self, tx: Tx, caller: Caller, spec: TaskSpec, followed: Row | None) -> Place:
         if followed:
@@ -107,9 +107,10 @@ class Placement:
         sql = "SELECT 1 FROM sessions WHERE scope = ? AND worker = ? AND executor = ?"
         return [w for w in workers if w.persistent and db.one(sql, scope, w.name, self._executor(w))]
 
-    async def _learn_sessions(self, scope: str, worker: Worker) -> None:
+    async def _learn_sessions(self, caller: Caller, worker: Worker) -> None:
         """The user may have begun a session there through another node."""
-        query = SessionQuery(acting_user=acting_user(scope, self._node), workers=[worker.name])
+        scope = caller.scope
+        query = SessionQuery(acting_user=acting_user(scope, self._node), workers=[worker.name], grant=caller.grant)
         query.acting_user_id = self._vouching.holders.id_of(scope)
         with contextlib.suppress(CoveyError):
             found = await self._links.call(worker.node, "FindSessions", query, SessionQuery, _SESSION_QUERY_TIMEOUT_S)
@@ -117,7 +118,7 @@ class Placement:
                 await self._store.write(lambda tx: _note_session(tx, scope, worker.name, worker.node))
 
     async def _find_sessions(self, peer: str, query: SessionQuery) -> SessionQuery:
-        scope, _ = self._vouching.decide(self._store.reader, peer, query.acting_user, query.acting_user_id, "")
+        scope = (await self._vouching.settle(peer, query)).scope
         asked = [worker for name in query.workers if (worker := self._workers.local.get(name))]
         return SessionQuery(workers=[worker.name for worker in self._with_session(self._store.reader, scope, asked)])
 

@@ -59,14 +59,13 @@ class Receiver:
             return None
         for envelope in envelopes:
             if envelope.seq > applied:
-                self._apply_one(tx, peer, envelope)
+                self.apply_or_refuse(tx, peer, envelope, partial(self._handle, peer, envelope))
                 applied = envelope.seq
         tx.run("REPLACE INTO applied VALUES (?, ?, ?)", peer, epoch, applied)
         return applied
 
-    def _apply_one(self, tx: Tx, peer: str, envelope: Envelope) -> None:
+    def apply_or_refuse(self, tx: Tx, peer: str, envelope: Envelope, apply: Callable[[Tx], object]) -> None:
         """A message that can never be applied is refused, and blocks nothing behind it."""
-        apply = partial(self._handle, peer, envelope)
         try:
             tx.attempt(apply)
         except Exception as error:

@@ -28,8 +28,11 @@ class Removing:
         self._arrears.owe(tx, f"@{peer}", Chore.DISCARD_MESSAGES, peer_key, self._outbox.last_seq(tx))
         # What an ended task shows of the descendants that outlived it there.
         where = "INDEXED BY tasks_delegating_elsewhere WHERE has_children AND executor != '' AND executor = ?"
-        for row in rows.select(tx, f"{where} AND has_attention AND NOT {rows.OPEN_SQL}", peer):
+        for row in rows.select(
+            tx, f"{where} AND (has_attention OR seq IN (SELECT task FROM outlived)) AND NOT {rows.OPEN_SQL}", peer
+        ):
             row.task.ClearField("attention")
+            row.task.open_descendants = False
             self._lifecycle.save(tx, row, moved=True)
 
     def stop_users_tasks(self, tx: Tx, debt: Debt) -> Steps:
@@ -46,5 +49,6 @@ class Removing:
         ):
             self._lifecycle.apply(tx, row, Event.SKIP, "peer_removed", f"{peer} was removed before it was sent")
         else:
+            row.task.open_descendants = False
             reason = f"{peer} was removed from the mesh, and may have acted on it"
             self._lifecycle.apply(tx, row, Event.INTERRUPT, "peer_removed", reason)

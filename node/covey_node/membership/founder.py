@@ -3,7 +3,7 @@
 import contextlib
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from covey.errors import AlreadyExists, InvalidArgument, InvalidInvite, LimitExceeded, NotFound, WrongState
 from covey.limits import MAX_MEMBERS, MAX_USERS
@@ -63,6 +63,9 @@ class Founder:
 
     def remove_user(self, tx: Tx, name: str) -> User:
         with self._editing(tx) as roster:
+            for member in roster.members:
+                if name in member.acts_for:
+                    member.acts_for.remove(name)
             for at, account in enumerate(roster.accounts):
                 if account.user.name == name:
                     return roster.accounts.pop(at).user
@@ -144,6 +147,15 @@ class Founder:
             self.require_here(), self._identity.ca_certificate, member.name, key, serves=not external
         )
         return certificate_pem(issued).decode()
+
+    def let_act_for(self, tx: Tx, name: str, users: Sequence[str]) -> None:
+        with self._editing(tx) as roster:
+            if not (member := next((each for each in roster.members if each.name == name and each.external), None)):
+                raise NotFound(f"no program is enrolled as {name[:80]!r}", "To enroll one, give its signing request.")
+            known = {OWNER_AT + roster.founder, *(account.user.name for account in roster.accounts)}
+            if unknown := set(users) - known:
+                raise NotFound(f"there is no user {min(unknown)[:80]!r}", "`covey user list` shows the users.")
+            member.acts_for[:] = users
 
     def move_member(self, tx: Tx, name: str, address: str) -> None:
         try:

@@ -21,6 +21,7 @@ from covey_node.membership.founder import Founder
 from covey_node.membership.identity import Identity
 from covey_node.membership.links import Links
 from covey_node.membership.reach import Reach
+from covey_node.membership.versions import Versions
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.users.roster import Directory
@@ -40,6 +41,7 @@ class Mesh:
         self.on_joined: list[Callable[[Tx], None]] = []
         self.founder = Founder(identity, directory, cluster)
         self.links = Links(identity, directory, self.founder, store, clock)
+        self.versions = Versions(store, self.links, directory.holders)
         self.dialer = Dialer(identity, directory, self.links)
         self.reach = Reach(home, identity, directory, self.links)
         self.links.answer("Ping", Empty, _pong)

@@ -109,7 +109,8 @@ class ListenSettings(Section):
 
 class MeshSettings(Section):
     vouch: dict[str, tuple[str, ...]] = Field(default_factory=dict)
-    """For a peer's name, or `*` for the others: the only users that it may act for here. By default, any."""
+    """For a peer's name, or `*` for the others: the only users that it may act for here, and for whom it needs no
+    grant. `*` among them is any user. This node's owner always needs a grant."""
 
 
 class ClusterSettings(Section):

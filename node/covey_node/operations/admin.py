@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from google.protobuf.empty_pb2 import Empty
 
-from covey.errors import InvalidArgument, WrongState
+from covey.errors import InvalidArgument, PermissionDenied, WrongState
 from covey.limits import MAX_TIMEOUT_S
 from covey.mesh.joining import decode_invite, encode_invite
 from covey.transport import certificate_pem
@@ -21,7 +21,7 @@ from covey_node.operations.overview import Overview
 from covey_node.operations.registry import Where, operation
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
-from covey_node.users.callers import OWNER_AT, Caller, acting_user
+from covey_node.users.callers import OWNER, OWNER_AT, Caller, acting_user
 from covey_node.users.holders import member_id
 from covey_node.users.tokens import Tokens
 
@@ -77,15 +77,36 @@ class Admin:
     @operation("EnrollPeer", at=Where.FOUNDER)
     async def enroll(self, caller: Caller, request: wire.EnrollPeerRequest) -> wire.Enrollment:
         caller.require_admin("enroll peers")
-        joining = JoinRequest(name=request.name, csr=request.csr)
-        certificate = await self._audited(
-            caller, Action.PEER_ADDED, request.name, lambda tx: self._founder.enroll(tx, joining, external=True)
+        self._founder.require_here()
+        users = sorted(
+            {acting_user(user, self._mesh.identity.name) if user == OWNER else user for user in request.users}
         )
+        for user in users:
+            self._require_may_give(caller, request.name, user)
+
+        def enroll(tx: Tx) -> str:
+            joining = JoinRequest(name=request.name, csr=request.csr)
+            certificate = self._founder.enroll(tx, joining, external=True) if request.csr else ""
+            self._founder.let_act_for(tx, request.name, users)
+            return certificate
+
+        action = Action.PEER_ADDED if request.csr else Action.PEER_CHANGED
+        certificate = await self._audited(caller, action, request.name, enroll, acts_for=", ".join(users))
         await self._mesh.catch_up_peers()
         return wire.Enrollment(
             certificate=certificate,
             ca_certificate=certificate_pem(self._mesh.identity.ca_certificate).decode(),
+            acts_for=users,
         )
+
+    def _require_may_give(self, caller: Caller, peer: str, user: str) -> None:
+        if user == acting_user(OWNER, self._mesh.identity.name):
+            caller.require_owner(f"let a program act for {user}")
+        elif user.startswith(OWNER_AT):
+            raise PermissionDenied(
+                f"no one can let a program act for {user[:80]}, another node's owner",
+                f"Enroll it for a named user. Or each node's owner lists that name in `mesh.vouch.{peer}`.",
+            )
 
     @operation("RemovePeer", at=Where.FOUNDER)
     async def remove_peer(self, caller: Caller, request: wire.NameRequest) -> wire.Peer:

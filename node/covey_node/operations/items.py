@@ -10,6 +10,7 @@ from covey.ids import new_id
 from covey.v1 import item_pb2 as wire
 from covey_node.checklist import reading
 from covey_node.checklist.writing import Checklist, check_claim, none_free
+from covey_node.operations.finding import Finder
 from covey_node.operations.homes import Homes, first_page
 from covey_node.operations.registry import operation
 from covey_node.store.database import Store
@@ -17,7 +18,8 @@ from covey_node.users.callers import Caller
 
 
 class Items:
-    def __init__(self, store: Store, checklist: Checklist, homes: Homes) -> None:
+    def __init__(self, store: Store, checklist: Checklist, homes: Homes, finder: Finder) -> None:
+        self._finder = finder
         self._store, self._checklist, self._homes, self._node = store, checklist, homes, homes.node
 
     @operation("AddItem")
@@ -44,8 +46,11 @@ class Items:
 
     @operation("UpdateItem", forwardable=True)
     async def update(self, caller: Caller, request: wire.UpdateItemRequest) -> wire.Item:
-        def here(key: str) -> Awaitable[wire.Item]:
-            return self._store.write(lambda tx: self._checklist.update(tx, caller.scope, key, request))
+        async def here(key: str) -> wire.Item:
+            # An item shows the state of its task.
+            if caller.family and request.task_id:
+                await self._finder.find(caller, request.task_id)
+            return await self._store.write(lambda tx: self._checklist.update(tx, caller.scope, key, request))
 
         return await self._at_home(caller, request.id, "UpdateItem", request, here)
 

@@ -16,6 +16,7 @@ from covey_node.delegation.outbox import Outbox
 from covey_node.delegation.workers import MeshWorkers
 from covey_node.membership.links import Links
 from covey_node.membership.reach import Reach
+from covey_node.membership.versions import Versions
 from covey_node.operations.finding import Finder
 from covey_node.operations.registry import Where, operation
 from covey_node.store.database import Store
@@ -49,10 +50,11 @@ class Overview:
         outbox: Outbox,
         workers: MeshWorkers,
         occupancy: Occupancy,
+        versions: Versions,
     ) -> None:
         self._store, self._finder, self._changes, self._directory = store, finder, changes, directory
         self._links, self._reach, self._outbox, self._workers = links, reach, outbox, workers
-        self._occupancy = occupancy
+        self._occupancy, self._versions = occupancy, versions
         # Each adds its feature's part to a status. They run through `Store.scan`.
         self.status_parts: list[Callable[[Reader, Caller, Status], None]] = []
 
@@ -115,6 +117,8 @@ class Overview:
             address=self._links.address_of(name),
             founder=name == self._directory.founder,
             external=self._directory.members[name].external,
+            acts_for=self._directory.members[name].acts_for,
+            knows_no_grants=self._versions.knows_no_grants(name),
             outbox=self._outbox.depth(self._store.reader, name),
             clock_offset_s=self._links.clock_offsets_s.get(name, 0),
         )

@@ -11,7 +11,7 @@ from covey.v1 import task_service_pb2 as wire
 from covey.v1.task_pb2 import Task
 from covey_node.clock import Clock, in_stints
 from covey_node.operations.finding import Finder
-from covey_node.operations.registry import operation
+from covey_node.operations.registry import beyond_the_grant, operation
 from covey_node.store.database import Store
 from covey_node.store.transaction import Reader
 from covey_node.tasks import attempts, inbox, listing, recency, reports, rows
@@ -43,6 +43,8 @@ class Reading:
 
     @operation("ListTasks", forwardable=True)
     async def list_tasks(self, caller: Caller, request: wire.ListTasksRequest) -> wire.TaskPage:
+        if caller.family and (request.HasField("by_change") or not request.parent_id):
+            raise beyond_the_grant("a list of all tasks", self._finder.node)
         if request.HasField("by_change"):
             found, token, total = await self._store.scan(lambda db: recency.page(db, caller.scope, request))
             return await self._filled(wire.TaskPage(next_page_token=token, total=total), found)

@@ -50,8 +50,9 @@ class Rechecking:
             raise PermissionDenied("only the user may have files judged again, never a worker", "Ask the user.")
         found = await self._finder.find(caller, request.task_id)
         if isinstance(found, Task) or found.sender:
-            origin = found.origin if isinstance(found, Task) else found.sender
-            return await self._finder.ask(caller, origin, "RecheckTask", request, Task)
+            known = found if isinstance(found, Task) else found.task
+            request.task_id = known.task_id
+            return await self._finder.ask(caller, known.origin, "RecheckTask", request, Task)
         task = found.task
         if not 0 < request.attempt <= task.attempt:
             raise InvalidArgument(f"a recheck must name an attempt of {task.task_id}; its last is {task.attempt}")
@@ -64,7 +65,7 @@ class Rechecking:
             row = rows.get(tx, found.seq)
             if request.attempt == row.task.attempt:
                 self._arrears.require_paid(tx, row)
-                self._intake.retry(tx, row, request.attempt + 1, recheck=True)
+                self._intake.retry(tx, row, request.attempt + 1, recheck=True, grant=caller.grant)
             return row
 
         return self._finder.shown(await self._arrears.written(caller.scope, recheck))

@@ -30,6 +30,24 @@ class Where(Enum):
 _MARKED: dict[object, tuple[str, bool, Where]] = {}
 
 
+# What a peer may pass on for a turn that it runs under a grant. `Finder` keeps it to that task's family.
+_UNDER_A_GRANT = frozenset(
+    {
+        *("GetTask", "ListTasks", "ReadOutput", "ListInbox", "CancelTask", "RetryTask"),
+        *("ReadBranch", "ReadDiff", "ListDecisions", "GetWatcher", "CloseWatcher"),
+        # The checklist is what a user's turns share, wherever they run.
+        *("GetItem", "ListItems", "ClaimItem", "ClaimNextItem", "UpdateItem"),
+    }
+)
+
+
+def beyond_the_grant(what: str, node: str) -> PermissionDenied:
+    return PermissionDenied(
+        f"a turn on another node reaches only its task's family and the checklist on {node}, and {what} is more",
+        f"Ask the user, or delegate it to a worker on {node}.",
+    )
+
+
 def operation(method: str, *, forwardable: bool = False, at: Where = Where.HOME) -> Callable[[F], F]:
     """Marks `async def name(self, caller, request)`. It does its own permission check."""
 
@@ -67,6 +85,8 @@ class Operations:
         run, forwardable, at = self._bound[method]
         if caller.forwarded_by and not forwardable:
             raise PermissionDenied(f"{method} cannot be called through a peer")
+        if caller.family and method not in _UNDER_A_GRANT:
+            raise beyond_the_grant(method, self._node)
         if caller.home and at != Where.HERE:
             node = caller.home if at == Where.HOME else self._founder()
             if node != self._node:

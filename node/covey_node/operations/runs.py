@@ -5,11 +5,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 from covey.errors import InvalidArgument, NotFound, ShuttingDown
-from covey.ids import new_id
+from covey.ids import new_id, run_task_id
 from covey.limits import MAX_WAIT_S
 from covey.uploads import PIECE_BYTES
 from covey.v1 import order_pb2 as wire
 from covey_node.clock import Clock
+from covey_node.delegation.errands import Errands
 from covey_node.operations.homes import Homes, first_page, node_in
 from covey_node.operations.registry import Where, operation
 from covey_node.orders import logs, records, workspace
@@ -32,11 +33,13 @@ class Running:
         runs: Runs,
         access: Access,
         homes: Homes,
+        errands: Errands,
         logs: Path,
         is_stopping: Callable[[], bool],
     ) -> None:
         self._store, self._clock, self._changes, self._records = store, clock, changes, records
         self._runs, self._access, self._homes, self._logs, self._is_stopping = runs, access, homes, logs, is_stopping
+        self._errands = errands
 
     @operation("StartOrder", forwardable=True, at=Where.HERE)
     async def start(self, caller: Caller, request: wire.StartOrderRequest) -> wire.Run:
@@ -46,7 +49,8 @@ class Running:
         if self._is_stopping() and not self._records.find_run(self._store.reader, request.key):
             raise ShuttingDown(f"{self._homes.node} is shutting down and takes no new work")
         sight = self._access.sight(caller)
-        return self._shown(await self._store.write(lambda tx: self._runs.start(tx, caller, sight, request)))
+        async with self._errands.beginning(caller, run_task_id(request.key, self._homes.node)) as starter:
+            return self._shown(await self._store.write(lambda tx: self._runs.start(tx, starter, sight, request)))
 
     @operation("GetRun", forwardable=True, at=Where.HERE)
     async def get(self, caller: Caller, request: wire.GetRunRequest) -> wire.Run:

@@ -36,6 +36,7 @@ class Steering:
     async def cancel(self, caller: Caller, request: AttemptRequest) -> Task:
         found = await self._finder.find(caller, request.task_id)
         if isinstance(found, Task):
+            request.task_id = found.task_id
             return await self._finder.ask(caller, found.origin, "CancelTask", request, Task)
 
         owed_to = 0
@@ -60,7 +61,7 @@ class Steering:
     async def retry(self, caller: Caller, request: AttemptRequest) -> Task:
         if not request.attempt:
             raise InvalidArgument("a retry must name the attempt that it replaces")
-        found = await self._at_origin(caller, request.task_id)
+        found = await self._at_origin(caller, request)
         if isinstance(found, str):
             return await self._finder.ask(caller, found, "RetryTask", request, Task)
 
@@ -73,7 +74,7 @@ class Steering:
                 self._arrears.require_paid(tx, row)
                 requirements.require_may_redo(self._as_trusted(caller, row), row)
                 self._placement.place_again(caller, row)
-                self._intake.retry(tx, row, request.attempt + 1)
+                self._intake.retry(tx, row, request.attempt + 1, grant=caller.grant)
             return row
 
         return self._finder.shown(await self._arrears.written(caller.scope, retry))
@@ -82,7 +83,7 @@ class Steering:
     async def waive(self, caller: Caller, request: TaskRequest) -> Task:
         if not caller.in_person:
             raise PermissionDenied("only the user may waive required work, never a worker", "Ask the user.")
-        found = await self._at_origin(caller, request.task_id)
+        found = await self._at_origin(caller, request)
         if isinstance(found, str):
             return await self._finder.ask(caller, found, "WaiveTask", request, Task)
         if not self._as_trusted(caller, found).in_person:
@@ -100,9 +101,10 @@ class Steering:
 
         return self._finder.shown(await self._arrears.written(caller.scope, waive))
 
-    async def _at_origin(self, caller: Caller, given: str) -> Row | str:
-        """The row, if this node is the task's origin, or else the origin's name."""
-        found = await self._finder.find(caller, given)
+    async def _at_origin(self, caller: Caller, request: AttemptRequest | TaskRequest) -> Row | str:
+        """The row, if this node is the task's origin, or else the origin's name. The request gets the full id."""
+        found = await self._finder.find(caller, request.task_id)
+        request.task_id = (found if isinstance(found, Task) else found.task).task_id
         return found.origin if isinstance(found, Task) else found.sender or found
 
     @staticmethod

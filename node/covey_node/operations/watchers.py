@@ -122,7 +122,7 @@ class Watchers:
                 raise records.no_such_watcher(given) from None
             node = found.origin if isinstance(found, Task) else found.sender
             watch = None if isinstance(found, Task) else records.latest(self._store.reader, found)
-        if watch:
+        if watch and self._finder.reaches(caller, watch.row):
             return watch
         if node == self._finder.node or node not in self._directory.members or caller.forwarded_by:
             raise records.no_such_watcher(given)

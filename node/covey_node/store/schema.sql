@@ -142,6 +142,15 @@ CREATE INDEX dependencies_by_need ON dependencies (needs);
 CREATE INDEX dependencies_by_task ON dependencies (task);
 CREATE INDEX follow_ups_by_need ON dependencies (needs) WHERE kind = 'follows';
 
+CREATE TABLE errands (
+    seq INTEGER PRIMARY KEY AUTOINCREMENT,
+    scope TEXT NOT NULL,
+    holder TEXT NOT NULL,
+    task_id TEXT NOT NULL,
+    attempt INTEGER NOT NULL
+) STRICT;
+CREATE INDEX errands_by_task ON errands (scope, holder, task_id);
+
 CREATE TABLE free_time_turns (
     worker TEXT NOT NULL,
     began_at REAL NOT NULL
@@ -276,7 +285,15 @@ CREATE TABLE outbox (
 CREATE INDEX outbox_by_peer ON outbox (peer);
 CREATE INDEX outbox_by_task ON outbox (task) WHERE task IS NOT NULL;
 
+CREATE TABLE outlived (
+    task INTEGER PRIMARY KEY REFERENCES tasks ON DELETE CASCADE,
+    parent INTEGER NOT NULL
+) STRICT;
+CREATE INDEX outlived_by_parent ON outlived (parent);
+
 CREATE TABLE pauses (worker TEXT PRIMARY KEY) STRICT;
+
+CREATE TABLE peer_protocols (peer TEXT PRIMARY KEY, protocol INTEGER NOT NULL) STRICT;
 
 CREATE TABLE report_pieces (
     task INTEGER NOT NULL REFERENCES tasks ON DELETE CASCADE,
@@ -338,6 +355,8 @@ CREATE TABLE seals (
 ) STRICT;
 
 CREATE TABLE sent (peer TEXT PRIMARY KEY, epoch TEXT NOT NULL, seq INTEGER NOT NULL) STRICT;
+
+CREATE TABLE sent_without_grant (task INTEGER PRIMARY KEY REFERENCES tasks ON DELETE CASCADE) STRICT;
 
 CREATE TABLE sessions (
     scope TEXT NOT NULL,
@@ -421,6 +440,17 @@ CREATE INDEX tasks_delegating_elsewhere ON tasks (scope, executor) WHERE has_chi
 CREATE INDEX tasks_open_in_plan ON tasks (scope, plan_id) WHERE plan_id IS NOT NULL AND settled_at IS NULL;
 CREATE INDEX tasks_unmet ON tasks (parent, unmet) WHERE unmet IS NOT NULL;
 CREATE INDEX tasks_with_attention ON tasks (scope, parent) WHERE has_attention;
+
+CREATE TABLE unconfirmed (
+    seq INTEGER PRIMARY KEY AUTOINCREMENT,
+    peer TEXT NOT NULL,
+    scope TEXT NOT NULL, -- whose it claims to be
+    task_id TEXT NOT NULL,
+    attempt INTEGER NOT NULL,
+    envelope BLOB NOT NULL,
+    UNIQUE (peer, scope, task_id)
+) STRICT;
+CREATE INDEX unconfirmed_in_order ON unconfirmed (peer, scope);
 
 CREATE TABLE waits (
     waiter INTEGER NOT NULL REFERENCES tasks ON DELETE CASCADE,

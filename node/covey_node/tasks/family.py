@@ -7,7 +7,13 @@ from covey.v1.task_pb2 import Attention
 from covey_node.store.transaction import Tx
 from covey_node.tasks import rows
 from covey_node.tasks.lifecycle import Lifecycle
-from covey_node.tasks.rows import Row
+from covey_node.tasks.rows import Hold, Row
+
+# Each hold is named, so that the index skips the children that have ended.
+_OPEN_DESCENDANT = f"""
+SELECT 1 FROM tasks INDEXED BY tasks_by_parent
+WHERE parent = ?1 AND hold IN {tuple(map(str, Hold))} AND {rows.OPEN_SQL}
+UNION ALL SELECT 1 FROM outlived WHERE parent = ?1 LIMIT 1"""
 
 
 class Family:
@@ -46,6 +52,25 @@ class Family:
         if row.parent is not None:
             parent = rows.get(tx, row.parent)
             parent.task.family_revision += 1
+            if row.task.children:
+                _note_if_outlived(tx, row)
+            parent.task.open_descendants = row.is_at_work or _has_open_descendants(tx, parent)
             if row.task.attention or parent.task.attention:
                 self._gather_attention(tx, parent)
             self._lifecycle.save(tx, parent, moved=True)
+
+    def ending(self, tx: Tx, row: Row) -> None:
+        """From here on its grant lasts only for its descendants, of which some may have been discarded unannounced."""
+        if row.task.children and not row.executor:
+            row.task.open_descendants = _has_open_descendants(tx, row)
+
+
+def _note_if_outlived(tx: Tx, child: Row) -> None:
+    if child.ended and child.task.open_descendants:
+        tx.run("INSERT OR IGNORE INTO outlived VALUES (?, ?)", child.seq, child.parent)
+    else:
+        tx.run("DELETE FROM outlived WHERE task = ?", child.seq)
+
+
+def _has_open_descendants(tx: Tx, row: Row) -> bool:
+    return bool(tx.one(_OPEN_DESCENDANT, row.seq))

@@ -156,6 +156,8 @@ class Intake:
             assignment.due_at = specs.read_time(spec.due, tx.now)
         if parent:
             self._inherit(tx, assignment, parent)
+        if caller.grant:
+            assignment.grant = caller.grant
         if followed and followed.task.worktree.branch:
             assignment.base.CopyFrom(followed.assignment(tx).base)
         elif base and spec.worktree:
@@ -217,6 +219,7 @@ class Intake:
         sender: str,
         assignment: Assignment,
         place: Place,
+        followed: Row | None,
         *,
         notice: str,
         pulled: bool,
@@ -225,7 +228,6 @@ class Intake:
         self.require_room(scope)
         self._require_depth(assignment)
         assignment.root_node = assignment.root_node or sender
-        followed = rows.find(tx, scope, assignment.follows) if assignment.follows else None
         if followed and (followed.hold == Hold.PLAN or followed.executor or followed.task.worker != place.worker):
             followed = None
         row = self._draft(scope, assignment, place, followed, origin=sender)
@@ -240,7 +242,7 @@ class Intake:
         self._readiness.advance(tx, row)
         return row
 
-    def retry(self, tx: Tx, row: Row, attempt: int, *, recheck: bool = False) -> None:
+    def retry(self, tx: Tx, row: Row, attempt: int, *, recheck: bool = False, grant: str = "") -> None:
         """Starts the given attempt of an ended task, in its old place. A recheck keeps the answer, and has no turn."""
         self.require_room(row.scope)
         if row.executor and row.peer_key != (peer_key := self._peer_key(row.executor)):
@@ -248,6 +250,9 @@ class Intake:
             row.peer_key = peer_key
             tx.run("UPDATE tasks SET peer_key = ? WHERE seq = ?", peer_key, row.seq)
         assignment = row.assignment(tx)
+        if grant:
+            assignment.grant = grant
+            row.store_assignment(tx, assignment)
         if not row.sender and (recheck or assignment.recheck):
             assignment.recheck = recheck or row.task.state in (State.INTERRUPTED, State.CANCELLED)
             row.store_assignment(tx, assignment)

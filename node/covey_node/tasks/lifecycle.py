@@ -70,7 +70,7 @@ _MAX_REASON_CHARS = 2000
 _FIRST_RUN_FIELD = 30
 _ORIGIN_FIELDS = [field.name for field in Task.DESCRIPTOR.fields if field.number < _FIRST_RUN_FIELD]
 _RUN_FIELDS = [field.name for field in Task.DESCRIPTOR.fields if field.number >= _FIRST_RUN_FIELD]
-_OF_EVERY_ATTEMPT = {"session", "children", "family_revision", "notices", "worktree"}
+_OF_EVERY_ATTEMPT = {"session", "children", "family_revision", "open_descendants", "notices", "worktree"}
 _OF_THE_ANSWER = {
     *("summary", "report", "report_chars", "report_of", "evidence", "open_points", "more_evidence", "more_open_points"),
     *("reported_outcome", "waiting", "turns", "started_at"),

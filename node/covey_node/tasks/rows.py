@@ -61,6 +61,11 @@ class Row:
         return self.task.state in ENDINGS
 
     @property
+    def is_at_work(self) -> bool:
+        """Whether it or a descendant has not ended."""
+        return self.task.state not in ENDINGS or self.task.open_descendants
+
+    @property
     def unmet(self) -> bool:
         """Whether it keeps its parent from completing."""
         if self.parent is None or not self.task.HasField("requirement"):

@@ -13,6 +13,7 @@ from covey.v1.node_pb2 import Worker
 
 OWNER = "owner"
 OWNER_AT = "owner@"
+NOBODY = "nobody"
 NOBODYS = "nobody:"
 # In a worker's `users`: the owners of all member nodes.
 OWNERS = "owner@*"
@@ -30,7 +31,10 @@ class Caller:
     via_peer: bool = False
     # The peer that passed the call on.
     forwarded_by: str = ""
+    # What the tasks that it starts hand on: see delegation/grants.py.
     grant: str = ""
+    # Of a call that a peer makes under a grant: the only tasks that it reaches.
+    family: str = ""
     # Of a named user who called this node: their home, and the token with which the call goes there.
     home: str = ""
     token: str = field(default="", repr=False)
@@ -70,7 +74,10 @@ def user_name(scope: str, node: str) -> str:
 
 
 def may_use(worker: Worker, user: str, *, via_peer: bool) -> bool:
-    return (not via_peer or worker.peers) and ("*" in (users := worker.users[:]) or user in users)
+    if via_peer and not worker.peers:
+        return False
+    users = worker.users[:]
+    return "*" in users or user in users if user else NOBODY in users
 
 
 def why_only_owners(worker: str, logins_inside: Sequence[str]) -> str:
@@ -84,6 +91,11 @@ def how_to_list(worker: str) -> str:
 def require_use(worker: Worker, user: str, *, via_peer: bool) -> None:
     if not may_use(worker, user, via_peer=via_peer):
         peers = via_peer and not worker.peers
+        if not (user or peers):
+            raise PermissionDenied(
+                f"{worker.handle} takes no work for nobody, since `workers.{worker.name}.users` does not list `nobody`",
+                f"The owner of {worker.node} decides that.",
+            )
         # In the message, since a task that a peer refuses keeps no remedy.
         bare = ", which has no sandbox (see `covey doctor` on its node)" if worker.sandbox == "none" else ""
         if worker.logins_inside and OWNERS in worker.users:
@@ -91,6 +103,6 @@ def require_use(worker: Worker, user: str, *, via_peer: bool) -> None:
         raise PermissionDenied(
             f"{worker.handle} takes no work that comes through a peer"
             if peers
-            else f"{user or 'a task for nobody'} may not use {worker.handle}{bare}",
+            else f"{user} may not use {worker.handle}{bare}",
             f"The owner of {worker.node} decides that with `workers.{worker.name}.{'peers' if peers else 'users'}`.",
         )

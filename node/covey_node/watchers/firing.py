@@ -183,7 +183,7 @@ class Firing:
         settings = self._settings()
         alert, _ = self._intake.accept(
             tx,
-            Caller(parent.scope, via_peer=parent.via_peer),
+            Caller(parent.scope, via_peer=parent.via_peer, grant=parent.assignment(tx).grant),
             f"{Kind.ALERT}-{watch.watcher.alerts + 1}-{watch.id}",
             TaskSpec(worker=f"{parent.task.worker}@{parent.task.node}", message=True, timeout_s=_ALERT_TIMEOUT_S),
             kind=Kind.ALERT,

@@ -52,11 +52,9 @@ class Relay:
     def _received(self, tx: Tx, peer: str, envelope: Envelope) -> None:
         relayed, notification = envelope.notification, envelope.notification.notification
         # A child may outlive the task that brought the grant, and a notification does nothing in the user's name.
-        scope, _ = self._vouching.decide(
-            tx, peer, relayed.acting_user, relayed.acting_user_id, relayed.grant, also_ended=True
-        )
-        if is_nobody(scope):
-            raise PermissionDenied(f"{self._node} does not let {peer} speak for its user")
+        scope, objection, _ = self._vouching.for_news(peer, relayed)
+        if objection:
+            raise PermissionDenied(f"{self._node} does not let {peer} speak for its user: {objection}")
         if notification.ByteSize() > _MAX_BYTES or not notification.watcher_id.endswith(f"@{peer}"):
             raise InvalidArgument(f"it is too long, or not about a watcher of {peer}")
         if notification.resolved:

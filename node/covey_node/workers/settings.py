@@ -162,8 +162,9 @@ class WorkerSettings(Section):
     `inside` gives them all the real ones."""
     users: tuple[str, ...] | None = None
     """Who may use it: user names, `owner`, `owner@NODE`, `owner@*` for the owners of all member nodes, or `*` for
-    anyone in the mesh. By default `*`, but `owner@*` while its turns hold a real login, and `owner` for a process
-    with no sandbox, whose users would own the node."""
+    any user of the mesh. Only `nobody` lets in work whose user this node does not accept. By default `*`, but
+    `owner@*` while its turns hold a real login, and `owner` for a process with no sandbox, whose users would own the
+    node."""
     peers: bool = True
     """Whether it takes work that came through a peer."""
     labels: dict[str, str] = Field(default_factory=dict)

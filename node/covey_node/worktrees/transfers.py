@@ -184,10 +184,10 @@ class Transfers:
             raise Unavailable("its stream broke") from None
 
     async def _prepare(self, peer: str, request: BundleRequest) -> BundlePlace:
-        """A peer gets the base of a task that it runs, or a commit of the checkout that it began, and nothing else."""
+        """A peer gets only the base of a task that it is running, or a commit of the checkout that it began."""
         key, commit, haves = request.key, request.commit, request.haves[:MAX_HAVES]
         row = self._origin.row_of(self._db, peer, key) if request.base else self._executor.find(self._db, peer, key)
-        if not row:
+        if not row or (request.base and not row.is_at_work):
             raise rows.no_such_task(key.task_id)
         base = row.assignment(self._db).base
         if not (commit == base.commit if request.base else self._was_left_by(row, base, commit)):

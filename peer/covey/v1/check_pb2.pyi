@@ -164,6 +164,9 @@ class JudgeRequest(_message.Message):
 
     KEY_FIELD_NUMBER: _builtins.int
     DECISION_FIELD_NUMBER: _builtins.int
+    GRANT_FIELD_NUMBER: _builtins.int
+    grant: _builtins.str
+    """The follow-up's too."""
     @_builtins.property
     def key(self) -> _mesh_pb2.TaskKey:
         """The origin's task."""
@@ -177,10 +180,11 @@ class JudgeRequest(_message.Message):
         *,
         key: _mesh_pb2.TaskKey | None = ...,
         decision: Global___Decision | None = ...,
+        grant: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision", "key", b"key"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision", "key", b"key"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision", "grant", b"grant", "key", b"key"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

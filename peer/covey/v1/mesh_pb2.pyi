@@ -195,6 +195,7 @@ class Member(_message.Message):
     KEY_ID_FIELD_NUMBER: _builtins.int
     ADDRESS_FIELD_NUMBER: _builtins.int
     EXTERNAL_FIELD_NUMBER: _builtins.int
+    ACTS_FOR_FIELD_NUMBER: _builtins.int
     INHERITED_AT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     key_id: _builtins.str
@@ -204,6 +205,10 @@ class Member(_message.Message):
     external: _builtins.bool
     inherited_at: _builtins.float
     """In a cluster, where a name always has the same key: when it took the name of a member that was removed."""
+    @_builtins.property
+    def acts_for(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Of an external one: the users that it was enrolled for. Of the owners, only the founder's counts."""
+
     def __init__(
         self,
         *,
@@ -211,11 +216,12 @@ class Member(_message.Message):
         key_id: _builtins.str = ...,
         address: _builtins.str = ...,
         external: _builtins.bool = ...,
+        acts_for: _abc.Iterable[_builtins.str] | None = ...,
         inherited_at: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "external", b"external", "inherited_at", b"inherited_at", "key_id", b"key_id", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acts_for", b"acts_for", "address", b"address", "external", b"external", "inherited_at", b"inherited_at", "key_id", b"key_id", "name", b"name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -476,6 +482,7 @@ class Envelope(_message.Message):
     EARLIER_ATTEMPT_FIELD_NUMBER: _builtins.int
     NOTIFICATION_FIELD_NUMBER: _builtins.int
     BOUNCE_FIELD_NUMBER: _builtins.int
+    DELAY_FIELD_NUMBER: _builtins.int
     seq: _builtins.int
     @_builtins.property
     def assignment(self) -> Global___Assignment: ...
@@ -499,6 +506,8 @@ class Envelope(_message.Message):
     def notification(self) -> Global___RelayedNotification: ...
     @_builtins.property
     def bounce(self) -> Global___Bounce: ...
+    @_builtins.property
+    def delay(self) -> Global___Delay: ...
     def __init__(
         self,
         *,
@@ -513,12 +522,13 @@ class Envelope(_message.Message):
         earlier_attempt: Global___TaskUpdate | None = ...,
         notification: Global___RelayedNotification | None = ...,
         bounce: Global___Bounce | None = ...,
+        delay: Global___Delay | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "body", b"body", "bounce", b"bounce", "cancel", b"cancel", "earlier_attempt", b"earlier_attempt", "inquiry", b"inquiry", "notification", b"notification", "piece", b"piece", "rejection", b"rejection", "update", b"update", "verdict", b"verdict"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "body", b"body", "bounce", b"bounce", "cancel", b"cancel", "delay", b"delay", "earlier_attempt", b"earlier_attempt", "inquiry", b"inquiry", "notification", b"notification", "piece", b"piece", "rejection", b"rejection", "update", b"update", "verdict", b"verdict"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "body", b"body", "bounce", b"bounce", "cancel", b"cancel", "earlier_attempt", b"earlier_attempt", "inquiry", b"inquiry", "notification", b"notification", "piece", b"piece", "rejection", b"rejection", "seq", b"seq", "update", b"update", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "body", b"body", "bounce", b"bounce", "cancel", b"cancel", "delay", b"delay", "earlier_attempt", b"earlier_attempt", "inquiry", b"inquiry", "notification", b"notification", "piece", b"piece", "rejection", b"rejection", "seq", b"seq", "update", b"update", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["assignment", "cancel", "update", "piece", "rejection", "inquiry", "verdict", "earlier_attempt", "notification", "bounce"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["assignment", "cancel", "update", "piece", "rejection", "inquiry", "verdict", "earlier_attempt", "notification", "bounce", "delay"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
@@ -562,7 +572,7 @@ Global___RelayedNotification: _TypeAlias = RelayedNotification  # noqa: Y015
 @_typing.final
 class TaskKey(_message.Message):
     """Names a task between its origin and its executor. As the direct call `VetRecheck`, it has the executor refuse a
-    recheck that could judge nothing.
+    recheck that could judge nothing. As `AwaitFamily`, it waits for the end of the task and its descendants.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -622,7 +632,9 @@ class Assignment(_message.Message):
     root_node: _builtins.str
     """The node at which the user sent the top task. If empty, the sender."""
     grant: _builtins.str
-    """Lets descendants act for a node's owner on that owner's node, while the task that it came with is open."""
+    """Shows that the sender may act for the user, and lets the executor do so until this task and its descendants have
+    ended. It is good only for the node that it was sent to. A program leaves it empty.
+    """
     follows: _builtins.str
     """The full id of the task that `spec.follows` names."""
     due_at: _builtins.float
@@ -894,6 +906,85 @@ class Rejection(_message.Message):
 Global___Rejection: _TypeAlias = Rejection  # noqa: Y015
 
 @_typing.final
+class Delay(_message.Message):
+    """Tells an origin why its assignment has not been taken on yet."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KEY_FIELD_NUMBER: _builtins.int
+    ATTEMPT_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    attempt: _builtins.int
+    reason: _builtins.str
+    @_builtins.property
+    def key(self) -> Global___TaskKey: ...
+    def __init__(
+        self,
+        *,
+        key: Global___TaskKey | None = ...,
+        attempt: _builtins.int = ...,
+        reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["key", b"key"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "key", b"key", "reason", b"reason"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Delay: _TypeAlias = Delay  # noqa: Y015
+
+@_typing.final
+class GrantQuery(_message.Message):
+    """The direct call `ConfirmGrant`: asks the issuer of one hop of a grant whether that still holds."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACTING_USER_FIELD_NUMBER: _builtins.int
+    ACTING_USER_ID_FIELD_NUMBER: _builtins.int
+    HOP_FIELD_NUMBER: _builtins.int
+    acting_user: _builtins.str
+    acting_user_id: _builtins.str
+    hop: _builtins.str
+    def __init__(
+        self,
+        *,
+        acting_user: _builtins.str = ...,
+        acting_user_id: _builtins.str = ...,
+        hop: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acting_user", b"acting_user", "acting_user_id", b"acting_user_id", "hop", b"hop"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GrantQuery: _TypeAlias = GrantQuery  # noqa: Y015
+
+@_typing.final
+class ErrandRequest(_message.Message):
+    """The direct call `GrantErrand`: asks a user's home for the grant of a task that they begin on the caller."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TOKEN_FIELD_NUMBER: _builtins.int
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    token: _builtins.str
+    task_id: _builtins.str
+    def __init__(
+        self,
+        *,
+        token: _builtins.str = ...,
+        task_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["task_id", b"task_id", "token", b"token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ErrandRequest: _TypeAlias = ErrandRequest  # noqa: Y015
+
+@_typing.final
 class Bounce(_message.Message):
     """Tells a sender that its message was acknowledged without being applied. Never sent about another Bounce."""
 
@@ -962,6 +1053,7 @@ class ForwardedCall(_message.Message):
     IN_PERSON_FIELD_NUMBER: _builtins.int
     METHOD_FIELD_NUMBER: _builtins.int
     REQUEST_FIELD_NUMBER: _builtins.int
+    VIA_FIELD_NUMBER: _builtins.int
     ACTING_USER_ID_FIELD_NUMBER: _builtins.int
     acting_user: _builtins.str
     grant: _builtins.str
@@ -969,6 +1061,8 @@ class ForwardedCall(_message.Message):
     """The user's own token made the call, not a turn's."""
     method: _builtins.str
     request: _builtins.bytes
+    via: _builtins.str
+    """From a named user's home: the node that the user called."""
     acting_user_id: _builtins.str
     """Which holder of the name in `acting_user`. If empty, whoever holds it when the call arrives."""
     def __init__(
@@ -979,11 +1073,12 @@ class ForwardedCall(_message.Message):
         in_person: _builtins.bool = ...,
         method: _builtins.str = ...,
         request: _builtins.bytes = ...,
+        via: _builtins.str = ...,
         acting_user_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["acting_user", b"acting_user", "acting_user_id", b"acting_user_id", "grant", b"grant", "in_person", b"in_person", "method", b"method", "request", b"request"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acting_user", b"acting_user", "acting_user_id", b"acting_user_id", "grant", b"grant", "in_person", b"in_person", "method", b"method", "request", b"request", "via", b"via"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -998,19 +1093,23 @@ class RelayedCall(_message.Message):
     TOKEN_FIELD_NUMBER: _builtins.int
     METHOD_FIELD_NUMBER: _builtins.int
     REQUEST_FIELD_NUMBER: _builtins.int
+    TO_FIELD_NUMBER: _builtins.int
     token: _builtins.str
     method: _builtins.str
     request: _builtins.bytes
+    to: _builtins.str
+    """As the direct call `ForwardFromHome`: the node that is to answer. The token goes no further than the home."""
     def __init__(
         self,
         *,
         token: _builtins.str = ...,
         method: _builtins.str = ...,
         request: _builtins.bytes = ...,
+        to: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["method", b"method", "request", b"request", "token", b"token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["method", b"method", "request", b"request", "to", b"to", "token", b"token"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1024,8 +1123,10 @@ class SessionQuery(_message.Message):
 
     ACTING_USER_FIELD_NUMBER: _builtins.int
     WORKERS_FIELD_NUMBER: _builtins.int
+    GRANT_FIELD_NUMBER: _builtins.int
     ACTING_USER_ID_FIELD_NUMBER: _builtins.int
     acting_user: _builtins.str
+    grant: _builtins.str
     acting_user_id: _builtins.str
     """Which holder of the name in `acting_user`. If empty, whoever holds it when the call arrives."""
     @_builtins.property
@@ -1035,11 +1136,12 @@ class SessionQuery(_message.Message):
         *,
         acting_user: _builtins.str = ...,
         workers: _abc.Iterable[_builtins.str] | None = ...,
+        grant: _builtins.str = ...,
         acting_user_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["acting_user", b"acting_user", "acting_user_id", b"acting_user_id", "workers", b"workers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acting_user", b"acting_user", "acting_user_id", b"acting_user_id", "grant", b"grant", "workers", b"workers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -702,6 +702,8 @@ class Peer(_message.Message):
     OUTBOX_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
     CLOCK_OFFSET_S_FIELD_NUMBER: _builtins.int
+    ACTS_FOR_FIELD_NUMBER: _builtins.int
+    KNOWS_NO_GRANTS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     id: _builtins.str
     """Never another's, whoever is given the name later."""
@@ -717,9 +719,15 @@ class Peer(_message.Message):
     """Why there is no link."""
     clock_offset_s: _builtins.float
     """Its clock less ours, when the link came up."""
+    knows_no_grants: _builtins.bool
+    """It runs a release that issues no grants, so any node may act for the users whose home it is."""
     @_builtins.property
     def named_in(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Of one just removed: the settings that still have the name, each as `KEY on NODE`."""
+
+    @_builtins.property
+    def acts_for(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The users that an external one was enrolled for."""
 
     def __init__(
         self,
@@ -734,10 +742,12 @@ class Peer(_message.Message):
         outbox: _builtins.int = ...,
         reason: _builtins.str = ...,
         clock_offset_s: _builtins.float = ...,
+        acts_for: _abc.Iterable[_builtins.str] | None = ...,
+        knows_no_grants: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "clock_offset_s", b"clock_offset_s", "connected", b"connected", "external", b"external", "founder", b"founder", "id", b"id", "name", b"name", "named_in", b"named_in", "outbox", b"outbox", "reason", b"reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acts_for", b"acts_for", "address", b"address", "clock_offset_s", b"clock_offset_s", "connected", b"connected", "external", b"external", "founder", b"founder", "id", b"id", "knows_no_grants", b"knows_no_grants", "name", b"name", "named_in", b"named_in", "outbox", b"outbox", "reason", b"reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -852,18 +862,24 @@ class EnrollPeerRequest(_message.Message):
 
     NAME_FIELD_NUMBER: _builtins.int
     CSR_FIELD_NUMBER: _builtins.int
+    USERS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     csr: _builtins.str
-    """A certificate signing request, as PEM."""
+    """A certificate signing request, as PEM. Without one, only `users` of an enrolled peer is replaced."""
+    @_builtins.property
+    def users(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Whom it may act for. Only the founder's owner can name `owner`, and no one another node's owner."""
+
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
         csr: _builtins.str = ...,
+        users: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["csr", b"csr", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["csr", b"csr", "name", b"name", "users", b"users"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -877,18 +893,22 @@ class Enrollment(_message.Message):
 
     CERTIFICATE_FIELD_NUMBER: _builtins.int
     CA_CERTIFICATE_FIELD_NUMBER: _builtins.int
+    ACTS_FOR_FIELD_NUMBER: _builtins.int
     certificate: _builtins.str
-    """Both as PEM."""
+    """Both as PEM. The first is empty if no signing request was given."""
     ca_certificate: _builtins.str
+    @_builtins.property
+    def acts_for(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
         certificate: _builtins.str = ...,
         ca_certificate: _builtins.str = ...,
+        acts_for: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ca_certificate", b"ca_certificate", "certificate", b"certificate"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acts_for", b"acts_for", "ca_certificate", b"ca_certificate", "certificate", b"certificate"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -221,6 +221,7 @@ class Task(_message.Message):
     REPORTED_OUTCOME_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
     REPORT_OF_FIELD_NUMBER: _builtins.int
+    OPEN_DESCENDANTS_FIELD_NUMBER: _builtins.int
     WAITING_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     user: _builtins.str
@@ -297,6 +298,8 @@ class Task(_message.Message):
     """The outcome that the worker's last answer claims. It becomes `outcome` only if the task completes."""
     report_of: _builtins.int
     """Set if this attempt goes on with the report of an earlier one: the attempt that began that report."""
+    open_descendants: _builtins.bool
+    """A descendant has not ended, so its executor may still act for the user. Cancelling the task ends that."""
     @_builtins.property
     def after(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -405,11 +408,12 @@ class Task(_message.Message):
         reported_outcome: _builtins.str = ...,
         usage: Global___Usage | None = ...,
         report_of: _builtins.int = ...,
+        open_descendants: _builtins.bool = ...,
         waiting: Global___Waiting | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["earlier_usage", b"earlier_usage", "requirement", b"requirement", "usage", b"usage", "verification", b"verification", "waiting", b"waiting", "watch_decision", b"watch_decision", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "after_any", b"after_any", "attempt", b"attempt", "attention", b"attention", "cancel_cause", b"cancel_cause", "cancel_requested", b"cancel_requested", "caused_by", b"caused_by", "children", b"children", "context", b"context", "created_at", b"created_at", "depth", b"depth", "due_at", b"due_at", "earlier_attempts", b"earlier_attempts", "earlier_usage", b"earlier_usage", "ended_at", b"ended_at", "evidence", b"evidence", "family_revision", b"family_revision", "follows", b"follows", "kind", b"kind", "more_evidence", b"more_evidence", "more_open_points", b"more_open_points", "node", b"node", "notices", b"notices", "open_points", b"open_points", "origin", b"origin", "origin_notices", b"origin_notices", "outcome", b"outcome", "parent_id", b"parent_id", "plan_id", b"plan_id", "prompt", b"prompt", "queued_at", b"queued_at", "reason", b"reason", "reason_code", b"reason_code", "reminders", b"reminders", "report", b"report", "report_chars", b"report_chars", "report_of", b"report_of", "reported_outcome", b"reported_outcome", "requirement", b"requirement", "root_node", b"root_node", "session", b"session", "started_at", b"started_at", "state", b"state", "summary", b"summary", "task_id", b"task_id", "title", b"title", "turns", b"turns", "type", b"type", "updated_at", b"updated_at", "usage", b"usage", "user", b"user", "verification", b"verification", "waiting", b"waiting", "watch_decision", b"watch_decision", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "after_any", b"after_any", "attempt", b"attempt", "attention", b"attention", "cancel_cause", b"cancel_cause", "cancel_requested", b"cancel_requested", "caused_by", b"caused_by", "children", b"children", "context", b"context", "created_at", b"created_at", "depth", b"depth", "due_at", b"due_at", "earlier_attempts", b"earlier_attempts", "earlier_usage", b"earlier_usage", "ended_at", b"ended_at", "evidence", b"evidence", "family_revision", b"family_revision", "follows", b"follows", "kind", b"kind", "more_evidence", b"more_evidence", "more_open_points", b"more_open_points", "node", b"node", "notices", b"notices", "open_descendants", b"open_descendants", "open_points", b"open_points", "origin", b"origin", "origin_notices", b"origin_notices", "outcome", b"outcome", "parent_id", b"parent_id", "plan_id", b"plan_id", "prompt", b"prompt", "queued_at", b"queued_at", "reason", b"reason", "reason_code", b"reason_code", "reminders", b"reminders", "report", b"report", "report_chars", b"report_chars", "report_of", b"report_of", "reported_outcome", b"reported_outcome", "requirement", b"requirement", "root_node", b"root_node", "session", b"session", "started_at", b"started_at", "state", b"state", "summary", b"summary", "task_id", b"task_id", "title", b"title", "turns", b"turns", "type", b"type", "updated_at", b"updated_at", "usage", b"usage", "user", b"user", "verification", b"verification", "waiting", b"waiting", "watch_decision", b"watch_decision", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -121,7 +121,7 @@ async def test_a_descendants_request_shows_on_the_top_task_and_is_answered_there
 
 async def test_a_task_for_nobody_is_denied_at_once(mesh, covey):
     async with mesh[2].client() as owner:
-        await owner.configure({"mesh.vouch": {"a": ["owner@a"]}})
+        await owner.configure({"mesh.vouch": {"a": ["owner@a"]}, "workers.asks.users": ["*", "nobody"]})
     async with mesh[0].client(await covey.add_user("unknown")) as user:
         task = await user.run("asks@c", ASK)
     assert said(task) == "reject_once"

@@ -17,7 +17,7 @@ from covey_node.cli.kit import Command, connected, fail, has_credential, home_pa
 from covey_node.cli.printing import answer
 from covey_node.cli.settings_access import node_is_down
 from covey_node.cli.text import Line, dim, paragraph, table, word
-from covey_node.cli.views.peer import clock_remark
+from covey_node.cli.views.peer import acts_for, clock_remark
 from covey_node.cli.views.worker import gives_the_node_away, login_words, sandbox_words, users_words
 from covey_node.home import Home
 
@@ -130,8 +130,14 @@ async def _peers(patient: Patient) -> AsyncIterator[Finding]:
         return
     for peer in await patient.client.peers():
         check = f"peer {peer.name}"
-        if peer.external:
-            yield Finding(check, Result.OK, "is external, and needs no link")
+        if peer.knows_no_grants:
+            text = "runs a Covey that issues no grants, so any node may act for its owner and the users at home there"
+            yield Finding(check, Result.WARN, text, "Upgrade it.")
+        if peer.external and not peer.acts_for:
+            remedy = f"On {patient.status.founder}, run `covey peer enroll {peer.name} --for USER`."
+            yield Finding(check, Result.WARN, "is enrolled for no user, and acts only as `mesh.vouch` allows", remedy)
+        elif peer.external:
+            yield Finding(check, Result.OK, f"is external, needs no link, and {acts_for(peer)}")
         elif not peer.connected:
             no_route = not peer.address and patient.status.listeners.get("mesh", "off") == "off"
             remedy = f"Start it, check its address, or take it out with `covey peer remove {peer.name}`."

@@ -12,7 +12,7 @@ from covey_node.cli.inputs import span, text_or_stdin
 from covey_node.cli.kit import Group, connected
 from covey_node.cli.printing import advise, answer
 from covey_node.cli.text import Styled, dim, fields, moment
-from covey_node.cli.views.peer import peer_table
+from covey_node.cli.views.peer import acts_for, peer_table
 
 _MAX_CSR_BYTES = 64 * KIB
 
@@ -73,11 +73,21 @@ async def remove(client: Client, name: str) -> None:
 
 @command.command()
 @click.argument("name")
-@click.option("--csr", required=True, type=Path, metavar="FILE", help="Its signing request, as PEM.")
-@click.option("--out", required=True, type=Path, metavar="DIR", help="Where cert.pem and ca.pem go.")
+@click.option(
+    "--for", "users", multiple=True, metavar="USER", help="A user that it may act for, or nobody. Repeatable."
+)
+@click.option("--csr", type=Path, metavar="FILE", help="Its signing request, as PEM.")
+@click.option("--out", type=Path, metavar="DIR", help="Where cert.pem and ca.pem go.")
 @connected
-async def enroll(client: Client, name: str, csr: Path, out: Path) -> None:
-    """Certify a peer that is not a Covey node."""
+async def enroll(client: Client, name: str, users: tuple[str, ...], csr: Path | None, out: Path | None) -> None:
+    """Certify a peer that is not a Covey node. With --for alone, replace the users of one that is enrolled."""
+    named = [user for user in users if user != "nobody"]
+    if users and not (csr or out):
+        enrollment = await client.enroll_peer(name, users=named)
+        answer({"name": name, "acts_for": list(enrollment.acts_for)}, lambda: [f"{name} {acts_for(enrollment)}."])
+        return
+    if not (csr and out):
+        raise click.UsageError("Give --csr and --out for a new peer, or --for alone for one that is enrolled.")
     request = _read_request(csr)
     certificate_file, ca_file = out / "cert.pem", out / "ca.pem"
     # The certificate is handed out once, so its place is made sure of first.
@@ -86,14 +96,20 @@ async def enroll(client: Client, name: str, csr: Path, out: Path) -> None:
         raise AlreadyExists(f"{certificate_file} exists", "Name another folder, or move that file away.")
     with certificate_file.open("x") as file:
         try:
-            enrollment = await client.enroll_peer(name, request)
+            enrollment = await client.enroll_peer(name, request, users=named)
         except BaseException:
             certificate_file.unlink()
             raise
         file.write(enrollment.certificate)
     ca_file.write_text(enrollment.ca_certificate)
     files = {"certificate": str(certificate_file), "trust root": str(ca_file)}
-    answer(as_data(enrollment) | {"name": name}, lambda: [f"Enrolled {name}.", *fields(files)])
+    answer(
+        as_data(enrollment) | {"name": name}, lambda: [f"Enrolled {name}. It {acts_for(enrollment)}.", *fields(files)]
+    )
+    if not users:
+        advise(dim(f"Name its users with `covey peer enroll {name} --for USER`."))
+    elif named and not enrollment.acts_for:
+        advise(Styled("The founder's Covey is too old for --for. Upgrade it, or use `mesh.vouch`.", "yellow"))
 
 
 def _read_request(path: Path) -> str:

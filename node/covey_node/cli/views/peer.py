@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from covey.v1.node_pb2 import Peer
+from covey.v1.node_pb2 import Enrollment, Peer
 from covey_node.cli.text import Line, Styled, dim, table, word
 
 NOTABLE_CLOCK_OFFSET_S = 5
@@ -21,6 +21,10 @@ def clock_remark(peer: Peer) -> str:
     return f"its clock is {abs(offset_s):.0f} s {'ahead' if offset_s > 0 else 'behind'}"
 
 
+def acts_for(program: Peer | Enrollment) -> str:
+    return f"acts for {', '.join(program.acts_for) or 'nobody'}"
+
+
 def peer_table(peers: Sequence[Peer]) -> list[Line]:
     rows: list[Sequence[Line]] = [
         (
@@ -29,7 +33,7 @@ def peer_table(peers: Sequence[Peer]) -> list[Line]:
             peer.address or dim("dials out"),
             f"{peer.outbox:,}" if peer.outbox else "",
             dim(peer.id),
-            dim(peer.reason or clock_remark(peer)),
+            dim(acts_for(peer) if peer.external else peer.reason or clock_remark(peer)),
         )
         for peer in peers
     ]

@@ -127,7 +127,7 @@ def task_details(task: Task, *, by_attempt: bool = False) -> list[Line]:
         "usage in all": total_usage_lines(task),
         "plan": task.plan_id,
         "parent": task.parent_id,
-        "children": f"{task.children:,}" if task.children else "",
+        "children": _children(task),
         "follows": task.follows,
         "after": some(task.after),
         "after any": some(task.after_any),
@@ -146,6 +146,11 @@ def task_details(task: Task, *, by_attempt: bool = False) -> list[Line]:
         "prompt": task.prompt,
     }
     return [[bold(task.task_id), "  ", Styled(task.title, elastic=True)], *fields(details)]
+
+
+def _children(task: Task) -> str:
+    outlived = ", and not all that they began has ended" if task.ended_at and task.open_descendants else ""
+    return f"{task.children:,}{outlived}" if task.children else ""
 
 
 def _more(number: int) -> list[Line]:
