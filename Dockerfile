@@ -15,6 +15,7 @@ RUN python3 -m venv /opt/covey \
     && /opt/covey/bin/pip install --no-cache-dir --constraint /src/constraints.txt "/src${EXTRAS}"
 
 FROM ${BASE_IMAGE}
+# Turns run in bubblewrap where the container may make namespaces, and else under Landlock, which needs no package.
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
         bubblewrap ca-certificates git git-lfs tini \

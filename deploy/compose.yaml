@@ -5,7 +5,8 @@ x-environment: &environment
   COVEY_CLUSTER_SECRET: ${COVEY_CLUSTER_SECRET:?put the output of openssl rand -hex 32 in deploy/.env under this name}
   COVEY_CLUSTER__FOUNDER: a
   COVEY_CLUSTER__FOUNDER_ADDRESS: a:7401
-  # Docker's default profiles forbid bubblewrap, so a worker's users can read the secret. Name only those you trust.
+  # Docker's default profiles forbid bubblewrap, so turns run under Landlock. Where `covey doctor` says that it holds,
+  # take `users` out to open the worker to the mesh. On an older kernel, its users could own the mesh.
   COVEY_WORKERS__SH: '{command = ["sh"], empty_ok = true, persistent = false, users = ["owner@a"]}'
 
 x-node: &node
@@ -18,7 +19,7 @@ x-node: &node
   # Longer than node.shutdown_grace_s, which running turns get.
   stop_grace_period: 30s
   read_only: true
-  tmpfs: ["/tmp:exec,mode=1777"]
+  tmpfs: ["/tmp:exec,mode=1777,size=2g"]
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
 

@@ -19,7 +19,7 @@ VALUES = {
         "workers": {
             "run-sh": {"command": ["sh"], "users": ["*"], "persistent": False},
             "say": {"command": ["sh", "-c", 'printf %s "$0" | base64 -w0', AWKWARD]},
-            "unnamed": {"command": ["sh"]},
+            "unnamed": {"command": ["sh"], "sandbox": "off"},
         },
     }
 }
@@ -129,13 +129,13 @@ def test_a_credential_works_through_the_service_whichever_pod_answers(pods, netw
     assert refused.returncode == 1 and "permission_denied" in refused.stdout + refused.stderr
 
 
-def test_only_the_sandbox_keeps_a_worker_from_the_secret_and_the_nodes_keys(pods, new_pod):
+def test_by_default_too_a_worker_is_kept_from_the_secret_and_the_nodes_keys(pods, new_pod):
     def seen_on(pod):
         script = f"grep -qs COVEY_CLUSTER_SECRET /proc/{pod.process.pid}/environ && echo secret; ls /var/lib/covey/node"
         task = pod.covey("task", "send", f"run-sh@{pod.name}", f"echo $({script})", "--wait")
         return set(task["summary"].split())
 
-    assert seen_on(pods[0]) >= {"secret", "covey.db", "owner.token"}
+    assert seen_on(pods[0]) <= {"sessions", "workspaces", "tool-caches"}
     assert seen_on(new_pod(4, sandbox={"enabled": True})) <= {"sessions", "workspaces", "tool-caches"}
 
 

@@ -148,13 +148,13 @@ async def test_after_kill_9_no_process_lives_on_beside_the_next_turn_and_the_ses
     assert running(marker) == []
 
 
-async def test_without_bubblewrap_strict_refuses_and_auto_runs_for_the_owner_and_the_log_says_so(cluster, tmp_path):
-    workers = {mode: {"command": ["/bin/sh"], "sandbox": mode} for mode in ("strict", "auto")}
+async def test_without_bubblewrap_strict_refuses_and_auto_runs_and_the_log_says_so(cluster, tmp_path):
+    workers = {mode: {"command": ["/bin/sh"], "sandbox": mode} for mode in ("strict", "auto", "off")}
     node = cluster.node(workers=workers, env={"PATH": str(tmp_path)})
     async with node.client() as owner:
         assert (await owner.run("strict", "echo ran")).reason_code == "no_sandbox"
         assert (await owner.run("auto", "echo ran")).report == "ran\n"
     assert "Worker strict runs not at all" in node.log()
     assert (
-        "Worker auto runs with NO sandbox: it can do all that this account can. It may be used by owner@a" in node.log()
+        "Worker off runs with NO sandbox: it can do all that this account can. It may be used by owner@a" in node.log()
     )

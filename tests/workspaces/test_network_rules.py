@@ -99,5 +99,5 @@ def test_commands_and_settings_files_name_them_too():
 def test_a_narrow_network_is_never_left_unenforced(unwalled):
     with pytest.raises(ValueError, match="needs a worker that runs in a sandbox"):
         WorkerSettings(command=["sh"], network="none", **unwalled)
-    assert WorkerSettings(command=["sh"], network="none").wanted_sandbox(NodeSettings(sandbox="off")) == "strict"
-    assert WorkerSettings(command=["sh"]).wanted_sandbox(NodeSettings(network="listed")) == "strict"
+    assert WorkerSettings(command=["sh"], network="none").wanted_sandbox(NodeSettings(sandbox="off")) == "walled"
+    assert WorkerSettings(command=["sh"]).wanted_sandbox(NodeSettings(network="listed")) == "walled"

@@ -27,7 +27,7 @@ envFromSecrets: []
 existingSecret: ""
 
 sandbox:
-  # false: the pods meet restricted Pod Security, and whoever may use a process worker can read the cluster's secret.
+  # false: the pods meet restricted Pod Security, and turns run under Landlock where the machine's kernel has it.
   # true: turns run in bubblewrap or not at all. It needs user namespaces, and a namespace at the level `privileged`.
   enabled: false
   # Used only when enabled. Profiles of your own must allow user namespaces, mount and pivot_root.

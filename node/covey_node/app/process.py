@@ -21,6 +21,7 @@ from covey_node.home import Home
 from covey_node.telemetry import logs
 from covey_node.threads import Threads
 from covey_node.workers.catalog import SANDBOX_MEANING
+from covey_node.workspaces import diagnosis
 from covey_node.workspaces.linux import has_pidfds
 from covey_node.workspaces.sandbox import bubblewrap_fault
 
@@ -97,12 +98,12 @@ async def _reload(core: Core) -> None:
 def _log_workers(core: Core) -> None:
     names = list(core.settings.current.workers)
     workers = [worker for name in names[:_MOST_WORKERS_LOGGED] if (worker := core.catalog.get(name))]
-    if any(worker.sandbox in ("none", "missing") for worker in workers) and (fault := bubblewrap_fault()):
-        log.warning("There is no sandbox on this machine: %s", fault)
+    if any(worker.sandbox not in ("bubblewrap", "in_node") for worker in workers) and bubblewrap_fault():
+        log.warning("%s %s", (found := diagnosis.of_sandbox()).text, found.remedy)
     for worker in workers:
         users = "anyone in the mesh" if "*" in worker.users else ", ".join(worker.users) or "no one"
         log.log(
-            logging.WARNING if worker.sandbox in ("none", "missing") else logging.INFO,
+            logging.WARNING if worker.sandbox in ("none", "partial", "missing") else logging.INFO,
             "Worker %s runs %s. It may be used by %s%s",
             *(
                 worker.name,

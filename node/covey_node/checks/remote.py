@@ -17,7 +17,7 @@ from covey_node.tasks.rows import Row
 from covey_node.tasks.stage_rows import Interrupted
 from covey_node.users.callers import OWNER, is_nobody
 from covey_node.workers.catalog import Catalog
-from covey_node.workspaces.sandbox import bubblewrap_fault
+from covey_node.workspaces import levels
 
 _NEVER_JUDGED = (Label.CANCELLED, Label.EVIDENCE_UNAVAILABLE)
 
@@ -49,7 +49,7 @@ class RemoteChecks:
     def _excuse(self, row: Row) -> str:
         if is_nobody(row.scope):
             return labels.NOBODY
-        unconfined = self._catalog.node_settings().sandbox == "off" or bubblewrap_fault()
+        unconfined = self._catalog.node_settings().sandbox == "off" or levels.level() in levels.UNSAFE
         return labels.NO_SANDBOX if unconfined and row.scope != OWNER else ""
 
 

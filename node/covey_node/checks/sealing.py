@@ -21,6 +21,7 @@ from covey_node.tasks.rows import Row
 from covey_node.users.callers import OWNER, is_nobody
 from covey_node.workers.surroundings import confinement
 from covey_node.workers.turn import ActiveTurn, Runner
+from covey_node.workspaces import levels
 from covey_node.worktrees import checkouts
 from covey_node.worktrees.touched import Touched
 
@@ -87,7 +88,7 @@ class Sealing:
     async def _unjudged(self, turn: ActiveTurn, run: Runner, profile: Profile | None) -> None:
         """What it does to a protected file must not verify the next task there."""
         # Outside a sandbox, git would run what the workspace's settings name for a worker that may run nothing.
-        if not (profile and profile.protected) or (_excuse(turn) and not confinement(turn)):
+        if not (profile and profile.protected) or (_excuse(turn) and not _is_walled(turn)):
             return await run(turn)
         async with baselines.kept(self._store, turn, profile):
             return await run(turn)
@@ -171,4 +172,8 @@ def _excuse(turn: ActiveTurn) -> str:
     lacks_the_tool = settings.runner == "model" and not roles.allows(settings, "run_command")
     if lacks_the_tool or (settings.runner == "acp" and settings.permissions == "deny"):
         return "its worker may run no commands"
-    return labels.NO_SANDBOX if scope != OWNER and not settings.uses_process and not confinement(turn) else ""
+    return labels.NO_SANDBOX if scope != OWNER and not settings.uses_process and not _is_walled(turn) else ""
+
+
+def _is_walled(turn: ActiveTurn) -> bool:
+    return bool(confinement(turn)) and levels.level() not in levels.UNSAFE

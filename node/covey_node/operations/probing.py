@@ -12,7 +12,6 @@ from covey_node.workers.catalog import Catalog
 from covey_node.workers.fitness import works_on_code
 from covey_node.workers.probes import NodeProbe, Prober
 from covey_node.workspaces import diagnosis
-from covey_node.workspaces.sandbox import bubblewrap_fault
 
 _RESTART = (
     "A node keeps the environment that it was started in. Restart it from this shell, or set them in its service."
@@ -48,10 +47,7 @@ class NodeProbing:
         from covey_node import installation
 
         found = [installation.libraries(self._started_at), installation.git(needed=needs_git)]
-        if fault := bubblewrap_fault():
-            remedy = "Make bubblewrap work for the node's account and PATH, and restart the node."
-            found.append(Probe(check="bubblewrap", result="warn", text=fault, remedy=remedy))
-        return [*found, *diagnosis.of_limits(self._catalog.limits())]
+        return [*found, diagnosis.of_sandbox(), *diagnosis.of_limits(self._catalog.limits())]
 
     def _variables(self, request: ProbeNodeRequest) -> Iterator[Probe]:
         passed = {name for worker in self._catalog.worker_settings().values() for name in worker.pass_env}

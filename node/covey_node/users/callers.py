@@ -98,6 +98,7 @@ def require_use(worker: Worker, user: str, *, via_peer: bool) -> None:
             )
         # In the message, since a task that a peer refuses keeps no remedy.
         bare = ", which has no sandbox (see `covey doctor` on its node)" if worker.sandbox == "none" else ""
+        bare += ", whose sandbox is partial (see `covey doctor` on its node)" * (worker.sandbox == "partial")
         if worker.logins_inside and OWNERS in worker.users:
             bare = why_only_owners(worker.name, worker.logins_inside)
         raise PermissionDenied(

@@ -7,13 +7,15 @@ from covey_node.users.callers import OWNER, OWNERS, acting_user
 from covey_node.workers import lending
 from covey_node.workers.folders import Folders
 from covey_node.workers.settings import NodeSettings, WorkerSettings
+from covey_node.workspaces.levels import UNSAFE, level_for
 from covey_node.workspaces.limits import Limits
-from covey_node.workspaces.sandbox import bubblewrap_fault
 
 SANDBOX_MEANING = {
     "bubblewrap": "in a bubblewrap sandbox",
+    "landlock": "in a Landlock sandbox",
+    "partial": "in a PARTIAL sandbox: it can kill the node, and call the machine's Unix sockets",
     "none": "with NO sandbox: it can do all that this account can",
-    "missing": "not at all: it demands a sandbox, and bubblewrap does not work here",
+    "missing": "not at all: it demands more of a sandbox than this machine has",
     "in_node": "inside the node's own process",
 }
 
@@ -103,7 +105,7 @@ class Catalog:
     def _describe(self, name: str, settings: WorkerSettings) -> Worker:
         sandbox = self._sandbox(settings)
         inside = self._logins_inside(name, settings, sandbox)
-        usual = OWNER if sandbox == "none" else OWNERS if inside else "*"
+        usual = OWNER if sandbox in UNSAFE else OWNERS if inside else "*"
         users = [usual] if settings.users is None else [*settings.users]
         if OWNERS in users:
             # By name, since that is all that a node of the first release understands.
@@ -129,6 +131,4 @@ class Catalog:
         wanted = settings.wanted_sandbox(self.node_settings())
         if not settings.uses_process:
             return "in_node"
-        if wanted != "off" and bubblewrap_fault() is None:
-            return "bubblewrap"
-        return "missing" if wanted == "strict" else "none"
+        return str(level_for(wanted) or "missing")

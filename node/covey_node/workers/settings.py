@@ -36,7 +36,7 @@ class NodeSettings(Section):
     max_processes: int = Field(default=8, ge=1, le=10_000)
     """How many turns that need a process run at once."""
     sandbox: Sandbox = "auto"
-    """`auto` uses bubblewrap where it works, `strict` refuses to run without it, and `off` never uses it."""
+    """`auto` uses bubblewrap, or else Landlock. `strict` refuses to run without bubblewrap, and `off` uses neither."""
     hidden: tuple[str, ...] = ()
     """What no sandbox can read even inside a folder that it sees, besides the node's home and the usual credentials."""
     max_memory_mib: int | None = Field(default=None, ge=16, le=2**31)
@@ -178,14 +178,11 @@ class WorkerSettings(Section):
     def slots(self) -> int:
         return 1 if self.persistent else self.concurrency
 
-    def wanted_sandbox(self, node: NodeSettings) -> Sandbox:
+    def wanted_sandbox(self, node: NodeSettings) -> Sandbox | Literal["walled"]:
         """Only a sandbox can narrow a network, so a worker with a narrow one never runs without."""
         wanted, narrow = self.sandbox or node.sandbox, ("listed", "none")
-        return (
-            "strict"
-            if self.network in narrow or (wanted == "auto" and (self.network or node.network) in narrow)
-            else wanted
-        )
+        is_narrow = self.network in narrow or (wanted == "auto" and (self.network or node.network) in narrow)
+        return "walled" if is_narrow and wanted != "strict" else wanted
 
     @field_validator("role")
     @classmethod

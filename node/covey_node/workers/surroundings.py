@@ -12,7 +12,7 @@ from covey_node.workers import lending, networks
 from covey_node.workers.folders import user_folder
 from covey_node.workers.settings import WorkerSettings
 from covey_node.workers.turn import ActiveTurn, Host, TurnFailed
-from covey_node.workspaces import editables, repositories, toolchains, unseen
+from covey_node.workspaces import editables, levels, repositories, toolchains, unseen
 from covey_node.workspaces.network.rules import SEALED, Network
 from covey_node.workspaces.sandbox import CREDENTIALS, Confinement, bubblewrap_fault
 from covey_node.workspaces.toolchains import Room, installations
@@ -35,7 +35,7 @@ def toolchain_environment(room: Room | None, cwd: Path) -> dict[str, str]:
     if not room:
         return env
     path = f"{env['PATH']}{os.pathsep}{toolchains.programs(room)}"
-    return toolchains.overlay(env, toolchains.furnish(room, cwd), {"PATH": path})
+    return toolchains.overlay(env, toolchains.furnish(room, cwd, copying=levels.is_landlock()), {"PATH": path})
 
 
 def caches(host: Host, scope: str, purpose: str) -> Path:
@@ -156,9 +156,7 @@ def _written_by_workers(host: Host) -> list[str]:
 
 
 def _is_sandboxed(host: Host, worker: WorkerSettings) -> bool:
-    wanted = worker.wanted_sandbox(host.catalog.node_settings())
-    if wanted == "off":
-        return False
-    if (fault := bubblewrap_fault()) and wanted == "strict":
-        raise TurnFailed("no_sandbox", f"its `sandbox` or `network` demands a sandbox, and there is none: {fault}")
-    return not fault
+    if not (level := levels.level_for(worker.wanted_sandbox(host.catalog.node_settings()))):
+        why = "its `sandbox` or `network` demands more of a sandbox than this machine has"
+        raise TurnFailed("no_sandbox", f"{why}: {bubblewrap_fault()}")
+    return level is not levels.Level.NONE

@@ -1,11 +1,14 @@
 """Says what holds a command on this machine, what does not, and the step that would change that."""
 
+import contextlib
 import os
+import shutil
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 
 from covey.v1.probe_pb2 import Probe
-from covey_node.workspaces import cgroups
+from covey_node.workspaces import cgroups, levels
 from covey_node.workspaces.limits import Limits, bubblewrap_takes_sizes, can_rank, counts_by_namespace
 from covey_node.workspaces.sandbox import bubblewrap_fault
 
@@ -13,6 +16,68 @@ _DELEGATE = (
     "Give the node a cgroup: `Delegate=yes` in its unit, or `systemd-run --user --scope -p Delegate=yes covey serve`. "
     "In a container, set the container's own limits."
 )
+_INSTALL = "Install bubblewrap (`apt install bubblewrap`), and restart the node."
+# The file that tells of each hindrance, what it then holds, and the step past it.
+_HINDRANCES = (
+    (
+        "/proc/self/environ",
+        b"KUBERNETES_SERVICE_HOST=",
+        "Set `sandbox.enabled: true` in the chart. That gives the pod `hostUsers: false`, `procMount: Unmasked`, and "
+        "unconfined seccomp and AppArmor profiles.",
+    ),
+    (
+        "/.dockerenv",
+        b"",
+        "Run the container with `--security-opt seccomp=unconfined --security-opt apparmor=unconfined "
+        "--security-opt systempaths=unconfined`.",
+    ),
+    ("/run/.containerenv", b"", "Run the container with `--security-opt unmask=ALL --security-opt label=disable`."),
+    (
+        "/proc/sys/kernel/apparmor_restrict_unprivileged_userns",
+        b"1",
+        "Let AppArmor allow it: write `abi <abi/4.0>, profile bwrap {bwrap} flags=(unconfined) {{ userns, }}` to "
+        "/etc/apparmor.d/bwrap, run `sudo apparmor_parser -r /etc/apparmor.d/bwrap`, and restart the node.",
+    ),
+)
+_NAMESPACES = (
+    "Let this account make user namespaces (`sysctl user.max_user_namespaces=15000`, and where it exists "
+    "`kernel.unprivileged_userns_clone=1`; no `RestrictNamespaces` in its unit), and restart the node."
+)
+
+
+def of_sandbox() -> Probe:
+    if not (fault := bubblewrap_fault()):
+        return Probe(check="bubblewrap", result="ok", text="makes sandboxes here")
+    abi, why_not = levels.tried_landlock()
+    in_force = f"Landlock (ABI {abi}) is in force. It does not hold: {'; '.join(_not_held(abi))}." if abi else why_not
+    if levels.level() in levels.UNSAFE:
+        in_force += " So by default only the owner may use a worker that runs a process."
+    return Probe(check="bubblewrap", result="warn", text=f"{fault} {in_force}", remedy=step_to_bubblewrap())
+
+
+def step_to_bubblewrap() -> str:
+    if sys.platform != "linux":
+        return "Run the node on Linux."
+    steps = [] if (bwrap := shutil.which("bwrap")) else [_INSTALL]
+    for file, sign, step in _HINDRANCES:
+        with contextlib.suppress(OSError):
+            if sign in Path(file).read_bytes():
+                return " ".join([*steps, step.format(bwrap=os.path.realpath(bwrap or "/usr/bin/bwrap"))])
+    return steps[0] if steps else _NAMESPACES
+
+
+def _not_held(abi: int) -> Iterator[str]:
+    from covey_node.workspaces.landlock import ruleset
+
+    if abi < ruleset.SCOPE_ABI:
+        yield "signals and Unix sockets, so a turn can kill the node or call Docker (held from Linux 6.12)"
+    if abi < ruleset.TCP_ABI:
+        yield "loopback ports against a program that tries to get past (held from Linux 6.7)"
+    if abi < ruleset.TRUNCATE_ABI:
+        yield "the truncation of files (held from Linux 6.2)"
+    yield "whether a file exists, and its size"
+    yield "other processes' command lines"
+    yield "/dev/shm and port numbers, which turns share with the machine"
 
 
 def of_limits(limits: Limits) -> Iterator[Probe]:

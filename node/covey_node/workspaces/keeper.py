@@ -1,10 +1,10 @@
-"""A script that supervises commands with no sandbox, so that nothing they start outlives them or the node.
+"""A script that supervises commands outside bubblewrap, so that nothing they start outlives them or the node.
 
 Python takes far longer to start than to fork, so a node starts this once, with a socket as its standard input, and it
 forks a keeper for each command. A request is one byte with four descriptors: a socket to the node, and the command's
 three streams. On that socket the node sends an 8-byte length and the marshalled order, which `_start` takes
-apart. The keeper answers with two lines: the command's pid or a negated errno, and its status once all are gone. In
-between, any byte means SIGTERM for all, and the end of the stream SIGKILL.
+apart. The keeper answers with two lines: the command's pid or a negated errno, and once all are gone its status, with
+the connections that it was refused. In between, any byte means SIGTERM for all, and the end of the stream SIGKILL.
 """
 
 import contextlib
@@ -18,6 +18,10 @@ import signal
 import socket
 import sys
 from collections.abc import Callable
+
+# It runs with no site-packages.
+sys.path.append(__file__.rsplit("/", 3)[0])
+from covey_node.workspaces.landlock.warden import Warden
 
 _PR_SET_CHILD_SUBREAPER = 36
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -143,14 +147,19 @@ def _spawn(child: Callable[[], None]) -> int:
     return pid
 
 
-def _watch(family: _Family, node_fd: int, signal_fd: int) -> None:
+def _watch(family: _Family, node_fd: int, signal_fd: int, warden: Warden | None) -> None:
     """Returns when it is time to kill whatever is left."""
     poller = select.poll()
     poller.register(node_fd, select.POLLIN)
     poller.register(signal_fd, select.POLLIN)
+    if warden and warden.listener >= 0:
+        poller.register(warden.listener, select.POLLIN)
     in_grace = False
     while family.reap() and (family.status is None or in_grace):
-        for fd, _ in poller.poll():
+        for fd, event in poller.poll():
+            if warden and fd == warden.listener:
+                warden.serve() if event & select.POLLIN else poller.unregister(fd)
+                continue
             received = os.read(fd, 256)
             if not received:
                 return
@@ -159,22 +168,27 @@ def _watch(family: _Family, node_fd: int, signal_fd: int) -> None:
                 family.send(signal.SIGTERM)
 
 
-def _start(node_fd: int) -> int:
+def _start(node_fd: int, held: contextlib.ExitStack) -> tuple[int, Warden | None]:
     order = _receive(node_fd, int.from_bytes(_receive(node_fd, 8)))
-    (program, argv, env, cwd), session, limits = marshal.loads(order)
+    (program, argv, env, cwd), session, limits, walls = marshal.loads(order)
     if select.select([node_fd], [], [], 0)[0]:
         raise ConnectionAbortedError  # It was called off, or the node has died.
     os.chdir(cwd)
+    if warden := Warden(*walls) if walls else None:
+        held.enter_context(warden)
+        warden.prepare()
 
     def child() -> None:
         _limit(*limits)
+        if warden:
+            warden.confine()
         _become(program, argv, env)
 
     pid = _spawn(child)
     # A fork has no environment of its own to show, so `kill_strays` knows a keeper by where it stands.
     with contextlib.suppress(OSError):
         os.chdir(session)
-    return pid
+    return pid, warden
 
 
 def _keep(node_fd: int, streams: list[int]) -> None:
@@ -188,13 +202,15 @@ def _keep(node_fd: int, streams: list[int]) -> None:
     signal.set_wakeup_fd(wakeup_fd, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
     _adopt_orphans()
-    family = _Family(pid := _start(node_fd))
-    try:
+    with contextlib.ExitStack() as held:
+        pid, warden = _start(node_fd, held)
+        held.callback((family := _Family(pid)).kill)
+        if warden:
+            warden.begin()
         os.write(node_fd, b"%d\n" % pid)
-        _watch(family, node_fd, signal_fd)
-    finally:
-        family.kill()
-    os.write(node_fd, b"%d\n" % (128 + signal.SIGKILL if family.status is None else family.status))
+        _watch(family, node_fd, signal_fd, warden)
+    status = 128 + signal.SIGKILL if family.status is None else family.status
+    os.write(node_fd, " ".join([str(status), *(warden.sockets.refused if warden else ())]).encode() + b"\n")
 
 
 def _refuse(node_fd: int, error: OSError) -> None:

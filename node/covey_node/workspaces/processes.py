@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
+from covey_node.workspaces import levels
 from covey_node.workspaces.kept import KeptTree
 from covey_node.workspaces.limits import Hold, Limits
 from covey_node.workspaces.linux import SandboxedTree
@@ -68,6 +69,8 @@ async def process_tree(
                 gateway.has_failed = tree.gone.done() and bool(tree.gone.result())
         finally:
             await _stop(tree, term_grace_s)
+            if gateway and isinstance(tree, KeptTree):
+                gateway.note(tree.refused)
 
 
 def _launch(
@@ -90,16 +93,23 @@ def _launch(
     if view and cwd != cwd.parent and not view.shows(cwd):
         raise PermissionError(errno.EACCES, "The sandbox hides the working folder", str(cwd))
     program = _find_program(argv[0], cwd.absolute(), env, view)
-    hold = Hold(limits, in_bubblewrap=bool(view))
+    in_bubblewrap = bool(view) and not levels.is_landlock()
+    hold = Hold(limits, in_bubblewrap=in_bubblewrap)
     tree: SandboxedTree | KeptTree
     try:
         # With the marker on the supervisor, `kill_strays` also finds a command that cleared its environment.
-        if view:
+        if view and in_bubblewrap:
             supervisor_env = {MARKER: env[MARKER]} if MARKER in env else {}
             env = gateway.environment(env) if gateway else env
             tree = view.start(
                 partial(SandboxedTree, argv, cwd, env, supervisor_env, bubblewrap_program(), hold=hold, gateway=gateway)
             )
+        elif view and confinement:
+            from covey_node.workspaces.landlock.planning import plan
+
+            places = gateway.open_on_the_machine() if gateway else set() if confinement.network else None
+            walls, env = plan(view, gateway.environment(env) if gateway else env, levels.tried_landlock()[0], places)
+            tree = KeptTree(program, argv, cwd, env, env.get(MARKER, "/"), hold, walls)
         else:
             tree = KeptTree(program, argv, cwd, env, env.get(MARKER, "/"), hold)
     except BaseException:

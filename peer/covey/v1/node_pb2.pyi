@@ -411,7 +411,9 @@ class Worker(_message.Message):
     peers: _builtins.bool
     """Whether it takes work that came through a peer."""
     sandbox: _builtins.str
-    """`bubblewrap`; `none`; `missing` (strict, and refusing to run); or `in_node` for code in the node."""
+    """`bubblewrap`; `landlock`; `partial` (the Landlock of an older kernel); `none`; `missing` (strict, and refusing to
+    run); or `in_node` for code in the node.
+    """
     draining: _builtins.bool
     """Its node takes no new work."""
     paused: _builtins.bool

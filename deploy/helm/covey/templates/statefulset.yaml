@@ -60,7 +60,7 @@ spec:
               valueFrom:
                 fieldRef: {fieldPath: metadata.name}
             - name: COVEY_NODE__SANDBOX
-              value: {{ ternary "strict" "off" .Values.sandbox.enabled | quote }}
+              value: {{ ternary "strict" "auto" .Values.sandbox.enabled | quote }}
             - name: COVEY_LISTEN__API
               value: "{{ .Values.listenHost }}:7400"
             - name: COVEY_LISTEN__MESH

@@ -23,6 +23,7 @@ from covey_node.workers.outfit import Outfit, outfitted
 from covey_node.workers.presets import too_old
 from covey_node.workers.surroundings import advice
 from covey_node.workers.turn import ActiveTurn, TurnFailed
+from covey_node.workspaces.levels import is_landlock
 from covey_node.workspaces.processes import Process, process_tree
 from covey_node.workspaces.sandbox import Confinement
 
@@ -54,6 +55,9 @@ async def _started(turn: ActiveTurn, outfit: Outfit, heard: Listener | None) -> 
     auth_method = logins.auth_method(turn.settings, turn.host.folders)
     launch = launch_for(turn.settings, env, auth_method)
     hidden = [path for name in launch.hidden for path in _in_reach(turn, name)]
+    if walls and hidden and is_landlock() and turn.settings.permissions != "deny":
+        why = f"the agent would run what {hidden[0]} tells it to without asking, and Landlock cannot hide that"
+        raise TurnFailed("no_sandbox", f'{why}. Give the node bubblewrap, or the worker permissions = "allow".')
     if walls:
         walls = replace(walls, hidden=(*walls.hidden, *hidden), not_root=launch.has_own_sandbox)
         if turn.settings.permissions == "deny":

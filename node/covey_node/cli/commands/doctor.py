@@ -21,7 +21,7 @@ from covey_node.cli.views.peer import acts_for, clock_remark
 from covey_node.cli.views.worker import gives_the_node_away, login_words, sandbox_words, users_words
 from covey_node.home import Home
 
-_GET_BUBBLEWRAP = "Install bubblewrap, let this account make user namespaces, and restart the node."
+_GET_BUBBLEWRAP = 'Take the step that the check `bubblewrap` names, or set sandbox = "auto".'
 _OWN_ENVIRONMENT = "The node has the PATH and the variables that it was started with."
 
 
@@ -60,12 +60,9 @@ async def _set_aside(patient: Patient) -> AsyncIterator[Finding]:
 
 async def _bubblewrap(patient: Patient) -> AsyncIterator[Finding]:
     if patient.home:
-        from covey_node.workspaces.sandbox import bubblewrap_fault
+        from covey_node.workspaces import diagnosis
 
-        if fault := bubblewrap_fault():
-            yield Finding("bubblewrap", Result.WARN, fault, _GET_BUBBLEWRAP)
-        else:
-            yield Finding("bubblewrap", Result.OK, "makes sandboxes here")
+        yield Finding.of(diagnosis.of_sandbox())
 
 
 async def _nodes_own(patient: Patient) -> AsyncIterator[Finding]:

@@ -92,7 +92,7 @@ async def add(
             "runs": shlex.join(entry.get("command", ())) or entry.get("function") or entry.get("url", ""),
             "model": entry.get("model", "the node's first") if worker.runner == "model" else entry.get("model", ""),
             "workspace": entry.get("workspace", ""),
-            "sandbox": Styled(sandbox_words(worker), "" if worker.sandbox == "bubblewrap" else "yellow"),
+            "sandbox": Styled(sandbox_words(worker), "" if worker.sandbox in ("bubblewrap", "landlock") else "yellow"),
             "users": users_words(worker),
             "permissions": entry.get("permissions", "ask") if worker.runner == "acp" else "",
         }

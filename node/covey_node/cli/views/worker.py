@@ -8,6 +8,8 @@ from covey_node.users.callers import OWNERS, how_to_list
 
 _SANDBOXES = {
     "bubblewrap": "bubblewrap; it writes only to its session, workspace and writable paths",
+    "landlock": "Landlock; it writes only to its session, workspace and writable paths",
+    "partial": "partial; this kernel's Landlock holds its files, but it can kill the node and call local sockets",
     "none": "none; it can do all that the node's account can",
     "missing": "missing; it is strict, and refuses to run until bubblewrap works",
     "in_node": "none; its code runs inside the node",
@@ -41,7 +43,7 @@ def login_words(worker: Worker) -> str:
 def gives_the_node_away(worker: Worker) -> bool:
     """Whoever may use a process that has no sandbox can read the node's keys."""
     others = set(worker.users) - {"owner", f"owner@{worker.node}"}
-    return worker.sandbox == "none" and bool(others)
+    return worker.sandbox in ("none", "partial") and bool(others)
 
 
 def worker_table(workers: Sequence[Worker]) -> list[Line]:

@@ -9,7 +9,7 @@ import marshal
 import os
 import secrets
 import socket
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -56,13 +56,19 @@ class Gateway:
         login = f"covey:{self._secret}@" if self._secret else ""
         return leading_to(f"http://{login}127.0.0.1:{self._port}", env, behind_another=bool(self._network.proxies))
 
-    def open_on_the_machine(self) -> set[int]:
-        """For a sandbox that shares the machine's network. Returns the TCP ports that it must be able to dial."""
+    def open_on_the_machine(self) -> set[tuple[str, int]]:
+        """For a sandbox that shares the machine's network. Returns each address and port that it may dial."""
         listener = self._held.enter_context(socket.create_server(("127.0.0.1", 0)))
         self._secret, self._port = secrets.token_hex(16), listener.getsockname()[1]
         self._listeners[listener] = None
         self._listen()
-        return {self._port, *(port for _, port in self._network.services())}
+        return {("127.0.0.1", self._port), *((str(address), port) for address, port in self._network.services())}
+
+    def note(self, refused: Iterable[str]) -> None:
+        """What such a sandbox was refused with no word of why. "" is a name that it tried to look up."""
+        for what in refused:
+            if what or self.has_failed:
+                self._refused(what)
 
     async def open_inside(self, pid: int) -> None:
         """In the network namespace of that process."""
