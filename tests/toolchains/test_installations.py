@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from covey_node.workspaces import offers, system
+from covey_node.workspaces import offers, redaction, system
 from covey_node.workspaces.sandbox import Confinement, View
 from covey_node.workspaces.toolchains import environment, installations, mirrors
 
@@ -99,7 +99,7 @@ def test_what_a_worker_plants_on_path_opens_nothing(home):
     make(home, "w/tools/bin/b*=#!~/p/v/bin/python")
     path = "w/v/bin w/bin w/tools/bin"
     assert all(map(view(home, path).shows, private))
-    assert not any(map(view(home, path, [str(home / "w")]).shows, private))
+    assert not any(map(view(home, path, (str(home / "w"),)).shows, private))
 
 
 def test_an_installation_in_a_hidden_folder_stays_hidden(home):
@@ -113,8 +113,22 @@ def test_local_mirrors_are_shown_with_the_files_that_their_pages_name(home):
     private = make(home, "m/upload.key logs/pip.log")
     text = f"[global]\nindex-url = file://{home}/m/simple\nfind-links =\n  ~/wheels\n  ~/\nlog = {home}/logs\n"
     env = {"PIP_FIND_LINKS": f"{home}/more", "GOPROXY": f"file://{home}/go,direct"}
-    seen = View(Confinement((), offers=(mirrors.of(env, mirrors.named_in(text)),)))
+    seen = View(Confinement((), offers=(mirrors.of(env, mirrors.named_in(text), ()),)))
     assert [path for path in (*needed, *private) if seen.shows(path)] == needed
+
+
+def test_a_mirror_that_a_worker_can_write_opens_nothing(home):
+    private = make(home, "p/a.whl q/b.whl")
+    make(home, 'w/linked>~/q wheels/a/index.html=href="../../p/a.whl"')
+    env, written = {"PIP_FIND_LINKS": f"{home}/wheels {home}/w/linked"}, (f"{home}/w", f"{home}/wheels")
+    for distrusted in ((), written):
+        seen = View(Confinement((), offers=(mirrors.of(env, (), distrusted),)))
+        assert list(map(seen.shows, private)) == [not distrusted] * 2
+
+
+def test_mavens_settings_keep_their_mirror_and_lose_their_logins():
+    text = "<url>https://me:pw@m.test/</url><!-- pw --><server><id>m</id><password>pw</password></server>"
+    assert redaction.xml(text) == "<url>https://m.test/</url><server><id>m</id></server>"
 
 
 def test_of_coveys_own_checkout_only_the_packages_are_shown(request):

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 import string
 import sysconfig
 from collections.abc import Iterable, Mapping
@@ -127,10 +128,11 @@ def confine(
     given = passed | settings.env if env is None else dict(env)
     named = toolchains.variables() | given
     named["PATH"] = os.pathsep.join([*toolchains.search_path(), _SCRIPTS, given.get("PATH", "")])
-    own = (word for word in settings.command if os.path.isabs(word) and os.path.isfile(word))
+    words = (*settings.command, *(shutil.which(word, path=named["PATH"]) or "" for word in settings.command[:1]))
+    own = (word for word in words if os.path.isabs(word) and os.path.isfile(word))
     distrusted = _written_by_workers(host)
     installed = installations.of_programs(named, (*own, *map(str, programs)), distrusted)
-    offers, replaced = toolchains.needed(folders.home.path / "tool-caches" / ".settings", named)
+    offers, replaced = toolchains.needed(folders.home.path / "tool-caches" / ".settings", named, distrusted)
     if settings.workspace:
         offers += (repositories.of_worktree(folders.path(settings.workspace), distrusted),)
     return Confinement(
@@ -149,10 +151,10 @@ def advice(turn: ActiveTurn, said: str) -> str:
     return unseen.advice(said, confinement(turn), f"the worker {turn.row.task.worker}")
 
 
-def _written_by_workers(host: Host) -> list[str]:
+def _written_by_workers(host: Host) -> tuple[str, ...]:
     workers = host.catalog.worker_settings().values()
     named = (path for worker in workers for path in (worker.workspace, *worker.writable) if path)
-    return [str(host.folders.home.path), *sorted({str(host.folders.path(path)) for path in named})]
+    return (str(host.folders.home.path), *sorted({str(host.folders.path(path)) for path in named}))
 
 
 def _is_sandboxed(host: Host, worker: WorkerSettings) -> bool:

@@ -7,7 +7,7 @@ import fnmatch
 import functools
 import os
 import pwd
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from pathlib import Path
 
 from covey.shortage import unless_shortage
@@ -19,9 +19,13 @@ _MAX_KEPT = 256
 
 
 class Offer:
-    """Unlike a setting, an offer opens nothing that is hidden, and never a home or a folder above one."""
+    """Unlike a setting, an offer opens nothing that is hidden, and never a home or a folder above one.
 
-    def __init__(self) -> None:
+    Workers can write the `distrusted` folders, so nothing that is found there chooses what else is shown.
+    """
+
+    def __init__(self, distrusted: Iterable[str] = ()) -> None:
+        self._distrusted = set(map(os.path.realpath, distrusted))
         # Real paths: true for what is shown, and false for what is kept back inside that.
         self.places: dict[str, bool] = {}
         # The links by which they are reached, with where each ends.
@@ -30,9 +34,18 @@ class Offer:
         self._stamps: dict[str, object] = {}
 
     def show(self, path: str) -> None:
-        if os.path.isabs(path) and self.has(path) and not is_too_wide(real := os.path.realpath(path)):
+        if os.path.isabs(path) and self.trusts(path) and not is_too_wide(real := os.path.realpath(path)):
             self.places[real] = True
             self.lead_to(path)
+
+    def trusts(self, path: str) -> bool:
+        """Whether it exists, and is reached by no link that a worker may have made."""
+        links = links_on_the_way(path) if self._distrusted else ()
+        return self.has(path) and all(self._distrusted.isdisjoint(upward(os.path.dirname(link))) for link in links)
+
+    def believes(self, path: str) -> bool:
+        """Whether no worker can have written what it says."""
+        return self._distrusted.isdisjoint(upward(os.path.realpath(path)))
 
     def keep_back(self, path: str) -> None:
         if self.has(path) and not os.path.islink(path):
@@ -73,11 +86,11 @@ class Offer:
 _kept: dict[Hashable, Offer] = {}
 
 
-def gathered(gather: Callable[..., None], *arguments: Hashable) -> Offer:
+def gathered(gather: Callable[..., None], *arguments: Hashable, distrusted: tuple[str, ...] = ()) -> Offer:
     """What `gather(offer, *arguments)` offers. It runs again only when something that it looked at has changed."""
-    offer = _kept.get(key := (gather, arguments))
+    offer = _kept.get(key := (gather, arguments, distrusted))
     if not (offer and offer.is_current()):
-        gather(offer := Offer(), *arguments)
+        gather(offer := Offer(distrusted), *arguments)
         if len(_kept) >= _MAX_KEPT:
             _kept.clear()
         _kept[key] = offer

@@ -13,10 +13,10 @@ _MAX_LINK_BYTES = 4096
 
 def of_worktree(workspace: Path, distrusted: Iterable[str]) -> Offer:
     """A worker can write its `.git`, so that counts only if it is answered from where no worker can write."""
-    offer = Offer()
+    offer = Offer(distrusted)
     with unless_shortage(OSError, ValueError):
         own = real_path(workspace / _line(workspace, ".git").removeprefix("gitdir: "))
-        if own.parent.name != "worktrees" or any(map(own.is_relative_to, map(os.path.realpath, distrusted))):
+        if own.parent.name != "worktrees" or not offer.believes(str(own)):
             return offer
         if real_path(own / _line(own, "gitdir")) == real_path(workspace) / ".git":
             offer.show(str(own.parent.parent))

@@ -140,8 +140,8 @@ class View:
         spelt = (str(path.absolute()) for path in (*confinement.writable, *confinement.readable, *confinement.replaced))
         links = {link: to for offer in offers for link, to in offer.links.items() if _over(named, link) is None}
         links |= offers[1].links
-        for path in filter(os.path.exists, (*spelt, os.path.expanduser("~"))):
-            links |= {link: os.path.realpath(link) for link in links_on_the_way(path)}
+        for way in filter(os.path.exists, (*spelt, os.path.expanduser("~"))):
+            links |= {link: os.path.realpath(link) for link in links_on_the_way(way)}
         self.links = {link: to for link, to in links.items() if self._mount_over(link) in _OUT_OF_SIGHT}
         self.places: Mapping[str, Sight] = dict(sorted(self._mounts.items()))
 
@@ -172,7 +172,7 @@ class View:
 
     def _open_small_files(self, stack: contextlib.ExitStack) -> dict[str, int]:
         """A copy costs bubblewrap far less time than a mount, but takes a descriptor."""
-        opened = {}
+        opened: dict[str, int] = {}
         for place, mount in self.places.items():
             # A file that a setting names is seen as it changes. Only a hidden folder keeps a copy from being written.
             if mount is Sight.REPLACED or (mount is Sight.READABLE and place not in self._named):
@@ -192,7 +192,8 @@ class View:
                 case _ if opened and place in opened:
                     options += ["--perms", "0644", "--file", str(opened[place]), place]
                 case Sight.READABLE:
-                    options += ["--ro-bind", place, place]
+                    # What was only offered may have been uninstalled since.
+                    options += ["--ro-bind" if place in self._named else "--ro-bind-try", place, place]
                 case Sight.WRITABLE:
                     options += ["--bind", place, place]
                 case Sight.REPLACED:

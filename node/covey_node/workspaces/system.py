@@ -9,9 +9,8 @@ from pathlib import Path
 from covey.shortage import unless_shortage
 from covey_node.workspaces.offers import Offer, gathered, homes, is_too_wide, names_in
 
-_FOLDERS = (
-    "/usr /bin /sbin /lib /lib32 /lib64 /libx32 /sys /nix/store /gnu/store /run/current-system /run/opengl-driver"
-)
+_FOLDERS = """/usr /bin /sbin /lib /lib32 /lib64 /libx32 /sys /nix/store /gnu/store /run/current-system
+    /run/opengl-driver /var/lib/gems /var/lib/ghc /var/lib/texmf"""
 # Services keep their passwords in /etc, often for all to read, so this names only what programs need.
 _OF_ETC = """passwd group nsswitch.conf hosts host.conf resolv.conf gai.conf services protocols networks hostname
     localtime timezone locale.alias locale.conf os-release lsb-release debian_version alpine-release redhat-release

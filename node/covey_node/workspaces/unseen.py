@@ -8,7 +8,7 @@ from covey.shortage import unless_shortage
 from covey_node.workspaces.sandbox import Confinement, Sight, View
 
 _MISSED = re.compile(
-    r"no such file|not found|ENOENT|can(?:not|'t|t) (?:find|open|cd|access|stat|connect)|not exist|nonexistent"
+    r"no such file|: not found|ENOENT|can(?:not|'t|t) (?:find|open|cd|access|stat|connect)|not exist|nonexistent"
     r"|permission denied|EACCES|unable to (?:open|read|access)|failed to (?:open|read)",
     re.IGNORECASE,
 )

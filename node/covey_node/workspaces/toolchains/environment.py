@@ -83,6 +83,7 @@ def places() -> Mapping[str, str]:
     usual_places = {name: os.path.expanduser(usual) for name, usual in (XDG | {"CARGO_HOME": "~/.cargo"}).items()}
     if node := shutil.which("node"):
         usual_places["NPM_CONFIG_PREFIX"] = os.path.dirname(os.path.dirname(os.path.realpath(node)))
+    usual_places["VIRTUAL_ENV"] = os.environ.get("VIRTUAL_ENV", "")
     if conda := os.environ.get("CONDA_EXE"):
         usual_places["CONDA_ROOT"] = os.path.dirname(os.path.dirname(conda))
     return usual_places | {name.upper(): text for name, text in os.environ.items() if text and _PASSED.fullmatch(name)}

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from covey.shortage import unless_shortage
 from covey_node.workspaces import editables
-from covey_node.workspaces.offers import Offer, gathered, is_too_wide, links_on_the_way, names_in, upward
+from covey_node.workspaces.offers import Offer, gathered, is_too_wide, names_in
 from covey_node.workspaces.toolchains.caches import VERSIONS
 from covey_node.workspaces.toolchains.environment import located
 
@@ -42,17 +42,14 @@ _MAX_LOOSE_PROGRAMS = 32
 _MAX_HEAD_BYTES = 4096
 
 
-def of_programs(env: Mapping[str, str], programs: Iterable[str], distrusted: Sequence[str]) -> Offer:
-    """For what `env` leads to, and for these programs, scripts, virtualenvs and `node_modules`.
-
-    Workers can write the `distrusted` folders, so nothing that is found there chooses what else is shown.
-    """
+def of_programs(env: Mapping[str, str], programs: Iterable[str], distrusted: tuple[str, ...]) -> Offer:
+    """For what `env` leads to, and for these programs, scripts, virtualenvs and `node_modules`."""
     named = tuple(
         (name, text)
         for name, text in env.items()
         if name == "PATH" or _NAMES_FOLDERS.fullmatch(name) or _NAMES_A_PROGRAM.fullmatch(name)
     )
-    return gathered(_gather, named, tuple(programs), tuple(distrusted))
+    return gathered(_gather, named, tuple(programs), distrusted=distrusted)
 
 
 def of_covey() -> Offer:
@@ -60,8 +57,8 @@ def of_covey() -> Offer:
     return gathered(_gather_own)
 
 
-def _gather(offer: Offer, env: Sequence[tuple[str, str]], programs: Sequence[str], distrusted: Sequence[str]) -> None:
-    search = _Search(offer, distrusted)
+def _gather(offer: Offer, env: Sequence[tuple[str, str]], programs: Sequence[str]) -> None:
+    search = _Search(offer)
     search.managers()
     for name, text in env:
         for path in filter(os.path.isabs, text.split(os.pathsep)):
@@ -76,7 +73,7 @@ def _gather(offer: Offer, env: Sequence[tuple[str, str]], programs: Sequence[str
 
 
 def _gather_own(offer: Offer) -> None:
-    search = _Search(offer, ())
+    search = _Search(offer)
     search.program(sys.executable)
     for prefix in (sys.prefix, sys.base_prefix):
         search.installation(prefix)
@@ -88,9 +85,8 @@ def _gather_own(offer: Offer) -> None:
 
 
 class _Search:
-    def __init__(self, offer: Offer, distrusted: Sequence[str]) -> None:
+    def __init__(self, offer: Offer) -> None:
         self._offer, self._seen = offer, set[tuple[str, ...]]()
-        self._distrusted = set(map(os.path.realpath, distrusted))
 
     def managers(self) -> None:
         for places in _MANAGERS.split():
@@ -106,7 +102,7 @@ class _Search:
         self._packages(located("$PYTHONUSERBASE") or located("~/.local"))
 
     def folder_on_path(self, folder: str) -> None:
-        if not self._is_trusted(folder):
+        if not self._offer.trusts(folder):
             return
         real = os.path.realpath(folder)
         above, name = os.path.split(real)
@@ -134,14 +130,14 @@ class _Search:
                 self.program(entry)
 
     def named(self, path: str) -> None:
-        if self._is_trusted(path) and not _is_project(path):
+        if not _is_project(path):
             self._offer.show(path)
 
     def program(self, path: str) -> None:
         if not self._offer.has(path):
             return
-        if not self._is_trusted(path):
-            if self._is_trusted(folder := os.path.dirname(path)):
+        if not self._offer.trusts(path):
+            if self._offer.trusts(folder := os.path.dirname(path)):
                 self._around(os.path.realpath(folder))
             return
         real = os.path.realpath(path)
@@ -163,7 +159,7 @@ class _Search:
         self._interpreter(real)
 
     def installation(self, prefix: str) -> None:
-        if not self._is_trusted(prefix):
+        if not self._offer.trusts(prefix):
             return
         if (real := os.path.realpath(prefix)) in ("/", "/usr", "/usr/local"):
             self._editables(real)
@@ -192,7 +188,7 @@ class _Search:
         if not _is_project(root) and self._offer.matching(root, "*.dist-info"):
             self._offer.show(root)
         for module in editables.modules_in(Path(root)):
-            if not module.is_symlink() and self._is_trusted(str(module)):
+            if not module.is_symlink():
                 self._offer.show(str(module))
 
     def _around(self, folder: str) -> None:
@@ -227,7 +223,7 @@ class _Search:
         self._editables(prefix)
 
     def _editables(self, prefix: str) -> None:
-        if self._is_believed(prefix):
+        if self._offer.believes(prefix):
             for packages in self._offer.matching(prefix, "lib/python*/site-packages"):
                 self._offer.watch(packages)
             for root in editables.roots_in(Path(prefix)):
@@ -240,27 +236,16 @@ class _Search:
     def _interpreter(self, script: str) -> None:
         """pip starts a script with a line for `sh` if the path of its Python is long."""
         found = re.match(r"""#!/bin/sh\n'''exec' ["']?(/[^\s"']+)|#!\s*(/\S+)""", _head(script))
-        path = (found[1] or found[2]) if found and self._is_believed(script) else ""
+        path = (found[1] or found[2]) if found and self._offer.believes(script) else ""
         if self._is_new("interpreter", path) and _is_program(path):
             self.program(path)
 
     def _show_in(self, folder: str, patterns: str) -> None:
         for path in (path for pattern in patterns.split() for path in self._offer.matching(folder, pattern)):
-            if self._is_trusted(path):
-                self._offer.show(path)
+            self._offer.show(path)
 
     def _holds(self, folder: str, patterns: str) -> bool:
         return any(self._offer.matching(folder, pattern) for pattern in patterns.split())
-
-    def _is_trusted(self, path: str) -> bool:
-        """Whether it exists, and is reached by no link that a worker may have made."""
-        return self._offer.has(path) and all(
-            self._distrusted.isdisjoint(upward(os.path.dirname(link))) for link in links_on_the_way(path)
-        )
-
-    def _is_believed(self, path: str) -> bool:
-        """Whether no worker can have written what it says."""
-        return self._distrusted.isdisjoint(upward(os.path.realpath(path)))
 
     def _is_new(self, *key: str) -> bool:
         is_new = key not in self._seen

@@ -27,17 +27,19 @@ def named_in(text: str) -> Iterator[str]:
         yield from map(os.path.expanduser, _PATH.findall(value))
 
 
-def of(env: Mapping[str, str], in_files: Iterable[str]) -> Offer:
+def of(env: Mapping[str, str], in_files: Iterable[str], distrusted: tuple[str, ...]) -> Offer:
     settings = (f"{name}={text}" for name, text in env.items() if name.upper().startswith(_TOOLS))
-    return gathered(_gather, "\n".join(settings), tuple(in_files))
+    return gathered(_gather, "\n".join(settings), tuple(in_files), distrusted=distrusted)
 
 
 def _gather(offer: Offer, settings: str, in_files: tuple[str, ...]) -> None:
     for path in (*named_in(settings), *in_files):
         offer.show(mirror := os.path.normpath(path))
+        if not (offer.trusts(mirror) and offer.believes(mirror)):
+            continue
         for project in names_in(mirror)[:_SAMPLED_PROJECTS]:
             for file in _listed(f"{mirror}/{project}"):
-                # An index keeps its files in a folder beside its own, or beside its own in one folder.
+                # An index keeps its files in a folder beside its own, or loose in the one above.
                 above = os.path.dirname(os.path.realpath(mirror))
                 if file.startswith(f"{above}/"):
                     first, is_deeper, _ = file.removeprefix(f"{above}/").partition("/")

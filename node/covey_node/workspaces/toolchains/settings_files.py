@@ -3,12 +3,13 @@
 import functools
 import hashlib
 import os
+import pwd
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from covey.shortage import raise_if_shortage
+from covey.shortage import raise_if_shortage, unless_shortage
 from covey_node.workspaces import planting, redaction
 from covey_node.workspaces.offers import Offer, gathered
 from covey_node.workspaces.toolchains import mirrors
@@ -26,7 +27,7 @@ _NEEDED_IN_FILE = re.compile(
 _SETTINGS_FILES: Mapping[redaction.Cleaner, str] = {
     redaction.lines: """~/.npmrc $NPM_CONFIG_USERCONFIG $NPM_CONFIG_GLOBALCONFIG $NPM_CONFIG_PREFIX/etc/npmrc /etc/npmrc
         ~/.yarnrc $XDG_CONFIG_HOME/pnpm/rc ~/.pip/pip.conf $XDG_CONFIG_HOME/pip/pip.conf $PIP_CONFIG_FILE /etc/pip.conf
-        /etc/xdg/pip/pip.conf $XDG_CONFIG_HOME/go/env $GOENV ~/.gradle/gradle.properties""",
+        /etc/xdg/pip/pip.conf $VIRTUAL_ENV/pip.conf $XDG_CONFIG_HOME/go/env $GOENV ~/.gradle/gradle.properties""",
     redaction.toml: """$XDG_CONFIG_HOME/uv/uv.toml $UV_CONFIG_FILE /etc/uv/uv.toml $XDG_CONFIG_HOME/pypoetry/config.toml
         $POETRY_CONFIG_DIR/config.toml $XDG_CONFIG_HOME/pdm/config.toml ~/.bunfig.toml $XDG_CONFIG_HOME/mise/config.toml
         ~/.cargo/config.toml ~/.cargo/config $CARGO_HOME/config.toml $CARGO_HOME/config""",
@@ -52,10 +53,13 @@ class _Settings:
     is_gits: bool
 
 
-def needed(copies: Path, env: Mapping[str, str]) -> tuple[tuple[Offer, ...], dict[Path, Path]]:
+def needed(
+    copies: Path, env: Mapping[str, str], distrusted: tuple[str, ...]
+) -> tuple[tuple[Offer, ...], dict[Path, Path]]:
     """What a sandbox with `env` must show; and the files for which it shows a copy, kept in `copies`."""
     settings = dict(_settings_files())
     texts = {path: found.cleaned for path, found in settings.items() if found.cleaned is not None} | for_rustup()
+    texts |= _for_a_directory_account()
     replaced = {Path(path): _stored(copies, text) for path, text in texts.items()}
     shown = (
         *(path for path, found in settings.items() if found.cleaned is None),
@@ -63,8 +67,8 @@ def needed(copies: Path, env: Mapping[str, str]) -> tuple[tuple[Offer, ...], dic
         *(path for name, text in env.items() if name.upper() in _AUTHORITIES for path in text.split(os.pathsep)),
         *(located(f"$XDG_CONFIG_HOME/git/{name}") for name in ("ignore", "attributes")),
     )
-    local = mirrors.of(env, (path for found in settings.values() for path in found.mirrors))
-    return (gathered(_show_all, shown), local), replaced
+    local = mirrors.of(env, (path for found in settings.values() for path in found.mirrors), distrusted)
+    return (gathered(_show_all, shown, distrusted=distrusted), local), replaced
 
 
 def _show_all(offer: Offer, paths: Iterable[str]) -> None:
@@ -135,6 +139,16 @@ def for_rustup() -> dict[str, str]:
         raise_if_shortage(error)
         return {}
     return {file: f'auto_self_update = "disable"\n{others}'}
+
+
+@functools.cache
+def _for_a_directory_account() -> dict[str, str]:
+    """An account from LDAP or the like is looked up through a socket, which no sandbox shows."""
+    with unless_shortage(KeyError, OSError):
+        own, known = pwd.getpwuid(os.geteuid()), Path("/etc/passwd").read_text(errors="replace")
+        if f"\n{own.pw_name}:" not in f"\n{known}":
+            return {"/etc/passwd": ":".join(map(str, (own.pw_name, "x", *own[2:]))) + f"\n{known}"}
+    return {}
 
 
 def _stored(copies: Path, text: str) -> Path:
