@@ -43,7 +43,7 @@ _SPARED = (
     # A cache that cannot be marked as sound is fetched anew, and a stream that ends early is asked for again.
     *("caching.py:keep", "spool.py:chunks"),
     # Until it is known whether there is a sandbox, work is started in one.
-    "sandbox.py:bubblewrap_fault",
+    *("sandbox.py:bubblewrap_fault", "levels.py"),
     # A command that gets no cgroup is held by rlimits, and a group that cannot be read is only removed.
     *("cgroups.py", "limits.py:can_rank"),
     # Python's own. A spawn that needs more descriptors follows each `glob` at once.

@@ -9,9 +9,10 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from covey.shortage import Resource, Shortage
 from covey_node.workers.catalog import Catalog
 from covey_node.workers.settings import NodeSettings, WorkerSettings
-from covey_node.workspaces import levels
+from covey_node.workspaces import levels, sandbox
 from covey_node.workspaces.landlock.ruleset import SCOPE_ABI
 from covey_node.workspaces.processes import process_tree
 from covey_node.workspaces.sandbox import Confinement
@@ -220,3 +221,15 @@ async def test_an_older_kernel_holds_what_it_can(tmp_path, monkeypatch, service,
     for script in ("cat ../secret", "chmod 0 ../secret", dial(service), python("import socket as s; s.socket(type=2)")):
         assert not await succeeds(script), script
     assert await succeeds(python("import socket as s; s.socket(s.AF_UNIX)")) == unix
+
+
+def test_a_worker_that_was_opened_during_a_shortage_closes_when_there_turns_out_to_be_no_sandbox(monkeypatch):
+    def short():
+        raise Shortage(Resource.PROCESSES)
+
+    monkeypatch.setattr(sandbox, "tried_bubblewrap", short)
+    catalog = Catalog("a", NodeSettings, lambda: {"sh": WorkerSettings(command=("sh",))}, folders=None)
+    assert catalog.get("sh").users == ["*"]
+    monkeypatch.setattr(sandbox, "tried_bubblewrap", lambda: "There is none.")
+    monkeypatch.setattr(levels, "tried_landlock", lambda: (0, "Nor is there this."))
+    assert (catalog.get("sh").sandbox, catalog.get("sh").users) == ("none", ["owner@a"])

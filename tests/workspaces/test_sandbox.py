@@ -137,7 +137,7 @@ async def test_a_program_out_of_sight_is_named(root):
 
 def test_the_probe_says_why_there_is_no_sandbox(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr(sandbox, "_tried_bubblewrap", tried := functools.cache(sandbox._tried_bubblewrap.__wrapped__))
+    monkeypatch.setattr(sandbox, "tried_bubblewrap", tried := functools.cache(sandbox.tried_bubblewrap.__wrapped__))
     assert "not installed" in bubblewrap_fault()
     tried.cache_clear()
     (tmp_path / "bwrap").write_text("#!/bin/sh\necho 'bwrap: fork: Resource temporarily unavailable' >&2; exit 1")

@@ -7,7 +7,7 @@ from covey_node.users.callers import OWNER, OWNERS, acting_user
 from covey_node.workers import lending
 from covey_node.workers.folders import Folders
 from covey_node.workers.settings import NodeSettings, WorkerSettings
-from covey_node.workspaces.levels import UNSAFE, level_for
+from covey_node.workspaces.levels import UNSAFE, is_settled, level_for
 from covey_node.workspaces.limits import Limits
 
 SANDBOX_MEANING = {
@@ -40,6 +40,8 @@ class Catalog:
         self._folders, self._members = folders, members
         # Of the workers that have login files: how those stood when it last looked.
         self._stamps: dict[str, object] = {}
+        # A shortage left it open what sandbox there is, and so who may use a worker.
+        self._has_guessed = False
         self._described: dict[str, Worker] = {}
         # As parts of one message they take a fifth of the memory that they would alone.
         self._list = WorkerList()
@@ -55,6 +57,9 @@ class Catalog:
         return [acting_user(OWNER, node) for node in dict.fromkeys([self.node, *self._members()])]
 
     def get(self, name: str) -> Worker | None:
+        if self._has_guessed and is_settled():
+            self._has_guessed = False
+            self._describe_anew()
         if name in self._stamps:
             self._look_at_logins(name)
         if name not in self._described and (settings := self.worker_settings().get(name)):
@@ -131,4 +136,5 @@ class Catalog:
         wanted = settings.wanted_sandbox(self.node_settings())
         if not settings.uses_process:
             return "in_node"
+        self._has_guessed |= wanted != "off" and not is_settled()
         return str(level_for(wanted) or "missing")

@@ -152,13 +152,20 @@ def _hand_down(folder: str, controller: str) -> None:
     if controller not in Path(folder, "cgroup.controllers").read_text().split():
         raise PermissionError
     members = Path(folder, "cgroup.procs").read_text().split()
-    if not all(map(_is_the_nodes, members)):
+    if _is_systemds(folder) or not all(map(_is_the_nodes, members)):
         raise PermissionError
     Path(folder, "covey-node").mkdir(exist_ok=True)
     for pid in members:
         with contextlib.suppress(ProcessLookupError):
             _write(f"{folder}/covey-node/cgroup.procs", pid)
     _write(f"{folder}/cgroup.subtree_control", f"+{controller}")
+
+
+def _is_systemds(folder: str) -> bool:
+    """A service that has no `Delegate=` could no longer be reloaded. Before 251, systemd only changed the owner."""
+    if not folder.endswith(".service") or any(name.endswith(".delegate") for name in os.listxattr(folder)):
+        return False
+    return "/user@" in folder or not os.stat(folder).st_uid
 
 
 def _is_the_nodes(pid: str) -> bool:

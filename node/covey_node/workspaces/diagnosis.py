@@ -109,7 +109,7 @@ def of_limits(limits: Limits) -> Iterator[Probe]:
         yield _limit("tmp", f"{limits.tmp_mib:,} MiB in a sandbox's /tmp, and as much in its /dev/shm")
     elif in_bubblewrap:
         text = "only the kernel's, half of the machine's memory: this bubblewrap cannot set a size"
-        yield _limit("tmp", text, cgroups.MEMORY in parents, "Install bubblewrap 0.7 or later.")
+        yield _limit("tmp", text, cgroups.MEMORY in parents, "Install bubblewrap 0.7 or later, not setuid.")
 
 
 def _limit(what: str, text: str, holds: bool = True, remedy: str = "") -> Probe:

@@ -10,6 +10,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from covey.shortage import Shortage, raise_if_shortage
+from covey_node.workspaces import sandbox
 from covey_node.workspaces.kept import KeptTree
 from covey_node.workspaces.sandbox import Confinement, View, bubblewrap_fault
 
@@ -38,6 +39,14 @@ def level() -> Level:
         abi, _ = tried_landlock()
         return Level.LANDLOCK if abi >= SCOPE_ABI else Level.PARTIAL if abi else Level.NONE
     return Level.PARTIAL
+
+
+def is_settled() -> bool:
+    with contextlib.suppress(Shortage):
+        if sandbox.tried_bubblewrap():
+            tried_landlock()
+        return True
+    return False
 
 
 def level_for(wanted: str) -> Level | None:
@@ -81,7 +90,7 @@ async def _trial(abi: int) -> int:
     from covey_node.workspaces.landlock.planning import plan
 
     walls, env = plan(View(Confinement(writable=())), {"PATH": os.defpath}, abi, set())
-    tree = KeptTree(Path("/bin/sh"), ["sh", "-c", 'chmod 700 "$TMPDIR"'], Path("/"), env, "/", None, walls)
+    tree = KeptTree(Path("/bin/sh"), ["sh", "-c", 'exec chmod 700 "$TMPDIR"'], Path("/"), env, "/", None, walls)
     try:
         await tree.start()
     finally:

@@ -6,6 +6,7 @@ import os
 import re
 import resource
 import shutil
+import stat
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -147,8 +148,10 @@ def can_rank() -> bool:
 
 @functools.cache
 def bubblewrap_takes_sizes() -> bool:
-    """Since 0.7."""
-    return b"--size" in subprocess.run([shutil.which("bwrap") or "bwrap", "--help"], capture_output=True).stdout
+    """Since 0.7, unless it is installed setuid."""
+    program = shutil.which("bwrap") or "bwrap"
+    knows_how = b"--size" in subprocess.run([program, "--help"], capture_output=True).stdout
+    return knows_how and not os.stat(program).st_mode & stat.S_ISUID
 
 
 def counts_by_namespace() -> bool:

@@ -257,12 +257,12 @@ def bubblewrap_fault() -> str | None:
     A shortage leaves that open. Until it is settled there is taken to be one, so that no worker runs without.
     """
     with contextlib.suppress(Shortage):
-        return _tried_bubblewrap()
+        return tried_bubblewrap()
     return None
 
 
 @functools.cache
-def _tried_bubblewrap() -> str | None:
+def tried_bubblewrap() -> str | None:
     if sys.platform != "linux":
         return "The sandbox needs bubblewrap, which runs only on Linux."
     if shutil.which("bwrap") is None:
