@@ -9,7 +9,7 @@ from covey.errors import NotFound, Unauthenticated, WrongState
 from tests.app.kit import PlainPeer
 from tests.cluster import until, until_linked
 from tests.upgrades.test_work_in_flight import released, stored  # noqa: F401
-from tests.users.test_names import KEPT, LEAVE, LOOK
+from tests.users.test_names import KEPT, LEAVE, LOOK, ids_in_outbox
 
 pytestmark = pytest.mark.system
 
@@ -57,7 +57,12 @@ async def test_a_home_of_format_1_with_users_sessions_and_a_program_is_migrated_
         await owner.remove_user("carol")
         assert await reports(await owner.add_user("carol"), LOOK, on="b") == {"[carol]\n"}
 
+    c.kill()
+    async with a.client(users["alice"]) as alice:
+        await alice.send("sh@c", "true", task_id="unsent")
     await upgrade(a)
+    assert ids_in_outbox(a) == {ids["alice"]}
+    await c.restart()
     async with a.client() as owner:
         await until_linked(owner, "b")
         await until_linked(owner, "c")
@@ -66,12 +71,12 @@ async def test_a_home_of_format_1_with_users_sessions_and_a_program_is_migrated_
         assert await reports(None, LOOK) == {"[owner@a]\nsecret\nsecret\n"}
         assert await reports(users["alice"], LOOK) == {"[alice]\nsecret\nsecret\n"}
         async with a.client(users["alice"]) as alice:
-            assert (await alice.get("left-on-b")).state == "completed"
+            assert {(await alice.wait(name)).state for name in ("left-on-b", "unsent")} == {"completed"}
             assert (await alice.items.list()).items and (await alice.memory.recall("releases")).memories
         assert (await program.result(b, "alice", "build")).report == "built\n"
         assert "secret" in (await program.run(b, "alice", LOOK)).report
 
-        assert await reports(await owner.add_user("bob"), LOOK, task_id="left-on-") == {"[bob]\n"}
+        assert await reports(await owner.add_user("bob"), LOOK, on="abc", task_id="left-on-") == {"[bob]\n"}
         with pytest.raises(NotFound):
             await PlainPeer.enrolled(a, "gone").result(b, "alice", "gones")
 

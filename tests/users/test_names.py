@@ -3,10 +3,11 @@
 import pytest
 
 from covey.errors import NotFound
-from covey.v1.mesh_pb2 import ReadReportRequest, TaskKey
+from covey.v1.mesh_pb2 import Envelope, ReadReportRequest, TaskKey
 from covey.v1.task_service_pb2 import OutputPage
 from tests.app.kit import Gate, PlainPeer, Runs, stored_states, until_held
 from tests.cluster import SH, free_address, until_linked
+from tests.upgrades.test_work_in_flight import stored
 
 KEPT = SH | {"users": ["*", "nobody"]}
 LEAVE = 'echo secret > note; echo secret > "$COVEY_SESSION_DIR/note"'
@@ -17,6 +18,11 @@ LOOK = 'echo "[$COVEY_USER]"; cat note "$COVEY_SESSION_DIR/note" 2>/dev/null; tr
 def mesh(shared_cluster):
     settings = {"workers": {"sh": KEPT}, "mesh": {"vouch": {"ci": ["alice"], "slow": ["erin"]}}}
     return shared_cluster.mesh(a=settings, b=settings)
+
+
+def ids_in_outbox(node):
+    waiting = stored(node, "SELECT envelope FROM outbox WHERE kind = 'assignment'")
+    return {Envelope.FromString(envelope).assignment.acting_user_id for envelope in waiting}
 
 
 async def back(node, owner):
@@ -33,7 +39,9 @@ async def test_a_user_added_again_finds_nothing_on_the_founder_or_on_a_peer_that
                 assert (await first.run(f"sh@{node}", LOOK)).report == "[dana]\nsecret\nsecret\n"
             await first.items.add("A secret plan")
             await first.memory.remember("The secret is in the note.")
-        b.kill()
+            b.kill()
+            await first.send("sh@b", LEAVE, task_id="late")
+        sent_for = ids_in_outbox(a)
         removed = await owner.remove_user("dana")
         again = await owner.add_user("dana")
         await back(b, owner)
@@ -45,7 +53,7 @@ async def test_a_user_added_again_finds_nothing_on_the_founder_or_on_a_peer_that
                     await second.get(f"on-{node}")
                 task = await second.run(f"sh@{node}", LOOK, task_id=f"on-{node}")
                 assert (task.user, task.report) == ("dana", "[dana]\n")
-        assert again.id != removed.id and again.id in a.covey("user", "list").stdout
+        assert sent_for == {removed.id} != {again.id} and again.id in a.covey("user", "list").stdout
 
 
 async def test_a_late_task_of_a_removed_user_never_runs_for_the_next_one(mesh):

@@ -44,7 +44,7 @@ class Mesh:
         self.versions = Versions(store, self.links, directory.holders)
         self.dialer = Dialer(identity, directory, self.links)
         self.reach = Reach(home, identity, directory, self.links)
-        self.links.answer("Ping", Empty, _pong)
+        self.links.answer("Ping", Empty, self._pong)
 
     async def catch_up_peers(self, timeout_s: float = _SPREAD_S) -> set[str]:
         """Returns the linked peers that have read all that was sent to them, such as a new roster."""
@@ -101,6 +101,6 @@ class Mesh:
         links.on_switched.remove(wake)
         await self.catch_up_peers()
 
-
-async def _pong(peer: str, request: Empty) -> Empty:
-    return request
+    async def _pong(self, peer: str, request: Empty) -> Empty:
+        await self.directory.on_disk()
+        return request

@@ -39,7 +39,7 @@ class Directory:
     """The newest roster that this node has seen, indexed."""
 
     def __init__(self, store: Store) -> None:
-        self._store = store
+        self._store, self._is_unstored = store, False
         self.holders = Holders(store.reader)
         self.on_removed: list[Callable[[Tx, Removals], None]] = []
         self.on_changed: list[Callable[[], None]] = []
@@ -73,6 +73,7 @@ class Directory:
         if signed == self.signed or not is_signed(ca_certificate, signed.roster, signed.signature):
             return
         if _rank(signed) > _rank(self.signed):
+            self._is_unstored = True
             self._store.post(self._store_shown)
             self.show(signed)
 
@@ -80,6 +81,13 @@ class Directory:
         """For the founder's own edit, during whose commit it may have learned of a list that it had lost."""
         if _rank(signed) > _rank(self.signed):
             self.show(signed)
+
+    async def on_disk(self) -> None:
+        """Returns once a crash could no longer bring back an earlier roster, and with it a replaced token."""
+        if self._is_unstored:
+            shown = self.signed
+            await self._store.write(self._store_shown)
+            self._is_unstored = self.signed is not shown
 
     def _store_shown(self, tx: Tx) -> None:
         if _rank(self.signed) > _rank(stored_roster(tx)):
