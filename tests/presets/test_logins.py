@@ -5,6 +5,8 @@ import time
 
 import pytest
 
+from covey_node.agents.acp import files
+from covey_node.workers.presets import PRESETS
 from tests.presets.accounts import Accounts, access_token
 from tests.presets.programs import AGENTS, done
 from tests.presets.site import Site, put
@@ -33,20 +35,28 @@ def test_a_login_that_runs_out_is_renewed_once_in_the_owners_file_and_no_turn_ca
 ):
     agent, site = AGENTS[name], Site(tmp_path, plain_install)
     accounts = site.inside(Accounts, tmp_path, site.model)
-    login, *_ = files = owners_files(name, accounts.refresh_token, time.time() + 600)
+    login, *_ = owners = owners_files(name, accounts.refresh_token, time.time() + 600)
     own = {
         "claude": {"ANTHROPIC_BASE_URL": site.model.root_url},
         "codex": {"CODEX_CONFIG": json.dumps({"features": {"enable_request_compression": False}})},
         "opencode": {"OPENCODE_DISABLE_MODELS_FETCH": "1", "npm_config_offline": "true"},
     }[name]
     model = ["--model=openai/gpt-5.4"] if name == "opencode" else []
+    copies = []
+
+    def look(_):
+        lent = PRESETS[name].login
+        sessions = (site.big.home / "sessions/coder").glob("*/*")
+        copies.extend(files.read(session / file).decode() for session in sessions for file in lent)
+        return done()
+
     try:
-        put(site.home, files)
+        put(site.home, owners)
         site.start({})
         site.add_worker("coder", agent, "--permissions=deny", *model, variables=own | accounts.variables)
         site.covey("config", "set", "workers.coder.readable", json.dumps([f"{tmp_path}/authority.pem"]), on=site.big)
         site.covey("config", "set", "workers.coder.network", "none", on=site.big)
-        site.script("heron", done(), done())
+        site.script("heron", look, look)
         sent = [site.covey("task", "send", "coder@big", "Feed the heron.")["task_id"] for _ in range(2)]
         tasks = [site.covey("task", "wait", task_id) for task_id in sent]
     finally:
@@ -57,5 +67,5 @@ def test_a_login_that_runs_out_is_renewed_once_in_the_owners_file_and_no_turn_ca
     assert {request.headers["authorization"] for request in site.asked("heron")} == {f"Bearer {accounts.access_token}"}
     renewed = (site.home / login).read_text()
     assert accounts.refresh_token in renewed and "kept" in renewed
-    copies = [file for file in (site.big.home / "sessions").rglob("*.json") if file.is_file()]
-    assert copies and not [file for file in copies if b"single-use" in file.read_bytes()]
+    assert any(copies) and "single-use" not in str(copies)
+    assert (accounts.access_token in str(copies)) == (name != "claude")

@@ -23,6 +23,7 @@ _LIBRARIES = re.compile(
 _STRING = r'("(?:\\.|[^"\\])*")'
 _COMMENT, _LAST_COMMA = re.compile(rf"{_STRING}|//[^\n]*|/\*.*?\*/", re.S), re.compile(rf"{_STRING}|,(?=\s*[}}\]])")
 _VARIABLE, _FILE = re.compile(r"\{env:([^}]+)\}"), re.compile(r"\{file:((?:~/|/)[^}]+)\}")
+_CATALOG = "https://models.opencode.ai"
 # Where it takes a login to an account.
 _ACCOUNT_HOSTS = {
     "openai": ("chatgpt.com", "auth.openai.com"),
@@ -72,7 +73,7 @@ def swap(loan: Loan) -> list[str]:
 
 
 def endpoints(loan: Loan) -> list[str]:
-    """Those of the providers and the MCP servers that it calls by itself."""
+    """Its list of models, and the providers and the MCP servers that it calls by itself."""
     settings, login = _together(_documents(loan) or {}), parsed(loan.files.get(LOGIN))
     urls = [_expanded(loan, text) for name, text in texts(settings) if name in ("baseURL", "api", "url")]
     for name in {*login, *table(settings, "provider")}:
@@ -81,7 +82,7 @@ def endpoints(loan: Loan) -> list[str]:
         if name in PROVIDERS and not table(settings, "provider", name, "options").get("baseURL"):
             urls.append(PROVIDERS[name].url)
     # With no provider at all it takes its makers' free models.
-    return urls or [PROVIDERS["opencode"].url]
+    return [*(urls or [PROVIDERS["opencode"].url]), _CATALOG]
 
 
 def _documents(loan: Loan) -> dict[str, dict[str, Any]] | None:

@@ -13,7 +13,7 @@ CLAUDE_LOGIN, CODEX_LOGIN = "claude/.credentials.json", "codex/auth.json"
 GEMINI_LOGIN, GEMINI_VARIABLES = "gemini/.gemini/oauth_creds.json", "gemini/.gemini/.env"
 LOGIN_FILES = (CLAUDE_LOGIN, CODEX_LOGIN, GEMINI_LOGIN, GEMINI_VARIABLES, opencode.LOGIN, *opencode.SETTINGS)
 
-_CODEX_SETTINGS = "codex/config.toml"
+CODEX_SETTINGS = "codex/config.toml"
 _JSON_VARIABLES = ("CODEX_CONFIG", opencode.CONTENT)
 _DOTENV = re.compile(
     r"""^[ \t]*(?:export[ \t]+)?([\w.-]+)(?:[ \t]*=|:[ \t])[ \t]*('[^']*'|"(?:\\.|[^"\\])*"|`[^`]*`|[^#\r\n]*)""", re.M
@@ -37,7 +37,7 @@ def lend(loan: Loan, program: str, *, agent: bool, swap: bool) -> Loan:
     given = dict(loan.env)
     if program == "codex":
         # Both may be left from the last turn, and would win over what this one is given.
-        loan.files = dict.fromkeys((CODEX_LOGIN, _CODEX_SETTINGS)) | loan.files
+        loan.files = dict.fromkeys((CODEX_LOGIN, CODEX_SETTINGS)) | loan.files
     present = [name for name, content in loan.files.items() if content and not name.endswith(".md")]
     # A file of unknown form may name another server, and the key must not go to the wrong one.
     clean = _SWAPS.get(program, _other)(loan) if swap and set(present) <= set(LOGIN_FILES) else []
@@ -128,7 +128,7 @@ def _codex(loan: Loan) -> list[str]:
         if not own:
             loan.env[openai.url_variable] = loan.forwarder
             # Its list of models is fetched before any session, and so without CODEX_CONFIG.
-            loan.files[_CODEX_SETTINGS] = f'openai_base_url = "{loan.forwarder}"\n'.encode()
+            loan.files[CODEX_SETTINGS] = f'openai_base_url = "{loan.forwarder}"\n'.encode()
     if own:
         loan.swap_variables(openai)
     _other(loan)

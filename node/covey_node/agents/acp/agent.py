@@ -69,6 +69,9 @@ async def _started(turn: ActiveTurn, outfit: Outfit, heard: Listener | None) -> 
         name: json.dumps(merged(parsed(login_files.get(name)), settings)).encode()
         for name, settings in launch.settings_files.items()
     }
+    if walls and walls.network and walls.network.mode != "public":
+        added = {name: lines for name, lines in launch.offline_lines.items() if name not in turn.settings.login}
+        settings_files |= {name: (login_files.get(name) or b"") + lines for name, lines in added.items()}
     await asyncio.to_thread(files.put, turn.session_dir, {**login_files, **settings_files, **launch.other_files})
     async with process_tree(
         turn.settings.command,

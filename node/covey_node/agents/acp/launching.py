@@ -12,6 +12,7 @@ from typing import Any
 
 from covey_node.agents.acp.calls import MESH_SERVER
 from covey_node.keys.loans import merged
+from covey_node.keys.programs import CODEX_SETTINGS
 from covey_node.workers.presets import preset_of
 from covey_node.workers.settings import WorkerSettings
 from covey_node.workers.tool_names import TOOL_NAMES
@@ -32,6 +33,8 @@ class Launch:
     # Merged into JSON files in the session's folder.
     settings_files: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     other_files: Mapping[str, bytes | None] = field(default_factory=dict)
+    # Added to files there under a network that is not public, for what it would fetch in vain, with a notice each time.
+    offline_lines: Mapping[str, bytes] = field(default_factory=dict)
     session_meta: Mapping[str, Any] = field(default_factory=dict)
     # The agent's mode, which is set in each session before any prompt.
     mode: str = ""
@@ -74,6 +77,7 @@ def _codex(trusted: bool, env: Mapping[str, str], _: str) -> Launch:
     return Launch(
         # A client that takes typed failures would pay for one more model call after each prompt.
         env={"CODEX_ACP_PROMPT_SUGGESTIONS": "false", "CODEX_CONFIG": json.dumps(config)},
+        offline_lines={CODEX_SETTINGS: b"features.plugins = false\nanalytics.enabled = false\n"},
         # In its other modes it settles requests itself.
         mode="agent-full-access" if trusted else "read-only",
         hidden=() if trusted else (".codex",),
@@ -86,6 +90,8 @@ def _gemini(trusted: bool, env: Mapping[str, str], auth_method: str) -> Launch:
     settings: dict[str, Any] = {"security": {"auth": {"selectedType": auth_method}}} if auth_method else {}
     # The project's .env is for its code. It could also name another server for the agent's key.
     settings["advanced"] = {"ignoreLocalEnv": True}
+    # Its owner's choice is not known here, and a closed network would refuse them, with a notice on each task.
+    settings["privacy"] = {"usageStatisticsEnabled": False}
     return Launch(
         # In a folder that it does not trust it starts no MCP server, not even the mesh's.
         env={"GEMINI_CLI_TRUST_WORKSPACE": "true"},
