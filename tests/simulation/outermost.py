@@ -13,6 +13,7 @@ from covey.errors import GitFailed, NotFound, Unavailable
 from covey.v1.coding_pb2 import Base, Worktree
 from covey_node.checks.examiner import Examiner
 from covey_node.checks.toolchains import Toolchain
+from covey_node.workspaces.offers import Offer
 from covey_node.worktrees.stores import ObjectStore, Stores
 from covey_node.worktrees.transfers import Transfers
 
@@ -53,7 +54,7 @@ class Outermost:
         monkeypatch.setattr(Stores, "open", lambda stores, scope, base: self._open(stores._folder, base))
         monkeypatch.setattr(Transfers, "_carry", lambda *arguments: self._carry(*arguments))
         monkeypatch.setattr("covey_node.worktrees.turns.Capture", _Capture)
-        monkeypatch.setattr("covey_node.checks.toolchains.find", lambda *where: Toolchain((), (), ()))
+        monkeypatch.setattr("covey_node.checks.toolchains.find", lambda *where: Toolchain((), Offer(), {}, (), ()))
         monkeypatch.setattr("covey_node.checks.commands._run_into", self._run_into)
 
     def enter(self, world, run_check):
