@@ -30,10 +30,10 @@ def leading_to(proxy: str, env: Mapping[str, str], *, behind_another: bool) -> d
     ours["NODE_USE_ENV_PROXY"] = "1"
     ours["GIT_CONFIG_PARAMETERS"] = f"{env.get('GIT_CONFIG_PARAMETERS', '')} 'http.proxy'='{proxy}'".lstrip()
     # Java reads none of the usual variables.
-    java = " ".join(
-        f"-D{scheme}.proxyHost=127.0.0.1 -D{scheme}.proxyPort={proxy.rpartition(':')[2]}"
-        for scheme in ("http", "https")
-    )
+    parts = urlsplit(proxy)
+    keys = {"Host": parts.hostname, "Port": parts.port, "User": parts.username, "Password": parts.password}
+    java = " ".join(f"-D{scheme}.proxy{k}={v}" for scheme in ("http", "https") for k, v in keys.items() if v)
+    java += " -Djdk.http.auth.tunneling.disabledSchemes=" * bool(parts.password)
     ours["MAVEN_OPTS"] = f"{env.get('MAVEN_OPTS', '')} {java} -Daether.connector.http.useSystemProperties=true".lstrip()
     ours["GRADLE_OPTS"] = f"{env.get('GRADLE_OPTS', '')} {java}".lstrip()
     return {name: value for name, value in env.items() if name.lower() not in both_cases} | ours
