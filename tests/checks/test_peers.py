@@ -6,9 +6,12 @@ import time
 
 import pytest
 
-from covey.errors import WrongState
+from covey.errors import NotFound, PermissionDenied, WrongState
+from covey.ids import new_id
+from covey.v1.check_pb2 import Decision, Judgement, JudgeRequest
 from covey.v1.coding_pb2 import Verification
 from covey.v1.mesh_pb2 import Envelope, Verdict
+from covey.v1.worktree_pb2 import BundlePlace, BundleRequest
 from covey_node.membership import links
 from covey_node.tasks import rows
 from covey_node.tasks.lifecycle import Event
@@ -61,6 +64,19 @@ async def test_a_peer_cannot_pass_a_change_off_as_a_message_that_changed_nothing
     answered, peer.stages.answered = peer.stages.answered, claim_no_change
     spoiling = await client.follow_up(task.task_id, "echo spoilt > answer", message=True)
     assert (await client.wait(spoiling.task_id)).verification.label == "failed"
+
+
+async def test_a_peer_whose_grant_has_ended_gets_no_commit_judged_and_no_base(client, peer, repo):
+    task = await client.run(f"coder@{peer.name}", "echo good > answer", **repo.worktree)
+    assert task.verification.label == "verified"
+    row = rows.find(peer.store.reader, peer.mesh.directory.holders.scope_of("owner@a"), task.task_id)
+    key, grant = peer.executor.key(row), row.assignment(peer.store.reader).grant
+    asked = JudgeRequest(key=key, grant=grant, decision=Decision(id=new_id(), commit=task.worktree.commit))
+    with pytest.raises(PermissionDenied, match="has ended"):
+        await peer.mesh.links.call("a", "JudgeCommit", asked, Judgement)
+    with pytest.raises(NotFound):
+        wanted = BundleRequest(key=key, base=True, commit=task.worktree.base)
+        await peer.mesh.links.call("a", "PrepareBundle", wanted, BundlePlace)
 
 
 async def test_a_peer_waits_off_the_clock_for_the_verdict_on_its_own_attempt_turn_and_commit(client, peer, repo, cache):

@@ -186,6 +186,28 @@ async def test_a_grant_reaches_its_family_and_the_checklist_and_nothing_else(ali
     assert codes == ["ok"] * 3 + ["not_found"] * 5 + ["permission_denied"] * 2
 
 
+async def test_a_turn_that_was_sent_home_under_a_grant_reaches_no_more_than_its_sender(alice):
+    await alice.run("sh@a", "echo private", task_id="at-home")
+    await alice.run("sh@c", "echo private", task_id="away")
+    looking = """
+    calls = (
+        covey.get(turn.task_id), covey.items.list(),
+        covey.output("at-home"), covey.output("away"), covey.wait("at-home"), covey.tree("at-home"),
+        covey.follow_up("at-home", "true"), covey.send("sh@a", "cat", after=["at-home"]),
+        covey.orders.list(), covey.memory.recall(node="d"),
+    )
+    codes = [getattr(answer, "code", "ok") for answer in await asyncio.gather(*calls, return_exceptions=True)]
+    listed = [*(await covey.list_tasks()).tasks, *(await covey.status()).recent]
+    listed += (await covey.watchers.list()).watchers
+    assert all(each.task_id.startswith("looking") for each in listed), listed
+    return " ".join(codes)
+    """
+    # The home's own child of such a turn is held to the same, though the home needs no grant to send it.
+    for task_id, script in (("looking", looking), ("looking-on", delegating("script@c", looking))):
+        codes = (await alice.run("script@b", delegating("script@a", script), task_id=task_id)).report.split()
+        assert codes == ["ok"] * 2 + ["not_found"] * 6 + ["permission_denied"] * 2
+
+
 async def test_a_follow_up_under_a_grant_gets_no_session_of_another_family(mesh, alice):
     _, b, c, _ = mesh
     private = await alice.run("sh@c", "true")

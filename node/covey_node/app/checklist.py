@@ -12,4 +12,4 @@ def install(core: Core) -> None:
     core.on_recovering.append(checklist.expire_leases)
     core.pruning.keepers.append(stands_for)
     core.draining.residents["items"] = counted("FROM items WHERE status != 'done'")
-    core.operations.add(Items(core.store, checklist, Homes(core.name, core.mesh.links, core.forwarding), core.finder))
+    core.operations.add(Items(core.store, checklist, Homes(core.name, core.mesh.links, core.forwarding)))

@@ -16,12 +16,11 @@ from covey.backoff import Backoff
 from covey.errors import CoveyError, PermissionDenied, Unavailable
 from covey.limits import MAX_WAIT_S
 from covey.v1.mesh_pb2 import ErrandRequest, TaskKey
-from covey_node.delegation.grants import Hop, is_in_family
 from covey_node.delegation.vouching import Vouching
 from covey_node.membership.links import CALL_TIMEOUT_S, Links
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
-from covey_node.tasks import rows, specs
+from covey_node.tasks import kin, rows, specs
 from covey_node.tasks.changes import Changes
 from covey_node.tasks.jobs import Jobs
 from covey_node.users.callers import Caller, acting_user
@@ -132,8 +131,8 @@ class Errands:
         db, scope = self._store.reader, self._holders.scope_of(key.acting_user, key.acting_user_id)
         if stored := self._beginning.get((scope, key.task_id)):
             await stored.wait()
-        family = Hop(peer, self._node, key.task_id).family
-        while (row := rows.find(db, scope, key.task_id)) and is_in_family(db, row, family) and row.is_at_work:
+        family = kin.family_of(peer, self._node, key.task_id)
+        while (row := rows.find(db, scope, key.task_id)) and kin.is_in(db, row, (family,)) and row.is_at_work:
             if not await self._changes.change(row.seq, MAX_WAIT_S):
                 return BoolValue(value=True)
         return BoolValue(value=False)

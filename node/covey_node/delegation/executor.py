@@ -8,13 +8,12 @@ from covey.v1.mesh_pb2 import Assignment, CancelRequest, Envelope, Inquiry, Reje
 from covey.v1.node_pb2 import Worker
 from covey.v1.task_pb2 import Task
 from covey.words import CancelCause, State
-from covey_node.delegation.grants import is_in_family
 from covey_node.delegation.outbox import Outbox
 from covey_node.delegation.vouching import Standing, Vouching
 from covey_node.delegation.workers import LocalWorkers
 from covey_node.store import culprits
 from covey_node.store.transaction import Reader, Tx
-from covey_node.tasks import attempts, reports, rows, specs
+from covey_node.tasks import attempts, kin, reports, rows, specs
 from covey_node.tasks.intake import Intake, Place, conflict, peer_fingerprint
 from covey_node.tasks.rows import Row
 from covey_node.tasks.stopping import Stopping
@@ -24,6 +23,7 @@ from covey_node.users.roster import Directory
 
 _CAUSES_OF_PEERS = (CancelCause.ASKED, CancelCause.PARENT_STOPPED, CancelCause.DROPPED, CancelCause.REMOVED)
 _MAX_USER_CHARS = 4000
+_MOST_FAMILIES = 64
 _FLEETING = (State.QUEUED, State.RUNNING)
 
 
@@ -95,13 +95,24 @@ class Executor:
             why_nobody and f"it runs for nobody on {self._node}: {why_nobody}",
         )
         followed = rows.find(tx, scope, assignment.follows) if assignment.follows else None
-        if (
-            followed
-            and standing.hops
-            and not (self._is_from(followed, peer) or is_in_family(tx, followed, standing.family))
-        ):
-            followed = None
+        if standing.hops or assignment.families:
+            followed = self._confine(tx, peer, assignment, standing, followed)
         return self._intake.take_on(tx, scope, peer, assignment, place, followed, notice=notice, pulled=pulled)
+
+    def _confine(self, db: Reader, peer: str, sent: Assignment, standing: Standing, followed: Row | None) -> Row | None:
+        """Its turns reach what its sender does, and its own session's families. Returns the task that it may follow."""
+        families = standing.families or tuple(sent.families[:_MOST_FAMILIES])
+        if followed and not (self._is_from(followed, peer) or kin.is_in(db, followed, families)):
+            followed = None
+        # The descendants of a task that went out with no grant have nothing by which they could be known.
+        if standing.hops and not standing.hops[-1].seal:
+            return followed
+        own = [kin.family_of(peer, self._node, sent.task_id)]
+        if followed and self._is_from(followed, peer):
+            own.append(kin.family_of(peer, self._node, followed.task.task_id))
+            own += [each for each in followed.assignment(db).families if each.startswith(f"{peer}\t{self._node}\t")]
+        sent.families[:] = list(dict.fromkeys([*families, *own]))[:_MOST_FAMILIES]
+        return followed
 
     def _require_use(self, worker: Worker, standing: Standing) -> None:
         try:
@@ -206,6 +217,8 @@ class Executor:
             raise PermissionDenied(f"a retry is decided anew, and {standing.objection}")
         if standing.objection and (worker := self._workers.get(row.task.worker)):
             self._require_use(worker, standing)
+        if standing.hops or assignment.families:
+            self._confine(tx, row.sender, assignment, standing, row)
         assignment.root_node = assignment.root_node or row.sender
         row.store_assignment(tx, assignment)
         self._intake.retry(tx, row, assignment.attempt)

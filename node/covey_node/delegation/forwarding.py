@@ -62,6 +62,7 @@ class Forwarding:
             method=method,
             request=data,
             via=via,
+            families=caller.families,
         )
         if method == "CancelTask" and isinstance(request, AttemptRequest):
             await self._errands.revoke(caller.scope, peer, request.task_id, request.attempt)
@@ -74,8 +75,15 @@ class Forwarding:
         standing = await self._vouching.settle(peer, call)
         scope = standing.scope
         # This node's owner is here in person only with the token in its home.
-        in_person = call.in_person and scope != OWNER and not (is_nobody(scope) or standing.family)
-        caller = Caller(scope, in_person, via_peer=True, forwarded_by=peer, grant=call.grant, family=standing.family)
+        in_person = call.in_person and scope != OWNER and not (is_nobody(scope) or standing.hops)
+        caller = Caller(
+            scope,
+            in_person,
+            via_peer=True,
+            forwarded_by=peer,
+            grant=call.grant,
+            families=standing.families or tuple(call.families),
+        )
         # A named user's home sees their token, and so could have called that node with it.
         if call.via and not call.acting_user.startswith(OWNER_AT) and self._vouching.seals.home_of(scope) == peer:
             caller = replace(caller, forwarded_by=call.via)

@@ -19,8 +19,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from covey.mesh import certificates
 from covey_node.clock import Clock
 from covey_node.membership.identity import Identity
-from covey_node.store.transaction import Reader
-from covey_node.tasks.rows import Row
+from covey_node.tasks import kin
 from covey_node.users.callers import OWNER, OWNER_AT, acting_user, is_nobody
 from covey_node.users.roster import Directory
 
@@ -46,8 +45,7 @@ class Hop(NamedTuple):
 
     @property
     def family(self) -> str:
-        """Names the task and its descendants, in all their attempts."""
-        return f"{self.issuer}\t{self.holder}\t{self.task_id}\t"
+        return kin.family_of(self.issuer, self.holder, self.task_id)
 
 
 def hops_of(grant: str) -> list[Hop]:
@@ -59,12 +57,6 @@ def hops_of(grant: str) -> list[Hop]:
         return [Hop(by, to, task, int(attempt), int(until), seal) for by, to, task, attempt, until, seal in lines]
     except ValueError:
         return []
-
-
-def is_in_family(db: Reader, row: Row, family: str) -> bool:
-    """Whether a task is the one of that hop, at its issuer, or has come by way of that hop."""
-    is_the_one = family == Hop(row.task.origin, row.executor, row.task.task_id).family
-    return is_the_one or f"\n{family}" in f"\n{row.assignment(db).grant}"
 
 
 class Seals:

@@ -37,9 +37,9 @@ class Standing(NamedTuple):
     hops: tuple[Hop, ...] = ()
 
     @property
-    def family(self) -> str:
+    def families(self) -> tuple[str, ...]:
         """If not empty, the only tasks that the peer may reach."""
-        return self.hops[-1].family if self.hops else ""
+        return tuple(hop.family for hop in self.hops[-1:])
 
 
 class Vouching:

@@ -5,10 +5,10 @@ from covey.words import State, Upkeep
 from covey_node.memory.upkeep import HOW_TO_SAVE, UpkeepTurns
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
-from covey_node.tasks import kinds, rows
+from covey_node.tasks import kin, kinds, rows
 from covey_node.tasks.kinds import Trait
 from covey_node.tasks.rows import Row
-from covey_node.users.callers import Caller, is_nobody
+from covey_node.users.callers import is_nobody
 from covey_node.workers.catalog import Catalog
 from covey_node.workers.dispatcher import Dispatcher
 
@@ -50,7 +50,7 @@ class ClosingTurns:
     def _start(self, tx: Tx, last: Row) -> None:
         spec = TaskSpec(worker=last.task.worker, timeout_s=CLOSING_TIMEOUT_S, max_calls=CLOSING_MAX_CALLS)
         title = f"Closing turn after {last.task.task_id}"
-        caller = Caller(last.scope, via_peer=last.via_peer)
+        caller = kin.caller_for(last, last.assignment(tx))
         self._upkeep.start(tx, caller, Upkeep.CLOSING, spec, title=title, note=_NOTE, session=last.task.session)
 
 

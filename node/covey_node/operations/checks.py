@@ -11,6 +11,7 @@ from covey_node.operations.finding import Finder
 from covey_node.operations.registry import operation
 from covey_node.spool import read_chunk
 from covey_node.store.transaction import Reader
+from covey_node.tasks import kin
 from covey_node.users.callers import Caller
 
 
@@ -31,6 +32,8 @@ class CheckOperations:
     @operation("ReadCheckOutput")
     async def read_output(self, caller: Caller, request: ReadCheckOutputRequest) -> Chunk:
         decision = decisions.by_id(self._db, caller.scope, request.decision_id)
+        if decision and caller.families and not kin.resolve(self._db, caller, decision.task_id):
+            decision = None
         if not decision or all(check.name != request.check for check in decision.checks):
             raise NotFound(
                 f"{self._finder.node} has no such check", "A check's output stays on the node that ran it: ask there."

@@ -1,7 +1,6 @@
 """Finds the task that a caller names, here or among the descendants of what they sent to peers."""
 
 import asyncio
-import contextlib
 from typing import TypeVar
 
 from google.protobuf.message import Message
@@ -12,13 +11,12 @@ from covey.v1.task_pb2 import Task
 from covey.v1.task_service_pb2 import GetTaskRequest
 from covey.words import State
 from covey_node.delegation.forwarding import Forwarding
-from covey_node.delegation.grants import is_in_family
 from covey_node.delegation.outbox import Outbox
 from covey_node.membership.links import Links
 from covey_node.operations.homes import no_such_node
 from covey_node.shortages import Shortages, waiting_for
 from covey_node.store.database import Store
-from covey_node.tasks import blocked, rows
+from covey_node.tasks import blocked, kin, rows
 from covey_node.tasks.rows import Row
 from covey_node.users.callers import Caller
 
@@ -34,19 +32,7 @@ class Finder:
 
     async def find(self, caller: Caller, given: str) -> Row | Task:
         """This node's row, or else a peer's record."""
-        if caller.family:
-            return self._in_family(caller, given)
-        return rows.resolve(self._store.reader, caller.scope, given) or await self._ask_peers(caller, given)
-
-    def reaches(self, caller: Caller, row: Row) -> bool:
-        return not caller.family or is_in_family(self._store.reader, row, caller.family)
-
-    def _in_family(self, caller: Caller, given: str) -> Row:
-        """That the start of an id is ambiguous would tell of another task."""
-        with contextlib.suppress(AmbiguousId):
-            if (row := rows.resolve(self._store.reader, caller.scope, given)) and self.reaches(caller, row):
-                return row
-        raise rows.no_such_task(given)
+        return kin.resolve(self._store.reader, caller, given) or await self._ask_peers(caller, given)
 
     async def ask(
         self,

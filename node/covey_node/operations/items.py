@@ -10,20 +10,20 @@ from covey.ids import new_id
 from covey.v1 import item_pb2 as wire
 from covey_node.checklist import reading
 from covey_node.checklist.writing import Checklist, check_claim, none_free
-from covey_node.operations.finding import Finder
 from covey_node.operations.homes import Homes, first_page
 from covey_node.operations.registry import operation
 from covey_node.store.database import Store
+from covey_node.tasks import kin
 from covey_node.users.callers import Caller
 
 
 class Items:
-    def __init__(self, store: Store, checklist: Checklist, homes: Homes, finder: Finder) -> None:
-        self._finder = finder
+    def __init__(self, store: Store, checklist: Checklist, homes: Homes) -> None:
         self._store, self._checklist, self._homes, self._node = store, checklist, homes, homes.node
 
     @operation("AddItem")
     async def add(self, caller: Caller, request: wire.AddItemRequest) -> wire.Item:
+        self._require_reach(caller, request.task_id)
         return await self._store.write(
             lambda tx: self._checklist.add(tx, caller.scope, request.key or new_id(), request)
         )
@@ -46,11 +46,9 @@ class Items:
 
     @operation("UpdateItem", forwardable=True)
     async def update(self, caller: Caller, request: wire.UpdateItemRequest) -> wire.Item:
-        async def here(key: str) -> wire.Item:
-            # An item shows the state of its task.
-            if caller.family and request.task_id:
-                await self._finder.find(caller, request.task_id)
-            return await self._store.write(lambda tx: self._checklist.update(tx, caller.scope, key, request))
+        def here(key: str) -> Awaitable[wire.Item]:
+            self._require_reach(caller, request.task_id)
+            return self._store.write(lambda tx: self._checklist.update(tx, caller.scope, key, request))
 
         return await self._at_home(caller, request.id, "UpdateItem", request, here)
 
@@ -96,6 +94,11 @@ class Items:
         if first.unreachable:
             raise Unavailable(f"no item is free here, and {', '.join(first.unreachable)} could not be asked")
         raise none_free()
+
+    def _require_reach(self, caller: Caller, task_id: str) -> None:
+        """An item shows the state of its task."""
+        if task_id and caller.families:
+            kin.require(self._store.reader, caller, task_id)
 
     async def _at_home(
         self, caller: Caller, item_id: str, method: str, request: Message, here: Callable[[str], Awaitable[wire.Item]]

@@ -73,6 +73,9 @@ class Overview:
             short_of=self._finder.shortages.survey(),
         )
 
+        if caller.families:
+            return status
+
         def read(db: Reader) -> list[Row]:
             status.open_tasks.update(listing.open_counts(db, caller.scope))
             status.attention.extend(_attention(db, caller.scope, node))

@@ -14,7 +14,7 @@ from covey_node.operations.finding import Finder
 from covey_node.operations.registry import beyond_the_grant, operation
 from covey_node.store.database import Store
 from covey_node.store.transaction import Reader
-from covey_node.tasks import attempts, inbox, listing, recency, reports, rows
+from covey_node.tasks import attempts, inbox, kin, listing, recency, reports, rows
 from covey_node.tasks.changes import Changes
 from covey_node.tasks.rows import Row
 from covey_node.users.callers import Caller
@@ -43,8 +43,8 @@ class Reading:
 
     @operation("ListTasks", forwardable=True)
     async def list_tasks(self, caller: Caller, request: wire.ListTasksRequest) -> wire.TaskPage:
-        if caller.family and (request.HasField("by_change") or not request.parent_id):
-            raise beyond_the_grant("a list of all tasks", self._finder.node)
+        if caller.families and request.HasField("by_change"):
+            raise beyond_the_grant("a list of all changes", self._finder.node)
         if request.HasField("by_change"):
             found, token, total = await self._store.scan(lambda db: recency.page(db, caller.scope, request))
             return await self._filled(wire.TaskPage(next_page_token=token, total=total), found)
@@ -85,6 +85,7 @@ class Reading:
             return listing.in_brief(db, listing.tied_together(db, caller.scope, request.task_id))
 
         tied, cut_at = await self._store.scan(read)
+        tied = self._reached(caller, tied)
         growing = _GrowingTree()
         if tied:
             await in_stints(self._clock, growing.add(self._shown(tied)))
@@ -124,7 +125,10 @@ class Reading:
 
     async def _list_here(self, caller: Caller, request: wire.ListTasksRequest) -> wire.TaskPage:
         found, token = await self._store.scan(lambda db: listing.page(db, caller.scope, self._finder.node, request))
-        return await self._filled(wire.TaskPage(next_page_token=token), found)
+        return await self._filled(wire.TaskPage(next_page_token=token), self._reached(caller, found))
+
+    def _reached(self, caller: Caller, found: list[Row]) -> list[Row]:
+        return [row for row in found if kin.reaches(self._store.reader, caller, row)] if caller.families else found
 
     async def _filled(self, page: wire.TaskPage, found: list[Row]) -> wire.TaskPage:
         await in_stints(self._clock, map(page.tasks.append, map(rows.listed, self._shown(found))))

@@ -30,7 +30,7 @@ class Where(Enum):
 _MARKED: dict[object, tuple[str, bool, Where]] = {}
 
 
-# What a peer may pass on for a turn that it runs under a grant. `Finder` keeps it to that task's family.
+# What a peer may pass on under a grant. Each keeps to the caller's families: see tasks/kin.py.
 _UNDER_A_GRANT = frozenset(
     {
         *("GetTask", "ListTasks", "ReadOutput", "ListInbox", "CancelTask", "RetryTask"),
@@ -39,12 +39,18 @@ _UNDER_A_GRANT = frozenset(
         *("GetItem", "ListItems", "ClaimItem", "ClaimNextItem", "UpdateItem"),
     }
 )
+# What a turn may do on its own node, if its task came under a grant.
+_IN_A_GRANTED_TURN = _UNDER_A_GRANT | {
+    *("SendTask", "SendPlan", "WaitTask", "OfferBase", "UploadBase", "MarkWaiting", "AddItem"),
+    *("GetTree", "ListWatchers", "ReadCheckOutput", "GetStatus", "WaitForChange", "ListWorkers", "ListPeers"),
+    *("ListTools", "CallTool", "Remember", "Recall", "GetNotes", "ReviseNotes"),
+}
 
 
 def beyond_the_grant(what: str, node: str) -> PermissionDenied:
     return PermissionDenied(
-        f"a turn on another node reaches only its task's family and the checklist on {node}, and {what} is more",
-        f"Ask the user, or delegate it to a worker on {node}.",
+        f"work that a peer has handed on reaches only its own family and the checklist on {node}, and {what} is more",
+        "Leave it to the user, or to a task that they send to that node.",
     )
 
 
@@ -85,7 +91,7 @@ class Operations:
         run, forwardable, at = self._bound[method]
         if caller.forwarded_by and not forwardable:
             raise PermissionDenied(f"{method} cannot be called through a peer")
-        if caller.family and method not in _UNDER_A_GRANT:
+        if caller.families and method not in (_UNDER_A_GRANT if caller.forwarded_by else _IN_A_GRANTED_TURN):
             raise beyond_the_grant(method, self._node)
         if caller.home and at != Where.HERE:
             node = caller.home if at == Where.HOME else self._founder()

@@ -14,7 +14,7 @@ from covey_node.operations.finding import Finder
 from covey_node.operations.registry import operation
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
-from covey_node.tasks import plan_order, rows, specs, waits
+from covey_node.tasks import kin, plan_order, rows, specs, waits
 from covey_node.tasks.arrears import Arrears
 from covey_node.tasks.changes import Changes
 from covey_node.tasks.intake import Intake, require_accepted, running_task
@@ -95,7 +95,7 @@ class Sending:
 
     def _register(self, caller: Caller, given: str) -> Awaitable[Row]:
         def register(tx: Tx) -> Row:
-            awaited, waiter = rows.require(tx, caller.scope, given), running_task(tx, caller)
+            awaited, waiter = kin.require(tx, caller, given), running_task(tx, caller)
             assert waiter is not None
             require_accepted(awaited)
             waits.register(tx, waiter, awaited)

@@ -12,7 +12,7 @@ from covey_node.operations.finding import Finder
 from covey_node.operations.registry import operation
 from covey_node.store.database import Store
 from covey_node.store.transaction import Reader, Tx
-from covey_node.tasks import kinds, rows, specs
+from covey_node.tasks import kin, kinds, rows, specs
 from covey_node.tasks.intake import running_task
 from covey_node.tasks.kinds import Trait
 from covey_node.tasks.lifecycle import Lifecycle
@@ -48,6 +48,7 @@ class Watchers:
     @operation("ListWatchers")
     async def list_watchers(self, caller: Caller, request: wire.ListWatchersRequest) -> wire.WatcherPage:
         watches, token = await self._store.scan(lambda db: records.page(db, caller.scope, request))
+        watches = [watch for watch in watches if kin.reaches(self._store.reader, caller, watch.row)]
         return wire.WatcherPage(watchers=map(self._shown, watches), next_page_token=token)
 
     @operation("GetWatcher", forwardable=True)
@@ -122,7 +123,7 @@ class Watchers:
                 raise records.no_such_watcher(given) from None
             node = found.origin if isinstance(found, Task) else found.sender
             watch = None if isinstance(found, Task) else records.latest(self._store.reader, found)
-        if watch and self._finder.reaches(caller, watch.row):
+        if watch and kin.reaches(self._store.reader, caller, watch.row):
             return watch
         if node == self._finder.node or node not in self._directory.members or caller.forwarded_by:
             raise records.no_such_watcher(given)

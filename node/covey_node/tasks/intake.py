@@ -11,7 +11,7 @@ from covey.v1.mesh_pb2 import Assignment
 from covey.v1.task_pb2 import Task, TaskSpec, TraceContext
 from covey.words import RequirementState, State
 from covey_node.store.transaction import Tx
-from covey_node.tasks import contexts, dependencies, kinds, requirements, rows, specs
+from covey_node.tasks import contexts, dependencies, kin, kinds, requirements, rows, specs
 from covey_node.tasks.arrears import NotYet
 from covey_node.tasks.dependencies import Need, Upstream
 from covey_node.tasks.kinds import Kind, Trait
@@ -58,9 +58,9 @@ def _require_same_start(tx: Tx, existing: Row, base: Base) -> None:
     )
 
 
-def _repeated(tx: Tx, existing: Row, fingerprint: bytes, spec: TaskSpec, base: Base | None) -> Row:
+def _repeated(tx: Tx, caller: Caller, existing: Row, fingerprint: bytes, spec: TaskSpec, base: Base | None) -> Row:
     require_accepted(existing)
-    if rows.fingerprint_of(tx, existing) != fingerprint:
+    if rows.fingerprint_of(tx, existing) != fingerprint or not kin.reaches(tx, caller, existing):
         raise conflict(existing.task.task_id)
     if base and spec.worktree:
         _require_same_start(tx, existing, base)
@@ -133,15 +133,16 @@ class Intake:
         parent = running_task(tx, caller)
         fingerprint = specs.fingerprint(spec, parent.task.task_id if parent else "", "", plan_id)
         if existing := rows.find_repeat(tx, caller.scope, task_id):
-            return _repeated(tx, existing, fingerprint, spec, base), False
+            return _repeated(tx, caller, existing, fingerprint, spec, base), False
         if not arriving:
             self.require_room(caller.scope)
 
         followed, context = None, spec.context
         if spec.follows:
-            followed = rows.require(tx, caller.scope, spec.follows)
+            followed = kin.require(tx, caller, spec.follows)
         elif context:
             followed = contexts.begun_with(tx, caller.scope, context, spec.worker)
+            followed = followed if followed and kin.reaches(tx, caller, followed) else None
         required = bool(parent and spec.required)
         if followed:
             requirements.require_may_redo(caller, followed)
@@ -158,6 +159,10 @@ class Intake:
             self._inherit(tx, assignment, parent)
         if caller.grant:
             assignment.grant = caller.grant
+        if caller.families:
+            assignment.families.extend(caller.families)
+            for given in {*spec.after, *spec.after_any} - {task_id}:
+                kin.require(tx, caller, given)
         if followed and followed.task.worktree.branch:
             assignment.base.CopyFrom(followed.assignment(tx).base)
         elif base and spec.worktree:
@@ -206,7 +211,7 @@ class Intake:
         parent = running_task(tx, caller)
         if existing := rows.find_repeat(tx, caller.scope, task_id):
             fingerprint = specs.fingerprint(spec, parent.task.task_id if parent else "", "", plan_id)
-            return _repeated(tx, existing, fingerprint, spec, base)
+            return _repeated(tx, caller, existing, fingerprint, spec, base)
         if not (spec.follows or spec.context):
             self._place(tx, caller, spec, None)
         dependencies.look_up(tx, caller.scope, outside_needs)

@@ -20,7 +20,7 @@ from covey.words import CancelCause, State
 from covey_node.clock import Clock, Stint, in_stints
 from covey_node.store.database import Store
 from covey_node.store.transaction import Reader, Tx
-from covey_node.tasks import inbox, rows
+from covey_node.tasks import inbox, kin, rows
 from covey_node.tasks.arrears import PAGE, Arrears, Chore, Debt, NotYet, Step, Steps, each_task, next_seq
 from covey_node.tasks.intake import Intake, running_task
 from covey_node.tasks.lifecycle import Lifecycle
@@ -295,6 +295,8 @@ def _read_members(arrival: _Arrival, tx: Tx) -> None:
     arrival.read_to = page[-1].seq if len(page) == PAGE else None
     arrival.stored += len(page)
     for row in page:
+        if not kin.reaches(tx, arrival.caller, row):
+            raise TaskIdConflict(f"plan {arrival.plan.plan_id} exists, and is not this task's", "Use another id.")
         if (task := row.task).task_id in arrival.ordered:
             arrival.kept += 1
         elif not row.ended or task.state == State.DROPPED:

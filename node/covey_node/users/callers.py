@@ -33,8 +33,8 @@ class Caller:
     forwarded_by: str = ""
     # What the tasks that it starts hand on: see delegation/grants.py.
     grant: str = ""
-    # Of a call that a peer makes under a grant: the only tasks that it reaches.
-    family: str = ""
+    # Under a grant: the only tasks that it reaches. See tasks/kin.py.
+    families: tuple[str, ...] = ()
     # Of a named user who called this node: their home, and the token with which the call goes there.
     home: str = ""
     token: str = field(default="", repr=False)

@@ -11,14 +11,13 @@ from covey_node.clock import Alarm, Clock, Stint
 from covey_node.store import culprits
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
-from covey_node.tasks import dependencies, inbox, rows
+from covey_node.tasks import dependencies, inbox, kin, rows
 from covey_node.tasks.changes import Changes
 from covey_node.tasks.intake import WATCHERS_SESSION, Intake
 from covey_node.tasks.kinds import Kind
 from covey_node.tasks.lifecycle import Lifecycle
 from covey_node.tasks.rows import Row
 from covey_node.tasks.stopping import Stopping
-from covey_node.users.callers import Caller
 from covey_node.watchers import records, wording
 from covey_node.watchers.notifications import Notifications
 from covey_node.watchers.proof import Demand
@@ -183,7 +182,7 @@ class Firing:
         settings = self._settings()
         alert, _ = self._intake.accept(
             tx,
-            Caller(parent.scope, via_peer=parent.via_peer, grant=parent.assignment(tx).grant),
+            kin.caller_for(parent, parent.assignment(tx)),
             f"{Kind.ALERT}-{watch.watcher.alerts + 1}-{watch.id}",
             TaskSpec(worker=f"{parent.task.worker}@{parent.task.node}", message=True, timeout_s=_ALERT_TIMEOUT_S),
             kind=Kind.ALERT,

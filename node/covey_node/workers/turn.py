@@ -18,6 +18,7 @@ from covey_node.shortages import Repeatable, Say, Shortages
 from covey_node.tasks.briefing import Briefing
 from covey_node.tasks.digest import REPORT_INSTRUCTIONS
 from covey_node.tasks.hooks import Listener
+from covey_node.tasks.kin import caller_for
 from covey_node.tasks.rows import Row
 from covey_node.trees.reaching import provide
 from covey_node.users.callers import Caller
@@ -167,7 +168,7 @@ class ActiveTurn:
 
     @property
     def caller(self) -> Caller:
-        return Caller(self.row.scope, turn_of=self.row.seq, via_peer=self.row.via_peer, grant=self.assignment.grant)
+        return caller_for(self.row, self.assignment, turn_of=self.row.seq)
 
     @property
     def token(self) -> str:

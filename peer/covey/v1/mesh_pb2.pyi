@@ -621,6 +621,7 @@ class Assignment(_message.Message):
     ORIGIN_PROFILE_FIELD_NUMBER: _builtins.int
     TRACE_FIELD_NUMBER: _builtins.int
     RECHECK_FIELD_NUMBER: _builtins.int
+    FAMILIES_FIELD_NUMBER: _builtins.int
     ACTING_USER_ID_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     acting_user: _builtins.str
@@ -668,6 +669,12 @@ class Assignment(_message.Message):
     def trace(self) -> _task_pb2.TraceContext:
         """The trace that the task belongs to, if any."""
 
+    @_builtins.property
+    def families(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """If it or an ancestor came under a grant: the only families of the user's tasks that its turns reach. A sender can
+        only narrow with it.
+        """
+
     def __init__(
         self,
         *,
@@ -687,11 +694,12 @@ class Assignment(_message.Message):
         origin_profile: _builtins.str = ...,
         trace: _task_pb2.TraceContext | None = ...,
         recheck: _builtins.bool = ...,
+        families: _abc.Iterable[_builtins.str] | None = ...,
         acting_user_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "spec", b"spec", "trace", b"trace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["acting_user", b"acting_user", "acting_user_id", b"acting_user_id", "ancestors", b"ancestors", "attempt", b"attempt", "base", b"base", "due_at", b"due_at", "follows", b"follows", "grant", b"grant", "handoffs", b"handoffs", "notes", b"notes", "origin_profile", b"origin_profile", "recheck", b"recheck", "root_node", b"root_node", "spec", b"spec", "task_id", b"task_id", "trace", b"trace", "worker", b"worker"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acting_user", b"acting_user", "acting_user_id", b"acting_user_id", "ancestors", b"ancestors", "attempt", b"attempt", "base", b"base", "due_at", b"due_at", "families", b"families", "follows", b"follows", "grant", b"grant", "handoffs", b"handoffs", "notes", b"notes", "origin_profile", b"origin_profile", "recheck", b"recheck", "root_node", b"root_node", "spec", b"spec", "task_id", b"task_id", "trace", b"trace", "worker", b"worker"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1054,6 +1062,7 @@ class ForwardedCall(_message.Message):
     METHOD_FIELD_NUMBER: _builtins.int
     REQUEST_FIELD_NUMBER: _builtins.int
     VIA_FIELD_NUMBER: _builtins.int
+    FAMILIES_FIELD_NUMBER: _builtins.int
     ACTING_USER_ID_FIELD_NUMBER: _builtins.int
     acting_user: _builtins.str
     grant: _builtins.str
@@ -1065,6 +1074,10 @@ class ForwardedCall(_message.Message):
     """From a named user's home: the node that the user called."""
     acting_user_id: _builtins.str
     """Which holder of the name in `acting_user`. If empty, whoever holds it when the call arrives."""
+    @_builtins.property
+    def families(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those of the turn that calls, as in its assignment."""
+
     def __init__(
         self,
         *,
@@ -1074,11 +1087,12 @@ class ForwardedCall(_message.Message):
         method: _builtins.str = ...,
         request: _builtins.bytes = ...,
         via: _builtins.str = ...,
+        families: _abc.Iterable[_builtins.str] | None = ...,
         acting_user_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["acting_user", b"acting_user", "acting_user_id", b"acting_user_id", "grant", b"grant", "in_person", b"in_person", "method", b"method", "request", b"request", "via", b"via"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acting_user", b"acting_user", "acting_user_id", b"acting_user_id", "families", b"families", "grant", b"grant", "in_person", b"in_person", "method", b"method", "request", b"request", "via", b"via"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
