@@ -117,6 +117,10 @@ def test_an_owner_can_have_the_real_key_inside(loan):
     assert (lent.env["ANTHROPIC_API_KEY"], lent.inside, lent.withheld) == (KEY, ["ANTHROPIC_API_KEY"], set())
 
 
+def test_a_key_in_an_agents_command_is_inside(loan):
+    assert loan(f"own-agent --api-key {KEY}", {}, {}, runner="acp").inside == ["its command"]
+
+
 @pytest.mark.parametrize("odd", [None, 7, "text", [7], {"a": [None]}])
 def test_settings_of_any_shape_are_no_error_and_a_key_in_them_does_not_go_unnoticed(loan, odd):
     provider = dict.fromkeys(("npm", "api", "env", "models"), odd) | {"options": {"baseURL": odd, "apiKey": KEY}}

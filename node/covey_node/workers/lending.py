@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from covey_node.keys.loans import Loan
+from covey_node.keys.loans import Loan, holds_secret
 from covey_node.keys.programs import lend
 from covey_node.workers import logins
 from covey_node.workers.folders import Folders
@@ -29,6 +29,8 @@ def loan_for(worker: WorkerSettings, loan: Loan, *, sandboxed: bool) -> Loan:
         # Outside a sandbox it would read its owner's settings, which may name another server.
         program = "claude"
     lend(loan, program, agent=worker.runner == "acp", swap=swap)
+    if worker.runner == "acp" and holds_secret(list(worker.command)):
+        loan.inside.append("its command")
     if worker.keys == "inside":
         loan.withheld.clear()
     elif worker.runner == "model":
