@@ -77,7 +77,7 @@ class Hold:
     """Limits as they are put on one command: by a cgroup, or else by rlimits."""
 
     def __init__(self, limits: Limits, *, in_bubblewrap: bool) -> None:
-        self._limits, self._group = limits, None
+        self._limits, self._group, self.in_bubblewrap = limits, None, in_bubblewrap
         # What its first process writes, and where, before it becomes the command.
         self.writes: list[tuple[str, str]] = []
         self.rlimits: list[tuple[int, int]] = []
@@ -118,7 +118,7 @@ class Hold:
             resource.prlimit(pid, kind, (value, value))
 
     def release(self) -> None:
-        """Once all its processes are gone."""
+        """Once all its processes are gone. From then on, its limits say what it has met."""
         if not self._group:
             return
         with contextlib.suppress(OSError, ValueError, MemoryError):
@@ -127,6 +127,7 @@ class Hold:
             elif self._group.met(PIDS):
                 self._limits.met = f"a process could not start at {self._limits.words_for(Resource.PROCESSES)}"
         self._group.remove()
+        self._group = None
 
     def _holds(self, controller: str) -> bool:
         return bool(self._group and self._group.holds(controller))

@@ -29,10 +29,13 @@ class Process:
     stdout: asyncio.StreamReader
     stderr: asyncio.StreamReader
     _gone: asyncio.Future[int]
+    _hold: Hold
 
     async def wait(self) -> int:
         """The command's exit status, 128+n for signal n, once all that it left behind is gone too."""
-        return await asyncio.shield(self._gone)
+        status = await asyncio.shield(self._gone)
+        self._hold.release()
+        return status
 
 
 @contextlib.asynccontextmanager
@@ -54,7 +57,9 @@ async def process_tree(
     gateway = Gateway(network) if network and network.on_refused else None
     with contextlib.ExitStack() as streams:
         streams.enter_context(gateway or contextlib.nullcontext())
-        tree = _launch(argv, cwd, env, confinement, limits or Limits(), gateway)
+        hold = Hold(limits or Limits(), in_bubblewrap=bool(confinement) and not levels.is_landlock())
+        streams.callback(hold.release)
+        tree = _launch(argv, cwd, env, confinement, hold, gateway)
         try:
             stdin, stdout, stderr = (streams.enter_context(pipe) for pipe in tree.pipes if pipe)
             process = Process(
@@ -62,6 +67,7 @@ async def process_tree(
                 await _reader(stdout, streams),
                 await _reader(stderr, streams),
                 tree.gone,
+                hold,
             )
             await tree.start()
             yield process
@@ -78,7 +84,7 @@ def _launch(
     cwd: Path,
     env: Mapping[str, str],
     confinement: Confinement | None,
-    limits: Limits,
+    hold: Hold,
     gateway: Gateway | None,
 ) -> SandboxedTree | KeptTree:
     if not argv or any("\0" in word for word in argv):
@@ -93,30 +99,20 @@ def _launch(
     if view and cwd != cwd.parent and not view.shows(cwd):
         raise PermissionError(errno.EACCES, "The sandbox hides the working folder", str(cwd))
     program = _find_program(argv[0], cwd.absolute(), env, view)
-    in_bubblewrap = bool(view) and not levels.is_landlock()
-    hold = Hold(limits, in_bubblewrap=in_bubblewrap)
-    tree: SandboxedTree | KeptTree
-    try:
-        # With the marker on the supervisor, `kill_strays` also finds a command that cleared its environment.
-        if view and in_bubblewrap:
-            supervisor_env = {MARKER: env[MARKER]} if MARKER in env else {}
-            env = gateway.environment(env) if gateway else env
-            tree = view.start(
-                partial(SandboxedTree, argv, cwd, env, supervisor_env, bubblewrap_program(), hold=hold, gateway=gateway)
-            )
-        elif view and confinement:
-            from covey_node.workspaces.landlock.planning import plan
+    # With the marker on the supervisor, `kill_strays` also finds a command that cleared its environment.
+    if view and hold.in_bubblewrap:
+        supervisor_env = {MARKER: env[MARKER]} if MARKER in env else {}
+        env = gateway.environment(env) if gateway else env
+        return view.start(
+            partial(SandboxedTree, argv, cwd, env, supervisor_env, bubblewrap_program(), hold=hold, gateway=gateway)
+        )
+    walls = None
+    if view and confinement:
+        from covey_node.workspaces.landlock.planning import plan
 
-            places = gateway.open_on_the_machine() if gateway else set() if confinement.network else None
-            walls, env = plan(view, gateway.environment(env) if gateway else env, levels.tried_landlock()[0], places)
-            tree = KeptTree(program, argv, cwd, env, env.get(MARKER, "/"), hold, walls)
-        else:
-            tree = KeptTree(program, argv, cwd, env, env.get(MARKER, "/"), hold)
-    except BaseException:
-        hold.release()
-        raise
-    tree.gone.add_done_callback(lambda _: hold.release())
-    return tree
+        places = gateway.open_on_the_machine() if gateway else set() if confinement.network else None
+        walls, env = plan(view, gateway.environment(env) if gateway else env, levels.tried_landlock()[0], places)
+    return KeptTree(program, argv, cwd, env, env.get(MARKER, "/"), hold, walls)
 
 
 def _find_program(name: str, cwd: Path, env: Mapping[str, str], view: View | None) -> Path:
