@@ -66,7 +66,7 @@ def test_a_seed_replays(simulate):
 
 def test_it_fails_without_deduplication(simulate, monkeypatch):
     sabotage(monkeypatch, Receiver, "_apply", "envelope.seq > applied", "True")
-    sabotage(monkeypatch, Executor, "_repeat", "assignment.attempt > row.task.attempt:", "row.ended:")
+    sabotage(monkeypatch, Executor, "_is_repeat", "assignment.attempt > row.task.attempt:", "row.ended:")
     with pytest.raises(AssertionError, match="nothing starts twice"):
         for seed in range(50):
             simulate(seed)

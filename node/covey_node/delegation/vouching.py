@@ -171,4 +171,7 @@ class Vouching:
     def _vouch_remedy(self, peer: str, scope: str) -> str:
         if scope == OWNER:
             return f"Send the work from {self._node}"
-        return f"Send the work through their home, or have the owner of {self._node} list them in `mesh.vouch.{peer}`"
+        return (
+            f"Send the work through their home, or have the owner of {self._node} list them in `mesh.vouch.{peer}`, "
+            f"which must name all that {peer} acts for"
+        )
