@@ -82,7 +82,7 @@ def _packages():
 class Mirror(ThreadingHTTPServer):
     def __init__(self, folder):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.files, self.downloads, self.logins = _packages(), [], []
+        self.files, self.downloads, self.logins, self.proxy_logins = _packages(), [], [], []
         self.authority, key, own = folder / "authority.pem", folder / "key.pem", folder / "mirror.pem"
         new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"
         script = f"""{new} -subj /CN=authority -addext keyUsage=keyCertSign -keyout ca.key -out {self.authority}
@@ -98,7 +98,7 @@ class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
     def do_CONNECT(self):
-        self.server.logins += self.headers.get_all("Proxy-Authorization", [])
+        self.server.proxy_logins += self.headers.get_all("Proxy-Authorization", [])
         self.close_connection = True
         if self.path != f"{HOST}:443":
             return self.send_error(403)

@@ -64,7 +64,7 @@ def managers():
 
 @pytest.fixture(scope="module", params=["root", "not root"])
 def node(request, mirror, managers):
-    """Its account's home is not in /tmp, so a sandbox shows it, read-only, as it does a real one."""
+    """Its account's home is not in /tmp, so it is read-only in a sandbox, as a real one is."""
     account = Path(tempfile.mkdtemp(dir="/var/tmp"))
     files = {
         ".npmrc": f"registry={URL}/npm/\n//{HOST}/npm/:_authToken={SECRET}\ncafile={mirror.authority}\n",
@@ -133,6 +133,7 @@ async def test_each_installs_in_a_turn_and_then_from_its_cache_in_the_setup_of_a
         mirror.downloads.clear()
         task = await owner.run("moved", "true", **repo.worktree)
     assert (task.state, mirror.downloads, mirror.logins) == ("completed", [], []), task.reason
+    assert mirror.proxy_logins, "the node logs in to its own proxy"
 
 
 async def test_checks_install_into_caches_that_they_share_with_each_other_alone(node, mirror, repo):

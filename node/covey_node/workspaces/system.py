@@ -12,13 +12,13 @@ from covey_node.workspaces.offers import Offer, gathered, homes, is_too_wide, na
 _FOLDERS = """/usr /bin /sbin /lib /lib32 /lib64 /libx32 /sys /nix/store /gnu/store /run/current-system
     /run/opengl-driver /var/lib/gems /var/lib/ghc /var/lib/texmf"""
 # Services keep their passwords in /etc, often for all to read, so this names only what programs need.
-_OF_ETC = """passwd group nsswitch.conf hosts host.conf resolv.conf gai.conf services protocols networks hostname
-    localtime timezone locale.alias locale.conf os-release lsb-release debian_version alpine-release redhat-release
-    shells mtab mime.types magic ld.so.cache ld.so.conf ld.so.conf.d/*.conf ld-musl-*.path alternatives terminfo/[a-z]
-    ssl/certs ssl/cert.pem ssl/ca-bundle.pem ssl/openssl.cnf ca-certificates/extracted pki/ca-trust pki/java
-    pki/tls/certs/ca-bundle* pki/tls/cert.pem pki/tls/openssl.cnf crypto-policies gnutls/config gitattributes
-    fonts java java-* maven/m2.conf maven/toolchains.xml maven/logging/* python3*/sitecustomize.py R php php.ini php.d
-    texmf mono clang ImageMagick-* chromium.d/* OpenCL/vendors vulkan/icd.d dotnet/install_location* static/ssl"""
+_OF_ETC = """passwd group nsswitch.conf hosts resolv.conf gai.conf services protocols localtime timezone locale.conf
+    os-release lsb-release debian_version alpine-release redhat-release shells mtab mime.types ld.so.cache ld.so.conf
+    ld.so.conf.d ld-musl-*.path alternatives terminfo/[a-z] ssl/certs ssl/cert.pem ssl/ca-bundle.pem ssl/openssl.cnf
+    ca-certificates/extracted pki/ca-trust pki/java pki/tls/certs/ca-bundle* pki/tls/cert.pem pki/tls/openssl.cnf
+    crypto-policies gnutls/config gitattributes fonts java java-* maven/m2.conf maven/toolchains.xml maven/logging/* R
+    php php.ini php.d texmf mono clang ImageMagick-* chromium.d OpenCL/vendors vulkan/icd.d dotnet/install_location*
+    static/ssl"""
 _KEPT_BACK = "/usr/src /usr/local/src /usr/local/etc /usr/local/var /sys/firmware"
 _OF_LOCAL_ETC = "php"
 # A file system that is mounted here is the system's own. Any other is data.

@@ -31,6 +31,7 @@ _CACHES = {
     "POETRY_CACHE_DIR": "poetry",
     "GOCACHE": "go-build",
     "GOMODCACHE": "go-modules",
+    "MISE_STATE_DIR": "mise-state",
 }
 # Where a tool downloads whole versions to: the variable, the folder without it, and what is linked from there.
 VERSIONS = (

@@ -43,7 +43,11 @@ def _gather(offer: Offer, settings: str, in_files: tuple[str, ...]) -> None:
                 above = os.path.dirname(os.path.realpath(mirror))
                 if file.startswith(f"{above}/"):
                     first, is_deeper, _ = file.removeprefix(f"{above}/").partition("/")
-                    offer.show(f"{above}/{first}" if is_deeper else above)
+                    # One mount does for both, where they have that to themselves.
+                    is_own = offer.watch(above) and set(names_in(above)) == {first, os.path.basename(mirror)}
+                    offer.show(f"{above}/{first}")
+                    if is_own or not is_deeper:
+                        offer.show(above)
 
 
 def _listed(project: str) -> list[str]:
