@@ -88,6 +88,8 @@ class Holders:
 
     def id_of(self, scope: str) -> str:
         """What goes on the wire beside `acting_user` or `claimed_name`."""
+        if name := self._names.get(scope):
+            return self.ids[name]
         if scope == OWNER:
             return self._latest[OWNER_AT + self.node]
         if is_nobody(scope):
