@@ -73,7 +73,9 @@ def _claude(trusted: bool, env: Mapping[str, str], _: str) -> Launch:
 
 def _codex(trusted: bool, env: Mapping[str, str], _: str) -> Launch:
     # A login shell would put the system's PATH in the place of the node's, and with it other toolchains.
-    config = {"allow_login_shell": False} | _json_object(env, "CODEX_CONFIG")
+    config: dict[str, Any] = {"allow_login_shell": False}
+    # By default it soon calls the model, whether or not the mesh's tools are there.
+    config |= {"mcp_optional_startup_grace_ms": 30_000} | _json_object(env, "CODEX_CONFIG")
     return Launch(
         # A client that takes typed failures would pay for one more model call after each prompt.
         env={"CODEX_ACP_PROMPT_SUGGESTIONS": "false", "CODEX_CONFIG": json.dumps(config)},
