@@ -21,7 +21,7 @@ from types import NoneType
 from typing import Any, TypeVar
 
 from covey.errors import CoveyError, ShuttingDown, StorageFailed, WrongState
-from covey_node.clock import Clock, Stint, give_way
+from covey_node.clock import Clock, Stint
 from covey_node.store import aside, culprits
 from covey_node.store.faults import is_disk_fault, is_passing
 from covey_node.store.lines import Lines, Write, serving
@@ -33,7 +33,7 @@ from covey_node.threads import Threads
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
-_SMALL_GROUP, _MAX_GROUP = 32, 128
+_FEW_WRITES, _SMALL_GROUP, _MAX_GROUP = 8, 32, 128
 _GROUP_S = 0.012
 _LONG_S, _MOST_REST_S, _BREATH_S = 0.025, 0.1, 0.004
 _SCAN_THREADS = 3
@@ -224,15 +224,14 @@ class Store:
         try:
             while self._waiting or self._stirred:
                 self._stirred, stint = False, Stint(self._clock)
-                await self._commit(group := self._next_group())
+                taken = len(group := self._next_group())
+                await self._commit(group)
                 stint.count_step()
-                if len(self._waiting) > _MAX_GROUP and stint.is_over:
-                    # A call takes several trips through gRPC's threads, each too slow for a mere turn of the loop.
+                # Not after each half of a burst of calls, or the halves would grow together again.
+                is_behind = self._stirred or len(group) < min(taken, _FEW_WRITES) or len(self._waiting) > _MAX_GROUP
+                if stint.is_over and (is_behind or self._took_s >= _LONG_S):
+                    # A mere turn of the loop is too short for gRPC's threads to get the interpreter.
                     await asyncio.sleep(_BREATH_S)
-                    continue
-                # But not after each half of a burst of calls, or the halves would grow together again.
-                if stint.is_over and (not group or self._took_s >= _LONG_S):
-                    await give_way()
                     continue
                 # What the commit set off gets to add its writes to the next group. Under load, so do calls that
                 # arrived meanwhile, which take a few turns of the loop to get here.
