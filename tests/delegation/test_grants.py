@@ -90,6 +90,13 @@ async def test_descendants_of_the_owners_task_come_home_as_the_owner_but_not_to_
         assert by_way_of_home.report == "permission_denied"
 
 
+async def test_a_programs_task_delegates_onward_from_its_users_home_and_elsewhere_is_told_why_not(mesh, user):
+    a, b, *_ = mesh
+    program, script = PlainPeer.enrolled(a, "ci", "alice"), delegating("script@c", delegating("sh@d", WHO))
+    assert (await program.run(a, "alice", script, worker="script")).report == "[alice]\n"
+    assert (await program.run(b, "alice", script, worker="script")).report == "permission_denied"
+
+
 async def test_a_grant_holds_only_as_written_and_only_while_its_task_is_open(mesh, alice):
     a, b, c, _ = mesh
     holder, grant = PlainPeer.of(b), await held_grant(alice, "granting")
@@ -237,6 +244,20 @@ async def stepping(turn):
     async with Client() as covey:
         await covey.send("sh@d", WHO, task_id=f"step-of-{turn.task_id}")
     return "sent"
+
+
+async def test_the_user_cancels_a_descendant_while_the_node_that_sent_it_is_down(mesh, alice):
+    _, b, c, _ = mesh
+    await alice.run("script@b", leaving("script@c", SHOW_GRANT, "stranded"))
+    await until_stored(c, "stranded", "running")
+    b.kill()
+    try:
+        await alice.cancel("stranded")
+        await until_stored(c, "stranded", "cancelled")
+    finally:
+        await b.restart()
+    await until_stored(b, "stranded", "cancelled")
+    await until_linked(alice, "b")
 
 
 async def test_with_the_home_away_a_grant_holds_for_a_day_and_then_its_task_waits_and_blocks_nothing(

@@ -1,6 +1,6 @@
-"""Cancelling, retrying and waiving. Each is done by the task's origin."""
+"""Cancelling, retrying and waiving. Each is done by the task's origin, and a cancel by its executor if that is away."""
 
-from covey.errors import InvalidArgument, PermissionDenied, WrongState
+from covey.errors import InvalidArgument, PermissionDenied, Unavailable, WrongState
 from covey.v1.task_pb2 import Task
 from covey.v1.task_service_pb2 import AttemptRequest, TaskRequest
 from covey.words import CancelCause, Outcome
@@ -37,7 +37,13 @@ class Steering:
         found = await self._finder.find(caller, request.task_id)
         if isinstance(found, Task):
             request.task_id = found.task_id
-            return await self._finder.ask(caller, found.origin, "CancelTask", request, Task)
+            try:
+                return await self._finder.ask(caller, found.origin, "CancelTask", request, Task)
+            except Unavailable:
+                # A user need not wait for the node that has handed their work on, to stop it.
+                if found.node == found.origin:
+                    raise
+                return await self._finder.ask(caller, found.node, "CancelTask", request, Task)
 
         owed_to = 0
 
