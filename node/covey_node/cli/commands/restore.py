@@ -20,5 +20,6 @@ def command(backup: Path, replace: bool) -> None:
     lines = [
         f"Restored {home.path}." + (f" What it replaced is in {aside}." if aside else ""),
         "At the next `covey serve`, tasks that were open here end as interrupted, and peers are asked about theirs.",
+        "Unless a peer knows better, tokens that were replaced and users who were removed since the copy work again.",
     ]
     answer({"home": str(home.path), "replaced": str(aside or "")}, lambda: lines)
