@@ -15,7 +15,7 @@ from covey_node.store.migrate import FORMAT_VERSION
 from tests.app.in_process import serving
 from tests.app.kit import PlainPeer
 from tests.cluster import Node, python_worker, until, until_task
-from tests.delegation.test_grants import after, delegating
+from tests.delegation.test_grants import after, delegating, leaving
 from tests.upgrades.test_work_in_flight import released  # noqa: F401
 
 ECHO = {"workers": {"echo": python_worker("echo")}}
@@ -99,6 +99,15 @@ async def test_a_mesh_with_a_released_node_shares_work_and_goes_on_when_that_is_
         with pytest.raises(PermissionDenied):
             await peer.enqueue(c, name, "return 'x'", worker="script")
 
+    # A released holder does not tell when descendants end, but the user's cancel ends its grant all the same.
+    async with a.client(ann) as covey:
+        script = "await turn.write(turn.assignment.grant)\n" + leaving("script@old", "return 'x'", "left")
+        grant = (await covey.run("script@old", script, task_id="over")).report.removesuffix("left")
+        assert (await PlainPeer.of(old).run(c, "ann", "return turn.user", worker="script", grant=grant)).report == "ann"
+        await covey.cancel("over")
+        with pytest.raises(PermissionDenied, match="has ended or was stopped"):
+            await PlainPeer.of(old).enqueue(c, "ann", "return 'x'", worker="script", grant=grant)
+
     async with old.client(otto) as covey:
         script = after(gate := tmp_path / "open", "await covey.send('script@a', 'return turn.user', task_id='child')")
         await covey.send("script@c", script, task_id="in-flight")
@@ -112,6 +121,24 @@ async def test_a_mesh_with_a_released_node_shares_work_and_goes_on_when_that_is_
         assert (await covey.wait("child")).report == "otto"
     with pytest.raises(PermissionDenied):
         await PlainPeer.of(c).enqueue(a, "owner@old", "return 'x'", worker="script")
+
+
+@pytest.mark.system
+async def test_a_node_gives_the_leave_of_a_released_one_only_to_those_whose_upgrade_it_can_see(cluster, released):  # noqa: F811
+    old = ECHO | {"env": {"PYTHONPATH": released}}
+    dials_out = old | {"listen": {"mesh": "off"}}
+    _, laptop, _ = cluster.mesh(hub=old, laptop=dials_out, other=dials_out)
+    async with laptop.client() as owner:
+
+        async def has_heard_of_all():
+            return {worker.node for worker in await owner.workers()} == {"hub", "laptop", "other"}
+
+        await until(owner, has_heard_of_all)
+        await owner.run("echo@hub", "What it has heard is on disk after this.")
+    laptop.env = {}
+    await laptop.restart()
+    async with laptop.client() as owner:
+        assert {peer.name: peer.knows_no_grants for peer in await owner.peers()} == {"hub": True, "other": False}
 
 
 async def knows_grants(client, name):

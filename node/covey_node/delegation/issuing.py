@@ -24,7 +24,8 @@ class Issuing:
         db = self._db
         if not hop.seal:
             # It is not asked which, so that no one learns of a task by guessing its id.
-            sql = "SELECT seq FROM sent_without_grant CROSS JOIN tasks ON seq = task WHERE scope = ? AND executor = ?"
+            sql = """SELECT seq FROM sent_without_grant AS sent CROSS JOIN tasks ON seq = task
+                     WHERE scope = ? AND executor = ? AND tasks.attempt = sent.attempt"""
             return any(self._is_granted(rows.get(db, seq)) for seq in db.column(sql, scope, hop.holder))
         row = rows.find(db, scope, hop.task_id)
         if row and row.executor == hop.holder and self._is_granted(row, hop.attempt):

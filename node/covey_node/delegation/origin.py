@@ -80,7 +80,7 @@ class Origin:
     def stop_asked(self, tx: Tx, row: Row, cause: CancelCause) -> None:
         if not row.executor or not self._holders.is_member(row.peer_key):
             return
-        if row.ended and row.task.open_descendants:
+        if row.ended:
             self._end_grant(tx, row)
         if not row.ended and self._outbox.withdraw_assignment(tx, row.peer_key, row.seq):
             self._stopping.end_stopped(tx, row, cause)
@@ -90,7 +90,7 @@ class Origin:
 
     def recall(self, tx: Tx, row: Row) -> None:
         """For a task that has ended here without its executor's word."""
-        if row.executor and row.task.open_descendants:
+        if row.executor:
             self._end_grant(tx, row)
         if row.executor and not self._outbox.withdraw_assignment(tx, row.peer_key, row.seq):
             cancel = CancelRequest(key=self.key(row), attempt=row.task.attempt, cause=CancelCause.REMOVED)
@@ -125,7 +125,13 @@ class Origin:
             self._show_attention(tx, row, run.attention)
 
     def _end_grant(self, tx: Tx, row: Row) -> None:
-        row.task.open_descendants = False
+        task = row.task
+        if task.children and self._vouching.versions.knows_no_grants(row.executor):
+            # It never says that descendants are open, so its grant would run on for a day.
+            task.cancel_requested = True
+        elif not task.open_descendants:
+            return
+        task.open_descendants = False
         self._lifecycle.save(tx, row, moved=True)
 
     def _show_attention(self, tx: Tx, row: Row, attention: Iterable[Attention]) -> None:

@@ -1,10 +1,14 @@
 -- The newest protocol in which each peer has linked: see membership/versions.py.
 CREATE TABLE peer_protocols (peer TEXT PRIMARY KEY, protocol INTEGER NOT NULL) STRICT;
-INSERT INTO peer_protocols SELECT peer, 1 FROM catalogs;
+-- Not from `catalogs`: that has peers with which there can be no link, and of whose upgrade this node would never hear.
+INSERT INTO peer_protocols SELECT peer, 1 FROM sent;
 
--- Tasks that were open on a peer when the database left format 1, and so went out with no grant.
-CREATE TABLE sent_without_grant (task INTEGER PRIMARY KEY REFERENCES tasks ON DELETE CASCADE) STRICT;
-INSERT INTO sent_without_grant SELECT seq FROM tasks WHERE executor != '' AND settled_at IS NULL;
+-- Attempts that were open on a peer when the database left format 1, and so went out with no grant.
+CREATE TABLE sent_without_grant (
+    task INTEGER PRIMARY KEY REFERENCES tasks ON DELETE CASCADE,
+    attempt INTEGER NOT NULL
+) STRICT;
+INSERT INTO sent_without_grant SELECT seq, attempt FROM tasks WHERE executor != '' AND settled_at IS NULL;
 
 -- Tasks that a peer has begun at this node's call, and of which this node has no record: see delegation/errands.py.
 CREATE TABLE errands (
