@@ -117,6 +117,11 @@ def test_an_owner_can_have_the_real_key_inside(loan):
     assert (lent.env["ANTHROPIC_API_KEY"], lent.inside, lent.withheld) == (KEY, ["ANTHROPIC_API_KEY"], set())
 
 
+def test_a_login_is_inside_if_a_setting_shows_its_folder(loan):
+    assert loan("codex-cli exec", {}, {}, writable=["~/.codex/", "~/src"]).inside == ["~/.codex/"]
+    assert loan("opencode", {}, {}, readable=["~/.config/opencode"]).inside == []
+
+
 def test_a_key_in_an_agents_command_is_inside(loan):
     assert loan(f"own-agent --api-key {KEY}", {}, {}, runner="acp").inside == ["its command"]
 

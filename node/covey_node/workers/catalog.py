@@ -101,7 +101,8 @@ class Catalog:
             self._describe_anew()
 
     def _logins_inside(self, name: str, settings: WorkerSettings, sandbox: str) -> list[str]:
-        if not (settings.uses_process and (settings.env or settings.pass_env or settings.login)):
+        given = (settings.env, settings.pass_env, settings.login, settings.readable, settings.writable)
+        if not (settings.uses_process and any(given)):
             return []
         if settings.login:
             self._stamps[name] = lending.stamp(settings, self._folders)

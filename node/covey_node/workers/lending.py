@@ -36,7 +36,16 @@ def loan_for(worker: WorkerSettings, loan: Loan, *, sandboxed: bool) -> Loan:
     elif worker.runner == "model":
         # The node calls its model, so no process of its own needs a key.
         loan.inside.clear()
+    loan.inside += _shown_logins(worker)
     return loan
+
+
+def _shown_logins(worker: WorkerSettings) -> list[str]:
+    """A sandbox hides the agents' logins, unless a setting names one or its folder and it is not the worker's own."""
+    files = {file for preset in PRESETS.values() for file in preset.login.values()} - {*worker.login.values()}
+    places = {place for file in files for place in (file, os.path.dirname(file))}
+    real = {Path(os.path.expanduser(place)) for place in places}
+    return [path for path in (*worker.readable, *worker.writable) if Path(os.path.expanduser(path)) in real]
 
 
 def foreseen(worker: WorkerSettings, folders: Folders, *, sandboxed: bool) -> Loan:
