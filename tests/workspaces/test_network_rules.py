@@ -7,9 +7,9 @@ import pytest
 from covey_node.workers.settings import NodeSettings, WorkerSettings
 from covey_node.workspaces.network.rules import Network, entry, host_of
 from covey_node.workspaces.network.variables import (
-    endpoints_in,
     endpoints_in_variables,
     endpoints_in_words,
+    mirrors_in,
     proxy_variables_in,
 )
 
@@ -72,13 +72,17 @@ def test_variables_name_model_endpoints_and_mirrors_but_not_a_projects_own_serve
     mirrors = {
         "PIP_INDEX_URL": "https://me:secret@pip.test/simple",
         "GOPROXY": "http://a.test:81,https://b.test|direct",
+        "PLAYWRIGHT_DOWNLOAD_HOST": "http://browsers.test",
     }
     models = {"OPENAI_BASE_URL": "http://[::1]:8080/v1", "OLLAMA_HOST": "gpu.test"}
     models["OPENCODE_CONFIG_CONTENT"] = '{"$schema": "https://no.test", "options": {"baseURL": "http://llm.test:90"}}'
-    others = dict.fromkeys(["BASE_URL", "APP_URL", "CYPRESS_BASE_URL", "HTTPS_PROXY"], "http://localhost:3000")
-    of_mirrors = ["pip.test:443", "a.test:81", "b.test:443"]
+    models["OWN_ENDPOINT"] = "http://own.test/v1"
+    names = """BASE_URL APP_URL CYPRESS_BASE_URL HTTPS_PROXY API_URL API_BASE_URL S3_ENDPOINT PAYMENT_GATEWAY DOWNLOAD_URL
+        REGISTRATION_URL SEARCH_INDEX_URL SCHEMA_REGISTRY_URL FULFILLMENT_URL"""
+    others = dict.fromkeys(names.split(), "http://localhost:3000/api/v1")
+    of_mirrors = ["pip.test:443", "a.test:81", "b.test:443", "browsers.test:80"]
     assert endpoints_in_variables(mirrors | models | others, models=False) == of_mirrors
-    of_models = ["[::1]:8080", "gpu.test:11434", "llm.test:90"]
+    of_models = ["[::1]:8080", "gpu.test:11434", "llm.test:90", "own.test:80"]
     assert endpoints_in_variables(mirrors | models | others, models=True) == of_mirrors + of_models
 
 
@@ -88,11 +92,41 @@ def test_commands_and_settings_files_name_them_too():
     text = (
         '# http://old.test\r\nproxy = http://p.test\r\nregistry = "sparse+https://crates.test/index/"\r\nx=http://[\r\n'
     )
-    assert endpoints_in(text) == ("crates.test:443",)
+    assert mirrors_in(text) == ("crates.test:443",)
     assert proxy_variables_in(f'{text}httpsProxy: "http://q.test"') == {
         "all_proxy": "http://p.test",
         "https_proxy": "http://q.test",
     }
+
+
+@pytest.mark.parametrize(
+    "script", ["curl -i", "pip install . && curl -i", "pytest --base-url", "wget -O index", "tool download"]
+)
+def test_a_command_that_calls_its_own_server_opens_no_way_to_the_machines(script):
+    assert endpoints_in_words(f"{script} http://localhost:3000", models=True) == ()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "sonar.host.url=OTHER\nreportUrl=OTHER\nmavenRepoUrl=MIRROR",
+        '[env]\nAPI_URL = "OTHER"\n[[index]]\nurl = "MIRROR" # was OTHER',
+        "init-author-url=OTHER\n@scope:registry=MIRROR",
+        "[global]\nproxy = OTHER\nextra-index-url =\n    MIRROR",
+        "channels:\n  - MIRROR",
+        "custom_channels:\n  own: MIRROR",
+        '<settings xmlns="OTHER"\n OTHER">\n<!--\n<url>OTHER</url>\n-->\n<url>MIRROR</url>\n<ci.url>OTHER</ci.url>',
+    ],
+)
+def test_of_a_settings_file_only_the_mirrors_count(text):
+    text = text.replace("OTHER", "http://localhost:9000").replace("MIRROR", "https://mirror.test")
+    assert mirrors_in(text) == ("mirror.test:443",)
+
+
+def test_a_number_is_never_taken_for_a_name():
+    assert {host_of(text) for text in ("2130706433", "0x7f.1", "0177.0.0.1", "127.0.0.1.")} == {ip_address("127.0.0.1")}
+    with pytest.raises(ValueError, match="not an address"):
+        host_of("127.0.0.08")
 
 
 @pytest.mark.parametrize("unwalled", [{"sandbox": "off"}, {"runner": "python", "function": "a:b"}])

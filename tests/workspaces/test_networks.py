@@ -9,6 +9,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from queue import SimpleQueue
 from threading import Thread, get_native_id
 from types import SimpleNamespace
 
@@ -34,8 +35,13 @@ def get(*places):
 
 
 class Hello(BaseHTTPRequestHandler):
+    uploads = SimpleQueue()
+
     def do_GET(self):
         self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\nhello")
+
+    def do_PUT(self):
+        self.uploads.put(sum(map(len, iter(lambda: self.rfile.read(512), b""))))
 
 
 def serving(host, port=0):
@@ -60,6 +66,7 @@ def node(shared_cluster, service):
         "listing": SANDBOXED_SH | {"network": "listed", "reach": [service.replace("127.0.0.1", "localhost")]},
         "model": SANDBOXED_SH | {"network": "none", "env": {"OPENAI_BASE_URL": f"http://{service}/v1"}},
         "sealed": SANDBOXED_SH | {"network": "none", "reach": [service], "env": {"API_URL": "http://$COVEY_TASK_ID"}},
+        "cloning": SANDBOXED_SH | {"setup": "no_proxy=* " + get("203.0.113.7") + "; false", "reach": ["[ff02::1]:80"]},
         "open": SANDBOXED_SH | {"network": "host"},
         "coder": coder(),
     }
@@ -95,6 +102,27 @@ async def test_so_it_is_for_a_setup_and_a_check(owner, service, tmp_path):
 )
 async def test_the_owners_settings_open_a_way(owner, service, worker, seen):
     assert (await owner.run(worker, get(service))).report.strip() == seen
+
+
+async def test_a_setup_that_fails_for_going_past_the_proxy_is_told_so(owner, tmp_path):
+    task = await owner.run("cloning", "true", worktree=True, repository=Repo(tmp_path / "site").path)
+    assert (task.reason_code, refusals(task)) == ("setup_failed", ["ADDRESS:PORT"])
+
+
+async def test_a_refusal_is_noticed_after_many_other_connections(owner, service):
+    script = """import socket, time
+server = socket.create_server(("127.0.0.1", 0))
+for _ in range(1000):
+    socket.create_connection(server.getsockname()).close(), server.accept()[0].close(), time.sleep(0.001)"""
+    assert refusals(await owner.run("sh", f"{PYTHON} {shlex.quote(script)}; {get(service)}")) == [service]
+
+
+async def test_what_a_command_sent_just_before_it_ended_arrives_whole(owner, service):
+    script = f"""import os, socket
+(out := socket.create_connection({tuple(service.split(":"))})).sendall(b"PUT / HTTP/1.0\\r\\n\\r\\n" + bytes(30_000_000))
+os._exit(0)"""
+    assert (await owner.run("listing", f"{PYTHON} {shlex.quote(script)}")).state == "completed"
+    assert await asyncio.to_thread(Hello.uploads.get, timeout=60) == 30_000_000
 
 
 async def test_covey_works_in_a_turn_with_no_network(owner):

@@ -3,11 +3,16 @@
 import asyncio
 import base64
 import contextlib
+import errno
 import hashlib
 import socket
+import ssl
+import struct
+import subprocess
 from dataclasses import replace
 
 import aiohttp
+import psutil
 import pytest
 from aiohttp import web
 
@@ -89,8 +94,8 @@ async def test_the_machine_is_refused_in_every_spelling_with_one_notice_for_each
         for host in ("127.0.0.1", "[::ffff:127.0.0.1]", "localhost", "2130706433", "0x7f.1", "0.0.0.0", "127.1"):
             for head in (f"CONNECT {host}:{port}", f"GET http://public.test@{host}:{port}/"):
                 assert (await first_line(url, head)).startswith("HTTP/1.1 403 the sandbox refused")
-    assert notices[0] == f'the sandbox refused a connection: `reach` in the settings would allow it with "{site}"'
-    assert len(notices) == len(set(notices)) == 5
+    assert notices[0] == f'the sandbox refused a connection: `reach` would allow it with "{site}"'
+    assert len(notices) == len(set(notices)) == 3
 
 
 async def test_what_is_no_request_for_a_proxy_gets_a_clear_answer(site):
@@ -134,5 +139,58 @@ async def test_connections_past_the_limit_wait_and_all_end_with_the_command(site
         first[1].close()
         assert b" 200 " in await late
     for reader, writer in (second, third):
-        with contextlib.closing(writer):
-            assert await reader.read() == b""
+        with contextlib.closing(writer), pytest.raises(ConnectionResetError):
+            await reader.read()
+
+
+async def test_an_answer_that_was_cut_off_does_not_look_whole():
+    async def cut(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.0 200 OK\r\n\r\nthe first half")
+        await has_begun.wait()
+        writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        writer.close()
+
+    async with await asyncio.start_server(cut, "127.0.0.1", 0) as server:
+        with proxy(place := f"127.0.0.1:{server.sockets[0].getsockname()[1]}") as url:
+            for head, then in ((f"CONNECT {place}", b"GET /\r\n\r\n"), (f"GET http://{place}/", b"")):
+                has_begun, (reader, writer) = asyncio.Event(), await say(url, head, then=then)
+                await reader.readuntil(b"half")
+                has_begun.set()
+                with contextlib.closing(writer), pytest.raises(ConnectionResetError):
+                    await reader.read()
+
+
+async def test_a_shortage_of_the_nodes_is_waited_out(site, monkeypatch):
+    def lacking_once():
+        monkeypatch.undo()
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    monkeypatch.setattr(psutil, "net_if_addrs", lacking_once)
+    with proxy(site) as url:
+        assert " 200 " in await first_line(url, f"CONNECT {site}")
+
+
+async def test_tls_is_spoken_for_a_program_that_leaves_it_to_the_proxy_and_to_a_proxy_that_wants_it(
+    tmp_path, monkeypatch
+):
+    async def answer(reader, writer):
+        if (await reader.readuntil(b"\r\n\r\n")).startswith(b"CONNECT"):
+            writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+            await reader.readexactly(len(LARGE))
+        writer.write(b"HTTP/1.0 200 OK\r\n\r\nhello")
+        writer.close()
+
+    key, certificate = tmp_path / "key", tmp_path / "certificate"
+    make = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=own -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*make.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    (tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(certificate, key)
+    async with await asyncio.start_server(answer, "127.0.0.1", 0, ssl=tls) as server:
+        place = f"127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        with proxy(place, https=f"https://{place}") as url:
+            assert " 502 " in await first_line(url, f"GET https://{place}/")
+            monkeypatch.setenv("NODE_EXTRA_CA_CERTS", str(certificate))
+            for head, then in ((f"GET https://{place}/", b""), ("CONNECT 203.0.113.7:443", LARGE)):
+                reader, writer = await say(url, head, then=then)
+                with contextlib.closing(writer):
+                    assert await reader.readuntil(b"hello")

@@ -5,12 +5,10 @@ The turn chooses the path, the headers and the body of a call. It never chooses 
 
 import asyncio
 import contextlib
-import functools
 import json
 import logging
 import os
 import re
-import ssl
 from collections.abc import AsyncIterator, Mapping
 from urllib.parse import quote, urlsplit
 
@@ -21,10 +19,9 @@ from yarl import URL
 from covey_node.keys.loans import Route
 from covey_node.keys.providers import BEARER, KEY_HEADERS
 from covey_node.keys.secrets import Scrubber
-from covey_node.workspaces.network.dialing import proxy_for
+from covey_node.workspaces.network.dialing import proxy_for, trust_of
 from covey_node.workspaces.network.rules import host_of
 from covey_node.workspaces.network.variables import proxies_in
-from covey_node.workspaces.toolchains.environment import AUTHORITIES
 
 MAX_CONNECTIONS = 64
 _CONNECT_TIMEOUT_S = 30
@@ -112,10 +109,8 @@ class Forwarder:
 @contextlib.asynccontextmanager
 async def serving(own: Mapping[str, str]) -> AsyncIterator[Forwarder]:
     """After the block no call is open. `own` are the worker's variables, whose proxy wins over the node's."""
-    variables, names = {**os.environ, **own}, (*AUTHORITIES.split(), "CODEX_CA_CERTIFICATE")
-    trust = await asyncio.to_thread(_trusting, frozenset(filter(None, map(variables.get, names))))
     async with aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(ssl=trust, limit=MAX_CONNECTIONS),
+        connector=aiohttp.TCPConnector(ssl=await trust_of({**os.environ, **own}), limit=MAX_CONNECTIONS),
         timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_TIMEOUT_S),
         cookie_jar=aiohttp.DummyCookieJar(),
         skip_auto_headers=("user-agent", "content-type", "accept"),
@@ -173,13 +168,3 @@ def _refusal(status: int, why: str) -> web.Response:
     """In a form that the libraries of all providers show."""
     error = {"type": "api_error", "code": status, "message": f"Covey: {why}"}
     return web.json_response({"type": "error", "error": error}, status=status)
-
-
-@functools.lru_cache(8)
-def _trusting(authorities: frozenset[str]) -> ssl.SSLContext:
-    """The system's authorities, and those that the agent itself would have been told of."""
-    context = ssl.create_default_context()
-    for path in authorities:
-        with contextlib.suppress(OSError):
-            context.load_verify_locations(*((None, path) if os.path.isdir(path) else (path, None)))
-    return context

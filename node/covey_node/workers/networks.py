@@ -9,9 +9,9 @@ from covey_node.workers.turn import ActiveTurn, Host
 from covey_node.workspaces import toolchains
 from covey_node.workspaces.network.rules import Network
 from covey_node.workspaces.network.variables import (
-    endpoints_in,
     endpoints_in_variables,
     endpoints_in_words,
+    mirrors_in,
     proxies_in,
     proxy_variables_in,
 )
@@ -49,9 +49,11 @@ def _network(
     if mode == "host":
         return None
     texts = toolchains.package_settings()
-    mirrors = [endpoint for text in texts for endpoint in endpoints_in(text)]
+    mirrors = [endpoint for text in texts for endpoint in mirrors_in(text)]
     listed = () if mode == "none" else (*node.reach, *(worker.reach if worker else ()))
     reach = [*listed, *named, *mirrors, *endpoints_in_variables(own, models=False)]
-    proxies = proxies_in(os.environ, env) or proxies_in(*map(proxy_variables_in, texts))
-    network = Network(mode, proxies=proxies, on_refused=on_refused)
+    if not (proxies := proxies_in(os.environ, env)).keys() - {"no"}:
+        proxies |= proxies_in(*map(proxy_variables_in, texts))
+    setting = "the worker's `reach`" if worker else f"`reach` under [node] on {host.catalog.node}"
+    network = Network(mode, proxies=proxies, on_refused=on_refused, setting=setting)
     return network.reaching(*dict.fromkeys(filter(None, reach)))

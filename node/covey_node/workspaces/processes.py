@@ -71,9 +71,11 @@ async def process_tree(
             )
             await tree.start()
             yield process
+            if gateway and tree.gone.done():
+                await gateway.finish_uploads()
+        finally:
             if gateway:
                 gateway.has_failed = tree.gone.done() and bool(tree.gone.result())
-        finally:
             await _stop(tree, term_grace_s)
             if gateway and isinstance(tree, KeptTree):
                 gateway.note(tree.refused)

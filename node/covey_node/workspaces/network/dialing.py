@@ -4,7 +4,9 @@ import asyncio
 import base64
 import contextlib
 import functools
+import os
 import socket
+import ssl
 import urllib.request
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,8 +17,10 @@ from urllib.parse import SplitResult, unquote, urlsplit
 import aiohappyeyeballs
 import psutil
 
+from covey.shortage import unless_shortage
 from covey_node.threads import Threads
 from covey_node.workspaces.network.rules import Address, Network, Range, entry, written
+from covey_node.workspaces.toolchains.environment import AUTHORITIES
 
 PIECE_BYTES = 32 * 1024
 _LOOK_UPS, _LOOK_UPS_OF_ONE = 8, 2
@@ -42,7 +46,8 @@ class Dialer:
         self._network = network
         self._look_ups = asyncio.Semaphore(_LOOK_UPS_OF_ONE)
 
-    async def dial(self, scheme: str, host: str | Address, port: int) -> Route:
+    async def dial(self, scheme: str, host: str | Address, port: int, *, with_tls: bool = False) -> Route:
+        """`with_tls` is for a program that leaves that to its proxy."""
         network, refusal = self._network, Refused(written(host, port))
         if not network.may_look_up(host, port):
             raise refusal
@@ -62,7 +67,7 @@ class Dialer:
             raise refusal
         if proxy and not allowed[0].is_loopback:
             return await _dial_proxy(proxy)
-        return Route(await _connect(allowed, port))
+        return Route(await _connect(allowed, port, str(host) if with_tls else ""))
 
     async def dial_service(self, host: str | Address, port: int) -> Streams:
         return await _connect(await self._look_up(host), port)
@@ -90,13 +95,31 @@ def proxy_for(proxies: Mapping[str, str], scheme: str, host: str | Address, port
     return urlsplit(url if "://" in url else f"http://{url}")
 
 
-async def opened(**where: Any) -> Streams:
+async def opened(tls_name: str = "", **where: Any) -> Streams:
     """With small buffers, since a command may have hundreds of connections that it does not read."""
+    if tls_name:
+        where |= {"ssl": await trust_of(os.environ), "server_hostname": tls_name}
     _, writer = streams = await asyncio.open_connection(limit=PIECE_BYTES // 2, **where)
     writer.transport.max_size = PIECE_BYTES  # type: ignore[attr-defined]
-    writer.transport.set_write_buffer_limits(0)
+    # Under TLS, an empty buffer would count as full at a limit of 0.
+    writer.transport.set_write_buffer_limits(1 if tls_name else 0)
     writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return streams
+
+
+async def trust_of(variables: Mapping[str, str]) -> ssl.SSLContext:
+    """The system's authorities, and those that a program with these variables would be told of."""
+    names = (*AUTHORITIES.split(), "CODEX_CA_CERTIFICATE")
+    return await asyncio.to_thread(_trusting, frozenset(filter(None, map(variables.get, names))))
+
+
+@functools.lru_cache(8)
+def _trusting(authorities: frozenset[str]) -> ssl.SSLContext:
+    context = ssl.create_default_context()
+    for path in authorities:
+        with unless_shortage(OSError):
+            context.load_verify_locations(*((None, path) if os.path.isdir(path) else (path, None)))
+    return context
 
 
 @functools.cache
@@ -117,13 +140,13 @@ def _own_ranges() -> list[Range]:
     return found
 
 
-async def _connect(addresses: list[Address], port: int) -> Streams:
+async def _connect(addresses: list[Address], port: int, tls_name: str = "") -> Streams:
     targets = [
         (socket.AF_INET if each.version == 4 else socket.AF_INET6, socket.SOCK_STREAM, 0, "", (str(each), port))
         for each in addresses
     ]
     connected = await aiohappyeyeballs.start_connection(targets, happy_eyeballs_delay=_NEXT_ADDRESS_AFTER_S)
-    return await opened(sock=connected)
+    return await opened(tls_name, sock=connected)
 
 
 async def _dial_proxy(proxy: SplitResult) -> Route:
@@ -133,5 +156,5 @@ async def _dial_proxy(proxy: SplitResult) -> Route:
     if proxy.username:
         login = f"{unquote(proxy.username)}:{unquote(proxy.password or '')}"
         headers.append((b"proxy-authorization", b"Basic " + base64.b64encode(login.encode())))
-    streams = await opened(host=proxy.hostname, port=proxy.port or (443 if is_tls else 80), ssl=is_tls or None)
-    return Route(streams, headers)
+    host, port = proxy.hostname or "", proxy.port or (443 if is_tls else 80)
+    return Route(await opened(host if is_tls else "", host=host, port=port), headers)

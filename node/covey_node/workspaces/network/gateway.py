@@ -13,6 +13,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from covey.shortage import raise_if_shortage
 from covey_node import open_files
 from covey_node.workspaces.forking import ForkServer
 from covey_node.workspaces.network import misses
@@ -27,12 +28,13 @@ PROXY_PORT = 61_873
 MOST_CONNECTIONS = 256
 _MOST_NOTICES = 5
 _AFTER_A_SHORTAGE_S = 1
+_LAST_UPLOADS_S = 10
 
 _porters = ForkServer(Path(__file__).with_name("porter.py"))
 
 
 def _refusal(network: Network, what: str) -> str:
-    setting = '`reach` with network = "listed"' if network.mode == "none" else "`reach` in the settings"
+    setting = network.setting + ', with network = "listed",' * (network.mode == "none")
     if not what:
         return f"the sandbox refused a connection that went past its proxy: {setting} would allow it with ADDRESS:PORT"
     return f'the sandbox refused a connection: {setting} would allow it with "{what}"'
@@ -50,7 +52,7 @@ class Gateway:
         self._most = min(MOST_CONNECTIONS, open_files.limit() // 32)
         self._told: set[str] = set()
         self._secret, self._port = "", PROXY_PORT
-        self._watchers: tuple[socket.socket, int] | None = None
+        self._watchers: tuple[misses.Handshakes, int] | None = None
 
     def environment(self, env: Mapping[str, str]) -> dict[str, str]:
         login = f"covey:{self._secret}@" if self._secret else ""
@@ -82,16 +84,25 @@ class Gateway:
             ours.send(marshal.dumps(list(places)))
             _porters.fork([theirs.fileno(), network.fileno()])
             theirs.close()
-            handshakes = self._held.enter_context(socket.socket(fileno=await self._receive(ours)))
+            handshakes = misses.Handshakes(socket.socket(fileno=await self._receive(ours)))
+            self._held.callback(handshakes.close)
             self._held.callback(os.close, counters_fd := await self._receive(ours))
             self._watchers = handshakes, counters_fd
-            for (address, _), service in places.items():
+            for service in places.values():
                 try:
                     self._listeners[self._held.enter_context(socket.socket(fileno=await self._receive(ours)))] = service
                 except OSError as error:
-                    if not (address == "::1" and error.errno == errno.EAFNOSUPPORT):
+                    # An address that loopback cannot have is still reached through the proxy.
+                    if not service:
                         raise
+                    raise_if_shortage(error)
         self._listen()
+
+    async def finish_uploads(self) -> None:
+        """A command may exit as soon as the kernel has taken its last bytes."""
+        if self._connections:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._proxy.until_uploaded(), _LAST_UPLOADS_S)
 
     def __enter__(self) -> None:
         pass
@@ -104,7 +115,7 @@ class Gateway:
             connection.cancel()
         with self._held, contextlib.suppress(OSError):
             if self._watchers:
-                for port in misses.ports_of_the_machine(self._watchers[0]):
+                for port in self._watchers[0].ports_of_the_machine():
                     self._refused(f"127.0.0.1:{port}")
                 if self.has_failed and misses.lacked_a_route(self._watchers[1]):
                     self._refused("")
@@ -134,14 +145,14 @@ class Gateway:
 
     def _accept(self, listener: socket.socket) -> None:
         try:
-            accepted, _ = listener.accept()
+            proxy, (accepted, _) = self._proxy, listener.accept()
         except (BlockingIOError, ConnectionError):
             return
-        except OSError:
+        except (OSError, ImportError, MemoryError):
             self._stop_listening()
             self._loop.call_later(_AFTER_A_SHORTAGE_S, self._listen)
             return
-        connection = asyncio.create_task(self._proxy.serve(accepted, self._listeners[listener]))
+        connection = asyncio.create_task(proxy.serve(accepted, self._listeners[listener]))
         self._connections.add(connection)
         connection.add_done_callback(functools.partial(self._ended, accepted))
         if len(self._connections) >= self._most:

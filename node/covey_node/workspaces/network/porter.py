@@ -76,8 +76,7 @@ def _give_to_loopback(any_socket: socket.socket, number: int, packed: bytes) -> 
             fcntl.ioctl(any_socket, call, struct.pack("16sH2x4s16x", b"lo:%d" % number, socket.AF_INET, value))
 
 
-def _serve(node: socket.socket, network_fd: int) -> None:
-    places = marshal.loads(node.recv(_MAX_REQUEST_BYTES))
+def _serve(node: socket.socket, network_fd: int, places: list[tuple[str, int]]) -> None:
     _enter(network_fd)
     for fd in (_handshakes().detach(), os.open("/proc/self/net/snmp", os.O_RDONLY)):
         socket.send_fds(node, [b"0"], [fd])
@@ -101,8 +100,10 @@ def main() -> None:
         child = -1
         with socket.socket(fileno=fds[0]) as node:
             try:
+                # Left unread, it would turn the errno of a failed fork into a reset.
+                places = marshal.loads(node.recv(_MAX_REQUEST_BYTES))
                 if not (child := os.fork()):
-                    _serve(node, fds[1])
+                    _serve(node, fds[1], places)
             except OSError as error:
                 _refuse(node, error)
             finally:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import re
+import socket
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
@@ -26,7 +27,7 @@ _MACHINE = _ranges("""0.0.0.0/8 127.0.0.0/8 169.254.0.0/16 168.63.129.16 100.100
     ::/127 fe80::/10 fd00:ec2::/32 fd20:ce::254""")
 _PRIVATE = _ranges("""10.0.0.0/8 100.64.0.0/10 172.16.0.0/12 192.0.0.0/24 192.168.0.0/16 198.18.0.0/15 224.0.0.0/3
     ::/3 4000::/2 8000::/1 2001::/32""")
-_ANY_OWN = IPv4Network("0.0.0.0")
+_ANY_OWN = _ranges("0.0.0.0 ::")
 _NAT64 = IPv6Network("64:ff9b::/96")
 # No public server has such a name. Only a proxy of the machine's could find it.
 _INTERNAL = re.compile(r"[^.]+|.*\.(local|localhost|localdomain|internal|intranet|lan|home|corp|svc|arpa)")
@@ -38,7 +39,13 @@ def host_of(text: str) -> str | Address:
         return _unwrapped(ip_address(text))
     if not _NAME.fullmatch(name := text.encode("idna").decode().lower().removesuffix(".")):
         raise ValueError(f"{text[:100]!r} is not a host")
-    return name
+    if not re.fullmatch(r"[0-9]+|0x[0-9a-f]*", name.rpartition(".")[2]):
+        return name
+    # Programs differ on what 010.1 is, so another proxy must never be handed that as a name.
+    try:
+        return IPv4Address(socket.inet_aton(name))
+    except OSError:
+        raise ValueError(f"{name!r} is not an address") from None
 
 
 def _unwrapped(address: Address) -> Address:
@@ -75,8 +82,7 @@ def entry(text: str) -> Entry:
         with contextlib.suppress(ValueError):
             return Entry(ip_network(host, strict=False), port)
         with contextlib.suppress(ValueError):
-            # With a number at its end it is a mistyped address.
-            if isinstance(name := host_of(host.removeprefix("*.")), str) and not name.rpartition(".")[2].isdigit():
+            if isinstance(name := host_of(host.removeprefix("*.")), str):
                 return Entry("." * host.startswith("*.") + name, port)
     raise ValueError(f"{text!r} must be a host, *.domain, address or range, with or without :port, and no http://")
 
@@ -91,6 +97,8 @@ class Network:
     proxies: Mapping[str, str] = field(default_factory=dict)
     # Given a notice of each refusal. With none, the sandbox has no way out at all.
     on_refused: Callable[[str], None] | None = None
+    # What a notice calls the list that would allow more.
+    setting: str = "`reach`"
 
     def reaching(self, *more: str) -> Self:
         """With more entries, written as those of `reach` are."""
@@ -119,7 +127,7 @@ class Network:
         """What can be dialed from inside with no proxy, and in any protocol: each single address with a port."""
         found: dict[tuple[Address, int], str | Address] = {}
         for each in (each for each in self.entries if each.port):
-            if each.hosts == "localhost" or each.hosts == _ANY_OWN:
+            if each.hosts in ("localhost", *_ANY_OWN):
                 found |= {(ip_address(inside), each.port): "localhost" for inside in ("127.0.0.1", "::1")}
             elif not isinstance(each.hosts, str) and each.hosts.num_addresses == 1:
                 found[each.hosts[0], each.port] = each.hosts[0]
