@@ -1,6 +1,7 @@
 """What turns, setups and checks on a real node reach of the servers that the test has started."""
 
 import asyncio
+import contextlib
 import ctypes
 import json
 import os
@@ -17,7 +18,7 @@ import pytest
 
 from covey_node.workspaces.sandbox import bubblewrap_fault
 from tests.checks.parts import acceptance, coder
-from tests.cluster import Node
+from tests.cluster import Node, free_address
 from tests.worktrees.repos import SANDBOXED_SH, Repo
 
 pytestmark = pytest.mark.skipif(bool(bubblewrap_fault()), reason="needs bubblewrap")
@@ -28,6 +29,13 @@ GET = """import sys, urllib.request
 for url in sys.argv[1:]:
     try: print(urllib.request.urlopen(url).read().decode())
     except OSError as error: print(getattr(error, "code", "nothing"))"""
+
+DEV_ADDRESS = free_address()
+SERVE = f"""import http.server as h, os
+server = h.HTTPServer(("{DEV_ADDRESS.replace(":", '", ')}), h.SimpleHTTPRequestHandler)
+os.fork() or server.serve_forever()"""
+# Returns once it serves the working folder, or has failed to.
+DEV_SERVER = f"{PYTHON} {shlex.quote(SERVE)} >/dev/null 2>&1"
 
 
 def get(*places):
@@ -69,9 +77,12 @@ def node(shared_cluster, service):
         "cloning": SANDBOXED_SH | {"setup": "no_proxy=* " + get("203.0.113.7") + "; false", "reach": ["[ff02::1]:80"]},
         "open": SANDBOXED_SH | {"network": "host"},
         "coder": coder(),
+        "designer": coder("designer"),
     }
-    profile = {"name": "page", "command": [f"{get(service)} | grep hello"], "attempts": 1}
-    return shared_cluster.node(workers=workers, task_acceptance=acceptance(profile))
+    profile = {"name": "page", "roles": ["coder"], "command": [f"{get(service)} | grep hello"], "attempts": 1}
+    look = f"{DEV_SERVER}; no_proxy=* {get(DEV_ADDRESS).removesuffix('/')}/page | grep hello"
+    served = {"name": "served", "roles": ["designer"], "command": [look], "attempts": 1}
+    return shared_cluster.node(workers=workers, task_acceptance=acceptance(profile, served))
 
 
 @pytest.fixture
@@ -119,7 +130,8 @@ for _ in range(1000):
 
 async def test_what_a_command_sent_just_before_it_ended_arrives_whole(owner, service):
     script = f"""import os, socket
-(out := socket.create_connection({tuple(service.split(":"))})).sendall(b"PUT / HTTP/1.0\\r\\n\\r\\n" + bytes(30_000_000))
+out = socket.create_connection({tuple(service.split(":"))})
+out.sendall(b"PUT / HTTP/1.0\\r\\n\\r\\n" + bytes(30_000_000))
 os._exit(0)"""
     assert (await owner.run("listing", f"{PYTHON} {shlex.quote(script)}")).state == "completed"
     assert await asyncio.to_thread(Hello.uploads.get, timeout=60) == 30_000_000
@@ -139,6 +151,16 @@ with socket.create_server(place), socket.create_connection(place):
         *(owner.run("sh", f"{PYTHON} {shlex.quote(script)}", task_id=name, timeout_s=30) for name in "ab")
     )
     assert [(task.state, refusals(task)) for task in tasks] == [("completed", [])] * 2
+
+
+async def test_a_check_is_not_answered_by_another_tasks_server(owner, tmp_path):
+    repo = Repo(tmp_path / "site", {"page": "hello"})
+    other = await owner.send("sh", f"{DEV_SERVER}; echo up; sleep 600", **repo.worktree)
+    async with contextlib.aclosing(owner.follow(other.task_id)) as output:
+        assert "up" in await anext(output)
+    tasks = [await owner.run("designer", f"echo {page} > page", **repo.worktree) for page in ("broken", "hello again")]
+    await owner.cancel(other.task_id)
+    assert [task.verification.label == "verified" for task in tasks] == [False, True]
 
 
 @pytest.mark.skipif(bool(os.geteuid()), reason="network namespaces need root")
