@@ -5,13 +5,9 @@ from ipaddress import ip_address, ip_network
 import pytest
 
 from covey_node.workers.settings import NodeSettings, WorkerSettings
+from covey_node.workspaces.network import endpoints
 from covey_node.workspaces.network.rules import Network, entry, host_of
-from covey_node.workspaces.network.variables import (
-    endpoints_in_variables,
-    endpoints_in_words,
-    mirrors_in,
-    proxy_variables_in,
-)
+from covey_node.workspaces.network.variables import proxy_variables_in
 
 OWN = [ip_network("198.51.100.4"), ip_network("2001:db8:1::/64")]
 PUBLIC = ["203.0.113.7", "198.51.100.5", "172.32.0.1", "2001:db8:2::1", "64:ff9b::cb00:7107", "::ffff:203.0.113.7"]
@@ -76,23 +72,24 @@ def test_variables_name_model_endpoints_and_mirrors_but_not_a_projects_own_serve
     }
     models = {"OPENAI_BASE_URL": "http://[::1]:8080/v1", "OLLAMA_HOST": "gpu.test"}
     models["OPENCODE_CONFIG_CONTENT"] = '{"$schema": "https://no.test", "options": {"baseURL": "http://llm.test:90"}}'
-    models["OWN_ENDPOINT"] = "http://own.test/v1"
-    names = """BASE_URL APP_URL CYPRESS_BASE_URL HTTPS_PROXY API_URL API_BASE_URL S3_ENDPOINT PAYMENT_GATEWAY DOWNLOAD_URL
-        REGISTRATION_URL SEARCH_INDEX_URL SCHEMA_REGISTRY_URL FULFILLMENT_URL"""
-    others = dict.fromkeys(names.split(), "http://localhost:3000/api/v1")
+    models["AZURE_OPENAI_ENDPOINT"] = "http://own.test/v1"
+    names = """BASE_URL APP_URL CYPRESS_BASE_URL PLAYWRIGHT_BASE_URL HTTPS_PROXY NPM_CONFIG_PROXY API_BASE S3_ENDPOINT
+        INDEX_URL SEARCH_INDEX_URL DOCKER_REGISTRY DB_MIRROR MODEL_BUCKET_URL CLAUDE_WEBHOOK MOCK_OPENAI_BASE_URL"""
+    others = dict.fromkeys(names.split(), "http://localhost:3000/v1")
     of_mirrors = ["pip.test:443", "a.test:81", "b.test:443", "browsers.test:80"]
-    assert endpoints_in_variables(mirrors | models | others, models=False) == of_mirrors
+    assert endpoints.in_variables(mirrors | models | others, models=False) == of_mirrors
     of_models = ["[::1]:8080", "gpu.test:11434", "llm.test:90", "own.test:80"]
-    assert endpoints_in_variables(mirrors | models | others, models=True) == of_mirrors + of_models
+    assert endpoints.in_variables(mirrors | models | others, models=True) == of_mirrors + of_models
 
 
 def test_commands_and_settings_files_name_them_too():
-    script = "pip install -i http://a.test . && npm ci --registry='http://b.test:2'; curl http://c.test --api-base http://d.test"
-    assert endpoints_in_words(script, models=True) == ("a.test:80", "b.test:2", "d.test:80")
+    script = "pip install -i http://a.test . && npm ci --registry='http://b.test:2'; curl http://c.test"
+    script += "\naider --openai-api-base http://d.test; npm config set @a:registry http://e.test; GOPROXY=http://f.test"
+    assert endpoints.in_command(script, models=True) == ("a.test:80", "b.test:2", "d.test:80", "e.test:80", "f.test:80")
     text = (
         '# http://old.test\r\nproxy = http://p.test\r\nregistry = "sparse+https://crates.test/index/"\r\nx=http://[\r\n'
     )
-    assert mirrors_in(text) == ("crates.test:443",)
+    assert endpoints.in_settings_file(text) == ("crates.test:443",)
     assert proxy_variables_in(f'{text}httpsProxy: "http://q.test"') == {
         "all_proxy": "http://p.test",
         "https_proxy": "http://q.test",
@@ -100,27 +97,32 @@ def test_commands_and_settings_files_name_them_too():
 
 
 @pytest.mark.parametrize(
-    "script", ["curl -i", "pip install . && curl -i", "pytest --base-url", "wget -O index", "tool download"]
+    "script", ["uv run curl -i ", "pip install . && curl -i ", "pytest --base-url ", "INDEX=", "lint --index "]
 )
 def test_a_command_that_calls_its_own_server_opens_no_way_to_the_machines(script):
-    assert endpoints_in_words(f"{script} http://localhost:3000", models=True) == ()
+    assert endpoints.in_command(f"{script}http://localhost:3000", models=True) == ()
 
 
 @pytest.mark.parametrize(
     "text",
     [
-        "sonar.host.url=OTHER\nreportUrl=OTHER\nmavenRepoUrl=MIRROR",
+        '[env]\nDOCKER_REGISTRY = "OTHER"\n[registries]\nown = { index = "sparse+MIRROR/" }',
+        'index = [\n  { name = "own", url = "MIRROR" },\n]\npublish-url = "OTHER"',
+        "registry=MIRROR\n  https-proxy=OTHER",
+        '"@scope:registry" "MIRROR"\nproxy "OTHER"',
+        "GOFLAGS=-ldflags=-X=main.url=OTHER\nGOPROXY=MIRROR,direct",
+        'networkSettings:\n  "*.test":\n    httpsProxy: OTHER\nnpmScopes:\n  own:\n    npmRegistryServer: MIRROR',
         '[env]\nAPI_URL = "OTHER"\n[[index]]\nurl = "MIRROR" # was OTHER',
         "init-author-url=OTHER\n@scope:registry=MIRROR",
         "[global]\nproxy = OTHER\nextra-index-url =\n    MIRROR",
-        "channels:\n  - MIRROR",
+        "channels:\n- MIRROR\nproxy_servers:\n  https: OTHER",
         "custom_channels:\n  own: MIRROR",
         '<settings xmlns="OTHER"\n OTHER">\n<!--\n<url>OTHER</url>\n-->\n<url>MIRROR</url>\n<ci.url>OTHER</ci.url>',
     ],
 )
 def test_of_a_settings_file_only_the_mirrors_count(text):
     text = text.replace("OTHER", "http://localhost:9000").replace("MIRROR", "https://mirror.test")
-    assert mirrors_in(text) == ("mirror.test:443",)
+    assert endpoints.in_settings_file(text) == ("mirror.test:443",)
 
 
 def test_a_number_is_never_taken_for_a_name():

@@ -7,14 +7,9 @@ from collections.abc import Callable, Iterable, Mapping
 from covey_node.workers.settings import WorkerSettings
 from covey_node.workers.turn import ActiveTurn, Host
 from covey_node.workspaces import toolchains
+from covey_node.workspaces.network import endpoints
 from covey_node.workspaces.network.rules import Network
-from covey_node.workspaces.network.variables import (
-    endpoints_in_variables,
-    endpoints_in_words,
-    mirrors_in,
-    proxies_in,
-    proxy_variables_in,
-)
+from covey_node.workspaces.network.variables import proxies_in, proxy_variables_in
 
 
 def of_turn(turn: ActiveTurn) -> Network | None:
@@ -23,8 +18,8 @@ def of_turn(turn: ActiveTurn) -> Network | None:
     given = {name: os.environ[name] for name in worker.pass_env if name in os.environ} | worker.env
     named = [
         turn.host.api_address(),
-        *endpoints_in_variables(given, models=True),
-        *endpoints_in_words(f"{shlex.join(worker.command)}\n{worker.setup}", models=True),
+        *endpoints.in_variables(given, models=True),
+        *endpoints.in_command(f"{shlex.join(worker.command)}\n{worker.setup}", models=True),
     ]
     return _network(turn.host, worker, given, named, turn.output.post_note)
 
@@ -33,7 +28,7 @@ def of_check(
     host: Host, worker: WorkerSettings | None, env: Mapping[str, str], script: str, on_refused: Callable[[str], None]
 ) -> Network | None:
     """`env` and `script` are the profile's. No other URL in them counts: it may be that of the server under test."""
-    named = [*endpoints_in_variables(env, models=False), *endpoints_in_words(script, models=False)]
+    named = [*endpoints.in_variables(env, models=False), *endpoints.in_command(script, models=False)]
     return _network(host, worker, env, named, on_refused)
 
 
@@ -49,9 +44,9 @@ def _network(
     if mode == "host":
         return None
     texts = toolchains.package_settings()
-    mirrors = [endpoint for text in texts for endpoint in mirrors_in(text)]
+    mirrors = [endpoint for text in texts for endpoint in endpoints.in_settings_file(text)]
     listed = () if mode == "none" else (*node.reach, *(worker.reach if worker else ()))
-    reach = [*listed, *named, *mirrors, *endpoints_in_variables(own, models=False)]
+    reach = [*listed, *named, *mirrors, *endpoints.in_variables(own, models=False)]
     if not (proxies := proxies_in(os.environ, env)).keys() - {"no"}:
         proxies |= proxies_in(*map(proxy_variables_in, texts))
     setting = "the worker's `reach`" if worker else f"`reach` under [node] on {host.catalog.node}"

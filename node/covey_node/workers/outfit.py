@@ -11,7 +11,8 @@ from covey_node.users.callers import why_only_owners
 from covey_node.workers.lending import loan_for, own_variables
 from covey_node.workers.surroundings import confinement, environment
 from covey_node.workers.turn import ActiveTurn
-from covey_node.workspaces.network.variables import endpoints_in, proxies_in
+from covey_node.workspaces.network import endpoints
+from covey_node.workspaces.network.variables import proxies_in
 from covey_node.workspaces.sandbox import Confinement
 
 
@@ -46,7 +47,7 @@ async def outfitted(turn: ActiveTurn, login_files: Mapping[str, bytes | None]) -
             loan.env |= _past_the_proxy(env)
             urls.append(forwarder.url)
         if walls:
-            network = walls.network and walls.network.reaching(*endpoints_in("\n".join(dict.fromkeys(urls))))
+            network = walls.network and walls.network.reaching(*endpoints.of_urls(dict.fromkeys(urls)))
             walls = replace(walls, hidden=(*walls.hidden, *loan.key_files), network=network)
         yield Outfit(env | loan.env, loan.files, walls)
 

@@ -1,30 +1,13 @@
-"""The variables that lead programs to a proxy, and the settings that name a model endpoint or a package mirror."""
+"""The variables that lead programs to a proxy, and those that name the machine's own."""
 
-import contextlib
 import functools
 import re
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
-from covey_node.workspaces.network.rules import entry, host_of, written
-
 _OWN_LOOPBACK = "localhost,.localhost,127.0.0.1,::1,0.0.0.0"
 _PROXY = re.compile(r"(https?|all|no)_proxy", re.IGNORECASE)
-_URL = r"https?://[^\s\"'`,|;<>(){}\\]+"
-# A worker is also given the addresses of its own development servers, and those must stay inside.
-_MIRROR = r"(?<![a-z][-_])index|(?:pip|uv|extra|default|package).index|pypi|(?<!schema.)registr(?:y|ies)|mirror"
-_MIRROR += r"|goproxy|gosumdb|find.links|dist.?(?:server|url)|update.root|download.(?:host|base)|binary.(?:host|site)"
-_MIRROR += r"|(?:^--|conda.)channel|(?:poetry|maven).*repo(?!rt)|^hf_"
-_MODEL = r"model|llm(?![a-z])|llama|(?<![a-z])x?ai(?![a-z])|openai|anthropic|claude|gemini|openrouter|cerebras|deepseek"
-_MODEL += r"|groq|mistral|together|api.base$|(?-i:baseURL)"
-# Under such a name, only the path tells a model's API from a project's own.
-_PERHAPS_A_MODEL = re.compile(r"(?i)(?:base.?url|endpoint|gateway|provider)\S* https?://[^/]+/v1/?$")
-_SITE = re.compile(r"(?i)(?:(?:cypress|playwright)(?!_download)|e2e|test|app|site|next_public|vite|react_app)_")
-# What stands ahead of a mirror in a line of a settings file: its name, a scope, or the mark of a list or a map.
-_AHEAD_OF_A_MIRROR = re.compile(
-    rf"(?i){_MIRROR}|channel|repo(?!rt)|nexus|artifactory|^\W*(?:url\W*)?$|^\W*@|^\s+[\w-]+:\s\W*$"
-)
-_NO_SETTING = re.compile(r"(?m)(?:^|[ \t])[#;].*|<!--[\s\S]*?-->|<settings[^>]*>")
+URL = r"https?://[^\s\"'`,|;<>(){}\\]+"
 
 
 def leading_to(proxy: str, env: Mapping[str, str], *, behind_another: bool) -> dict[str, str]:
@@ -59,51 +42,5 @@ def proxies_in(*layers: Mapping[str, str]) -> dict[str, str]:
 @functools.lru_cache(256)
 def proxy_variables_in(text: str) -> Mapping[str, str]:
     """What a settings file says of a proxy, as variables would say it."""
-    found = re.findall(rf"(?im)^[ \t]*(?:(https?)[-_]?)?proxy[ \t=:\"']*({_URL})", text)
+    found = re.findall(rf"(?im)^[ \t]*(?:(https?)[-_]?)?proxy[ \t=:\"']*({URL})", text)
     return {f"{scheme.lower() or 'all'}_proxy": url for scheme, url in found}
-
-
-def endpoints_in_variables(env: Mapping[str, str], *, models: bool) -> list[str]:
-    """As entries of `reach`. A value may also be a whole file of settings."""
-    found: list[str] = []
-    for name, value in env.items():
-        if name.upper() == "OLLAMA_HOST" and "://" not in value and models:
-            value = f"http://{value}" + ":11434" * (not re.search(r":[0-9]+$", value))
-        if "://" in value and not _SITE.match(name):
-            is_named = _names_one(name, value, models=models)
-            found += endpoints_in(value) if is_named else endpoints_in_words(value, models=models)
-    return found
-
-
-@functools.lru_cache(256)
-def endpoints_in_words(text: str, *, models: bool) -> tuple[str, ...]:
-    """Of a command, in which an option or a variable says what the URL after it is."""
-    text = re.sub(r"(\b(?:pip[\d.]*|uv)\s[^\n;&|]{0,500}\s)-i\b", r"\1--index", text.replace("\\\n", " "))
-    text = re.sub(r"\bset\s+", "--", text)
-    given = re.findall(rf"(?<![\w-])(-[\w.@:-]{{1,64}}|[\w-]{{1,64}}(?=[\"']?\s*[=:]))[\s\"'=:]+({_URL})", text)
-    return endpoints_in(" ".join(url for name, url in given if _names_one(name, url, models=models)))
-
-
-@functools.lru_cache(256)
-def mirrors_in(text: str) -> tuple[str, ...]:
-    """Of a toolchain's settings file, which may also name the owner's other services."""
-    lines = _NO_SETTING.sub("", text).splitlines()
-    return endpoints_in(" ".join(line for line in lines if _AHEAD_OF_A_MIRROR.search(re.split(_URL, line)[0])))
-
-
-@functools.lru_cache(256)
-def endpoints_in(text: str) -> tuple[str, ...]:
-    """Of each URL."""
-    found = []
-    for url in re.findall(_URL, text):
-        with contextlib.suppress(ValueError):
-            parts = urlsplit(url)
-            where = written(host_of(parts.hostname or ""), parts.port or (443 if parts.scheme == "https" else 80))
-            found += [where] * bool(entry(where))
-    return tuple(found)
-
-
-def _names_one(name: str, url: str, *, models: bool) -> bool:
-    if re.search(_MIRROR, name, re.IGNORECASE):
-        return True
-    return models and bool(re.search(_MODEL, name, re.IGNORECASE) or _PERHAPS_A_MODEL.search(f"{name} {url}"))

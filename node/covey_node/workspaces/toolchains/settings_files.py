@@ -77,8 +77,8 @@ def _show_all(offer: Offer, paths: Iterable[str]) -> None:
 
 
 def package_settings() -> list[str]:
-    """The texts that may name a mirror. Git's name hosts for other reasons."""
-    return [found.text for _, found in _settings_files() if not found.is_gits]
+    """The texts that may name a mirror. Git's and Gradle's name hosts for other reasons."""
+    return [found.text for path, found in _settings_files() if not (found.is_gits or path.endswith(".properties"))]
 
 
 def with_secrets() -> list[Path]:
