@@ -128,6 +128,11 @@ class CheckedWork:
             if starts and (core := self.world.cores.get(job.origin)):
                 self.asked[request.task_id, starts].add((core.mesh.identity.epoch, method))
             with contextlib.suppress(errors.Unavailable, errors.ShuttingDown):
+                if starts and job.lender:
+                    # Only what the user's home passes on has a grant, and no other follow-up is judged there.
+                    return await self.world.call(
+                        job.lender, replace(caller, scope="owner"), method, request, job.origin
+                    )
                 return await self.world.call(job.origin, caller, method, request)
             await asyncio.sleep(0.5)
 

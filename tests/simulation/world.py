@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from covey.errors import Unavailable
 from covey.mesh import certificates
+from covey.methods import METHODS
 from covey.v1.mesh_pb2 import Frame, JoinRequest
 from covey.v1.node_pb2 import User
 from covey_node.app.node import build, wind_down
@@ -148,7 +149,7 @@ class World:
         for store in self._stores:
             store.release()
 
-    async def call(self, name, caller, method, request):
+    async def call(self, name, caller, method, request, forward_to=""):
         """As a client sees it: the answer is lost when the node dies."""
         if not (core := self.cores.get(name)):
             raise Unavailable(f"{name} is down")
@@ -157,6 +158,8 @@ class World:
             caller = replace(caller, scope=holders.scope_of(caller.scope))
         try:
             async with asyncio.timeout(20):
+                if forward_to:
+                    return await core.forwarding.call(caller, forward_to, method, request, METHODS[method].response)
                 return await core.operations.serve(caller, method, request.SerializeToString())
         except TimeoutError:
             raise Unavailable(f"{name} did not answer") from None
