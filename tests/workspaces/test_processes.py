@@ -226,8 +226,10 @@ async def test_a_killed_supervisor_ends_the_command(tree):
 
 async def test_killing_the_process_that_forks_keepers_harms_no_command(tmp_path):
     async with process_tree(["cat"], cwd=tmp_path, env=ENV, confinement=None) as earlier:
-        others = turn_processes()
-        (forker,) = (each for each in psutil.Process().children() if each not in others and each.status() != "zombie")
+        idle = (each for each in psutil.Process().children() if each.status() != "zombie")
+        (forker,) = (
+            each for each in idle if not each.cmdline()[-1].endswith("porter.py") and each not in turn_processes()
+        )
         forker.kill()
         os.waitid(os.P_PID, forker.pid, os.WEXITED | os.WNOWAIT)
         async with process_tree(["sh", "-c", "exit 5"], cwd=tmp_path, env=ENV, confinement=None) as later:
