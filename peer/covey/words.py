@@ -33,6 +33,8 @@ UPKEEP = frozenset(Upkeep)
 
 # The kind of the task underneath a run of a work order.
 ORDER = "order"
+# In a worker's `users`: the owners of all member nodes.
+OWNERS = "owner@*"
 
 
 class Outcome(StrEnum):
@@ -61,3 +63,7 @@ class RequirementState(StrEnum):
     TIMED_OUT = "timed_out"
     CANCELLED = "cancelled"
     INDETERMINATE = "indeterminate"
+
+
+def how_to_list(worker: str) -> str:
+    return f"""Its owner lets a user in with `covey config set workers.{worker}.users '["{OWNERS}", "NAME"]'`."""

@@ -10,13 +10,12 @@ from dataclasses import dataclass, field
 
 from covey.errors import PermissionDenied
 from covey.v1.node_pb2 import Worker
+from covey.words import OWNERS, how_to_list
 
 OWNER = "owner"
 OWNER_AT = "owner@"
 NOBODY = "nobody"
 NOBODYS = "nobody:"
-# In a worker's `users`: the owners of all member nodes.
-OWNERS = "owner@*"
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,10 +81,6 @@ def may_use(worker: Worker, user: str, *, via_peer: bool) -> bool:
 
 def why_only_owners(worker: str, logins_inside: Sequence[str]) -> str:
     return f", whose turns can read a real login ({', '.join(logins_inside)}). {how_to_list(worker)}"
-
-
-def how_to_list(worker: str) -> str:
-    return f"""Its owner lets a user in with `covey config set workers.{worker}.users '["{OWNERS}", "NAME"]'`."""
 
 
 def require_use(worker: Worker, user: str, *, via_peer: bool) -> None:

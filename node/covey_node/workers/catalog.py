@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping
 
 from covey.v1.node_pb2 import Worker, WorkerList
-from covey_node.users.callers import OWNER, OWNERS, acting_user
+from covey.words import OWNERS
+from covey_node.users.callers import OWNER, acting_user
 from covey_node.workers import lending
 from covey_node.workers.folders import Folders
 from covey_node.workers.settings import NodeSettings, WorkerSettings

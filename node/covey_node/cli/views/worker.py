@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from covey.v1.node_pb2 import Occupant, Worker
+from covey.words import OWNERS, how_to_list
 from covey_node.cli.text import Line, Styled, bold, dim, moment, some, table, word
-from covey_node.users.callers import OWNERS, how_to_list
 
 _SANDBOXES = {
     "bubblewrap": "bubblewrap; it writes only to its session, workspace and writable paths",
