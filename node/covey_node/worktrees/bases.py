@@ -98,6 +98,19 @@ class Bases:
         base.roots[:] = await store.roots(base.commit)
         return base
 
+    async def at(self, scope: str, base: Base, commit: str) -> Base:
+        """A new checkout's base: that of earlier work, at a commit which this node holds whole beside it."""
+        store, moved = await self._stores.open(scope, base), Base.FromString(base.SerializeToString())
+        moved.commit, moved.name, moved.uncommitted = commit, "", False
+        if base.outline:
+            outline = store.outline(base)
+            outline.parts[0].commit = commit
+            await self._follow(outline, store, None)
+            moved.outline, data = outlines.file_of(outline)
+            store.put_outline(moved, data)
+            moved.needs = outlines.needs_of(moved.folder, outline)
+        return moved
+
     def _has_worktree(self, caller: Caller) -> bool:
         return caller.turn_of is not None and bool(rows.get(self._db, caller.turn_of).task.worktree.branch)
 
@@ -162,7 +175,7 @@ class Bases:
             store.put_outline(base, data)
         return base
 
-    async def _follow(self, outline: Outline, store: ObjectStore, open_at: Callable[[str], Touched]) -> None:
+    async def _follow(self, outline: Outline, store: ObjectStore, open_at: Callable[[str], Touched] | None) -> None:
         """Brings an outline's submodules and LFS objects up to its new commit."""
         if not (outline.parts[1:] or store.large.in_use):
             return
@@ -171,7 +184,7 @@ class Bases:
         large_files = set[str]()
         for part in outline.parts:
             path, commit = links.get(tuple(part.names), (os.fsdecode(part.path), part.commit))
-            if commit != part.commit and not await store.describe([commit]):
+            if open_at and commit != part.commit and not await store.describe([commit]):
                 await open_at(path).hand_over(commit, store, self._stores.max_bytes)
             part.path, part.commit, entries = os.fsencode(path), commit, await store.entries(commit)
             for name, link in await store.submodules(commit, entries):
