@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from covey_node.agents.roles import ROLES
 from covey_node.app.core import Core
-from covey_node.checks import probing
+from covey_node.app.worktrees import Worktrees
+from covey_node.checks import probing, sourcing
 from covey_node.checks.borrowing import Borrowing
 from covey_node.checks.examiner import Examiner
 from covey_node.checks.judge import Judge
@@ -13,8 +14,6 @@ from covey_node.checks.remote import RemoteChecks
 from covey_node.checks.sealing import Sealing
 from covey_node.operations.checks import CheckOperations
 from covey_node.operations.rechecking import Rechecking
-from covey_node.worktrees.checkouts import Checkouts
-from covey_node.worktrees.transfers import Transfers
 
 
 class Checks(NamedTuple):
@@ -23,8 +22,9 @@ class Checks(NamedTuple):
     remote: RemoteChecks
 
 
-def install(core: Core, transfers: Transfers, checkouts: Checkouts) -> Checks:
-    store, live = core.store, core.settings
+def install(core: Core, worktrees: Worktrees) -> Checks:
+    store, live, transfers, checkouts = core.store, core.settings, worktrees.transfers, worktrees.checkouts
+    worktrees.bases.settle_checks = sourcing.settle
     profiles = Profiles(
         core.folders,
         lambda: live.current.task_acceptance,

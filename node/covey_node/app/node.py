@@ -70,7 +70,7 @@ def _install_features(core: Core) -> None:
     accounts.install(core)
     schedules.install(core)
     upkeep, branches = memory.install(core), worktrees.install(core)
-    judging = checks.install(core, branches.transfers, branches.checkouts)
+    judging = checks.install(core, branches)
     a2a.install(core)
     probing.install(core)
     lifecycle.wire(core, observers, feeds, watching, runs, upkeep, branches, judging)

@@ -1,4 +1,4 @@
-"""The settings of acceptance checks. Only the node's owner writes them, never a model."""
+"""The settings of acceptance checks. A node's owner writes them, never a model."""
 
 import hashlib
 import os
@@ -11,6 +11,13 @@ from covey_node.settings.section import Section
 
 DEFAULT_ROLE = "coder"
 REPORT_VARIABLE = "COVEY_TEST_REPORT"
+
+
+def require_inside(patterns: tuple[str, ...]) -> tuple[str, ...]:
+    for pattern in patterns:
+        if not pattern.strip() or pattern.startswith(("/", "~")) or "\\" in pattern or ".." in pattern.split("/"):
+            raise ValueError(f"{pattern!r} must be a path inside the repository, written with /")
+    return patterns
 
 
 class Profile(Section):
@@ -64,10 +71,7 @@ class Profile(Section):
     @field_validator("protected")
     @classmethod
     def _are_relative(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:
-        for pattern in patterns:
-            if not pattern.strip() or pattern.startswith(("/", "~")) or "\\" in pattern or ".." in pattern.split("/"):
-                raise ValueError(f"{pattern!r} must be a path inside the repository, written with /")
-        return patterns
+        return require_inside(patterns)
 
     @model_validator(mode="after")
     def _can_run(self) -> Self:

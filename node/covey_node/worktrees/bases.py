@@ -3,7 +3,7 @@
 import os
 import re
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -39,6 +39,9 @@ _MAX_PATH_CHARS = 4096
 
 
 class Bases:
+    # Gives a new base its `checks`, or refuses it. The turn is the one that sends it, if no user does.
+    settle_checks: Callable[[ObjectStore, Base, ActiveTurn | None], Awaitable[None]]
+
     def __init__(
         self,
         node: str,
@@ -96,6 +99,7 @@ class Bases:
         base.needs = outlines.needs_of(base.folder, store.outline(base))
         base.max_bundle_bytes = min(base.max_bundle_bytes or self._stores.max_bytes, self._stores.max_bytes)
         base.roots[:] = await store.roots(base.commit)
+        await self.settle_checks(store, base, turn)
         return base
 
     async def at(self, scope: str, base: Base, commit: str) -> Base:

@@ -177,6 +177,7 @@ class Base(_message.Message):
     ROOTS_FIELD_NUMBER: _builtins.int
     NEEDS_FIELD_NUMBER: _builtins.int
     MAX_BUNDLE_BYTES_FIELD_NUMBER: _builtins.int
+    CHECKS_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     """The caller's repository, as a path on the caller's machine."""
     commit: _builtins.str
@@ -201,6 +202,8 @@ class Base(_message.Message):
     """In words, what it has that a node which knows no outlines would get wrong, such as `submodules`."""
     max_bundle_bytes: _builtins.int
     """The largest bundle that the work may need, if it is to come home."""
+    checks: _builtins.str
+    """The text of `.covey.toml` in the commit that the user sent, if it declares checks. Later work inherits it."""
     @_builtins.property
     def habits(self) -> _habits_pb2.Habits: ...
     @_builtins.property
@@ -228,10 +231,11 @@ class Base(_message.Message):
         roots: _abc.Iterable[_builtins.str] | None = ...,
         needs: _builtins.str = ...,
         max_bundle_bytes: _builtins.int = ...,
+        checks: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["habits", b"habits"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "cut", b"cut", "deliver", b"deliver", "folder", b"folder", "habits", b"habits", "max_bundle_bytes", b"max_bundle_bytes", "name", b"name", "needs", b"needs", "node", b"node", "notices", b"notices", "outline", b"outline", "path", b"path", "roots", b"roots", "uncommitted", b"uncommitted"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checks", b"checks", "commit", b"commit", "cut", b"cut", "deliver", b"deliver", "folder", b"folder", "habits", b"habits", "max_bundle_bytes", b"max_bundle_bytes", "name", b"name", "needs", b"needs", "node", b"node", "notices", b"notices", "outline", b"outline", "path", b"path", "roots", b"roots", "uncommitted", b"uncommitted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

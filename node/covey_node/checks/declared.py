@@ -1,0 +1,79 @@
+"""The checks that a repository declares in its `.covey.toml`."""
+
+import hashlib
+from functools import lru_cache
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from covey.errors import InvalidArgument, InvalidSettings
+from covey_node.checks.settings import Profile, require_inside
+from covey_node.settings import loading
+from covey_node.settings.environment import Overrides
+from covey_node.settings.section import Section
+
+FILE = ".covey.toml"
+MAX_BYTES = 64 * 1024
+_MOST_CHECKS = 16
+_REMEDY = f"Mend {FILE}, commit it, and send the task again."
+
+
+class Declared(Profile):
+    """Whoever can commit writes these, so nothing in one opens the sandbox: `readable` and `cache` have no effect."""
+
+    base_tests: tuple[str, ...] = ()
+    on: Literal["origin"] = "origin"
+
+    @property
+    def version(self) -> str:
+        return hashlib.sha256(f"{FILE} {super().version}".encode()).hexdigest()[:16]
+
+    @field_validator("roles", "repository", mode="before")
+    @classmethod
+    def _is_for_nodes(cls, _: object) -> object:
+        raise ValueError("is only for a node's profiles; a repository's checks cover all of its worktree tasks")
+
+    @field_validator("base_tests")
+    @classmethod
+    def _are_inside(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:
+        return require_inside(patterns)
+
+
+class _File(Section):
+    checks: tuple[Declared, ...] = Field(default=(), max_length=_MOST_CHECKS)
+
+    @model_validator(mode="after")
+    def _are_apart(self) -> Self:
+        names = [check.name for check in self.checks]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"two checks are named {twice[0]}")
+        return self
+
+
+def text_of(content: bytes) -> str:
+    """What `Base.checks` holds for a file with this content: nothing, if it declares no check. Refuses a bad one."""
+    require_small(len(content))
+    try:
+        text = loading.decode(Path(FILE), content).replace("\r\n", "\n")
+    except InvalidSettings as error:
+        raise refusal(error.message) from None
+    return text if parse(text) else ""
+
+
+@lru_cache(maxsize=16)
+def parse(text: str) -> tuple[Declared, ...]:
+    require_small(len(text))
+    try:
+        return loading.validate(_File, Path(FILE), loading.parse(Path(FILE), text), Overrides()).checks
+    except InvalidSettings as error:
+        raise refusal(error.message[:2000]) from None
+
+
+def require_small(size_bytes: int) -> None:
+    if size_bytes > MAX_BYTES:
+        raise refusal(f"{FILE}: is over the limit of {MAX_BYTES // 1024} KiB")
+
+
+def refusal(message: str) -> InvalidArgument:
+    return InvalidArgument(message, _REMEDY)
