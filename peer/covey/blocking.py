@@ -11,6 +11,7 @@ from covey.items import BlockingItems
 from covey.memory import BlockingRemembering
 from covey.orders import BlockingOrders
 from covey.parts import Twin, blocking, finish
+from covey.planning import BlockingPlans
 from covey.schedules import BlockingSchedules
 from covey.watchers import BlockingWatchers
 from covey.worktrees import BlockingWorktrees
@@ -36,6 +37,7 @@ class BlockingClient(Twin[Client]):
             reconnect_timeout_s=reconnect_timeout_s,
         )
         self.items = BlockingItems(self._inner.items)
+        self.plans = BlockingPlans(self._inner.plans)
         self.orders = BlockingOrders(self._inner.orders)
         self.audit = BlockingAudit(self._inner.audit)
         self.worktrees = BlockingWorktrees(self._inner.worktrees)

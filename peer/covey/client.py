@@ -23,6 +23,7 @@ from covey.memory import Remembering
 from covey.methods import METHODS
 from covey.orders import Orders
 from covey.parts import several
+from covey.planning import Plans
 from covey.schedules import Schedules
 from covey.turn import current_turn
 from covey.v1 import node_pb2 as nodes
@@ -89,6 +90,7 @@ class Client:
             lambda: find_node(home, credential, address), connect_timeout_s, reconnect_timeout_s
         )
         self.items = Items(self.call)
+        self.plans = Plans(self.call)
         self.orders = Orders(self.call)
         self.audit = Audit(self.call)
         self.worktrees = Worktrees(self.call)

@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from covey.v1.task_pb2 import Task
+from covey.v1.plan_pb2 import Plan
+from covey.v1.task_pb2 import Task, Usage
 from covey.words import ENDINGS, Outcome, State
 
 UNCHECKED = "unchecked"
@@ -71,6 +72,20 @@ def tally(tasks: Sequence[Task]) -> str:
     others = _counted(word_of(task) for task in tasks if not succeeded(task))
     completed = f"{len(good):,} of {len(tasks):,} task{'s' * (len(tasks) != 1)} completed"
     return completed + (labels and f" ({labels})") + (others and f", {others}")
+
+
+def plan_tally(plan: Plan) -> str:
+    """Like `tally`, from a plan's counts."""
+    others, total = Counter(dict(sorted(plan.counts.items()))), sum(plan.counts.values())
+    completed = f"{others.pop(Outcome.COMPLETED, 0):,} of {total:,} task{'s' * (total != 1)} completed"
+    return ", ".join([completed, *(f"{number:,} {word}" for word, number in others.most_common())])
+
+
+def cost_of(usage: Usage) -> str:
+    """In the best unit that the runner could tell, if any."""
+    if tokens := usage.input_tokens + usage.output_tokens:
+        return f"{tokens:,} tokens"
+    return f"{usage.duration_s:,.1f}s awake" if usage.duration_s else ""
 
 
 def _counted(words: Iterable[str]) -> str:

@@ -22,6 +22,7 @@ from covey.v1.node_pb2 import (
     Worker,
 )
 from covey.v1.order_pb2 import FleetAnswer, FleetReply, Order, OrderPage, Run, RunOutput, RunPage, RunStep
+from covey.v1.plan_pb2 import Plan, PlanPage, PlanRow
 from covey.v1.schedule_pb2 import Schedule
 from covey.v1.task_pb2 import (
     Attempt,
@@ -73,7 +74,10 @@ __all__ = [
     "OrderPage",
     "OutputPage",
     "Peer",
+    "Plan",
+    "PlanPage",
     "PlanReply",
+    "PlanRow",
     "PlannedTask",
     "Proof",
     "Refusal",

@@ -33,6 +33,7 @@ from covey_node.operations.finding import Finder
 from covey_node.operations.mentions import Mentions
 from covey_node.operations.overview import Overview
 from covey_node.operations.owning import Owning
+from covey_node.operations.plans import OperatingPlans
 from covey_node.operations.reading import Reading
 from covey_node.operations.registry import Operations
 from covey_node.operations.sending import Sending
@@ -49,12 +50,14 @@ from covey_node.tasks.family import Family
 from covey_node.tasks.hooks import Hooks
 from covey_node.tasks.intake import Intake
 from covey_node.tasks.lifecycle import Lifecycle
+from covey_node.tasks.plan_table import PlanTable
 from covey_node.tasks.plans import Plans
 from covey_node.tasks.pruning import Pruning
 from covey_node.tasks.readiness import Readiness
 from covey_node.tasks.reasons import Reason
 from covey_node.tasks.reports import Reports
 from covey_node.tasks.resuming import Resuming
+from covey_node.tasks.retrying import Retrying
 from covey_node.tasks.stages import Stages
 from covey_node.tasks.stopping import Stopping
 from covey_node.users.callers import Caller
@@ -239,6 +242,8 @@ class Core:
             ),
             is_named_user=lambda scope: bool(mesh.directory.account_of(scope)),
         )
+        self.retrying = Retrying(self.lifecycle, self.arrears, self.intake, self.placement.place_again)
+        self.plan_table = PlanTable(is_linked=lambda peer: mesh.links.get(peer) is not None)
         self.sending = Sending(
             store, self.clock, self.arrears, finder, self.intake, self.plans, self.placement, changes
         )
@@ -255,6 +260,7 @@ class Core:
             self.overview,
             Reading(store, self.clock, finder, changes),
             Steering(self.arrears, finder, self.intake, self.placement, self.stopping, self.resuming),
+            OperatingPlans(store, self.clock, self.arrears, changes, self.intake, self.retrying, self.plan_table),
             Admin(store, self.settings, mesh, self.tokens, self.overview, self.mentions),
         ):
             self.operations.add(group)

@@ -117,6 +117,7 @@ def wire(
         UnlessPlain(core.family.attempt_changed),
         core.resuming.reopened,
         watching.reopened,
+        UnlessPlain(core.retrying.reopened),
         bases.reopened,
         core.executor.send_report,  # of an attempt that keeps the answer
     )
@@ -140,6 +141,7 @@ def wire(
     core.arrears.chores = {
         Chore.STOP_CHILDREN: core.stopping.stop_children,
         Chore.STOP_DROPPED: core.plans.stop_dropped,
+        Chore.STOP_PLAN: core.plans.stop_cancelled,
         Chore.USER_REMOVED: core.removing.stop_users_tasks,
         Chore.PEER_REMOVED: core.removing.end_peers_tasks,
         Chore.DEPENDENTS: core.readiness.advance_dependents,
@@ -149,6 +151,7 @@ def wire(
         Chore.FOLLOWED: watching.finish_followed,
         Chore.ORPHANS: inbox.orphan_the_rest,
         Chore.PLAN_ACCEPTED: core.plans.release_accepted,
+        Chore.RETRY_CHOSEN: core.retrying.retry_chosen,
         Chore.PEER_FORGOT: core.resyncing.ask_again,
         Chore.PAUSE_CHANGED: core.pauses.tell_queue,
         Chore.DISCARD_MESSAGES: core.outbox.discard,

@@ -19,7 +19,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "status": ("status", "Show what is open, and what needs you."),
     "dashboard": ("dashboard", "Open the dashboard in a browser, signed in."),
     "task": ("task", "Send tasks, wait for them and read their reports."),
-    "plan": ("plan", "Send many tasks at once, from a file."),
+    "plan": ("plan", "Send many tasks at once from a file, and see them through."),
     "worktree": ("worktree", "List and prune the checkouts that tasks have worked in."),
     "item": ("item", "Keep a checklist whose items have one owner each."),
     "watcher": ("watcher", "See which tasks must still finish, and say that one is done."),

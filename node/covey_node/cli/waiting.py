@@ -18,6 +18,7 @@ from covey_node.cli.live import changes, status_line
 from covey_node.cli.options import wants_json
 from covey_node.cli.printing import Report, advise, answer, is_terminal, note, print_json, print_report
 from covey_node.cli.text import Cell, Styled, dim, some
+from covey_node.cli.views.plan import plan_lines
 from covey_node.cli.views.task import ending_lines, place, remarks, standing, task_table
 
 # Well below the number of calls that a node lets one client keep open.
@@ -86,6 +87,21 @@ async def wait_for_many(
     advise(*([task.task_id, ": ", notice] for task in tasks for notice in task.notices))
     advise(endings.tally(tasks))
     if not all(map(endings.succeeded, tasks)):
+        fail()
+
+
+async def wait_for_plan(client: Client, plan_id: str, *, timeout_s: float | None = None) -> None:
+    with _goes_on(f"The plan goes on: `covey plan wait {plan_id}`, or `covey plan cancel` to stop it."):
+        plan = await client.plans.wait(plan_id, timeout_s=timeout_s)
+    for row in () if plan.in_turn else plan.rows:
+        if row.commit and not row.delivered:
+            task = await client.worktrees.bring_home(await client.get(row.task_id))
+            row.delivered = task.worktree.delivered
+            advise(*([task.task_id, ": ", notice] for notice in task.notices))
+    answer(plan, lambda: plan_lines(plan))
+    if plan.in_turn:
+        note(_end_the_turn([row.task_id for row in plan.rows]))
+    elif not plan.succeeded:
         fail()
 
 

@@ -295,6 +295,15 @@ CREATE TABLE pauses (worker TEXT PRIMARY KEY) STRICT;
 
 CREATE TABLE peer_protocols (peer TEXT PRIMARY KEY, protocol INTEGER NOT NULL) STRICT;
 
+CREATE TABLE plans (
+    seq INTEGER PRIMARY KEY,
+    scope TEXT NOT NULL,
+    plan_id TEXT NOT NULL,
+    attempt INTEGER NOT NULL DEFAULT 1,
+    UNIQUE (scope, plan_id)
+) STRICT;
+CREATE INDEX plans_by_age ON plans (scope);
+
 CREATE TABLE report_pieces (
     task INTEGER NOT NULL REFERENCES tasks ON DELETE CASCADE,
     report_of INTEGER NOT NULL, -- the attempt that began the report

@@ -38,17 +38,19 @@ class Chore(StrEnum):
     MADE_GOOD = "made_good"
     ORPHANS = "orphans"
     PLAN_ACCEPTED = "plan_accepted"
+    RETRY_CHOSEN = "retry_chosen"
     PEER_FORGOT = "peer_forgot"
     DISCARD_MESSAGES = "discard_messages"
     PAUSE_CHANGED = "pause_changed"
     STOP_CHILDREN = "stop_children"
     STOP_DROPPED = "stop_dropped"
+    STOP_PLAN = "stop_plan"
     USER_REMOVED = "user_removed"
     PEER_REMOVED = "peer_removed"
 
 
 # These stop tasks, so they go ahead of all that could start one.
-_HALTING = frozenset({Chore.STOP_CHILDREN, Chore.STOP_DROPPED, Chore.USER_REMOVED, Chore.PEER_REMOVED})
+_HALTING = frozenset({Chore.STOP_CHILDREN, Chore.STOP_DROPPED, Chore.STOP_PLAN, Chore.USER_REMOVED, Chore.PEER_REMOVED})
 
 
 class Debt(NamedTuple):
@@ -110,6 +112,12 @@ class Arrears:
         sql = "SELECT 1 FROM arrears WHERE scope = ? AND chore = ? AND subject = ?"
         if row.scope in self.halted or db.one(sql, row.scope, Chore.DEPENDENTS.value, row.seq):
             raise NotYet(f"the ending of {row.task.task_id} has not reached all other tasks")
+
+    def require_no_retries(self, db: Reader, scope: str) -> None:
+        """For a change to a whole plan, which a retry that is still under way would undo, or a stop would."""
+        sql = "SELECT 1 FROM arrears WHERE scope = ? AND chore = ?"
+        if scope in self.halted or db.one(sql, scope, Chore.RETRY_CHOSEN.value):
+            raise NotYet("an earlier retry or stop has not reached all of its tasks")
 
     async def paid(self, scope: str, last_seq: int) -> None:
         """Returns once the committed debts up to `last_seq` are paid, with all that followed from them."""

@@ -11,6 +11,7 @@ from collections.abc import Callable, Coroutine, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
+from covey.endings import succeeded
 from covey.errors import CoveyError, InvalidArgument, PermissionDenied, ShuttingDown, StorageFailed, TaskIdConflict
 from covey.limits import MIB
 from covey.v1.coding_pb2 import Base
@@ -19,8 +20,8 @@ from covey.v1.task_service_pb2 import PlanReply, SendPlanRequest
 from covey.words import CancelCause, State
 from covey_node.clock import Clock, Stint, in_stints
 from covey_node.store.database import Store
-from covey_node.store.transaction import Reader, Tx
-from covey_node.tasks import inbox, kin, rows
+from covey_node.store.transaction import Tx
+from covey_node.tasks import inbox, kin, plan_records, rows
 from covey_node.tasks.arrears import PAGE, Arrears, Chore, Debt, NotYet, Step, Steps, each_task, next_seq
 from covey_node.tasks.intake import Intake, running_task
 from covey_node.tasks.lifecycle import Lifecycle
@@ -32,12 +33,8 @@ from covey_node.tasks.stopping import Stopping
 from covey_node.users.callers import Caller
 
 _SMALL_TASKS, _SMALL_NEEDS, _SMALL_BYTES = 100, 1000, 2 * MIB
-_IN_PLAN = "INDEXED BY tasks_by_plan WHERE scope = ? AND plan_id = ? AND seq > ?"
+_IN_PLAN = f"{plan_records.IN_PLAN} AND seq > ?"
 _DISCARDED = "its plan was not accepted"
-
-
-def _members(db: Reader, scope: str, plan_id: str, limit: int, after_seq: int = 0) -> list[Row]:
-    return rows.select(db, f"{_IN_PLAN} ORDER BY seq LIMIT ?", scope, plan_id, after_seq, limit)
 
 
 @dataclass(slots=True)
@@ -56,9 +53,15 @@ class _Arrival:
     # By id: those that it no longer names and that no task may depend on, and those of them that are still to stop.
     gone: set[str] = field(default_factory=set)
     to_drop: dict[str, int] = field(default_factory=dict)
+    # Those that a revision no longer names, and that a retry would otherwise bring back.
+    to_give_up: list[int] = field(default_factory=list)
     added: dict[str, int] = field(default_factory=dict)
     # Encoded, since a copy of a message keeps the room of the fields that were cleared.
     shown: dict[str, bytes] = field(default_factory=dict)
+
+    def left_out(self) -> list[int]:
+        """Newest first, so that each is dropped before a dependency's ending can fail it."""
+        return sorted([*self.to_drop.values(), *self.to_give_up], reverse=True)
 
 
 class Plans:
@@ -112,6 +115,13 @@ class Plans:
         sql = "SELECT key + 1 + ?, seq FROM json_each(?) LEFT JOIN tasks ON seq = value"
         return each_task(lambda done: tx.all(sql, done, json.dumps(seqs[done : done + PAGE])), debt.place, self._drop)
 
+    def stop_cancelled(self, tx: Tx, debt: Debt) -> Steps:
+        """Newest first, so that each is cancelled before a dependency's ending can fail it."""
+        sql = f"""SELECT seq, iif(state != 'completed' OR has_attention OR has_children, seq, NULL)
+                  FROM tasks {plan_records.IN_PLAN} AND seq < ? ORDER BY seq DESC LIMIT {PAGE}"""
+        stop = partial(self._stopping.stop, cause=CancelCause.ASKED)
+        return each_task(partial(tx.all, sql, debt.scope, debt.subject), debt.place, stop)
+
     def _accept_if_small(self, tx: Tx, arrival: _Arrival) -> _Arrival | None:
         scope, plan = arrival.caller.scope, arrival.plan
         if (
@@ -121,14 +131,15 @@ class Plans:
             or tx.one(f"SELECT 1 FROM tasks {_IN_PLAN} LIMIT 1 OFFSET ?", scope, plan.plan_id, 0, _SMALL_TASKS)
         ):
             return None
-        if tx.one("SELECT 1 FROM arriving_plans WHERE scope = ? AND plan_id = ?", scope, plan.plan_id):
-            raise NotYet(f"plan {plan.plan_id} is being accepted")
+        plan_records.require_not_arriving(tx, scope, plan.plan_id)
         for step in self._checks(arrival):
             step(tx)
-        for seq in reversed(arrival.to_drop.values()):
+        for seq in arrival.left_out():
             self._drop(tx, rows.get(tx, seq))
         for task_id in arrival.ordered:
             self._accept(arrival, task_id, tx)
+        if arrival.added:
+            plan_records.grown(tx, scope, plan.plan_id)
         return arrival
 
     async def _accept_in_steps(self, arrival: _Arrival) -> None:
@@ -226,9 +237,10 @@ class Plans:
         if was_named and not self._is_named_user(scope):
             raise PermissionDenied("its user was removed while the plan was being accepted")
         self._close(scope, tx)
-        if arrival.to_drop:
-            self._arrears.owe(tx, scope, Chore.STOP_DROPPED, json.dumps([*reversed(arrival.to_drop.values())]))
+        if left_out := arrival.left_out():
+            self._arrears.owe(tx, scope, Chore.STOP_DROPPED, json.dumps(left_out))
         if added:
+            plan_records.grown(tx, scope, arrival.plan.plan_id)
             self._intake.require_room(scope, -len(arrival.to_drop))
             self._arrears.owe(
                 tx, scope, Chore.PLAN_ACCEPTED, json.dumps([arrival.plan.plan_id, added[-1]]), added[0] - 1
@@ -242,6 +254,9 @@ class Plans:
     def _drop(self, tx: Tx, row: Row) -> None:
         if not row.ended:
             self._stopping.stop(tx, row, CancelCause.DROPPED)
+        elif not succeeded(row.task):
+            row.task.cancel_cause = CancelCause.DROPPED
+            self._lifecycle.save(tx, row)
 
     async def _discard(self, scope: str) -> None:
         """Each task ends first, in a commit of its own, so that whoever counts it or waits for it is told."""
@@ -291,7 +306,7 @@ def _begin(arrival: _Arrival, tx: Tx) -> None:
 
 
 def _read_members(arrival: _Arrival, tx: Tx) -> None:
-    page = _members(tx, arrival.caller.scope, arrival.plan.plan_id, PAGE, arrival.read_to or 0)
+    page = plan_records.members(tx, arrival.caller.scope, arrival.plan.plan_id, arrival.read_to or 0)
     arrival.read_to = page[-1].seq if len(page) == PAGE else None
     arrival.stored += len(page)
     for row in page:
@@ -303,3 +318,5 @@ def _read_members(arrival: _Arrival, tx: Tx) -> None:
             arrival.gone.add(task.task_id)
             if not (row.ended or task.cancel_requested):
                 arrival.to_drop[task.task_id] = row.seq
+        elif arrival.plan.revise and not succeeded(task) and task.cancel_cause != CancelCause.DROPPED:
+            arrival.to_give_up.append(row.seq)

@@ -9,7 +9,7 @@ from covey_node.store import culprits
 from covey_node.store.database import Store
 from covey_node.store.rests import Rests
 from covey_node.store.transaction import Reader, Tx
-from covey_node.tasks import dependencies, rows
+from covey_node.tasks import dependencies, plan_records, rows
 from covey_node.tasks.dependencies import MOST_TIES
 from covey_node.tasks.hooks import Listener
 from covey_node.tasks.rows import OPEN_SQL, Row
@@ -59,7 +59,7 @@ class Pruning:
         self.keepers: list[Callable[[Reader, Row], bool]] = [_family_is_open]
         self._rests = Rests(store, lambda _: self.run())
         self._expected_in: Tx | None = None
-        self.on_pruned: list[Listener] = []
+        self.on_pruned: list[Listener] = [plan_records.task_pruned]
 
     def run(self) -> None:
         """Prunes what is due, and sets the alarm for the next. Call it at start and when settings change."""
@@ -125,8 +125,7 @@ def _family_is_open(db: Reader, row: Row) -> bool:
     if row.parent is not None and not rows.get(db, row.parent).ended:
         return True
     # A plan is remembered whole: sending it again must not run a forgotten part of it.
-    in_plan = "SELECT 1 FROM tasks INDEXED BY tasks_open_in_plan WHERE scope = ? AND plan_id = ? AND settled_at IS NULL"
-    if row.task.plan_id and db.one(in_plan, row.scope, row.task.plan_id):
+    if row.task.plan_id and not plan_records.has_ended(db, row.scope, row.task.plan_id):
         return True
     open_child = f"SELECT 1 FROM tasks INDEXED BY tasks_by_parent WHERE parent = ? AND {OPEN_SQL}"
     return bool(row.task.children and db.one(open_child, row.seq))

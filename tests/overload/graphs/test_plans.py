@@ -147,6 +147,27 @@ async def test_what_builds_on_an_arriving_plan_waits_until_that_is_accepted(here
     assert set(started.values()) == {1} and sum(states(core).values()) == 401
 
 
+async def test_a_plans_cancel_and_retry_go_on_after_a_kill_and_the_plan_goes_with_its_tasks(node, tmp_path):
+    async with serving(node, BusyClock()) as (core, covey):
+        await covey.pause_worker("w")
+        await covey.send_plan(plan(many(40)))
+        copy_at(core, lambda: states(core).get("cancelled"), tmp_path / "cancelling")
+        assert dict((await covey.plans.cancel("p")).counts) == {"cancelled": 40}
+        copy_at(core, lambda: states(core).get("queued"), tmp_path / "retrying")
+        meter = Meter(core)
+        assert dict((await covey.plans.retry("p")).counts) == {"queued": 40}
+        assert len([changes for changes in meter.commits if changes]) > 5
+    for moment, ending in (("cancelling", "cancelled"), ("retrying", "completed")):
+        (tmp_path / moment).replace(Home(node.home).database_file)
+        async with serving(node, BusyClock()) as (core, covey):
+            await covey.resume_worker("w")
+            await all_ended(core)
+            assert dict((await covey.plans.get("p")).counts) == {ending: 40}
+            await covey.configure({"tasks.keep_days": 1e-9} if ending == "completed" else {"tasks.keep_days": 9})
+            await committed(core, lambda ending=ending: has(core, "plans") == (ending == "cancelled"))
+    assert list(started.values()) == [1] * 40
+
+
 async def test_a_kill_leaves_a_large_plan_whole_or_absent_and_a_failure_goes_on_spreading(node, tmp_path):
     tasks = {"t0": {"worker": "w", "prompt": "held, fail"}} | chain(150, lambda n: {"worker": "w", "after": [n]})
     async with serving(node, BusyClock()) as (core, covey):

@@ -45,6 +45,11 @@ _REST = (
     ("POST", "/v1/tasks/{task_id}/wait", "WaitTask"),
     ("POST", "/v1/tasks/{task_id}/cancel", "CancelTask"),
     ("POST", "/v1/tasks/{task_id}/retry", "RetryTask"),
+    ("GET", "/v1/plans", "ListPlans"),
+    ("GET", "/v1/plans/{plan_id}", "GetPlan"),
+    ("POST", "/v1/plans/{plan_id}/wait", "WaitPlan"),
+    ("POST", "/v1/plans/{plan_id}/cancel", "CancelPlan"),
+    ("POST", "/v1/plans/{plan_id}/retry", "RetryPlan"),
 )
 SPELLINGS = (
     *(Spelling("POST", f"/v1/{name}", method) for name, method in METHODS.items()),

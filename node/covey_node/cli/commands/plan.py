@@ -1,7 +1,8 @@
-"""`covey plan`: checking and sending a plan file."""
+"""`covey plan`: checking and sending a plan file, and operating the plan by its id."""
 
 import asyncio
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -9,16 +10,22 @@ from covey.client import Client
 from covey.outlines import survey_of
 from covey.plain import as_data
 from covey.plans import read_plan
+from covey.v1.plan_pb2 import Plan
 from covey.words import State
+from covey_node.cli.inputs import span
 from covey_node.cli.kit import Group, connected
+from covey_node.cli.paging import paged, print_list
 from covey_node.cli.printing import advise, answer
 from covey_node.cli.text import Line, Styled, bold, count, dim, some, table
+from covey_node.cli.views.plan import plan_headline, plan_lines, plan_table
 from covey_node.cli.views.task import task_table
-from covey_node.cli.waiting import wait_for_many
+from covey_node.cli.waiting import wait_for_many, wait_for_plan
 from covey_node.tasks import plan_order
 
 command = Group()
 
+_plan_id = click.argument("plan_id", metavar="ID")
+_wait = click.option("--wait", is_flag=True, help="Wait for all endings. Exit 1 unless all are completed.")
 _prefix = click.option(
     "--prefix", default="", metavar="TEXT", help="Put this before the plan's ids, to use one file again."
 )
@@ -27,7 +34,7 @@ _prefix = click.option(
 @command.command()
 @click.argument("file")
 @click.option("--revise", is_flag=True, help="Add the file's new tasks, and drop open ones that it lacks.")
-@click.option("--wait", is_flag=True, help="Wait for all endings. Exit 1 unless all are completed.")
+@_wait
 @_prefix
 @connected
 async def send(client: Client, file: str, revise: bool, wait: bool, prefix: str) -> None:
@@ -41,7 +48,7 @@ async def send(client: Client, file: str, revise: bool, wait: bool, prefix: str)
         await wait_for_many(client, kept, record=lambda tasks: as_data(reply) | {"tasks": tasks})
         return
     answer(reply, lambda: task_table(reply.tasks))
-    advise(dim(f"Follow it with `covey task tree {reply.plan_id} --watch`."))
+    advise(dim(f"Follow it with `covey plan show {reply.plan_id}`, or `covey task tree {reply.plan_id} --watch`."))
 
 
 @command.command()
@@ -67,3 +74,54 @@ def check(file: str, prefix: str) -> None:
         return lines
 
     answer(as_data(plan) | {"outside": outside}, view)
+
+
+@command.command("list")
+@paged
+@connected
+async def list_plans(client: Client, /, **options: Any) -> None:
+    """List your plans, newest first."""
+    await print_list(client.plans.list, lambda page: page.plans, plan_table, "No plans.", **options)
+
+
+@command.command()
+@_plan_id
+@connected
+async def show(client: Client, plan_id: str) -> None:
+    """Show what came of each task, at what cost, and what needs you."""
+    plan = await client.plans.get(plan_id)
+    answer(plan, lambda: plan_lines(plan))
+
+
+@command.command()
+@_plan_id
+@click.option("--timeout", "timeout_s", type=span, metavar="SPAN", help="Stop waiting; the plan goes on.")
+@connected
+async def wait(client: Client, plan_id: str, timeout_s: float | None) -> None:
+    """Wait for a plan to end, and show it. Exit 1 unless all tasks are completed."""
+    await wait_for_plan(client, plan_id, timeout_s=timeout_s)
+
+
+@command.command()
+@_plan_id
+@_wait
+@connected
+async def cancel(client: Client, plan_id: str, wait: bool) -> None:
+    """Stop all of a plan's tasks."""
+    await _acknowledge(client, await client.plans.cancel(plan_id), wait=wait)
+
+
+@command.command()
+@_plan_id
+@_wait
+@connected
+async def retry(client: Client, plan_id: str, wait: bool) -> None:
+    """Run again each task that has ended without success."""
+    await _acknowledge(client, await client.plans.retry(plan_id), wait=wait)
+
+
+async def _acknowledge(client: Client, plan: Plan, *, wait: bool) -> None:
+    if wait:
+        await wait_for_plan(client, plan.plan_id)
+    else:
+        answer(plan, lambda: [plan_headline(plan)])

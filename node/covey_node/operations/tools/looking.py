@@ -74,6 +74,8 @@ async def list_workers(call: Call, given: WhichWorkers) -> str:
 class WhichTasks(Arguments):
     task_id: str = ""
     """One task. Leave it out for all, newest first."""
+    plan_id: str = ""
+    """In place of `task_id`: the tasks of this plan."""
     open_only: bool = False
     """Leave out the tasks that have ended."""
     page_token: str = ""
@@ -86,7 +88,8 @@ async def task_status(call: Call, given: WhichTasks) -> str:
     if given.task_id:
         return as_json(**standing(await call.ask("GetTask", GetTaskRequest(task_id=given.task_id), Task)))
     request = ListTasksRequest(
-        parent_id=call.turn.task_id if call.turn else "",
+        parent_id=call.turn.task_id if call.turn and not given.plan_id else "",
+        plan_id=given.plan_id,
         states=["open"] if given.open_only else [],
         page_size=MAX_LISTED_TASKS,
         page_token=given.page_token,
