@@ -18,6 +18,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "stop": ("stop", "Stop the node."),
     "status": ("status", "Show what is open, and what needs you."),
     "dashboard": ("dashboard", "Open the dashboard in a browser, signed in."),
+    "init": ("init", "Write the checks of this repository, and try them."),
     "task": ("task", "Send tasks, wait for them and read their reports."),
     "plan": ("plan", "Send many tasks at once from a file, and see them through."),
     "worktree": ("worktree", "List and prune the checkouts that tasks have worked in."),
