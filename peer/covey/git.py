@@ -175,6 +175,11 @@ class Repository:
     async def commit_of(self, name: str) -> str | None:
         return await self.ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
 
+    async def first_held(self, *commits: str) -> str:
+        """Empty if it has none of them."""
+        held = await self.describe(commits) if await self.ask("rev-parse", "--git-dir") else {}
+        return next((commit for commit in commits if commit in held), "")
+
     async def has_changes(self) -> bool:
         return bool(await self.run("status", "--porcelain", "--untracked-files=normal"))
 
@@ -287,8 +292,11 @@ class Repository:
     async def has_all_of(self, commit: str) -> bool:
         return await self.ask("rev-list", "--quiet", "--objects", f"{commit}^{{commit}}", "--not", "--all") is not None
 
-    async def add_branch(self, branch: str, commit: str) -> str:
-        """Returns the name that the commit got: another one, if moving `branch` would lose or disturb anything."""
+    async def add_branch(self, branch: str, commit: str, replaces: str = "") -> str:
+        """Returns the name that the commit got: another one, if moving `branch` would lose or disturb anything.
+
+        The work in `replaces` is not lost, since the commit has it on another base.
+        """
         # Git cannot have both a branch `covey` and branches below `covey/`.
         if await self.commit_of(f"refs/heads/{BRANCH_PREFIX.rstrip('/')}"):
             branch = branch.replace("/", "-", 1)
@@ -297,7 +305,7 @@ class Repository:
             old = await self.commit_of(ref)
             if old == commit:
                 return name
-            if old is None or await self._may_advance(ref, old, commit):
+            if old is None or await self._may_advance(ref, old, [commit, *COMMIT.findall(replaces)]):
                 try:
                     await self.run("update-ref", "--no-deref", "-m", "covey", ref, commit, old or "")
                 except GitFailed:
@@ -309,10 +317,10 @@ class Repository:
                 return name
         raise WrongState(f"the branches {branch} and {name} both hold other work", "Rename one, and fetch again.")
 
-    async def _may_advance(self, ref: str, old: str, commit: str) -> bool:
+    async def _may_advance(self, ref: str, old: str, commits: Sequence[str]) -> bool:
         if await self.run("for-each-ref", "--format=%(worktreepath)", ref) or await self._is_set_aside(ref):
             return False
-        return await self.ask("merge-base", "--is-ancestor", old, commit) is not None
+        return await self.ask("rev-list", "-1", "--ignore-missing", old, "--not", *commits, "--") == ""
 
     async def _is_set_aside(self, ref: str) -> bool:
         """By a rebase or a bisection, which detaches HEAD and comes back to the branch when it ends."""

@@ -75,18 +75,20 @@ class Worktrees(Part):
         """Adds the task's branch to a repository. The task that it returns has the name that the branch got."""
         task = await self._with_work(task_id)
         work, target = task.worktree, Repository(Path(repository or ".").expanduser().absolute())
-        if not await target.commit_of(work.base):
+        if not (shared := await target.first_held(work.base, work.sent)):
+            began = work.sent or work.base
             raise InvalidArgument(
-                f"{target.path} is not the repository of {task.task_id}: it lacks the base {work.base[:12]}",
+                f"{target.path} is not the repository of {task.task_id}: it lacks the base {began[:12]}",
                 "Fetch it in the repository from which it was sent.",
             )
         if not await target.has_all_of(work.commit):
             with tempfile.TemporaryFile() as bundle:
-                async for data in self._read("ReadBranch", task):
+                async for data in self._read("ReadBranch", task, since_sent=shared != work.base):
                     bundle.write(data)
                 await target.read_bundle(bundle, work.commit)
         # The name is a peer's word, and must not reach outside Covey's own branches.
-        work.branch = await target.add_branch(BRANCH_PREFIX + _OWN_PREFIX.sub("", work.branch), work.commit)
+        branch = BRANCH_PREFIX + _OWN_PREFIX.sub("", work.branch)
+        work.branch = await target.add_branch(branch, work.commit, work.replaces)
         work.delivered = True
         return task
 
@@ -122,8 +124,8 @@ class Worktrees(Part):
         require_work(task)
         return task
 
-    async def _read(self, method: str, task: Task) -> AsyncIterator[bytes]:
-        request = wire.ReadWorkRequest(task_id=task.task_id, commit=task.worktree.commit)
+    async def _read(self, method: str, task: Task, *, since_sent: bool = False) -> AsyncIterator[bytes]:
+        request = wire.ReadWorkRequest(task_id=task.task_id, commit=task.worktree.commit, since_sent=since_sent)
         while (chunk := await self._call(method, request, wire.Chunk)).data:
             yield chunk.data
             request.offset += len(chunk.data)

@@ -20,7 +20,7 @@ from covey_node.tasks.arrears import Chore
 from covey_node.tasks.hooks import UnlessPlain
 from covey_node.telemetry import task_log
 from covey_node.watchers.watching import Watching
-from covey_node.worktrees import bases
+from covey_node.worktrees import bases, conflicts
 
 
 def wire(
@@ -73,6 +73,7 @@ def wire(
     # Between an answer and the ending. Each stage opens once the one before has passed: see `tasks/stages.py`.
     core.stages.are(
         judging=(
+            conflicts.Unresolved(),  # fails work that still has the markers which it was handed
             worktrees.fetching,  # at an origin whose profile is to judge a peer's commit
             checks.judge,  # runs the profile
             core.verdicts,  # at that peer: waits for the result of the two above
@@ -109,6 +110,7 @@ def wire(
         UnlessPlain(orders.runs.task_ended),
         UnlessPlain(entries.task_ended),
         UnlessPlain(worktrees.prefetching.ended),
+        UnlessPlain(worktrees.stacking.ended),
     )
 
     # Another attempt.

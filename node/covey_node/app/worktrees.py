@@ -11,6 +11,7 @@ from covey_node.worktrees.arriving import Delivering, Fetching
 from covey_node.worktrees.bases import Bases
 from covey_node.worktrees.checkouts import Checkouts
 from covey_node.worktrees.prefetch import Prefetching
+from covey_node.worktrees.stacking import Stacking
 from covey_node.worktrees.stores import Stores
 from covey_node.worktrees.transfers import Transfers
 from covey_node.worktrees.turns import WorktreeTurns
@@ -24,6 +25,7 @@ class Worktrees(NamedTuple):
     delivering: Delivering
     transfers: Transfers
     checkouts: Checkouts
+    stacking: Stacking
 
 
 def install(core: Core) -> Worktrees:
@@ -37,10 +39,14 @@ def install(core: Core) -> Worktrees:
     turns = WorktreeTurns(store, stores, checkouts, transfers)
     prefetching = Prefetching(store, core.lifecycle, core.host, core.dispatcher, transfers)
     core.on_recovering.append(prefetching.recover)
+    stacking = Stacking(store, core.lifecycle, core.readiness, core.host, stores, bases)
+    core.readiness.make_base = stacking.begin
+    core.on_recovering.append(stacking.recover)
+    core.on_stopping.append(stacking.jobs.stop)
     core.on_started.append(spool.sweep)
     core.sending.settle_base = bases.settle
     core.on_stopping.append(prefetching.jobs.stop)
     mesh.reach.mesh.services.append(BundleDoor(mesh, transfers).add_to)
     homes = Homes(core.name, mesh.links, core.forwarding)
     core.operations.add(WorktreeOperations(core.finder, homes, stores, spool, bases, checkouts, transfers))
-    return Worktrees(bases, prefetching, turns, Fetching(transfers), delivering, transfers, checkouts)
+    return Worktrees(bases, prefetching, turns, Fetching(transfers), delivering, transfers, checkouts, stacking)

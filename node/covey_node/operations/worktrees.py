@@ -78,6 +78,8 @@ class WorktreeOperations:
         base, commit, max_bytes = row.task.worktree.base, row.task.worktree.commit, self._stores.max_bytes
         if request.commit not in ("", commit):
             raise WrongState(f"{row.task.task_id} has a newer commit now", "Ask again.")
+        if method == "ReadBranch" and request.since_sent:
+            base = row.task.worktree.sent or base
         store = await self._transfers.result_of(row, commit, patient=False)
 
         async def write(out: IO[bytes]) -> None:

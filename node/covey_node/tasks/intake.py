@@ -11,7 +11,7 @@ from covey.v1.mesh_pb2 import Assignment
 from covey.v1.task_pb2 import Task, TaskSpec, TraceContext
 from covey.words import RequirementState, State
 from covey_node.store.transaction import Tx
-from covey_node.tasks import contexts, dependencies, kin, kinds, requirements, rows, specs
+from covey_node.tasks import contexts, dependencies, kin, kinds, requirements, rows, specs, starts
 from covey_node.tasks.arrears import NotYet
 from covey_node.tasks.dependencies import Need, Upstream
 from covey_node.tasks.kinds import Kind, Trait
@@ -124,11 +124,13 @@ class Intake:
         session: str = "",
         trace: TraceContext | None = None,
         base: Base | None = None,
+        notes: Sequence[str] = (),
         arriving: bool = False,
     ) -> tuple[Row, bool]:
         """Returns the task, and whether it is new. The spec must have passed `specs.check`.
 
         One of a plan that is `arriving` is only stored. Its plan sees to the room for it, and to its release.
+        The worker is told the `notes` on its first turn. `Bases.moved` says how a follow-up moves its checkout.
         """
         parent = running_task(tx, caller)
         fingerprint = specs.fingerprint(spec, parent.task.task_id if parent else "", "", plan_id)
@@ -164,9 +166,12 @@ class Intake:
             for given in {*spec.after, *spec.after_any} - {task_id}:
                 kin.require(tx, caller, given)
         if followed and followed.task.worktree.branch:
-            assignment.base.CopyFrom(followed.assignment(tx).base)
+            starts.follow(tx, assignment, followed, base)
         elif base and spec.worktree:
             assignment.base.CopyFrom(base)
+            assignment.awaits_base = bool(spec.after or spec.after_any)
+        if notes:
+            assignment.notes.extend(notes)
         # As W3C asks, a trace context that cannot be right is dropped, and never fails the request.
         if trace and trace.traceparent and trace.ByteSize() <= _MAX_TRACE_BYTES:
             assignment.trace.CopyFrom(trace)

@@ -9,12 +9,16 @@ from covey_node.store.transaction import Tx
 from covey_node.tasks import dependencies, rows
 from covey_node.tasks.arrears import Arrears, Chore, Debt, Steps, act_on, each_task
 from covey_node.tasks.dependencies import Needed, Upstreams
+from covey_node.tasks.hooks import Listener
 from covey_node.tasks.lifecycle import Event, Lifecycle
 from covey_node.tasks.rows import OPEN_SQL, Hold, Row
 from covey_node.tasks.settings import DelegationSettings
 
 
 class Readiness:
+    # Makes the base of a task that is held for that, and then advances it.
+    make_base: Listener
+
     def __init__(self, lifecycle: Lifecycle, arrears: Arrears, settings: Callable[[], DelegationSettings]) -> None:
         self._lifecycle, self._arrears = lifecycle, arrears
         self._settings = settings
@@ -33,6 +37,10 @@ class Readiness:
         elif still_open:
             awaited = dependencies.await_one(tx, row, still_open)
             self._hold(tx, row, Hold.DEPENDENCIES, f"waiting for its dependency {awaited}")
+        elif row.task.worktree.branch and row.assignment(tx).awaits_base:
+            dependencies.await_none(tx, row)
+            self._hold(tx, row, Hold.BASE, "its base is being made from the work that it depends on")
+            self.make_base(tx, row)
         elif row.parent is not None and not self._has_slot(tx, row.parent, row.seq):
             dependencies.await_none(tx, row)
             self._hold(tx, row, Hold.SLOT, "waiting for one of its parent's running children to end")

@@ -28,6 +28,8 @@ _decode = Task.FromString
 class Hold(StrEnum):
     NONE = ""
     DEPENDENCIES = "dependencies"
+    # Its worktree's base is being made from the work of its dependencies.
+    BASE = "base"
     SLOT = "slot"
     # Its plan is still arriving, or has only just been accepted.
     PLAN = "plan"

@@ -1,7 +1,7 @@
 """At the origin of a task that ran on a peer: the two stages in which its commit comes home."""
 
 from covey.errors import CoveyError, WrongState
-from covey.git import BRANCH_PREFIX, COMMIT
+from covey.git import COMMIT
 from covey.shortage import raise_if_shortage
 from covey.v1.coding_pb2 import Worktree
 from covey.v1.task_pb2 import Task
@@ -13,7 +13,7 @@ from covey_node.tasks.kinds import Trait
 from covey_node.tasks.rows import Row
 from covey_node.tasks.stage_rows import Fail, Pass, Result
 from covey_node.tasks.stages import Finish, Stage, Work
-from covey_node.worktrees.bases import NO_REFS
+from covey_node.worktrees.bases import NO_REFS, show
 from covey_node.worktrees.delivery import deliver
 from covey_node.worktrees.stores import Stores
 from covey_node.worktrees.transfers import Transfers, too_old
@@ -48,7 +48,8 @@ class Fetching(Stage):
             run.ClearField("worktree")
             return
         base, work = row.assignment(tx).base, run.worktree
-        work.branch, work.base, work.delivered = BRANCH_PREFIX + base.name, base.commit, False
+        show(work, base)
+        work.delivered = False
         work.commit, work.start = (commit if COMMIT.fullmatch(commit) else "" for commit in (work.commit, work.start))
         if work.commit and row.task.worktree.commit and row.task.worktree.start:
             work.start = row.task.worktree.start

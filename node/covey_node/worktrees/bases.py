@@ -3,7 +3,7 @@
 import os
 import re
 import tempfile
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from covey.errors import GitFailed, InvalidArgument
 from covey.git import BRANCH_PREFIX, SUBMODULE, require_commit_id, too_large
 from covey.habits import checked
 from covey.ids import ID_GLOB, new_id
-from covey.v1.coding_pb2 import Base
+from covey.v1.coding_pb2 import Base, Move, Worktree
 from covey.v1.outline_pb2 import Lack, Outline, Ref
 from covey.v1.worktree_pb2 import BaseWanted, BundlePlace, Chunk
 from covey_node import spool
@@ -23,7 +23,7 @@ from covey_node.tasks.rows import Row
 from covey_node.users.callers import OWNER, Caller
 from covey_node.workers.surroundings import confinement
 from covey_node.workers.turn import ActiveTurn
-from covey_node.worktrees import lacks
+from covey_node.worktrees import conflicts, lacks
 from covey_node.worktrees.capture import head_for_child
 from covey_node.worktrees.locks import Locks
 from covey_node.worktrees.stores import ObjectStore, Stores
@@ -102,10 +102,12 @@ class Bases:
         await self.settle_checks(store, base, turn)
         return base
 
-    async def at(self, scope: str, base: Base, commit: str) -> Base:
+    async def at(self, scope: str, base: Base, commit: str, conflicting: Sequence[str] = ()) -> Base:
         """A new checkout's base: that of earlier work, at a commit which this node holds whole beside it."""
         store, moved = await self._stores.open(scope, base), Base.FromString(base.SerializeToString())
         moved.commit, moved.name, moved.uncommitted = commit, "", False
+        moved.sent, moved.conflicts, moved.needs = base.sent or base.commit, conflicts.named(conflicting), ""
+        moved.ClearField("move")
         if base.outline:
             outline = store.outline(base)
             outline.parts[0].commit = commit
@@ -113,6 +115,29 @@ class Bases:
             moved.outline, data = outlines.file_of(outline)
             store.put_outline(moved, data)
             moved.needs = outlines.needs_of(moved.folder, outline)
+        moved.needs = moved.needs or (moved.conflicts and "a conflict to resolve")
+        return moved
+
+    async def moved(
+        self, scope: str, base: Base, onto: str, *, start: str, replaces: str, conflicting: Sequence[str] = ()
+    ) -> Base:
+        """For a follow-up that puts its checkout on the commit `onto`, which this node holds whole.
+
+        With `base` from the assignment of the checkout's last task, and `work` as that task's `worktree`:
+
+            merged = await merging.replay(store, onto, work.base, work.commit)
+            start = await merging.commit(store, merged.tree, [onto], message, base.habits)
+            new = await bases.moved(scope, base, onto, start=start, replaces=work.commit, conflicting=merged.conflicts)
+            notes = [why, conflicts.note_on(new)] if new.conflicts else [why]
+            intake.accept(tx, caller, task_id, TaskSpec(follows=..., prompt=...), base=new, notes=notes)
+
+        The turn runs in the same folder and session, at `start`. Its `worktree.base` is `onto`, and so is that of
+        every later follow-up of any task in that checkout. See `moving.py` for the executor's part.
+        """
+        await (await self._stores.open(scope, base)).keep([onto, start])
+        moved = await self.at(scope, base, onto, conflicting)
+        moved.name, moved.needs = base.name, moved.needs or "a move to a new base"
+        moved.move.CopyFrom(Move(start=start, replaces=replaces))
         return moved
 
     def _has_worktree(self, caller: Caller) -> bool:
@@ -163,7 +188,7 @@ class Bases:
         """The refs are those that the user sent, whatever the worker has done to its own, and the turn's branch."""
         own, source = turn.assignment.base, open_at(turn.workspace)
         base = Base(path=own.path, node=own.node, folder=own.folder, cut=own.cut, habits=own.habits)
-        base.max_bundle_bytes = own.max_bundle_bytes
+        base.max_bundle_bytes, base.sent = own.max_bundle_bytes, own.sent or own.commit
         store = await self._stores.open(turn.row.scope, own)
         max_bytes = min(self._stores.max_bytes, own.max_bundle_bytes or self._stores.max_bytes)
         base.commit, base.uncommitted = await head_for_child(turn, store, max_bytes), await source.has_changes()
@@ -214,18 +239,31 @@ class Bases:
             raise InvalidArgument(f"{base.name[:80]!r} cannot name a worktree")
         _require_sound(base)
         base.deliver = base.deliver and not row.sender
+        assignment.awaits_base &= not row.sender
         row.store_assignment(tx, assignment)
-        task.worktree.branch, task.worktree.base = BRANCH_PREFIX + base.name, base.commit
-        if base.uncommitted and is_new:
-            task.notices.append(f"uncommitted changes were not copied: the worktree starts at {base.commit[:12]}")
+        show(task.worktree, base)
+        if assignment.awaits_base:
+            task.worktree.base = ""
         if is_new:
-            task.notices.extend([*base.notices, *[NO_REFS] * (not base.outline)])
+            task.notices.extend(notices_of(base))
         tx.run("INSERT INTO checkout_tasks VALUES (?, ?)", row.seq, base.name)
         self._lifecycle.save(tx, row)
 
 
+def show(work: Worktree, base: Base) -> None:
+    work.branch, work.base = BRANCH_PREFIX + base.name, base.commit
+    work.sent, work.replaces = base.sent, base.move.replaces
+
+
+def notices_of(base: Base) -> list[str]:
+    uncommitted = f"uncommitted changes were not copied: the worktree starts at {base.commit[:12]}"
+    return [*[uncommitted] * base.uncommitted, *base.notices, *[NO_REFS] * (not base.outline)]
+
+
 def _require_sound(base: Base) -> None:
-    require_commit_id(base.commit)
+    moved = (base.move.start, base.move.replaces) if base.HasField("move") else ()
+    for commit in (base.commit, base.sent or base.commit, *moved):
+        require_commit_id(commit)
     names = base.folder.split("/") if base.folder else []
     if {"", ".", "..", ".git"}.intersection(map(str.lower, names)) or "\0" in base.folder:
         raise InvalidArgument(f"{base.folder[:80]!r} is no folder of a repository")
@@ -254,8 +292,8 @@ def reopened(tx: Tx, row: Row) -> None:
         raise InvalidArgument("a retry must keep the worktree of its task")
     if assignment.HasField("base"):
         _require_sound(base)
-    if base.deliver:
-        base.deliver = False
+    if base.deliver or assignment.awaits_base:
+        base.deliver = assignment.awaits_base = False
         row.store_assignment(tx, assignment)
 
 

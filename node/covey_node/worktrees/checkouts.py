@@ -112,7 +112,7 @@ class Checkouts:
                     raise WrongState(f"{name} holds work that is unmerged", f"Merge its branch first. {remedy}")
             await self.save(kept, Stage.PRUNED)
             folder = self.folder(scope, checkout.base)
-            for each in (folder, Sidecar(folder).path):
+            for each in (folder, Sidecar(folder).path, *Sidecar(folder).earlier_folders()):
                 await self._host.folders.trash.remove(each)
         checkout.state = Condition.PRUNED
         return checkout
@@ -127,18 +127,21 @@ class Checkouts:
             return Condition.IN_USE, ""
         if not kept.checkout.base.commit:
             return Condition.UNREADABLE, ""
+        sidecar = Sidecar(self.folder(kept.scope, kept.checkout.base))
+        aside = [f"the damaged git folders in {sidecar.set_aside}"] if sidecar.set_aside.exists() else []
+        aside += [f"its files from before a move, in {folder}" for folder in sidecar.earlier_folders()]
         try:
-            unsaved = "; ".join(await self._unsaved(kept))
+            unsaved = "; ".join([*aside, *await self.unsaved(kept)])
         except (CoveyError, TurnFailed, OSError):
             return Condition.UNREADABLE, ""
         return Condition.UNSAVED if unsaved else Condition.CLEAN, unsaved
 
-    async def _unsaved(self, kept: Kept) -> list[str]:
+    async def unsaved(self, kept: Kept) -> list[str]:
+        """In words, what only its folder has."""
         checkout = kept.checkout
         sidecar = Sidecar(folder := self.folder(kept.scope, checkout.base))
-        found = [f"the damaged git folders in {sidecar.set_aside}"] if sidecar.set_aside.exists() else []
         if kept.stage != Stage.READY or not folder.exists():
-            return found
+            return []
         if not repair.has_git_folder(folder):
             raise GitFailed("its .git folder is gone")
         store = await self._stores.open(kept.scope, checkout.base)
@@ -148,4 +151,4 @@ class Checkouts:
         refs, record = await survey.refs_of(touched), sidecar.load()
         async with sidecar.lock():
             git = sidecar.git(confinement, refs.head or checkout.commit) if record else touched
-            return found + await survey.unsaved(touched, git, record or Record(), refs, checkout.commit)
+            return await survey.unsaved(touched, git, record or Record(), refs, checkout.commit)

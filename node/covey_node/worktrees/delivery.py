@@ -17,13 +17,13 @@ async def deliver(store: ObjectStore, base: Base, work: Worktree, max_bytes: int
         return ""
     target = Repository(Path(base.path))
     try:
-        if not await target.commit_of(base.commit):
+        if not (shared := await target.first_held(base.commit, base.sent)):
             raise NotFound("the repository is not there")
         if not await target.has_all_of(work.commit):
             with tempfile.TemporaryFile(dir=store.path) as bundle:
-                await store.write_bundle(work.commit, [base.commit], bundle, max_bytes)
+                await store.write_bundle(work.commit, [shared], bundle, max_bytes)
                 await target.read_bundle(bundle, work.commit)
-        work.branch, work.delivered = await target.add_branch(work.branch, work.commit), True
+        work.branch, work.delivered = await target.add_branch(work.branch, work.commit, base.move.replaces), True
     except (CoveyError, OSError) as error:
         raise_if_shortage(error)
         return f"the branch could not be put in {base.path}: {error}; `covey task fetch` gets it"

@@ -14,14 +14,23 @@ from covey_node.worktrees.stores import ObjectStore
 
 def is_none(store: ObjectStore, base: Base) -> bool:
     """Whether the store is known to have all of a base, without asking git."""
+    if base.move.start and not store.has_kept(base.move.start):
+        return False
     return _mark_of(store, base).exists() if base.outline else store.has_kept(base.commit)
 
 
 async def of(store: ObjectStore, base: Base) -> Lack | None:
     """What the store must be sent next of a base. None once it has all."""
+    lack = await _of_commit(store, base)
+    if lack is None and base.move.start and not await store.holds(base.move.start):
+        return Lack(objects=[base.move.start])
+    return lack
+
+
+async def _of_commit(store: ObjectStore, base: Base) -> Lack | None:
     if not base.outline:
         return None if await store.holds(base.commit) else Lack(objects=[base.commit])
-    if is_none(store, base):
+    if _mark_of(store, base).exists():
         return None
     if not store.outline_file(base).exists():
         return Lack(outline=True)
@@ -46,7 +55,7 @@ async def of(store: ObjectStore, base: Base) -> Lack | None:
 
 async def haves_for(store: ObjectStore, base: Base, lack: Lack) -> Sequence[str]:
     """A file that a partial clone has fetched late lies in history that is here, and must be sent all the same."""
-    is_history = lack.objects and lack.objects[0] in (base.commit, *tips_of(store.outline(base)))
+    is_history = lack.objects and lack.objects[0] in (base.commit, base.move.start, *tips_of(store.outline(base)))
     return await store.haves() if is_history else []
 
 
@@ -73,7 +82,7 @@ async def write(
     if lack.outline:
         out.write(store.outline_file(base).read_bytes())
         return
-    strange = set(lack.objects).difference([base.commit, *tips_of(outline)])
+    strange = set(lack.objects).difference([base.commit, base.move.start or base.commit, *tips_of(outline)])
     for part in outline.parts if strange else ():
         strange -= {entry.id for entry in await store.entries(part.commit, "-t")}
         strange.discard(await store.run("rev-parse", f"{part.commit}^{{tree}}"))

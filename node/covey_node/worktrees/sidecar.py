@@ -61,6 +61,13 @@ class Sidecar:
         """There is room for one git at a time, and a turn can send several children at once."""
         return _in_use(self.path)
 
+    def earlier_folder(self, moves: int) -> Path:
+        """Beside the checkout, where its git still finds the objects that it borrows."""
+        return self.checkout.with_name(f"{self.checkout.name}.before-{moves}")
+
+    def earlier_folders(self) -> list[Path]:
+        return sorted(self.checkout.parent.glob(f"{self.checkout.name}.before-*"))
+
     def load(self) -> Record | None:
         try:
             return Record(**json.loads((self.path / "record.json").read_bytes()))

@@ -10,7 +10,7 @@ from pathlib import Path, PurePath
 from covey.errors import CoveyError
 from covey.git import BRANCH_PREFIX
 from covey.shortage import named_in, shortage_in, unless_shortage
-from covey.v1.coding_pb2 import Base, Worktree
+from covey.v1.coding_pb2 import Worktree
 from covey.v1.worktree_pb2 import Checkout
 from covey.words import CancelCause
 from covey_node.store.database import Store
@@ -22,7 +22,7 @@ from covey_node.workers.reruns import Reruns
 from covey_node.workers.surroundings import advice, confinement, environment
 from covey_node.workers.turn import ActiveTurn, Runner, TurnFailed
 from covey_node.workspaces.processes import process_tree
-from covey_node.worktrees import checkouts
+from covey_node.worktrees import checkouts, conflicts, moving
 from covey_node.worktrees.capture import Capture
 from covey_node.worktrees.checkouts import Checkouts, Kept, Stage
 from covey_node.worktrees.delivery import deliver
@@ -86,13 +86,15 @@ class WorktreeTurns:
 
     async def _enter(self, turn: ActiveTurn, store: ObjectStore) -> Kept:
         row, base = turn.row, turn.assignment.base
-        fresh = Checkout(name=base.name, node=row.task.node, worker=row.task.worker, base=base, commit=base.commit)
+        start = base.move.start or base.commit
+        fresh = Checkout(name=base.name, node=row.task.node, worker=row.task.worker, base=base, commit=start)
         kept = checkouts.find(self._store.reader, row.scope, base.name) or Kept(row.scope, Stage.NEW, fresh)
-        if (kept.checkout.worker, _identity(kept.checkout.base)) != (fresh.worker, _identity(base)):
-            raise TurnFailed("worktree_conflict", f"the worktree {base.name} belongs to other work")
+        _require_own(kept.checkout, fresh)
         kept.checkout.task_id = turn.task_id
         turn.checkout = folder = self._checkouts.folder(row.scope, base)
         reopen(folder)
+        if base.move.number > kept.checkout.base.move.number:
+            await moving.move(turn, store, self._checkouts, kept)
         if kept.stage in (Stage.NEW, Stage.PRUNED) or not os.path.isdir(folder):
             await self._checkouts.save(kept, Stage.NEW)
             await turn.host.folders.trash.remove(folder)
@@ -138,6 +140,7 @@ class WorktreeTurns:
         try:
             work, notices = await turn.outlasted(capture.take)
             work.diffstat = await turn.outlasted(partial(store.diffstat, base.commit, work.commit))
+            work.conflicts = await turn.outlasted(partial(conflicts.left_in, store, kept.checkout.base, work.commit))
         except asyncio.CancelledError:
             _note_uncaptured(turn, "the task was stopped first")
             raise
@@ -164,13 +167,19 @@ def _note_uncaptured(turn: ActiveTurn, why: object) -> str:
 def _record(work: Worktree, notices: list[str], tx: Tx, row: Row) -> None:
     row.task.worktree.MergeFrom(work)
     row.task.worktree.omitted, row.task.worktree.delivered = work.omitted, work.delivered
+    row.task.worktree.conflicts = work.conflicts
     row.task.notices[:] = [notice for notice in row.task.notices if not notice.startswith(_OF_ONE_TURN)]
     row.task.notices.extend([notice for notice in notices if notice and notice not in row.task.notices])
 
 
-def _identity(base: Base) -> tuple[str, str, str]:
+def _require_own(kept: Checkout, fresh: Checkout) -> None:
     """A node of another version may pass on less of a base, and it is still the same."""
-    return base.node, base.path, base.commit
+    old, new = kept.base, fresh.base
+    if old.move.number > new.move.number:
+        raise TurnFailed("worktree_conflict", f"the worktree {new.name} has since moved to a new base: follow it up")
+    is_same = (kept.worker, old.node, old.path) == (fresh.worker, new.node, new.path)
+    if not (is_same and (old.commit == new.commit or old.move.number < new.move.number)):
+        raise TurnFailed("worktree_conflict", f"the worktree {new.name} belongs to other work")
 
 
 async def _check_out(turn: ActiveTurn, store: ObjectStore, commit: str, folder: Path) -> None:

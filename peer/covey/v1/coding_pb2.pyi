@@ -124,6 +124,9 @@ class Worktree(_message.Message):
     DELIVERED_FIELD_NUMBER: _builtins.int
     OMITTED_FIELD_NUMBER: _builtins.int
     START_FIELD_NUMBER: _builtins.int
+    SENT_FIELD_NUMBER: _builtins.int
+    REPLACES_FIELD_NUMBER: _builtins.int
+    CONFLICTS_FIELD_NUMBER: _builtins.int
     branch: _builtins.str
     """Empty for a task that has none."""
     base: _builtins.str
@@ -138,6 +141,11 @@ class Worktree(_message.Message):
     """What the worker left that the commit does not hold."""
     start: _builtins.str
     """The commit at which this task began: `base`, or for a follow-up the work before it."""
+    sent: _builtins.str
+    """As `Base.sent` and `Move.replaces`."""
+    replaces: _builtins.str
+    conflicts: _builtins.str
+    """Names the files in which `commit` still has the markers of a conflict that the worker was handed."""
     def __init__(
         self,
         *,
@@ -148,10 +156,13 @@ class Worktree(_message.Message):
         delivered: _builtins.bool = ...,
         omitted: _builtins.str = ...,
         start: _builtins.str = ...,
+        sent: _builtins.str = ...,
+        replaces: _builtins.str = ...,
+        conflicts: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "branch", b"branch", "commit", b"commit", "delivered", b"delivered", "diffstat", b"diffstat", "omitted", b"omitted", "start", b"start"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "branch", b"branch", "commit", b"commit", "conflicts", b"conflicts", "delivered", b"delivered", "diffstat", b"diffstat", "omitted", b"omitted", "replaces", b"replaces", "sent", b"sent", "start", b"start"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -177,6 +188,9 @@ class Base(_message.Message):
     ROOTS_FIELD_NUMBER: _builtins.int
     NEEDS_FIELD_NUMBER: _builtins.int
     MAX_BUNDLE_BYTES_FIELD_NUMBER: _builtins.int
+    SENT_FIELD_NUMBER: _builtins.int
+    CONFLICTS_FIELD_NUMBER: _builtins.int
+    MOVE_FIELD_NUMBER: _builtins.int
     CHECKS_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     """The caller's repository, as a path on the caller's machine."""
@@ -202,6 +216,10 @@ class Base(_message.Message):
     """In words, what it has that a node which knows no outlines would get wrong, such as `submodules`."""
     max_bundle_bytes: _builtins.int
     """The largest bundle that the work may need, if it is to come home."""
+    sent: _builtins.str
+    """If `commit` is of Covey's making: the commit that the caller's repository had, on which all this work began."""
+    conflicts: _builtins.str
+    """Names the files that the checkout starts with conflicts in."""
     checks: _builtins.str
     """The text of `.covey.toml` in the commit that the user sent, if it declares checks. Later work inherits it."""
     @_builtins.property
@@ -213,6 +231,10 @@ class Base(_message.Message):
     @_builtins.property
     def roots(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The commits without parents in the history of `commit`: sorted, and at most 16."""
+
+    @_builtins.property
+    def move(self) -> Global___Move:
+        """The checkout began on another base."""
 
     def __init__(
         self,
@@ -231,12 +253,45 @@ class Base(_message.Message):
         roots: _abc.Iterable[_builtins.str] | None = ...,
         needs: _builtins.str = ...,
         max_bundle_bytes: _builtins.int = ...,
+        sent: _builtins.str = ...,
+        conflicts: _builtins.str = ...,
+        move: Global___Move | None = ...,
         checks: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["habits", b"habits"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["habits", b"habits", "move", b"move"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checks", b"checks", "commit", b"commit", "cut", b"cut", "deliver", b"deliver", "folder", b"folder", "habits", b"habits", "max_bundle_bytes", b"max_bundle_bytes", "name", b"name", "needs", b"needs", "node", b"node", "notices", b"notices", "outline", b"outline", "path", b"path", "roots", b"roots", "uncommitted", b"uncommitted"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checks", b"checks", "commit", b"commit", "conflicts", b"conflicts", "cut", b"cut", "deliver", b"deliver", "folder", b"folder", "habits", b"habits", "max_bundle_bytes", b"max_bundle_bytes", "move", b"move", "name", b"name", "needs", b"needs", "node", b"node", "notices", b"notices", "outline", b"outline", "path", b"path", "roots", b"roots", "sent", b"sent", "uncommitted", b"uncommitted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Base: _TypeAlias = Base  # noqa: Y015
+
+@_typing.final
+class Move(_message.Message):
+    """Puts a checkout on a new base."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NUMBER_FIELD_NUMBER: _builtins.int
+    START_FIELD_NUMBER: _builtins.int
+    REPLACES_FIELD_NUMBER: _builtins.int
+    number: _builtins.int
+    """1 for its first move."""
+    start: _builtins.str
+    """A child of the new base that has the work so far. The checkout is put at this commit."""
+    replaces: _builtins.str
+    """That work, on the old base."""
+    def __init__(
+        self,
+        *,
+        number: _builtins.int = ...,
+        start: _builtins.str = ...,
+        replaces: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["number", b"number", "replaces", b"replaces", "start", b"start"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Move: _TypeAlias = Move  # noqa: Y015

@@ -28,7 +28,7 @@ from covey.v1 import outline_pb2 as covey_dot_v1_dot_outline__pb2
 from google.protobuf import empty_pb2 as google_dot_protobuf_dot_empty__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x63ovey/v1/worktree.proto\x12\x08\x63ovey.v1\x1a\x15\x63ovey/v1/coding.proto\x1a\x13\x63ovey/v1/mesh.proto\x1a\x16\x63ovey/v1/outline.proto\x1a\x1bgoogle/protobuf/empty.proto\"m\n\nBaseWanted\x12\x11\n\tinherited\x18\x01 \x01(\x08\x12\x0c\n\x04held\x18\x02 \x01(\x08\x12\r\n\x05haves\x18\x03 \x03(\t\x12\x11\n\tmax_bytes\x18\x04 \x01(\x04\x12\x1c\n\x04lack\x18\x05 \x01(\x0b\x32\x0e.covey.v1.Lack\"H\n\x05\x43hunk\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\x13\n\x0btotal_bytes\x18\x03 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\"@\n\x0b\x42undlePlace\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\x13\n\x0btotal_bytes\x18\x03 \x01(\x04\"Q\n\x11UploadBaseRequest\x12\x1c\n\x04\x62\x61se\x18\x01 \x01(\x0b\x32\x0e.covey.v1.Base\x12\x1e\n\x05\x63hunk\x18\x02 \x01(\x0b\x32\x0f.covey.v1.Chunk\"B\n\x0fReadWorkRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0e\n\x06\x63ommit\x18\x02 \x01(\t\x12\x0e\n\x06offset\x18\x03 \x01(\x04\"z\n\rBundleRequest\x12\x1e\n\x03key\x18\x01 \x01(\x0b\x32\x11.covey.v1.TaskKey\x12\x0c\n\x04\x62\x61se\x18\x02 \x01(\x08\x12\x0e\n\x06\x63ommit\x18\x03 \x01(\t\x12\r\n\x05haves\x18\x04 \x03(\t\x12\x1c\n\x04lack\x18\x05 \x01(\x0b\x32\x0e.covey.v1.Lack\"\xa3\x01\n\x08\x43heckout\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04node\x18\x02 \x01(\t\x12\x0e\n\x06worker\x18\x03 \x01(\t\x12\x0f\n\x07task_id\x18\x04 \x01(\t\x12\x1c\n\x04\x62\x61se\x18\x05 \x01(\x0b\x32\x0e.covey.v1.Base\x12\x0e\n\x06\x63ommit\x18\x06 \x01(\t\x12\r\n\x05state\x18\x07 \x01(\t\x12\x0c\n\x04path\x18\x08 \x01(\t\x12\x0f\n\x07unsaved\x18\t \x01(\t\"J\n\x0c\x43heckoutList\x12%\n\tcheckouts\x18\x01 \x03(\x0b\x32\x12.covey.v1.Checkout\x12\x13\n\x0bunreachable\x18\x02 \x03(\t\"S\n\x14PruneWorktreeRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04node\x18\x02 \x01(\t\x12\x0e\n\x06merged\x18\x03 \x01(\t\x12\x0f\n\x07\x64iscard\x18\x04 \x01(\x08\x32\x9c\x03\n\x0fWorktreeService\x12\x36\n\tOfferBase\x12\x0e.covey.v1.Base\x1a\x14.covey.v1.BaseWanted\"\x03\x90\x02\x02\x12\x45\n\nUploadBase\x12\x1b.covey.v1.UploadBaseRequest\x1a\x15.covey.v1.BundlePlace\"\x03\x90\x02\x02\x12=\n\nReadBranch\x12\x19.covey.v1.ReadWorkRequest\x1a\x0f.covey.v1.Chunk\"\x03\x90\x02\x01\x12;\n\x08ReadDiff\x12\x19.covey.v1.ReadWorkRequest\x1a\x0f.covey.v1.Chunk\"\x03\x90\x02\x01\x12\x44\n\rListWorktrees\x12\x16.google.protobuf.Empty\x1a\x16.covey.v1.CheckoutList\"\x03\x90\x02\x01\x12H\n\rPruneWorktree\x12\x1e.covey.v1.PruneWorktreeRequest\x1a\x12.covey.v1.Checkout\"\x03\x90\x02\x02\x32\x84\x01\n\x11MeshBundleService\x12\x36\n\nPullBundle\x12\x15.covey.v1.BundlePlace\x1a\x0f.covey.v1.Chunk0\x01\x12\x37\n\nPushBundle\x12\x0f.covey.v1.Chunk\x1a\x16.google.protobuf.Empty(\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x63ovey/v1/worktree.proto\x12\x08\x63ovey.v1\x1a\x15\x63ovey/v1/coding.proto\x1a\x13\x63ovey/v1/mesh.proto\x1a\x16\x63ovey/v1/outline.proto\x1a\x1bgoogle/protobuf/empty.proto\"m\n\nBaseWanted\x12\x11\n\tinherited\x18\x01 \x01(\x08\x12\x0c\n\x04held\x18\x02 \x01(\x08\x12\r\n\x05haves\x18\x03 \x03(\t\x12\x11\n\tmax_bytes\x18\x04 \x01(\x04\x12\x1c\n\x04lack\x18\x05 \x01(\x0b\x32\x0e.covey.v1.Lack\"H\n\x05\x43hunk\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\x13\n\x0btotal_bytes\x18\x03 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\"@\n\x0b\x42undlePlace\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\x13\n\x0btotal_bytes\x18\x03 \x01(\x04\"Q\n\x11UploadBaseRequest\x12\x1c\n\x04\x62\x61se\x18\x01 \x01(\x0b\x32\x0e.covey.v1.Base\x12\x1e\n\x05\x63hunk\x18\x02 \x01(\x0b\x32\x0f.covey.v1.Chunk\"V\n\x0fReadWorkRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0e\n\x06\x63ommit\x18\x02 \x01(\t\x12\x0e\n\x06offset\x18\x03 \x01(\x04\x12\x12\n\nsince_sent\x18\n \x01(\x08\"z\n\rBundleRequest\x12\x1e\n\x03key\x18\x01 \x01(\x0b\x32\x11.covey.v1.TaskKey\x12\x0c\n\x04\x62\x61se\x18\x02 \x01(\x08\x12\x0e\n\x06\x63ommit\x18\x03 \x01(\t\x12\r\n\x05haves\x18\x04 \x03(\t\x12\x1c\n\x04lack\x18\x05 \x01(\x0b\x32\x0e.covey.v1.Lack\"\xa3\x01\n\x08\x43heckout\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04node\x18\x02 \x01(\t\x12\x0e\n\x06worker\x18\x03 \x01(\t\x12\x0f\n\x07task_id\x18\x04 \x01(\t\x12\x1c\n\x04\x62\x61se\x18\x05 \x01(\x0b\x32\x0e.covey.v1.Base\x12\x0e\n\x06\x63ommit\x18\x06 \x01(\t\x12\r\n\x05state\x18\x07 \x01(\t\x12\x0c\n\x04path\x18\x08 \x01(\t\x12\x0f\n\x07unsaved\x18\t \x01(\t\"J\n\x0c\x43heckoutList\x12%\n\tcheckouts\x18\x01 \x03(\x0b\x32\x12.covey.v1.Checkout\x12\x13\n\x0bunreachable\x18\x02 \x03(\t\"S\n\x14PruneWorktreeRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04node\x18\x02 \x01(\t\x12\x0e\n\x06merged\x18\x03 \x01(\t\x12\x0f\n\x07\x64iscard\x18\x04 \x01(\x08\x32\x9c\x03\n\x0fWorktreeService\x12\x36\n\tOfferBase\x12\x0e.covey.v1.Base\x1a\x14.covey.v1.BaseWanted\"\x03\x90\x02\x02\x12\x45\n\nUploadBase\x12\x1b.covey.v1.UploadBaseRequest\x1a\x15.covey.v1.BundlePlace\"\x03\x90\x02\x02\x12=\n\nReadBranch\x12\x19.covey.v1.ReadWorkRequest\x1a\x0f.covey.v1.Chunk\"\x03\x90\x02\x01\x12;\n\x08ReadDiff\x12\x19.covey.v1.ReadWorkRequest\x1a\x0f.covey.v1.Chunk\"\x03\x90\x02\x01\x12\x44\n\rListWorktrees\x12\x16.google.protobuf.Empty\x1a\x16.covey.v1.CheckoutList\"\x03\x90\x02\x01\x12H\n\rPruneWorktree\x12\x1e.covey.v1.PruneWorktreeRequest\x1a\x12.covey.v1.Checkout\"\x03\x90\x02\x02\x32\x84\x01\n\x11MeshBundleService\x12\x36\n\nPullBundle\x12\x15.covey.v1.BundlePlace\x1a\x0f.covey.v1.Chunk0\x01\x12\x37\n\nPushBundle\x12\x0f.covey.v1.Chunk\x1a\x16.google.protobuf.Empty(\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -56,17 +56,17 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_UPLOADBASEREQUEST']._serialized_start=385
   _globals['_UPLOADBASEREQUEST']._serialized_end=466
   _globals['_READWORKREQUEST']._serialized_start=468
-  _globals['_READWORKREQUEST']._serialized_end=534
-  _globals['_BUNDLEREQUEST']._serialized_start=536
-  _globals['_BUNDLEREQUEST']._serialized_end=658
-  _globals['_CHECKOUT']._serialized_start=661
-  _globals['_CHECKOUT']._serialized_end=824
-  _globals['_CHECKOUTLIST']._serialized_start=826
-  _globals['_CHECKOUTLIST']._serialized_end=900
-  _globals['_PRUNEWORKTREEREQUEST']._serialized_start=902
-  _globals['_PRUNEWORKTREEREQUEST']._serialized_end=985
-  _globals['_WORKTREESERVICE']._serialized_start=988
-  _globals['_WORKTREESERVICE']._serialized_end=1400
-  _globals['_MESHBUNDLESERVICE']._serialized_start=1403
-  _globals['_MESHBUNDLESERVICE']._serialized_end=1535
+  _globals['_READWORKREQUEST']._serialized_end=554
+  _globals['_BUNDLEREQUEST']._serialized_start=556
+  _globals['_BUNDLEREQUEST']._serialized_end=678
+  _globals['_CHECKOUT']._serialized_start=681
+  _globals['_CHECKOUT']._serialized_end=844
+  _globals['_CHECKOUTLIST']._serialized_start=846
+  _globals['_CHECKOUTLIST']._serialized_end=920
+  _globals['_PRUNEWORKTREEREQUEST']._serialized_start=922
+  _globals['_PRUNEWORKTREEREQUEST']._serialized_end=1005
+  _globals['_WORKTREESERVICE']._serialized_start=1008
+  _globals['_WORKTREESERVICE']._serialized_end=1420
+  _globals['_MESHBUNDLESERVICE']._serialized_start=1423
+  _globals['_MESHBUNDLESERVICE']._serialized_end=1555
 # @@protoc_insertion_point(module_scope)

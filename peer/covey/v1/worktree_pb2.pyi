@@ -156,20 +156,24 @@ class ReadWorkRequest(_message.Message):
     TASK_ID_FIELD_NUMBER: _builtins.int
     COMMIT_FIELD_NUMBER: _builtins.int
     OFFSET_FIELD_NUMBER: _builtins.int
+    SINCE_SENT_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     commit: _builtins.str
     """The task's commit as the caller saw it, so that all chunks are of one file."""
     offset: _builtins.int
+    since_sent: _builtins.bool
+    """For `ReadBranch`: the caller lacks the task's base, so the bundle has all since `Worktree.sent`."""
     def __init__(
         self,
         *,
         task_id: _builtins.str = ...,
         commit: _builtins.str = ...,
         offset: _builtins.int = ...,
+        since_sent: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "offset", b"offset", "task_id", b"task_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "offset", b"offset", "since_sent", b"since_sent", "task_id", b"task_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

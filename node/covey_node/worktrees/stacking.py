@@ -1,0 +1,199 @@
+"""At the origin: starts a worktree from the work of the tasks that it depends on.
+
+The task is held meanwhile. Nothing counts until the base is stored, so the job is safe to repeat.
+"""
+
+import logging
+from collections import deque
+from dataclasses import dataclass, field
+from functools import partial
+
+from covey.errors import CoveyError, NotFound, ShuttingDown
+from covey.v1.coding_pb2 import Base
+from covey.words import Outcome
+from covey_node.store import culprits
+from covey_node.store.database import Store
+from covey_node.store.transaction import Reader, Tx
+from covey_node.tasks import rows, starts
+from covey_node.tasks.jobs import Jobs
+from covey_node.tasks.lifecycle import Event, Lifecycle
+from covey_node.tasks.readiness import Readiness
+from covey_node.tasks.rows import Hold, Row
+from covey_node.workers.turn import Host
+from covey_node.worktrees import bases, conflicts, merging
+from covey_node.worktrees.bases import Bases
+from covey_node.worktrees.stores import ObjectStore, Stores
+
+log = logging.getLogger(__name__)
+
+_MOST_NAMED = 5
+
+
+@dataclass(frozen=True, slots=True)
+class _Result:
+    task_id: str
+    commit: str
+    base: Base
+
+
+@dataclass(slots=True)
+class _Found:
+    results: list[_Result] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+
+
+class Stacking:
+    def __init__(
+        self, store: Store, lifecycle: Lifecycle, readiness: Readiness, host: Host, stores: Stores, made: Bases
+    ) -> None:
+        self._store, self._lifecycle, self._readiness, self._host = store, lifecycle, readiness, host
+        self._stores, self._bases = stores, made
+        self.jobs = Jobs()
+
+    def begin(self, tx: Tx, row: Row) -> None:
+        tx.after_commit(lambda: self.jobs.start(row.seq, self._run(row, row.task.attempt)))
+
+    def recover(self, tx: Tx) -> None:
+        held = tx.column("SELECT seq FROM tasks WHERE state = 'queued' AND hold = ?", str(Hold.BASE))
+        culprits.for_each_task(tx, held, lambda tx, seq: self.begin(tx, rows.get(tx, seq)))
+
+    def ended(self, tx: Tx, row: Row) -> None:
+        if row.task.worktree.branch:
+            tx.after_commit(lambda: self.jobs.cancel(row.seq))
+
+    async def _run(self, row: Row, attempt: int) -> None:
+        made: Base | Exception
+        try:
+            made = await self._host.shortages.outlasted(partial(self._make, row), self._host.reason_of(row))
+        except ShuttingDown:
+            return
+        except Exception as error:
+            made = error
+        finish = partial(self._finish, row.seq, attempt, made)
+        await self._store.write_until_stored(lambda tx: culprits.for_task(tx, row.seq, finish))
+
+    def _finish(self, seq: int, attempt: int, made: Base | Exception, tx: Tx) -> None:
+        row = rows.get(tx, seq)
+        if (row.hold, row.task.attempt) != (Hold.BASE, attempt):
+            return
+        standing = self._readiness.upstreams.standing(tx, row)
+        if standing.broken or standing.open:
+            pass  # A dependency was retried meanwhile.
+        elif isinstance(made, Base):
+            self._keep(tx, row, made)
+        elif isinstance(made, CoveyError):
+            self._lifecycle.apply(tx, row, Event.FAIL, made.code, f"its base could not be made: {made.message}")
+        else:
+            log.error("A base could not be made", exc_info=made, extra={"task_id": row.task.task_id})
+            self._lifecycle.apply(tx, row, Event.FAIL, "internal", "its base could not be made; see the node's log")
+        self._readiness.advance(tx, row)
+
+    def _keep(self, tx: Tx, row: Row, made: Base) -> None:
+        """A checkout has one base, which the first of its tasks to get this far decides."""
+        assignment, task, settled = row.assignment(tx), row.task, starts.settled(tx, row)
+        base, before = settled or made, bases.notices_of(assignment.base)
+        if not _is_follow_up(tx, row):
+            if settled and settled.commit != made.commit:
+                base = Base.FromString(settled.SerializeToString())
+                base.notices.append("it starts without the work that it depends on, since its follow-up ran first")
+            task.notices[:] = [*(each for each in task.notices if each not in before), *bases.notices_of(base)]
+            assignment.notes.extend([conflicts.note_on(base)] if base.conflicts else [])
+        assignment.base.CopyFrom(base)
+        assignment.awaits_base = False
+        row.store_assignment(tx, assignment)
+        bases.show(task.worktree, base)
+        self._lifecycle.save(tx, row)
+
+    async def _make(self, row: Row) -> Base:
+        assignment = row.assignment(self._store.reader)
+        own = Base.FromString(assignment.base.SerializeToString())
+        if _is_follow_up(self._store.reader, row):
+            return own
+        found = await self._store.scan(partial(self._find, row, own))
+        own.notices.extend(found.notices[:_MOST_NAMED])
+        if not found.results:
+            return own
+        store = await self._stores.open(row.scope, own)
+        for result in found.results:
+            if not await store.holds(result.commit):
+                raise NotFound(f"this node no longer has the work of {result.task_id}")
+        sides = {result.commit: result.task_id for result in found.results}
+        if await _goes_on_from(store, own, found.results):
+            sides = {own.commit: "HEAD"} | sides
+        tips = (await store.run("merge-base", "--independent", *sides)).split()
+        sides = {commit: name for commit, name in sides.items() if commit in tips}
+        if list(sides) == [own.commit]:
+            return own
+        commit, conflicting = await _merged(store, sides, own)
+
+        like = Base.FromString((own if own.commit in sides else found.results[0].base).SerializeToString())
+        like.folder, like.deliver, like.max_bundle_bytes = own.folder, own.deliver, own.max_bundle_bytes
+        like.habits.CopyFrom(own.habits)
+        like.notices[:] = own.notices
+        base = await self._bases.at(row.scope, like, commit, conflicting)
+        base.name, base.uncommitted = own.name, own.uncommitted
+        base.checks = own.checks if row.parent else base.checks or found.results[0].base.checks
+        if base.conflicts:
+            base.notices.append(f"{_listed(sides)} conflict in {base.conflicts}, which its worker is to resolve")
+        return base
+
+    def _find(self, row: Row, own: Base, db: Reader) -> _Found:
+        """A dependency that has no completed work in this repository passes on that of its own dependencies."""
+        found, seen, pending = _Found(), set[int](), deque([row.seq])
+        sql = "SELECT needs, needs_id FROM dependencies WHERE task = ? AND kind != 'follows' ORDER BY rowid"
+        while pending:
+            for seq, task_id in db.all(sql, pending.popleft()):
+                if seq is None:
+                    found.notices.append(f"it starts without any work of {task_id}, which was pruned")
+                elif seq not in seen:
+                    seen.add(seq)
+                    if not self._take(db, rows.get(db, seq), own, found):
+                        pending.append(seq)
+        return found
+
+    def _take(self, db: Reader, other: Row, own: Base, found: _Found) -> bool:
+        task = other.task
+        if not task.worktree.commit:
+            return False
+        base, without = other.assignment(db).base, f"it starts without the work of {task.task_id}"
+        if self._stores.path_of(other.scope, base) != self._stores.path_of(other.scope, own):
+            if base.path == own.path or set(base.roots) & set(own.roots):
+                found.notices.append(f"{without}, which was sent from another clone, or at another depth")
+            return False
+        if task.outcome != Outcome.COMPLETED:
+            found.notices.append(f"{without}, which did not complete")
+            return False
+        found.results.append(_Result(task.task_id, task.worktree.commit, base))
+        return True
+
+
+def _is_follow_up(db: Reader, row: Row) -> bool:
+    """In a checkout that an earlier task began."""
+    sql = "SELECT 1 FROM checkout_tasks JOIN tasks ON seq = task WHERE name = ? AND task < ? AND scope = ?"
+    return bool(row.task.follows and db.one(sql, row.assignment(db).base.name, row.seq, row.scope))
+
+
+async def _goes_on_from(store: ObjectStore, own: Base, results: list[_Result]) -> bool:
+    """Whether the caller's HEAD belongs in the base. That of another line of work does not."""
+    began = {result.base.sent or result.base.commit for result in results}
+    return not await store.run("rev-list", "-1", *began, f"^{own.commit}")
+
+
+async def _merged(store: ObjectStore, sides: dict[str, str], own: Base) -> tuple[str, list[str]]:
+    """One commit with all the sides as its parents, and the paths that conflict."""
+    (commit, *others), conflicting = sides, list[str]()
+    parents, message = [commit], f"Merge {_listed(sides)}\n"
+    for other in others:
+        merged = await merging.merge(store, commit, other)
+        conflicting += [] if merged.is_clean else merged.conflicts or ["."]
+        parents.append(other)
+        commit = await merging.commit(store, merged.tree, parents, message, own.habits)
+    await store.keep([commit])
+    return commit, list(dict.fromkeys(conflicting))
+
+
+def _listed(sides: dict[str, str]) -> str:
+    *most, last = names = list(sides.values())
+    if names[_MOST_NAMED:]:
+        most, last = names[: _MOST_NAMED - 1], f"{len(names) - _MOST_NAMED + 1:,} more"
+    return f"{', '.join(most)} and {last}" if most else last
