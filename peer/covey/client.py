@@ -15,7 +15,7 @@ from covey.backoff import Backoff
 from covey.checks import Checks
 from covey.connection import Connection
 from covey.credentials import find_node
-from covey.errors import LimitExceeded, ShuttingDown, Unavailable, WaitTimeout, WrongState
+from covey.errors import InvalidArgument, LimitExceeded, ShuttingDown, Unavailable, WaitTimeout, WrongState
 from covey.ids import new_id
 from covey.items import Items
 from covey.limits import MAX_REQUEST_BYTES
@@ -24,6 +24,7 @@ from covey.methods import METHODS
 from covey.orders import Orders
 from covey.parts import several
 from covey.planning import Plans
+from covey.prompts import read_prompt
 from covey.schedules import Schedules
 from covey.turn import current_turn
 from covey.v1 import node_pb2 as nodes
@@ -57,9 +58,12 @@ class TaskOptions(TypedDict, total=False):
     max_calls: int
     channel: str
     context: str
+    title: str
     worktree: bool
     # Not of the spec: the repository at whose HEAD a worktree starts. By default the current folder's.
     repository: Path | str | None
+    # Nor this: a file that holds the prompt, which is then left empty.
+    prompt_file: Path | str | None
 
 
 class Client:
@@ -153,6 +157,10 @@ class Client:
                 raise TypeError(f"{name} takes a list of ids, not one string")
         fields: dict[str, Any] = dict(options)
         repository = fields.pop("repository", None)
+        if (prompt_file := fields.pop("prompt_file", None)) is not None:
+            if prompt:
+                raise InvalidArgument("a task has a prompt or a prompt file, not both")
+            prompt = read_prompt(prompt_file)
         spec = TaskSpec(worker=worker, prompt=prompt, **fields)
         base = await self.worktrees.offer(repository) if spec.worktree else None
         request = tasks.SendTaskRequest(task_id=task_id or new_id(), spec=spec, base=base, wait=wait)
@@ -239,9 +247,10 @@ class Client:
         """Asks a task and its descendants to stop. `wait` tells how it ended."""
         return await self.call("CancelTask", await self._attempt(task_id, attempt), Task)
 
-    async def retry(self, task_id: str, *, attempt: int = 0) -> Task:
-        """Replaces the given attempt, by default the current one."""
-        return await self.call("RetryTask", await self._attempt(task_id, attempt), Task)
+    async def retry(self, task_id: str, *, attempt: int = 0, timeout_s: float = 0) -> Task:
+        """Replaces the given attempt, by default the current one. `timeout_s` is a new limit for each turn."""
+        (request := await self._attempt(task_id, attempt)).timeout_s = timeout_s
+        return await self.call("RetryTask", request, Task)
 
     async def _attempt(self, task_id: str, attempt: int) -> tasks.AttemptRequest:
         # Naming the attempt first is what makes the call safe to repeat after a lost answer.

@@ -36,9 +36,10 @@ class Plans(Part):
         """Asks each of its tasks to stop. `wait` tells how they ended."""
         return await self._call("CancelPlan", await self._attempt(plan_id, attempt), Plan)
 
-    async def retry(self, plan_id: str, *, attempt: int = 0) -> Plan:
-        """Retries each of its tasks that has ended without success."""
-        return await self._call("RetryPlan", await self._attempt(plan_id, attempt), Plan)
+    async def retry(self, plan_id: str, *, attempt: int = 0, timeout_s: float = 0) -> Plan:
+        """Retries each of its tasks that has ended without success. Those that timed out get `timeout_s`."""
+        (request := await self._attempt(plan_id, attempt)).timeout_s = timeout_s
+        return await self._call("RetryPlan", request, Plan)
 
     async def _attempt(self, plan_id: str, attempt: int) -> PlanAttemptRequest:
         # Naming the attempt first is what makes the call safe to repeat after a lost answer.

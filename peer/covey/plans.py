@@ -6,9 +6,10 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-from covey.errors import InvalidArgument
+from covey.errors import CoveyError, InvalidArgument
 from covey.limits import MAX_REQUEST_BYTES
 from covey.plan_tree import Node, check_size, compose, refusal
+from covey.prompts import read_prompt
 from covey.spans import time_limit_s
 from covey.v1.task_pb2 import TaskSpec
 from covey.v1.task_service_pb2 import PlannedTask, SendPlanRequest
@@ -31,14 +32,17 @@ def read_plan(path: Path | str, *, prefix: str = "") -> SendPlanRequest:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InvalidArgument(f"Line {line} of {path} is not UTF-8.", "Save the file as UTF-8.") from None
-    return parse_plan(text, default_id=path.stem, prefix=prefix)
+    return parse_plan(text, default_id=path.stem, prefix=prefix, folder=path.parent)
 
 
-def parse_plan(text: str, *, default_id: str, prefix: str = "") -> SendPlanRequest:
-    """`prefix` goes before the plan's id, its tasks' ids, and dependencies on those tasks."""
+def parse_plan(text: str, *, default_id: str, prefix: str = "", folder: Path | None = None) -> SendPlanRequest:
+    """`prefix` goes before the plan's id, its tasks' ids, and dependencies on those tasks.
+
+    Each `prompt_file` is read from `folder`. Without one, the text can name no file.
+    """
     check_size(len(text))
     check_size(len(text.encode(errors="replace")))
-    reader = _PlanReader(prefix)
+    reader = _PlanReader(prefix, folder)
     request = reader.plan(compose(text.removeprefix("\ufeff")), default_id)
     if reader.faults:
         raise refusal(reader.faults)
@@ -48,8 +52,8 @@ def parse_plan(text: str, *, default_id: str, prefix: str = "") -> SendPlanReque
 class _PlanReader:
     """Turns the tree into a request. It notes each fault and reads on, so that one refusal lists all."""
 
-    def __init__(self, prefix: str) -> None:
-        self._prefix = prefix
+    def __init__(self, prefix: str, folder: Path | None) -> None:
+        self._prefix, self._folder = prefix, folder
         self._hints: dict[tuple[str, int], str] = {}
         self.faults: set[tuple[int, str]] = set()
 
@@ -63,6 +67,21 @@ class _PlanReader:
 
     def word(self, node: Node, name: str) -> str:
         return "" if node.null else self.text(node, name)
+
+    def title(self, node: Node, name: str) -> str:
+        return " ".join(self.word(node, name).split())
+
+    def prompt_file(self, node: Node, name: str) -> str:
+        if not (path := self.id(node, name).strip()):
+            return ""
+        if self._folder is None:
+            self.fault(node, f"{name} needs a plan that is read from a file")
+            return ""
+        try:
+            return read_prompt(path, self._folder)
+        except CoveyError as error:
+            self.fault(node, error.message)
+            return ""
 
     def id(self, node: Node, name: str) -> str:
         if node.text is not None and not node.text.strip():
@@ -139,6 +158,8 @@ class _PlanReader:
         return self._hints[key, id(known)]
 
     def _spec_fields(self, values: dict[str, Node]) -> dict[str, Any]:
+        if "prompt" in values and "prompt_file" in values:
+            self.fault(values["prompt_file"], "give `prompt` or `prompt_file`, not both")
         return {_SPEC_KEYS[key][0]: _SPEC_KEYS[key][1](self, node, key) for key, node in values.items()}
 
     def _tasks(self, node: Node) -> Iterator[tuple[str, Node, dict[str, Node]]]:
@@ -172,7 +193,7 @@ class _PlanReader:
         size_bytes = request.ByteSize()
         for task_id, node, values in tasks:
             fields = defaults | self._spec_fields(values)
-            prompt = values.get("prompt") or shared.get("prompt")
+            prompt = next((keys[key] for keys in (values, shared) for key in _PROMPT_KEYS if key in keys), None)
             if prompt is None or (prompt.text is not None and not prompt.text.strip()):
                 self.fault(node, f"the task {task_id[:80]!r} has no prompt")
             for key in _DEPENDENCY_KEYS:
@@ -191,6 +212,8 @@ class _PlanReader:
 _SPEC_KEYS: dict[str, tuple[str, Callable[[_PlanReader, Node, str], object]]] = {
     "worker": ("worker", _PlanReader.word),
     "prompt": ("prompt", _PlanReader.text),
+    "prompt_file": ("prompt", _PlanReader.prompt_file),
+    "title": ("title", _PlanReader.title),
     "after": ("after", _PlanReader.ids),
     "after_any": ("after_any", _PlanReader.ids),
     "required": ("required", _PlanReader.flag),
@@ -205,6 +228,7 @@ _SPEC_KEYS: dict[str, tuple[str, Callable[[_PlanReader, Node, str], object]]] = 
     "max_tokens": ("max_tokens", _PlanReader.budget),
     "max_calls": ("max_calls", _PlanReader.budget),
 }
+_PROMPT_KEYS = ("prompt", "prompt_file")
 _DEPENDENCY_KEYS = ("after", "after_any")
 TASK_KEYS = ("id", *_SPEC_KEYS)
 _PLAN_KEYS = ("id", "defaults", "tasks")

@@ -19,3 +19,37 @@ def test_a_plan_is_one_table_with_the_next_command(a, tmp_path):
     assert a.json("plan", "show", "night")["counts"] == {"completed": 3}
     assert "3 of 3 tasks completed" in a("plan", "list", "--limit", 1).stdout
     assert a.refusal("plan", "cancel", "nigth") == "not_found"
+
+
+def test_a_prompt_file_is_read_from_beside_the_plan_and_a_title_names_the_task(a, tmp_path):
+    (prompt := tmp_path / "ask.md").write_bytes(b"\xef\xbb\xbfecho one\r\necho two\r\n")
+    (file := tmp_path / "filed.yaml").write_text(
+        "defaults: {worker: sh@b, prompt_file: ask.md}\ntasks: {filed: {title: Count}, typed: {prompt: echo typed}}"
+    )
+    tasks = a.json("plan", "send", file, "--wait")["tasks"]
+    assert [(task["title"], task["report"]) for task in tasks] == [("Count", "one\ntwo\n"), ("echo typed", "typed\n")]
+    task = a.json("task", "send", "sh@a", "--prompt-file", prompt, "--title", "Again", "--wait")
+    assert (task["title"], task["report"]) == ("Again", "one\ntwo\n")
+    a("task", "send", "sh@a", status=2)
+    a("task", "send", "sh@a", "x", "--prompt-file", prompt, status=2)
+    assert a.refusal("task", "send", "sh@a", "x", "--title", "two\nlines") == "invalid_argument"
+    for content, cause in ((b"", "is empty"), ("x".encode("utf-16"), "not UTF-8"), (b"x" * 2**20 + b"x", "1 MiB")):
+        prompt.write_bytes(content)
+        assert cause in a("plan", "check", file, status=1).stderr
+    prompt.unlink()
+    assert f"{prompt} cannot be read" in a("plan", "check", file, status=1).stderr
+
+
+def test_commands_take_several_tasks_and_a_refusal_does_not_stop_the_rest(a, tmp_path):
+    (file := tmp_path / "many.yaml").write_text(PLAN)
+    a("plan", "send", file, "--prefix", "m-", "--wait", status=1)
+    assert a.refusal("task", "retry", "m-flaky", "m-nope") == "not_found"
+    assert [task["attempt"] for task in a.json("task", "show", "m-flaky", "m-fine")] == [1, 1]
+    later, fine, flaky = a.json("task", "retry", "m-later", "m-fine", "m-flaky", "--wait", status=1)
+    assert (later["outcome"], flaky["outcome"]) == ("completed", "completed")
+    assert (fine["task_id"], fine["error"]) == ("m-fine", "wrong_state")
+
+    first = a.send("sh@a", "sleep 600")
+    then = a.send("sh@a", "echo ran", "--after-any", first)
+    assert [task["state"] for task in a.json("task", "cancel", first, then, "--wait", status=1)] == ["cancelled"] * 2
+    assert [each["error"] for each in a.json("task", "fetch", first, then, status=1)] == ["wrong_state"] * 2

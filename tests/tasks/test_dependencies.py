@@ -41,18 +41,41 @@ async def test_after_is_not_met_by_any_other_outcome_than_completed(covey, answe
 
 
 @anywhere
-async def test_downstream_names_the_cause_and_stays_failed_until_retried_itself(covey, at):
+async def test_downstream_names_the_cause_and_is_revived_by_its_retry(covey, at):
     await covey.send(f"py@{at}", FAIL_ONCE, task_id="root")
     await covey.send("py@c", OK, task_id="middle", after=["root"])
     leaf = await covey.run(f"py@{at}", OK, task_id="leaf", after=["middle"])
     assert (leaf.state, leaf.caused_by) == ("failed", "root") and "root" in leaf.reason
-    await covey.retry("root")
-    assert (await covey.wait("root")).outcome == "completed"
-    assert (await covey.get("middle")).state == "failed"
     assert (await covey.retry("leaf")).state == "failed"
-    for task_id in ("middle", "leaf"):
-        await covey.retry(task_id)
-        assert (await covey.wait(task_id)).outcome == "completed"
+    await covey.retry("root")
+    leaf = await covey.wait("leaf")
+    assert (leaf.outcome, leaf.attempt, leaf.caused_by) == ("completed", 3, "")
+
+
+async def test_a_retry_revives_nothing_that_failed_for_another_reason_or_was_given_up(covey):
+    after = {"prompt": OK, "after": ["one"]}
+    tasks = {"one": {"prompt": FAIL_ONCE}, "two": {"prompt": FAIL_ONCE}, "both": after | {"after": ["one", "two"]}}
+    tasks |= {"own_fault": {"prompt": FAIL, "after_any": ["one"]}, "given_up": after}
+    await covey.send_plan(plan(**tasks, left_out=after))
+    await covey.plans.wait("p")
+    await covey.cancel("given_up")
+    await covey.send_plan(plan(**tasks), revise=True)
+    await covey.retry("one")
+    assert {task.task_id for task in (await covey.list_tasks()).tasks if task.attempt > 1} == {"one"}
+    await covey.retry("two")
+    assert (await covey.wait("both")).outcome == "completed"
+
+
+@anywhere
+async def test_a_retry_may_raise_the_time_limit_and_the_request_stays_the_same(covey, at):
+    slow = {"worker": f"py@{at}", "prompt": f"await asyncio.sleep(0.2)\n{OK}", "timeout_s": 0.01}
+    await covey.send_plan(sent := plan(slow=slow, slower=slow))
+    assert (await covey.plans.wait("p")).rows[0].needs.action == "covey task retry slow --timeout SPAN"
+    with pytest.raises(errors.InvalidArgument, match="timeout_s"):
+        await covey.retry("slow", timeout_s=-1)
+    await covey.retry("slow", timeout_s=600)
+    await covey.plans.retry("p", timeout_s=600)
+    assert (await covey.plans.wait("p")).succeeded and not (await covey.send_plan(sent)).added
 
 
 async def test_a_chain_of_thousands_fails_to_its_end(covey):

@@ -242,7 +242,10 @@ class Core:
             ),
             is_named_user=lambda scope: bool(mesh.directory.account_of(scope)),
         )
-        self.retrying = Retrying(self.lifecycle, self.arrears, self.intake, self.placement.place_again)
+        self.retrying = Retrying(
+            *(self.lifecycle, self.arrears, self.intake, self.readiness.upstreams, self.placement.place_again),
+            is_of_first_release=mesh.versions.knows_no_grants,
+        )
         self.plan_table = PlanTable(is_linked=lambda peer: mesh.links.get(peer) is not None)
         self.sending = Sending(
             store, self.clock, self.arrears, finder, self.intake, self.plans, self.placement, changes
@@ -259,7 +262,7 @@ class Core:
             self.sending,
             self.overview,
             Reading(store, self.clock, finder, changes),
-            Steering(self.arrears, finder, self.intake, self.placement, self.stopping, self.resuming),
+            Steering(self.arrears, finder, self.intake, self.placement, self.stopping, self.resuming, self.retrying),
             OperatingPlans(store, self.clock, self.arrears, changes, self.intake, self.retrying, self.plan_table),
             Admin(store, self.settings, mesh, self.tokens, self.overview, self.mentions),
         ):

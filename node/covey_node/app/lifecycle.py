@@ -119,7 +119,7 @@ def wire(
         UnlessPlain(core.family.attempt_changed),
         core.resuming.reopened,
         watching.reopened,
-        UnlessPlain(core.retrying.reopened),
+        UnlessPlain(core.retrying.reopened),  # what failed only because of it is retried too
         bases.reopened,
         core.executor.send_report,  # of an attempt that keeps the answer
     )
@@ -154,6 +154,7 @@ def wire(
         Chore.ORPHANS: inbox.orphan_the_rest,
         Chore.PLAN_ACCEPTED: core.plans.release_accepted,
         Chore.RETRY_CHOSEN: core.retrying.retry_chosen,
+        Chore.REVIVE: core.retrying.revive_dependents,
         Chore.PEER_FORGOT: core.resyncing.ask_again,
         Chore.PAUSE_CHANGED: core.pauses.tell_queue,
         Chore.DISCARD_MESSAGES: core.outbox.discard,

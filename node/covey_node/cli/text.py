@@ -157,6 +157,11 @@ def with_asides(lines: Sequence[Line], asides: Sequence[Sequence[Cell]]) -> list
     return [*lines[:header], *([*_cells(line), *aside] for line, aside in zip(lines[header:], asides, strict=True))]
 
 
+def apart(blocks: Iterable[Iterable[Line]]) -> list[Line]:
+    """With an empty line between each two."""
+    return [line for block in blocks for line in ("", *block)][1:]
+
+
 def paragraph(text: Cell, indent: str = "") -> list[Line]:
     styled = Styled(text) if isinstance(text, str) else text
     parts = styled.text.replace("\r\n", "\n").rstrip("\n").split("\n") if styled.text else []

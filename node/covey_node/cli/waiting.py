@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import sys
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 
 from covey import endings
 from covey.client import Client
@@ -17,6 +17,7 @@ from covey_node.cli.kit import fail
 from covey_node.cli.live import changes, status_line
 from covey_node.cli.options import wants_json
 from covey_node.cli.printing import Report, advise, answer, is_terminal, note, print_json, print_report
+from covey_node.cli.several import Several
 from covey_node.cli.text import Cell, Styled, dim, some
 from covey_node.cli.views.plan import plan_lines
 from covey_node.cli.views.task import ending_lines, place, remarks, standing, task_table
@@ -32,6 +33,25 @@ async def acknowledge(client: Client, task: Task, *, wait: bool = False, follow:
         return
     answer(task, lambda: [task.task_id])
     advise(*(ending_lines(task) if task.reason or task.state in ENDINGS else []), *remarks(task))
+
+
+async def acknowledge_each(
+    client: Client,
+    task_ids: Sequence[str],
+    act: Callable[[Task], Awaitable[Task]],
+    *,
+    wait: bool,
+    newest_first: bool = False,
+) -> None:
+    """Changes the course of several tasks, and shows how they stand once all have been reached."""
+    several = await Several.named(client, task_ids)
+    reached = list(await several.each(act, newest_first=newest_first))
+    if wait:
+        await wait_for_many(client, reached, record=several.record)
+        several.fail_if_refused()
+    else:
+        tasks = [await client.get(task_id) for task_id in reached]
+        several.answer(tasks, lambda: task_table(tasks, reasons=True))
 
 
 async def wait_for_one(

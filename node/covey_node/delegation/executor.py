@@ -69,6 +69,8 @@ class Executor:
         Without that, nothing is stored, and the standing that is to be confirmed is returned.
         """
         specs.check(assignment.task_id, assignment.spec)
+        if assignment.timeout_s:
+            specs.check_timeout(assignment.timeout_s)
         if len(assignment.acting_user) > _MAX_USER_CHARS:
             raise InvalidArgument("acting_user is too long to be a name")
         namesakes = self._namesakes(tx, peer, assignment)

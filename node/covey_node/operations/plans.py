@@ -11,7 +11,7 @@ from covey_node.clock import Clock
 from covey_node.operations.registry import operation
 from covey_node.store.database import Store
 from covey_node.store.transaction import Reader, Tx
-from covey_node.tasks import plan_records, requirements
+from covey_node.tasks import plan_records, requirements, specs
 from covey_node.tasks.arrears import Arrears, Chore, next_seq
 from covey_node.tasks.changes import Changes
 from covey_node.tasks.intake import Intake, running_task
@@ -74,6 +74,7 @@ class OperatingPlans:
     async def retry(self, caller: Caller, request: PlanAttemptRequest) -> Plan:
         if not request.attempt:
             raise InvalidArgument("a retry must name the attempt that it replaces")
+        specs.check_timeout(request.timeout_s)
         # All that a failure is about to take down is to be among the chosen.
         await self._arrears.paid(caller.scope, self._arrears.last_seq)
         chosen = await self._store.scan(partial(_unsuccessful, caller, request.plan_id))
@@ -84,7 +85,7 @@ class OperatingPlans:
                 raise WrongState(f"no task of plan {plan.plan_id} has ended without success", "Nothing needs a retry.")
             self._intake.require_room(plan.scope, len(chosen))
             tx.run("UPDATE plans SET attempt = attempt + 1 WHERE seq = ?", plan.seq)
-            self._retrying.owe(tx, plan.scope, chosen)
+            self._retrying.owe(tx, plan.scope, chosen, request.timeout_s)
 
         return await self._change(caller, request, retry)
 

@@ -9,11 +9,12 @@ from covey_node.delegation.placement import Placement
 from covey_node.operations.finding import Finder
 from covey_node.operations.registry import operation
 from covey_node.store.transaction import Tx
-from covey_node.tasks import kinds, requirements, rows
+from covey_node.tasks import kinds, requirements, rows, specs
 from covey_node.tasks.arrears import Arrears
 from covey_node.tasks.intake import Intake, require_accepted, running_task
 from covey_node.tasks.kinds import Trait
 from covey_node.tasks.resuming import Resuming
+from covey_node.tasks.retrying import Retrying
 from covey_node.tasks.rows import Row
 from covey_node.tasks.stopping import Stopping
 from covey_node.users.callers import Caller
@@ -28,9 +29,10 @@ class Steering:
         placement: Placement,
         stopping: Stopping,
         resuming: Resuming,
+        retrying: Retrying,
     ) -> None:
         self._arrears, self._finder, self._intake, self._placement = arrears, finder, intake, placement
-        self._stopping, self._resuming = stopping, resuming
+        self._stopping, self._resuming, self._retrying = stopping, resuming, retrying
 
     @operation("CancelTask", forwardable=True)
     async def cancel(self, caller: Caller, request: AttemptRequest) -> Task:
@@ -67,12 +69,17 @@ class Steering:
     async def retry(self, caller: Caller, request: AttemptRequest) -> Task:
         if not request.attempt:
             raise InvalidArgument("a retry must name the attempt that it replaces")
+        specs.check_timeout(request.timeout_s)
         found = await self._at_origin(caller, request)
         if isinstance(found, str):
             return await self._finder.ask(caller, found, "RetryTask", request, Task)
 
+        owed_to = 0
+
         def retry(tx: Tx) -> Row:
+            nonlocal owed_to
             running_task(tx, caller)
+            before = self._arrears.last_seq
             row = rows.get(tx, found.seq)
             _require_known(row, request.attempt)
             if request.attempt == row.task.attempt:
@@ -80,10 +87,17 @@ class Steering:
                 self._arrears.require_paid(tx, row)
                 requirements.require_may_redo(self._as_trusted(caller, row), row)
                 self._placement.place_again(caller, row)
+                if request.timeout_s:
+                    self._retrying.set_time_limit(tx, row, request.timeout_s)
                 self._intake.retry(tx, row, request.attempt + 1, grant=caller.grant)
+            owed_to = self._arrears.last_seq if self._arrears.last_seq > before else 0
             return row
 
-        return self._finder.shown(await self._arrears.written(caller.scope, retry))
+        row = await self._arrears.written(caller.scope, retry)
+        # A wait that follows must not find a dependent still failed.
+        if owed_to:
+            await self._arrears.paid(caller.scope, owed_to)
+        return self._finder.shown(row)
 
     @operation("WaiveTask", forwardable=True)
     async def waive(self, caller: Caller, request: TaskRequest) -> Task:

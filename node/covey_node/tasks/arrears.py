@@ -39,6 +39,7 @@ class Chore(StrEnum):
     ORPHANS = "orphans"
     PLAN_ACCEPTED = "plan_accepted"
     RETRY_CHOSEN = "retry_chosen"
+    REVIVE = "revive"
     PEER_FORGOT = "peer_forgot"
     DISCARD_MESSAGES = "discard_messages"
     PAUSE_CHANGED = "pause_changed"
@@ -115,8 +116,8 @@ class Arrears:
 
     def require_no_retries(self, db: Reader, scope: str) -> None:
         """For a change to a whole plan, which a retry that is still under way would undo, or a stop would."""
-        sql = "SELECT 1 FROM arrears WHERE scope = ? AND chore = ?"
-        if scope in self.halted or db.one(sql, scope, Chore.RETRY_CHOSEN.value):
+        sql = "SELECT 1 FROM arrears WHERE scope = ? AND chore IN (?, ?)"
+        if scope in self.halted or db.one(sql, scope, Chore.RETRY_CHOSEN.value, Chore.REVIVE.value):
             raise NotYet("an earlier retry or stop has not reached all of its tasks")
 
     async def paid(self, scope: str, last_seq: int) -> None:

@@ -132,13 +132,25 @@ def concerned(db: Reader, upstream: int, place: int) -> list[tuple[int, int | No
     return db.all(sql, upstream, place)
 
 
+def failed_after(db: Reader, upstream: int, place: int) -> list[tuple[int, int | None]]:
+    """A page of the failed tasks that need `upstream` to succeed."""
+    sql = f"""SELECT edge.rowid, iif(kind = 'after' AND state = 'failed', seq, NULL)
+              FROM dependencies AS edge CROSS JOIN tasks ON seq = task
+              WHERE needs = ? AND edge.rowid > ? ORDER BY edge.rowid LIMIT {PAGE}"""
+    return db.all(sql, upstream, place)
+
+
+def has_dependents(db: Reader, row: Row) -> bool:
+    return bool(db.one("SELECT 1 FROM dependencies WHERE needs = ? AND kind = 'after'", row.seq))
+
+
 def holds_others_up(db: Reader, row: Row) -> bool:
     sql = "SELECT 1 FROM dependencies WHERE needs = ? AND (kind != 'follows' OR ?)"
     return not row.ended and bool(db.one(sql, row.seq, bool(row.hold)))
 
 
 def took_others_down(db: Reader, row: Row) -> bool:
-    return has_failed(row) and bool(db.one("SELECT 1 FROM dependencies WHERE needs = ? AND kind = 'after'", row.seq))
+    return has_failed(row) and has_dependents(db, row)
 
 
 def is_needed(db: Reader, row: Row) -> bool:

@@ -282,7 +282,7 @@ class Intake:
             worker=place.worker,
             node=place.executor or self._node,
             origin=origin,
-            title=specs.title(spec.prompt),
+            title=specs.title(spec.title or spec.prompt),
             kind=Kind.MESSAGE if spec.message else Kind.DELEGATION if ancestors else Kind.DISPATCH,
             attempt=assignment.attempt or 1,
             root_node=assignment.root_node,

@@ -96,7 +96,7 @@ def _to_retry(task: Task, cause: Task, why: str = "") -> Attention:
         kind=endings.word_of(task),
         task_id=cause.task_id,
         text=why or task.reason or task.summary,
-        action=f"covey task retry {shlex.quote(cause.task_id)}",
+        action=f"covey task retry {shlex.quote(cause.task_id)}" + " --timeout SPAN" * (cause.state == State.TIMED_OUT),
     )
 
 

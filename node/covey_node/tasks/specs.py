@@ -23,6 +23,11 @@ def check_word(what: str, word: str) -> None:
         raise InvalidArgument(f"{what} {word!r} has a control character, or a space at one end")
 
 
+def check_timeout(timeout_s: float) -> None:
+    if not 0 <= timeout_s <= limits.MAX_TIMEOUT_S:
+        raise InvalidArgument(f"timeout_s must be from 0 to {limits.MAX_TIMEOUT_S:,} (30 days)")
+
+
 def check(task_id: str, spec: TaskSpec) -> None:
     if not task_id:
         raise InvalidArgument("task_id is missing")
@@ -44,8 +49,10 @@ def check(task_id: str, spec: TaskSpec) -> None:
             check_word(name, value)
             if name == "due":
                 read_time(value, time.time())
-        elif name == "timeout_s" and not 0 <= value <= limits.MAX_TIMEOUT_S:
-            raise InvalidArgument(f"timeout_s must be from 0 to {limits.MAX_TIMEOUT_S:,} (30 days)")
+        elif name == "timeout_s":
+            check_timeout(value)
+        elif name == "title" and (len(value) > limits.MAX_ID_CHARS or len(value.strip().splitlines()) != 1):
+            raise InvalidArgument(f"a title is one line of at most {limits.MAX_ID_CHARS} characters")
         elif name == "labels" and len(value) > limits.MAX_LABELS:
             raise LimitExceeded(f"a task may ask for {limits.MAX_LABELS} labels", limit="max_labels")
         elif name in ("after", "after_any") and len(spec.after) + len(spec.after_any) > limits.MAX_DEPENDENCIES:

@@ -45,7 +45,8 @@ class Stopping:
                 self.end_stopped(tx, row, cause)
                 return
             self._lifecycle.save(tx, row)
-        elif cause == CancelCause.ASKED and blocked.is_left_to_the_user(row):
+        elif cause == CancelCause.ASKED and (row.task.caused_by or blocked.is_left_to_the_user(row)):
+            # It is given up, and no retry of another task brings it back.
             row.task.cancel_requested = True
             self._lifecycle.save(tx, row)
         for listener in self.asked.of(row):

@@ -61,7 +61,8 @@ class Turns:
         task.started_at = task.started_at or tx.now
         self._lifecycle.apply(tx, row, Event.START)
         assignment, settings = row.assignment(tx), catalog.worker_settings()[name]
-        timeout_s = assignment.spec.timeout_s or settings.timeout_s or self._task_settings().timeout_s
+        asked_s = assignment.timeout_s or assignment.spec.timeout_s
+        timeout_s = asked_s or settings.timeout_s or self._task_settings().timeout_s
         output = Output(self._store, self._host.clock, self._lifecycle, self._reports, row)
         return ActiveTurn(self._host, row, assignment, settings, briefing, output, timeout_s)
 

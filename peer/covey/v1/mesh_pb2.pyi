@@ -624,6 +624,7 @@ class Assignment(_message.Message):
     FAMILIES_FIELD_NUMBER: _builtins.int
     ACTING_USER_ID_FIELD_NUMBER: _builtins.int
     AWAITS_BASE_FIELD_NUMBER: _builtins.int
+    TIMEOUT_S_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     acting_user: _builtins.str
     """A named user, or `owner@NODE`. A name that the executor does not accept runs for nobody."""
@@ -648,6 +649,8 @@ class Assignment(_message.Message):
     """Which holder of the name in `acting_user`. If empty, whoever holds it when the assignment arrives."""
     awaits_base: _builtins.bool
     """Only at the origin: `base` is still to be made from the work of the tasks that it depends on."""
+    timeout_s: _builtins.float
+    """If a retry has set one: the time limit of each turn, in place of `spec.timeout_s`."""
     @_builtins.property
     def spec(self) -> _task_pb2.TaskSpec:
         """As the caller wrote it."""
@@ -700,10 +703,11 @@ class Assignment(_message.Message):
         families: _abc.Iterable[_builtins.str] | None = ...,
         acting_user_id: _builtins.str = ...,
         awaits_base: _builtins.bool = ...,
+        timeout_s: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "spec", b"spec", "trace", b"trace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["acting_user", b"acting_user", "acting_user_id", b"acting_user_id", "ancestors", b"ancestors", "attempt", b"attempt", "awaits_base", b"awaits_base", "base", b"base", "due_at", b"due_at", "families", b"families", "follows", b"follows", "grant", b"grant", "handoffs", b"handoffs", "notes", b"notes", "origin_profile", b"origin_profile", "recheck", b"recheck", "root_node", b"root_node", "spec", b"spec", "task_id", b"task_id", "trace", b"trace", "worker", b"worker"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acting_user", b"acting_user", "acting_user_id", b"acting_user_id", "ancestors", b"ancestors", "attempt", b"attempt", "awaits_base", b"awaits_base", "base", b"base", "due_at", b"due_at", "families", b"families", "follows", b"follows", "grant", b"grant", "handoffs", b"handoffs", "notes", b"notes", "origin_profile", b"origin_profile", "recheck", b"recheck", "root_node", b"root_node", "spec", b"spec", "task_id", b"task_id", "timeout_s", b"timeout_s", "trace", b"trace", "worker", b"worker"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

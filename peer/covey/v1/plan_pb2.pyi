@@ -275,18 +275,22 @@ class PlanAttemptRequest(_message.Message):
 
     PLAN_ID_FIELD_NUMBER: _builtins.int
     ATTEMPT_FIELD_NUMBER: _builtins.int
+    TIMEOUT_S_FIELD_NUMBER: _builtins.int
     plan_id: _builtins.str
     attempt: _builtins.int
     """A retry needs it. For a cancel, 0 is the current attempt."""
+    timeout_s: _builtins.float
+    """For a retry: the time limit of each turn from now on, of the tasks that have timed out."""
     def __init__(
         self,
         *,
         plan_id: _builtins.str = ...,
         attempt: _builtins.int = ...,
+        timeout_s: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "plan_id", b"plan_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "plan_id", b"plan_id", "timeout_s", b"timeout_s"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

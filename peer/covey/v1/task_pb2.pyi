@@ -63,6 +63,7 @@ class TaskSpec(_message.Message):
     WORKTREE_FIELD_NUMBER: _builtins.int
     CHANNEL_FIELD_NUMBER: _builtins.int
     CONTEXT_FIELD_NUMBER: _builtins.int
+    TITLE_FIELD_NUMBER: _builtins.int
     worker: _builtins.str
     """`WORKER@NODE` names a place. A bare name or role, or nothing beside `labels`, is placed by the origin."""
     prompt: _builtins.str
@@ -92,6 +93,8 @@ class TaskSpec(_message.Message):
     """Names a conversation: the task follows the first one that this worker got in it, if there is one.
     `task:ID` is the conversation of a task that named none.
     """
+    title: _builtins.str
+    """What lists call the task, in place of the prompt's first line."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Only a worker that has all of these labels, itself or on its node, may take the task."""
@@ -125,10 +128,11 @@ class TaskSpec(_message.Message):
         worktree: _builtins.bool = ...,
         channel: _builtins.str = ...,
         context: _builtins.str = ...,
+        title: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "after_any", b"after_any", "channel", b"channel", "context", b"context", "due", b"due", "follows", b"follows", "labels", b"labels", "max_calls", b"max_calls", "max_tokens", b"max_tokens", "message", b"message", "model", b"model", "prompt", b"prompt", "reasoning_effort", b"reasoning_effort", "required", b"required", "timeout_s", b"timeout_s", "type", b"type", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "after_any", b"after_any", "channel", b"channel", "context", b"context", "due", b"due", "follows", b"follows", "labels", b"labels", "max_calls", b"max_calls", "max_tokens", b"max_tokens", "message", b"message", "model", b"model", "prompt", b"prompt", "reasoning_effort", b"reasoning_effort", "required", b"required", "timeout_s", b"timeout_s", "title", b"title", "type", b"type", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -232,7 +236,7 @@ class Task(_message.Message):
     origin: _builtins.str
     """The node that accepted it from its caller."""
     title: _builtins.str
-    """The start of the prompt's first line."""
+    """The start of the spec's title, or else of the prompt's first line."""
     kind: _builtins.str
     """`dispatch`, `delegation` (sent by another task), `message`, `cron`, `order` (a run) or `alert` (of a watcher)."""
     type: _builtins.str
@@ -249,7 +253,9 @@ class Task(_message.Message):
     plan_id: _builtins.str
     follows: _builtins.str
     cancel_requested: _builtins.bool
-    """A stop was asked for. It may still lose against the task's own ending. After `blocked`: it was given up."""
+    """A stop was asked for. It may still lose against the task's own ending. After `blocked` or `dependency_failed`:
+    it was given up.
+    """
     prompt: _builtins.str
     """Only in answers to GetTask with `with_prompt`."""
     context: _builtins.str

@@ -65,7 +65,6 @@ async def test_a_failed_stage_is_retried_and_then_pruned_in_small_commits(here):
     await all_ended(core)
     assert states(core) == {"completed": 109, "failed": 111}
     await covey.retry("a0")
-    await covey.retry("b7")
     assert (await covey.wait("b7")).report == "110"
     assert (await covey.get("b8")).caused_by == "a0"
     core.clock.jump(days=31)
@@ -166,6 +165,36 @@ async def test_a_plans_cancel_and_retry_go_on_after_a_kill_and_the_plan_goes_wit
             await covey.configure({"tasks.keep_days": 1e-9} if ending == "completed" else {"tasks.keep_days": 9})
             await committed(core, lambda ending=ending: has(core, "plans") == (ending == "cancelled"))
     assert list(started.values()) == [1] * 40
+
+
+async def test_a_revival_goes_down_a_chain_in_steps_and_on_after_a_kill(node, tmp_path):
+    tasks = {"t0": {"worker": "w", "prompt": "fail"}} | chain(40, lambda n: {"worker": "w", "after": [n]})
+    async with serving(node, BusyClock()) as (core, covey):
+        await covey.send_plan(plan(tasks))
+        await all_ended(core)
+        await covey.pause_worker("w")
+        copy_at(core, lambda: 5 < states(core).get("failed", 0) < 35, tmp_path / "reviving")
+        await covey.retry("t0")
+        assert states(core) == {"queued": 41}
+    (tmp_path / "reviving").replace(Home(node.home).database_file)
+    async with serving(node, BusyClock()) as (core, covey):
+        await covey.resume_worker("w")
+        await all_ended(core)
+        assert states(core) == {"completed": 41}
+    assert sum(started.values()) == 42
+
+
+async def test_a_dependent_that_finds_no_room_to_be_revived_says_so(here):
+    core, covey = here
+    await covey.send_plan(plan(many(1, "root", prompt="held, fail") | many(2, after=["root0"])))
+    gate["open"].set()
+    await all_ended(core)
+    await covey.configure({"tasks.max_open": 2})
+    await covey.pause_worker("w")
+    await covey.retry("root0")
+    _, revived, left = (await covey.plans.get("p")).rows
+    assert (revived.state, left.state, left.needs.action) == ("queued", "failed", "covey task retry t1")
+    assert "tasks.max_open" in left.needs.text
 
 
 async def test_a_kill_leaves_a_large_plan_whole_or_absent_and_a_failure_goes_on_spreading(node, tmp_path):

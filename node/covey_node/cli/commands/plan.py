@@ -114,10 +114,11 @@ async def cancel(client: Client, plan_id: str, wait: bool) -> None:
 @command.command()
 @_plan_id
 @_wait
+@click.option("--timeout", "timeout_s", type=span, metavar="SPAN", help="A new limit for the tasks that timed out.")
 @connected
-async def retry(client: Client, plan_id: str, wait: bool) -> None:
+async def retry(client: Client, plan_id: str, wait: bool, timeout_s: float | None) -> None:
     """Run again each task that has ended without success."""
-    await _acknowledge(client, await client.plans.retry(plan_id), wait=wait)
+    await _acknowledge(client, await client.plans.retry(plan_id, timeout_s=timeout_s or 0), wait=wait)
 
 
 async def _acknowledge(client: Client, plan: Plan, *, wait: bool) -> None:

@@ -25,6 +25,8 @@ class Delegation(Arguments):
     """In place of `worker`: any worker of this role, such as coder or reviewer."""
     prompt: str
     """All that the worker needs to know. It sees nothing of your conversation."""
+    title: str = ""
+    """One line, for the user's lists."""
     task_id: str = ""
     """An id of your choice. The same request with the same id never runs twice."""
     after: tuple[str, ...] = ()
@@ -49,6 +51,7 @@ class Delegation(Arguments):
         return TaskSpec(
             worker=self.worker or self.role,
             prompt=self.prompt,
+            title=self.title,
             after=self.after,
             after_any=self.after_any,
             required=self.required,
@@ -90,12 +93,16 @@ class Retry(Arguments):
     task_id: str
     attempt: int = Field(default=1, ge=1, le=MAX_UINT32)
     """The attempt to replace."""
+    timeout_s: float = 0
+    """A new time limit of each of its turns, in seconds."""
 
 
 @tool()
 async def retry_task(call: Call, given: Retry) -> str:
-    """Run a task that did not succeed again. An interrupted one may have acted: ask the user first."""
-    task = await call.ask("RetryTask", AttemptRequest(task_id=given.task_id, attempt=given.attempt), Task)
+    """Run a task that did not succeed again, and then those that failed only for needing it. An interrupted one may
+    have acted: ask the user first."""
+    request = AttemptRequest(task_id=given.task_id, attempt=given.attempt, timeout_s=given.timeout_s)
+    task = await call.ask("RetryTask", request, Task)
     if task.state in ENDINGS:
         hint = f"Attempt {task.attempt} has ended too. To replace that one, give attempt={task.attempt}."
         return as_json(**standing(task), next=hint)

@@ -1,14 +1,17 @@
 """The commands of `covey task` that concern a task's branch and its checks."""
 
+from functools import partial
+
 import click
 
 from covey.client import Client
 from covey.errors import NotFound
-from covey_node.cli.commands.task import task_id_argument, wait_option
+from covey_node.cli.commands.task import task_id_argument, task_ids_argument, wait_option
 from covey_node.cli.kit import Group, connected
 from covey_node.cli.printing import answer, print_bytes
+from covey_node.cli.several import answer_each
 from covey_node.cli.views.coding import decision_lines
-from covey_node.cli.waiting import acknowledge
+from covey_node.cli.waiting import acknowledge, acknowledge_each
 
 command = Group()
 
@@ -22,13 +25,13 @@ async def diff(client: Client, task_id: str) -> None:
 
 
 @command.command()
-@task_id_argument
+@task_ids_argument
 @click.option("--repository", metavar="PATH", help="[default: the one that you are in]")
 @connected
-async def fetch(client: Client, task_id: str, repository: str | None) -> None:
-    """Add a task's branch to your repository, and print its name."""
-    task = await client.worktrees.fetch(task_id, repository)
-    answer(task, lambda: [task.worktree.branch])
+async def fetch(client: Client, task_ids: tuple[str, ...], repository: str | None) -> None:
+    """Add tasks' branches to your repository, and print their names."""
+    fetch_one = partial(client.worktrees.fetch, repository=repository)
+    await answer_each(client, task_ids, fetch_one, lambda task: [task.worktree.branch])
 
 
 @command.command()
@@ -50,9 +53,14 @@ async def checks(client: Client, task_id: str, output: bool) -> None:
 
 
 @command.command()
-@task_id_argument
+@task_ids_argument
 @wait_option
 @connected
-async def recheck(client: Client, task_id: str, wait: bool) -> None:
-    """Have an ended task's files judged again, without its worker."""
-    await acknowledge(client, await client.checks.recheck(task_id), wait=wait)
+async def recheck(client: Client, task_ids: tuple[str, ...], wait: bool) -> None:
+    """Have ended tasks' files judged again, without their workers."""
+    if len(task_ids) > 1:
+        await acknowledge_each(
+            client, task_ids, lambda task: client.checks.recheck(task.task_id, attempt=task.attempt), wait=wait
+        )
+    else:
+        await acknowledge(client, await client.checks.recheck(task_ids[0]), wait=wait)

@@ -7,12 +7,13 @@ import click
 from covey.client import Client
 from covey.v1.node_pb2 import Status
 from covey.words import State
-from covey_node.cli.commands.task import task_id_argument
+from covey_node.cli.commands.task import task_id_argument, task_ids_argument
 from covey_node.cli.inputs import POSITIVE
 from covey_node.cli.kit import Group, connected
 from covey_node.cli.options import wants_json
 from covey_node.cli.paging import paged, print_list
 from covey_node.cli.printing import answer, note
+from covey_node.cli.text import apart
 from covey_node.cli.views.task import inbox_table, task_details, task_table
 from covey_node.cli.views.worker import occupant_lines
 
@@ -47,14 +48,18 @@ async def list_tasks(client: Client, /, **options: Any) -> None:
 
 
 @command.command()
-@task_id_argument
+@task_ids_argument
 @click.option("--prompt", "with_prompt", is_flag=True, help="With the whole prompt.")
 @click.option("--attempt", type=POSITIVE, metavar="N", help="As this attempt left it. [default: the current one]")
 @connected
-async def show(client: Client, task_id: str, with_prompt: bool, attempt: int | None) -> None:
-    """Show how a task stands."""
-    task = await client.get(task_id, with_prompt=with_prompt, attempt=attempt or 0, with_attempts=True)
-    answer(task, lambda: task_details(task, by_attempt=bool(attempt)))
+async def show(client: Client, task_ids: tuple[str, ...], with_prompt: bool, attempt: int | None) -> None:
+    """Show how tasks stand."""
+    tasks = [
+        await client.get(task_id, with_prompt=with_prompt, attempt=attempt or 0, with_attempts=True)
+        for task_id in task_ids
+    ]
+    record = tasks if len(tasks) > 1 else tasks[0]
+    answer(record, lambda: apart(task_details(task, by_attempt=bool(attempt)) for task in tasks))
 
 
 @command.command()

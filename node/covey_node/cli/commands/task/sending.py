@@ -5,7 +5,7 @@ from typing import Unpack
 import click
 
 from covey.client import Client, TaskOptions
-from covey_node.cli.commands.task import wait_option
+from covey_node.cli.commands.task import task_ids_argument, wait_option
 from covey_node.cli.inputs import EFFORT, POSITIVE, pairs, span, text_or_stdin
 from covey_node.cli.kit import Group, connected, stacked
 from covey_node.cli.printing import answer
@@ -19,6 +19,8 @@ _send_options = stacked(
     click.option("--id", "task_id", default="", metavar="ID", help="Your own id, which makes repeats safe."),
     wait_option,
     click.option("--follow", is_flag=True, help="Like --wait, but print the report as it is written."),
+    click.option("--prompt-file", metavar="FILE", help="Read the prompt from this file."),
+    click.option("--title", metavar="TEXT", help="What lists call it. [default: the prompt's first line]"),
     click.option("--timeout", "timeout_s", type=span, metavar="SPAN", help="A turn's limit: 90, 5m or 2h."),
     click.option("--after", multiple=True, metavar="ID", help="Start once this task has completed."),
     click.option("--after-any", multiple=True, metavar="ID", help="Start once this task has ended at all."),
@@ -34,9 +36,15 @@ _send_options = stacked(
 )
 
 
+def _prompt(typed: str | None, options: TaskOptions) -> str:
+    if (typed is None) == (options.get("prompt_file") is None):
+        raise click.UsageError("Give either PROMPT or --prompt-file.")
+    return text_or_stdin(typed or "")
+
+
 @command.command()
 @click.argument("worker", metavar="WORKER[@NODE]")
-@click.argument("prompt", metavar="PROMPT|-")
+@click.argument("prompt", metavar="[PROMPT|-]", required=False)
 @_send_options
 @click.option(
     "--label", "labels", multiple=True, callback=pairs, metavar="KEY=VALUE", help="Only a worker with this label."
@@ -45,7 +53,7 @@ _send_options = stacked(
 async def send(
     client: Client,
     worker: str,
-    prompt: str,
+    prompt: str | None,
     task_id: str,
     wait: bool,
     follow: bool,
@@ -55,25 +63,25 @@ async def send(
 
     WORKER is a name or a role. A PROMPT of - is read from standard input.
     """
-    task = await client.send(worker, text_or_stdin(prompt), task_id=task_id, **options)
+    task = await client.send(worker, _prompt(prompt, options), task_id=task_id, **options)
     await acknowledge(client, task, wait=wait, follow=follow)
 
 
 @command.command("follow-up")
 @click.argument("follows", metavar="ID")
-@click.argument("prompt", metavar="PROMPT|-")
+@click.argument("prompt", metavar="[PROMPT|-]", required=False)
 @_send_options
 @connected
 async def follow_up(
-    client: Client, /, prompt: str, task_id: str, wait: bool, follow: bool, **options: Unpack[TaskOptions]
+    client: Client, /, prompt: str | None, task_id: str, wait: bool, follow: bool, **options: Unpack[TaskOptions]
 ) -> None:
     """Send a new task into the session of an earlier one."""
-    task = await client.follow_up(options["follows"], text_or_stdin(prompt), task_id=task_id, **options)
+    task = await client.follow_up(options["follows"], _prompt(prompt, options), task_id=task_id, **options)
     await acknowledge(client, task, wait=wait, follow=follow)
 
 
 @command.command()
-@click.argument("task_ids", metavar="ID...", nargs=-1, required=True)
+@task_ids_argument
 @click.option("--timeout", "timeout_s", type=span, metavar="SPAN", help="Stop waiting; the tasks go on.")
 @connected
 async def wait(client: Client, task_ids: tuple[str, ...], timeout_s: float | None) -> None:

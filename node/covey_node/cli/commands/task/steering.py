@@ -3,15 +3,17 @@
 import click
 
 from covey.client import Client
+from covey.v1.task_pb2 import Task
 from covey.words import ENDINGS, State
 from covey_node.cli.approvals import chosen_request, confirm
-from covey_node.cli.commands.task import task_id_argument, wait_option
-from covey_node.cli.inputs import POSITIVE
+from covey_node.cli.commands.task import task_id_argument, task_ids_argument, wait_option
+from covey_node.cli.inputs import POSITIVE, span
 from covey_node.cli.kit import Group, connected
 from covey_node.cli.printing import advise, answer
+from covey_node.cli.several import answer_each
 from covey_node.cli.text import dim
 from covey_node.cli.views.task import ending_lines, remarks
-from covey_node.cli.waiting import acknowledge, wait_for_one
+from covey_node.cli.waiting import acknowledge, acknowledge_each, wait_for_one
 
 command = Group()
 
@@ -24,13 +26,23 @@ _request = click.option(
 
 
 @command.command()
-@task_id_argument
+@task_ids_argument
 @_attempt
 @click.option("--wait", is_flag=True, help="Wait for the ending, with the exit status of `task wait`.")
 @connected
-async def cancel(client: Client, task_id: str, attempt: int | None, wait: bool) -> None:
-    """Stop a task and its descendants."""
-    task = await client.cancel(task_id, attempt=attempt or 0)
+async def cancel(client: Client, task_ids: tuple[str, ...], attempt: int | None, wait: bool) -> None:
+    """Stop tasks and their descendants."""
+    if len(task_ids) > 1:
+        # A dependent is cancelled before the ending of what it needs can fail or start it.
+        await acknowledge_each(
+            client,
+            task_ids,
+            lambda task: client.cancel(task.task_id, attempt=attempt or task.attempt),
+            wait=wait,
+            newest_first=True,
+        )
+        return
+    task = await client.cancel(task_ids[0], attempt=attempt or 0)
     if wait:
         await wait_for_one(client, task.task_id, report=False)
         return
@@ -40,22 +52,36 @@ async def cancel(client: Client, task_id: str, attempt: int | None, wait: bool) 
 
 
 @command.command()
-@task_id_argument
+@task_ids_argument
 @_attempt
 @wait_option
+@click.option("--timeout", "timeout_s", type=span, metavar="SPAN", help="A new limit for each turn.")
 @connected
-async def retry(client: Client, task_id: str, attempt: int | None, wait: bool) -> None:
-    """Run an ended task again, in the same session."""
-    await acknowledge(client, await client.retry(task_id, attempt=attempt or 0), wait=wait)
+async def retry(
+    client: Client, task_ids: tuple[str, ...], attempt: int | None, wait: bool, timeout_s: float | None
+) -> None:
+    """Run ended tasks again, in the same session, and then all that failed only because of them."""
+
+    async def again(task_id: str, seen: int = 0) -> Task:
+        return await client.retry(task_id, attempt=attempt or seen, timeout_s=timeout_s or 0)
+
+    if len(task_ids) > 1:
+        await acknowledge_each(client, task_ids, lambda task: again(task.task_id, task.attempt), wait=wait)
+    else:
+        await acknowledge(client, await again(task_ids[0]), wait=wait)
 
 
 @command.command()
-@task_id_argument
+@task_ids_argument
 @connected
-async def waive(client: Client, task_id: str) -> None:
-    """Let a parent complete without this required task."""
-    task = await client.waive(task_id)
-    answer(task, lambda: [f"Waived {task.task_id}: {task.parent_id} may complete without it."])
+async def waive(client: Client, task_ids: tuple[str, ...]) -> None:
+    """Let a parent complete without these required tasks."""
+    await answer_each(
+        client,
+        task_ids,
+        client.waive,
+        lambda task: [f"Waived {task.task_id}: {task.parent_id} may complete without it."],
+    )
 
 
 @command.command()
