@@ -33,7 +33,7 @@ from covey.v1.approval_pb2 import ApprovalRequest
 from covey.v1.task_pb2 import InboxEntry, Task, TaskSpec
 from covey.watchers import Watchers
 from covey.words import ENDINGS
-from covey.worktrees import Worktrees
+from covey.worktrees import Worktrees, imply_worktree
 
 M = TypeVar("M", bound=Message)
 
@@ -60,6 +60,7 @@ class TaskOptions(TypedDict, total=False):
     context: str
     title: str
     worktree: bool
+    review: str
     # Not of the spec: the repository at whose HEAD a worktree starts. By default the current folder's.
     repository: Path | str | None
     # Nor this: a file that holds the prompt, which is then left empty.
@@ -162,7 +163,7 @@ class Client:
                 raise InvalidArgument("a task has a prompt or a prompt file, not both")
             prompt = read_prompt(prompt_file)
         spec = TaskSpec(worker=worker, prompt=prompt, **fields)
-        base = await self.worktrees.offer(repository) if spec.worktree else None
+        base = await self.worktrees.offer(repository) if imply_worktree(spec) else None
         request = tasks.SendTaskRequest(task_id=task_id or new_id(), spec=spec, base=base, wait=wait)
         return await self.call("SendTask", request, tasks.TaskReply)
 
@@ -260,17 +261,19 @@ class Client:
         return await self.call("WaiveTask", tasks.TaskRequest(task_id=task_id), Task)
 
     async def approve(self, task_id: str, request_id: str) -> Task:
-        """Grants an agent's request for permission. Both ids are in its entry of `Task.attention`."""
+        """Grants a request for permission, or approves a commit. Both ids are in its entry of `Task.attention`."""
         return await self.call("ApproveTask", ApprovalRequest(task_id=task_id, request_id=request_id), Task)
 
-    async def deny(self, task_id: str, request_id: str) -> Task:
-        return await self.call("DenyTask", ApprovalRequest(task_id=task_id, request_id=request_id), Task)
+    async def deny(self, task_id: str, request_id: str, *, comment: str = "") -> Task:
+        """Refuses a request for permission, or sends a commit back to its worker with the comment."""
+        request = ApprovalRequest(task_id=task_id, request_id=request_id, comment=comment)
+        return await self.call("DenyTask", request, Task)
 
     async def send_plan(
         self, plan: tasks.SendPlanRequest, *, revise: bool = False, repository: Path | str | None = None
     ) -> tasks.PlanReply:
         """Sends a plan, such as one from `covey.plans.read_plan`."""
-        base = await self.worktrees.offer(repository) if any(task.spec.worktree for task in plan.tasks) else None
+        base = await self.worktrees.offer(repository) if any(imply_worktree(task.spec) for task in plan.tasks) else None
         request = tasks.SendPlanRequest(plan_id=plan.plan_id, tasks=plan.tasks, base=base, revise=revise or plan.revise)
         return await self.call("SendPlan", request, tasks.PlanReply)
 

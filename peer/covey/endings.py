@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from covey.v1.plan_pb2 import Plan
 from covey.v1.task_pb2 import Task, Usage
-from covey.words import ENDINGS, Outcome, State
+from covey.words import ENDINGS, REVIEW, Outcome, ReviewStatus, State
 
 UNCHECKED = "unchecked"
 # A notice that starts so names what was left out on purpose, and stops no check.
@@ -30,7 +30,7 @@ def label_of(task: Task) -> str:
 def left_code(task: Task) -> bool:
     """Whether it is a coding task that has run and ended, whose ending is never shown without its verification."""
     is_coding = task.worktree.branch or task.verification.reason or label_of(task) != UNCHECKED
-    return bool(is_coding and task.started_at and task.state in ENDINGS)
+    return bool(is_coding and task.started_at and task.state in ENDINGS and task.kind != REVIEW)
 
 
 def is_unproven(task: Task) -> bool:
@@ -53,6 +53,21 @@ def left_out(task: Task) -> str:
     return whole[:_LEFT_OUT_CHARS] + "…" * (len(whole) > _LEFT_OUT_CHARS)
 
 
+def review_of(task: Task) -> str:
+    """How it stands with its reviewer, if it has one."""
+    review = task.review
+    if not review.status:
+        return review.reviewer and f"not reviewed{' yet' * (task.state not in ENDINGS)} by {review.reviewer}"
+    said = {
+        ReviewStatus.PENDING: "waiting for",
+        ReviewStatus.APPROVED: "approved by",
+        ReviewStatus.CHANGES: "changes asked for by",
+        ReviewStatus.OUT_OF_DATE: "only another commit approved by",
+    }.get(review.status, "no verdict from")  # type: ignore[call-overload]
+    at, rounds = review.commit and f" at {review.commit[:12]}", f", review {review.rounds}" * (review.rounds > 1)
+    return f"{said} {review.by or review.reviewer}{at}{rounds}"
+
+
 def code_facts(task: Task) -> list[str]:
     """Its verification, its branch and what that lacks, for wherever there is room for only plain text."""
     if not left_code(task):
@@ -60,6 +75,7 @@ def code_facts(task: Task) -> list[str]:
     why, work, lacking = why_unchecked(task), task.worktree, left_out(task)
     return [
         f"{UNCHECKED}: {why}" if why else f"verification: {label_of(task)}",
+        *([review_of(task)] if task.review.reviewer else []),
         *([f"branch {work.branch}"] if work.commit else []),
         *([NOT_ON_THE_BRANCH + lacking] if lacking else []),
     ]

@@ -218,6 +218,7 @@ _SPEC_KEYS: dict[str, tuple[str, Callable[[_PlanReader, Node, str], object]]] = 
     "after_any": ("after_any", _PlanReader.ids),
     "required": ("required", _PlanReader.flag),
     "worktree": ("worktree", _PlanReader.flag),
+    "review": ("review", _PlanReader.word),
     "labels": ("labels", _PlanReader.labels),
     "timeout": ("timeout_s", _PlanReader.seconds),
     "type": ("type", _PlanReader.word),

@@ -33,6 +33,10 @@ UPKEEP = frozenset(Upkeep)
 
 # The kind of the task underneath a run of a work order.
 ORDER = "order"
+# The kind of the task in which a worker reviews another's, and of the `Attention` entry of work that its user reviews.
+REVIEW = "review"
+# As a reviewer: the task's user.
+ME = "me"
 # In a worker's `users`: the owners of all member nodes.
 OWNERS = "owner@*"
 
@@ -63,6 +67,14 @@ class RequirementState(StrEnum):
     TIMED_OUT = "timed_out"
     CANCELLED = "cancelled"
     INDETERMINATE = "indeterminate"
+
+
+class ReviewStatus(StrEnum):
+    PENDING = "pending"
+    APPROVED = "approved"
+    CHANGES = "changes"
+    NO_VERDICT = "no_verdict"
+    OUT_OF_DATE = "out_of_date"
 
 
 def how_to_list(worker: str) -> str:

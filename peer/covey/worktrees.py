@@ -20,7 +20,7 @@ from covey.turn import current_turn
 from covey.uploads import digest_of, upload
 from covey.v1 import worktree_pb2 as wire
 from covey.v1.coding_pb2 import Base
-from covey.v1.task_pb2 import Task
+from covey.v1.task_pb2 import Task, TaskSpec
 from covey.v1.task_service_pb2 import GetTaskRequest
 
 log = logging.getLogger(__name__)
@@ -140,6 +140,13 @@ class BlockingWorktrees(Twin[Worktrees]):
     diff = blocking(Worktrees.diff)
     list = blocking(Worktrees.list)
     prune = blocking(Worktrees.prune)
+
+
+def imply_worktree(spec: TaskSpec) -> bool:
+    """Sets `worktree` if another option needs it, and returns it. A follow-up has that of the task before it."""
+    if spec.review and not spec.follows:
+        spec.worktree = True
+    return spec.worktree
 
 
 def require_work(task: Task) -> None:

@@ -50,7 +50,8 @@ def tool_server(ask: Caller, worktrees: Worktrees | None = None) -> Server[Any]:
         name = params.name.encode(errors="replace").decode()
         request = CallToolRequest(name=name, arguments_json=json.dumps(params.arguments or {}), call_id=new_id())
         try:
-            wants_worktree = (params.arguments or {}).get("isolation") == "worktree"
+            given = params.arguments or {}
+            wants_worktree = given.get("isolation") == "worktree" or given.get("review")
             if worktrees and wants_worktree and (base := await worktrees.offer()):
                 request.base.CopyFrom(base)
             answer = await ask("CallTool", request, ToolAnswer)

@@ -15,5 +15,5 @@ def install(core: Core) -> None:
     run = lazily(_RUNNER, "run")
     core.runners["acp"] = lambda turn: run(turn, approvals.for_turn(turn))
     core.probes["acp"] = lazily(_RUNNER, "probe")
-    core.operations.add(Approving(core.store, core.finder, approvals))
+    core.operations.add(Approving(core.store, core.finder, approvals, lambda *answer: core.answer_review(*answer)))
     core.operations.add(Probing(probes.Prober(core.host, core.store, core.lifecycle, core.reports, core.probes)))

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 from functools import cache, partial
 
+from covey.v1.approval_pb2 import ApprovalRequest
 from covey.words import CancelCause
 from covey_node.api.http.listener import HttpListener
 from covey_node.clock import Clock
@@ -98,6 +99,8 @@ class Core:
         self.on_progress: list[Callable[[Tx, rows.Row], None]] = []
         # Starts an order of this node's, by its id and a key for the run. It returns the id of the run's task.
         self.start_order: Callable[[Tx, Caller, str, str], str]
+        # Takes the user's answer to work that waits for their review, and whether it approves.
+        self.answer_review: Callable[[Tx, rows.Row, ApprovalRequest, bool], None]
         # Run once, ahead of recovery, when the database is a copy whose node may have gone on since.
         self.on_restored: list[Callable[[Tx], None]] = []
         # The first run in the transaction that recovers tasks, before any turn or link. The last at the end.

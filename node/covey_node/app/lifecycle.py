@@ -11,10 +11,12 @@ from covey_node.app.checks import Checks
 from covey_node.app.core import Core
 from covey_node.app.memory import Memory
 from covey_node.app.orders import OrderParts
+from covey_node.app.reviews import Reviews
 from covey_node.app.telemetry import Telemetry
 from covey_node.app.worktrees import Worktrees
 from covey_node.checks import labels, remote
 from covey_node.memory import entries
+from covey_node.reviews import records
 from covey_node.tasks import attempts, inbox
 from covey_node.tasks.arrears import Chore
 from covey_node.tasks.hooks import UnlessPlain
@@ -32,6 +34,7 @@ def wire(
     memory: Memory,
     worktrees: Worktrees,
     checks: Checks,
+    reviews: Reviews,
 ) -> None:
     life, meters, spans = core.lifecycle, telemetry.meters, [telemetry.spans] if telemetry.spans else []
 
@@ -46,6 +49,7 @@ def wire(
         watching.accepted,
         UnlessPlain(worktrees.bases.accepted),  # names its branch
         UnlessPlain(worktrees.prefetching.accepted),
+        UnlessPlain(reviews.records.accepted),  # notes who is to approve it
         feeds.moved,
     )
 
@@ -74,16 +78,17 @@ def wire(
     core.stages.are(
         judging=(
             conflicts.Unresolved(),  # fails work that still has the markers which it was handed
-            worktrees.fetching,  # at an origin whose profile is to judge a peer's commit
+            worktrees.fetching,  # at an origin that is to judge a peer's commit
             checks.judge,  # runs the profile
-            core.verdicts,  # at that peer: waits for the result of the two above
+            reviews.reviewing,  # at the origin: a worker or the user approves the commit
+            core.verdicts,  # at that peer: waits for the result of those above
         ),
         tell_executor=core.verdicts.send,
         closing=(worktrees.delivering,),  # at the origin: puts a peer's branch in the user's repository
     )
 
     # At the origin: each corrects the executor's word on what is not the executor's to say, before it is copied.
-    core.origin.vetting.are(worktrees.fetching.vet, remote.vet)
+    core.origin.vetting.are(worktrees.fetching.vet, UnlessPlain(records.vet), remote.vet)
 
     # Its user or its parent wants it stopped, and whoever holds it is to end it.
     core.stopping.asked.are(
@@ -94,7 +99,9 @@ def wire(
     )
 
     # Its ending is about to be stored, and then has been.
-    life.ending.are(UnlessPlain(core.stages.ending), UnlessPlain(core.family.ending), labels.ending)
+    life.ending.are(
+        UnlessPlain(core.stages.ending), UnlessPlain(core.family.ending), labels.ending, UnlessPlain(records.ending)
+    )
     life.ended.are(
         watching.ended,  # adds notices, so it comes before the handoff is made
         UnlessPlain(partial(inbox.ended, core.arrears)),  # the handoff, for the parent
@@ -111,6 +118,7 @@ def wire(
         UnlessPlain(entries.task_ended),
         UnlessPlain(worktrees.prefetching.ended),
         UnlessPlain(worktrees.stacking.ended),
+        UnlessPlain(reviews.throwaways.ended),
     )
 
     # Another attempt.
@@ -121,6 +129,7 @@ def wire(
         watching.reopened,
         UnlessPlain(core.retrying.reopened),  # what failed only because of it is retried too
         bases.reopened,
+        UnlessPlain(reviews.records.reopened),
         core.executor.send_report,  # of an attempt that keeps the answer
     )
 

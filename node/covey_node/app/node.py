@@ -22,6 +22,7 @@ from covey_node.app import (
     orders,
     probing,
     recovery,
+    reviews,
     schedules,
     telemetry,
     tools,
@@ -73,7 +74,7 @@ def _install_features(core: Core) -> None:
     judging = checks.install(core, branches)
     a2a.install(core)
     probing.install(core)
-    lifecycle.wire(core, observers, feeds, watching, runs, upkeep, branches, judging)
+    lifecycle.wire(core, observers, feeds, watching, runs, upkeep, branches, judging, reviews.install(core, branches))
 
 
 @contextlib.asynccontextmanager

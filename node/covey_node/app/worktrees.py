@@ -26,6 +26,7 @@ class Worktrees(NamedTuple):
     transfers: Transfers
     checkouts: Checkouts
     stacking: Stacking
+    stores: Stores
 
 
 def install(core: Core) -> Worktrees:
@@ -49,4 +50,4 @@ def install(core: Core) -> Worktrees:
     mesh.reach.mesh.services.append(BundleDoor(mesh, transfers).add_to)
     homes = Homes(core.name, mesh.links, core.forwarding)
     core.operations.add(WorktreeOperations(core.finder, homes, stores, spool, bases, checkouts, transfers))
-    return Worktrees(bases, prefetching, turns, Fetching(transfers), delivering, transfers, checkouts, stacking)
+    return Worktrees(bases, prefetching, turns, Fetching(transfers), delivering, transfers, checkouts, stacking, stores)

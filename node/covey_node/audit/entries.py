@@ -27,6 +27,8 @@ class Action(StrEnum):
     PEER_REMOVED = "peer.removed"
     MESH_JOINED = "mesh.joined"
     REQUIREMENT_WAIVED = "requirement.waived"
+    WORK_APPROVED = "review.approved"
+    WORK_DENIED = "review.denied"
     WORKER_EVICTED = "worker.evicted"
     WORKER_PAUSED = "worker.paused"
     WORKER_RESUMED = "worker.resumed"

@@ -3,7 +3,7 @@
 from covey.v1.check_pb2 import Decision
 from covey.v1.coding_pb2 import Verification
 from covey.v1.task_pb2 import Task
-from covey.words import ENDINGS, Outcome, State
+from covey.words import ENDINGS, REVIEW, Outcome, State
 from covey_node.checks import decisions, labels
 from covey_node.checks.labels import Label
 from covey_node.checks.profiles import Profiles, Site
@@ -27,7 +27,7 @@ class RemoteChecks:
         self._lifecycle, self._catalog, self._workers, self._profiles = lifecycle, catalog, workers, profiles
 
     def bind(self, tx: Tx, row: Row) -> None:
-        if not (row.executor and row.task.worktree.branch):
+        if not (row.executor and row.task.worktree.branch) or row.task.kind == REVIEW:
             return
         assignment, worker = row.assignment(tx), self._workers.get(row.executor, row.task.worker)
         if assignment.origin_profile and _keeps_its_answer(tx, row) and not self._excuse(row):

@@ -32,7 +32,7 @@ class Sealing:
 
     def around(self, turn: ActiveTurn, run: Runner) -> Awaitable[None]:
         if turn.assignment.base.name:
-            return self._in_checkout(turn, run)
+            return run(turn) if turn.row.task.kind == Kind.REVIEW else self._in_checkout(turn, run)
         if self._is_coding(turn):
             return self._in_workspace(turn, run)
         if self._profiles.protects_for(turn.settings.role) and turn.row.task.kind != Kind.RUN:

@@ -1,4 +1,4 @@
-"""Agents' requests for permission on a command line: showing them, and finding the one that is meant."""
+"""Requests for permission or a review on a command line: showing them, and finding the one that is meant."""
 
 import asyncio
 import contextlib
@@ -11,7 +11,7 @@ import click
 from covey.client import Client
 from covey.errors import AmbiguousId, CoveyError, WrongState
 from covey.v1.task_pb2 import Attention, Task
-from covey.words import ENDINGS
+from covey.words import ENDINGS, REVIEW
 from covey_node.cli.live import changes
 from covey_node.cli.printing import is_terminal, note
 from covey_node.cli.views.task import attention_lines
@@ -19,7 +19,7 @@ from covey_node.cli.views.task import attention_lines
 
 def open_requests(task: Task) -> list[Attention]:
     """Its own, and those of its descendants."""
-    return [entry for entry in task.attention if entry.kind == "approval"]
+    return [entry for entry in task.attention if entry.kind in ("approval", REVIEW)]
 
 
 async def chosen_request(client: Client, task_id: str, request_id: str) -> Attention:
@@ -33,7 +33,7 @@ async def chosen_request(client: Client, task_id: str, request_id: str) -> Atten
     if request_id:
         # This record may be a copy that is behind. The executor knows.
         return Attention(task_id=task.task_id, request_id=request_id)
-    raise WrongState(f"{task.task_id} is {task.state}, and asks for no permission", "`covey status` shows what does.")
+    raise WrongState(f"{task.task_id} is {task.state}, and waits for no answer", "`covey status` shows what does.")
 
 
 def confirm(request: Attention) -> None:

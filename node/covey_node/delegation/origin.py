@@ -21,6 +21,8 @@ from covey_node.users.roster import Directory
 
 _STATES = frozenset(State)
 _MAX_REASON_CHARS = 400
+# In place of a profile's name, so that an older executor too holds the task for its review.
+REVIEW_ONLY = "(review)"
 
 
 class Origin:
@@ -74,6 +76,8 @@ class Origin:
         (sent := (envelope := Envelope()).assignment).CopyFrom(row.assignment(tx))
         sent.acting_user, sent.attempt = acting_user(row.scope, self._node), row.task.attempt
         sent.acting_user_id = self._holders.id_of(row.scope)
+        if not row.plain and sent.review:
+            sent.origin_profile = sent.origin_profile or REVIEW_ONLY
         sent.grant = self._vouching.seals.pass_on(sent.grant, row.scope, row.executor, sent.task_id, sent.attempt)
         self._outbox.put(tx, row.executor, envelope, row.seq)
 
@@ -99,7 +103,7 @@ class Origin:
     def _update(self, tx: Tx, peer: str, envelope: Envelope) -> None:
         run = envelope.update.task
         row = self.row_of(tx, peer, envelope.update.key)
-        awaits_verdict = run.state == State.CHECKING and run.verification.node == self._node
+        awaits_verdict = run.state == State.CHECKING and (run.awaits_verdict or run.verification.node == self._node)
         if (not row and run.attention) or (awaits_verdict and (not row or row.ended)):
             # This node has lost the task or the attempt, so it will never get what it waits for.
             cancel = CancelRequest(key=envelope.update.key, attempt=run.attempt, cause=CancelCause.REMOVED)
@@ -115,7 +119,7 @@ class Origin:
             if awaits_verdict and (assignment := row.assignment(tx)).recheck != envelope.update.recheck:
                 assignment.recheck = envelope.update.recheck
                 row.store_assignment(tx, assignment)
-            for vet in self.vetting.all:
+            for vet in self.vetting.of(row):
                 vet(tx, row, run)
             self._stages.follow(tx, row, run)
         elif run.family_revision > row.task.family_revision:

@@ -4,8 +4,9 @@ import asyncio
 import contextlib
 import difflib
 from collections.abc import Iterable, Mapping
+from itertools import cycle, islice
 
-from covey.errors import CoveyError, Draining, UnknownWorker
+from covey.errors import CoveyError, Draining, UnknownWorker, WrongState
 from covey.v1.mesh_pb2 import SessionQuery
 from covey.v1.node_pb2 import Worker
 from covey.v1.task_pb2 import TaskSpec
@@ -15,6 +16,7 @@ from covey_node.membership.links import Links
 from covey_node.store.database import Store
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks.intake import Place
+from covey_node.tasks.kinds import SIDE_KINDS
 from covey_node.tasks.lifecycle import Lifecycle
 from covey_node.tasks.rows import Row
 from covey_node.users.callers import Caller, acting_user, may_use, require_use, user_name
@@ -57,6 +59,28 @@ class Placement:
             raise self._unknown(spec)
         chosen = matches[0] if len(matches) == 1 else self._choose(tx, caller, matches)
         return self._place_at(caller, chosen.node, chosen.name)
+
+    def spread(self, caller: Caller, spec: TaskSpec, count: int) -> list[Place]:
+        """For tasks that need sessions of their own. Workers take turns, the least busy first."""
+        word, at, node = spec.worker.partition("@")
+        named = self._workers.get(node, word) if at else None
+        known = [named] if named else self._workers.known_as(word)
+        matches = [w for w in known if (not at or w.node == node) and _has(w, spec.labels)]
+        if not matches:
+            raise self._unknown(spec)
+        user = user_name(caller.scope, self._node)
+        if not (usable := [w for w in matches if may_use(w, user, via_peer=caller.via_peer or w.node != self._node)]):
+            require_use(matches[0], user, via_peer=caller.via_peer or matches[0].node != self._node)
+        if not (fit := [worker for worker in usable if not self._vouching.versions.knows_no_grants(worker.node)]):
+            raise WrongState(
+                f"the Covey on {usable[0].node} is too old to run a review or a candidate",
+                "Upgrade it, or name a worker on another node.",
+            )
+        fit = [worker for worker in fit if not worker.draining] or fit
+        fit = [worker for worker in fit if not worker.paused] or fit
+        fit = [worker for worker in fit if self._workers.is_reachable(worker.node)] or fit
+        chosen = islice(cycle(sorted(fit, key=self._busyness)), count)
+        return [self._place_at(caller, worker.node, worker.name) for worker in chosen]
 
     def place_again(self, caller: Caller, row: Row) -> Place:
         """For a retry or a follow-up, which must be allowed as a new task would be."""
@@ -123,7 +147,8 @@ class Placement:
         return SessionQuery(workers=[worker.name for worker in self._with_session(self._store.reader, scope, asked)])
 
     def accepted(self, tx: Tx, row: Row) -> None:
-        if (worker := self._workers.get(row.task.node, row.task.worker)) and worker.persistent:
+        worker = self._workers.get(row.task.node, row.task.worker)
+        if worker and worker.persistent and row.task.kind not in SIDE_KINDS:
             _note_session(tx, row.scope, worker.name, row.executor)
 
     def _unknown(self, spec: TaskSpec) -> UnknownWorker:

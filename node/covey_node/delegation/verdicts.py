@@ -20,6 +20,11 @@ def is_judged_by_origin(db: Reader, row: Row) -> bool:
     return bool((row.sender or row.executor) and row.task.worktree.branch and row.assignment(db).origin_profile)
 
 
+def awaits_origin(db: Reader, row: Row) -> bool:
+    """At the origin. Where only a review is this node's, the executor's own check comes first."""
+    return is_judged_by_origin(db, row) or (bool(row.task.review.reviewer) and row.task.awaits_verdict)
+
+
 def is_only_a_message(task: Task, work: Worktree) -> bool:
     """At the origin: it asked for no change, and its commit is the one that it began with."""
     return not kinds.has(task, Trait.CHECKED) and bool(work.commit) and work.commit == work.start
@@ -37,12 +42,17 @@ class Verdicts(Stage):
         self._stages, self._origin, self._executor, self._outbox = stages, origin, executor, outbox
 
     def applies(self, db: Reader, row: Row) -> bool:
-        return bool(row.sender) and is_judged_by_origin(db, row) and is_to_be_judged(db, row)
+        is_held = is_judged_by_origin(db, row) or bool(row.task.worktree.branch and row.assignment(db).review)
+        return bool(row.sender) and is_held and is_to_be_judged(db, row)
 
     def opened(self, tx: Tx, row: Row) -> str:
-        profile = row.assignment(tx).origin_profile
-        row.task.verification.CopyFrom(Verification(label="pending", node=row.sender, profile=profile))
+        if profile := row.assignment(tx).origin_profile:
+            row.task.verification.CopyFrom(Verification(label="pending", node=row.sender, profile=profile))
+        row.task.awaits_verdict = True
         return f"waiting for the verdict of {row.sender}"
+
+    def cut_off(self, tx: Tx, row: Row, why: Interrupted) -> None:
+        row.task.awaits_verdict = False
 
     def send(self, tx: Tx, row: Row, result: Result) -> None:
         task = row.task
@@ -64,8 +74,10 @@ class Verdicts(Stage):
         """A verdict counts only for the attempt, the turn and the commit that it was made on."""
 
         def finish(tx: Tx, row: Row) -> Result:
-            row.task.verification.CopyFrom(verdict.verification)
-            row.task.verification.node = peer
+            row.task.awaits_verdict = False
+            if is_judged_by_origin(tx, row):
+                row.task.verification.CopyFrom(verdict.verification)
+                row.task.verification.node = peer
             return _result_of(verdict)
 
         verdict = envelope.verdict

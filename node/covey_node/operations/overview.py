@@ -11,7 +11,7 @@ from covey.limits import MAX_ATTENTION, MAX_WAIT_S
 from covey.v1.node_pb2 import Peer, PeerList, Revision, Status, WorkerList
 from covey.v1.task_pb2 import Attention
 from covey.v1.task_service_pb2 import ListTasksRequest
-from covey.words import CancelCause, State
+from covey.words import CancelCause, ReviewStatus, State
 from covey_node.delegation.outbox import Outbox
 from covey_node.delegation.workers import MeshWorkers
 from covey_node.membership.links import Links
@@ -156,7 +156,8 @@ def _is_left_to_the_user(db: Reader, row: Row) -> bool:
 def _interruption(row: Row) -> Attention:
     task, quoted = row.task, shlex.quote(row.task.task_id)
     again = f"covey task retry {quoted}" if kinds.has(task, Trait.RETRYABLE) else "covey order start ID"
-    why = f": {task.reason}" if task.reason_code == CancelCause.EVICTED else f" on {task.node}, and may have acted"
+    says_why = task.reason_code in (CancelCause.EVICTED, ReviewStatus.NO_VERDICT)
+    why = f": {task.reason}" if says_why else f" on {task.node}, and may have acted"
     return Attention(
         kind="interrupted",
         task_id=task.task_id,

@@ -1,6 +1,6 @@
 """Starting work and waiting for it."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 
 from covey.errors import InvalidArgument, ShuttingDown
 from covey.ids import new_id
@@ -8,6 +8,8 @@ from covey.limits import MAX_WAIT_S
 from covey.v1.coding_pb2 import Base
 from covey.v1.task_pb2 import Task, TaskSpec
 from covey.v1.task_service_pb2 import PlanReply, SendPlanRequest, SendTaskRequest, TaskReply, WaitTaskRequest
+from covey.words import ME
+from covey.worktrees import imply_worktree
 from covey_node.clock import Clock, in_stints
 from covey_node.delegation.placement import Placement
 from covey_node.operations.finding import Finder
@@ -54,6 +56,8 @@ class Sending:
             return await self._finder.ask(
                 caller, origin, "SendTask", request, TaskReply, wait_s=MAX_WAIT_S * request.wait
             )
+        if spec.review:
+            await self._prepare_reviews(caller, [spec])
         base = await self._base(caller, request.base) if spec.worktree else None
         trace = request.trace if request.HasField("trace") else None
 
@@ -87,8 +91,15 @@ class Sending:
         if self.stopping:
             self._refuse_new_work(caller)
         await self._placement.prepare(caller, {spec.worker for spec in ordered.values() if not spec.follows})
+        await self._prepare_reviews(caller, ordered.values())
         base = await self._base(caller, request.base) if any(spec.worktree for spec in ordered.values()) else None
         return await self._planner.send(caller, request, ordered, base)
+
+    async def _prepare_reviews(self, caller: Caller, asked: Iterable[TaskSpec]) -> None:
+        reviewed = [spec for spec in asked if spec.review]
+        for spec in reviewed:
+            imply_worktree(spec)
+        await self._placement.prepare(caller, {spec.review for spec in reviewed} - {ME})
 
     async def _base(self, caller: Caller, given: Base) -> Base | None:
         return await self.settle_base(caller, given) if self.settle_base else None

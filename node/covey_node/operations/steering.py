@@ -140,6 +140,8 @@ def _require_known(row: Row, attempt: int) -> None:
 
 def _require_retryable(row: Row) -> None:
     task = row.task
+    if task.kind in kinds.SIDE_KINDS:
+        raise WrongState(f"{task.task_id} is a {task.kind} of another task", "Retry that task.")
     if not kinds.has(task, Trait.RETRYABLE):
         raise WrongState(f"{task.task_id} is a run of a work order", "Start another with `covey order start`.")
     if not row.ended:

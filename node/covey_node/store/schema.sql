@@ -392,6 +392,12 @@ CREATE TABLE set_aside (
 ) STRICT;
 CREATE INDEX set_aside_by_name ON set_aside (kind, name);
 
+CREATE TABLE side_tasks (
+    task INTEGER PRIMARY KEY REFERENCES tasks ON DELETE CASCADE,
+    serves INTEGER NOT NULL REFERENCES tasks ON DELETE CASCADE
+) STRICT;
+CREATE INDEX side_tasks_by_served ON side_tasks (serves);
+
 CREATE TABLE stages (
     id INTEGER PRIMARY KEY AUTOINCREMENT, -- never reused, since its job holds it
     task INTEGER NOT NULL REFERENCES tasks ON DELETE CASCADE,
@@ -452,6 +458,8 @@ CREATE INDEX tasks_delegating_elsewhere ON tasks (scope, executor) WHERE has_chi
 CREATE INDEX tasks_open_in_plan ON tasks (scope, plan_id) WHERE plan_id IS NOT NULL AND settled_at IS NULL;
 CREATE INDEX tasks_unmet ON tasks (parent, unmet) WHERE unmet IS NOT NULL;
 CREATE INDEX tasks_with_attention ON tasks (scope, parent) WHERE has_attention;
+
+CREATE TABLE throwaways (scope TEXT NOT NULL, name TEXT NOT NULL, PRIMARY KEY (scope, name)) STRICT;
 
 CREATE TABLE unconfirmed (
     seq INTEGER PRIMARY KEY AUTOINCREMENT,

@@ -36,6 +36,7 @@ def handoff_of(task: Task) -> Handoff:
         more_evidence=task.more_evidence,
         more_open_points=task.more_open_points,
         checks=_checks_line(task),
+        review=endings.review_of(task),
         worktree=task.worktree if task.worktree.commit or task.worktree.omitted else None,
         report_chars=task.report_chars,
         notices=[*task.notices, *task.origin_notices],
@@ -160,6 +161,7 @@ class _Entry:
             *([_flat(f"Branch: {handoff.worktree.branch}")] if handoff.worktree.commit else []),
             *self._omission(SHORT_SUMMARY_CHARS),
             *([_flat(f"Checks: {handoff.checks.partition(' ')[0]}")] if is_code else []),
+            *([_flat(f"Review: {handoff.review}")] if handoff.review else []),
         ]
         return " | ".join([f"Task {self._id}: {self._outcome}", *self._prose(summary_chars), *code])
 
@@ -183,6 +185,7 @@ class _Entry:
                 *([_flat(f"Branch: {work.branch} at {work.commit[:12]} ({work.diffstat})")] if work.commit else []),
                 *self._omission(WHY_CHARS),
                 f"Checks: {_flat(handoff.checks) or 'unchecked'}",
+                *([_flat(f"Review: {handoff.review}")] if handoff.review else []),
                 f"Whole report: covey task output {end_of_options}{self._id}",
             ]
         )

@@ -252,6 +252,21 @@ class Intake:
         self._readiness.advance(tx, row)
         return row
 
+    def start_for(self, tx: Tx, served: Row, assignment: Assignment, place: Place, title: str) -> Row:
+        """Stores a task of one of `SIDE_KINDS`. It needs no room, since the one that it serves could never end."""
+        if rows.find_repeat(tx, served.scope, assignment.task_id):
+            raise conflict(assignment.task_id)
+        own = served.assignment(tx)
+        assignment.worker, assignment.root_node, assignment.grant = place.worker, own.root_node, own.grant
+        assignment.families.extend(own.families)
+        if own.HasField("trace"):
+            assignment.trace.CopyFrom(own.trace)
+        row = self._draft(served.scope, assignment, place, None, origin=self._node)
+        row.via_peer, row.task.title = served.via_peer, title or row.task.title
+        self._lifecycle.accept(tx, row, assignment, specs.fingerprint(assignment.spec, served.task.task_id, self._node))
+        self._readiness.advance(tx, row)
+        return row
+
     def retry(self, tx: Tx, row: Row, attempt: int, *, recheck: bool = False, grant: str = "") -> None:
         """Starts the given attempt of an ended task, in its old place. A recheck keeps the answer, and has no turn."""
         self.require_room(row.scope)
@@ -294,6 +309,8 @@ class Intake:
             task.parent_id, task.depth = ancestors[-1] if ancestors else "", len(ancestors)
             task.follows = assignment.follows
         plain = not (related or spec.message or spec.worktree or assignment.HasField("base"))
+        if not plain and assignment.kind in kinds.SIDE_KINDS:
+            task.kind, place = assignment.kind, place._replace(persistent=False)
         if not place.executor:
             shared = _MAIN_SESSION if place.persistent else _MESSAGE_SESSION if spec.message else ""
             task.session = followed.task.session if followed else shared or new_id()

@@ -3,7 +3,7 @@
 from enum import Flag, StrEnum, auto
 
 from covey.v1.task_pb2 import Task
-from covey.words import ORDER, Upkeep
+from covey.words import ORDER, REVIEW, Upkeep
 
 
 class Kind(StrEnum):
@@ -16,6 +16,7 @@ class Kind(StrEnum):
     RUN = ORDER
     # These a node starts by itself.
     ALERT = "alert"
+    REVIEW = REVIEW
     CLOSING = Upkeep.CLOSING.value
     FREE_TIME = Upkeep.FREE_TIME.value
 
@@ -47,9 +48,12 @@ TRAITS: dict[str, Trait] = {
     Kind.MESSAGE: _WORK | Trait.ANSWERED_BY_USER,
     Kind.RUN: Trait.ASKED_FOR | Trait.WATCHED | Trait.MAY_DELEGATE | Trait.MAY_ASK,
     Kind.ALERT: Trait.RETRYABLE | Trait.MAY_DELEGATE | Trait.MAY_ASK,
+    Kind.REVIEW: Trait.MAY_ASK,
     Kind.CLOSING: Trait.RETRYABLE,
     Kind.FREE_TIME: Trait.RETRYABLE,
 }
+# An origin starts these for another of its tasks, each in a session of its own.
+SIDE_KINDS = frozenset({Kind.REVIEW})
 # By number, since a flag is slow to hash.
 _KINDS_WITH = {trait.value: frozenset(kind for kind, traits in TRAITS.items() if trait in traits) for trait in Trait}
 

@@ -55,6 +55,7 @@ class PlanTable:
         )
         for attempt in (*attempts.since(db, row, 1), task) if task.attempt > 1 else (task,):
             _add(line.usage, attempt.usage)
+            _add(line.usage, attempt.review.usage)
             # A recheck repeats the turns of the attempt whose answer it judges.
             if attempt.turns and not attempt.report_of:
                 line.turns, line.attempts = min(line.turns + attempt.turns, _MOST), line.attempts + 1

@@ -13,6 +13,8 @@ class TaskSettings(Section):
     """How long an ended task, and so its id, is remembered."""
     max_open: int = Field(default=200_000, ge=1, le=10_000_000)
     """The most open tasks that one user may have on this node."""
+    review_rounds: int = Field(default=3, ge=1, le=100)
+    """How many reviews by a worker an attempt may have. If the last asks for changes, the task fails."""
 
 
 class DelegationSettings(Section):

@@ -10,7 +10,7 @@ from covey.spans import span_s
 from covey.v1.task_pb2 import TaskSpec
 
 _TITLE_CHARS = 80
-_WORDS = frozenset({"worker", "type", "due", "model", "reasoning_effort", "channel", "context"})
+_WORDS = frozenset({"worker", "type", "due", "model", "reasoning_effort", "channel", "context", "review"})
 _EARLIEST_MS, _LATEST_S = 10**11, 32_503_680_000
 
 

@@ -22,7 +22,7 @@ def record_digest(row: Row, turn: ActiveTurn) -> None:
         silence_is_fine = turn.settings.empty_ok or turn.assignment.spec.message
         task.reported_outcome = (task.reported_outcome or Outcome.COMPLETED) if silence_is_fine else ""
         return
-    if turn.row.task.verification.decision_id:
+    if turn.row.task.verification.decision_id or (not row.plain and _follows_a_review(turn)):
         digest = _with_the_work(task, digest)
     task.reported_outcome, task.summary = digest.outcome, digest.summary
     if digest.evidence or digest.open_points or task.turns > 1:
@@ -32,6 +32,10 @@ def record_digest(row: Row, turn: ActiveTurn) -> None:
         task.more_evidence, task.more_open_points = digest.more_evidence, digest.more_open_points
     if digest.notice and digest.notice not in task.notices:
         task.notices.append(digest.notice)
+
+
+def _follows_a_review(turn: ActiveTurn) -> bool:
+    return bool(turn.assignment.review) and turn.number > 1 and not turn.handoffs
 
 
 def _with_the_work(task: Task, repair: Digest) -> Digest:

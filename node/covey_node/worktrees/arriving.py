@@ -6,7 +6,7 @@ from covey.shortage import raise_if_shortage
 from covey.v1.coding_pb2 import Worktree
 from covey.v1.task_pb2 import Task
 from covey.words import ENDINGS, Outcome, State
-from covey_node.delegation.verdicts import is_judged_by_origin
+from covey_node.delegation.verdicts import awaits_origin
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks import kinds, rows
 from covey_node.tasks.kinds import Trait
@@ -30,7 +30,7 @@ class Fetching(Stage):
         self._transfers = transfers
 
     def applies(self, db: Reader, row: Row) -> bool:
-        return bool(row.executor and row.task.worktree.commit) and is_judged_by_origin(db, row)
+        return bool(row.executor and row.task.worktree.commit) and awaits_origin(db, row)
 
     def opened(self, tx: Tx, row: Row) -> str:
         return f"fetching its branch from {row.executor}"

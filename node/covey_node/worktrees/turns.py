@@ -12,7 +12,7 @@ from covey.git import BRANCH_PREFIX
 from covey.shortage import named_in, shortage_in, unless_shortage
 from covey.v1.coding_pb2 import Worktree
 from covey.v1.worktree_pb2 import Checkout
-from covey.words import CancelCause
+from covey.words import REVIEW, CancelCause
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.tasks import rows
@@ -55,6 +55,8 @@ class WorktreeTurns:
                     partial(self._prepare, turn, store, reruns), say, only_doubts=True
                 )
             turn.start_in = _start_in(turn.workspace, turn.assignment.base.folder)
+            if turn.row.task.kind == REVIEW:
+                return await run(turn)  # Its changes are thrown away.
             try:
                 await run(turn)
             except BaseException as error:

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from covey.v1 import task_pb2 as covey_dot_v1_dot_task__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x63ovey/v1/approval.proto\x12\x08\x63ovey.v1\x1a\x13\x63ovey/v1/task.proto\"6\n\x0f\x41pprovalRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x12\n\nrequest_id\x18\x02 \x01(\t2\x82\x01\n\x0f\x41pprovalService\x12\x38\n\x0b\x41pproveTask\x12\x19.covey.v1.ApprovalRequest\x1a\x0e.covey.v1.Task\x12\x35\n\x08\x44\x65nyTask\x12\x19.covey.v1.ApprovalRequest\x1a\x0e.covey.v1.Taskb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x63ovey/v1/approval.proto\x12\x08\x63ovey.v1\x1a\x13\x63ovey/v1/task.proto\"G\n\x0f\x41pprovalRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12\x0f\n\x07\x63omment\x18\x03 \x01(\t2\x82\x01\n\x0f\x41pprovalService\x12\x38\n\x0b\x41pproveTask\x12\x19.covey.v1.ApprovalRequest\x1a\x0e.covey.v1.Task\x12\x35\n\x08\x44\x65nyTask\x12\x19.covey.v1.ApprovalRequest\x1a\x0e.covey.v1.Taskb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,7 +33,7 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'covey.v1.approval_pb2', _gl
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_APPROVALREQUEST']._serialized_start=58
-  _globals['_APPROVALREQUEST']._serialized_end=112
-  _globals['_APPROVALSERVICE']._serialized_start=115
-  _globals['_APPROVALSERVICE']._serialized_end=245
+  _globals['_APPROVALREQUEST']._serialized_end=129
+  _globals['_APPROVALSERVICE']._serialized_start=132
+  _globals['_APPROVALSERVICE']._serialized_end=262
 # @@protoc_insertion_point(module_scope)

@@ -625,6 +625,8 @@ class Assignment(_message.Message):
     ACTING_USER_ID_FIELD_NUMBER: _builtins.int
     AWAITS_BASE_FIELD_NUMBER: _builtins.int
     TIMEOUT_S_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    REVIEW_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     acting_user: _builtins.str
     """A named user, or `owner@NODE`. A name that the executor does not accept runs for nobody."""
@@ -651,6 +653,12 @@ class Assignment(_message.Message):
     """Only at the origin: `base` is still to be made from the work of the tasks that it depends on."""
     timeout_s: _builtins.float
     """If a retry has set one: the time limit of each turn, in place of `spec.timeout_s`."""
+    kind: _builtins.str
+    """`review` for a task that the origin has started for another. It gets a session of its own on any worker."""
+    review: _builtins.str
+    """Who is to approve its work, so the executor holds the task in `checking` for a Verdict. If no profile of the
+    origin's judges it, `origin_profile` is `(review)`.
+    """
     @_builtins.property
     def spec(self) -> _task_pb2.TaskSpec:
         """As the caller wrote it."""
@@ -704,10 +712,12 @@ class Assignment(_message.Message):
         acting_user_id: _builtins.str = ...,
         awaits_base: _builtins.bool = ...,
         timeout_s: _builtins.float = ...,
+        kind: _builtins.str = ...,
+        review: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "spec", b"spec", "trace", b"trace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["acting_user", b"acting_user", "acting_user_id", b"acting_user_id", "ancestors", b"ancestors", "attempt", b"attempt", "awaits_base", b"awaits_base", "base", b"base", "due_at", b"due_at", "families", b"families", "follows", b"follows", "grant", b"grant", "handoffs", b"handoffs", "notes", b"notes", "origin_profile", b"origin_profile", "recheck", b"recheck", "root_node", b"root_node", "spec", b"spec", "task_id", b"task_id", "timeout_s", b"timeout_s", "trace", b"trace", "worker", b"worker"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acting_user", b"acting_user", "acting_user_id", b"acting_user_id", "ancestors", b"ancestors", "attempt", b"attempt", "awaits_base", b"awaits_base", "base", b"base", "due_at", b"due_at", "families", b"families", "follows", b"follows", "grant", b"grant", "handoffs", b"handoffs", "kind", b"kind", "notes", b"notes", "origin_profile", b"origin_profile", "recheck", b"recheck", "review", b"review", "root_node", b"root_node", "spec", b"spec", "task_id", b"task_id", "timeout_s", b"timeout_s", "trace", b"trace", "worker", b"worker"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -64,6 +64,7 @@ class TaskSpec(_message.Message):
     CHANNEL_FIELD_NUMBER: _builtins.int
     CONTEXT_FIELD_NUMBER: _builtins.int
     TITLE_FIELD_NUMBER: _builtins.int
+    REVIEW_FIELD_NUMBER: _builtins.int
     worker: _builtins.str
     """`WORKER@NODE` names a place. A bare name or role, or nothing beside `labels`, is placed by the origin."""
     prompt: _builtins.str
@@ -95,6 +96,8 @@ class TaskSpec(_message.Message):
     """
     title: _builtins.str
     """What lists call the task, in place of the prompt's first line."""
+    review: _builtins.str
+    """A worker or role that must approve the work once its checks have passed, or `me` for the user. Implies `worktree`."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Only a worker that has all of these labels, itself or on its node, may take the task."""
@@ -129,10 +132,11 @@ class TaskSpec(_message.Message):
         channel: _builtins.str = ...,
         context: _builtins.str = ...,
         title: _builtins.str = ...,
+        review: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "after_any", b"after_any", "channel", b"channel", "context", b"context", "due", b"due", "follows", b"follows", "labels", b"labels", "max_calls", b"max_calls", "max_tokens", b"max_tokens", "message", b"message", "model", b"model", "prompt", b"prompt", "reasoning_effort", b"reasoning_effort", "required", b"required", "timeout_s", b"timeout_s", "title", b"title", "type", b"type", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "after_any", b"after_any", "channel", b"channel", "context", b"context", "due", b"due", "follows", b"follows", "labels", b"labels", "max_calls", b"max_calls", "max_tokens", b"max_tokens", "message", b"message", "model", b"model", "prompt", b"prompt", "reasoning_effort", b"reasoning_effort", "required", b"required", "review", b"review", "timeout_s", b"timeout_s", "title", b"title", "type", b"type", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -196,6 +200,7 @@ class Task(_message.Message):
     EARLIER_USAGE_FIELD_NUMBER: _builtins.int
     CONTEXT_FIELD_NUMBER: _builtins.int
     WATCH_DECISION_FIELD_NUMBER: _builtins.int
+    REVIEW_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
     OUTCOME_FIELD_NUMBER: _builtins.int
     SUMMARY_FIELD_NUMBER: _builtins.int
@@ -227,6 +232,7 @@ class Task(_message.Message):
     REPORT_OF_FIELD_NUMBER: _builtins.int
     OPEN_DESCENDANTS_FIELD_NUMBER: _builtins.int
     WAITING_FIELD_NUMBER: _builtins.int
+    AWAITS_VERDICT_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     user: _builtins.str
     """Empty for nobody."""
@@ -238,7 +244,9 @@ class Task(_message.Message):
     title: _builtins.str
     """The start of the spec's title, or else of the prompt's first line."""
     kind: _builtins.str
-    """`dispatch`, `delegation` (sent by another task), `message`, `cron`, `order` (a run) or `alert` (of a watcher)."""
+    """`dispatch`, `delegation` (sent by another task), `message`, `cron`, `order` (a run), `alert` (of a watcher)
+    or `review` (of another task).
+    """
     type: _builtins.str
     attempt: _builtins.int
     """Starts at 1, and each retry adds one."""
@@ -306,6 +314,8 @@ class Task(_message.Message):
     """Set if this attempt goes on with the report of an earlier one: the attempt that began that report."""
     open_descendants: _builtins.bool
     """A descendant has not ended, so its executor may still act for the user. Cancelling the task ends that."""
+    awaits_verdict: _builtins.bool
+    """It is `checking`, and nothing is left but its origin's verdict."""
     @_builtins.property
     def after(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -329,6 +339,10 @@ class Task(_message.Message):
     @_builtins.property
     def watch_decision(self) -> Global___WatchDecision:
         """What the decision model made of it, if one was asked."""
+
+    @_builtins.property
+    def review(self) -> Global___Review:
+        """Set if its work must be approved."""
 
     @_builtins.property
     def evidence(self) -> _containers.RepeatedCompositeFieldContainer[Global___Evidence]:
@@ -385,6 +399,7 @@ class Task(_message.Message):
         earlier_usage: Global___Usage | None = ...,
         context: _builtins.str = ...,
         watch_decision: Global___WatchDecision | None = ...,
+        review: Global___Review | None = ...,
         state: _builtins.str = ...,
         outcome: _builtins.str = ...,
         summary: _builtins.str = ...,
@@ -416,14 +431,64 @@ class Task(_message.Message):
         report_of: _builtins.int = ...,
         open_descendants: _builtins.bool = ...,
         waiting: Global___Waiting | None = ...,
+        awaits_verdict: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["earlier_usage", b"earlier_usage", "requirement", b"requirement", "usage", b"usage", "verification", b"verification", "waiting", b"waiting", "watch_decision", b"watch_decision", "worktree", b"worktree"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["earlier_usage", b"earlier_usage", "requirement", b"requirement", "review", b"review", "usage", b"usage", "verification", b"verification", "waiting", b"waiting", "watch_decision", b"watch_decision", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "after_any", b"after_any", "attempt", b"attempt", "attention", b"attention", "cancel_cause", b"cancel_cause", "cancel_requested", b"cancel_requested", "caused_by", b"caused_by", "children", b"children", "context", b"context", "created_at", b"created_at", "depth", b"depth", "due_at", b"due_at", "earlier_attempts", b"earlier_attempts", "earlier_usage", b"earlier_usage", "ended_at", b"ended_at", "evidence", b"evidence", "family_revision", b"family_revision", "follows", b"follows", "kind", b"kind", "more_evidence", b"more_evidence", "more_open_points", b"more_open_points", "node", b"node", "notices", b"notices", "open_descendants", b"open_descendants", "open_points", b"open_points", "origin", b"origin", "origin_notices", b"origin_notices", "outcome", b"outcome", "parent_id", b"parent_id", "plan_id", b"plan_id", "prompt", b"prompt", "queued_at", b"queued_at", "reason", b"reason", "reason_code", b"reason_code", "reminders", b"reminders", "report", b"report", "report_chars", b"report_chars", "report_of", b"report_of", "reported_outcome", b"reported_outcome", "requirement", b"requirement", "root_node", b"root_node", "session", b"session", "started_at", b"started_at", "state", b"state", "summary", b"summary", "task_id", b"task_id", "title", b"title", "turns", b"turns", "type", b"type", "updated_at", b"updated_at", "usage", b"usage", "user", b"user", "verification", b"verification", "waiting", b"waiting", "watch_decision", b"watch_decision", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "after_any", b"after_any", "attempt", b"attempt", "attention", b"attention", "awaits_verdict", b"awaits_verdict", "cancel_cause", b"cancel_cause", "cancel_requested", b"cancel_requested", "caused_by", b"caused_by", "children", b"children", "context", b"context", "created_at", b"created_at", "depth", b"depth", "due_at", b"due_at", "earlier_attempts", b"earlier_attempts", "earlier_usage", b"earlier_usage", "ended_at", b"ended_at", "evidence", b"evidence", "family_revision", b"family_revision", "follows", b"follows", "kind", b"kind", "more_evidence", b"more_evidence", "more_open_points", b"more_open_points", "node", b"node", "notices", b"notices", "open_descendants", b"open_descendants", "open_points", b"open_points", "origin", b"origin", "origin_notices", b"origin_notices", "outcome", b"outcome", "parent_id", b"parent_id", "plan_id", b"plan_id", "prompt", b"prompt", "queued_at", b"queued_at", "reason", b"reason", "reason_code", b"reason_code", "reminders", b"reminders", "report", b"report", "report_chars", b"report_chars", "report_of", b"report_of", "reported_outcome", b"reported_outcome", "requirement", b"requirement", "review", b"review", "root_node", b"root_node", "session", b"session", "started_at", b"started_at", "state", b"state", "summary", b"summary", "task_id", b"task_id", "title", b"title", "turns", b"turns", "type", b"type", "updated_at", b"updated_at", "usage", b"usage", "user", b"user", "verification", b"verification", "waiting", b"waiting", "watch_decision", b"watch_decision", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Task: _TypeAlias = Task  # noqa: Y015
+
+@_typing.final
+class Review(_message.Message):
+    """How a task stands with its reviewer."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REVIEWER_FIELD_NUMBER: _builtins.int
+    STATUS_FIELD_NUMBER: _builtins.int
+    COMMIT_FIELD_NUMBER: _builtins.int
+    BY_FIELD_NUMBER: _builtins.int
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    COMMENT_FIELD_NUMBER: _builtins.int
+    ROUNDS_FIELD_NUMBER: _builtins.int
+    USAGE_FIELD_NUMBER: _builtins.int
+    reviewer: _builtins.str
+    """As the request named it, or that of the task which it follows."""
+    status: _builtins.str
+    """Empty until a review is due. Then `pending`, `approved`, `changes`, `no_verdict` or `out_of_date`."""
+    commit: _builtins.str
+    """The one commit that this is about."""
+    by: _builtins.str
+    """The `WORKER@NODE` or the user who answered."""
+    task_id: _builtins.str
+    """The last review's own task, if a worker reviews."""
+    comment: _builtins.str
+    rounds: _builtins.int
+    """How many reviews this attempt has had, and what they have spent together."""
+    @_builtins.property
+    def usage(self) -> Global___Usage: ...
+    def __init__(
+        self,
+        *,
+        reviewer: _builtins.str = ...,
+        status: _builtins.str = ...,
+        commit: _builtins.str = ...,
+        by: _builtins.str = ...,
+        task_id: _builtins.str = ...,
+        comment: _builtins.str = ...,
+        rounds: _builtins.int = ...,
+        usage: Global___Usage | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["usage", b"usage"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["by", b"by", "comment", b"comment", "commit", b"commit", "reviewer", b"reviewer", "rounds", b"rounds", "status", b"status", "task_id", b"task_id", "usage", b"usage"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Review: _TypeAlias = Review  # noqa: Y015
 
 @_typing.final
 class Attempt(_message.Message):
@@ -642,14 +707,14 @@ class Attention(_message.Message):
     ACTION_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     kind: _builtins.str
-    """`approval`, `unmet_requirement`, `interrupted` or `blocked`."""
+    """`approval`, `review`, `unmet_requirement`, `interrupted` or `blocked`."""
     task_id: _builtins.str
     """The task to act on."""
     text: _builtins.str
     action: _builtins.str
     """The command that deals with it."""
     request_id: _builtins.str
-    """For `approval`: names the request in ApproveTask and DenyTask."""
+    """For `approval`: names the request in ApproveTask and DenyTask. For `review`, likewise: the commit."""
     def __init__(
         self,
         *,
@@ -718,6 +783,7 @@ class Handoff(_message.Message):
     REPORT_CHARS_FIELD_NUMBER: _builtins.int
     NOTICES_FIELD_NUMBER: _builtins.int
     WORKTREE_FIELD_NUMBER: _builtins.int
+    REVIEW_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     worker: _builtins.str
     node: _builtins.str
@@ -733,6 +799,8 @@ class Handoff(_message.Message):
     checks: _builtins.str
     """What the node's own checks found, in one line."""
     report_chars: _builtins.int
+    review: _builtins.str
+    """How it stands with its reviewer, in one line. Empty if it has none."""
     @_builtins.property
     def evidence(self) -> _containers.RepeatedCompositeFieldContainer[Global___Evidence]: ...
     @_builtins.property
@@ -762,10 +830,11 @@ class Handoff(_message.Message):
         report_chars: _builtins.int = ...,
         notices: _abc.Iterable[_builtins.str] | None = ...,
         worktree: _coding_pb2.Worktree | None = ...,
+        review: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "checks", b"checks", "evidence", b"evidence", "more_evidence", b"more_evidence", "more_open_points", b"more_open_points", "node", b"node", "notices", b"notices", "open_points", b"open_points", "outcome", b"outcome", "reason", b"reason", "report_chars", b"report_chars", "state", b"state", "summary", b"summary", "task_id", b"task_id", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "checks", b"checks", "evidence", b"evidence", "more_evidence", b"more_evidence", "more_open_points", b"more_open_points", "node", b"node", "notices", b"notices", "open_points", b"open_points", "outcome", b"outcome", "reason", b"reason", "report_chars", b"report_chars", "review", b"review", "state", b"state", "summary", b"summary", "task_id", b"task_id", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -12,6 +12,7 @@ from covey.plain import as_data
 from covey.plans import read_plan
 from covey.v1.plan_pb2 import Plan
 from covey.words import State
+from covey.worktrees import imply_worktree
 from covey_node.cli.inputs import span
 from covey_node.cli.kit import Group, connected
 from covey_node.cli.paging import paged, print_list
@@ -57,7 +58,7 @@ async def send(client: Client, file: str, revise: bool, wait: bool, prefix: str)
 def check(file: str, prefix: str) -> None:
     """Refuse what `plan send` would refuse from here, as far as that needs no node."""
     plan_order.check(plan := read_plan(file, prefix=prefix))
-    if any(task.spec.worktree for task in plan.tasks):
+    if any(imply_worktree(task.spec) for task in plan.tasks):
         asyncio.run(survey_of(Path.cwd()))
     needs = {task.task_id: [*task.spec.after, *task.spec.after_any] for task in plan.tasks}
     outside = list(dict.fromkeys(other for needed in needs.values() for other in needed if other not in needs))

@@ -7,7 +7,9 @@ from covey.v1.check_pb2 import Decision
 from covey.v1.coding_pb2 import Check
 from covey.v1.task_pb2 import Task
 from covey.v1.worktree_pb2 import Checkout
-from covey_node.cli.text import Cell, Line, Styled, bold, count, dim, duration, fields, moment, table, word
+from covey_node.cli.text import Cell, Line, Styled, bold, count, dim, duration, fields, moment, paragraph, table, word
+
+_COMMENT_CHARS = 1000
 
 
 def verification_lines(task: Task) -> list[Line]:
@@ -27,6 +29,8 @@ def code_aside(task: Task, margin: str) -> list[Cell]:
     work, why = task.worktree, endings.why_unchecked(task)
     branch = Styled(f"{work.branch} · " if work.commit else "", margin=margin)
     cells: list[Cell] = [branch, word(endings.label_of(task)), dim(why and f": {why}")]
+    if task.review.reviewer:
+        cells += [dim(" · "), word(task.review.status, endings.review_of(task))]
     if lacking := endings.left_out(task):
         cells += [dim(" · "), _omission(lacking)]
     return cells
@@ -44,7 +48,15 @@ def result_lines(task: Task) -> list[Line]:
         lines.append(["branch ", bold(work.branch), dim(f" at {work.commit[:12]}: {work.diffstat}{where}")])
     if work.omitted:
         lines.append(_omission(work.omitted))
-    return lines + (verification_lines(task) if endings.left_code(task) else [])
+    return lines + (verification_lines(task) + review_lines(task)[:1] if endings.left_code(task) else [])
+
+
+def review_lines(task: Task) -> list[Line]:
+    review = task.review
+    if not review.reviewer:
+        return []
+    said: Line = [word(review.status, endings.review_of(task)), dim(review.task_id and f"  {review.task_id}")]
+    return [said, *paragraph(review.comment[-_COMMENT_CHARS:], "| ")]
 
 
 def decision_lines(decisions: Sequence[Decision]) -> list[Line]:

@@ -24,7 +24,7 @@ from covey_node.cli.text import (
     word,
 )
 from covey_node.cli.views.attempts import earlier_lines, total_usage_lines, usage_lines
-from covey_node.cli.views.coding import code_aside, result_lines, verification_lines
+from covey_node.cli.views.coding import code_aside, result_lines, review_lines, verification_lines
 from covey_node.cli.views.watcher import decision_text, waiting_text
 
 
@@ -109,6 +109,7 @@ def task_details(task: Task, *, by_attempt: bool = False) -> list[Line]:
         "state": [state],
         "outcome": task.outcome and _toned(task, task.outcome),
         "verification": verification_lines(task),
+        "review": review_lines(task),
         "reason": task.reason,
         "caused by": task.caused_by,
         "summary": task.summary,
@@ -123,6 +124,7 @@ def task_details(task: Task, *, by_attempt: bool = False) -> list[Line]:
         "attempt": str(task.attempt) if task.attempt > 1 or by_attempt else "",
         "turns": str(task.turns) if task.turns > 1 else "",
         "usage": usage_lines(task.usage),
+        "usage of reviews": usage_lines(task.review.usage),
         "earlier attempts": earlier_lines(task),
         "usage in all": total_usage_lines(task),
         "plan": task.plan_id,

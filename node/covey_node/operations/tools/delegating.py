@@ -37,6 +37,8 @@ class Delegation(Arguments):
     """Your own task cannot complete until this one has."""
     isolation: Literal["none", "worktree"] = "none"
     """`worktree`: work on a new git branch that starts at your current commit."""
+    review: str = ""
+    """A worker or role that must approve the work, or `me` for the user. It implies a worktree."""
     timeout_s: float = 0
     """The time limit of each of its turns, in seconds."""
     model: str = ""
@@ -56,6 +58,7 @@ class Delegation(Arguments):
             after_any=self.after_any,
             required=self.required,
             worktree=self.isolation == "worktree",
+            review=self.review,
             timeout_s=self.timeout_s,
             model=self.model,
             reasoning_effort="" if self.reasoning_effort == "default" else self.reasoning_effort,

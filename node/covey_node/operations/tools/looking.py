@@ -29,6 +29,7 @@ def standing(task: Task) -> dict[str, Any]:
         "requirement": "waived" if task.requirement.waived_by else task.requirement.state,
         "checks": task.verification.label,
         "why_unchecked": endings.why_unchecked(task)[:_REASON_CHARS],
+        "review": endings.review_of(task),
         "branch": task.worktree.branch,
         "commit": task.worktree.commit,
         "not_on_the_branch": endings.left_out(task),

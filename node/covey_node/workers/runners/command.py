@@ -7,6 +7,7 @@ import json
 
 from google.protobuf.json_format import MessageToDict
 
+from covey.words import REVIEW
 from covey_node.workers.outfit import Outfit, outfitted
 from covey_node.workers.surroundings import advice
 from covey_node.workers.turn import ActiveTurn, TurnFailed
@@ -48,10 +49,16 @@ async def _run(turn: ActiveTurn, outfit: Outfit) -> None:
 
 def _standard_input(turn: ActiveTurn) -> str:
     request = turn.request if turn.number == 1 else ""
+    if not turn.row.plain and turn.row.task.kind == REVIEW:
+        request = _as_comments(request)
     if not turn.briefing.text or turn.settings.context == "file":
         return request
-    # Other workers wrote some of this. As comments it informs an agent, and does nothing in a shell.
-    return "".join(f"# {line}\n" for line in turn.briefing.text.replace("\0", "").splitlines()) + request
+    return _as_comments(turn.briefing.text) + request
+
+
+def _as_comments(text: str) -> str:
+    """For what other workers wrote some of. As comments it informs an agent, and does nothing in a shell."""
+    return "".join(f"# {line}\n" for line in text.replace("\0", "").splitlines())
 
 
 def _write_context(turn: ActiveTurn) -> str:

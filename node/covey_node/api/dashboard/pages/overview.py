@@ -36,7 +36,7 @@ async def with_tasks(visit: Visit, needs: list[Attention]) -> list[tuple[Attenti
     asked = (optional(visit.call("GetTask", GetTaskRequest(task_id=need.task_id), Task)) for need in needs)
     # One that has been retried meanwhile is no longer the attempt that its entry tells of.
     return [
-        (need, task if task and (need.kind == "approval" or task.state in ENDINGS) else None)
+        (need, task if task and (need.request_id or task.state in ENDINGS) else None)
         for need, task in zip(needs, await asyncio.gather(*asked), strict=True)
     ]
 

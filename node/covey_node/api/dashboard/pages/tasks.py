@@ -69,7 +69,7 @@ def _attempt(form: Form) -> wire.AttemptRequest:
 
 
 def _request(form: Form) -> ApprovalRequest:
-    return ApprovalRequest(task_id=form.text("id"), request_id=form.text("request"))
+    return ApprovalRequest(task_id=form.text("id"), request_id=form.text("request"), comment=form.text("comment"))
 
 
 PAGES = {"tasks": tasks, "send": send_form}

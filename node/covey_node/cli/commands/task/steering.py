@@ -4,10 +4,10 @@ import click
 
 from covey.client import Client
 from covey.v1.task_pb2 import Task
-from covey.words import ENDINGS, State
+from covey.words import ENDINGS, REVIEW, State
 from covey_node.cli.approvals import chosen_request, confirm
 from covey_node.cli.commands.task import task_id_argument, task_ids_argument, wait_option
-from covey_node.cli.inputs import POSITIVE, span
+from covey_node.cli.inputs import POSITIVE, span, text_or_stdin
 from covey_node.cli.kit import Group, connected
 from covey_node.cli.printing import advise, answer
 from covey_node.cli.several import answer_each
@@ -89,7 +89,7 @@ async def waive(client: Client, task_ids: tuple[str, ...]) -> None:
 @_request
 @connected
 async def approve(client: Client, task_id: str, request_id: str) -> None:
-    """Grant an agent's request for permission.
+    """Grant an agent's request for permission, or approve work that waits for your review.
 
     Without --request, a terminal shows the open one and asks.
     """
@@ -103,9 +103,10 @@ async def approve(client: Client, task_id: str, request_id: str) -> None:
 @command.command()
 @task_id_argument
 @_request
+@click.option("--comment", default="", metavar="TEXT|-", help="For work that you review: what must change.")
 @connected
-async def deny(client: Client, task_id: str, request_id: str) -> None:
-    """Refuse an agent's request for permission. Its turn goes on."""
+async def deny(client: Client, task_id: str, request_id: str, comment: str) -> None:
+    """Refuse an agent's request for permission, or send work that you review back to its worker."""
     request = await chosen_request(client, task_id, request_id)
-    task = await client.deny(request.task_id, request.request_id)
-    answer(task, lambda: [["Denied. ", dim(request.text)]])
+    task = await client.deny(request.task_id, request.request_id, comment=comment and text_or_stdin(comment))
+    answer(task, lambda: [["Sent back. " if request.kind == REVIEW else "Denied. ", dim(request.text)]])

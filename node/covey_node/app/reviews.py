@@ -1,0 +1,36 @@
+"""Wires reviews into a node."""
+
+from typing import NamedTuple
+
+from covey_node.app.core import Core
+from covey_node.app.worktrees import Worktrees
+from covey_node.reviews import records, side_tasks
+from covey_node.reviews.answers import Answers
+from covey_node.reviews.records import Records
+from covey_node.reviews.reviewers import Reviewers
+from covey_node.reviews.side_tasks import SideTasks
+from covey_node.reviews.stage import Reviewing
+from covey_node.reviews.throwaways import Throwaways
+
+
+class Reviews(NamedTuple):
+    records: Records
+    reviewing: Reviewing
+    throwaways: Throwaways
+
+
+def install(core: Core, worktrees: Worktrees) -> Reviews:
+    store, life = core.store, core.lifecycle
+    sides = SideTasks(store, core.intake, core.placement, core.stopping, core.changes)
+    reviewers = Reviewers(store.reader, life, sides, worktrees.stores, worktrees.bases)
+    kept = Records(life, sides)
+    reviewing = Reviewing(sides, reviewers, kept, lambda: core.settings.current.tasks)
+    throwaways = Throwaways(store, core.shortages, worktrees.checkouts)
+    core.answer_review = Answers(core.stages, kept, reviewing).answer
+    core.workers.on_changed.append(sides.workers_changed)
+    core.family.attention_sources.append(records.attention)
+    core.pruning.keepers.append(side_tasks.is_needed)
+    core.pruning.on_pruned.append(side_tasks.release)
+    core.on_recovering.append(throwaways.recover)
+    core.on_stopping.append(throwaways.jobs.stop)
+    return Reviews(kept, reviewing, throwaways)

@@ -1,0 +1,1 @@
+"""Holding work back until a worker or its user approves it."""

@@ -1,0 +1,140 @@
+"""Keeps `Task.review` true. It is the origin's to write, and an executor is not believed on it."""
+
+import shlex
+
+from covey.errors import InvalidArgument, PermissionDenied, WrongState
+from covey.v1.task_pb2 import Attention, Review, Task, TaskSpec
+from covey.words import ME, REVIEW, Outcome, ReviewStatus, State
+from covey_node.delegation.origin import REVIEW_ONLY
+from covey_node.delegation.verdicts import is_only_a_message
+from covey_node.reviews import side_tasks
+from covey_node.reviews.reviewers import Opinion
+from covey_node.reviews.side_tasks import SideTasks
+from covey_node.store.transaction import Tx
+from covey_node.tasks import rows
+from covey_node.tasks.kinds import Kind
+from covey_node.tasks.lifecycle import Lifecycle
+from covey_node.tasks.rows import Row
+
+
+def is_approved(review: Review, commit: str) -> bool:
+    return review.status == ReviewStatus.APPROVED and review.commit == commit
+
+
+def note(row: Row, opinion: Opinion) -> None:
+    review, task = row.task.review, opinion.task
+    review.status, review.comment = opinion.ruling.status, opinion.ruling.comment
+    review.task_id, review.by = task.task_id, task.worker and f"{task.worker}@{task.node}"
+    side_tasks.add_usage(review.usage, task.usage)
+
+
+def attention(tx: Tx, row: Row) -> list[Attention]:
+    task = row.task
+    if (task.review.reviewer, task.review.status) != (ME, ReviewStatus.PENDING):
+        return []
+    what = f"{task.task_id} waits for your review of {task.review.commit[:12]}"
+    return [_request(task, task.review.commit, f"{what}: {task.title}", task.task_id)]
+
+
+def _request(task: Task, commit: str, text: str, to_read: str) -> Attention:
+    return Attention(
+        kind=REVIEW,
+        task_id=task.task_id,
+        request_id=commit,
+        text=text,
+        action=f"covey task diff {_word(to_read)}\ncovey task approve --request {commit} {_word(task.task_id)}\n"
+        f"covey task deny --comment TEXT {_word(task.task_id)}",
+    )
+
+
+def _word(task_id: str) -> str:
+    return "-- " * task_id.startswith("-") + shlex.quote(task_id)
+
+
+class Records:
+    def __init__(self, lifecycle: Lifecycle, sides: SideTasks) -> None:
+        self._lifecycle, self._sides = lifecycle, sides
+
+    def accepted(self, tx: Tx, row: Row) -> None:
+        assignment, task = row.assignment(tx), row.task
+        asked = assignment.spec.review
+        if row.sender:
+            if asked and not assignment.review:
+                raise InvalidArgument(f"a review is its origin's to see to, and {row.sender} does not; upgrade it")
+            _hold_for_review(tx, row)
+            return
+        followed = rows.find(tx, row.scope, task.follows) if task.follows else None
+        if followed and followed.task.kind == Kind.REVIEW:
+            raise WrongState(f"{task.follows} is a review, whose checkout is thrown away", "Send a new task.")
+        inherited = followed.assignment(tx).review if followed else ""
+        if not (reviewer := asked or inherited):
+            return
+        if inherited and reviewer != inherited and task.parent_id:
+            raise PermissionDenied(f"{task.follows} is reviewed by {inherited}, and a worker cannot change that")
+        if not task.worktree.branch:
+            raise InvalidArgument(f"a review needs a worktree, and {task.follows} has none", "Add --worktree.")
+        if reviewer != ME:
+            self._sides.places(tx, row, TaskSpec(worker=reviewer), 1)
+        assignment.review = task.review.reviewer = reviewer
+        row.store_assignment(tx, assignment)
+        self._lifecycle.save(tx, row)
+
+    def reopened(self, tx: Tx, row: Row) -> None:
+        if row.sender:
+            _hold_for_review(tx, row)
+        elif (review := row.task.review).reviewer:
+            if review.status != ReviewStatus.APPROVED:
+                review.CopyFrom(Review(reviewer=review.reviewer))
+            review.ClearField("usage")
+            self._lifecycle.save(tx, row)
+
+    def show(self, tx: Tx, row: Row) -> None:
+        """After a change of whether it waits for its user. What its executor says that it needs stays."""
+        entries = _with_own(tx, row, row.task)
+        if entries != list(row.task.attention):
+            del row.task.attention[:]
+            row.task.attention.extend(entries)
+            self._lifecycle.save(tx, row, moved=True)
+
+
+def _with_own(tx: Tx, row: Row, record: Task) -> list[Attention]:
+    others = (entry for entry in record.attention if (entry.kind, entry.task_id) != (REVIEW, row.task.task_id))
+    return [*attention(tx, row), *others]
+
+
+def _hold_for_review(tx: Tx, row: Row) -> None:
+    """That word is for an older executor. This one holds the task anyway, and lets its own profile judge first."""
+    if (assignment := row.assignment(tx)).origin_profile == REVIEW_ONLY and assignment.review:
+        assignment.origin_profile = ""
+        row.store_assignment(tx, assignment)
+
+
+def vet(tx: Tx, row: Row, run: Task) -> None:
+    task, review = row.task, row.task.review
+    if task.kind == Kind.REVIEW and run.kind != Kind.REVIEW and run.state == State.COMPLETED:
+        _fail(run, WrongState.code, f"the Covey on {row.executor} is too old to give a review a session of its own")
+    if not review.reviewer:
+        return
+    if run.verification.profile == REVIEW_ONLY:
+        run.awaits_verdict = run.state == State.CHECKING
+        run.ClearField("verification")
+        run.verification.label = "unchecked"
+    if review.status == ReviewStatus.PENDING and run.state == State.CHECKING:
+        run.reason = task.reason
+    entries = _with_own(tx, row, run)
+    del run.attention[:]
+    run.attention.extend(entries)
+    is_let_through = is_approved(review, run.worktree.commit) or is_only_a_message(task, run.worktree)
+    if run.outcome == Outcome.COMPLETED and not is_let_through:
+        _fail(run, "not_approved", f"{row.executor} says that it completed, but its commit has not been approved")
+
+
+def _fail(run: Task, code: str, reason: str) -> None:
+    run.state, run.outcome, run.reason_code, run.reason = State.FAILED, Outcome.FAILED, code, reason
+
+
+def ending(tx: Tx, row: Row) -> None:
+    """An approval is for one commit."""
+    review = row.task.review
+    if review.status == ReviewStatus.APPROVED and review.commit != row.task.worktree.commit:
+        review.status = ReviewStatus.OUT_OF_DATE
