@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from covey.v1.plan_pb2 import Plan
+from covey.v1.plan_pb2 import Plan, PlanRow
 from covey.v1.task_pb2 import Task, Usage
 from covey.words import ENDINGS, REVIEW, Outcome, ReviewStatus, State
 
@@ -95,6 +95,11 @@ def plan_tally(plan: Plan) -> str:
     others, total = Counter(dict(sorted(plan.counts.items()))), sum(plan.counts.values())
     completed = f"{others.pop(Outcome.COMPLETED, 0):,} of {total:,} task{'s' * (total != 1)} completed"
     return ", ".join([completed, *(f"{number:,} {word}" for word, number in others.most_common())])
+
+
+def rounds_of(row: PlanRow) -> str:
+    turns = f"{row.turns:,} turn{'s' * (row.turns > 1)}" if row.turns else ""
+    return turns + (f", {row.attempts:,} attempts" if row.attempts > 1 else "")
 
 
 def cost_of(usage: Usage) -> str:

@@ -88,8 +88,9 @@ class Bench:
         return {watcher.task_id for watcher in (await self.covey.watchers.list(page_size=1000)).watchers}
 
     async def told(self):
-        """The titles of the owner's notifications, oldest first."""
-        return [each.title for each in reversed((await self.covey.watchers.notifications()).notifications)]
+        """The titles of the owner's notifications, oldest first, without those of a plan's ending."""
+        found = (await self.covey.watchers.notifications()).notifications
+        return [each.title for each in reversed(found) if not each.plan_id]
 
 
 async def until_watcher(client, task_id, state):

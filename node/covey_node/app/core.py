@@ -65,6 +65,7 @@ from covey_node.users.callers import Caller
 from covey_node.users.roster import Removals
 from covey_node.users.tokens import Tokens
 from covey_node.watchers.notifications import Notifications
+from covey_node.watchers.plan_endings import PlanEndings
 from covey_node.workers import probes
 from covey_node.workers.catalog import Catalog
 from covey_node.workers.dispatcher import Dispatcher
@@ -250,6 +251,9 @@ class Core:
             is_of_first_release=mesh.versions.knows_no_grants,
         )
         self.plan_table = PlanTable(is_linked=lambda peer: mesh.links.get(peer) is not None)
+        self.plan_endings = PlanEndings(store, self.arrears, self.plan_table, self.notifications)
+        self.on_started.append(self.plan_endings.start)
+        self.on_stopping.append(self.plan_endings.stop)
         self.sending = Sending(
             store, self.clock, self.arrears, finder, self.intake, self.plans, self.placement, changes
         )

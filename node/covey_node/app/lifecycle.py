@@ -17,7 +17,7 @@ from covey_node.app.worktrees import Worktrees
 from covey_node.checks import labels, remote
 from covey_node.memory import entries
 from covey_node.reviews import records
-from covey_node.tasks import attempts, inbox
+from covey_node.tasks import attempts, inbox, plan_records
 from covey_node.tasks.arrears import Chore
 from covey_node.tasks.hooks import UnlessPlain
 from covey_node.telemetry import task_log
@@ -108,6 +108,7 @@ def wire(
         UnlessPlain(core.readiness.ended),  # dependents start, or fail
         UnlessPlain(core.family.attempt_changed),
         UnlessPlain(core.resuming.ended),  # whoever waits for it gets another turn
+        UnlessPlain(core.plan_endings.may_have_ended),
         core.pruning.ended,
         core.dispatcher.ended,
         core.draining.task_ended,
@@ -128,6 +129,7 @@ def wire(
         core.resuming.reopened,
         watching.reopened,
         UnlessPlain(core.retrying.reopened),  # what failed only because of it is retried too
+        UnlessPlain(plan_records.reopened),
         bases.reopened,
         UnlessPlain(reviews.records.reopened),
         core.executor.send_report,  # of an attempt that keeps the answer

@@ -36,6 +36,7 @@ def install(core: Core) -> Watching:
     firing = Firing(
         *(store, core.clock, lifecycle, core.intake, core.stopping, core.changes, notifications, settings),
         is_linked=lambda peer: core.mesh.links.get(peer) is not None,
+        shortened_at=core.workers.queue_shortened_at,
     )
     deciding = Deciding(store, lifecycle, models_of(core).ask, settings)
     deciding.on_decided.append(trace_decision)

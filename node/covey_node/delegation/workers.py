@@ -42,6 +42,7 @@ class MeshWorkers:
             for peer, stored in store.reader.all("SELECT peer, workers FROM catalogs")
         }
         self._loads: dict[str, Load] = {}
+        self._shortened_at: dict[str, dict[str, float]] = {}
         self._known_as: dict[str, list[Worker]] = {}
         self._load_alarm = Alarm(clock, self._tell_load)
         links.on_switched.append(self._switched)
@@ -73,6 +74,10 @@ class MeshWorkers:
             return self.local.tasks_held_by(worker.name)
         load = self._loads.get(worker.node)
         return load.running.get(worker.name, 0) + load.queued.get(worker.name, 0) if load else 0
+
+    def queue_shortened_at(self, peer: str, worker: str) -> float:
+        """When the peer last told of a shorter queue, which may be all of other origins' tasks. 0 if it has not."""
+        return self._shortened_at.get(peer, {}).get(worker, 0)
 
     def listing(self) -> list[Worker]:
         self.local.all()  # It tells of a login that has come or gone.
@@ -110,6 +115,7 @@ class MeshWorkers:
     def forget(self, tx: Tx, peer: str) -> None:
         tx.run("DELETE FROM catalogs WHERE peer = ?", peer)
         self._catalogs.pop(peer, None)
+        self._shortened_at.pop(peer, None)
         self._known_as.clear()
 
     async def _ask_about(self, informant: str, peer: str) -> None:
@@ -149,6 +155,9 @@ class MeshWorkers:
             self._store.post(lambda tx: tx.run("REPLACE INTO catalogs VALUES (?, ?)", peer, stored))
             self._changed(catalog=True)
         if frame.HasField("load") and frame.load != self._loads.get(peer):
+            for name, queued in self._loads.get(peer, frame.load).queued.items():
+                if frame.load.queued.get(name, 0) < queued and self.get(peer, name):
+                    self._shortened_at.setdefault(peer, {})[name] = self._clock.now()
             self._loads[peer] = frame.load
             self._changed()
 

@@ -300,6 +300,9 @@ CREATE TABLE plans (
     scope TEXT NOT NULL,
     plan_id TEXT NOT NULL,
     attempt INTEGER NOT NULL DEFAULT 1,
+    -- Grows whenever work is added to it or retried. Its user was told of the ending that followed `told`.
+    openings INTEGER NOT NULL DEFAULT 1,
+    told INTEGER, -- NULL for a worker's plan, of which no one is told
     UNIQUE (scope, plan_id)
 ) STRICT;
 CREATE INDEX plans_by_age ON plans (scope);

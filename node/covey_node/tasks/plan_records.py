@@ -9,6 +9,7 @@ from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks import rows
 from covey_node.tasks.arrears import PAGE, NotYet
 from covey_node.tasks.rows import Row
+from covey_node.users.callers import Caller
 
 
 class StoredPlan(NamedTuple):
@@ -18,6 +19,12 @@ class StoredPlan(NamedTuple):
     scope: str
     plan_id: str
     attempt: int
+    openings: int
+    told: int | None
+
+    @property
+    def is_untold(self) -> bool:
+        return self.told is not None and self.told < self.openings
 
 
 _SELECT = f"SELECT {', '.join(StoredPlan._fields)} FROM plans"
@@ -65,9 +72,27 @@ def all_members(db: Reader, plan: StoredPlan) -> Iterator[Row]:
         after_seq = found[-1].seq
 
 
-def grown(tx: Tx, scope: str, plan_id: str) -> None:
+def grown(tx: Tx, caller: Caller, plan_id: str) -> None:
     """It has been accepted with new tasks."""
-    tx.run("INSERT OR IGNORE INTO plans (scope, plan_id) VALUES (?, ?)", scope, plan_id)
+    sql = "INSERT INTO plans (scope, plan_id, told) VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET openings = openings + 1"
+    tx.run(sql, caller.scope, plan_id, 0 if caller.turn_of is None else None)
+
+
+def reopened(tx: Tx, row: Row) -> None:
+    """Its next ending is news again."""
+    if row.task.plan_id:
+        sql = "UPDATE plans SET openings = openings + 1 WHERE scope = ? AND plan_id = ?"
+        tx.defer(sql, row.scope, row.task.plan_id)
+
+
+def untold(db: Reader) -> list[tuple[str, str]]:
+    return db.all("SELECT scope, plan_id FROM plans WHERE told < openings")
+
+
+def mark_told(tx: Tx, plan: StoredPlan) -> bool:
+    """Unless it has been told or reopened since it was read."""
+    sql = "UPDATE plans SET told = openings WHERE scope = ? AND plan_id = ? AND openings = ? AND told < openings"
+    return bool(tx.run(sql, plan.scope, plan.plan_id, plan.openings).rowcount)
 
 
 def task_pruned(tx: Tx, row: Row) -> None:

@@ -139,7 +139,7 @@ class Plans:
         for task_id in arrival.ordered:
             self._accept(arrival, task_id, tx)
         if arrival.added:
-            plan_records.grown(tx, scope, plan.plan_id)
+            plan_records.grown(tx, arrival.caller, plan.plan_id)
         return arrival
 
     async def _accept_in_steps(self, arrival: _Arrival) -> None:
@@ -240,7 +240,7 @@ class Plans:
         if left_out := arrival.left_out():
             self._arrears.owe(tx, scope, Chore.STOP_DROPPED, json.dumps(left_out))
         if added:
-            plan_records.grown(tx, scope, arrival.plan.plan_id)
+            plan_records.grown(tx, arrival.caller, arrival.plan.plan_id)
             self._intake.require_room(scope, -len(arrival.to_drop))
             self._arrears.owe(
                 tx, scope, Chore.PLAN_ACCEPTED, json.dumps([arrival.plan.plan_id, added[-1]]), added[0] - 1

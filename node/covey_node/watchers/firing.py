@@ -19,6 +19,7 @@ from covey_node.tasks.lifecycle import Lifecycle
 from covey_node.tasks.rows import Row
 from covey_node.tasks.stopping import Stopping
 from covey_node.watchers import records, wording
+from covey_node.watchers.backlog import Backlog
 from covey_node.watchers.notifications import Notifications
 from covey_node.watchers.proof import Demand
 from covey_node.watchers.records import Cause, ClosedBy, Watch, WatcherState
@@ -48,10 +49,11 @@ class Firing:
         notifications: Notifications,
         settings: Callable[[], WatcherSettings],
         is_linked: Callable[[str], bool],
+        shortened_at: Callable[[str, str], float],
     ) -> None:
         self._store, self._lifecycle, self._intake, self._stopping = store, lifecycle, intake, stopping
         self._changes, self._notifications, self._settings = changes, notifications, settings
-        self._clock, self._is_linked = clock, is_linked
+        self._clock, self._is_linked, self._shortened_at = clock, is_linked, shortened_at
         self._alarm = Alarm(clock, self._ring)
         self._rung = self._started = False
         # After the arrears and before the dispatcher's step, so that an alert turn starts in the same commit.
@@ -137,8 +139,9 @@ class Firing:
         self._rung = False
         tx.on_rollback(lambda: setattr(self, "_rung", True))
         stint = Stint(self._clock)
+        backlog = Backlog(tx, self._settings().default_due_minutes * 60, self._is_linked, self._shortened_at)
         for seq, attempt in records.due(tx, tx.now, _BATCH):
-            if not culprits.as_step(tx, partial(self._step, seq=seq, attempt=attempt)):
+            if not culprits.as_step(tx, partial(self._step, seq=seq, attempt=attempt, backlog=backlog)):
                 records.postpone(tx, seq, attempt, tx.now + _AFTER_A_FAULT_S)
             stint.count_step()
             if stint.is_over:
@@ -146,16 +149,19 @@ class Firing:
         if (at := records.next_wake(tx)) is not None:
             self.wake_at(tx, at)
 
-    def _step(self, tx: Tx, seq: int, attempt: int) -> None:
+    def _step(self, tx: Tx, seq: int, attempt: int, backlog: Backlog) -> None:
         watch = records.get(tx, seq, attempt)
         if not watch or watch.done:
             return
         if watch.row.ended and watch.row.task.requirement.waived_by:
             self.close(tx, watch, ClosedBy.WAIVER)
-        elif watch.watcher.state == WatcherState.OPEN:
-            self._raise_alert(tx, watch)
-        else:
+        elif watch.watcher.state != WatcherState.OPEN:
             self._follow_alert(tx, watch)
+        elif not watch.watcher.cause and (until := backlog.in_time_until(watch)) > tx.now:
+            watch.watcher.due_at = until
+            self._save(tx, watch, until)
+        else:
+            self._raise_alert(tx, watch)
 
     def _raise_alert(self, tx: Tx, watch: Watch) -> None:
         watcher = watch.watcher

@@ -28,7 +28,7 @@ class Notifications:
         if not self.relay(tx, row, Notification(watcher_id=watcher_id, resolved=True)):
             self.resolve(tx, row.scope, watcher_id)
 
-    def add(self, tx: Tx, scope: str, subject: str, notification: Notification) -> None:
+    def add(self, tx: Tx, scope: str, subject: str | None, notification: Notification) -> None:
         (last,) = tx.one("SELECT coalesce(max(number), 0) FROM notifications WHERE scope = ?", scope)
         notification.number, notification.created_at = last + 1, tx.now
         sql = "INSERT INTO notifications VALUES (NULL, ?, ?, ?, ?)"

@@ -57,7 +57,7 @@ class WatcherSettings(Section):
     enabled: bool = True
     """Whether new tasks get a watcher. Those that have one keep it."""
     default_due_minutes: float = Field(default=120, gt=0, le=_YEAR_MINUTES)
-    """When a task that has no due time of its own is overdue."""
+    """When a task that has no due time of its own is overdue. A wait in a queue that moves does not count."""
     escalate_after_minutes: float = Field(default=30, ge=0, le=_YEAR_MINUTES)
     """How long the delegating worker has, after its alert, before the user is notified."""
     done_signal: Literal["result", "explicit"] = "result"

@@ -325,6 +325,7 @@ class Notification(_message.Message):
     TARGETS_SENT_FIELD_NUMBER: _builtins.int
     TARGETS_PENDING_FIELD_NUMBER: _builtins.int
     TARGETS_FAILED_FIELD_NUMBER: _builtins.int
+    PLAN_ID_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     """Counts this user's notifications on this node."""
     created_at: _builtins.float
@@ -333,14 +334,16 @@ class Notification(_message.Message):
     action: _builtins.str
     """The command that deals with it."""
     watcher_id: _builtins.str
-    """Empty for one that is about a schedule."""
+    """Empty for one that is about a schedule or a plan."""
     task_id: _builtins.str
     resolved: _builtins.bool
-    """Its watcher has since closed, or got a new deadline."""
+    """Its watcher has since closed, or got a new deadline. One about a plan is so from the start."""
     targets_sent: _builtins.int
     """How many of the user's targets took it, are still being tried, and were given up on."""
     targets_pending: _builtins.int
     targets_failed: _builtins.int
+    plan_id: _builtins.str
+    """Set if it tells of this plan's ending."""
     def __init__(
         self,
         *,
@@ -355,10 +358,11 @@ class Notification(_message.Message):
         targets_sent: _builtins.int = ...,
         targets_pending: _builtins.int = ...,
         targets_failed: _builtins.int = ...,
+        plan_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "created_at", b"created_at", "number", b"number", "resolved", b"resolved", "targets_failed", b"targets_failed", "targets_pending", b"targets_pending", "targets_sent", b"targets_sent", "task_id", b"task_id", "text", b"text", "title", b"title", "watcher_id", b"watcher_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "created_at", b"created_at", "number", b"number", "plan_id", b"plan_id", "resolved", b"resolved", "targets_failed", b"targets_failed", "targets_pending", b"targets_pending", "targets_sent", b"targets_sent", "task_id", b"task_id", "text", b"text", "title", b"title", "watcher_id", b"watcher_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -66,7 +66,8 @@ async def test_a_failed_stage_is_retried_and_then_pruned_in_small_commits(here):
     assert states(core) == {"completed": 109, "failed": 111}
     await covey.retry("a0")
     assert (await covey.wait("b7")).report == "110"
-    assert (await covey.get("b8")).caused_by == "a0"
+    await all_ended(core)
+    assert states(core) == {"completed": 220}
     core.clock.jump(days=31)
     await committed(core, lambda: not states(core))
     assert max(meter.commits) < 1000 and not has(core, "dependencies") and not has(core, "awaiting")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from covey import endings
 from covey.v1.plan_pb2 import Plan, PlanRow
-from covey_node.cli.text import Cell, Line, Styled, bold, count, dim, moment, table, with_asides, word
+from covey_node.cli.text import Cell, Line, Styled, bold, dim, moment, table, with_asides, word
 
 
 def plan_lines(plan: Plan) -> list[Line]:
@@ -38,14 +38,13 @@ def plan_table(plans: Sequence[Plan]) -> list[Line]:
 
 def _cells(row: PlanRow) -> list[Line]:
     is_unproven = row.state == "completed" and row.label not in ("", "verified")
-    rounds = count(row.turns, "turn") + (f", {row.attempts:,} attempts" if row.attempts > 1 else "")
     note = row.needs.text or (row.title if row.state == "completed" else row.note) or row.note or row.title
     return [
         row.task_id,
         word(endings.UNCHECKED if is_unproven else row.state, row.state),
         word(row.label),
         dim(row.commit[:12]),
-        rounds if row.turns else "",
+        endings.rounds_of(row),
         endings.cost_of(row.usage),
         Styled(note, "yellow" if row.HasField("needs") else "", elastic=True),
     ]

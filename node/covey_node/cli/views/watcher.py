@@ -72,7 +72,9 @@ def notification_lines(notifications: Iterable[Notification]) -> list[Line]:
         ]
         mark = "  " if each.resolved else Styled("! ", "yellow")
         lines.append([mark, each.title, dim(f" · {' · '.join(filter(None, remarks))}")])
-        lines.append(["  ", Styled(each.text, elastic=True)])
-        if not each.resolved:
+        lines += [
+            ["  ", Styled(text, elastic=True)] for text in (each.text.split("\n") if each.plan_id else [each.text])
+        ]
+        if each.plan_id or not each.resolved:
             lines.append(["  ", Styled(each.action, "cyan")])
     return lines
