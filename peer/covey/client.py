@@ -61,6 +61,8 @@ class TaskOptions(TypedDict, total=False):
     title: str
     worktree: bool
     review: str
+    base: str
+    dirty: bool
     # Not of the spec: the repository at whose HEAD a worktree starts. By default the current folder's.
     repository: Path | str | None
     # Nor this: a file that holds the prompt, which is then left empty.
@@ -163,7 +165,8 @@ class Client:
                 raise InvalidArgument("a task has a prompt or a prompt file, not both")
             prompt = read_prompt(prompt_file)
         spec = TaskSpec(worker=worker, prompt=prompt, **fields)
-        base = await self.worktrees.offer(repository) if imply_worktree(spec) else None
+        wants_base = imply_worktree(spec)
+        base = await self.worktrees.offer(repository, base=spec.base, dirty=spec.dirty) if wants_base else None
         request = tasks.SendTaskRequest(task_id=task_id or new_id(), spec=spec, base=base, wait=wait)
         return await self.call("SendTask", request, tasks.TaskReply)
 
@@ -273,8 +276,10 @@ class Client:
         self, plan: tasks.SendPlanRequest, *, revise: bool = False, repository: Path | str | None = None
     ) -> tasks.PlanReply:
         """Sends a plan, such as one from `covey.plans.read_plan`."""
-        base = await self.worktrees.offer(repository) if any(imply_worktree(task.spec) for task in plan.tasks) else None
-        request = tasks.SendPlanRequest(plan_id=plan.plan_id, tasks=plan.tasks, base=base, revise=revise or plan.revise)
+        specs = [task.spec for task in plan.tasks if imply_worktree(task.spec)]
+        request = tasks.SendPlanRequest(plan_id=plan.plan_id, tasks=plan.tasks, revise=revise or plan.revise)
+        for base in await self.worktrees.offer_all(specs, repository):
+            (request.bases.add() if base.ref or base.dirty else request.base).CopyFrom(base)
         return await self.call("SendPlan", request, tasks.PlanReply)
 
     async def tree(self, task_or_plan_id: str) -> tasks.TaskTree:

@@ -11,7 +11,7 @@ from typing import IO
 
 from covey.errors import GitFailed, InvalidArgument, LimitExceeded
 from covey.git import BRANCH_PREFIX, Entry, Repository, lines_of
-from covey.lfs import Pointer
+from covey.lfs import LargeFiles, Pointer
 from covey.limits import MIB
 from covey.v1.coding_pb2 import Base
 from covey.v1.outline_pb2 import Lack, Outline, OutlinePart, Ref
@@ -106,23 +106,46 @@ class Survey:
 Open = Callable[[Path], Repository]
 
 
-async def send(place: Path, open_at: Open, supply: Callable[[Survey], Awaitable[None]]) -> Survey:
+@dataclass(frozen=True, slots=True)
+class Start:
+    """A commit to survey in the place of HEAD: see `starts.py`."""
+
+    # Its index has the commit's files.
+    source: Repository
+    commit: str
+    ref: str = ""
+    dirty: bool = False
+    # The LFS objects that were made for it.
+    large_files: LargeFiles | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Location:
+    top: Path
+    common: Path
+    folder: str
+    head: str
+    is_shallow: bool
+
+
+async def send(
+    place: Path, open_at: Open, supply: Callable[[Survey], Awaitable[None]], start: Start | None = None
+) -> Survey:
     """Surveys the repository around `place` for `supply`. Tags off its own history go only if they can."""
-    survey = await survey_of(place, open_at)
+    survey = await survey_of(place, open_at, start=start)
     try:
         await supply(survey)
     except (LimitExceeded, GitFailed) as error:
-        whole, survey = survey, await survey_of(place, open_at, all_tags=False)
+        whole, survey = survey, await survey_of(place, open_at, start=start, all_tags=False)
         if survey.base.outline == whole.base.outline:
             raise
         survey.base.notices.append(f"tags outside the history of HEAD were left out: {error.message[:300]}")
         await supply(survey)
-    survey.base.uncommitted = await survey.sources[0].has_changes()
+    survey.base.uncommitted = not start and await survey.sources[0].has_changes()
     return survey
 
 
-async def survey_of(place: Path, open_at: Open = Repository, *, all_tags: bool = True, to_send: bool = True) -> Survey:
-    """Makes every refusal that needs no node. If it is not `to_send`, no object need be there but each HEAD."""
+async def locate(place: Path, open_at: Open = Repository) -> Location:
     questions = ("--path-format=absolute", "--is-shallow-repository", "--git-common-dir", "--show-toplevel")
     try:
         answers = await open_at(place).run("rev-parse", *questions, "--show-prefix", "--revs-only", "HEAD^{commit}")
@@ -134,13 +157,22 @@ async def survey_of(place: Path, open_at: Open = Repository, *, all_tags: bool =
         raise InvalidArgument(f"{top} has no commit yet", "Commit first: a worktree starts at HEAD.")
     if len(head) > 1 or _NOT_UTF8.search(common + top + folder):
         raise InvalidArgument(f"{os.fsencode(place)!r} has a line break, or is not UTF-8", "Rename the folder.")
+    return Location(Path(top), Path(common), folder.rstrip("/"), head[0], shallow == "true")
+
+
+async def survey_of(
+    place: Path, open_at: Open = Repository, *, start: Start | None = None, all_tags: bool = True, to_send: bool = True
+) -> Survey:
+    """Makes every refusal that needs no node. If it is not `to_send`, no object need be there but each HEAD."""
+    found = await locate(place, open_at)
+    start = start or Start(open_at(found.top), found.head)
     # Linked worktrees share their main one's branches, so they are the same repository.
-    path = str(Path(common).parent) if Path(common).name == ".git" else top
-    source = open_at(Path(top))
-    base = Base(path=path, commit=head[0], folder=folder.rstrip("/"))
+    path = found.common.parent if found.common.name == ".git" else found.top
+    base = Base(path=str(path), commit=start.commit, folder=found.folder, ref=start.ref, dirty=start.dirty)
+    base.sent = found.head if start.dirty else ""
     survey = Survey(base)
     part = survey.outline.parts.add(commit=base.commit)
-    await _Surveyor(survey, open_at, all_tags, to_send).add(source, part, is_shallow=shallow == "true")
+    await _Surveyor(survey, open_at, start, all_tags, to_send).add(start.source, part, is_shallow=found.is_shallow)
     survey.outline.large_files.extend(sorted(survey.large_files))
     base.outline, base.cut = file_of(survey.outline)[0], cut_of(survey.outline)
     if survey.unfetched:
@@ -155,6 +187,7 @@ async def survey_of(place: Path, open_at: Open = Repository, *, all_tags: bool =
 class _Surveyor:
     survey: Survey
     open_at: Open
+    start: Start
     all_tags: bool
     to_send: bool
 
@@ -190,8 +223,9 @@ class _Surveyor:
         answers = await source.ask("rev-parse", "--is-shallow-repository", "--verify", f"{revision}^{{commit}}")
         if not answers:
             raise InvalidArgument(
-                f"the submodule {os.fsdecode(part.path)!r} lacks {part.commit[:12]}, the commit that HEAD names for it",
-                "Run `git submodule update --recursive`.",
+                f"the submodule {os.fsdecode(part.path)!r} lacks {part.commit[:12]}, the commit that "
+                f"{self.start.ref or 'HEAD'} names for it",
+                "Fetch it there." if self.start.ref else "Run `git submodule update --recursive`.",
             )
         part.commit = answers.split()[-1]
         await self.add(source, part, is_shallow=answers.startswith("true"))
@@ -225,7 +259,8 @@ class _Surveyor:
                 part.refs.append(Ref(name=os.fsencode(name), id=object_id, target=os.fsencode(target)))
 
     async def _add_large_file(self, source: Repository, path: str, file: Path, pointer: Pointer) -> None:
-        objects = await source.large_files()
+        made = self.start.large_files
+        objects = made if made and made.has(pointer) else await source.large_files()
         if objects.has(pointer):
             self.survey.outline.lfs, self.survey.large_files[pointer.oid] = True, objects.path(pointer.oid)
         elif os.path.isfile(file) and file.stat().st_size == pointer.size_bytes:

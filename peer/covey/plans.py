@@ -13,6 +13,7 @@ from covey.prompts import read_prompt
 from covey.spans import time_limit_s
 from covey.v1.task_pb2 import TaskSpec
 from covey.v1.task_service_pb2 import PlannedTask, SendPlanRequest
+from covey.words import TASK
 
 __all__ = ["parse_plan", "read_plan"]
 
@@ -200,6 +201,10 @@ class _PlanReader:
                 # A default dependency is meant for the other tasks, not for the one that it names.
                 needed = (other for other in fields.get(key, ()) if other != task_id or key in values)
                 fields[key] = [self._prefix + other if other in own_ids else other for other in needed]
+            if (base := fields.get("base", "").removeprefix(TASK)) == task_id and "base" not in values:
+                fields["base"], fields["worktree"] = "", True
+            elif base and base in own_ids:
+                fields["base"] = fields["base"].removesuffix(base) + self._prefix + base
             task = PlannedTask(task_id=self._prefix + task_id, spec=TaskSpec(**fields))
             size_bytes += task.ByteSize()
             check_size(size_bytes)
@@ -219,6 +224,8 @@ _SPEC_KEYS: dict[str, tuple[str, Callable[[_PlanReader, Node, str], object]]] = 
     "required": ("required", _PlanReader.flag),
     "worktree": ("worktree", _PlanReader.flag),
     "review": ("review", _PlanReader.word),
+    "base": ("base", _PlanReader.word),
+    "dirty": ("dirty", _PlanReader.flag),
     "labels": ("labels", _PlanReader.labels),
     "timeout": ("timeout_s", _PlanReader.seconds),
     "type": ("type", _PlanReader.word),

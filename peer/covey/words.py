@@ -2,6 +2,9 @@
 
 from enum import StrEnum
 
+# Before a task's id in `TaskSpec.base`, where the id alone could name a commit.
+TASK = "task:"
+
 
 class State(StrEnum):
     QUEUED = "queued"

@@ -4,7 +4,8 @@ import logging
 import os
 import re
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
+from functools import partial
 from io import BufferedRandom
 from pathlib import Path
 
@@ -29,23 +30,48 @@ _OWN_PREFIX = re.compile(r"^covey[/-]")
 
 
 class Worktrees(Part):
-    async def offer(self, repository: Path | str | None = None) -> Base | None:
-        """Sees that the node has the repository's HEAD. With no commit, the node takes the calling turn's own."""
-        if repository is None and current_turn.get():
-            return None
+    async def offer(self, repository: Path | str | None = None, *, base: str = "", dirty: bool = False) -> Base | None:
+        """Sees that the node has the repository's HEAD, or the start that `base` or `dirty` ask for, as in `TaskSpec`.
+
+        With no commit, the node takes the calling turn's own.
+        """
+        offered = await self.offer_all([TaskSpec(base=base, dirty=dirty)], repository)
+        return offered[0] if offered else None
+
+    async def offer_all(self, specs: Sequence[TaskSpec], repository: Path | str | None = None) -> Sequence[Base]:
+        """One base for each start that these tasks need, with HEAD first if that is one."""
+        from covey import starts
+
+        if not specs or (repository is None and current_turn.get()):
+            return []
         place = Path(repository or ".").expanduser().absolute()
         if (await self._call("OfferBase", Base(), wire.BaseWanted)).inherited:
-            return Base(path=os.fsencode(place).decode(errors="replace"))
-        survey = await outlines.send(place, Repository, self._supply)
+            return [Base(path=os.fsencode(place).decode(errors="replace"))]
+        words = {spec.base for spec in specs if spec.base}
+        refs = await starts.commits_named(Repository((await outlines.locate(place)).top), words) if words else {}
+        offered = []
+        if any(spec.base not in refs and not spec.dirty for spec in specs):
+            offered.append(await self._send(place, None, "another task's work" if words - refs.keys() else ""))
+        if any(spec.dirty for spec in specs):
+            async with starts.with_changes(place) as start:
+                offered.append(await self._send(place, start, "uncommitted changes"))
+        for ref, commit in refs.items():
+            async with starts.at_commit(place, ref, commit) as start:
+                offered.append(await self._send(place, start, f"a start at {ref}"))
+        return offered
+
+    async def _send(self, place: Path, start: outlines.Start | None, asks: str) -> Base:
+        survey = await outlines.send(place, Repository, partial(self._supply, asks), start)
         survey.base.habits.CopyFrom(await habits_of(survey.sources[0]))
         return survey.base
 
-    async def _supply(self, survey: outlines.Survey) -> None:
+    async def _supply(self, asks: str, survey: outlines.Survey) -> None:
+        """`asks` says what else the task needs that an older node would pass over."""
         base, before = survey.base, None
         while True:
             wanted = await self._call("OfferBase", base, wire.BaseWanted)
             if not wanted.HasField("lack"):
-                if needs := outlines.needs_of(base.folder, survey.outline):
+                if needs := asks or outlines.needs_of(base.folder, survey.outline):
                     raise WrongState(
                         f"the node's Covey is too old for a worktree with {needs}", "Upgrade and restart it."
                     )
@@ -135,6 +161,7 @@ class Worktrees(Part):
 
 class BlockingWorktrees(Twin[Worktrees]):
     offer = blocking(Worktrees.offer)
+    offer_all = blocking(Worktrees.offer_all)
     fetch = blocking(Worktrees.fetch)
     bring_home = blocking(Worktrees.bring_home)
     diff = blocking(Worktrees.diff)
@@ -144,7 +171,7 @@ class BlockingWorktrees(Twin[Worktrees]):
 
 def imply_worktree(spec: TaskSpec) -> bool:
     """Sets `worktree` if another option needs it, and returns it. A follow-up has that of the task before it."""
-    if spec.review and not spec.follows:
+    if spec.base or spec.dirty or (spec.review and not spec.follows):
         spec.worktree = True
     return spec.worktree
 

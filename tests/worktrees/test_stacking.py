@@ -6,6 +6,10 @@ import shutil
 
 import pytest
 
+from covey.errors import InvalidArgument
+from covey.plans import parse_plan
+from covey.v1.task_pb2 import TaskSpec
+from covey.v1.task_service_pb2 import SendTaskRequest, TaskReply
 from tests.cluster import until_task
 from tests.worktrees.repos import SANDBOXED_SH, Repo
 
@@ -110,3 +114,63 @@ async def test_work_of_another_repository_is_not_built_on_and_merged_work_starts
     head = repo.commit({"z": ""})
     task = await client.run("sh@a", "ls", after=[elsewhere.task_id, merged.task_id], **repo.worktree)
     assert (task.report, task.worktree.base, task.notices) == ("a.txt\ny\nz\n", head, [])
+
+
+PLAN = """
+defaults: {worker: sh@a, prompt: 'ls; touch $COVEY_TASK_ID'}
+tasks:
+  on-top: {base: old, worker: sh@b}
+  later: {after: old, worktree: true}
+  old: {base: v1}
+  now: {dirty: true}
+"""
+
+
+async def test_the_tasks_of_a_plan_start_at_a_ref_at_a_task_or_with_uncommitted_changes(client, repo):
+    repo.git("tag", "-am", "one", "v1")
+    repo.commit({"newer": ""})
+    repo.write({"draft": ""})
+    await client.send_plan(parse_plan(PLAN, default_id="starts", prefix="p-"), repository=repo.path)
+    tasks = {name: await client.wait(f"p-{name}") for name in ("old", "on-top", "later", "now")}
+    assert {name: task.report.split() for name, task in tasks.items()} == {
+        "old": ["a.txt"],
+        "on-top": ["a.txt", "p-old"],
+        "later": ["a.txt", "p-old"],
+        "now": ["a.txt", "draft", "newer"],
+    }
+    assert not any(tasks[name].notices for name in ("old", "on-top", "now"))
+    assert tasks["now"].worktree.delivered and b"draft" not in await client.worktrees.diff("p-now")
+
+
+async def test_a_base_that_is_both_or_neither_is_refused_and_failed_work_is_taken_only_when_asked_for(client, repo):
+    here = {"repository": repo.path}
+    repo.git("branch", "fix")
+    first = await client.run("sh@a", "touch half; false", task_id="fix", base="fix", **here)
+    assert (await client.send("sh@a", "touch half; false", task_id="fix", base="fix", **here)) == first
+    await client.send("sh@a", "true", task_id="bare")
+    for options, words in [
+        ({"base": "fix"}, "both a ref of your repository and a task"),
+        ({"base": "--fox"}, "neither a commit of your repository nor a task"),
+        ({"base": "bare"}, "has no worktree"),
+        ({"base": "main", "dirty": True}, "both dirty and base"),
+    ]:
+        with pytest.raises(InvalidArgument, match=words):
+            await client.send("sh@a", "true", **options, **here)
+    with pytest.raises(InvalidArgument, match="goes on in the checkout"):
+        await client.follow_up("fix", "true", base="fix~0", **here)
+    assert (await client.run("sh@a", "ls", base="task:fix", **here)).reason_code == "dependency_failed"
+
+    # With no repository, as over HTTP.
+    spec = TaskSpec(worker="sh@a", prompt="ls", base="fix", after_any=["fix"])
+    task = (await client.call("SendTask", SendTaskRequest(spec=spec, wait=True), TaskReply)).task
+    assert (task.report, task.worktree.delivered) == ("a.txt\nhalf\n", True)
+
+
+async def test_a_turn_starts_its_children_at_its_own_refs_and_at_each_other(client, repo):
+    script = """
+        touch early; git add .; git commit -qm early; git branch side; touch late; git add .; git commit -qm late
+        covey task send sh@a --id kid --base side 'touch kid'
+        covey task send sh@b --id sibling --base kid ls
+        ! covey task send sh@a --dirty true 2>&1"""
+    assert "commit them first" in (await client.run("sh@a", script, **repo.worktree)).report
+    assert (await client.wait("sibling")).report.split() == ["a.txt", "early", "kid"]

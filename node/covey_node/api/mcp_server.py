@@ -51,8 +51,9 @@ def tool_server(ask: Caller, worktrees: Worktrees | None = None) -> Server[Any]:
         request = CallToolRequest(name=name, arguments_json=json.dumps(params.arguments or {}), call_id=new_id())
         try:
             given = params.arguments or {}
-            wants_worktree = given.get("isolation") == "worktree" or given.get("review")
-            if worktrees and wants_worktree and (base := await worktrees.offer()):
+            ref, dirty = str(given.get("base") or "").encode(errors="replace").decode(), given.get("dirty") is True
+            wants_worktree = given.get("isolation") == "worktree" or given.get("review") or ref or dirty
+            if worktrees and wants_worktree and (base := await worktrees.offer(base=ref, dirty=dirty)):
                 request.base.CopyFrom(base)
             answer = await ask("CallTool", request, ToolAnswer)
         except CoveyError as error:

@@ -8,7 +8,7 @@ from covey.limits import MAX_WAIT_S
 from covey.v1.coding_pb2 import Base
 from covey.v1.task_pb2 import Task, TaskSpec
 from covey.v1.task_service_pb2 import PlanReply, SendPlanRequest, SendTaskRequest, TaskReply, WaitTaskRequest
-from covey.words import ME
+from covey.words import ME, TASK
 from covey.worktrees import imply_worktree
 from covey_node.clock import Clock, in_stints
 from covey_node.delegation.placement import Placement
@@ -58,7 +58,7 @@ class Sending:
             )
         if spec.review:
             await self._prepare_reviews(caller, [spec])
-        base = await self._base(caller, request.base) if spec.worktree else None
+        base = await self._base(caller, request.base, spec.base) if spec.worktree else None
         trace = request.trace if request.HasField("trace") else None
 
         def accept(tx: Tx) -> Row:
@@ -92,8 +92,7 @@ class Sending:
             self._refuse_new_work(caller)
         await self._placement.prepare(caller, {spec.worker for spec in ordered.values() if not spec.follows})
         await self._prepare_reviews(caller, ordered.values())
-        base = await self._base(caller, request.base) if any(spec.worktree for spec in ordered.values()) else None
-        return await self._planner.send(caller, request, ordered, base)
+        return await self._planner.send(caller, request, ordered, await self._bases(caller, request, ordered))
 
     async def _prepare_reviews(self, caller: Caller, asked: Iterable[TaskSpec]) -> None:
         reviewed = [spec for spec in asked if spec.review]
@@ -101,7 +100,25 @@ class Sending:
             imply_worktree(spec)
         await self._placement.prepare(caller, {spec.review for spec in reviewed} - {ME})
 
-    async def _base(self, caller: Caller, given: Base) -> Base | None:
+    async def _bases(self, caller: Caller, plan: SendPlanRequest, tasks: dict[str, TaskSpec]) -> dict[str, Base | None]:
+        """By task. Each start is settled once."""
+        offered = {(base.ref, base.dirty): base for base in plan.bases}
+        settled, by_task = dict[tuple[str, bool], Base | None](), {}
+        for task_id, spec in tasks.items():
+            if not spec.worktree:
+                continue
+            start = (spec.base, spec.dirty)
+            if start not in offered and (plan.base.commit or spec.base.removeprefix(TASK) in tasks):
+                start = ("", False)
+            if start not in settled:
+                settled[start] = await self._base(caller, offered.get(start, plan.base), start[0])
+            by_task[task_id] = settled[start]
+        return by_task
+
+    async def _base(self, caller: Caller, given: Base, ref: str) -> Base | None:
+        if not given.commit:
+            # A turn's ref is for this node to look up.
+            given.ref = ref
         return await self.settle_base(caller, given) if self.settle_base else None
 
     def _register(self, caller: Caller, given: str) -> Awaitable[Row]:

@@ -167,9 +167,8 @@ class Intake:
                 kin.require(tx, caller, given)
         if followed and followed.task.worktree.branch:
             starts.follow(tx, assignment, followed, base)
-        elif base and spec.worktree:
-            assignment.base.CopyFrom(base)
-            assignment.awaits_base = bool(spec.after or spec.after_any)
+        elif spec.worktree:
+            starts.begin(tx, caller, assignment, base)
         if notes:
             assignment.notes.extend(notes)
         # As W3C asks, a trace context that cannot be right is dropped, and never fails the request.
@@ -184,7 +183,7 @@ class Intake:
         row.parent = parent.seq if parent else None
         if required and parent:
             row.task.requirement.state = RequirementState.PENDING
-        needs = self._needs(tx, row, assignment) if spec.after or spec.after_any else []
+        needs = self._needs(tx, row, assignment) if spec.after or spec.after_any or spec.base else []
         if followed:
             needs.append((Need.FOLLOWS, Upstream.of(followed)))
         if needs or parent:
@@ -336,8 +335,10 @@ class Intake:
     def _needs(self, tx: Tx, row: Row, assignment: Assignment) -> list[tuple[Need, Upstream]]:
         needs: dict[int, tuple[Need, Upstream]] = {}
         ancestors = set(assignment.ancestors)
+        # Its user may ask for the work of a task however that ends.
+        base = {assignment.base_task} - {"", *assignment.spec.after_any}
         for need, given, resolved in (
-            (Need.AFTER, list(assignment.spec.after), row.task.after),
+            (Need.AFTER, [*base, *assignment.spec.after], row.task.after),
             (Need.AFTER_ANY, list(assignment.spec.after_any), row.task.after_any),
         ):
             if assignment.task_id in given:

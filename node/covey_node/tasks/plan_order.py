@@ -11,6 +11,7 @@ from covey.errors import CoveyError, DependencyCycle, InvalidArgument, LimitExce
 from covey.limits import MAX_PLAN_DEPENDENCIES, MAX_PLAN_TASKS
 from covey.v1.task_pb2 import TaskSpec
 from covey.v1.task_service_pb2 import SendPlanRequest
+from covey.words import TASK
 from covey_node.tasks import specs
 
 
@@ -43,7 +44,7 @@ def ordering(plan: SendPlanRequest, ordered: dict[str, TaskSpec]) -> Iterator[No
     unplaced_needs, dependents = dict.fromkeys(written, 0), defaultdict[str, list[str]](list)
     for task_id, spec in written.items():
         with about(task_id):
-            for need in needs_of(spec):
+            for need in _before(task_id, spec):
                 if need in written:
                     unplaced_needs[task_id] += 1
                     dependents[need].append(task_id)
@@ -67,6 +68,11 @@ def needs_of(spec: TaskSpec) -> list[str]:
     return [*spec.after, *spec.after_any, *filter(None, [spec.follows])]
 
 
+def _before(task_id: str, spec: TaskSpec) -> list[str]:
+    """Its base is among them, though that may prove to be a ref."""
+    return [*needs_of(spec), *{spec.base.removeprefix(TASK)} - {"", task_id}]
+
+
 @contextlib.contextmanager
 def about(task_id: str) -> Iterator[None]:
     try:
@@ -82,7 +88,7 @@ def _refuse_cycle(stuck: dict[str, TaskSpec]) -> Iterator[None]:
     task_id = next(iter(stuck))
     while task_id not in steps:
         steps[task_id] = len(steps)
-        task_id = next(need for need in needs_of(stuck[task_id]) if need in stuck)
+        task_id = next(need for need in _before(task_id, stuck[task_id]) if need in stuck)
         yield
     ring = [task_id, *reversed(list(steps)[steps[task_id] :])]
     raise DependencyCycle(f"these tasks wait for each other: {' -> '.join(ring)}")

@@ -7,7 +7,7 @@ deletes its row of `arriving_plans` accepts it. If that never comes, what was st
 import asyncio
 import contextlib
 import json
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -17,7 +17,7 @@ from covey.limits import MIB
 from covey.v1.coding_pb2 import Base
 from covey.v1.task_pb2 import Task, TaskSpec
 from covey.v1.task_service_pb2 import PlanReply, SendPlanRequest
-from covey.words import CancelCause, State
+from covey.words import TASK, CancelCause, State
 from covey_node.clock import Clock, Stint, in_stints
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
@@ -44,7 +44,8 @@ class _Arrival:
     caller: Caller
     plan: SendPlanRequest
     ordered: dict[str, TaskSpec]
-    base: Base | None
+    # By task.
+    bases: Mapping[str, Base | None]
     in_steps: bool = False
     # Of the tasks that the plan already has: how far they have been read, how many there are, and it still names.
     read_to: int | None = 0
@@ -83,14 +84,14 @@ class Plans:
         self._under_way: set[asyncio.Task[None]] = set()
 
     async def send(
-        self, caller: Caller, plan: SendPlanRequest, ordered: dict[str, TaskSpec], base: Base | None
+        self, caller: Caller, plan: SendPlanRequest, ordered: dict[str, TaskSpec], bases: Mapping[str, Base | None]
     ) -> PlanReply:
         def at_once(tx: Tx) -> _Arrival | None:
-            return self._accept_if_small(tx, _Arrival(caller, plan, ordered, base))
+            return self._accept_if_small(tx, _Arrival(caller, plan, ordered, bases))
 
         scope = caller.scope
         if not (arrival := await self._arrears.patiently(scope, lambda: self._store.write(at_once))):
-            arrival = _Arrival(caller, plan, ordered, base, in_steps=True)
+            arrival = _Arrival(caller, plan, ordered, bases, in_steps=True)
             await self._carry_out(self._accept_in_steps(arrival))
             await self._arrears.paid(scope, self._arrears.last_seq)
         reply = PlanReply(plan_id=plan.plan_id, added=arrival.added, dropped=arrival.to_drop)
@@ -211,11 +212,12 @@ class Plans:
     def _vet(self, arrival: _Arrival, task_id: str, tx: Tx) -> None:
         """What is usually wrong with a plan is refused before any of it is written."""
         needs = needs_of(spec := arrival.ordered[task_id])
-        if arrival.gone and (gone := arrival.gone.intersection(needs)):
+        if arrival.gone and (gone := arrival.gone.intersection([*needs, spec.base.removeprefix(TASK)])):
             raise InvalidArgument(f"{task_id} depends on {min(gone)}, which this revision drops")
         with about(task_id):
             outside = [need for need in needs if need not in arrival.ordered]
-            if row := self._intake.vet(tx, arrival.caller, task_id, spec, arrival.plan.plan_id, arrival.base, outside):
+            base = arrival.bases.get(task_id)
+            if row := self._intake.vet(tx, arrival.caller, task_id, spec, arrival.plan.plan_id, base, outside):
                 arrival.shown[task_id] = rows.listed(row.task).SerializeToString()
 
     def _accept(self, arrival: _Arrival, task_id: str, tx: Tx) -> None:
@@ -223,7 +225,7 @@ class Plans:
             row, is_new = self._intake.accept(
                 *(tx, arrival.caller, task_id, arrival.ordered[task_id]),
                 plan_id=arrival.plan.plan_id,
-                base=arrival.base,
+                base=arrival.bases.get(task_id),
                 arriving=arrival.in_steps,
             )
         if is_new:

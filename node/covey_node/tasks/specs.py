@@ -10,7 +10,7 @@ from covey.spans import span_s
 from covey.v1.task_pb2 import TaskSpec
 
 _TITLE_CHARS = 80
-_WORDS = frozenset({"worker", "type", "due", "model", "reasoning_effort", "channel", "context", "review"})
+_WORDS = frozenset({"worker", "type", "due", "model", "reasoning_effort", "channel", "context", "review", "base"})
 _EARLIEST_MS, _LATEST_S = 10**11, 32_503_680_000
 
 
@@ -44,6 +44,10 @@ def check(task_id: str, spec: TaskSpec) -> None:
         raise InvalidArgument("the task names no worker, role or labels")
     if placed and "follows" in given:
         raise InvalidArgument("a follow-up goes to the worker of the task that it follows, so it names none")
+    if "base" in given or "dirty" in given:
+        if spec.base and spec.dirty:
+            raise InvalidArgument("uncommitted changes are changes to HEAD, so a task cannot have both dirty and base")
+        spec.worktree = True
     for name, value in given.items():
         if name in _WORDS:
             check_word(name, value)

@@ -1,13 +1,57 @@
-"""Which base the tasks of one checkout have, since that may be made late, and may move."""
+"""Gives a new task its base. That of a checkout may be made late, from other tasks' work, and may move."""
 
 from covey.errors import InvalidArgument
 from covey.v1.coding_pb2 import Base
 from covey.v1.mesh_pb2 import Assignment
+from covey.words import TASK
 from covey_node.store.transaction import Reader
-from covey_node.tasks import rows
+from covey_node.tasks import kin, rows
 from covey_node.tasks.rows import Row
+from covey_node.users.callers import OWNER, Caller
 
 _MOST_ASKED = 20
+
+
+def begin(db: Reader, caller: Caller, assignment: Assignment, given: Base | None) -> None:
+    """For a new checkout. If `spec.base` names a task, that is looked up."""
+    spec, base = assignment.spec, assignment.base
+    if spec.dirty and not (given and given.dirty):
+        raise InvalidArgument(
+            "uncommitted changes can be sent only by a user's own command, client or `covey mcp`",
+            "In a turn, commit them first.",
+        )
+    if given:
+        base.CopyFrom(given)
+    if spec.base and spec.base == base.ref:
+        if (namesake := rows.find(db, caller.scope, spec.base)) and kin.reaches(db, caller, namesake):
+            raise InvalidArgument(
+                f"the base {spec.base} is both a ref of your repository and a task",
+                f"Write {TASK}{spec.base} for the task, or {spec.base}~0 for the ref.",
+            )
+    elif spec.base:
+        _begin_after(db, caller, assignment)
+    assignment.awaits_base = bool(base.commit and (spec.after or spec.after_any or assignment.base_task))
+
+
+def _begin_after(db: Reader, caller: Caller, assignment: Assignment) -> None:
+    word, base = assignment.spec.base, assignment.base
+    if not (other := kin.resolve(db, caller, word.removeprefix(TASK))):
+        is_neither = base.commit and not word.startswith(TASK)
+        what = "neither a commit of your repository nor a task" if is_neither else "no task"
+        raise InvalidArgument(f"the base {word} is {what} of yours", "`git branch -a` and `covey task list` show them.")
+    theirs, assignment.base_task = other.assignment(db).base, other.task.task_id
+    if not other.task.worktree.branch:
+        raise InvalidArgument(f"the base {word} is a task that has no worktree", "To wait for it, use `after`.")
+    if not base.commit:
+        base.CopyFrom(theirs)
+        base.name, base.deliver = "", theirs.deliver and caller.scope == OWNER and caller.in_person
+        base.ClearField("notices")
+    elif (base.node, base.path, base.cut) != (theirs.node, theirs.path, theirs.cut):
+        raise InvalidArgument(
+            f"the base {word} is a task of another repository, or of this one at another depth: {theirs.path}",
+            "Send it from there, or fetch that task's branch and name the branch.",
+        )
+    base.uncommitted = False
 
 
 def settled(db: Reader, row: Row) -> Base | None:
@@ -21,6 +65,8 @@ def settled(db: Reader, row: Row) -> Base | None:
 
 def follow(db: Reader, assignment: Assignment, followed: Row, given: Base | None) -> None:
     """Gives a follow-up the checkout of the task that it follows. A base from `Bases.moved` moves that."""
+    if assignment.spec.base or assignment.spec.dirty:
+        raise InvalidArgument(f"a follow-up goes on in the checkout of {followed.task.task_id}, and starts there")
     current = settled(db, followed)
     assignment.base.CopyFrom(current or followed.assignment(db).base)
     assignment.awaits_base = not current

@@ -12,6 +12,7 @@ from covey.errors import GitFailed, InvalidArgument
 from covey.git import BRANCH_PREFIX, SUBMODULE, require_commit_id, too_large
 from covey.habits import checked
 from covey.ids import ID_GLOB, new_id
+from covey.starts import commits_named
 from covey.v1.coding_pb2 import Base, Move, Worktree
 from covey.v1.outline_pb2 import Lack, Outline, Ref
 from covey.v1.worktree_pb2 import BaseWanted, BundlePlace, Chunk
@@ -86,7 +87,7 @@ class Bases:
         """The base for the caller's new worktrees, which this node then holds. None if they name none."""
         turn = self._turns.get(caller.turn_of) if caller.turn_of is not None else None
         if turn and (self._has_worktree(caller) or not given.commit):
-            base = await self._head_of(turn, given.path)
+            base = await self._head_of(turn, given.path, given.ref)
         elif given.commit:
             base = self._stamped(caller, given)
         else:
@@ -151,15 +152,24 @@ class Bases:
             path=given.path, commit=given.commit, uncommitted=given.uncommitted, node=self._node, deliver=deliver
         )
         base.folder, base.outline, base.cut = given.folder, given.outline, given.cut
+        base.ref, base.dirty, base.sent = given.ref, given.dirty, given.sent
         base.notices.extend(given.notices)
         _require_sound(base)
         base.habits.CopyFrom(checked(given.habits))
         return base
 
-    async def _head_of(self, turn: ActiveTurn, sent_from: str) -> Base:
+    async def _head_of(self, turn: ActiveTurn, sent_from: str, ref: str) -> Base:
+        """Or the commit that `ref` names there, if it does."""
         open_at = partial(Touched, confinement=confinement(turn))
         try:
-            base = await (self._of_worktree if turn.assignment.base.commit else self._of_workspace)(turn, open_at)
+            commit = (await commits_named(open_at(turn.workspace), [ref])).get(ref, "")
+            if turn.assignment.base.commit:
+                base = await self._of_worktree(turn, open_at, commit)
+                base.ref = commit and ref
+            elif commit:
+                raise InvalidArgument(f"this turn has no worktree, so only `covey task send` can start at {ref}")
+            else:
+                base = await self._of_workspace(turn, open_at)
         except GitFailed as error:
             remedy = "Send the task without a worktree."
             raise InvalidArgument(f"your workspace has no commit to start from: {error.message}", remedy) from None
@@ -184,20 +194,21 @@ class Bases:
         survey.base.habits.CopyFrom(await open_at(turn.workspace).habits())
         return survey.base
 
-    async def _of_worktree(self, turn: ActiveTurn, open_at: Callable[[Path], Touched]) -> Base:
+    async def _of_worktree(self, turn: ActiveTurn, open_at: Callable[[Path], Touched], named: str) -> Base:
         """The refs are those that the user sent, whatever the worker has done to its own, and the turn's branch."""
         own, source = turn.assignment.base, open_at(turn.workspace)
         base = Base(path=own.path, node=own.node, folder=own.folder, cut=own.cut, habits=own.habits)
         base.max_bundle_bytes, base.sent = own.max_bundle_bytes, own.sent or own.commit
         store = await self._stores.open(turn.row.scope, own)
         max_bytes = min(self._stores.max_bytes, own.max_bundle_bytes or self._stores.max_bytes)
-        base.commit, base.uncommitted = await head_for_child(turn, store, max_bytes), await source.has_changes()
+        base.commit = await head_for_child(turn, store, max_bytes, named)
+        base.uncommitted = not named and await source.has_changes()
         await source.hand_over(base.commit, store, self._stores.max_bytes)
         if own.outline:
             outline, branch = store.outline(own), f"refs/heads/{BRANCH_PREFIX}{own.name}".encode()
             refs = [ref for ref in outline.parts[0].refs if not branch.startswith(ref.name + b"/")]
             outline.parts[0].ClearField("refs")
-            outline.parts[0].refs.extend([*refs, Ref(name=branch, id=base.commit)])
+            outline.parts[0].refs.extend(refs if named else [*refs, Ref(name=branch, id=base.commit)])
             outline.parts[0].commit = base.commit
             await self._follow(outline, store, lambda path: open_at(turn.workspace / path))
             base.outline, data = outlines.file_of(outline)
@@ -267,7 +278,8 @@ def _require_sound(base: Base) -> None:
     names = base.folder.split("/") if base.folder else []
     if {"", ".", "..", ".git"}.intersection(map(str.lower, names)) or "\0" in base.folder:
         raise InvalidArgument(f"{base.folder[:80]!r} is no folder of a repository")
-    if sum(map(len, (base.folder, base.cut, base.needs, *base.notices))) + len(base.notices) > 3 * _MAX_PATH_CHARS:
+    words = (base.folder, base.cut, base.ref, base.needs, *base.notices)
+    if sum(map(len, words)) + len(base.notices) > 3 * _MAX_PATH_CHARS:
         raise InvalidArgument("the folder and the notices of a base are too long")
 
 

@@ -207,8 +207,8 @@ class Capture:
         return left
 
 
-async def head_for_child(turn: ActiveTurn, store: ObjectStore, max_bytes: int) -> str:
-    """The turn's HEAD as a capture would hand it over, since the user can fetch a child's branch too."""
+async def head_for_child(turn: ActiveTurn, store: ObjectStore, max_bytes: int, named: str) -> str:
+    """The `named` commit or the turn's HEAD, as a capture would hand it over: the user can fetch a child's too."""
     sidecar, base = Sidecar(turn.workspace), turn.assignment.base
     async with sidecar.lock():
         refs, record = await survey.refs_of(Touched(turn.workspace, confinement(turn))), sidecar.load()
@@ -218,7 +218,7 @@ async def head_for_child(turn: ActiveTurn, store: ObjectStore, max_bytes: int) -
             sidecar.git(confinement(turn), refs.head),
             await _room_bytes(store, base.commit, "", max_bytes),
         )
-        return (await _history(turn, git, record).clean(refs.head, room_bytes, _fetched(refs, record))).commit
+        return (await _history(turn, git, record).clean(named or refs.head, room_bytes, _fetched(refs, record))).commit
 
 
 def _history(turn: ActiveTurn, git: Touched, record: Record) -> History:

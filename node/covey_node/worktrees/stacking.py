@@ -10,6 +10,7 @@ from functools import partial
 
 from covey.errors import CoveyError, NotFound, ShuttingDown
 from covey.v1.coding_pb2 import Base
+from covey.v1.mesh_pb2 import Assignment
 from covey.words import Outcome
 from covey_node.store import culprits
 from covey_node.store.database import Store
@@ -98,6 +99,9 @@ class Stacking:
                 base.notices.append("it starts without the work that it depends on, since its follow-up ran first")
             task.notices[:] = [*(each for each in task.notices if each not in before), *bases.notices_of(base)]
             assignment.notes.extend([conflicts.note_on(base)] if base.conflicts else [])
+        elif not settled:
+            task.notices.append(f"it starts without the work that {task.follows} depends on, since that never started")
+            base.notices.append(task.notices[-1])
         assignment.base.CopyFrom(base)
         assignment.awaits_base = False
         row.store_assignment(tx, assignment)
@@ -109,35 +113,38 @@ class Stacking:
         own = Base.FromString(assignment.base.SerializeToString())
         if _is_follow_up(self._store.reader, row):
             return own
-        found = await self._store.scan(partial(self._find, row, own))
+        found = await self._store.scan(partial(self._find, row, assignment))
         own.notices.extend(found.notices[:_MOST_NAMED])
-        if not found.results:
+        results = sorted(found.results, key=lambda result: result.task_id != assignment.base_task)
+        if assignment.base_task and assignment.base_task not in (result.task_id for result in results):
+            raise NotFound(f"{assignment.base_task} has left no work here")
+        if not results:
             return own
         store = await self._stores.open(row.scope, own)
-        for result in found.results:
+        for result in results:
             if not await store.holds(result.commit):
                 raise NotFound(f"this node no longer has the work of {result.task_id}")
-        sides = {result.commit: result.task_id for result in found.results}
-        if await _goes_on_from(store, own, found.results):
-            sides = {own.commit: "HEAD"} | sides
+        sides = {result.commit: result.task_id for result in results}
+        with_own = not assignment.base_task and await _belongs(store, own, results)
+        if with_own:
+            sides = {own.commit: own.ref or ("your uncommitted changes" if own.dirty else "HEAD")} | sides
         tips = (await store.run("merge-base", "--independent", *sides)).split()
         sides = {commit: name for commit, name in sides.items() if commit in tips}
-        if list(sides) == [own.commit]:
-            return own
         commit, conflicting = await _merged(store, sides, own)
 
-        like = Base.FromString((own if own.commit in sides else found.results[0].base).SerializeToString())
+        like = Base.FromString((own if with_own and own.commit in sides else results[0].base).SerializeToString())
         like.folder, like.deliver, like.max_bundle_bytes = own.folder, own.deliver, own.max_bundle_bytes
         like.habits.CopyFrom(own.habits)
         like.notices[:] = own.notices
         base = await self._bases.at(row.scope, like, commit, conflicting)
-        base.name, base.uncommitted = own.name, own.uncommitted
-        base.checks = own.checks if row.parent else base.checks or found.results[0].base.checks
+        base.name, base.uncommitted = own.name, own.uncommitted and not like.dirty
+        base.ref = own.ref or like.ref
+        base.checks = own.checks if row.parent else base.checks or results[0].base.checks
         if base.conflicts:
             base.notices.append(f"{_listed(sides)} conflict in {base.conflicts}, which its worker is to resolve")
         return base
 
-    def _find(self, row: Row, own: Base, db: Reader) -> _Found:
+    def _find(self, row: Row, assignment: Assignment, db: Reader) -> _Found:
         """A dependency that has no completed work in this repository passes on that of its own dependencies."""
         found, seen, pending = _Found(), set[int](), deque([row.seq])
         sql = "SELECT needs, needs_id FROM dependencies WHERE task = ? AND kind != 'follows' ORDER BY rowid"
@@ -147,12 +154,12 @@ class Stacking:
                     found.notices.append(f"it starts without any work of {task_id}, which was pruned")
                 elif seq not in seen:
                     seen.add(seq)
-                    if not self._take(db, rows.get(db, seq), own, found):
+                    if not self._take(db, rows.get(db, seq), assignment, found):
                         pending.append(seq)
         return found
 
-    def _take(self, db: Reader, other: Row, own: Base, found: _Found) -> bool:
-        task = other.task
+    def _take(self, db: Reader, other: Row, assignment: Assignment, found: _Found) -> bool:
+        task, own = other.task, assignment.base
         if not task.worktree.commit:
             return False
         base, without = other.assignment(db).base, f"it starts without the work of {task.task_id}"
@@ -160,7 +167,7 @@ class Stacking:
             if base.path == own.path or set(base.roots) & set(own.roots):
                 found.notices.append(f"{without}, which was sent from another clone, or at another depth")
             return False
-        if task.outcome != Outcome.COMPLETED:
+        if task.outcome != Outcome.COMPLETED and task.task_id != assignment.base_task:
             found.notices.append(f"{without}, which did not complete")
             return False
         found.results.append(_Result(task.task_id, task.worktree.commit, base))
@@ -173,8 +180,10 @@ def _is_follow_up(db: Reader, row: Row) -> bool:
     return bool(row.task.follows and db.one(sql, row.assignment(db).base.name, row.seq, row.scope))
 
 
-async def _goes_on_from(store: ObjectStore, own: Base, results: list[_Result]) -> bool:
-    """Whether the caller's HEAD belongs in the base. That of another line of work does not."""
+async def _belongs(store: ObjectStore, own: Base, results: list[_Result]) -> bool:
+    """The caller's own commit is part of the base if they asked for it, or it goes on from where the work began."""
+    if own.ref or own.dirty or any(result.base.ref for result in results):
+        return bool(own.ref or own.dirty)
     began = {result.base.sent or result.base.commit for result in results}
     return not await store.run("rev-list", "-1", *began, f"^{own.commit}")
 

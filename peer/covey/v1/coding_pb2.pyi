@@ -182,13 +182,15 @@ class Base(_message.Message):
     OUTLINE_FIELD_NUMBER: _builtins.int
     CUT_FIELD_NUMBER: _builtins.int
     NOTICES_FIELD_NUMBER: _builtins.int
+    REF_FIELD_NUMBER: _builtins.int
+    DIRTY_FIELD_NUMBER: _builtins.int
+    SENT_FIELD_NUMBER: _builtins.int
     NODE_FIELD_NUMBER: _builtins.int
     DELIVER_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
     ROOTS_FIELD_NUMBER: _builtins.int
     NEEDS_FIELD_NUMBER: _builtins.int
     MAX_BUNDLE_BYTES_FIELD_NUMBER: _builtins.int
-    SENT_FIELD_NUMBER: _builtins.int
     CONFLICTS_FIELD_NUMBER: _builtins.int
     MOVE_FIELD_NUMBER: _builtins.int
     CHECKS_FIELD_NUMBER: _builtins.int
@@ -203,8 +205,14 @@ class Base(_message.Message):
     """The SHA-256 of its `Outline`. With none, the checkout has only the commit and its history."""
     cut: _builtins.str
     """A digest of where the history of a shallow or partial clone ends. Empty for a whole one."""
+    ref: _builtins.str
+    """The `TaskSpec.base` that names `commit` in the caller's repository, if it does."""
+    dirty: _builtins.bool
+    """`commit` has the caller's uncommitted changes."""
+    sent: _builtins.str
+    """If the caller's repository may lack `commit`: one that it has, on which all this work began."""
     node: _builtins.str
-    """The fields from 10 on are the origin's to write.
+    """The fields below are the origin's to write.
 
     The node to which the caller named `path`.
     """
@@ -216,8 +224,6 @@ class Base(_message.Message):
     """In words, what it has that a node which knows no outlines would get wrong, such as `submodules`."""
     max_bundle_bytes: _builtins.int
     """The largest bundle that the work may need, if it is to come home."""
-    sent: _builtins.str
-    """If `commit` is of Covey's making: the commit that the caller's repository had, on which all this work began."""
     conflicts: _builtins.str
     """Names the files that the checkout starts with conflicts in."""
     checks: _builtins.str
@@ -247,20 +253,22 @@ class Base(_message.Message):
         outline: _builtins.str = ...,
         cut: _builtins.str = ...,
         notices: _abc.Iterable[_builtins.str] | None = ...,
+        ref: _builtins.str = ...,
+        dirty: _builtins.bool = ...,
+        sent: _builtins.str = ...,
         node: _builtins.str = ...,
         deliver: _builtins.bool = ...,
         name: _builtins.str = ...,
         roots: _abc.Iterable[_builtins.str] | None = ...,
         needs: _builtins.str = ...,
         max_bundle_bytes: _builtins.int = ...,
-        sent: _builtins.str = ...,
         conflicts: _builtins.str = ...,
         move: Global___Move | None = ...,
         checks: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["habits", b"habits", "move", b"move"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checks", b"checks", "commit", b"commit", "conflicts", b"conflicts", "cut", b"cut", "deliver", b"deliver", "folder", b"folder", "habits", b"habits", "max_bundle_bytes", b"max_bundle_bytes", "move", b"move", "name", b"name", "needs", b"needs", "node", b"node", "notices", b"notices", "outline", b"outline", "path", b"path", "roots", b"roots", "sent", b"sent", "uncommitted", b"uncommitted"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checks", b"checks", "commit", b"commit", "conflicts", b"conflicts", "cut", b"cut", "deliver", b"deliver", "dirty", b"dirty", "folder", b"folder", "habits", b"habits", "max_bundle_bytes", b"max_bundle_bytes", "move", b"move", "name", b"name", "needs", b"needs", "node", b"node", "notices", b"notices", "outline", b"outline", "path", b"path", "ref", b"ref", "roots", b"roots", "sent", b"sent", "uncommitted", b"uncommitted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -624,6 +624,7 @@ class Assignment(_message.Message):
     FAMILIES_FIELD_NUMBER: _builtins.int
     ACTING_USER_ID_FIELD_NUMBER: _builtins.int
     AWAITS_BASE_FIELD_NUMBER: _builtins.int
+    BASE_TASK_FIELD_NUMBER: _builtins.int
     TIMEOUT_S_FIELD_NUMBER: _builtins.int
     KIND_FIELD_NUMBER: _builtins.int
     REVIEW_FIELD_NUMBER: _builtins.int
@@ -651,6 +652,8 @@ class Assignment(_message.Message):
     """Which holder of the name in `acting_user`. If empty, whoever holds it when the assignment arrives."""
     awaits_base: _builtins.bool
     """Only at the origin: `base` is still to be made from the work of the tasks that it depends on."""
+    base_task: _builtins.str
+    """The full id of the task that `spec.base` names, if it names one."""
     timeout_s: _builtins.float
     """If a retry has set one: the time limit of each turn, in place of `spec.timeout_s`."""
     kind: _builtins.str
@@ -711,13 +714,14 @@ class Assignment(_message.Message):
         families: _abc.Iterable[_builtins.str] | None = ...,
         acting_user_id: _builtins.str = ...,
         awaits_base: _builtins.bool = ...,
+        base_task: _builtins.str = ...,
         timeout_s: _builtins.float = ...,
         kind: _builtins.str = ...,
         review: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "spec", b"spec", "trace", b"trace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["acting_user", b"acting_user", "acting_user_id", b"acting_user_id", "ancestors", b"ancestors", "attempt", b"attempt", "awaits_base", b"awaits_base", "base", b"base", "due_at", b"due_at", "families", b"families", "follows", b"follows", "grant", b"grant", "handoffs", b"handoffs", "kind", b"kind", "notes", b"notes", "origin_profile", b"origin_profile", "recheck", b"recheck", "review", b"review", "root_node", b"root_node", "spec", b"spec", "task_id", b"task_id", "timeout_s", b"timeout_s", "trace", b"trace", "worker", b"worker"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acting_user", b"acting_user", "acting_user_id", b"acting_user_id", "ancestors", b"ancestors", "attempt", b"attempt", "awaits_base", b"awaits_base", "base", b"base", "base_task", b"base_task", "due_at", b"due_at", "families", b"families", "follows", b"follows", "grant", b"grant", "handoffs", b"handoffs", "kind", b"kind", "notes", b"notes", "origin_profile", b"origin_profile", "recheck", b"recheck", "review", b"review", "root_node", b"root_node", "spec", b"spec", "task_id", b"task_id", "timeout_s", b"timeout_s", "trace", b"trace", "worker", b"worker"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -65,6 +65,8 @@ class TaskSpec(_message.Message):
     CONTEXT_FIELD_NUMBER: _builtins.int
     TITLE_FIELD_NUMBER: _builtins.int
     REVIEW_FIELD_NUMBER: _builtins.int
+    BASE_FIELD_NUMBER: _builtins.int
+    DIRTY_FIELD_NUMBER: _builtins.int
     worker: _builtins.str
     """`WORKER@NODE` names a place. A bare name or role, or nothing beside `labels`, is placed by the origin."""
     prompt: _builtins.str
@@ -98,6 +100,12 @@ class TaskSpec(_message.Message):
     """What lists call the task, in place of the prompt's first line."""
     review: _builtins.str
     """A worker or role that must approve the work once its checks have passed, or `me` for the user. Implies `worktree`."""
+    base: _builtins.str
+    """Where its worktree starts, if not at HEAD: a ref of the caller's repository, or a task, which it is then `after`.
+    `task:ID` is always a task. It implies `worktree`.
+    """
+    dirty: _builtins.bool
+    """Its worktree starts with the caller's uncommitted changes, which only a client can send. It implies `worktree`."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Only a worker that has all of these labels, itself or on its node, may take the task."""
@@ -133,10 +141,12 @@ class TaskSpec(_message.Message):
         context: _builtins.str = ...,
         title: _builtins.str = ...,
         review: _builtins.str = ...,
+        base: _builtins.str = ...,
+        dirty: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "after_any", b"after_any", "channel", b"channel", "context", b"context", "due", b"due", "follows", b"follows", "labels", b"labels", "max_calls", b"max_calls", "max_tokens", b"max_tokens", "message", b"message", "model", b"model", "prompt", b"prompt", "reasoning_effort", b"reasoning_effort", "required", b"required", "review", b"review", "timeout_s", b"timeout_s", "title", b"title", "type", b"type", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "after_any", b"after_any", "base", b"base", "channel", b"channel", "context", b"context", "dirty", b"dirty", "due", b"due", "follows", b"follows", "labels", b"labels", "max_calls", b"max_calls", "max_tokens", b"max_tokens", "message", b"message", "model", b"model", "prompt", b"prompt", "reasoning_effort", b"reasoning_effort", "required", b"required", "review", b"review", "timeout_s", b"timeout_s", "title", b"title", "type", b"type", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -437,6 +437,7 @@ class SendPlanRequest(_message.Message):
     TASKS_FIELD_NUMBER: _builtins.int
     REVISE_FIELD_NUMBER: _builtins.int
     BASE_FIELD_NUMBER: _builtins.int
+    BASES_FIELD_NUMBER: _builtins.int
     plan_id: _builtins.str
     revise: _builtins.bool
     """The plan may differ from the stored one: new tasks are added, and open ones left out are dropped."""
@@ -444,8 +445,10 @@ class SendPlanRequest(_message.Message):
     def tasks(self) -> _containers.RepeatedCompositeFieldContainer[Global___PlannedTask]: ...
     @_builtins.property
     def base(self) -> _coding_pb2.Base:
-        """For all of its tasks that ask for a worktree."""
+        """For all of its tasks that ask for a worktree, unless one of `bases` has their `base` as its `ref`, or is `dirty`."""
 
+    @_builtins.property
+    def bases(self) -> _containers.RepeatedCompositeFieldContainer[_coding_pb2.Base]: ...
     def __init__(
         self,
         *,
@@ -453,10 +456,11 @@ class SendPlanRequest(_message.Message):
         tasks: _abc.Iterable[Global___PlannedTask] | None = ...,
         revise: _builtins.bool = ...,
         base: _coding_pb2.Base | None = ...,
+        bases: _abc.Iterable[_coding_pb2.Base] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["base", b"base"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "plan_id", b"plan_id", "revise", b"revise", "tasks", b"tasks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "bases", b"bases", "plan_id", b"plan_id", "revise", b"revise", "tasks", b"tasks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -11,7 +11,7 @@ from covey.outlines import survey_of
 from covey.plain import as_data
 from covey.plans import read_plan
 from covey.v1.plan_pb2 import Plan
-from covey.words import State
+from covey.words import TASK, State
 from covey.worktrees import imply_worktree
 from covey_node.cli.inputs import span
 from covey_node.cli.kit import Group, connected
@@ -61,6 +61,9 @@ def check(file: str, prefix: str) -> None:
     if any(imply_worktree(task.spec) for task in plan.tasks):
         asyncio.run(survey_of(Path.cwd()))
     needs = {task.task_id: [*task.spec.after, *task.spec.after_any] for task in plan.tasks}
+    for task in plan.tasks:
+        if (base := task.spec.base.removeprefix(TASK)) in needs and base not in (task.task_id, *needs[task.task_id]):
+            needs[task.task_id].append(base)
     outside = list(dict.fromkeys(other for needed in needs.values() for other in needed if other not in needs))
 
     def view() -> list[Line]:

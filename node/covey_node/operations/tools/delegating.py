@@ -39,6 +39,10 @@ class Delegation(Arguments):
     """`worktree`: work on a new git branch that starts at your current commit."""
     review: str = ""
     """A worker or role that must approve the work, or `me` for the user. It implies a worktree."""
+    base: str = ""
+    """A worktree that starts at this git ref, or from the work of the task with this id."""
+    dirty: bool = False
+    """A worktree that has your uncommitted changes. If you are a Covey task yourself, commit them instead."""
     timeout_s: float = 0
     """The time limit of each of its turns, in seconds."""
     model: str = ""
@@ -59,6 +63,8 @@ class Delegation(Arguments):
             required=self.required,
             worktree=self.isolation == "worktree",
             review=self.review,
+            base=self.base,
+            dirty=self.dirty,
             timeout_s=self.timeout_s,
             model=self.model,
             reasoning_effort="" if self.reasoning_effort == "default" else self.reasoning_effort,

@@ -27,6 +27,8 @@ _send_options = stacked(
     click.option("--required", is_flag=True, help="In a turn: its task cannot complete without this one."),
     click.option("--worktree", is_flag=True, help="Work on a new branch from this repository's HEAD."),
     click.option("--review", metavar="WORKER|me", help="Who must approve the work. Implies --worktree."),
+    click.option("--base", metavar="REF|TASK", help="A worktree from this commit, or from that task's work."),
+    click.option("--dirty", is_flag=True, help="A worktree that has your uncommitted changes."),
     click.option("--due", metavar="TIME", help="When a result is due: 30m, or ISO 8601 with a zone."),
     click.option("--type", metavar="TYPE", help="Your word for the sort of work, such as review."),
     click.option("--model", metavar="NAME", help="For an agent: a named model of its node, or one of its own."),
