@@ -43,7 +43,7 @@ async def test_a_program_reaches_its_model_and_neither_it_nor_its_setup_holds_th
         node = cluster.node(workers={"caller": worker | {"pass_env": [*env]}}, env=env)
         async with node.client() as covey:
             report = (await covey.run("caller", "Go.", **repo.worktree)).report
-    assert "a tern" in report and "COVEY_FOLDER=" in report and KEY not in report
+    assert "a tern" in report and "\nCOVEY_ATTEMPT=" in report and KEY not in report
     assert model.asked("heron")[0].headers["authorization"] == f"Bearer {KEY}"
 
 
