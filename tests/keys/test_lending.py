@@ -119,6 +119,7 @@ def test_an_owner_can_have_the_real_key_inside(loan):
 
 def test_a_login_is_inside_if_a_setting_shows_its_folder(loan):
     assert loan("codex-cli exec", {}, {}, writable=["~/.codex/", "~/src"]).inside == ["~/.codex/"]
+    assert loan("claude -p", {}, {}, readable=["~/.claude.json"]).inside == ["~/.claude.json"]
     assert loan("opencode", {}, {}, readable=["~/.config/opencode"]).inside == []
 
 

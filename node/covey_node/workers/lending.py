@@ -43,7 +43,7 @@ def loan_for(worker: WorkerSettings, loan: Loan, *, sandboxed: bool) -> Loan:
 def _shown_logins(worker: WorkerSettings) -> list[str]:
     """A sandbox hides the agents' logins, unless a setting names one or its folder and it is not the worker's own."""
     files = {file for preset in PRESETS.values() for file in preset.login.values()} - {*worker.login.values()}
-    places = {place for file in files for place in (file, os.path.dirname(file))}
+    places = {place for file in files for place in (file, os.path.dirname(file))} | {"~/.claude.json"}
     real = {Path(os.path.expanduser(place)) for place in places}
     return [path for path in (*worker.readable, *worker.writable) if Path(os.path.expanduser(path)) in real]
 
