@@ -7,7 +7,7 @@ import pytest
 from covey_node.workers.settings import NodeSettings, WorkerSettings
 from covey_node.workspaces.network import endpoints
 from covey_node.workspaces.network.rules import Network, entry, host_of
-from covey_node.workspaces.network.variables import proxy_variables_in
+from covey_node.workspaces.network.variables import machines_proxies
 
 OWN = [ip_network("198.51.100.4"), ip_network("2001:db8:1::/64")]
 PUBLIC = ["203.0.113.7", "198.51.100.5", "172.32.0.1", "2001:db8:2::1", "64:ff9b::cb00:7107", "::ffff:203.0.113.7"]
@@ -90,10 +90,18 @@ def test_commands_and_settings_files_name_them_too():
         '# http://old.test\r\nproxy = http://p.test\r\nregistry = "sparse+https://crates.test/index/"\r\nx=http://[\r\n'
     )
     assert endpoints.in_settings_file(text) == ("crates.test:443",)
-    assert proxy_variables_in(f'{text}httpsProxy: "http://q.test"') == {
-        "all_proxy": "http://p.test",
-        "https_proxy": "http://q.test",
+
+
+def test_the_usual_variables_name_the_machines_proxy_or_else_a_package_managers_settings(monkeypatch):
+    monkeypatch.setattr("os.environ", {"GOPROXY": "http://mirror.test"})
+    files = ['proxy = "p.test:3128"\r\nnoproxy=.corp.test,10.0.0.0/8', 'httpsProxy: "http://q.test"\nhttp-proxy=false']
+    assert machines_proxies({}, files) == {
+        "all": "p.test:3128",
+        "no": ".corp.test,10.0.0.0/8",
+        "https": "http://q.test",
     }
+    assert machines_proxies({"PIP_PROXY": "http://r.test"}, []) == {"all": "http://r.test"}
+    assert machines_proxies({"HTTP_PROXY": "http://s.test"}, files) == {"http": "http://s.test"}
 
 
 @pytest.mark.parametrize(

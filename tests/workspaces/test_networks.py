@@ -1,6 +1,7 @@
 """What turns, setups and checks on a real node reach of the servers that the test has started."""
 
 import asyncio
+import base64
 import contextlib
 import ctypes
 import json
@@ -16,6 +17,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from covey_node.workspaces.network.gateway import PROXY_PORT
 from covey_node.workspaces.sandbox import bubblewrap_fault
 from tests.checks.parts import acceptance, coder
 from tests.cluster import Node, free_address
@@ -43,9 +45,10 @@ def get(*places):
 
 
 class Hello(BaseHTTPRequestHandler):
-    uploads = SimpleQueue()
+    uploads, proxy_logins = SimpleQueue(), []
 
     def do_GET(self):
+        self.proxy_logins.extend(self.headers.get_all("proxy-authorization", ()))
         self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\nhello")
 
     def do_PUT(self):
@@ -121,10 +124,13 @@ async def test_a_setup_that_fails_for_going_past_the_proxy_is_told_so(owner, tmp
 
 
 async def test_a_refusal_is_noticed_after_many_other_connections(owner, service):
-    script = """import socket, time
-server = socket.create_server(("127.0.0.1", 0))
-for _ in range(1000):
-    socket.create_connection(server.getsockname()).close(), server.accept()[0].close(), time.sleep(0.001)"""
+    """More than the kernel keeps for the node. After each batch the script waits until the node has had its turn."""
+    script = f"""import socket, time
+server = socket.create_server(("127.0.0.1", 3000))
+for _ in range(12):
+    for _ in range(50): socket.create_connection(server.getsockname()).close(), server.accept()[0].close()
+    time.sleep(0.02)
+    (proxy := socket.create_connection(("127.0.0.1", {PROXY_PORT}))).sendall(b"?\\r\\n\\r\\n"), proxy.recv(1)"""
     assert refusals(await owner.run("sh", f"{PYTHON} {shlex.quote(script)}; {get(service)}")) == [service]
 
 
@@ -135,6 +141,20 @@ out.sendall(b"PUT / HTTP/1.0\\r\\n\\r\\n" + bytes(30_000_000))
 os._exit(0)"""
     assert (await owner.run("listing", f"{PYTHON} {shlex.quote(script)}")).state == "completed"
     assert await asyncio.to_thread(Hello.uploads.get, timeout=60) == 30_000_000
+
+
+async def test_the_node_logs_in_to_a_proxy_that_only_a_settings_file_names(cluster, service, tmp_path):
+    (tmp_path / ".npmrc").write_text(f"proxy=http://me:hunter2@{service}\n")
+    unset = dict.fromkeys((name for name in os.environ if name.lower().endswith("_proxy")), "")
+    node = cluster.node(workers={"sh": SANDBOXED_SH}, env={"HOME": str(tmp_path)} | unset)
+    async with node.client() as owner:
+        task = await owner.run("sh", f"{get('203.0.113.7')}; env | cat - ~/.npmrc | grep hunter2; true")
+    assert (task.report, Hello.proxy_logins) == ("hello\n", [f"Basic {base64.b64encode(b'me:hunter2').decode()}"])
+
+
+async def test_a_tasks_own_server_answers_at_any_loopback_address(owner):
+    task = await owner.run("sh", f"touch page; {DEV_SERVER}; curl -fsS http://{DEV_ADDRESS}/ | grep -c page")
+    assert (task.report, refusals(task)) == ("1\n", [])
 
 
 async def test_covey_works_in_a_turn_with_no_network(owner):

@@ -9,7 +9,7 @@ from covey_node.workers.turn import ActiveTurn, Host
 from covey_node.workspaces import toolchains
 from covey_node.workspaces.network import endpoints
 from covey_node.workspaces.network.rules import Network
-from covey_node.workspaces.network.variables import proxies_in, proxy_variables_in
+from covey_node.workspaces.network.variables import machines_proxies
 
 
 def of_turn(turn: ActiveTurn) -> Network | None:
@@ -47,8 +47,6 @@ def _network(
     mirrors = [endpoint for text in texts for endpoint in endpoints.in_settings_file(text)]
     listed = () if mode == "none" else (*node.reach, *(worker.reach if worker else ()))
     reach = [*listed, *named, *mirrors, *endpoints.in_variables(own, models=False)]
-    if not (proxies := proxies_in(os.environ, env)).keys() - {"no"}:
-        proxies |= proxies_in(*map(proxy_variables_in, texts))
     setting = "the worker's `reach`" if worker else f"`reach` under [node] on {host.catalog.node}"
-    network = Network(mode, proxies=proxies, on_refused=on_refused, setting=setting)
+    network = Network(mode, proxies=machines_proxies(env, texts), on_refused=on_refused, setting=setting)
     return network.reaching(*dict.fromkeys(filter(None, reach)))

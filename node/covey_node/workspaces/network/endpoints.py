@@ -11,8 +11,8 @@ from collections.abc import Iterable, Mapping
 from urllib.parse import urlsplit
 
 from covey_node.workspaces.network.rules import entry, host_of, written
-from covey_node.workspaces.network.variables import URL
 
+_URL = r"https?://[^\s\"'`,|;<>(){}\\]+"
 _MIRROR_VARIABLE = r"""(?i:
     (?:pip|pipenv|uv|poetry|pdm|npm_config|pnpm|yarn|bun_config|corepack|cargo|conda|nvm|fnm|mise)_
     \w*(?:index|find_links|pypi|repositories|registry|mirror|channel|dist_?url|binary_(?:host|site))\w*
@@ -27,7 +27,7 @@ _MIRROR_SETTING = r"(?:extra-)?index[-_]url|default-index|find[-_]links|(?:@[\w.
 _MIRROR_IN_COMMAND = rf"""{_MIRROR_VARIABLE}=|(?:--|set\s+(?:global\.)?)(?:{_MIRROR_SETTING})"""
 _MODEL_IN_COMMAND = rf"{_MODEL_VARIABLE}=|--openai-api-base|model_providers\.[\w-]+\.base_url"
 # Other programs, such as curl, have these options too.
-_WHILE_INSTALLING = re.compile(rf"\b(?:install|add|sync)\s[^\n;&|]*?(?<=\s)(?:-i|--index|--channel)[\s\"'=]+({URL})")
+_WHILE_INSTALLING = re.compile(rf"\b(?:install|add|sync)\s[^\n;&|]*?(?<=\s)(?:-i|--index|--channel)[\s\"'=]+({_URL})")
 # A value may go on in deeper lines, or as a list.
 _IN_FILE = re.compile(
     rf"""^(?P<depth>[ \t]*)(?:.*[{{,][ \t]*)?["']?(?:(?:registries|source)\.[\w-]+\.)?
@@ -45,7 +45,7 @@ def in_variables(env: Mapping[str, str], *, models: bool) -> list[str]:
         if models and name == "OLLAMA_HOST" and "://" not in value:
             values.append(f"http://{value}" + ":11434" * (not re.search(r":[0-9]+$", value)))
         elif models and name in ("CODEX_CONFIG", "OPENCODE_CONFIG_CONTENT"):
-            values += re.findall(rf'(?:baseURL|base_url)"\s*:\s*"({URL})', value)
+            values += re.findall(rf'(?:baseURL|base_url)"\s*:\s*"({_URL})', value)
         elif "://" in value and re.fullmatch(_MIRROR_VARIABLE + f"|{_MODEL_VARIABLE}" * models, name, re.VERBOSE):
             values.append(value)
     return of_urls(values)
@@ -54,7 +54,7 @@ def in_variables(env: Mapping[str, str], *, models: bool) -> list[str]:
 @functools.lru_cache(256)
 def in_command(text: str, *, models: bool) -> tuple[str, ...]:
     text, names = text.replace("\\\n", " "), _MIRROR_IN_COMMAND + f"|{_MODEL_IN_COMMAND}" * models
-    given = re.findall(rf"""(?<![\w-])(?:{names})[\s"'=]*({URL})""", text, re.VERBOSE)
+    given = re.findall(rf"""(?<![\w-])(?:{names})[\s"'=]*({_URL})""", text, re.VERBOSE)
     return tuple(of_urls([*_WHILE_INSTALLING.findall(text), *given]))
 
 
@@ -68,7 +68,7 @@ def in_settings_file(text: str) -> tuple[str, ...]:
 
 def of_urls(texts: Iterable[str]) -> list[str]:
     found = []
-    for url in re.findall(URL, " ".join(texts)):
+    for url in re.findall(_URL, " ".join(texts)):
         with contextlib.suppress(ValueError):
             parts = urlsplit(url)
             where = written(host_of(parts.hostname or ""), parts.port or (443 if parts.scheme == "https" else 80))

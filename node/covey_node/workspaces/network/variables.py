@@ -1,13 +1,16 @@
 """The variables that lead programs to a proxy, and those that name the machine's own."""
 
 import functools
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from urllib.parse import urlsplit
 
-_OWN_LOOPBACK = "localhost,.localhost,127.0.0.1,::1,0.0.0.0"
+_OWN_LOOPBACK = "localhost,.localhost,127.0.0.1,127.0.0.0/8,::1,0.0.0.0"
 _PROXY = re.compile(r"(https?|all|no)_proxy", re.IGNORECASE)
-URL = r"https?://[^\s\"'`,|;<>(){}\\]+"
+_PROXY_SETTING = re.compile(
+    r"""(?im)^[ \t]*(?:npm_config_|pip_|cargo_|yarn_)?(?:(https?|no)[-_]?)?proxy[ \t=:][ \t=:"']*([\w.*][^\s"']*)"""
+)
 
 
 def leading_to(proxy: str, env: Mapping[str, str], *, behind_another: bool) -> dict[str, str]:
@@ -39,8 +42,17 @@ def proxies_in(*layers: Mapping[str, str]) -> dict[str, str]:
     }
 
 
+def machines_proxies(env: Mapping[str, str], settings_files: Iterable[str]) -> dict[str, str]:
+    """Those of the node's variables and `env`, or else those that only a package manager is told of."""
+    usual = proxies_in(os.environ, env)
+    if any(url for scheme, url in usual.items() if scheme != "no"):
+        return usual
+    tools = (f"{name}={each[name]}" for each in (os.environ, env) for name in each if name[-5:].lower() == "proxy")
+    return usual | proxies_in(*map(_as_variables, (*settings_files, *tools)))
+
+
 @functools.lru_cache(256)
-def proxy_variables_in(text: str) -> Mapping[str, str]:
-    """What a settings file says of a proxy, as variables would say it."""
-    found = re.findall(rf"(?im)^[ \t]*(?:(https?)[-_]?)?proxy[ \t=:\"']*({URL})", text)
-    return {f"{scheme.lower() or 'all'}_proxy": url for scheme, url in found}
+def _as_variables(settings: str) -> Mapping[str, str]:
+    """`false` and `null` name none."""
+    found = _PROXY_SETTING.findall(settings)
+    return {f"{kind.lower() or 'all'}_proxy": value for kind, value in found if re.search("[.:]", value)}

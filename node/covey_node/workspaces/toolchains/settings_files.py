@@ -6,7 +6,7 @@ import os
 import pwd
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from covey.shortage import raise_if_shortage, unless_shortage
@@ -47,6 +47,8 @@ class _Settings:
     # None if it has nothing to take out.
     cleaned: str | None
     text: str
+    # For the node alone.
+    with_secrets: str = field(repr=False)
     includes: tuple[str, ...]
     needs: tuple[str, ...]
     mirrors: tuple[str, ...]
@@ -77,8 +79,8 @@ def _show_all(offer: Offer, paths: Iterable[str]) -> None:
 
 
 def package_settings() -> list[str]:
-    """The texts that may name a mirror. Git's and Gradle's name hosts for other reasons."""
-    return [found.text for path, found in _settings_files() if not (found.is_gits or path.endswith(".properties"))]
+    """The texts that may name a mirror or a proxy, with its login. Git's and Gradle's name other hosts."""
+    return [file.with_secrets for path, file in _settings_files() if not (file.is_gits or path.endswith(".properties"))]
 
 
 def with_secrets() -> list[Path]:
@@ -127,7 +129,7 @@ def _read_version(path: str, clean: redaction.Cleaner, version: object) -> _Sett
     seen = text if cleaned is None else cleaned
     # What git's settings name are the owner's repositories.
     local = () if clean is redaction.git else mirrors.named_in(seen)
-    return _Settings(cleaned, seen, tuple(includes), tuple(needs), tuple(local), clean is redaction.git)
+    return _Settings(cleaned, seen, text, tuple(includes), tuple(needs), tuple(local), clean is redaction.git)
 
 
 def for_rustup() -> dict[str, str]:
