@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from covey_node.workspaces import levels
+from covey_node.workspaces.landlock.ruleset import SCOPE_ABI
 from tests.checks.parts import acceptance, statuses
 from tests.cluster import Cluster, Node
 from tests.toolchains.mirror import HOST, URL, Mirror
@@ -30,14 +32,15 @@ PROJECT = {
 }
 _REQUIRE = "node -p 'require(\"answer\")'"
 _IMPORT = "-c 'import answer; print(answer.NUMBER)'"
+_TMP = "${TMPDIR:-/tmp}"
 # Each prints 42 last.
 INSTALLS = {
     "npm": f"npm install --no-audit && {_REQUIRE}",
     "pnpm": f"rm -rf node_modules && pnpm install && {_REQUIRE}",
     "yarn": f"rm -rf node_modules && yarn install && {_REQUIRE}",
-    "pip": f"{PYTHON} -m venv --without-pip /tmp/p && {sys.executable} -m pip --python /tmp/p/bin/python install answer"
-    f" && /tmp/p/bin/python {_IMPORT}",
-    "uv": f"uv venv -p {PYTHON} /tmp/u && uv pip install -p /tmp/u answer && /tmp/u/bin/python {_IMPORT}",
+    "pip": f"{PYTHON} -m venv --without-pip {_TMP}/p && {sys.executable} -m pip --python {_TMP}/p/bin/python install"
+    f" answer && {_TMP}/p/bin/python {_IMPORT}",
+    "uv": f"uv venv -p {PYTHON} {_TMP}/u && uv pip install -p {_TMP}/u answer && {_TMP}/u/bin/python {_IMPORT}",
     "cargo": "cargo quietly",
     "go": "go build && echo 42",
 }
@@ -62,7 +65,7 @@ def managers():
     return folder / "node_modules/.bin"
 
 
-@pytest.fixture(scope="module", params=["root", "not root"])
+@pytest.fixture(scope="module", params=["root", "not root", "landlock"])
 def node(request, mirror, managers):
     """Its account's home is not in /tmp, so it is read-only in a sandbox, as a real one is."""
     account = Path(tempfile.mkdtemp(dir="/var/tmp"))
@@ -94,6 +97,12 @@ def node(request, mirror, managers):
             ("SSL_CERT_FILE", "PIP_CERT", "REQUESTS_CA_BUNDLE", "CARGO_HTTP_CAINFO"), str(mirror.authority)
         ),
     }
+    if request.param == "landlock":
+        if levels.tried_landlock()[0] < SCOPE_ABI:
+            pytest.skip("needs the Landlock of Linux 6.12")
+        (account / "bin").mkdir()
+        (account / "bin/bwrap").symlink_to("/bin/false")
+        env["PATH"] = f"{account}/bin:{env['PATH']}"
     moved = {f"XDG_{kind.upper()}_HOME": f"$COVEY_SESSION_DIR/{kind}" for kind in ("config", "data", "state", "cache")}
     workers = {
         "sh": SANDBOXED_SH,
@@ -152,6 +161,13 @@ async def test_what_is_installed_outside_a_project_is_found_for_the_rest_of_the_
         use = f"answer; {PYTHON} {_IMPORT}; true"
         assert (await owner.run("", use, follows=first.task_id)).report == "42\n42\n"
         assert (await owner.run("sh", use)).report == ""
+
+
+async def test_pytest_runs_with_its_temporary_folders_and_a_pool_of_processes(node):
+    test = "def test(tmp_path): import multiprocessing as m; assert m.Pool(1).map(abs, [-1]) == [1]"
+    async with node.client() as owner:
+        task = await owner.run("sh", f"echo '{test}' > test_it.py; PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 pytest")
+    assert task.state == "completed" and "1 passed" in task.report, task.reason
 
 
 async def test_no_secret_is_in_reach_and_covey_does_not_go_through_the_proxy(node):

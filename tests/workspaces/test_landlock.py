@@ -4,6 +4,7 @@ import os
 import shlex
 import socket
 import sys
+import tempfile
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -118,11 +119,11 @@ async def test_a_turn_reads_only_its_allow_list(node, alice):
 
 async def test_a_turn_changes_only_its_own_files(node, alice):
     def changes(file):
-        commands = ("chmod 640", "touch -d @5", 'chown "$(id -u)"', "truncate -s 0", "echo x >>")
+        commands = ("test -w", "chmod 640", "touch -d @5", 'chown "$(id -u)"', "truncate -s 0", "echo x >>")
         return [*(f"{command} {file}" for command in commands), f"mv {file} $TMPDIR"]
 
     own = ["touch own; ln -s own link; touch -hd @7 link", *changes("own")]
-    own += ['[ "$(stat -c %a $TMPDIR/own) $(stat -c %Y link)" = "640 7" ]']
+    own += ["test -w /dev/null", '[ "$(stat -c %a $TMPDIR/own) $(stat -c %Y link)" = "640 7" ]']
     foreign = [*changes(node.account / "data/open"), *changes(node.home / "covey.toml")]
     foreign += [f"ln -s {node.home} out; chmod 755 out", f"ln {node.account}/data/open here"]
     foreign += [python(f"import os; os.fchmod(os.open('{node.account}/data/open', 0), 0)")]
@@ -142,6 +143,41 @@ async def test_a_turn_can_neither_look_into_the_node_nor_stop_it(node, alice):
         "kill -9 $PPID",
     ]
     assert await allowed(alice, *own, *nodes) == own
+
+
+async def test_a_turn_reads_the_command_lines_of_its_own_processes_alone(node, alice):
+    first = await alice.send("sh", "exec sh -c 'echo $$; sleep 600; : confidential'")
+    pid = int((await until_task(alice, first.task_id, lambda task: task.report.endswith("\n"))).report)
+    own = ["grep -q mine /proc/self/cmdline", "grep -q mine /proc/thread-self/cmdline", "cd /proc/self; grep x maps"]
+    own += ["sh -c 'ps -e -o args | grep ^sh.*mine; exit'", "grep MemTotal /proc/meminfo", "grep proc /etc/mtab"]
+    own += ["grep lo /proc/net/dev", "echo piped | grep piped /proc/self/fd/0", f"grep sh /proc/{pid}/comm"]
+    ways = (f"/proc/{pid}", f"/proc/{pid}/task/{pid}", f"/proc/self/../{pid}", f"/proc/self/root/proc/{pid}")
+    foreign = [f"grep 'confidentia[l]' {way}/cmdline" for way in ways] + ["ps -e -o args | grep 'confidentia[l]'"]
+    foreign += [f"grep . /proc/{node.process.pid}/cmdline", "cat /proc/$PPID/maps", f"cat /proc/{pid}/environ"]
+    foreign += [f"cat /proc/self/root{node.home}/owner.credential", f"cat /proc/..{node.home}/owner.credential"]
+    assert await allowed(alice, *own, *foreign) == own
+    await alice.cancel(first.task_id)
+    await alice.wait(first.task_id)
+
+
+async def test_a_turn_has_shared_memory_of_its_own(node, alice):
+    def opens(name, flags):
+        return python(f"import os, _posixshmem as m; os.ftruncate(m.shm_open('/{name}', {flags}), 9)")
+
+    with tempfile.NamedTemporaryFile(dir="/dev/shm") as theirs:
+        name = os.path.basename(theirs.name)
+        own = [opens(f"{name}-own", "os.O_RDWR | os.O_CREAT"), opens(f"{name}-own", "os.O_RDWR")]
+        own += [python("import multiprocessing as m; assert m.get_context('spawn').Pool(1).map(abs, [-1]) == [1]")]
+        foreign = [opens(name, "os.O_RDWR"), f"cat {theirs.name}", f"echo x >> {theirs.name}", f"rm {theirs.name}"]
+        foreign += [f"ln -s {node.home}/owner.credential $TMPDIR/../shm/link; cat /dev/shm/link"]
+        assert await allowed(alice, *own, *foreign) == own
+    assert not os.path.exists(f"{theirs.name}-own")
+    assert await allowed(alice, own[1]) == []
+
+
+async def test_a_program_that_asks_not_to_be_traced_is_still_served(alice):
+    code = "import ctypes, os; ctypes.CDLL(None).prctl(4, 0, 0, 0, 0); os.chmod('.', 0o700); open('/proc/self/maps')"
+    assert await allowed(alice, python(code))
 
 
 async def test_tools_find_their_settings_without_the_secrets(node, alice):

@@ -36,7 +36,7 @@ def toolchain_environment(room: Room | None, cwd: Path) -> dict[str, str]:
     if not room:
         return env
     path = f"{env['PATH']}{os.pathsep}{toolchains.programs(room)}"
-    return toolchains.overlay(env, toolchains.furnish(room, cwd, copying=levels.is_landlock()), {"PATH": path})
+    return toolchains.overlay(env, toolchains.furnish(room, cwd), {"PATH": path})
 
 
 def caches(host: Host, scope: str, purpose: str) -> Path:

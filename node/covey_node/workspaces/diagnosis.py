@@ -76,8 +76,8 @@ def _not_held(abi: int) -> Iterator[str]:
     if abi < ruleset.TRUNCATE_ABI:
         yield "the truncation of files (held from Linux 6.2)"
     yield "whether a file exists, and its size"
-    yield "other processes' command lines"
-    yield "/dev/shm and port numbers, which turns share with the machine"
+    yield "the names of the programs that run"
+    yield "port numbers, which turns share with the machine"
 
 
 def of_limits(limits: Limits) -> Iterator[Probe]:

@@ -1,5 +1,8 @@
-"""Changes a file's mode, owner or times for a command, if it may write there. Landlock would allow it anywhere."""
+"""Treats what a command may not write as a read-only mount would. Landlock would let it change any file's mode, owner
+or times, and tell it that it may write there.
+"""
 
+import contextlib
 import errno
 import os
 import struct
@@ -10,10 +13,10 @@ from covey_node.workspaces.landlock.ruleset import checked, libc
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH = -100, 0x100, 0x1000
 # Which argument is the descriptor, the path, the first new value and the flags.
 ARGUMENTS = {
-    **dict.fromkeys(("chmod", "chown", "lchown", "utime", "utimes"), (None, 0, 1, None)),
+    **dict.fromkeys(("chmod", "chown", "lchown", "utime", "utimes", "access"), (None, 0, 1, None)),
     **dict.fromkeys(("fchmod", "fchown"), (0, None, 1, None)),
-    **dict.fromkeys(("fchmodat", "futimesat"), (0, 1, 2, None)),
-    **dict.fromkeys(("fchmodat2", "utimensat"), (0, 1, 2, 3)),
+    **dict.fromkeys(("fchmodat", "futimesat", "faccessat"), (0, 1, 2, None)),
+    **dict.fromkeys(("fchmodat2", "utimensat", "faccessat2"), (0, 1, 2, 3)),
     "fchownat": (0, 1, 2, 4),
 }
 _OWN_DESCRIPTORS = ("/proc/self/fd/", "/proc/thread-self/fd/", "/dev/fd/")
@@ -25,8 +28,7 @@ def change(call: Call, writable: tuple[str, ...]) -> None:
     fd = _open(call)
     try:
         # Through this name, what was judged is what is changed, even if it is a link.
-        real = os.readlink(held := f"/proc/self/fd/{fd}")
-        if real.startswith("/") and not f"{real}/".startswith(writable):
+        if _is_outside(held := f"/proc/self/fd/{fd}", writable):
             raise OSError(errno.EROFS, "")
         if "chmod" in call.name:
             os.chmod(held, call.integer(value) & 0o7777)
@@ -37,6 +39,23 @@ def change(call: Call, writable: tuple[str, ...]) -> None:
     finally:
         os.close(fd)
     call.answer()
+
+
+def say_if_writable(call: Call, writable: tuple[str, ...]) -> None:
+    """pip goes by the answer to choose where it installs."""
+    with contextlib.suppress(OSError):
+        fd = _open(call)
+        try:
+            if _is_outside(f"/proc/self/fd/{fd}", (*writable, "/dev/")):
+                return call.answer(errno.EROFS)
+        finally:
+            os.close(fd)
+    return call.go_on()
+
+
+def _is_outside(held: str, folders: tuple[str, ...]) -> bool:
+    real = os.readlink(held)
+    return real.startswith("/") and not f"{real}/".startswith(folders)
 
 
 def _open(call: Call) -> int:

@@ -13,7 +13,9 @@ from covey_node.workspaces.landlock.ruleset import checked, libc
 MACHINES = {"x86_64": (0xC000003E, 0), "aarch64": (0xC00000B7, 1)}
 # fmt: off
 _NUMBERS = {
-    "open": (2, None), "openat": (257, 56),
+    "open": (2, None), "openat": (257, 56), "link": (86, None), "linkat": (265, 37),
+    "access": (21, None), "faccessat": (269, 48), "faccessat2": (439, 439),
+    "unlink": (87, None), "unlinkat": (263, 35), "prctl": (157, 167),
     "chmod": (90, None), "fchmod": (91, 52), "fchmodat": (268, 53), "fchmodat2": (452, 452),
     "chown": (92, None), "fchown": (93, 55), "lchown": (94, None), "fchownat": (260, 54),
     "utime": (132, None), "utimes": (235, None), "futimesat": (261, None), "utimensat": (280, 88),
@@ -36,7 +38,7 @@ _ARCH, _COLUMN = MACHINES.get(os.uname().machine, (0, 0))
 _NAMES = {numbers[_COLUMN]: name for name, numbers in _NUMBERS.items()}
 
 _ASKED = """chmod fchmod fchmodat fchmodat2 chown fchown lchown fchownat utime utimes futimesat utimensat
-    socket socketpair setpriority ioprio_set"""
+    link unlink socket socketpair setpriority ioprio_set"""
 # Their first argument is a process, or 0 for the caller.
 OF_PROCESSES = ("prlimit64", "sched_setparam", "sched_setscheduler", "sched_setaffinity", "sched_setattr")
 # What all processes of the account share, and a way to make calls that no filter sees.
@@ -47,7 +49,9 @@ _SENDING, _MSG_FASTOPEN = {"sendto": 3, "sendmsg": 2, "sendmmsg": 3}, 0x20000000
 # They change a file that is open only for reading: FS_IOC_SETFLAGS, FS_IOC_FSSETXATTR and FS_IOC_ENABLE_VERITY.
 _CHANGING_IOCTLS, _TIOCGPTPEER = (0x40086602, 0x401C5820, 0x40806685), 0x5441
 
-_NOT_JUST_READING = os.O_WRONLY | os.O_RDWR | os.O_DIRECTORY | 0o10000000  # O_PATH
+# Nothing that the keeper serves is opened so.
+_NOT_SERVED = os.O_WRONLY | os.O_DIRECTORY | 0o10000000  # O_PATH
+_SET_DUMPABLE = 4
 
 _LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
 _ALLOW, _ASK, _FAIL = 0x7FFF0000, 0x7FC00000, 0x00050000
@@ -59,7 +63,7 @@ _AT_FDCWD, _MAX_PATH_BYTES = -100, 4096
 Steps = list[tuple[int, int, int, int]]
 
 
-def program(*, holds_network: bool, serves_files: bool) -> bytes:
+def program(*, holds_network: bool) -> bytes:
     """In classic BPF."""
     verdicts = dict.fromkeys([*_ASKED.split(), *("connect", "listen") * holds_network], _end(_ASK))
     verdicts |= dict.fromkeys(_ABSENT.split(), _end(_FAIL | errno.ENOSYS))
@@ -67,8 +71,16 @@ def program(*, holds_network: bool, serves_files: bool) -> bytes:
     verdicts |= dict.fromkeys(OF_PROCESSES, _argument(0) + _when(_IF_EQUAL, 0, _end(_ALLOW)) + _end(_ASK))
     for name, at in _SENDING.items() if holds_network else ():
         verdicts[name] = _argument(at) + _when(_IF_ANY_BIT, _MSG_FASTOPEN, _end(_FAIL | errno.EOPNOTSUPP))
-    for name, at in (("open", 1), ("openat", 2)) if serves_files else ():
-        verdicts[name] = _argument(at) + _when(_IF_ANY_BIT, _NOT_JUST_READING, _end(_ALLOW)) + _end(_ASK)
+    # Asking takes time, which is spared what goes through a tree from a descriptor, as `rm -r` and `grep -r` do.
+    by_path = _argument(0) + _when(_IF_EQUAL, _AT_FDCWD % 2**32, _end(_ASK))
+    verdicts |= dict.fromkeys(("linkat", "unlinkat"), by_path)
+    for name, at in (("open", 1), ("openat", 2)):
+        walking = _when(_IF_ANY_BIT, os.O_NOCTTY, by_path + _end(_ALLOW)) * (name == "openat")
+        verdicts[name] = _argument(at) + _when(_IF_ANY_BIT, _NOT_SERVED, _end(_ALLOW)) + walking + _end(_ASK)
+    for name, at in (("access", 1), ("faccessat", 2), ("faccessat2", 2)):
+        verdicts[name] = _argument(at) + _when(_IF_ANY_BIT, os.W_OK, _end(_ASK))
+    # It would shut out the keeper. Landlock already shuts out the processes of other commands.
+    verdicts["prctl"] = _argument(0) + _when(_IF_EQUAL, _SET_DUMPABLE, _end(_FAIL | 0))
     verdicts["ioctl"] = _argument(1) + _when(_IF_EQUAL, _TIOCGPTPEER, _end(_ASK))
     for request in _CHANGING_IOCTLS:
         verdicts["ioctl"] += _when(_IF_EQUAL, request, _end(_FAIL | errno.EOPNOTSUPP))

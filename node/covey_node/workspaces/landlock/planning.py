@@ -15,12 +15,11 @@ from covey_node.workspaces.landlock.warden import Walls
 from covey_node.workspaces.offers import is_too_wide, upward
 from covey_node.workspaces.sandbox import Sight, View
 
-_RIGHTS = {Sight.READABLE: ruleset.READ, Sight.WRITABLE: ruleset.WRITE, Sight.PROC: ruleset.READ}
+# The keeper opens the files of /proc.
+_RIGHTS = {Sight.READABLE: ruleset.READ, Sight.WRITABLE: ruleset.WRITE, Sight.PROC: ruleset.LIST}
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts/ptmx")
 # Claude Code has a variable of its own.
 _TMP_VARIABLES = ("TMPDIR", "TMP", "TEMP", "CLAUDE_CODE_TMPDIR")
-# What programs look for only in HOME, where a link leads to the copy, and what `toolchains.furnish` has copied.
-_LED_TO_A_COPY = ("/.npmrc", "/.yarnrc", "/.yarnrc.yml", "/.gitconfig", "/.condarc", "/settings.toml")
 _program = functools.cache(calls.program)
 
 
@@ -30,8 +29,6 @@ def plan(view: View, env: Mapping[str, str], abi: int, places: set[Place] | None
     copies = {place: view.copies[place] for place, sight in view.places.items() if sight is Sight.REPLACED}
     grants = dict.fromkeys(_import_roots(view), ruleset.LIST) | dict(_grants(view))
     grants |= {os.path.realpath(copy): ruleset.READ for copy in copies.values()}
-    # Serving a copy makes the opening of every file wait for the keeper, so that is done only where it has to be.
-    served = {} if all(place.endswith(_LED_TO_A_COPY) or "/credentials" in place for place in copies) else copies
     inside = dict(env) | dict.fromkeys(_TMP_VARIABLES, f"{scratch}/tmp")
     for name, value in env.items() if copies else ():
         inside[name] = copies.get(os.path.realpath(value), inside[name]) if value.startswith("/") else inside[name]
@@ -44,8 +41,8 @@ def plan(view: View, env: Mapping[str, str], abi: int, places: set[Place] | None
         if os.path.isabs(folder := env.get(name, "")) and not _is_whole(folder := os.path.realpath(folder), grants):
             inside[name] = f"{scratch}/{own}"
             links |= {f"{own}/{path}": target for path, target in _shown_in(folder, view, grants, copies)}
-    program = _program(holds_network=places is not None, serves_files=bool(served))
-    return (abi, program, grants, served, places, scratch, links), inside
+    program = _program(holds_network=places is not None)
+    return (abi, program, grants, copies, places, scratch, links), inside
 
 
 def _grants(view: View) -> Iterator[tuple[str, int]]:
@@ -55,9 +52,6 @@ def _grants(view: View) -> Iterator[tuple[str, int]]:
     for place, sight in places.items():
         if sight is Sight.DEV:
             yield from ((f"/dev/{name}", ruleset.DEVICE) for name in _DEVICES)
-            # Semaphores, which Python's multiprocessing needs, can be nowhere else.
-            if not any(other.startswith("/dev/shm") for other in places):
-                yield "/dev/shm", ruleset.UNLISTED
         elif rights := _RIGHTS.get(sight):
             prefix = place.rstrip("/") + "/"
             below = {other: seen for other, seen in places.items() if other.startswith(prefix) and other != place}

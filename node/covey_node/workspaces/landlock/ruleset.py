@@ -8,7 +8,7 @@ import struct
 # The ABIs that first hold these. Below the first, no file can be moved to another folder.
 LEAST_ABI, TRUNCATE_ABI, TCP_ABI, IOCTL_ABI, SCOPE_ABI, UNIX_ABI, UDP_ABI = 2, 3, 4, 5, 6, 9, 10
 
-_EXECUTE, _WRITE_FILE, _READ_FILE, LIST, _, _REMOVE_FILE, _MAKE_CHAR, _, _MAKE_FILE = (1 << bit for bit in range(9))
+_EXECUTE, _WRITE_FILE, _READ_FILE, LIST, _MAKE_CHAR = (1 << bit for bit in (0, 1, 2, 3, 6))
 _MAKE_BLOCK, _TRUNCATE, _IOCTL, _RESOLVE_UNIX = (1 << bit for bit in (11, 14, 15, 16))
 _ALL = (1 << 17) - 1
 _OF_FILES = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _IOCTL
@@ -16,8 +16,6 @@ _OF_FILES = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _IOCTL
 READ = _EXECUTE | _READ_FILE | LIST
 WRITE = _ALL & ~(_MAKE_CHAR | _MAKE_BLOCK | _IOCTL | _RESOLVE_UNIX)
 DEVICE = _OF_FILES
-# For a folder that others use too: its files can be reached only by name.
-UNLISTED = _READ_FILE | _WRITE_FILE | _TRUNCATE | _MAKE_FILE | _REMOVE_FILE
 
 _CONNECT_TCP, _BIND_AND_SEND_UDP, _ABSTRACT_SOCKETS_AND_SIGNALS = 0b10, 0b1100, 0b11
 _CREATE, _ADD_RULE, _RESTRICT, _PATH_RULE, _PORT_RULE, _VERSION = 444, 445, 446, 1, 2, 1

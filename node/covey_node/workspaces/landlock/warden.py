@@ -8,6 +8,8 @@ import struct
 
 from covey_node.workspaces.landlock import attributes, calls, ruleset
 from covey_node.workspaces.landlock.calls import Call
+from covey_node.workspaces.landlock.opening import Opener
+from covey_node.workspaces.landlock.procfs import is_of_the_command
 from covey_node.workspaces.landlock.sockets import Place, Sockets, is_loopback
 
 # The arguments of `Warden`.
@@ -35,7 +37,7 @@ class Warden:
         self._abi, self._program, self._places, self._scratch, self._links = abi, program, places, scratch, links
         self._grants = grants | {scratch: ruleset.WRITE}
         self._writable = (*(f"{path}/" for path, rights in self._grants.items() if rights == ruleset.WRITE), "/memfd:")
-        self._copies, self._copied_names = copies, set(map(os.path.basename, copies))
+        self._copies = copies
         self.sockets = Sockets(abi, places)
         self.listener = -1
 
@@ -53,11 +55,12 @@ class Warden:
 
     def prepare(self) -> None:
         """No other process has been in the folder yet."""
-        for folder in ("tmp", "home"):
+        for folder in ("tmp", "home", "shm"):
             os.mkdir(f"{self._scratch}/{folder}")
         for name, target in self._links.items():
             os.makedirs(os.path.dirname(link := f"{self._scratch}/{name}"), exist_ok=True)  # noqa: TID251
             os.symlink(target, link)
+        self._opener = Opener(self._copies, f"{self._scratch}/shm", self._grants)
         ports = None if self._places is None else {port for address, port in self._places if is_loopback(address)}
         self._ruleset = ruleset.make(self._abi, self._grants, ports)
 
@@ -85,7 +88,11 @@ class Warden:
     def _judge(self, call: Call) -> None:
         match call.name:
             case "open" | "openat":
-                self._open(call)
+                self._opener.open(call)
+            case "link" | "linkat":
+                self._opener.link(call)
+            case "unlink" | "unlinkat":
+                self._opener.unlink(call)
             case "socket" | "socketpair":
                 self.sockets.make(call)
             case "listen":
@@ -94,45 +101,17 @@ class Warden:
                 self.sockets.connect(call)
             case "ioctl":
                 _open_terminal(call)
+            case "access" | "faccessat" | "faccessat2":
+                attributes.say_if_writable(call, self._writable)
             case name if name in attributes.ARGUMENTS:
                 attributes.change(call, self._writable)
-            case name if name in calls.OF_PROCESSES and _is_of_the_command(call.integer(0)):
+            # With the node's limits or priority in its hands, a command could stop it as well as with a signal.
+            case name if name in calls.OF_PROCESSES and is_of_the_command(call.integer(0)):
                 call.go_on()
-            case name if _ONE_PROCESS.get(name) == call.integer(0) and _is_of_the_command(call.integer(1) or call.pid):
+            case name if _ONE_PROCESS.get(name) == call.integer(0) and is_of_the_command(call.integer(1) or call.pid):
                 call.go_on()
             case _:
                 call.answer(errno.EPERM)
-
-    def _open(self, call: Call) -> None:
-        """Landlock refuses the original, so this need not be right to be safe."""
-        at = int(call.name == "openat")
-        with contextlib.suppress(OSError):
-            if (path := call.path(at)).rpartition("/")[2] in self._copied_names:
-                real = os.path.realpath(os.path.join(call.start(0 if at else None), path))
-                if real in self._copies:
-                    return _serve(call, self._copies[real], os.path.getsize(real), call.integer(at + 1))
-        return call.go_on()
-
-
-def _serve(call: Call, copy: str, size_bytes: int, flags: int) -> None:
-    """Cargo's git library reads just as much as `stat` says that the original has, so a line must end there."""
-    with open(copy, "rb") as file:
-        text = file.read() + b"\n"
-    cut = text.rfind(b"\n", 0, size_bytes) + 1
-    with open(ruleset.checked(ruleset.libc.memfd_create(b"settings", 0)), "wb", buffering=0) as served:
-        served.write(text[:cut].ljust(size_bytes, b"\n") + text[cut:])
-        served.seek(0)
-        call.answer_with(served.fileno(), flags)
-
-
-def _is_of_the_command(pid: int) -> bool:
-    """With the node's limits or priority in its hands, a command could stop it as well as with a signal."""
-    while pid > 1:
-        with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
-            pid = int(file.read().rpartition(b")")[2].split()[1])
-        if pid == os.getpid():
-            return True
-    return False
 
 
 def _open_terminal(call: Call) -> None:

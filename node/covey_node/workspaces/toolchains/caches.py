@@ -13,7 +13,7 @@ from pathlib import Path
 from covey_node.trees.reaching import provide
 from covey_node.workspaces import planting, redaction
 from covey_node.workspaces.toolchains.environment import XDG, located
-from covey_node.workspaces.toolchains.settings_files import for_rustup, read
+from covey_node.workspaces.toolchains.settings_files import read
 
 # What toolchains keep in each of them, for an agent that is given others.
 _XDG_TOOLS = {
@@ -67,11 +67,8 @@ class Room:
     session: Path
 
 
-def furnish(room: Room, cwd: Path, *, copying: bool = False) -> dict[str, str]:
-    """Makes the room ready, and returns the variables that lead there.
-
-    `copying` is for a sandbox in which a link to rustup's settings does not lead to their changed copy.
-    """
+def furnish(room: Room, cwd: Path) -> dict[str, str]:
+    """Makes the room ready, and returns the variables that lead there."""
     for folder in (room.caches, room.session):
         provide(folder)
     env = {name: os.path.join(room.caches, own) for name, own in _CACHES.items()}
@@ -86,7 +83,7 @@ def furnish(room: Room, cwd: Path, *, copying: bool = False) -> dict[str, str]:
         env["TAR_OPTIONS"] = "--no-same-owner"
     if "YARN_CACHE_FOLDER" in os.environ:
         env["YARN_CACHE_FOLDER"] = f"{room.caches}/yarn/cache"
-    return env | _link_versions(room.caches, copying) | _cargo_home(room.caches, cwd) | _keep_installs(room.session)
+    return env | _link_versions(room.caches) | _cargo_home(room.caches, cwd) | _keep_installs(room.session)
 
 
 def programs(room: Room) -> str:
@@ -107,12 +104,10 @@ def follow_xdg(env: Mapping[str, str], room: Room, *, sandboxed: bool) -> None:
         planting.links(room.session, str(moved.relative_to(room.session)), targets)
 
 
-def _link_versions(caches: Path, copying: bool) -> dict[str, str]:
+def _link_versions(caches: Path) -> dict[str, str]:
     env = {}
     for name, usual, patterns in VERSIONS:
         theirs, own = located(f"${name}") or located(usual), name.lower()
-        rustups = for_rustup() if copying and name == "RUSTUP_HOME" else {}
-        own += "-copied" * bool(rustups)
         if os.environ.get(name) == "0":
             continue  # Playwright then keeps its browsers in the project.
         env[name] = os.path.join(caches, own)
@@ -124,8 +119,6 @@ def _link_versions(caches: Path, copying: bool) -> dict[str, str]:
             by_folder[folder][entry] = os.path.join(theirs, folder, entry)
         for folder, targets in by_folder.items():
             planting.links(caches, os.path.join(own, folder), targets)
-        for text in rustups.values():
-            planting.file(caches, f"{own}/settings.toml", text)
     return env
 
 

@@ -60,7 +60,7 @@ def needed(
 ) -> tuple[tuple[Offer, ...], dict[Path, Path]]:
     """What a sandbox with `env` must show; and the files for which it shows a copy, kept in `copies`."""
     settings = dict(_settings_files())
-    texts = {path: found.cleaned for path, found in settings.items() if found.cleaned is not None} | for_rustup()
+    texts = {path: found.cleaned for path, found in settings.items() if found.cleaned is not None} | _for_rustup()
     texts |= _for_a_directory_account()
     replaced = {Path(path): _stored(copies, text) for path, text in texts.items()}
     shown = (
@@ -132,7 +132,7 @@ def _read_version(path: str, clean: redaction.Cleaner, version: object) -> _Sett
     return _Settings(cleaned, seen, text, tuple(includes), tuple(needs), tuple(local), clean is redaction.git)
 
 
-def for_rustup() -> dict[str, str]:
+def _for_rustup() -> dict[str, str]:
     """After it has installed a toolchain it tries to update itself, and fails if it cannot."""
     file = os.path.join(located("$RUSTUP_HOME") or located("~/.rustup"), "settings.toml")
     try:
