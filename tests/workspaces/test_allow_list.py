@@ -1,14 +1,17 @@
 """Under default settings, no command of a user's reaches the owner's other projects, backups or sockets."""
 
+import ctypes
 import os
 import shutil
 import socket
+import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
 
-from covey_node.workspaces.sandbox import bubblewrap_fault
+from covey_node.workspaces.processes import process_tree
+from covey_node.workspaces.sandbox import Confinement, bubblewrap_fault
 from tests.checks.parts import acceptance, coder
 from tests.orders import kit
 from tests.worktrees.repos import SANDBOXED_SH, Repo
@@ -136,3 +139,18 @@ async def test_a_workspace_that_is_a_worktree_has_its_history_and_no_other(owner
 async def test_of_the_systems_settings_it_sees_what_programs_need(alice):
     script = "getent hosts localhost >/dev/null && find /etc -type f ! -perm -o+r && ls -d /etc/s[hs]* /var/log"
     assert (await alice.run("sh", f"{script}; :")).report.split() == ["/etc/shells", "/etc/ssl"]
+
+
+@pytest.mark.skipif(os.uname().machine != "x86_64", reason="has the numbers of x86-64's system calls")
+async def test_the_accounts_keyrings_are_closed(tmp_path):
+    add_key, keyctl, read, invalidate, session = 248, 250, 11, 21, -3
+    libc = ctypes.CDLL(None)
+    if (key := libc.syscall(add_key, b"user", os.fsencode(tmp_path), b"hunter2", 7, session)) < 0:
+        pytest.skip("this account has no keyrings")
+    argv = ["perl", "-e", f'$text = "-" x 7; syscall({keyctl}, {read}, {key}, $text, 7); print $text']
+    try:
+        assert subprocess.check_output(argv) == b"hunter2"
+        async with process_tree(argv, cwd=tmp_path, env={}, confinement=Confinement((tmp_path,))) as process:
+            assert await process.stdout.read() == b"-------"
+    finally:
+        libc.syscall(keyctl, invalidate, key)

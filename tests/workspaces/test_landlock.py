@@ -192,6 +192,8 @@ async def test_a_turn_has_a_temporary_folder_terminals_and_semaphores(node, alic
     works += ['mkdir -p "$TMPDIR/a/b" && chmod 0 "$TMPDIR/a"', "covey task list"]
     assert await allowed(alice, *works) == works
     assert not list((node.account.parent / "tmp").iterdir())
+    reason = (await alice.run("sh", "echo > /tmp/out")).reason
+    assert "$TMPDIR" in reason and "`writable`" not in reason
 
 
 async def test_a_turn_reaches_no_socket_of_the_machine_but_what_its_worker_names(node, alice, service):

@@ -16,6 +16,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from covey_node.open_files import USUAL_LIMITS
+from covey_node.workspaces import keyrings
 from covey_node.workspaces.limits import Hold
 from covey_node.workspaces.network.gateway import Gateway
 
@@ -81,16 +82,16 @@ class SandboxedTree:
         for name, value in env.items():
             options += ["--setenv", name, value]
         with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
-            file = theirs.enter_context(open(_call(_libc.memfd_create, b"bwrap-options", _MFD_CLOEXEC), "w+b"))
-            file.write(b"".join(os.fsencode(option) + b"\0" for option in options))
-            file.seek(0)
+            filter_fd = _in_memory(keyrings.CLOSED, theirs)
+            options += ["--seccomp", str(filter_fd)]
+            options_fd = _in_memory(b"".join(os.fsencode(option) + b"\0" for option in options), theirs)
             self._info_fd, info_fd = os.pipe()
             ours.callback(os.close, self._info_fd)
             theirs.callback(os.close, info_fd)
             gate_fd, our_end = os.pipe()
             self._gate = ours.enter_context(open(our_end, "wb", buffering=0))
             theirs.callback(os.close, gate_fd)
-            channels = ["--args", str(file.fileno()), "--info-fd", str(info_fd), "--block-fd", str(gate_fd)]
+            channels = ["--args", str(options_fd), "--info-fd", str(info_fd), "--block-fd", str(gate_fd)]
             self._bwrap = subprocess.Popen(
                 [*hold.launcher(), bwrap, *channels, "--", *_restoring_pwd(argv, env)],
                 env=supervisor_env,
@@ -98,12 +99,12 @@ class SandboxedTree:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 bufsize=0,
-                pass_fds=(file.fileno(), info_fd, gate_fd, *named_fds),
+                pass_fds=(options_fd, filter_fd, info_fd, gate_fd, *named_fds),
                 start_new_session=True,
             )
             ours.pop_all()
         self.pipes = self._bwrap.stdin, self._bwrap.stdout, self._bwrap.stderr
-        # Opened after three descriptors were given back, so that it cannot fail for want of one.
+        # Opened after some descriptors were given back, so that it cannot fail for want of one.
         self._bwrap_fd = pidfd_open(self._bwrap.pid)
         self._loop.add_reader(self._bwrap_fd, self._on_bwrap_exit)
         self._loop.add_reader(self._info_fd, self._on_info)
@@ -185,6 +186,13 @@ class SandboxedTree:
     def _unwatch(self, fd: int) -> None:
         self._loop.remove_reader(fd)
         os.close(fd)
+
+
+def _in_memory(content: bytes, stack: contextlib.ExitStack) -> int:
+    file = stack.enter_context(open(_call(_libc.memfd_create, b"bwrap", _MFD_CLOEXEC), "w+b"))  # noqa: SIM115
+    file.write(content)
+    file.seek(0)
+    return file.fileno()
 
 
 def _restoring_pwd(argv: Sequence[str], env: Mapping[str, str]) -> list[str]:

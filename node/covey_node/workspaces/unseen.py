@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 
 from covey.shortage import unless_shortage
+from covey_node.workspaces import levels
 from covey_node.workspaces.sandbox import Confinement, Sight, View
 
 _MISSED = re.compile(
@@ -13,6 +14,7 @@ _MISSED = re.compile(
     re.IGNORECASE,
 )
 _UNWRITTEN = re.compile(r"read-only file system|EROFS|can(?:not|'t) (?:create|touch)", re.IGNORECASE)
+_DENIED = re.compile(r"permission denied|EACCES", re.IGNORECASE)
 _NO_MODULE = re.compile(r"No module named|Cannot find (?:module|package)")
 _PATH = re.compile(r"""['"`‘](/[^'"`’\n]+)['"`’]|(?:(?<![\w.:/~$}-])|(?<=unix://))(/[^\s:'"`’,;()]+)""")  # noqa: RUF001
 _SEARCHED_CHARS = 4000
@@ -37,7 +39,10 @@ def _remedies(said: str, view: View, whose: str) -> Iterator[str]:
         for path in reversed(_paths_in(line)):
             sight = view.sight_of(path)
             is_outside = sight in (Sight.HIDDEN, Sight.PRIVATE)
-            if _UNWRITTEN.search(line) and (is_outside or sight is Sight.READABLE):
+            if sight is Sight.PRIVATE and levels.is_landlock() and _DENIED.search(line):
+                # To open all of it would open every command's temporary folder.
+                yield f" [Under Landlock the sandbox cannot use {path}. Its own temporary folder is $TMPDIR.]"
+            elif _UNWRITTEN.search(line) and (is_outside or sight is Sight.READABLE):
                 yield f" [The sandbox cannot write {path}. For that, {_to_add('its folder', whose, 'writable')}]"
             elif _MISSED.search(line) and is_outside:
                 yield f" [The sandbox does not show {path}. If it is on the machine, {_to_add('it', whose)}]"
