@@ -42,7 +42,8 @@ async def test_a_program_reaches_its_model_and_neither_it_nor_its_setup_holds_th
         env = {"OPENAI_API_KEY": KEY, "OPENAI_BASE_URL": model.url}
         node = cluster.node(workers={"caller": worker | {"pass_env": [*env]}}, env=env)
         async with node.client() as covey:
-            report = (await covey.run("caller", "Go.", **repo.worktree)).report
+            # A task's own copy of a long report is cut short.
+            report = await covey.output((await covey.run("caller", "Go.", **repo.worktree)).task_id)
     assert "a tern" in report and "\nCOVEY_ATTEMPT=" in report and KEY not in report
     assert model.asked("heron")[0].headers["authorization"] == f"Bearer {KEY}"
 
