@@ -15,7 +15,7 @@ from covey_node.workspaces.network.rules import entry, host_of, written
 _URL = r"https?://[^\s\"'`,|;<>(){}\\]+"
 _MIRROR_VARIABLE = r"""(?i:
     (?:pip|pipenv|uv|poetry|pdm|npm_config|pnpm|yarn|bun_config|corepack|cargo|conda|nvm|fnm|mise)_
-    \w*(?:index|find_links|pypi|repositories|registry|mirror|channel|dist_?url|binary_(?:host|site))\w*
+    \w{0,64}(?:index|find_links|pypi|repositories|registry|mirror|channel|dist_?url|binary_(?:host|site))\w*+
     |goproxy|gosumdb|rustup_(?:dist_server|update_root)|hf_endpoint
     |playwright_\w*download_host|(?:cypress_download|electron)_mirror)"""
 _MODEL_VARIABLE = r"""(?i:
@@ -27,12 +27,14 @@ _MIRROR_SETTING = r"(?:extra-)?index[-_]url|default-index|find[-_]links|(?:@[\w.
 _MIRROR_IN_COMMAND = rf"""{_MIRROR_VARIABLE}=|(?:--|set\s+(?:global\.)?)(?:{_MIRROR_SETTING})"""
 _MODEL_IN_COMMAND = rf"{_MODEL_VARIABLE}=|--openai-api-base|model_providers\.[\w-]+\.base_url"
 # Other programs, such as curl, have these options too.
-_WHILE_INSTALLING = re.compile(rf"\b(?:install|add|sync)\s[^\n;&|]*?(?<=\s)(?:-i|--index|--channel)[\s\"'=]+({_URL})")
+_WHILE_INSTALLING = re.compile(
+    rf"\b(?:install|add|sync)\s[^\n;&|]{{0,500}}?(?<=\s)(?:-i|--index|--channel)[\s\"'=]+({_URL})"
+)
 # A value may go on in deeper lines, or as a list.
 _IN_FILE = re.compile(
-    rf"""^(?P<depth>[ \t]*)(?:.*[{{,][ \t]*)?["']?(?:(?:registries|source)\.[\w-]+\.)?
+    rf"""^(?P<depth>[ \t]*+)(?:.*[{{,][ \t]*+)?["']?(?:(?:registries|source)\.[\w-]+\.)?
     (?:{_MIRROR_SETTING}|{_MIRROR_VARIABLE}|index|url|@[\w.-]+|npmRegistryServer|(?:\w+_)?channels|channel_alias
-    |disturl|[a-z\d_.-]*(?:mirror|binary[-_](?:host|site))[a-z_-]*)["']?[ \t=:]
+    |disturl|[a-z\d_.-]{{0,64}}(?:mirror|binary[-_](?:host|site))[a-z_-]*+)["']?[ \t=:]
     (?P<value>.*(?:\n(?P=depth)[ \t-](?![ \t]*[\w.-]+[ \t]*=).*)*)|<url>(?P<element>[^<]*)""",
     re.MULTILINE | re.VERBOSE,
 )
