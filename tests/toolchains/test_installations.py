@@ -20,7 +20,8 @@ LAYOUTS = {
         "p/.venv/bin",
         f"p/.venv/bin/x* p/.venv/pyvenv.cfg=home=~/py/bin py/lib/python3.12/os.py"
         f" p/.venv/{SITE}/e.pth=~/q q/e/__init__.py",
-        "p/.env q/.env q/tests/__init__.py q/data/dump",
+        "p/.env q/.env q/tests/__init__.py q/data/dump q/e/.env q/e/settings/.env.prod"
+        " p/.venv/bin/postactivate=TOKEN=x",
     ),
     "virtualenv in a project's top": ("p/bin", f"p/bin/x* p/pyvenv.cfg p/{SITE}/a.py", "p/.git/config p/a.py"),
     "node_modules": ("p/node_modules/.bin", "p/node_modules/b/i.js p/node_modules/.bin/x*", "p/.env"),
@@ -36,7 +37,11 @@ LAYOUTS = {
     "volta": (".volta/bin", ".volta/bin/volta-shim* .volta/tools/image/node/22/bin/node", ""),
     "shims elsewhere": ("m/shims", "m/shims/ruby* m/installs/ruby/3/bin/ruby .tool-versions", ""),
     "rustup": (".cargo/bin", ".cargo/bin/cargo* .rustup/toolchains/stable/bin/rustc", ".cargo/credentials.toml"),
-    "conda": ("c/condabin", "c/condabin/conda* c/conda-meta/history c/envs/e/bin/python", ".conda/tokens"),
+    "conda": (
+        "c/condabin",
+        "c/condabin/conda* c/conda-meta/history c/envs/e/bin/python c/etc/conda/activate.d/env_vars.sh=DEBUG=1",
+        '.conda/tokens c/envs/e/conda-meta/state={"env_vars":{"API_KEY":"x"}}',
+    ),
     "homebrew": ("b/bin", "b/bin/x* b/Cellar/x/1/lib/x.so b/opt/x>../Cellar/x/1", "b/var/postgres/db b/etc/my.cnf"),
     "go": ("sdk/go/bin go/bin", "sdk/go/bin/go* sdk/go/pkg/tool/compile sdk/go/src/fmt go/bin/gopls*", "go/src/p/.env"),
     "a build": ("t/bin", "t/bin/t* t/lib/libt.so.1 t/share/t/data", "t/etc/password t/data/db"),

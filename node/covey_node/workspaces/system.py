@@ -14,10 +14,10 @@ _FOLDERS = """/usr /bin /sbin /lib /lib32 /lib64 /libx32 /sys /nix/store /gnu/st
 # Services keep their passwords in /etc, often for all to read, so this names only what programs need.
 _OF_ETC = """passwd group nsswitch.conf hosts resolv.conf gai.conf services protocols localtime timezone locale.conf
     os-release lsb-release debian_version alpine-release redhat-release shells mtab mime.types ld.so.cache ld.so.conf
-    ld.so.conf.d ld-musl-*.path alternatives terminfo/[a-z] ssl/certs ssl/cert.pem ssl/ca-bundle.pem ssl/openssl.cnf
+    ld.so.conf.d/* ld-musl-*.path alternatives terminfo/[a-z] ssl/certs ssl/cert.pem ssl/ca-bundle.pem ssl/openssl.cnf
     ca-certificates/extracted pki/ca-trust pki/java pki/tls/certs/ca-bundle* pki/tls/cert.pem pki/tls/openssl.cnf
     crypto-policies gnutls/config gitattributes fonts java java-* maven/m2.conf maven/toolchains.xml maven/logging/* R
-    php php.ini php.d texmf mono clang ImageMagick-* chromium.d OpenCL/vendors vulkan/icd.d dotnet/install_location*
+    php php.ini php.d texmf mono clang ImageMagick-* chromium.d/* OpenCL/vendors vulkan/icd.d dotnet/install_location*
     static/ssl"""
 _KEPT_BACK = "/usr/src /usr/local/src /usr/local/etc /usr/local/var /sys/firmware"
 _OF_LOCAL_ETC = "php"

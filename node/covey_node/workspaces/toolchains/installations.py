@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from covey.shortage import unless_shortage
-from covey_node.workspaces import editables
+from covey_node.workspaces import editables, redaction
 from covey_node.workspaces.offers import Offer, gathered, is_too_wide, names_in
 from covey_node.workspaces.toolchains.caches import VERSIONS
 from covey_node.workspaces.toolchains.environment import located
@@ -37,6 +37,10 @@ _OF_A_BUILD = "lib/*.so* lib64/*.so* lib/*.jar libexec/*"
 _PARTS = "bin lib lib64 libexec include share boot conf"
 _PACKAGES = "pyvenv.cfg lib/node_modules lib/python* lib64/python*"
 _OF_HOMEBREW = "bin sbin lib include share opt Cellar etc/ca-certificates etc/openssl*/cert.pem"
+# Where conda and virtualenvwrapper tell people to put a project's variables.
+_OF_ACTIVATION = "conda-meta/state etc/conda/activate.d/env_vars.sh bin/postactivate"
+_PRIVATE = re.compile(r"\.env(?!\.(example|sample|template)).*|\.git(-.*)?")
+_SEARCHED_DEPTH = 2
 _SYSTEM = ("/usr/bin/", "/usr/sbin/", "/usr/lib/", "/usr/libexec/", "/usr/share/", "/bin/", "/sbin/", "/lib/")
 _MAX_LOOSE_PROGRAMS = 32
 _MAX_HEAD_BYTES = 4096
@@ -117,7 +121,7 @@ class _Search:
         if name in _PROGRAM_FOLDERS and not is_too_wide(real):
             self._offer.show(folder)
             for entry in entries:
-                if entry.startswith((f"{real}/.env", f"{real}/.git")):
+                if _PRIVATE.fullmatch(os.path.basename(entry)):
                     self._offer.keep_back(entry)
                 elif os.path.islink(entry):
                     if _leads_out(entry) and _is_program(entry):
@@ -175,6 +179,7 @@ class _Search:
                 self._show_in(real, "bin")
             else:
                 self._offer.show(real)
+            self._keep_back_variables(real)
         elif not is_shared and self._holds(real, _OF_A_BUILD):
             self._show_in(real, _PARTS)
         self._packages(real)
@@ -190,6 +195,22 @@ class _Search:
         for module in editables.modules_in(Path(root)):
             if not module.is_symlink():
                 self._offer.show(str(module))
+                self._keep_back_private(str(module), _SEARCHED_DEPTH)
+
+    def _keep_back_private(self, folder: str, depth: int) -> None:
+        """Django's projects, for one, have their `.env` beside their settings."""
+        if depth and os.path.isdir(folder) and not os.path.islink(folder) and self._offer.watch(folder):
+            for name in names_in(folder):
+                if _PRIVATE.fullmatch(name):
+                    self._offer.keep_back(f"{folder}/{name}")
+                elif name.isidentifier() and name != "__pycache__":
+                    self._keep_back_private(f"{folder}/{name}", depth - 1)
+
+    def _keep_back_variables(self, prefix: str) -> None:
+        for environment in (prefix, *self._offer.matching(prefix, "envs/*")):
+            for file in (f"{environment}/{name}" for name in _OF_ACTIVATION.split()):
+                if self._offer.watch(file) and redaction.may_hold_secret(_head(file)):
+                    self._offer.keep_back(file)
 
     def _around(self, folder: str) -> None:
         """Shows the installation that the programs in this real folder are part of."""
