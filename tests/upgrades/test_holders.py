@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from covey.errors import NotFound, Unauthenticated, WrongState
+from covey.errors import NotFound, PermissionDenied, Unauthenticated, WrongState
 from tests.app.kit import PlainPeer
 from tests.cluster import until, until_linked
 from tests.upgrades.test_work_in_flight import released, stored  # noqa: F401
@@ -44,6 +44,8 @@ async def test_a_home_of_format_1_with_users_sessions_and_a_program_is_migrated_
         program, gone = PlainPeer.enrolled(a, "ci"), PlainPeer.enrolled(a, "gone")
         await program.run(b, "alice", "echo built", task_id="build")
         await gone.run(b, "alice", "echo built", task_id="gones")
+        unlisted = PlainPeer.enrolled(a, "unlisted")
+        await unlisted.run(b, "alice", "echo built", task_id="unlisteds")
         await owner.remove_user("bob")
         await owner.remove_peer("gone")
     before = [folders(node) for node in nodes]
@@ -75,6 +77,12 @@ async def test_a_home_of_format_1_with_users_sessions_and_a_program_is_migrated_
             assert (await alice.items.list()).items and (await alice.memory.recall("releases")).memories
         assert (await program.result(b, "alice", "build")).report == "built\n"
         assert "secret" in (await program.run(b, "alice", LOOK)).report
+        # With no entry in mesh.vouch it keeps its certificate and its results, and works once its users are named.
+        assert (await unlisted.result(b, "alice", "unlisteds")).report == "built\n"
+        with pytest.raises(PermissionDenied, match="covey peer enroll unlisted --for alice"):
+            await unlisted.enqueue(b, "alice", LOOK)
+        await owner.enroll_peer("unlisted", users=["alice"])
+        assert "secret" in (await unlisted.run(b, "alice", LOOK)).report
 
         assert await reports(await owner.add_user("bob"), LOOK, on="abc", task_id="left-on-") == {"[bob]\n"}
         with pytest.raises(NotFound):
