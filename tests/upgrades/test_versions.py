@@ -116,6 +116,10 @@ async def test_a_mesh_with_a_released_node_shares_work_and_goes_on_when_that_is_
     await old.restart()
     async with a.client() as owner, old.client(otto) as covey:
         await until(owner, lambda: knows_grants(owner, "old"))
+        # That task went out with no grant. What its holder sends meanwhile gets to see no other.
+        await covey.run("script@a", "return 'private'", task_id="private")
+        looking = "return str([task.task_id for task in (await covey.list_tasks()).tasks])"
+        assert (await PlainPeer.of(c).run(a, "otto", looking, worker="script", task_id="it")).report == "['it']"
         gate.touch()
         await covey.wait("in-flight")
         assert (await covey.wait("child")).report == "otto"

@@ -104,9 +104,6 @@ class Executor:
         families = standing.families or tuple(sent.families[:_MOST_FAMILIES])
         if followed and not (self._is_from(followed, peer) or kin.is_in(db, followed, families)):
             followed = None
-        # The descendants of a task that went out with no grant have nothing by which they could be known.
-        if standing.hops and not standing.hops[-1].seal:
-            return followed
         own = [kin.family_of(peer, self._node, sent.task_id)]
         if followed and self._is_from(followed, peer):
             own.append(kin.family_of(peer, self._node, followed.task.task_id))
