@@ -260,6 +260,24 @@ async def test_the_user_cancels_a_descendant_while_the_node_that_sent_it_is_down
     await until_linked(alice, "b")
 
 
+async def test_a_cancel_stops_what_was_sent_under_its_grant_though_the_holder_does_not_pass_it_on(mesh, alice):
+    a, b, c, _ = mesh
+    holder, grant, spared = PlainPeer.of(b), await held_grant(alice, "revoked"), await held_grant(alice, "spared")
+    with pytest.raises(PermissionDenied):
+        await holder.enqueue(c, "alice", WHO, grant=grant.replace("revoked\t1", "revoked\t2"))
+    # The node b knows nothing of these.
+    for node in (a, c):
+        await holder.enqueue(node, "alice", SHOW_GRANT, worker="script", grant=spared, task_id="of-spared")
+        await holder.enqueue(node, "alice", SHOW_GRANT, worker="script", grant=grant, task_id="hidden")
+    await holder.run(c, "alice", leaving("script@c", SHOW_GRANT, "left-behind"), worker="script", grant=grant)
+    await alice.cancel("revoked")
+    await until_stored(c, "left-behind", "cancelled")
+    for node in (a, c):
+        assert (await holder.result(node, "alice", "hidden")).reason_code == "parent_stopped"
+        assert stored_states(node)["of-spared"] in ("queued", "running")
+    await alice.cancel("spared")
+
+
 async def test_with_the_home_away_a_grant_holds_for_a_day_and_then_its_task_waits_and_blocks_nothing(
     mesh, user, tmp_path
 ):

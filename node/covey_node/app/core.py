@@ -21,6 +21,7 @@ from covey_node.delegation.refusing import Refusing
 from covey_node.delegation.relaying import Relaying
 from covey_node.delegation.removals import Removing
 from covey_node.delegation.resyncing import Resyncing
+from covey_node.delegation.revoking import Revoking
 from covey_node.delegation.verdicts import Verdicts
 from covey_node.delegation.vouching import Vouching
 from covey_node.delegation.workers import LocalWorkers, MeshWorkers
@@ -190,10 +191,11 @@ class Core:
             self.name, self.intake, self.stopping, self.reports, self.outbox, vouching, directory, local
         )
         self.confirming = Confirming(store, self.clock, links, self.outbox, self.receiver, vouching, self.executor)
-        self.errands = Errands(store, self.changes, links, self.tokens, vouching)
+        self.revoking = Revoking(store, self.clock, links, directory.holders, versions, self.arrears, self.stopping)
+        self.errands = Errands(store, self.changes, links, self.tokens, vouching, self.revoking)
         self.on_restored.append(self.confirming.restored)
         self.on_recovering += [self.confirming.recover, self.errands.recover]
-        self.on_stopping += [self.confirming.jobs.stop, self.errands.jobs.stop]
+        self.on_stopping += [self.confirming.jobs.stop, self.errands.jobs.stop, self.revoking.stop]
         live.on_changed.append(self.confirming.look_again)
         directory.on_changed.append(self.confirming.look_again)
         self.verdicts = Verdicts(self.stages, self.origin, self.executor, self.outbox)

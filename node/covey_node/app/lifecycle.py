@@ -88,6 +88,7 @@ def wire(
     core.stopping.asked.are(
         core.dispatcher.stop_asked,
         core.origin.stop_asked,
+        core.revoking.stop_asked,
         watching.stop_asked,
         core.stages.stop_asked,
     )
@@ -142,6 +143,7 @@ def wire(
         Chore.STOP_DROPPED: core.plans.stop_dropped,
         Chore.USER_REMOVED: core.removing.stop_users_tasks,
         Chore.PEER_REMOVED: core.removing.end_peers_tasks,
+        Chore.GRANTS_REVOKED: core.revoking.stop_granted,
         Chore.DEPENDENTS: core.readiness.advance_dependents,
         Chore.SLOTS: core.readiness.fill_slots,
         Chore.WAITERS: core.resuming.tell_waiters,

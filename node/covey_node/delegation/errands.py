@@ -16,6 +16,7 @@ from covey.backoff import Backoff
 from covey.errors import CoveyError, PermissionDenied, Unavailable
 from covey.limits import MAX_WAIT_S
 from covey.v1.mesh_pb2 import ErrandRequest, TaskKey
+from covey_node.delegation.revoking import Revoking
 from covey_node.delegation.vouching import Vouching
 from covey_node.membership.links import CALL_TIMEOUT_S, Links
 from covey_node.store.database import Store
@@ -30,10 +31,12 @@ _BACKOFF = Backoff.doubling(0.1, 30.0)
 
 
 class Errands:
-    def __init__(self, store: Store, changes: Changes, links: Links, tokens: Tokens, vouching: Vouching) -> None:
+    def __init__(
+        self, store: Store, changes: Changes, links: Links, tokens: Tokens, vouching: Vouching, revoking: Revoking
+    ) -> None:
         self._store, self._changes, self._links, self._tokens = store, changes, links, tokens
         self._seals, self._holders, self._versions = vouching.seals, vouching.holders, vouching.versions
-        self._node = vouching.holders.node
+        self._node, self._revoking = vouching.holders.node, revoking
         self._switched = asyncio.Event()
         # At the holder, by scope and id: tasks whose grant has been asked for, and that are not stored yet.
         self._beginning: dict[tuple[str, str], asyncio.Event] = {}
@@ -85,8 +88,14 @@ class Errands:
 
     async def revoke(self, scope: str, holder: str, task_id: str, attempt: int) -> None:
         where = "FROM errands WHERE scope = ?1 AND holder = ?2 AND task_id = ?3 AND (attempt <= ?4 OR NOT ?4)"
-        if self._store.reader.one(f"SELECT 1 {where}", *(values := (scope, holder, task_id, attempt))):
-            await self._store.write(partial(self._delete, where, values))
+        (last,) = self._store.reader.one(f"SELECT max(attempt) {where}", *(values := (scope, holder, task_id, attempt)))
+
+        def revoke(tx: Tx) -> None:
+            self._delete(where, values, tx)
+            self._revoking.revoke(tx, scope, holder, task_id, last)
+
+        if last:
+            await self._store.write(revoke)
 
     def recover(self, tx: Tx) -> None:
         for seq, *errand in tx.all("SELECT seq, scope, holder, task_id FROM errands"):

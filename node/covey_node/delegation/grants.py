@@ -25,7 +25,7 @@ from covey_node.users.roster import Directory
 
 SEAL_LIFE_S = 86_400
 _RESEAL_AFTER_S = 3600
-_MOST_HOPS = 128
+MOST_HOPS = 128
 _MAX_HOP_CHARS = 1000
 _KEY_BYTES = 33
 
@@ -50,7 +50,7 @@ class Hop(NamedTuple):
 
 def hops_of(grant: str) -> list[Hop]:
     """None, if it is no grant of this kind."""
-    if len(grant) > _MOST_HOPS * _MAX_HOP_CHARS or grant.count("\n") >= _MOST_HOPS:
+    if len(grant) > MOST_HOPS * _MAX_HOP_CHARS or grant.count("\n") >= MOST_HOPS:
         return []
     try:
         lines = (line.split("\t") for line in grant.split("\n"))

@@ -28,7 +28,13 @@ class Issuing:
                      WHERE scope = ? AND executor = ? AND tasks.attempt = sent.attempt"""
             return any(self._is_granted(rows.get(db, seq)) for seq in db.column(sql, scope, hop.holder))
         row = rows.find(db, scope, hop.task_id)
-        if row and row.executor == hop.holder and self._is_granted(row, hop.attempt):
+        # What was sent in the name of a later attempt would escape a revocation.
+        if (
+            row
+            and row.executor == hop.holder
+            and hop.attempt <= row.task.attempt
+            and self._is_granted(row, hop.attempt)
+        ):
             return True
         sql = "SELECT 1 FROM errands WHERE scope = ? AND holder = ? AND task_id = ? AND attempt = ?"
         return bool(db.one(sql, scope, hop.holder, hop.task_id, hop.attempt))

@@ -45,6 +45,7 @@ class Chore(StrEnum):
     STOP_DROPPED = "stop_dropped"
     USER_REMOVED = "user_removed"
     PEER_REMOVED = "peer_removed"
+    GRANTS_REVOKED = "grants_revoked"
 
 
 # These stop tasks, so they go ahead of all that could start one.

@@ -969,6 +969,34 @@ class GrantQuery(_message.Message):
 Global___GrantQuery: _TypeAlias = GrantQuery  # noqa: Y015
 
 @_typing.final
+class Revocation(_message.Message):
+    """The direct call `RevokeGrants`: the caller has cancelled the tasks for which it issued these hops."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACTING_USER_FIELD_NUMBER: _builtins.int
+    ACTING_USER_ID_FIELD_NUMBER: _builtins.int
+    HOPS_FIELD_NUMBER: _builtins.int
+    acting_user: _builtins.str
+    acting_user_id: _builtins.str
+    hops: _builtins.str
+    """One to a line, with no seal. Each stands for earlier attempts too."""
+    def __init__(
+        self,
+        *,
+        acting_user: _builtins.str = ...,
+        acting_user_id: _builtins.str = ...,
+        hops: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acting_user", b"acting_user", "acting_user_id", b"acting_user_id", "hops", b"hops"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Revocation: _TypeAlias = Revocation  # noqa: Y015
+
+@_typing.final
 class ErrandRequest(_message.Message):
     """The direct call `GrantErrand`: asks a user's home for the grant of a task that they begin on the caller."""
 
