@@ -270,7 +270,15 @@ async def test_a_cancel_stops_what_was_sent_under_its_grant_though_the_holder_do
         await holder.enqueue(node, "alice", SHOW_GRANT, worker="script", grant=spared, task_id="of-spared")
         await holder.enqueue(node, "alice", SHOW_GRANT, worker="script", grant=grant, task_id="hidden")
     await holder.run(c, "alice", leaving("script@c", SHOW_GRANT, "left-behind"), worker="script", grant=grant)
+    # A descendant that the user has retried has a grant of its own.
+    await alice.run("script@b", leaving("script@b", "assert turn.attempt > 1\n" + SHOW_GRANT, "retried"))
+    await alice.wait("retried")
+    await alice.retry("retried")
+    errand = (await until_task(alice, "retried", lambda task: task.report)).report
+    await holder.enqueue(c, "alice", SHOW_GRANT, worker="script", grant=errand, task_id="of-retried")
+    await alice.cancel("retried")
     await alice.cancel("revoked")
+    await until_stored(c, "of-retried", "cancelled")
     await until_stored(c, "left-behind", "cancelled")
     for node in (a, c):
         assert (await holder.result(node, "alice", "hidden")).reason_code == "parent_stopped"
