@@ -274,7 +274,10 @@ async def test_a_cancel_stops_what_was_sent_under_its_grant_though_the_holder_do
     await alice.run("script@b", leaving("script@b", "assert turn.attempt > 1\n" + SHOW_GRANT, "retried"))
     await alice.wait("retried")
     await alice.retry("retried")
-    errand = (await until_task(alice, "retried", lambda task: task.report)).report
+    # What a descendant prints on another node wakes no one at the home.
+    async with asyncio.timeout(60):
+        while not (errand := (await alice.get("retried")).report):
+            await asyncio.sleep(0.01)
     await holder.enqueue(c, "alice", SHOW_GRANT, worker="script", grant=errand, task_id="of-retried")
     await alice.cancel("retried")
     await alice.cancel("revoked")
