@@ -18,6 +18,7 @@ class StoredPlan(NamedTuple):
     seq: int
     scope: str
     plan_id: str
+    prefix: str
     attempt: int
     openings: int
     told: int | None
@@ -72,10 +73,11 @@ def all_members(db: Reader, plan: StoredPlan) -> Iterator[Row]:
         after_seq = found[-1].seq
 
 
-def grown(tx: Tx, caller: Caller, plan_id: str) -> None:
+def grown(tx: Tx, caller: Caller, plan_id: str, prefix: str) -> None:
     """It has been accepted with new tasks."""
-    sql = "INSERT INTO plans (scope, plan_id, told) VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET openings = openings + 1"
-    tx.run(sql, caller.scope, plan_id, 0 if caller.turn_of is None else None)
+    sql = """INSERT INTO plans (scope, plan_id, prefix, told) VALUES (?, ?, ?, ?)
+             ON CONFLICT DO UPDATE SET openings = openings + 1"""
+    tx.run(sql, caller.scope, plan_id, prefix, 0 if caller.turn_of is None else None)
 
 
 def reopened(tx: Tx, row: Row) -> None:

@@ -7,24 +7,24 @@ deletes its row of `arriving_plans` accepts it. If that never comes, what was st
 import asyncio
 import contextlib
 import json
-from collections.abc import Callable, Coroutine, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
 from covey.endings import succeeded
 from covey.errors import CoveyError, InvalidArgument, PermissionDenied, ShuttingDown, StorageFailed, TaskIdConflict
 from covey.limits import MIB
-from covey.v1.coding_pb2 import Base
 from covey.v1.task_pb2 import Task, TaskSpec
 from covey.v1.task_service_pb2 import PlanReply, SendPlanRequest
 from covey.words import TASK, CancelCause, State
 from covey_node.clock import Clock, Stint, in_stints
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
-from covey_node.tasks import inbox, kin, plan_records, rows
+from covey_node.tasks import inbox, kin, plan_names, plan_records, rows
 from covey_node.tasks.arrears import PAGE, Arrears, Chore, Debt, NotYet, Step, Steps, each_task, next_seq
 from covey_node.tasks.intake import Intake, running_task
 from covey_node.tasks.lifecycle import Lifecycle
+from covey_node.tasks.plan_names import Bases
 from covey_node.tasks.plan_order import about, needs_of
 from covey_node.tasks.pruning import Pruning
 from covey_node.tasks.readiness import Readiness
@@ -43,9 +43,10 @@ class _Arrival:
 
     caller: Caller
     plan: SendPlanRequest
+    prefix: str
+    # Both by the id under which each task is stored.
     ordered: dict[str, TaskSpec]
-    # By task.
-    bases: Mapping[str, Base | None]
+    bases: Bases
     in_steps: bool = False
     # Of the tasks that the plan already has: how far they have been read, how many there are, and it still names.
     read_to: int | None = 0
@@ -84,18 +85,33 @@ class Plans:
         self._under_way: set[asyncio.Task[None]] = set()
 
     async def send(
-        self, caller: Caller, plan: SendPlanRequest, ordered: dict[str, TaskSpec], bases: Mapping[str, Base | None]
+        self, caller: Caller, plan: SendPlanRequest, written: dict[str, TaskSpec], bases: Bases
+    ) -> PlanReply:
+        which = (self._store.reader, self._clock, caller.scope, plan.plan_id)
+        prefix = await plan_names.prefix_for(*which, written)
+        while True:
+            try:
+                return await self._send(caller, plan, prefix, *await plan_names.renamed(*which, prefix, written, bases))
+            except TaskIdConflict:
+                # Other work may have taken an id since the prefix was chosen.
+                tried, prefix = prefix, await plan_names.prefix_for(*which, written)
+                if prefix == tried:
+                    raise
+
+    async def _send(
+        self, caller: Caller, plan: SendPlanRequest, prefix: str, ordered: dict[str, TaskSpec], bases: Bases
     ) -> PlanReply:
         def at_once(tx: Tx) -> _Arrival | None:
-            return self._accept_if_small(tx, _Arrival(caller, plan, ordered, bases))
+            return self._accept_if_small(tx, _Arrival(caller, plan, prefix, ordered, bases))
 
         scope = caller.scope
         if not (arrival := await self._arrears.patiently(scope, lambda: self._store.write(at_once))):
-            arrival = _Arrival(caller, plan, ordered, bases, in_steps=True)
+            arrival = _Arrival(caller, plan, prefix, ordered, bases, in_steps=True)
             await self._carry_out(self._accept_in_steps(arrival))
             await self._arrears.paid(scope, self._arrears.last_seq)
-        reply = PlanReply(plan_id=plan.plan_id, added=arrival.added, dropped=arrival.to_drop)
-        await in_stints(self._clock, map(reply.tasks.append, (self._shown(arrival, t.task_id) for t in plan.tasks)))
+        reply = PlanReply(plan_id=plan.plan_id, added=arrival.added, dropped=arrival.to_drop, prefix=prefix)
+        shown = (self._shown(arrival, prefix + planned.task_id) for planned in plan.tasks)
+        await in_stints(self._clock, map(reply.tasks.append, shown))
         return reply
 
     async def discard_unaccepted(self) -> None:
@@ -140,7 +156,7 @@ class Plans:
         for task_id in arrival.ordered:
             self._accept(arrival, task_id, tx)
         if arrival.added:
-            plan_records.grown(tx, arrival.caller, plan.plan_id)
+            plan_records.grown(tx, arrival.caller, plan.plan_id, arrival.prefix)
         return arrival
 
     async def _accept_in_steps(self, arrival: _Arrival) -> None:
@@ -242,7 +258,7 @@ class Plans:
         if left_out := arrival.left_out():
             self._arrears.owe(tx, scope, Chore.STOP_DROPPED, json.dumps(left_out))
         if added:
-            plan_records.grown(tx, arrival.caller, arrival.plan.plan_id)
+            plan_records.grown(tx, arrival.caller, arrival.plan.plan_id, arrival.prefix)
             self._intake.require_room(scope, -len(arrival.to_drop))
             self._arrears.owe(
                 tx, scope, Chore.PLAN_ACCEPTED, json.dumps([arrival.plan.plan_id, added[-1]]), added[0] - 1
@@ -308,6 +324,9 @@ def _begin(arrival: _Arrival, tx: Tx) -> None:
 
 
 def _read_members(arrival: _Arrival, tx: Tx) -> None:
+    stored = plan_records.find(tx, arrival.caller.scope, arrival.plan.plan_id)
+    if stored and stored.prefix != arrival.prefix:
+        raise TaskIdConflict(f"plan {stored.plan_id} has just been accepted under other ids", "Send it again.")
     page = plan_records.members(tx, arrival.caller.scope, arrival.plan.plan_id, arrival.read_to or 0)
     arrival.read_to = page[-1].seq if len(page) == PAGE else None
     arrival.stored += len(page)

@@ -9,6 +9,7 @@ from google.protobuf.message import DecodeError
 
 from covey.errors import AmbiguousId, NotFound
 from covey.ids import ID_CHARS, ID_GLOB
+from covey.limits import MAX_ID_CHARS
 from covey.v1.mesh_pb2 import Assignment
 from covey.v1.task_pb2 import Task
 from covey.words import ENDINGS, OPEN_STATES, RequirementState
@@ -182,8 +183,8 @@ def find_repeats(db: Reader, scopes: tuple[str, str], task_id: str) -> list[Row]
 
 
 def resolve(db: Reader, scope: str, given: str) -> Row | None:
-    """Finds a task by its id, or by the start of an id that Covey generated."""
-    row = find(db, scope, given)
+    """Finds a task by its id, as `PLAN/ID`, or by the start of an id that Covey generated."""
+    row = find(db, scope, given) or _in_plan(db, scope, given)
     if row or not _SHORTEST_PREFIX <= len(given) < ID_CHARS:
         return row
     where = "WHERE scope = ? AND task_id > ? AND task_id < ? AND task_id GLOB ? LIMIT 2"
@@ -191,6 +192,15 @@ def resolve(db: Reader, scope: str, given: str) -> Row | None:
     if len(matches) > 1:
         raise AmbiguousId(f"{given} is the start of both {matches[0].task.task_id} and {matches[1].task.task_id}")
     return matches[0] if matches else None
+
+
+def _in_plan(db: Reader, scope: str, given: str) -> Row | None:
+    """A plan's id may have a slash too."""
+    at = 0
+    while (at := given.find("/", at + 1, MAX_ID_CHARS + 1)) > 0:
+        if (row := find(db, scope, given[at + 1 :])) and row.task.plan_id == given[:at]:
+            return row
+    return None
 
 
 def no_such_task(given: str) -> NotFound:

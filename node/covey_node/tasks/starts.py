@@ -24,13 +24,17 @@ def begin(db: Reader, caller: Caller, assignment: Assignment, given: Base | None
         base.CopyFrom(given)
     if spec.base and spec.base == base.ref:
         if (namesake := rows.find(db, caller.scope, spec.base)) and kin.reaches(db, caller, namesake):
-            raise InvalidArgument(
-                f"the base {spec.base} is both a ref of your repository and a task",
-                f"Write {TASK}{spec.base} for the task, or {spec.base}~0 for the ref.",
-            )
+            raise both_ref_and_task(spec.base)
     elif spec.base:
         _begin_after(db, caller, assignment)
     assignment.awaits_base = bool(base.commit and (spec.after or spec.after_any or assignment.base_task))
+
+
+def both_ref_and_task(word: str) -> InvalidArgument:
+    return InvalidArgument(
+        f"the base {word} is both a ref of your repository and a task",
+        f"Write {TASK}{word} for the task, or {word}~0 for the ref.",
+    )
 
 
 def _begin_after(db: Reader, caller: Caller, assignment: Assignment) -> None:

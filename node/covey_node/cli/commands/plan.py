@@ -44,6 +44,8 @@ async def send(client: Client, file: str, revise: bool, wait: bool, prefix: str)
     dropped = f", dropped {some(reply.dropped)}" if reply.dropped else ""
     news = f"{len(reply.added):,} new" if reply.added else "none new"
     advise(["Plan ", bold(reply.plan_id), f": {count(len(reply.tasks), 'task')}, {news}{dropped}"])
+    if reply.prefix:
+        advise(dim(f"Other work had one of its ids, so its tasks are named {reply.prefix}ID."))
     if wait:
         kept = [task.task_id for task in reply.tasks if task.state != State.DROPPED]
         await wait_for_many(client, kept, record=lambda tasks: as_data(reply) | {"tasks": tasks})
@@ -72,7 +74,7 @@ def check(file: str, prefix: str) -> None:
         ]
         lines = table(rows, ("id", "worker", "after"))
         lines += ["", ["Plan ", bold(plan.plan_id), f": {count(len(rows), 'task')}, no cycle."]]
-        lines.append(dim("Only the node can tell whether its workers exist and its ids are free."))
+        lines.append(dim("Only the node can tell whether its workers exist."))
         if outside:
             lines.append(Styled(f"Not in the file, so the node must have them: {some(outside)}", "yellow"))
         return lines

@@ -3,6 +3,7 @@ CREATE TABLE plans (
     seq INTEGER PRIMARY KEY,
     scope TEXT NOT NULL,
     plan_id TEXT NOT NULL,
+    prefix TEXT NOT NULL DEFAULT '', -- before the id of each of its tasks: see tasks/plan_names.py
     attempt INTEGER NOT NULL DEFAULT 1,
     -- Grows whenever work is added to it or retried. Its user was told of the ending that followed `told`.
     openings INTEGER NOT NULL DEFAULT 1,
