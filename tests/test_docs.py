@@ -9,6 +9,7 @@ import sysconfig
 import click
 import pytest
 
+from covey_node.checks import declared
 from covey_node.cli.main import COMMANDS, covey
 from covey_node.config import Settings
 from covey_node.settings.loading import load
@@ -61,6 +62,9 @@ def test_every_example_of_settings_loads(tmp_path):
     examples = [block for page in PAGES for block in blocks(page, "toml")]
     assert examples
     for example in examples:
+        if "[[checks]]" in example:
+            assert declared.parse(example)
+            continue
         (tmp_path / "covey.toml").write_text(example)
         assert load(Settings, tmp_path / "covey.toml", {}) != Settings(), example
 

@@ -31,6 +31,7 @@ def nodes(folder, cache):
     workers = {role: coder(role) for role in roles}
     workers["dotenv"] |= {"setup": "mkdir sub out; touch sub/.env out/x"}
     own = {f"{role}-folder": coder(role.replace("plain", "coder"), workspace=path) for role, path in paths.items()}
+    own["lead"] = coder("lead", workspace=str(folder / "led"))
     profiles = acceptance(
         {"name": "unit", "command": ["test -e answer", "sh check.sh"], "protected": ["check.sh", "**/conftest.py"]},
         {

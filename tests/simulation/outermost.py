@@ -123,6 +123,10 @@ class _Store(ObjectStore):
     async def roots(self, commit):
         return [BASE.commit]
 
+    async def run(self, *words, **options):
+        assert words[0] == "ls-tree" and words[-1] == ".covey.toml", words
+        return ""
+
     async def entries(self, commit, *options):
         return []
 

@@ -197,7 +197,7 @@ _SABOTAGES = {
     "its own commit has passed": (
         stop_in_a_check,
         (Judge, "opened", "commit=task.worktree.commit", "commit=task.worktree.base"),
-        (labels, "verification_of", "commit != decision.commit", "False"),
+        (labels, "_label_of", "commit != decision.commit", "False"),
     ),
     "no check outlives its attempt": (cancel_in_a_check, (Stages, "_close_all_but", _CANCEL_JOB, "pass")),
     "nothing runs unasked": (crash_in_a_turn, (recovery, "recover", "Event.INTERRUPT", "Event.PUT_BACK")),

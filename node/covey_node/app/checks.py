@@ -5,13 +5,16 @@ from typing import NamedTuple
 from covey_node.agents.roles import ROLES
 from covey_node.app.core import Core
 from covey_node.app.worktrees import Worktrees
-from covey_node.checks import probing, sourcing
+from covey_node.checks import probing
 from covey_node.checks.borrowing import Borrowing
 from covey_node.checks.examiner import Examiner
 from covey_node.checks.judge import Judge
+from covey_node.checks.line import Line
 from covey_node.checks.profiles import Profiles
 from covey_node.checks.remote import RemoteChecks
 from covey_node.checks.sealing import Sealing
+from covey_node.checks.sourcing import Sourcing
+from covey_node.checks.trials import Trials
 from covey_node.operations.checks import CheckOperations
 from covey_node.operations.rechecking import Rechecking
 
@@ -20,23 +23,27 @@ class Checks(NamedTuple):
     sealing: Sealing
     judge: Judge
     remote: RemoteChecks
+    trials: Trials
 
 
 def install(core: Core, worktrees: Worktrees) -> Checks:
     store, live, transfers, checkouts = core.store, core.settings, worktrees.transfers, worktrees.checkouts
+    sourcing = Sourcing(store)
     worktrees.bases.settle_checks = sourcing.settle
     profiles = Profiles(
         core.folders,
         lambda: live.current.task_acceptance,
         lambda: {*ROLES, *(worker.role for worker in core.workers.known_as(""))},
     )
-    examiner = Examiner(store, core.host, profiles, transfers, checkouts)
+    line = Line(core.host.clock, lambda: live.current.task_acceptance.concurrency)
+    examiner = Examiner(store, core.host, profiles, line, worktrees.stores, transfers, checkouts)
     borrowing = Borrowing(store, core.mesh, core.origin, core.executor, core.vouching, profiles, examiner)
     judge = Judge(core.name, store.reader, profiles, examiner, transfers, borrowing)
-    core.occupancy.sources.append(examiner.uses)
-    examiner.on_line_changed.append(core.changes.touch_everyone)
+    core.occupancy.sources.append(line.uses)
+    line.on_changed.append(core.changes.touch_everyone)
     profiles.announce()
     live.on_changed.append(profiles.announce)
+    live.on_changed.append(line.admit)
     core.pruning.on_pruned.append(judge.forget)
     core.on_started.append(examiner.remove_leftovers)
     core.node_probes.append(lambda: probing.probe(lambda: live.current.task_acceptance, profiles, examiner))
@@ -55,4 +62,4 @@ def install(core: Core, worktrees: Worktrees) -> Checks:
         )
     )
     remote = RemoteChecks(core.lifecycle, core.catalog, core.workers, profiles)
-    return Checks(Sealing(store, profiles, examiner), judge, remote)
+    return Checks(Sealing(store, profiles, line, sourcing), judge, remote, Trials(core.name, core.host.clock, examiner))

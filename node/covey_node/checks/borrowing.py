@@ -103,8 +103,9 @@ class Borrowing:
         require_commit_id(asked.commit)
         # With no attempt, it counts for nothing in the task that it is kept with.
         decision = Decision(id=asked.id, task_id=asked.task_id, node=asked.node, commit=asked.commit)
-        decision.recheck, decision.profile = asked.recheck, row.assignment(db).origin_profile
-        if not (profile := self._profiles.named(decision.profile)):
+        decision.recheck, decision.declared = asked.recheck, asked.declared
+        decision.profile = asked.profile if asked.declared else row.assignment(db).origin_profile
+        if not (profile := self._profiles.of(decision, row.assignment(db).base)):
             raise InvalidArgument(decisions.PROFILE_GONE.reason)
         # A call is made again when its link has broken.
         async with self._deciding(asked.id):

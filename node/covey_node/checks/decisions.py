@@ -13,7 +13,7 @@ from covey_node.tasks.rows import Row
 
 log = logging.getLogger(__name__)
 
-_MAX_REASON_CHARS = 1800
+MAX_REASON_CHARS = 1800
 _COLUMNS = "id, scope, attempt, turn, record"
 
 
@@ -67,14 +67,18 @@ def cannot_run(why: object) -> Finding:
 
 def close(tx: Tx, decision: Decision, finding: Finding) -> None:
     """The caller saves it."""
-    decision.status, decision.reason_code, decision.closed_at = finding.status, finding.code, tx.now
-    decision.reason = finding.reason[:_MAX_REASON_CHARS].encode(errors="replace").decode()
-    for check in decision.checks:
-        if check.ending == Ending.RUNNING:
-            check.ending = Ending.CANCELLED if finding.status == Status.CANCELLED else Ending.INTERRUPTED
+    conclude(decision, finding, tx.now)
     how = "was judged" if finding.status in (Status.ACCEPTED, Status.REJECTED) else "could not run"
     said = f"{finding.status} {decision.reason!r}" if decision.reason else finding.status
     tx.after_commit(lambda: log.info("The check of %s %s: %s", decision.task_id, how, said))
+
+
+def conclude(decision: Decision, finding: Finding, now: float) -> None:
+    decision.status, decision.reason_code, decision.closed_at = finding.status, finding.code, now
+    decision.reason = finding.reason[:MAX_REASON_CHARS].encode(errors="replace").decode()
+    for check in decision.checks:
+        if check.ending == Ending.RUNNING:
+            check.ending = Ending.CANCELLED if finding.status == Status.CANCELLED else Ending.INTERRUPTED
 
 
 def save(tx: Tx, row: Row, decision: Decision) -> None:
@@ -90,12 +94,17 @@ def of_task(db: Reader, row: Row) -> list[Decision]:
     return list(_select(db, "task = ? AND attempt > 0 ORDER BY seq", row.seq))
 
 
-def latest(db: Reader, row: Row, attempt: int) -> Decision | None:
-    """A task goes on from this one, so no stand-in will do."""
-    found = db.one(
-        "SELECT record FROM decisions WHERE task = ? AND attempt = ? ORDER BY seq DESC LIMIT 1", row.seq, attempt
-    )
-    return Decision.FromString(found[0]) if found else None
+def latest(db: Reader, row: Row, attempt: int) -> list[Decision]:
+    """The last that were opened together. A task goes on from these, so no stand-in will do."""
+    sql = """SELECT record FROM decisions WHERE task = ?1 AND attempt = ?2 AND turn = (
+                 SELECT turn FROM decisions WHERE task = ?1 AND attempt = ?2 ORDER BY seq DESC LIMIT 1) ORDER BY seq"""
+    found = [Decision.FromString(record) for record in db.column(sql, row.seq, attempt)]
+    return [each for each in found if each.round == found[-1].round] if found and found[-1].round else found[-1:]
+
+
+def nodes_profile(db: Reader, row: Row) -> str:
+    """The profile of this node's that judged the task last, if any did."""
+    return next((each.profile for each in reversed(of_task(db, row)) if not each.declared), "")
 
 
 def by_id(db: Reader, scope: str, decision_id: str) -> Decision | None:
@@ -108,9 +117,10 @@ def is_anothers(db: Reader, row: Row, decision: Decision) -> bool:
     return bool(db.one(sql, decision.id, row.seq, decision.attempt))
 
 
-def rejections(db: Reader, row: Row) -> int:
-    sql = "SELECT count(*) FROM decisions WHERE task = ? AND attempt = ? AND status = 'rejected'"
-    return int(db.one(sql, row.seq, row.task.attempt)[0])
+def rejections(db: Reader, row: Row, like: Decision) -> int:
+    """In this attempt, by the same check of the repository's, or by any profile of the node's."""
+    rejected = _select(db, "task = ? AND attempt = ? AND status = 'rejected'", row.seq, row.task.attempt)
+    return sum(old.declared == like.declared and (old.profile == like.profile or not old.declared) for old in rejected)
 
 
 def earlier_rejection(db: Reader, scope: str, decision: Decision) -> Decision | None:

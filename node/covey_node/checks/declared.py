@@ -34,6 +34,13 @@ class Declared(Profile):
     def _is_for_nodes(cls, _: object) -> object:
         raise ValueError("is only for a node's profiles; a repository's checks cover all of its worktree tasks")
 
+    @field_validator("env")
+    @classmethod
+    def _are_not_the_nodes(cls, env: dict[str, str]) -> dict[str, str]:
+        if own := [name for name in env if name.startswith("COVEY_")]:
+            raise ValueError(f"{own[0][:80]} is the node's to set, as is any name that starts with COVEY_")
+        return env
+
     @field_validator("base_tests")
     @classmethod
     def _are_inside(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:
@@ -68,6 +75,10 @@ def parse(text: str) -> tuple[Declared, ...]:
         return loading.validate(_File, Path(FILE), loading.parse(Path(FILE), text), Overrides()).checks
     except InvalidSettings as error:
         raise refusal(error.message[:2000]) from None
+
+
+def named(text: str, name: str) -> Declared | None:
+    return next((check for check in parse(text) if check.name == name), None)
 
 
 def require_small(size_bytes: int) -> None:

@@ -1,19 +1,18 @@
 """A task's verification: what follows from its decisions, from its worker's word, and from its ending."""
 
 import logging
+from collections.abc import Sequence
 from enum import StrEnum
 
 from covey.v1.check_pb2 import Decision
 from covey.v1.coding_pb2 import Verification
 from covey.words import Outcome, State
-from covey_node.checks.decisions import Status
+from covey_node.checks.decisions import MAX_REASON_CHARS, Status
 from covey_node.store.transaction import Tx
 from covey_node.tasks.rows import Row
 
 log = logging.getLogger(__name__)
 
-NOBODY = "it acts for nobody"
-NO_SANDBOX = "its user may run no commands on this node, which has no sandbox"
 ONLY_A_MESSAGE = "it is a message, and changed nothing"
 UNFINISHED = "its turn ended without an answer to check"
 _NOTHING_CHANGED = "its worker changed no file; the check passes on the files that it began with"
@@ -33,6 +32,16 @@ class Label(StrEnum):
 
 PASSING = frozenset({Label.VERIFIED, Label.NOTHING_CHANGED})
 
+_WORST_FIRST = (
+    Label.PENDING,
+    Label.CANCELLED,
+    Label.EVIDENCE_UNAVAILABLE,
+    Label.BLOCKED,
+    Label.OUT_OF_DATE,
+    Label.FAILED,
+    Label.NOTHING_CHANGED,
+    Label.VERIFIED,
+)
 _LABELS: dict[str, Label] = {
     Status.WAITING: Label.PENDING,
     Status.RUNNING: Label.PENDING,
@@ -45,22 +54,34 @@ _LABELS: dict[str, Label] = {
 }
 
 
-def verification_of(decision: Decision, commit: str) -> Verification:
-    """`commit` is the task's, if it has a worktree. A decision on another one says nothing about it."""
-    label, reason = _LABELS[decision.status], decision.reason
-    if label == Label.VERIFIED and commit != decision.commit:
-        label = Label.OUT_OF_DATE
-    elif label == Label.VERIFIED and decision.nothing_changed:
-        label, reason = Label.NOTHING_CHANGED, _NOTHING_CHANGED
-    return Verification(
+def verification_of(opened_together: Sequence[Decision], commit: str) -> Verification:
+    """The worst of them counts. `commit` is the task's, if it has a worktree."""
+    label = min((_label_of(each, commit) for each in opened_together), key=_WORST_FIRST.index)
+    telling = [each for each in opened_together if _label_of(each, commit) == label]
+    decision, are_several = telling[0], len(opened_together) > 1
+    reasons = [f"{each.profile}: " * are_several + each.reason for each in telling if each.reason]
+    found = Verification(
         label=label,
         decision_id=decision.id,
         node=decision.node,
-        profile=decision.profile,
+        profile=", ".join(each.profile for each in telling),
         revision=decision.commit or decision.digest,
-        checks=decision.checks,
-        reason=reason,
+        reason=_NOTHING_CHANGED if label == Label.NOTHING_CHANGED else "; ".join(reasons)[:MAX_REASON_CHARS],
     )
+    for each in opened_together:
+        for check in each.checks:
+            found.checks.append(check)
+            if are_several and check.name != each.profile:
+                found.checks[-1].name = f"{each.profile}/{check.name}"
+    return found
+
+
+def _label_of(decision: Decision, commit: str) -> Label:
+    """A decision on another commit says nothing about this one."""
+    label = _LABELS[decision.status]
+    if label == Label.VERIFIED and commit != decision.commit:
+        return Label.OUT_OF_DATE
+    return Label.NOTHING_CHANGED if label == Label.VERIFIED and decision.nothing_changed else label
 
 
 def skip(tx: Tx, row: Row, excuse: str, profile: str = "") -> None:
@@ -70,13 +91,13 @@ def skip(tx: Tx, row: Row, excuse: str, profile: str = "") -> None:
         tx.after_commit(lambda: log.info("The check of %s is skipped: %s", row.task.task_id, excuse))
 
 
-def unless_claimed(reported_outcome: str, latest: Decision | None) -> Verification | None:
+def unless_claimed(reported_outcome: str, latest: Sequence[Decision]) -> Verification | None:
     """The label of a covered task whose worker does not claim to have completed it."""
     if reported_outcome == Outcome.COMPLETED:
         return None
-    if latest and latest.status == Status.REJECTED:
+    if any(decision.status == Status.REJECTED for decision in latest):
         # Giving up must not wipe a rejection from the label.
-        return verification_of(latest, latest.commit)
+        return verification_of(latest, latest[0].commit)
     label = Label.FAILED if reported_outcome == Outcome.FAILED else Label.UNCHECKED
     return Verification(label=label, reason=f"its own report says {reported_outcome or 'nothing'}")
 

@@ -8,7 +8,9 @@ from pathlib import Path, PurePosixPath
 from typing import Self
 
 from covey.git import Repository
+from covey.v1.check_pb2 import Decision
 from covey.v1.coding_pb2 import Base
+from covey_node.checks import declared
 from covey_node.checks.settings import DEFAULT_ROLE, REPORT_VARIABLE, AcceptanceSettings, Profile
 from covey_node.tasks.repositories import Checkout, checkout_around, checkout_at
 from covey_node.workers.folders import Folders
@@ -84,6 +86,9 @@ class Profiles:
 
     def named(self, name: str) -> Profile | None:
         return next((p for p in self._settings().profiles if p.name == name), None) if self.enabled else None
+
+    def of(self, decision: Decision, base: Base) -> Profile | None:
+        return declared.named(base.checks, decision.profile) if decision.declared else self.named(decision.profile)
 
     def is_for_code(self, role: str) -> bool:
         return role == DEFAULT_ROLE or bool(self._settings().profiles and self._for(role))

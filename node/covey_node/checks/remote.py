@@ -1,10 +1,12 @@
 """At the origin of a worktree task that runs on a peer: its own profile judges, and its own record labels."""
 
+from collections.abc import Sequence
+
 from covey.v1.check_pb2 import Decision
 from covey.v1.coding_pb2 import Verification
 from covey.v1.task_pb2 import Task
 from covey.words import ENDINGS, REVIEW, Outcome, State
-from covey_node.checks import decisions, labels
+from covey_node.checks import decisions, declared, excuses, labels, verdicts
 from covey_node.checks.labels import Label
 from covey_node.checks.profiles import Profiles, Site
 from covey_node.checks.settings import DEFAULT_ROLE
@@ -15,9 +17,7 @@ from covey_node.tasks import stage_rows
 from covey_node.tasks.lifecycle import Lifecycle
 from covey_node.tasks.rows import Row
 from covey_node.tasks.stage_rows import Interrupted
-from covey_node.users.callers import OWNER, is_nobody
 from covey_node.workers.catalog import Catalog
-from covey_node.workspaces import levels
 
 _NEVER_JUDGED = (Label.CANCELLED, Label.EVIDENCE_UNAVAILABLE)
 
@@ -30,14 +30,14 @@ class RemoteChecks:
         if not (row.executor and row.task.worktree.branch) or row.task.kind == REVIEW:
             return
         assignment, worker = row.assignment(tx), self._workers.get(row.executor, row.task.worker)
-        if assignment.origin_profile and _keeps_its_answer(tx, row) and not self._excuse(row):
+        if assignment.origin_profile and _keeps_its_answer(tx, row) and not self._excuse(tx, row):
             return
         site = Site.of_base(assignment.base, row.task.origin)
         # A peer that is out of reach may have a worker of which this node has not heard, and that must not slip by.
         roles = [worker.role] if worker else [row.task.worker, DEFAULT_ROLE]
         profile = next(filter(None, (self._profiles.covering(role, site) for role in roles)), None)
-        if profile:
-            excuse, name = self._excuse(row), profile.name
+        if profile or assignment.base.checks:
+            excuse, name = self._excuse(tx, row), profile.name if profile else declared.FILE
         else:
             excuse, name = self._profiles.why_uncovered(row.task.origin, row.task.worker, roles[-1], site), ""
         assignment.origin_profile = "" if excuse else name
@@ -46,11 +46,9 @@ class RemoteChecks:
             labels.skip(tx, row, excuse, name)
             self._lifecycle.save(tx, row)
 
-    def _excuse(self, row: Row) -> str:
-        if is_nobody(row.scope):
-            return labels.NOBODY
-        unconfined = self._catalog.node_settings().sandbox == "off" or levels.level() in levels.UNSAFE
-        return labels.NO_SANDBOX if unconfined and row.scope != OWNER else ""
+    def _excuse(self, tx: Tx, row: Row) -> str:
+        excuse = excuses.of_declared if row.assignment(tx).base.checks else excuses.of_profile
+        return excuse(self._catalog, row.scope, None)
 
 
 def _keeps_its_answer(tx: Tx, row: Row) -> bool:
@@ -71,26 +69,28 @@ def vet(tx: Tx, row: Row, run: Task) -> None:
         profile = row.assignment(tx).origin_profile
         run.verification.CopyFrom(Verification(label=Label.UNCHECKED, profile=profile, reason=labels.ONLY_A_MESSAGE))
         return
-    decision = decisions.latest(tx, row, run.attempt)
-    run.verification.CopyFrom(_verification(decision, row.assignment(tx).origin_profile, row, run))
-    if decision:
+    if run.state == State.FAILED and verdicts.is_executors_objection(tx, row, run.verification):
+        return
+    latest = decisions.latest(tx, row, run.attempt)
+    run.verification.CopyFrom(_verification(latest, row.assignment(tx).origin_profile, row, run))
+    for decision in latest:
         decisions.pass_on_notices(decision, run)
     if run.outcome == Outcome.COMPLETED and run.verification.label not in labels.PASSING:
         run.state, run.outcome, run.reason_code = State.FAILED, Outcome.FAILED, "not_verified"
         run.reason = f"{row.executor} says that it completed, but this node has not accepted its commit"
 
 
-def _verification(decision: Decision | None, profile: str, row: Row, run: Task) -> Verification:
+def _verification(latest: Sequence[Decision], profile: str, row: Row, run: Task) -> Verification:
     pending = Verification(label=Label.PENDING, node=row.task.origin, profile=profile)
-    if decision and decision.turn == run.turns:
-        return labels.verification_of(decision, run.worktree.commit)
-    if run.state == State.COMPLETED and (unclaimed := labels.unless_claimed(run.outcome, decision)):
+    if latest and latest[0].turn == run.turns:
+        return labels.verification_of(latest, run.worktree.commit)
+    if run.state == State.COMPLETED and (unclaimed := labels.unless_claimed(run.outcome, latest)):
         return unclaimed
     # `labels.ending` says what has become of a check that was still to come.
     if run.state in (State.CHECKING, State.COMPLETED) or run.verification.label in _NEVER_JUDGED:
         return pending
-    if decision:
-        return labels.verification_of(decision, run.worktree.commit)
+    if latest:
+        return labels.verification_of(latest, run.worktree.commit)
     if run.state in ENDINGS and run.verification.decision_id:
         # This node was restored from a copy that lacks the decision.
         return pending

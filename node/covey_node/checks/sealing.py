@@ -5,30 +5,28 @@ from collections.abc import Awaitable
 from dataclasses import replace
 from functools import partial
 
-from covey.v1.mesh_pb2 import Assignment
-from covey_node.agents import roles
-from covey_node.checks import baselines, borrowing, decisions, labels, seals, snapshots
-from covey_node.checks.examiner import Examiner
+from covey_node.checks import baselines, borrowing, decisions, excuses, labels, seals, snapshots
+from covey_node.checks.declared import FILE
+from covey_node.checks.line import Line
 from covey_node.checks.profiles import Profiles, Site
 from covey_node.checks.seals import Seal
 from covey_node.checks.settings import Profile
 from covey_node.checks.snapshots import NotCheckable
+from covey_node.checks.sourcing import Sourcing
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.tasks import kinds
 from covey_node.tasks.kinds import Kind, Trait
 from covey_node.tasks.rows import Row
-from covey_node.users.callers import OWNER, is_nobody
 from covey_node.workers.surroundings import confinement
 from covey_node.workers.turn import ActiveTurn, Runner
-from covey_node.workspaces import levels
 from covey_node.worktrees import checkouts
 from covey_node.worktrees.touched import Touched
 
 
 class Sealing:
-    def __init__(self, store: Store, profiles: Profiles, examiner: Examiner) -> None:
-        self._store, self._profiles, self._examiner = store, profiles, examiner
+    def __init__(self, store: Store, profiles: Profiles, line: Line, sourcing: Sourcing) -> None:
+        self._store, self._profiles, self._line, self._sourcing = store, profiles, line, sourcing
 
     def around(self, turn: ActiveTurn, run: Runner) -> Awaitable[None]:
         if turn.assignment.base.name:
@@ -54,14 +52,11 @@ class Sealing:
         # A task's follow-up may have worked here before the task's own first turn.
         left = kept.checkout.commit if kept and (assignment.follows or kept.checkout.task_id != turn.task_id) else ""
         start = row.task.worktree.start or left or assignment.base.commit
-        profile = None
-        if assignment.origin_profile:
-            name, excuse = assignment.origin_profile, ""
-        elif lender := borrowing.lender_of(self._store.reader, row):
+        lender = None if assignment.origin_profile else borrowing.lender_of(self._store.reader, row)
+        if lender:
             name, excuse = lender.assignment(self._store.reader).origin_profile, ""
         else:
-            profile, excuse = self._choose(turn, Site.of_base(assignment.base, row.task.node))
-            name = profile.name if profile else ""
+            name, excuse = self._choose_for_checkout(turn)
         seal = Seal(name)
 
         def record(tx: Tx, row: Row) -> None:
@@ -74,11 +69,25 @@ class Sealing:
                 # After a crash, the checkout may already be at this task's own commit.
                 await turn.output.update(lambda task: setattr(task.worktree, "start", start))
             await run(turn)
-            if profile and not excuse:
+            if not (excuse or lender or _is_the_origins(turn, seal)):
                 # The commit is judged. This finds what the worker left that no commit can hold.
                 seal = replace(await _seal_of(turn, name), digest="")
         finally:
             turn.findings.append(record)
+
+    def _choose_for_checkout(self, turn: ActiveTurn) -> tuple[str, str]:
+        """What judges it, as `origin_profile` words that, and why there is to be no check."""
+        row, assignment = turn.row, turn.assignment
+        if assignment.origin_profile not in ("", FILE):
+            return assignment.origin_profile, ""
+        profile, excuse = self._choose(turn, Site.of_base(assignment.base, row.task.node))
+        if assignment.origin_profile:
+            # A repository's checks take the place of no node's profile.
+            return profile.name if profile and not excuse else FILE, ""
+        if assignment.base.checks and not row.sender:
+            excuse = excuses.of_declared(turn.host.catalog, row.scope, turn.settings)
+            return profile.name if profile else FILE, excuse
+        return profile.name if profile else "", excuse
 
     async def _in_passing(self, turn: ActiveTurn, run: Runner) -> None:
         """A message, an alert or a turn of upkeep has the workspace of the worker's tasks."""
@@ -88,7 +97,9 @@ class Sealing:
     async def _unjudged(self, turn: ActiveTurn, run: Runner, profile: Profile | None) -> None:
         """What it does to a protected file must not verify the next task there."""
         # Outside a sandbox, git would run what the workspace's settings name for a worker that may run nothing.
-        if not (profile and profile.protected) or (_excuse(turn) and not _is_walled(turn)):
+        if not (profile and profile.protected) or (
+            _excuse(turn) and not excuses.is_walled(turn.host.catalog, turn.settings)
+        ):
             return await run(turn)
         async with baselines.kept(self._store, turn, profile):
             return await run(turn)
@@ -104,11 +115,14 @@ class Sealing:
         profile, excuse = self._choose(turn, await self._site_of(turn))
         seal, start = Seal(profile.name if profile else ""), None
         try:
+            if turn.settings.workspace:
+                with turn.clock_stopped():
+                    await self._sourcing.note(turn)
             if excuse or not profile:
                 await self._unjudged(turn, run, profile)
                 return
             with turn.clock_stopped():
-                await self._examiner.let_copy(turn.workspace)
+                await self._line.let_copy(turn.workspace)
                 start = await self._start_of(turn)
             async with baselines.kept(self._store, turn, profile):
                 await run(turn)
@@ -129,8 +143,8 @@ class Sealing:
         """The profile that covers it, and why there is to be no check."""
         task, role = turn.row.task, turn.settings.role
         # What a worker does to its workspace after a rejection must not change who judges it.
-        judged_by = self._profiles.named(task.verification.profile) if task.verification.decision_id else None
-        if profile := judged_by or self._profiles.covering(role, site):
+        judged_by = decisions.nodes_profile(self._store.reader, turn.row) if task.verification.decision_id else ""
+        if profile := self._profiles.named(judged_by) or self._profiles.covering(role, site):
             return profile, _excuse(turn)
         return None, self._profiles.why_uncovered(task.node, task.worker, role, site)
 
@@ -151,7 +165,7 @@ def _record(turn: ActiveTurn, seal: Seal, excuse: str, changed: bool, tx: Tx, ro
     task, answered = row.task, not (turn.failure or turn.stop_cause)
     if not (excuse or changed or kinds.has(task, Trait.CHECKED)):
         excuse = labels.ONLY_A_MESSAGE
-    seals.put(tx, row, seal if answered and not (excuse or _is_the_origins(turn.assignment)) else None)
+    seals.put(tx, row, seal if answered and not (excuse or _is_the_origins(turn, seal)) else None)
     if excuse or not (answered or task.verification.decision_id):
         labels.skip(tx, row, excuse or labels.UNFINISHED, seal.profile)
     elif answered and (label := labels.unless_claimed(task.reported_outcome, decisions.latest(tx, row, task.attempt))):
@@ -160,20 +174,9 @@ def _record(turn: ActiveTurn, seal: Seal, excuse: str, changed: bool, tx: Tx, ro
         task.verification.profile = seal.profile
 
 
-def _is_the_origins(assignment: Assignment) -> bool:
-    return bool(assignment.base.name and assignment.origin_profile)
+def _is_the_origins(turn: ActiveTurn, seal: Seal) -> bool:
+    return bool(turn.assignment.base.name and seal.profile) and seal.profile == turn.assignment.origin_profile
 
 
 def _excuse(turn: ActiveTurn) -> str:
-    """A check runs the worker's code, so it must give nobody a power that they lacked."""
-    settings, scope = turn.settings, turn.row.scope
-    if is_nobody(scope):
-        return labels.NOBODY
-    lacks_the_tool = settings.runner == "model" and not roles.allows(settings, "run_command")
-    if lacks_the_tool or (settings.runner == "acp" and settings.permissions == "deny"):
-        return "its worker may run no commands"
-    return labels.NO_SANDBOX if scope != OWNER and not settings.uses_process and not _is_walled(turn) else ""
-
-
-def _is_walled(turn: ActiveTurn) -> bool:
-    return bool(confinement(turn)) and levels.level() not in levels.UNSAFE
+    return excuses.of_profile(turn.host.catalog, turn.row.scope, turn.settings)

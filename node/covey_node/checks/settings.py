@@ -13,6 +13,11 @@ DEFAULT_ROLE = "coder"
 REPORT_VARIABLE = "COVEY_TEST_REPORT"
 
 
+def is_a_name(word: str) -> bool:
+    """Where a profile's name is expected, any other word names none of the node's."""
+    return bool(re.fullmatch(r"(?!-)[a-z0-9_-]{1,32}(?<!-)", word))
+
+
 def require_inside(patterns: tuple[str, ...]) -> tuple[str, ...]:
     for pattern in patterns:
         if not pattern.strip() or pattern.startswith(("/", "~")) or "\\" in pattern or ".." in pattern.split("/"):
@@ -64,7 +69,7 @@ class Profile(Section):
     @field_validator("name")
     @classmethod
     def _is_a_name(cls, name: str) -> str:
-        if not re.fullmatch(r"(?!-)[a-z0-9_-]{1,32}(?<!-)", name):
+        if not is_a_name(name):
             raise ValueError("must be 1 to 32 of a-z, 0-9, - and _, with no - at either end")
         return name
 
@@ -92,7 +97,9 @@ class Profile(Section):
 
 class AcceptanceSettings(Section):
     enabled: bool = False
-    """Whether the profiles are used."""
+    """Whether the profiles are used. The checks in a repository's `.covey.toml` always are."""
+    concurrency: int = Field(default=2, ge=1, le=1000)
+    """How many checks may run at once on this node."""
     profiles: tuple[Profile, ...] = ()
     """At most one for each role and repository."""
 

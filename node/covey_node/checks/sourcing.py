@@ -1,23 +1,67 @@
-"""Gives a new base its repository's checks, from nothing that a worker wrote."""
+"""Gives a new base its repository's checks, from nothing that the worker who sends it could have written."""
 
 import io
+import os
+from pathlib import Path
 
+from covey.errors import GitFailed, InvalidArgument
 from covey.git import Repository
 from covey.v1.coding_pb2 import Base
 from covey_node.checks import declared
 from covey_node.checks.declared import FILE
+from covey_node.store.database import Store
+from covey_node.tasks import rows
+from covey_node.workers.surroundings import confinement
 from covey_node.workers.turn import ActiveTurn
 from covey_node.worktrees.stores import ObjectStore
+from covey_node.worktrees.touched import Touched
+
+_NO_EFFECT = f"`readable` and `cache` in {FILE} have no effect: only a node's settings open its sandbox"
+_NOT_THE_USERS = f"the checks in {FILE} do not apply: a worker sent this task, and could have written them"
 
 
-async def settle(store: ObjectStore, base: Base, turn: ActiveTurn | None) -> None:
-    """`turn` is the one that sends the task, if no user does."""
-    if turn:
-        base.checks = turn.assignment.base.checks
-        return
-    base.checks = await text_at(store, base.commit)
-    if any(check.readable or check.cache for check in declared.parse(base.checks)):
-        base.notices.append(f"`readable` and `cache` in {FILE} have no effect: only a node's settings open its sandbox")
+class Sourcing:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    async def settle(self, objects: ObjectStore, base: Base, turn: ActiveTurn | None) -> None:
+        """`turn` is the one that sends the task, if no user does."""
+        if not turn:
+            base.checks = await text_at(objects, base.commit)
+            base.notices.extend({_NO_EFFECT for check in declared.parse(base.checks) if check.readable or check.cache})
+        elif turn.assignment.base.commit:
+            base.checks = turn.assignment.base.checks
+        elif (noted := self._noted(turn, base)) is not None:
+            base.checks = noted
+        elif await objects.run("ls-tree", base.commit, "--", FILE):
+            base.notices.append(_NOT_THE_USERS)
+
+    async def note(self, turn: ActiveTurn) -> None:
+        """Before a user's task begins in a workspace that is no worktree: the checks for the worktrees sent from it."""
+        row, workspace = turn.row, os.path.realpath(turn.workspace)
+        is_first = (turn.attempt, turn.number) == (1, 1) and not row.task.parent_id
+        if not (is_first and os.path.lexists(Path(workspace, FILE))):
+            return
+        text = fault = ""
+        try:
+            text = await text_at(Touched(turn.workspace, confinement(turn)), "HEAD")
+        except GitFailed:
+            return
+        except InvalidArgument as error:
+            fault = error.message
+        sql, values = "INSERT OR IGNORE INTO workspace_checks VALUES (?, ?, ?, ?)", (workspace, text, fault)
+        await self._store.write_until_stored(lambda tx: tx.run(sql, row.seq, *values))
+
+    def _noted(self, turn: ActiveTurn, base: Base) -> str | None:
+        db, root = self._store.reader, turn.row
+        while root.parent is not None:
+            root = rows.get(db, root.parent)
+        sql = "SELECT text, fault FROM workspace_checks WHERE task = ? AND workspace = ?"
+        if not (found := db.one(sql, root.seq, os.path.realpath(base.path))):
+            return None
+        if found[1]:
+            raise declared.refusal(found[1])
+        return str(found[0])
 
 
 async def text_at(repository: Repository, commit: str) -> str:

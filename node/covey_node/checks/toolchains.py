@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from string import Template
@@ -12,6 +12,10 @@ from covey_node.checks.settings import Profile
 from covey_node.workers.surroundings import base_environment
 from covey_node.workspaces import editables
 from covey_node.workspaces.offers import Offer
+
+_VENVS = (".venv", "venv")
+# What a check sees of an original without naming it.
+LENT = (*_VENVS, "node_modules")
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,8 +32,8 @@ class Toolchain:
     original_code: tuple[Path, ...]
 
 
-def find(profile: Profile, originals: Sequence[Path], within: PurePath) -> Toolchain:
-    """`within` is the folder of each original in which the commands start."""
+def find(profile: Profile, originals: Sequence[Path], within: PurePath, unlent: Collection[str]) -> Toolchain:
+    """`within` is the folder of each original in which the commands start. `unlent` is taken out of `LENT`."""
     usual = base_environment()
     lines = [_words(line, usual) for line in (profile.setup, *profile.commands.values())]
     env = {name: Template(value).safe_substitute(usual) for name, value in profile.env.items()}
@@ -39,7 +43,8 @@ def find(profile: Profile, originals: Sequence[Path], within: PurePath) -> Toolc
     venvs = dict.fromkeys(folder for path in named for folder in (path, *path.parents) if _is_venv(folder))
     scripts = [Path(word) for line in lines for word in line[:2]]
     programs = [path for path in named if os.path.isfile(path) and (path in scripts or os.access(path, os.X_OK))]
-    beside = [top / below / name for top in originals for below in ("", within) for name in (".venv", "venv")]
+    lent = [top / below / name for top in originals for below in ("", within) for name in LENT if name not in unlent]
+    beside = [path for path in lent if path.name in _VENVS]
     tops = {_real(original) for original in originals}
     roots = {
         root: root.relative_to(top)
@@ -53,7 +58,7 @@ def find(profile: Profile, originals: Sequence[Path], within: PurePath) -> Toolc
         for module in editables.code_in(root)
         if not any(_real(path).is_relative_to(module) for path in (*named, *on_path))
     ]
-    packages = [top / below / "node_modules" for top in originals for below in ("", within)]
+    packages = [path for path in lent if path.name not in _VENVS]
     borrowed = Offer()
     for path in named:
         if any(map(path.is_relative_to, originals)) and any(map(_real(path).is_relative_to, tops)):

@@ -77,8 +77,10 @@ class Rechecking:
         if not found.node:
             why = f": {found.reason}" if found.reason else ""
             raise WrongState(f"{task.task_id} has had no check{why}", "Follow it up, or retry it.")
-        if found.node == self._finder.node and not self._profiles.named(found.profile):
-            raise WrongState(f"{found.profile} judged it, but {decisions.PROFILE_GONE.reason}", "Put the profile back.")
+        has_declared = row.assignment(self._db).base.checks
+        profile = decisions.nodes_profile(self._db, row) if has_declared else found.profile
+        if found.node == self._finder.node and profile and not self._profiles.named(profile):
+            raise WrongState(f"{profile} judged it, but {decisions.PROFILE_GONE.reason}", "Put the profile back.")
 
     async def _ask_executor(self, row: Row) -> None:
         if not (link := self._links.get(row.executor)):

@@ -498,3 +498,10 @@ CREATE TABLE watchers (
     PRIMARY KEY (task, attempt)
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX watchers_not_done ON watchers (wake_at, scope, state) WHERE state != 'done';
+
+CREATE TABLE workspace_checks (
+    task INTEGER PRIMARY KEY REFERENCES tasks ON DELETE CASCADE,
+    workspace TEXT NOT NULL,
+    text TEXT NOT NULL,
+    fault TEXT NOT NULL -- why the file is refused
+) STRICT;

@@ -45,6 +45,8 @@ class Decision(_message.Message):
     NOTHING_CHANGED_FIELD_NUMBER: _builtins.int
     RECHECK_FIELD_NUMBER: _builtins.int
     NOTICES_FIELD_NUMBER: _builtins.int
+    DECLARED_FIELD_NUMBER: _builtins.int
+    ROUND_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     task_id: _builtins.str
     attempt: _builtins.int
@@ -70,6 +72,10 @@ class Decision(_message.Message):
     """It accepted the files that the task began with."""
     recheck: _builtins.bool
     """The user asked for it, so no earlier rejection stood in for it."""
+    declared: _builtins.bool
+    """Its profile is a check of the repository's `.covey.toml`, and none of the node's."""
+    round: _builtins.str
+    """The same for the decisions that were opened together, one for each profile that covers the task."""
     @_builtins.property
     def checks(self) -> _containers.RepeatedCompositeFieldContainer[_coding_pb2.Check]: ...
     @_builtins.property
@@ -98,10 +104,12 @@ class Decision(_message.Message):
         nothing_changed: _builtins.bool = ...,
         recheck: _builtins.bool = ...,
         notices: _abc.Iterable[_builtins.str] | None = ...,
+        declared: _builtins.bool = ...,
+        round: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "checks", b"checks", "closed_at", b"closed_at", "commit", b"commit", "digest", b"digest", "id", b"id", "node", b"node", "nothing_changed", b"nothing_changed", "notices", b"notices", "opened_at", b"opened_at", "profile", b"profile", "profile_version", b"profile_version", "reason", b"reason", "reason_code", b"reason_code", "recheck", b"recheck", "status", b"status", "task_id", b"task_id", "turn", b"turn", "workspace_digest", b"workspace_digest"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "checks", b"checks", "closed_at", b"closed_at", "commit", b"commit", "declared", b"declared", "digest", b"digest", "id", b"id", "node", b"node", "nothing_changed", b"nothing_changed", "notices", b"notices", "opened_at", b"opened_at", "profile", b"profile", "profile_version", b"profile_version", "reason", b"reason", "reason_code", b"reason_code", "recheck", b"recheck", "round", b"round", "status", b"status", "task_id", b"task_id", "turn", b"turn", "workspace_digest", b"workspace_digest"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

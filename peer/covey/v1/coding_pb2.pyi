@@ -40,6 +40,7 @@ class Verification(_message.Message):
     node: _builtins.str
     """The node that checked, or is to."""
     profile: _builtins.str
+    """Of several, those that came out as `label` says, with commas between them."""
     revision: _builtins.str
     """What was checked: a worktree's commit, or else the digest of the workspace."""
     reason: _builtins.str

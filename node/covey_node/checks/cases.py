@@ -1,0 +1,39 @@
+"""One run of one profile on one set of files."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+
+from covey.v1.check_pb2 import Decision
+from covey.v1.coding_pb2 import Base
+from covey_node.checks.settings import Profile
+from covey_node.store.transaction import Tx
+from covey_node.tasks.rows import Row
+from covey_node.workers.settings import WorkerSettings
+
+# Stores the decision as it stands, which is done before each command starts.
+Record = Callable[[Tx], None]
+
+
+@dataclass(eq=False, slots=True)
+class Case:
+    # For a run that is tied to no task, one that is not stored, and only says whose the run is.
+    row: Row
+    decision: Decision
+    profile: Profile
+    base: Base
+    # Both are None for a branch that came from a peer.
+    worker: WorkerSettings | None = None
+    workspace: Path | None = None
+    # The folder of the copy that the profile is about. A workspace is copied as that folder.
+    within: PurePosixPath = field(default_factory=PurePosixPath)
+    # A commit in this node's store that is run in place of a candidate, and so is not screened.
+    trial: str = ""
+    copied: asyncio.Event = field(default_factory=asyncio.Event, init=False)
+    # A shortage has cut its try short.
+    is_put_off: bool = field(default=False, init=False)
+
+    @property
+    def commit(self) -> str:
+        return self.trial or self.decision.commit

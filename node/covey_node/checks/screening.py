@@ -1,0 +1,68 @@
+"""What stands against a candidate before any command has run."""
+
+import os
+
+from covey_node.checks import baselines, decisions, protection
+from covey_node.checks.cases import Case
+from covey_node.checks.decisions import Finding, Status
+from covey_node.checks.declared import FILE
+from covey_node.checks.snapshots import NotCheckable, Snapshot
+from covey_node.store.transaction import Reader
+from covey_node.worktrees.stores import ObjectStore
+
+
+async def objection(db: Reader, case: Case, objects: ObjectStore | None, snapshot: Snapshot) -> Finding | None:
+    await _refuse_new_links_out(db, case, objects, snapshot)
+    return await _protected(db, case, objects, snapshot) or _unchanged(db, case)
+
+
+async def _refuse_new_links_out(db: Reader, case: Case, objects: ObjectStore | None, snapshot: Snapshot) -> None:
+    """The user's own links are as they want them. Through one of the worker's, other files would be judged."""
+    if not snapshot.links_out:
+        return
+    if objects:
+        changes = await protection.between_commits(objects, case.base.commit, case.decision.commit)
+    else:
+        before = baselines.of_task(db, case.row) or {}
+        changes = list(protection.between_snapshots(before, snapshot.files))
+    for path, _ in changes:
+        if how := snapshot.links_out.get(path):
+            raise NotCheckable(f"the link {path!r} {how}")
+
+
+async def _protected(db: Reader, case: Case, objects: ObjectStore | None, snapshot: Snapshot) -> Finding | None:
+    if not (patterns := (*case.profile.protected, *[FILE] * case.decision.declared)):
+        return None
+    if objects:
+        from_the_top = await protection.between_commits(objects, case.base.commit, case.decision.commit)
+        changes = [(os.path.relpath(f"/{path}", f"/{case.within}"), how) for path, how in from_the_top]
+    elif (baseline := baselines.of_task(db, case.row)) is None:
+        raise NotCheckable("its protected paths could not be read before the task began")
+    elif inherited := _inherited(db, case, snapshot):
+        return inherited
+    else:
+        changes = list(protection.between_snapshots(baseline, snapshot.files))
+    objection = protection.objection_to(patterns, changes)
+    return Finding(Status.REJECTED, objection.code, objection.reason) if objection else None
+
+
+def _inherited(db: Reader, case: Case, snapshot: Snapshot) -> Finding | None:
+    """Sent back, the worker might undo a change that the user means to keep."""
+    assert case.workspace
+    row = case.row
+    if baselines.is_tampering_unknown(db, case.workspace, case.profile):
+        reason = "the record of earlier changes to protected files is damaged; see the owner's `covey doctor`"
+        return Finding(Status.BLOCKED, "protected_path", reason)
+    for path, by in baselines.tampering_in(db, case.workspace, case.profile, snapshot.files).items():
+        if (by.scope, by.task_id) != (row.scope, row.task.task_id):
+            who = f"the task {by.task_id}" if by.scope == row.scope else "another task"
+            reason = f"{who} touched the protected {path!r}. Put it back or, to keep it, commit or edit it"
+            return Finding(Status.BLOCKED, "protected_path", reason)
+    return None
+
+
+def _unchanged(db: Reader, case: Case) -> Finding | None:
+    if earlier := decisions.earlier_rejection(db, case.row.scope, case.decision):
+        reason = f"these same files were rejected before, and are not checked again: {earlier.reason}"
+        return Finding(Status.REJECTED, "unchanged", reason)
+    return None

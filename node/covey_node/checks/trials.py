@@ -1,0 +1,64 @@
+"""Runs a repository's checks on any commit in this node's store, tied to no task."""
+
+import asyncio
+from collections.abc import Awaitable, Iterable
+from typing import NamedTuple, TypeVar
+
+from covey.ids import new_id
+from covey.v1.check_pb2 import Decision
+from covey.v1.coding_pb2 import Base
+from covey.v1.task_pb2 import Task
+from covey_node.checks import decisions, declared
+from covey_node.checks.cases import Case
+from covey_node.checks.decisions import Finding
+from covey_node.checks.examiner import Examiner
+from covey_node.clock import Clock
+from covey_node.shortages import Say
+from covey_node.tasks.rows import Row
+
+T = TypeVar("T")
+
+# The worker under whose name the node's owner sees a trial, and can evict it.
+_HOLDER = "checks"
+
+
+class Trial(NamedTuple):
+    decision: Decision
+    finding: Finding
+
+
+class Trials:
+    def __init__(self, node: str, clock: Clock, examiner: Examiner) -> None:
+        self._node, self._clock, self._examiner = node, clock, examiner
+
+    async def run(self, scope: str, base: Base, commit: str, say: Say = lambda _: None) -> list[Trial]:
+        """One for each of the base's checks, on the commit as it is: nothing is protected, and no test is put back.
+
+        Nothing of it is stored, so its caller decides what a crash repeats. Shortages are waited out.
+        """
+        row = Row(Task(worker=_HOLDER, node=self._node), scope)
+
+        async def run(profile: declared.Declared) -> Trial:
+            decision = Decision(id=new_id(), node=self._node, commit=commit, declared=True, opened_at=self._clock.now())
+            decision.profile, decision.profile_version = profile.name, profile.version
+            finding = await self._examiner.examine(
+                Case(row, decision, profile, base, trial=commit), lambda _: None, say
+            )
+            decisions.conclude(decision, finding, self._clock.now())
+            return Trial(decision, finding)
+
+        return await side_by_side(map(run, declared.parse(base.checks)))
+
+
+async def side_by_side(runs: Iterable[Awaitable[T]]) -> list[T]:
+    """However it ends, all of them have ended."""
+    if len(listed := list(runs)) < 2:
+        return [await run for run in listed]
+    tasks = list(map(asyncio.ensure_future, listed))
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            if not task.cancelling():
+                task.cancel()
+        await asyncio.wait(tasks)
