@@ -1,3 +1,7 @@
+import json
+
+from tests.worktrees.repos import Repo
+
 PLAN = """
 defaults: {worker: sh@a}
 tasks:
@@ -53,3 +57,30 @@ def test_commands_take_several_tasks_and_a_refusal_does_not_stop_the_rest(a, tmp
     then = a.send("sh@a", "echo ran", "--after-any", first)
     assert [task["state"] for task in a.json("task", "cancel", first, then, "--wait", status=1)] == ["cancelled"] * 2
     assert [each["error"] for each in a.json("task", "fetch", first, then, status=1)] == ["wrong_state"] * 2
+
+    assert a("task", "output", "m-later", "m-fine").stdout == "==> m-later <==\nlater\n==> m-fine <==\nfine\n"
+    assert [page["text"] for page in a.json("task", "output", "m-later", "m-fine")] == ["later\n", "fine\n"]
+    a("task", "output", "m-later", "m-fine", "--offset", 0, status=2)
+    assert a("task", "checks", first, then).stdout.count("No check has been made.") == 2
+    assert len(a.json("task", "tree", "m-many", first)) == len(a.json("task", "inbox", first, then)) == 2
+
+
+def test_the_work_of_several_tasks_is_read_and_reviewed_together(a, tmp_path, monkeypatch):
+    monkeypatch.chdir(Repo(tmp_path / "repo").path)
+    a("worker", "add", "scribe", "--finite", "--", "sh", "-c", "echo more >> notes; echo done")
+    one, two = (a.send("scribe", "Write", "--review", "me") for _ in range(2))
+
+    def until_asked():
+        with a.start("task", "tree", one, two, "--watch", "--json") as watching:
+            frames = map(json.loads, watching.stdout)
+            assert any(all("covey task approve" in str(tree) for tree in trees) for trees in frames)
+            watching.kill()
+
+    until_asked()
+    assert a("task", "deny", one, two, "--comment", "-", stdin="More").stdout.count("Sent back.") == 2
+    until_asked()
+    assert a("task", "approve", one, two).stdout.count("Approved.") == 2
+    a("task", "wait", one, two)
+    patches = a.json("task", "diff", two, one)
+    assert [(each["task_id"], each["patch"].count("+more")) for each in patches] == [(two, 2), (one, 2)]
+    assert [each["error"] for each in a.json("task", "approve", one, two, status=1)] == ["wrong_state"] * 2

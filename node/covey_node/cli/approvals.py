@@ -23,7 +23,10 @@ def open_requests(task: Task) -> list[Attention]:
 
 
 async def chosen_request(client: Client, task_id: str, request_id: str) -> Attention:
-    task = await client.get(task_id)
+    return request_of(await client.get(task_id), request_id)
+
+
+def request_of(task: Task, request_id: str) -> Attention:
     matches = [entry for entry in open_requests(task) if request_id in ("", entry.request_id)]
     if len(matches) > 1:
         listed = "".join(f"\n  {entry.request_id}  {entry.text}" for entry in matches)

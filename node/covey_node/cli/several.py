@@ -3,13 +3,16 @@
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TypeVar
 
+import click
+
 from covey.client import Client
 from covey.errors import CoveyError
 from covey.plain import refusal_data
 from covey.v1.task_pb2 import Task
 from covey_node.cli.kit import fail, note_refusal
-from covey_node.cli.printing import answer
-from covey_node.cli.text import Line
+from covey_node.cli.options import wants_json
+from covey_node.cli.printing import answer, print_bytes, print_json, say
+from covey_node.cli.text import Line, apart, bold, dim
 
 T = TypeVar("T")
 
@@ -56,12 +59,53 @@ class Several:
 
 
 async def answer_each(
-    client: Client, task_ids: Sequence[str], act: Callable[[str], Awaitable[T]], view: Callable[[T], Iterable[Line]]
+    client: Client,
+    task_ids: Sequence[str],
+    act: Callable[[str], Awaitable[T]],
+    view: Callable[[T], Iterable[Line]],
+    *,
+    headed: bool = False,
+    empty: str = "",
 ) -> None:
+    """`headed` is for a view that does not say whose it is."""
     if len(task_ids) == 1:
         result = await act(task_ids[0])
-        answer(result, lambda: view(result))
+        answer(result, lambda: view(result), empty=empty)
         return
     several = await Several.named(client, task_ids)
-    results = (await several.each(lambda task: act(task.task_id))).values()
-    several.answer(results, lambda: [line for result in results for line in view(result)])
+    results = await several.each(lambda task: act(task.task_id))
+
+    def lines() -> list[Line]:
+        if headed:
+            return apart([_heading(task_id), *(list(view(each)) or [dim(empty)])] for task_id, each in results.items())
+        return [line for result in results.values() for line in view(result)]
+
+    several.answer(results.values(), lines)
+
+
+async def print_each(
+    client: Client, task_ids: Sequence[str], read: Callable[[str], Awaitable[bytes]], key: str
+) -> None:
+    """`print_bytes` for each, under a heading."""
+    if len(task_ids) == 1:
+        print_bytes(await read(task_ids[0]), key)
+        return
+    several = await Several.named(client, task_ids)
+    results = await several.each(lambda task: read(task.task_id))
+    if wants_json():
+        texts = ({"task_id": task_id, key: data.decode(errors="replace")} for task_id, data in results.items())
+        print_json(several.record(texts))
+    else:
+        for task_id, data in results.items():
+            say(_heading(task_id))
+            print_bytes(data if not data or data.endswith(b"\n") else data + b"\n", key)
+    several.fail_if_refused()
+
+
+def only_for_one(task_ids: Sequence[str], **options: object) -> None:
+    if len(task_ids) > 1 and (given := [name for name, value in options.items() if value]):
+        raise click.UsageError(f"--{given[0]} is for one task.")
+
+
+def _heading(task_id: str) -> Line:
+    return bold(f"==> {task_id} <==")

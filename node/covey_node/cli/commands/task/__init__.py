@@ -16,7 +16,6 @@ _COMMANDS = {
 }
 _MODULE_OF = {name: module for module, names in _COMMANDS.items() for name in names}
 
-task_id_argument = click.argument("task_id", metavar="ID")
 task_ids_argument = click.argument("task_ids", metavar="ID...", nargs=-1, required=True)
 wait_option = click.option("--wait", is_flag=True, help="Wait for the ending. Exit 1 unless it is completed.")
 

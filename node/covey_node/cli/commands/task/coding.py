@@ -6,10 +6,9 @@ import click
 
 from covey.client import Client
 from covey.errors import NotFound
-from covey_node.cli.commands.task import task_id_argument, task_ids_argument, wait_option
+from covey_node.cli.commands.task import task_ids_argument, wait_option
 from covey_node.cli.kit import Group, connected
-from covey_node.cli.printing import answer, print_bytes
-from covey_node.cli.several import answer_each
+from covey_node.cli.several import answer_each, print_each
 from covey_node.cli.views.coding import decision_lines
 from covey_node.cli.waiting import acknowledge, acknowledge_each
 
@@ -17,11 +16,11 @@ command = Group()
 
 
 @command.command()
-@task_id_argument
+@task_ids_argument
 @connected
-async def diff(client: Client, task_id: str) -> None:
+async def diff(client: Client, task_ids: tuple[str, ...]) -> None:
     """Print the patch from a worktree's base to its commit."""
-    print_bytes(await client.worktrees.diff(task_id), "patch")
+    await print_each(client, task_ids, client.worktrees.diff, "patch")
 
 
 @command.command()
@@ -35,21 +34,26 @@ async def fetch(client: Client, task_ids: tuple[str, ...], repository: str | Non
 
 
 @command.command()
-@task_id_argument
+@task_ids_argument
 @click.option("--output", is_flag=True, help="Print all that the last command to run has printed.")
 @connected
-async def checks(client: Client, task_id: str, output: bool) -> None:
+async def checks(client: Client, task_ids: tuple[str, ...], output: bool) -> None:
     """List the decisions of a task's acceptance checks."""
+    if output:
+        await print_each(client, task_ids, partial(_last_output, client), "output")
+    else:
+        empty = "No check has been made."
+        await answer_each(client, task_ids, client.checks.decisions, decision_lines, headed=True, empty=empty)
+
+
+async def _last_output(client: Client, task_id: str) -> bytes:
     decisions = await client.checks.decisions(task_id)
-    if not output:
-        answer(decisions, lambda: decision_lines(decisions), empty="No check has been made.")
-        return
     ran = [
         (decision.id, check.name) for decision in decisions for check in decision.checks if check.ending != "not_run"
     ]
     if not ran:
         raise NotFound(f"no check of {task_id} has run", f"`covey task show {task_id}` says why.")
-    print_bytes(await client.checks.output(*ran[-1]), "output")
+    return await client.checks.output(*ran[-1])
 
 
 @command.command()

@@ -7,13 +7,13 @@ import click
 from covey.client import Client
 from covey.v1.node_pb2 import Status
 from covey.words import State
-from covey_node.cli.commands.task import task_id_argument, task_ids_argument
+from covey_node.cli.commands.task import task_ids_argument
 from covey_node.cli.inputs import POSITIVE
 from covey_node.cli.kit import Group, connected
 from covey_node.cli.options import wants_json
 from covey_node.cli.paging import paged, print_list
 from covey_node.cli.printing import answer, note
-from covey_node.cli.text import apart
+from covey_node.cli.text import Line, apart
 from covey_node.cli.views.task import inbox_table, task_details, task_table
 from covey_node.cli.views.worker import occupant_lines
 
@@ -63,25 +63,34 @@ async def show(client: Client, task_ids: tuple[str, ...], with_prompt: bool, att
 
 
 @command.command()
-@task_id_argument
+@task_ids_argument
 @click.option("--watch", is_flag=True, help="Keep it current until Ctrl-C.")
 @connected
-async def tree(client: Client, task_id: str, watch: bool) -> None:
+async def tree(client: Client, task_ids: tuple[str, ...], watch: bool) -> None:
     """Draw a plan, or a task with its children and dependencies."""
+    from covey.v1.task_service_pb2 import TaskTree
     from covey_node.cli import live
     from covey_node.cli.views.tree import tree_view
 
+    async def fetch() -> TaskTree | list[TaskTree]:
+        trees = [await client.tree(task_id) for task_id in task_ids]
+        return trees if len(trees) > 1 else trees[0]
+
+    def view(found: TaskTree | list[TaskTree]) -> list[Line]:
+        return apart(map(tree_view, found if isinstance(found, list) else [found]))
+
     if watch:
-        await live.watch(client, lambda: client.tree(task_id), tree_view)
+        await live.watch(client, fetch, view)
     else:
-        found = await client.tree(task_id)
-        answer(found, lambda: tree_view(found))
+        found = await fetch()
+        answer(found, lambda: view(found))
 
 
 @command.command()
-@task_id_argument
+@task_ids_argument
 @connected
-async def inbox(client: Client, task_id: str) -> None:
+async def inbox(client: Client, task_ids: tuple[str, ...]) -> None:
     """List what is kept for a task's session."""
-    entries = await client.inbox(task_id)
-    answer(entries, lambda: inbox_table(entries), empty="The inbox is empty.")
+    from covey_node.cli.several import answer_each
+
+    await answer_each(client, task_ids, client.inbox, inbox_table, headed=True, empty="The inbox is empty.")

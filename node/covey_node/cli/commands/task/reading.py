@@ -1,15 +1,18 @@
 """`covey task output`: a report, whole or by the page."""
 
+from functools import partial
+
 import click
 
 from covey.client import Client
 from covey.limits import PAGE_CHARS
 from covey.plain import as_data
-from covey_node.cli.commands.task import task_id_argument
+from covey_node.cli.commands.task import task_ids_argument
 from covey_node.cli.inputs import POSITIVE, UINT32_MAX
 from covey_node.cli.kit import Group, connected
 from covey_node.cli.options import wants_json
 from covey_node.cli.printing import note, print_json, print_report
+from covey_node.cli.several import answer_each, only_for_one, print_each
 from covey_node.cli.text import dim
 from covey_node.cli.waiting import copy_report
 
@@ -17,7 +20,7 @@ command = Group()
 
 
 @command.command()
-@task_id_argument
+@task_ids_argument
 @click.option(
     "--page",
     type=click.IntRange(1, UINT32_MAX // PAGE_CHARS),
@@ -29,25 +32,36 @@ command = Group()
 @click.option("--attempt", type=POSITIVE, metavar="N", help="The report of this attempt. [default: the current one]")
 @connected
 async def output(
-    client: Client, task_id: str, page: int | None, offset: int | None, follow: bool, attempt: int | None
+    client: Client, task_ids: tuple[str, ...], page: int | None, offset: int | None, follow: bool, attempt: int | None
 ) -> None:
     """Print a task's whole report."""
     if (page is not None) + (offset is not None) + follow > 1:
         raise click.UsageError("Give only one of --page, --offset and --follow.")
-    attempt = attempt or 0
+    only_for_one(task_ids, page=page, offset=offset is not None, follow=follow)
+    task_id, attempt = task_ids[0], attempt or 0
     if page is not None:
         offset = (page - 1) * PAGE_CHARS
     if offset is not None:
         await _print_page(client, task_id, offset, attempt)
     elif wants_json():
-        part = await client.output_page(task_id, attempt=attempt)
-        texts = [part.text]
-        while not part.done and (follow or part.next_offset < part.total_chars):
-            part = await client.output_page(part.task_id, part.next_offset, wait=follow, attempt=part.attempt)
-            texts.append(part.text)
-        print_json(as_data(part) | {"text": "".join(texts)})
+        await answer_each(client, task_ids, partial(_whole_record, client, attempt, follow), lambda _: ())
+    elif len(task_ids) > 1:
+        await print_each(client, task_ids, partial(_whole_text, client, attempt), "text")
     else:
         await copy_report(client, task_id, live=follow, attempt=attempt)
+
+
+async def _whole_record(client: Client, attempt: int, follow: bool, task_id: str) -> object:
+    part = await client.output_page(task_id, attempt=attempt)
+    texts = [part.text]
+    while not part.done and (follow or part.next_offset < part.total_chars):
+        part = await client.output_page(part.task_id, part.next_offset, wait=follow, attempt=part.attempt)
+        texts.append(part.text)
+    return as_data(part) | {"text": "".join(texts)}
+
+
+async def _whole_text(client: Client, attempt: int, task_id: str) -> bytes:
+    return (await client.output(task_id, attempt=attempt)).encode()
 
 
 async def _print_page(client: Client, task_id: str, offset: int, attempt: int) -> None:

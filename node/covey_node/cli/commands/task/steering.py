@@ -1,17 +1,19 @@
 """The commands of `covey task` that change the course of a task."""
 
+from collections.abc import Awaitable, Callable
+
 import click
 
 from covey.client import Client
-from covey.v1.task_pb2 import Task
+from covey.v1.task_pb2 import Attention, Task
 from covey.words import ENDINGS, REVIEW, State
-from covey_node.cli.approvals import chosen_request, confirm
-from covey_node.cli.commands.task import task_id_argument, task_ids_argument, wait_option
+from covey_node.cli.approvals import chosen_request, confirm, request_of
+from covey_node.cli.commands.task import task_ids_argument, wait_option
 from covey_node.cli.inputs import POSITIVE, span, text_or_stdin
 from covey_node.cli.kit import Group, connected
 from covey_node.cli.printing import advise, answer
-from covey_node.cli.several import answer_each
-from covey_node.cli.text import dim
+from covey_node.cli.several import Several, answer_each, only_for_one
+from covey_node.cli.text import Line, dim
 from covey_node.cli.views.task import ending_lines, remarks
 from covey_node.cli.waiting import acknowledge, acknowledge_each, wait_for_one
 
@@ -85,28 +87,56 @@ async def waive(client: Client, task_ids: tuple[str, ...]) -> None:
 
 
 @command.command()
-@task_id_argument
+@task_ids_argument
 @_request
 @connected
-async def approve(client: Client, task_id: str, request_id: str) -> None:
+async def approve(client: Client, task_ids: tuple[str, ...], request_id: str) -> None:
     """Grant an agent's request for permission, or approve work that waits for your review.
 
     Without --request, a terminal shows the open one and asks.
     """
-    request = await chosen_request(client, task_id, request_id)
-    if not request_id:
-        confirm(request)
-    task = await client.approve(request.task_id, request.request_id)
-    answer(task, lambda: [["Approved. ", dim(request.text)]])
+
+    async def grant(request: Attention) -> tuple[Task, str]:
+        if not request_id:
+            confirm(request)
+        return await client.approve(request.task_id, request.request_id), "Approved. "
+
+    await _answer_requests(client, task_ids, request_id, grant)
 
 
 @command.command()
-@task_id_argument
+@task_ids_argument
 @_request
 @click.option("--comment", default="", metavar="TEXT|-", help="For work that you review: what must change.")
 @connected
-async def deny(client: Client, task_id: str, request_id: str, comment: str) -> None:
+async def deny(client: Client, task_ids: tuple[str, ...], request_id: str, comment: str) -> None:
     """Refuse an agent's request for permission, or send work that you review back to its worker."""
-    request = await chosen_request(client, task_id, request_id)
-    task = await client.deny(request.task_id, request.request_id, comment=comment and text_or_stdin(comment))
-    answer(task, lambda: [["Sent back. " if request.kind == REVIEW else "Denied. ", dim(request.text)]])
+    comment = comment and text_or_stdin(comment)
+
+    async def refuse(request: Attention) -> tuple[Task, str]:
+        task = await client.deny(request.task_id, request.request_id, comment=comment)
+        return task, "Sent back. " if request.kind == REVIEW else "Denied. "
+
+    await _answer_requests(client, task_ids, request_id, refuse)
+
+
+async def _answer_requests(
+    client: Client, task_ids: tuple[str, ...], request_id: str, act: Callable[[Attention], Awaitable[tuple[Task, str]]]
+) -> None:
+    """`act` also returns the word for what it did."""
+    only_for_one(task_ids, request=request_id)
+    if len(task_ids) == 1:
+        request = await chosen_request(client, task_ids[0], request_id)
+        task, word = await act(request)
+        answer(task, lambda: [[word, dim(request.text)]])
+        return
+
+    async def one(seen: Task) -> tuple[Task, Line]:
+        # As it was at the start: an answer to one task may let another ask what its user has not seen.
+        request = request_of(seen, "")
+        task, word = await act(request)
+        return task, [seen.task_id, ": ", word, dim(request.text)]
+
+    several = await Several.named(client, task_ids)
+    done = (await several.each(one)).values()
+    several.answer((task for task, _ in done), lambda: [line for _, line in done])
