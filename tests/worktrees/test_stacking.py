@@ -84,7 +84,7 @@ async def test_a_conflict_is_the_workers_to_resolve_and_its_markers_never_comple
 
     hidden = await client.run("sh@b", "mv a.txt b.txt", **options)
     assert (hidden.state, hidden.reason) == ("failed", "it left the conflict markers in 'b.txt'")
-    assert "conflict in 'a.txt'" in hidden.notices[0]
+    assert "conflict in 'a.txt'" in hidden.notices[0] and hidden.worktree.base == told.worktree.base
     resolved = await client.run("", "sed -i '/^[<=>]/d' b.txt", follows=hidden.task_id)
     assert (resolved.outcome, repo.read(resolved, "b.txt")) == ("completed", "left\nright")
 

@@ -14,6 +14,7 @@ from covey.v1.mesh_pb2 import Assignment
 from covey.words import Outcome
 from covey_node.store import culprits
 from covey_node.store.database import Store
+from covey_node.store.lines import serving
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks import rows, starts
 from covey_node.tasks.jobs import Jobs
@@ -23,6 +24,7 @@ from covey_node.tasks.rows import Hold, Row
 from covey_node.workers.turn import Host
 from covey_node.worktrees import bases, conflicts, merging
 from covey_node.worktrees.bases import Bases
+from covey_node.worktrees.locks import Locks
 from covey_node.worktrees.stores import ObjectStore, Stores
 
 log = logging.getLogger(__name__)
@@ -50,6 +52,9 @@ class Stacking:
         self._store, self._lifecycle, self._readiness, self._host = store, lifecycle, readiness, host
         self._stores, self._bases = stores, made
         self.jobs = Jobs()
+        # A wide stage would otherwise start as many gits at once as it has tasks, and each would merge the same.
+        self._one_at_a_time = Locks()
+        self._last_merge: dict[str, tuple[object, tuple[str, list[str]]]] = {}
 
     def begin(self, tx: Tx, row: Row) -> None:
         tx.after_commit(lambda: self.jobs.start(row.seq, self._run(row, row.task.attempt)))
@@ -64,6 +69,7 @@ class Stacking:
 
     async def _run(self, row: Row, attempt: int) -> None:
         made: Base | Exception
+        serving.set(row.scope)
         try:
             made = await self._host.shortages.outlasted(partial(self._make, row), self._host.reason_of(row))
         except ShuttingDown:
@@ -113,6 +119,10 @@ class Stacking:
         own = Base.FromString(assignment.base.SerializeToString())
         if _is_follow_up(self._store.reader, row):
             return own
+        async with self._one_at_a_time(self._stores.path_of(row.scope, own)):
+            return await self._stack(row, assignment, own)
+
+    async def _stack(self, row: Row, assignment: Assignment, own: Base) -> Base:
         found = await self._store.scan(partial(self._find, row, assignment))
         own.notices.extend(found.notices[:_MOST_NAMED])
         results = sorted(found.results, key=lambda result: result.task_id != assignment.base_task)
@@ -128,9 +138,9 @@ class Stacking:
         with_own = not assignment.base_task and await _belongs(store, own, results)
         if with_own:
             sides = {own.commit: own.ref or ("your uncommitted changes" if own.dirty else "HEAD")} | sides
-        tips = (await store.run("merge-base", "--independent", *sides)).split()
+        tips = set((await store.run("merge-base", "--independent", *sides)).split())
         sides = {commit: name for commit, name in sides.items() if commit in tips}
-        commit, conflicting = await _merged(store, sides, own)
+        commit, conflicting = await self._merged_once(row.scope, store, sides, own)
 
         like = Base.FromString((own if with_own and own.commit in sides else results[0].base).SerializeToString())
         like.folder, like.deliver, like.max_bundle_bytes = own.folder, own.deliver, own.max_bundle_bytes
@@ -143,6 +153,14 @@ class Stacking:
         if base.conflicts:
             base.notices.append(f"{_listed(sides)} conflict in {base.conflicts}, which its worker is to resolve")
         return base
+
+    async def _merged_once(
+        self, scope: str, store: ObjectStore, sides: dict[str, str], own: Base
+    ) -> tuple[str, list[str]]:
+        asked, last = (store.path, list(sides.items()), own.habits), self._last_merge.get(scope)
+        if not (last and last[0] == asked and store.has_kept(last[1][0])):
+            last = self._last_merge[scope] = asked, await _merged(store, sides, own)
+        return last[1]
 
     def _find(self, row: Row, assignment: Assignment, db: Reader) -> _Found:
         """A dependency that has no completed work in this repository passes on that of its own dependencies."""
