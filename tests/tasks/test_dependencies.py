@@ -56,14 +56,19 @@ async def test_a_retry_revives_nothing_that_failed_for_another_reason_or_was_giv
     after = {"prompt": OK, "after": ["one"]}
     tasks = {"one": {"prompt": FAIL_ONCE}, "two": {"prompt": FAIL_ONCE}, "both": after | {"after": ["one", "two"]}}
     tasks |= {"own_fault": {"prompt": FAIL, "after_any": ["one"]}, "given_up": after}
+    tasks["last"] = after | {"after": ["both"]}
     await covey.send_plan(plan(**tasks, left_out=after))
     await covey.plans.wait("p")
     await covey.cancel("given_up")
     await covey.send_plan(plan(**tasks), revise=True)
     await covey.retry("one")
     assert {task.task_id for task in (await covey.list_tasks()).tasks if task.attempt > 1} == {"one"}
+    both, last = await covey.get("both"), await covey.get("last")
+    assert (both.caused_by, last.caused_by) == ("two", "two") and both.reason.startswith("it needs two,")
+    needs = {row.task_id: row.needs.action for row in (await covey.plans.wait("p")).rows if row.needs.action}
+    assert needs == {name: f"covey task retry {name}" for name in ("two", "own_fault")}
     await covey.retry("two")
-    assert (await covey.wait("both")).outcome == "completed"
+    assert (await covey.wait("last")).outcome == "completed"
 
 
 @anywhere

@@ -66,7 +66,7 @@ TABLE: dict[tuple[str, Event], State] = {(was, event): to for states, event, to 
 
 _ENDING_EVENTS = frozenset(event for _, event, to in RULES if to in ENDINGS)
 _QUEUEING_EVENTS = frozenset(event for _, event, to in RULES if to == State.QUEUED) - {Event.PUT_BACK}
-_MAX_REASON_CHARS = 2000
+MAX_REASON_CHARS = 2000
 _FIRST_RUN_FIELD = 30
 _ORIGIN_FIELDS = [field.name for field in Task.DESCRIPTOR.fields if field.number < _FIRST_RUN_FIELD]
 _RUN_FIELDS = [field.name for field in Task.DESCRIPTOR.fields if field.number >= _FIRST_RUN_FIELD]
@@ -119,7 +119,7 @@ class Lifecycle:
             if was in ENDINGS and event in _ENDING_EVENTS:
                 return
             raise AssertionError(f"task {task.task_id} is {was}, and cannot {event}")
-        task.state, task.reason = state, reason[:_MAX_REASON_CHARS]
+        task.state, task.reason = state, reason[:MAX_REASON_CHARS]
         if state in ENDINGS:
             task.outcome, task.reason_code = outcome or outcome_of(state, task.reported_outcome), code
             if task.outcome == Outcome.NO_RESULT:

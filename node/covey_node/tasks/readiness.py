@@ -33,7 +33,8 @@ class Readiness:
             return
         broken, still_open, ended = self.upstreams.standing(tx, row)
         if broken:
-            self._fail(tx, row, *broken)
+            row.task.caused_by, reason = why_failed(tx, *broken)
+            self._lifecycle.apply(tx, row, Event.FAIL, "dependency_failed", reason)
         elif still_open:
             awaited = dependencies.await_one(tx, row, still_open)
             self._hold(tx, row, Hold.DEPENDENCIES, f"waiting for its dependency {awaited}")
@@ -90,15 +91,14 @@ class Readiness:
         self._lifecycle.release(tx, row)
         self._owe_dependents(tx, row)
 
-    def _fail(self, tx: Tx, row: Row, needs: int | None, needs_id: str) -> None:
-        upstream = rows.get(tx, needs).task if needs else Task(task_id=needs_id, outcome=Outcome.NO_RESULT)
-        row.task.caused_by = upstream.caused_by or needs_id
-        if upstream.caused_by:
-            reason = f"it needs {needs_id}, which never ran because {upstream.caused_by} did not succeed"
-        else:
-            why = upstream.reason or upstream.summary
-            reason = f"it needs {needs_id}, whose outcome is {upstream.outcome}" + (f": {why}" if why else "")
-        self._lifecycle.apply(tx, row, Event.FAIL, "dependency_failed", reason)
+
+def why_failed(tx: Tx, needs: int | None, needs_id: str) -> tuple[str, str]:
+    """For a task that needs this one: the task where the failure began, and the reason."""
+    upstream = rows.get(tx, needs).task if needs else Task(task_id=needs_id, outcome=Outcome.NO_RESULT)
+    if cause := upstream.caused_by:
+        return cause, f"it needs {needs_id}, which never ran because {cause} did not succeed"
+    why = upstream.reason or upstream.summary
+    return needs_id, f"it needs {needs_id}, whose outcome is {upstream.outcome}" + (f": {why}" if why else "")
 
 
 def _next_for_slot(tx: Tx, parent: int, after: int = 0) -> int:

@@ -12,7 +12,8 @@ from covey_node.tasks import dependencies, kin, rows
 from covey_node.tasks.arrears import Arrears, Chore, Debt, Steps, act_on, each_task
 from covey_node.tasks.dependencies import Upstreams
 from covey_node.tasks.intake import Intake
-from covey_node.tasks.lifecycle import Lifecycle
+from covey_node.tasks.lifecycle import MAX_REASON_CHARS, Lifecycle
+from covey_node.tasks.readiness import why_failed
 from covey_node.tasks.rows import Row
 from covey_node.users.callers import Caller
 
@@ -46,6 +47,9 @@ class Retrying:
     def reopened(self, tx: Tx, row: Row) -> None:
         if row.task.origin_notices:
             self._note(tx, row, "")
+        self._owe_dependents(tx, row)
+
+    def _owe_dependents(self, tx: Tx, row: Row) -> None:
         if dependencies.has_dependents(tx, row):
             self._arrears.owe(tx, row.scope, Chore.REVIVE, row.seq)
 
@@ -67,8 +71,15 @@ class Retrying:
             return
         if row.parent is not None and rows.get(tx, row.parent).task.state in (State.CANCELLED, State.DROPPED):
             return
-        if not self._upstreams.standing(tx, row).broken:
+        if not (broken := self._upstreams.standing(tx, row).broken):
             self._retry(tx, row)
+            return
+        cause, reason = why_failed(tx, *broken)
+        if cause != task.caused_by:
+            # Another failure keeps it down, and that is now the one to retry.
+            task.caused_by, task.reason = cause, reason[:MAX_REASON_CHARS]
+            self._lifecycle.save(tx, row)
+            self._owe_dependents(tx, row)
 
     def _retry(self, tx: Tx, row: Row, timeout_s: float = 0) -> None:
         """No caller is there to be refused, so the task says why it stays as it is."""
@@ -91,6 +102,7 @@ class Retrying:
         new = [*(other for other in old if not other.startswith(_NOT_RETRIED)), *filter(None, [notice])]
         if new != list(old):
             old[:] = new
+            rows.tie(tx, row)
             self._lifecycle.save(tx, row)
 
 
