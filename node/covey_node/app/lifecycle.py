@@ -109,7 +109,7 @@ def wire(
         UnlessPlain(core.readiness.ended),  # dependents start, or fail
         UnlessPlain(core.family.attempt_changed),
         UnlessPlain(core.resuming.ended),  # whoever waits for it gets another turn
-        UnlessPlain(core.plan_endings.may_have_ended),
+        core.plan_endings.may_have_ended,  # a plan's task may be plain
         core.pruning.ended,
         core.dispatcher.ended,
         core.draining.task_ended,
@@ -130,7 +130,7 @@ def wire(
         core.resuming.reopened,
         watching.reopened,
         UnlessPlain(core.retrying.reopened),  # what failed only because of it is retried too
-        UnlessPlain(plan_records.reopened),
+        plan_records.reopened,
         bases.reopened,
         UnlessPlain(reviews.records.reopened),
         core.executor.send_report,  # of an attempt that keeps the answer

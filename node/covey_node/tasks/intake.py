@@ -176,7 +176,7 @@ class Intake:
             assignment.trace.CopyFrom(trace)
         row = self._draft(caller.scope, assignment, place, followed, origin=self._node)
         if plan_id:
-            row.task.plan_id, row.plain = plan_id, False
+            row.task.plan_id = plan_id
         if kind or session:
             row.task.kind, row.task.session, row.plain = kind or row.task.kind, session or row.task.session, False
         row.via_peer = caller.via_peer or bool(parent and parent.via_peer)

@@ -48,7 +48,7 @@ class Row:
     executor: str = ""
     via_peer: bool = False
     pulled: bool = False
-    # It is ordinary work in a session of its own, with no worktree, plan, parent, child, dependency, wait or inbox
+    # It is ordinary work in a session of its own, with no worktree, parent, child, dependency, wait or inbox
     # entry, and its watcher is as it was attached. Then there is nothing to look up when it starts or ends.
     plain: bool = False
     parent: int | None = None

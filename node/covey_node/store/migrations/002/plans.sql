@@ -14,4 +14,3 @@ CREATE INDEX plans_by_age ON plans (scope);
 INSERT INTO plans (scope, plan_id, told)
 SELECT scope, plan_id, iif(count(parent), NULL, count(settled_at) = count(*)) FROM tasks
 WHERE plan_id IS NOT NULL GROUP BY scope, plan_id ORDER BY min(seq);
-UPDATE tasks SET plain = 0 WHERE plan_id IS NOT NULL;
