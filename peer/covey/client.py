@@ -61,6 +61,7 @@ class TaskOptions(TypedDict, total=False):
     title: str
     worktree: bool
     review: str
+    best_of: int
     base: str
     dirty: bool
     # Not of the spec: the repository at whose HEAD a worktree starts. By default the current folder's.

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from covey.v1.plan_pb2 import Plan, PlanRow
 from covey.v1.task_pb2 import Task, Usage
-from covey.words import ENDINGS, REVIEW, Outcome, ReviewStatus, State
+from covey.words import ENDINGS, REVIEW, CandidateVerdict, Outcome, ReviewStatus, State
 
 UNCHECKED = "unchecked"
 # A notice that starts so names what was left out on purpose, and stops no check.
@@ -51,6 +51,11 @@ def left_out(task: Task) -> str:
     noted = (notice.removeprefix(NOT_ON_THE_BRANCH) for notice in task.notices if notice.startswith(NOT_ON_THE_BRANCH))
     whole = "; ".join(filter(None, [task.worktree.omitted, *noted]))
     return whole[:_LEFT_OUT_CHARS] + "…" * (len(whole) > _LEFT_OUT_CHARS)
+
+
+def winner_of(task: Task) -> str:
+    """The id of its chosen candidate, if it has one."""
+    return next((each.task_id for each in task.candidates if each.verdict == CandidateVerdict.CHOSEN), "")
 
 
 def review_of(task: Task) -> str:

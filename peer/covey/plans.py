@@ -226,6 +226,7 @@ _SPEC_KEYS: dict[str, tuple[str, Callable[[_PlanReader, Node, str], object]]] = 
     "review": ("review", _PlanReader.word),
     "base": ("base", _PlanReader.word),
     "dirty": ("dirty", _PlanReader.flag),
+    "best_of": ("best_of", _PlanReader.budget),
     "labels": ("labels", _PlanReader.labels),
     "timeout": ("timeout_s", _PlanReader.seconds),
     "type": ("type", _PlanReader.word),

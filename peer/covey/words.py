@@ -80,5 +80,14 @@ class ReviewStatus(StrEnum):
     OUT_OF_DATE = "out_of_date"
 
 
+class CandidateVerdict(StrEnum):
+    PENDING = "pending"
+    FAILED = "failed"
+    UNCHANGED = "unchanged"
+    PASSED = "passed"
+    REJECTED = "rejected"
+    CHOSEN = "chosen"
+
+
 def how_to_list(worker: str) -> str:
     return f"""Its owner lets a user in with `covey config set workers.{worker}.users '["{OWNERS}", "NAME"]'`."""

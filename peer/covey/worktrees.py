@@ -171,7 +171,7 @@ class BlockingWorktrees(Twin[Worktrees]):
 
 def imply_worktree(spec: TaskSpec) -> bool:
     """Sets `worktree` if another option needs it, and returns it. A follow-up has that of the task before it."""
-    if spec.base or spec.dirty or (spec.review and not spec.follows):
+    if spec.base or spec.dirty or spec.best_of or (spec.review and not spec.follows):
         spec.worktree = True
     return spec.worktree
 

@@ -52,7 +52,9 @@ def tool_server(ask: Caller, worktrees: Worktrees | None = None) -> Server[Any]:
         try:
             given = params.arguments or {}
             ref, dirty = str(given.get("base") or "").encode(errors="replace").decode(), given.get("dirty") is True
-            wants_worktree = given.get("isolation") == "worktree" or given.get("review") or ref or dirty
+            wants_worktree = (
+                given.get("isolation") == "worktree" or given.get("review") or given.get("best_of") or ref or dirty
+            )
             if worktrees and wants_worktree and (base := await worktrees.offer(base=ref, dirty=dirty)):
                 request.base.CopyFrom(base)
             answer = await ask("CallTool", request, ToolAnswer)

@@ -50,6 +50,7 @@ def wire(
         UnlessPlain(worktrees.bases.accepted),  # names its branch
         UnlessPlain(worktrees.prefetching.accepted),
         UnlessPlain(reviews.records.accepted),  # notes who is to approve it
+        UnlessPlain(reviews.contests.accepted),
         feeds.moved,
     )
 
@@ -58,6 +59,7 @@ def wire(
         UnlessPlain(checks.remote.bind),  # chooses the origin's profile
         UnlessPlain(watching.released),
         UnlessPlain(worktrees.prefetching.released),  # keeps it from its worker until its base is here
+        UnlessPlain(reviews.contests.released),  # one that has candidates goes to no worker
         core.dispatcher.released,  # queues it for a worker here
         core.origin.released,  # or puts it in the outbox for a peer
         core.pauses.released,  # says so if that worker is paused
@@ -85,6 +87,7 @@ def wire(
         ),
         tell_executor=core.verdicts.send,
         closing=(worktrees.delivering,),  # at the origin: puts a peer's branch in the user's repository
+        choosing=(reviews.choosing, worktrees.delivering),
     )
 
     # At the origin: each corrects the executor's word on what is not the executor's to say, before it is copied.
@@ -121,6 +124,7 @@ def wire(
         UnlessPlain(worktrees.prefetching.ended),
         UnlessPlain(worktrees.stacking.ended),
         UnlessPlain(reviews.throwaways.ended),
+        UnlessPlain(reviews.contests.candidate_ended),
     )
 
     # Another attempt.
@@ -133,6 +137,7 @@ def wire(
         plan_records.reopened,
         bases.reopened,
         UnlessPlain(reviews.records.reopened),
+        UnlessPlain(reviews.contests.reopened),
         core.executor.send_report,  # of an attempt that keeps the answer
     )
 

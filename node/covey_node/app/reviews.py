@@ -1,4 +1,4 @@
-"""Wires reviews into a node."""
+"""Wires reviews and candidates into a node."""
 
 from typing import NamedTuple
 
@@ -6,6 +6,8 @@ from covey_node.app.core import Core
 from covey_node.app.worktrees import Worktrees
 from covey_node.reviews import records, side_tasks
 from covey_node.reviews.answers import Answers
+from covey_node.reviews.choosing import Choosing
+from covey_node.reviews.contests import Contests
 from covey_node.reviews.records import Records
 from covey_node.reviews.reviewers import Reviewers
 from covey_node.reviews.side_tasks import SideTasks
@@ -17,6 +19,8 @@ class Reviews(NamedTuple):
     records: Records
     reviewing: Reviewing
     throwaways: Throwaways
+    contests: Contests
+    choosing: Choosing
 
 
 def install(core: Core, worktrees: Worktrees) -> Reviews:
@@ -26,11 +30,13 @@ def install(core: Core, worktrees: Worktrees) -> Reviews:
     kept = Records(life, sides)
     reviewing = Reviewing(sides, reviewers, kept, lambda: core.settings.current.tasks)
     throwaways = Throwaways(store, core.shortages, worktrees.checkouts)
-    core.answer_review = Answers(core.stages, kept, reviewing).answer
+    contests = Contests(life, core.intake, core.stages)
+    choosing = Choosing(store.reader, life, worktrees.stores, sides, contests, reviewers, kept)
+    core.answer_review = Answers(core.stages, kept, reviewing, choosing).answer
     core.workers.on_changed.append(sides.workers_changed)
     core.family.attention_sources.append(records.attention)
     core.pruning.keepers.append(side_tasks.is_needed)
     core.pruning.on_pruned.append(side_tasks.release)
     core.on_recovering.append(throwaways.recover)
     core.on_stopping.append(throwaways.jobs.stop)
-    return Reviews(kept, reviewing, throwaways)
+    return Reviews(kept, reviewing, throwaways, contests, choosing)

@@ -25,7 +25,7 @@ Line = Cell | Sequence[Cell]
 # Control characters, and the marks that reorder or break the text around them.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _COLOURS = {
-    "green": ("verified", "approved", "accepted", "completed", "satisfied", "connected", "passed", "ok"),
+    "green": ("verified", "approved", "chosen", "accepted", "completed", "satisfied", "connected", "passed", "ok"),
     "cyan": ("pending", "running", "checking", "busy"),
     "yellow": (
         "unchecked",

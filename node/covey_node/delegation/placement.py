@@ -49,6 +49,8 @@ class Placement:
     def place(self, tx: Tx, caller: Caller, spec: TaskSpec, followed: Row | None) -> Place:
         if followed:
             return self.place_again(caller, followed)
+        if spec.best_of:
+            return self._place_contest(caller, spec)
         word, at, node = spec.worker.partition("@")
         if at and not spec.labels and (self._workers.get(node, word) or not self._workers.is_reachable(node)):
             return self._place_at(caller, node, word)
@@ -84,7 +86,17 @@ class Placement:
 
     def place_again(self, caller: Caller, row: Row) -> Place:
         """For a retry or a follow-up, which must be allowed as a new task would be."""
+        if self._has_candidates(self._store.reader, row):
+            return self._place_contest(caller, row.assignment(self._store.reader).spec)
         return self._place_at(caller, row.executor or self._node, row.task.worker)
+
+    def _place_contest(self, caller: Caller, spec: TaskSpec) -> Place:
+        """It stays here. Its candidates are placed when it is ready to run."""
+        return Place("", self.spread(caller, spec, 1)[0].worker, persistent=False)
+
+    @staticmethod
+    def _has_candidates(db: Reader, row: Row) -> bool:
+        return not row.plain and bool(row.assignment(db).spec.best_of)
 
     def forget(self, tx: Tx, peer: str) -> None:
         tx.run("DELETE FROM sessions WHERE executor = ?", peer)
@@ -148,7 +160,7 @@ class Placement:
 
     def accepted(self, tx: Tx, row: Row) -> None:
         worker = self._workers.get(row.task.node, row.task.worker)
-        if worker and worker.persistent and row.task.kind not in SIDE_KINDS:
+        if worker and worker.persistent and row.task.kind not in SIDE_KINDS and not self._has_candidates(tx, row):
             _note_session(tx, row.scope, worker.name, row.executor)
 
     def _unknown(self, spec: TaskSpec) -> UnknownWorker:

@@ -1,5 +1,6 @@
 """Reading the record of acceptance checks."""
 
+from covey import endings
 from covey.errors import NotFound
 from covey.v1.check_pb2 import DecisionList, ReadCheckOutputRequest
 from covey.v1.task_pb2 import Task
@@ -23,6 +24,8 @@ class CheckOperations:
     async def list(self, caller: Caller, request: TaskRequest) -> DecisionList:
         found = await self._finder.find(caller, request.task_id)
         task = found if isinstance(found, Task) else found.task
+        if winner := endings.winner_of(task):
+            return await self.list(caller, TaskRequest(task_id=winner))
         # A task that never left its origin has its decisions there, even if another node made them.
         keeper = task.origin if task.origin == task.node else task.verification.node
         if keeper not in ("", self._finder.node, caller.forwarded_by):

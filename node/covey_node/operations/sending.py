@@ -56,7 +56,7 @@ class Sending:
             return await self._finder.ask(
                 caller, origin, "SendTask", request, TaskReply, wait_s=MAX_WAIT_S * request.wait
             )
-        if spec.review:
+        if spec.review or spec.best_of:
             await self._prepare_reviews(caller, [spec])
         base = await self._base(caller, request.base, spec.base) if spec.worktree else None
         trace = request.trace if request.HasField("trace") else None
@@ -95,10 +95,8 @@ class Sending:
         return await self._planner.send(caller, request, ordered, await self._bases(caller, request, ordered))
 
     async def _prepare_reviews(self, caller: Caller, asked: Iterable[TaskSpec]) -> None:
-        reviewed = [spec for spec in asked if spec.review]
-        for spec in reviewed:
-            imply_worktree(spec)
-        await self._placement.prepare(caller, {spec.review for spec in reviewed} - {ME})
+        reviewers = {spec.review for spec in asked if imply_worktree(spec) or spec.review}
+        await self._placement.prepare(caller, reviewers - {"", ME})
 
     async def _bases(self, caller: Caller, plan: SendPlanRequest, tasks: dict[str, TaskSpec]) -> dict[str, Base | None]:
         """By task. Each start is settled once."""

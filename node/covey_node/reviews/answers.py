@@ -5,6 +5,7 @@ from covey.v1.approval_pb2 import ApprovalRequest
 from covey.words import ME, ReviewStatus
 from covey_node.audit.entries import Action, append
 from covey_node.reviews import records
+from covey_node.reviews.choosing import Choosing
 from covey_node.reviews.records import Records
 from covey_node.reviews.rulings import MAX_COMMENT_CHARS
 from covey_node.reviews.stage import Reviewing
@@ -15,8 +16,8 @@ from covey_node.tasks.stages import Stages
 
 
 class Answers:
-    def __init__(self, stages: Stages, kept: Records, reviewing: Reviewing) -> None:
-        self._stages, self._records, self._reviewing = stages, kept, reviewing
+    def __init__(self, stages: Stages, kept: Records, reviewing: Reviewing, choosing: Choosing) -> None:
+        self._stages, self._records, self._reviewing, self._choosing = stages, kept, reviewing, choosing
 
     def answer(self, tx: Tx, row: Row, request: ApprovalRequest, approved: bool) -> None:
         task, commit, comment = row.task, request.request_id, request.comment.strip()
@@ -30,13 +31,16 @@ class Answers:
                 f"{task.task_id} does not wait for your review of {commit[:12]}",
                 "`covey task show` says how it stands.",
             )
+        if task.candidates and not approved:
+            raise InvalidArgument("a candidate is not sent back", "Approve one and follow the task up, or cancel it.")
         if not (approved or comment):
             raise InvalidArgument("work is sent back with a comment", "Say what must change, or cancel the task.")
+        stage = self._choosing if task.candidates else self._reviewing
 
         def finish(tx: Tx, row: Row) -> Result:
             review.status, review.commit, review.comment, review.by = status, commit, comment, task.user
             self._records.show(tx, row)
             append(tx, task.user, Action.WORK_APPROVED if approved else Action.WORK_DENIED, task.task_id, commit=commit)
-            return self._reviewing.answered(tx, row, commit)
+            return stage.answered(tx, row, commit)
 
-        self._stages.settle(tx, row, self._reviewing, finish)
+        self._stages.settle(tx, row, stage, finish)

@@ -1,6 +1,6 @@
 """What a reviewer is asked, and what an author is told. Others' text is quoted, so none of it starts a line."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from covey import endings
 from covey.v1.task_pb2 import Task
@@ -28,6 +28,19 @@ def for_review(requests: Sequence[str], exhibit: Exhibit, earlier_comment: str) 
         "Say what must change, if anything: the author gets your report. End it with a line of its own, outside any "
         f"code block: `VERDICT: approve` or `VERDICT: changes`. {_FINISH}",
         _proof([exhibit]),
+    )
+
+
+def for_choice(requests: Sequence[str], exhibits: Mapping[int, Exhibit]) -> str:
+    shown = (part for number, each in exhibits.items() for part in (f"Candidate {number}.", *_shown(each)))
+    return _joined(
+        f"{len(exhibits)} workers have done the same task. Choose the best change, which is then reviewed in full.",
+        f"Your checkout is at the commit of candidate {next(iter(exhibits))}, and is thrown away. {_DATA}",
+        *_asked(requests),
+        *shown,
+        "End your report with a line of its own, outside any code block: `VERDICT: approve candidate N`, with the "
+        f"number of the best. {_FINISH}",
+        _proof(list(exhibits.values())),
     )
 
 
@@ -61,7 +74,7 @@ def _asked(requests: Sequence[str]) -> list[str]:
 
 def _shown(exhibit: Exhibit) -> list[str]:
     task, work = exhibit.task, exhibit.task.worktree
-    cut = f"\nThe diff is cut here. The whole of it: git diff {work.base} {work.commit}" * exhibit.is_cut
+    cut = f"\nThe diff is cut here. The whole of it, in its checkout: git diff {work.base} HEAD" * exhibit.is_cut
     return [
         task.summary and f"What its author says:{quoted(task.summary)}",
         f"The checks:{quoted(_checks(task))}",

@@ -4,7 +4,7 @@ import shlex
 
 from covey.errors import InvalidArgument, PermissionDenied, WrongState
 from covey.v1.task_pb2 import Attention, Review, Task, TaskSpec
-from covey.words import ME, REVIEW, Outcome, ReviewStatus, State
+from covey.words import ME, REVIEW, CandidateVerdict, Outcome, ReviewStatus, State
 from covey_node.delegation.origin import REVIEW_ONLY
 from covey_node.delegation.verdicts import is_only_a_message
 from covey_node.reviews import side_tasks
@@ -32,18 +32,24 @@ def attention(tx: Tx, row: Row) -> list[Attention]:
     task = row.task
     if (task.review.reviewer, task.review.status) != (ME, ReviewStatus.PENDING):
         return []
-    what = f"{task.task_id} waits for your review of {task.review.commit[:12]}"
-    return [_request(task, task.review.commit, f"{what}: {task.title}", task.task_id)]
+    if task.candidates:
+        passed = {each.commit: each for each in task.candidates if each.verdict == CandidateVerdict.PASSED}
+        return [
+            _request(task, commit, f"your choice: {each.task_id} on {each.node}, {each.diffstat}", each.task_id)
+            for commit, each in passed.items()
+        ]
+    entry = _request(task, task.review.commit, f"your review of {task.review.commit[:12]}: {task.title}", task.task_id)
+    entry.action += f"\ncovey task deny --comment TEXT {_word(task.task_id)}"
+    return [entry]
 
 
-def _request(task: Task, commit: str, text: str, to_read: str) -> Attention:
+def _request(task: Task, commit: str, what: str, to_read: str) -> Attention:
     return Attention(
         kind=REVIEW,
         task_id=task.task_id,
         request_id=commit,
-        text=text,
-        action=f"covey task diff {_word(to_read)}\ncovey task approve --request {commit} {_word(task.task_id)}\n"
-        f"covey task deny --comment TEXT {_word(task.task_id)}",
+        text=f"{task.task_id} waits for {what}",
+        action=f"covey task diff {_word(to_read)}\ncovey task approve --request {commit} {_word(task.task_id)}",
     )
 
 
@@ -87,6 +93,13 @@ class Records:
                 review.CopyFrom(Review(reviewer=review.reviewer))
             review.ClearField("usage")
             self._lifecycle.save(tx, row)
+
+    def withdraw(self, tx: Tx, row: Row) -> None:
+        if row.task.review.status == ReviewStatus.PENDING:
+            row.task.review.status = ReviewStatus.NO_VERDICT
+            # An ending has cleared what it needed, and is not stored yet.
+            if not row.ended:
+                self.show(tx, row)
 
     def show(self, tx: Tx, row: Row) -> None:
         """After a change of whether it waits for its user. What its executor says that it needs stays."""

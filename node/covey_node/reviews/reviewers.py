@@ -1,6 +1,6 @@
 """Asks a worker for its verdict, in a task of its own."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -42,6 +42,12 @@ class Reviewers:
         """Asked again with the same suffix, it finds the task that it started before."""
         exhibits = await self._exhibits(row, [work])
         prompt = prompts.for_review(prompts.requests_of(self._db, row), exhibits[0], row.task.review.comment)
+        return await self._ask(row, suffix, exhibits, prompt)
+
+    async def compare(self, row: Row, suffix: str, works: Mapping[int, Task]) -> Opinion:
+        """Of candidates, by their numbers. The checkout is the first one's."""
+        exhibits = await self._exhibits(row, list(works.values()))
+        prompt = prompts.for_choice(prompts.requests_of(self._db, row), dict(zip(works, exhibits, strict=True)))
         return await self._ask(row, suffix, exhibits, prompt)
 
     async def _exhibits(self, row: Row, works: Sequence[Task]) -> list[Exhibit]:

@@ -25,6 +25,7 @@ _HEDGE = re.compile(
     _FLAGS,
 )
 _SECOND_THOUGHT = re.compile(r"verdict[\W_]{0,9}(?:(?:is|to)[\W_]{1,9})?(?:\w{1,9} )?change", _FLAGS)
+_CHOICE = re.compile(r"[\W_]*+(?:candidate[\W_]*+(\d\d?)(?!\d)|(\d\d?)[\W_]*$)", _FLAGS)
 _FENCE = re.compile(r" {0,3}(`{3,}(?!.*`)|~{3,})(.*)")
 _MAX_LINE_CHARS = 1_000
 
@@ -65,6 +66,12 @@ def read(report: str, is_the_authors: Callable[[str], bool]) -> Ruling:
     if len(comment) > MAX_COMMENT_CHARS:
         comment = "…" + comment[1 - MAX_COMMENT_CHARS :]
     return Ruling(status, comment, rest)
+
+
+def choice_in(ruling: Ruling) -> int:
+    """The number of the candidate that an approval names, or 0."""
+    found = _CHOICE.match(ruling.rest[:_MAX_LINE_CHARS])
+    return int(found[1] or found[2]) if found and ruling.status == ReviewStatus.APPROVED else 0
 
 
 def _unquoted(lines: list[str]) -> Iterator[tuple[int, str]]:

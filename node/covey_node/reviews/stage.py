@@ -51,11 +51,7 @@ class Reviewing(Stage):
         return partial(self._decide, await self._reviewers.review(work.row, f"{task.attempt}.{task.turns}", task))
 
     def cut_off(self, tx: Tx, row: Row, why: Interrupted) -> None:
-        if row.task.review.status == ReviewStatus.PENDING:
-            row.task.review.status = ReviewStatus.NO_VERDICT
-            # An ending has cleared what it needed, and is not stored yet.
-            if not row.ended:
-                self._records.show(tx, row)
+        self._records.withdraw(tx, row)
         self._sides.stop_all(tx, row)
 
     def answered(self, tx: Tx, row: Row, commit: str) -> Result:

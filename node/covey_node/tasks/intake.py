@@ -4,13 +4,14 @@ from collections.abc import Callable, Sequence
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
+from covey import endings
 from covey.errors import DependencyCycle, LimitExceeded, QueueFull, TaskIdConflict, WrongState
 from covey.ids import new_id
 from covey.v1.coding_pb2 import Base
 from covey.v1.mesh_pb2 import Assignment
 from covey.v1.task_pb2 import Task, TaskSpec, TraceContext
 from covey.words import RequirementState, State
-from covey_node.store.transaction import Tx
+from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks import contexts, dependencies, kin, kinds, requirements, rows, specs, starts
 from covey_node.tasks.arrears import NotYet
 from covey_node.tasks.dependencies import Need, Upstream
@@ -65,6 +66,14 @@ def _repeated(tx: Tx, caller: Caller, existing: Row, fingerprint: bytes, spec: T
     if base and spec.worktree:
         _require_same_start(tx, existing, base)
     return existing
+
+
+def _holder_of_session(db: Reader, followed: Row) -> Row:
+    if followed.plain or not followed.assignment(db).spec.best_of:
+        return followed
+    if winner := rows.find(db, followed.scope, endings.winner_of(followed.task)):
+        return winner
+    raise WrongState(f"{followed.task.task_id} has chosen no candidate", "Wait for it, or follow up a candidate.")
 
 
 def require_accepted(row: Row) -> None:
@@ -145,12 +154,13 @@ class Intake:
         elif context:
             followed = contexts.begun_with(tx, caller.scope, context, spec.worker)
             followed = followed if followed and kin.reaches(tx, caller, followed) else None
-        required = bool(parent and spec.required)
+        required, holder = bool(parent and spec.required), None
         if followed:
+            holder = _holder_of_session(tx, followed)
             requirements.require_may_redo(caller, followed)
             if heir_of := self._parent_in_need(tx, followed, parent):
                 parent, required = heir_of, True
-        place = self._place(tx, caller, spec, followed)
+        place = self._place(tx, caller, spec, holder)
         assignment = Assignment(task_id=task_id, worker=place.worker, root_node=caller.forwarded_by or self._node)
         assignment.spec.CopyFrom(spec)
         if followed:
@@ -174,7 +184,9 @@ class Intake:
         # As W3C asks, a trace context that cannot be right is dropped, and never fails the request.
         if trace and trace.traceparent and trace.ByteSize() <= _MAX_TRACE_BYTES:
             assignment.trace.CopyFrom(trace)
-        row = self._draft(caller.scope, assignment, place, followed, origin=self._node)
+        row = self._draft(caller.scope, assignment, place, holder, origin=self._node)
+        if holder:
+            assignment.follows = holder.task.task_id
         if plan_id:
             row.task.plan_id = plan_id
         if kind or session:

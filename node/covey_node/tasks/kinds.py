@@ -17,6 +17,7 @@ class Kind(StrEnum):
     # These a node starts by itself.
     ALERT = "alert"
     REVIEW = REVIEW
+    CANDIDATE = "candidate"
     CLOSING = Upkeep.CLOSING.value
     FREE_TIME = Upkeep.FREE_TIME.value
 
@@ -49,11 +50,12 @@ TRAITS: dict[str, Trait] = {
     Kind.RUN: Trait.ASKED_FOR | Trait.WATCHED | Trait.MAY_DELEGATE | Trait.MAY_ASK,
     Kind.ALERT: Trait.RETRYABLE | Trait.MAY_DELEGATE | Trait.MAY_ASK,
     Kind.REVIEW: Trait.MAY_ASK,
+    Kind.CANDIDATE: Trait.CHECKED | Trait.MAY_DELEGATE | Trait.MAY_ASK,
     Kind.CLOSING: Trait.RETRYABLE,
     Kind.FREE_TIME: Trait.RETRYABLE,
 }
 # An origin starts these for another of its tasks, each in a session of its own.
-SIDE_KINDS = frozenset({Kind.REVIEW})
+SIDE_KINDS = frozenset({Kind.REVIEW, Kind.CANDIDATE})
 # By number, since a flag is slow to hash.
 _KINDS_WITH = {trait.value: frozenset(kind for kind, traits in TRAITS.items() if trait in traits) for trait in Trait}
 

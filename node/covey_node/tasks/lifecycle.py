@@ -27,6 +27,7 @@ class Event(StrEnum):
     RESUME = "resume"
     SUBMIT = "submit"
     SEND_BACK = "send back"
+    FAN_OUT = "fan out"
     COMPLETE = "complete"
     TIME_OUT = "time out"
     SKIP = "skip"
@@ -49,6 +50,8 @@ RULES: tuple[tuple[frozenset[State], Event, State], ...] = (
     # The worker has answered, and stages stand between its answer and the ending: see `stages.py`.
     (frozenset({State.RUNNING}), Event.SUBMIT, State.CHECKING),
     (frozenset({State.CHECKING}), Event.SEND_BACK, State.QUEUED),
+    # It has no turn of its own: its stages start candidates, and choose one.
+    (frozenset({State.QUEUED}), Event.FAN_OUT, State.CHECKING),
     # The endings.
     (frozenset({State.RUNNING, State.CHECKING}), Event.COMPLETE, State.COMPLETED),
     (frozenset({State.RUNNING}), Event.TIME_OUT, State.TIMED_OUT),
@@ -73,7 +76,7 @@ _RUN_FIELDS = [field.name for field in Task.DESCRIPTOR.fields if field.number >=
 _OF_EVERY_ATTEMPT = {"session", "children", "family_revision", "open_descendants", "notices", "worktree"}
 _OF_THE_ANSWER = {
     *("summary", "report", "report_chars", "report_of", "evidence", "open_points", "more_evidence", "more_open_points"),
-    *("reported_outcome", "waiting", "turns", "started_at"),
+    *("reported_outcome", "waiting", "turns", "started_at", "candidates"),
 }
 # Looking a method up on a message is slow, since its fields are searched first.
 _clear: Callable[[Task, Any], None] = Task.ClearField
@@ -177,6 +180,13 @@ class Lifecycle:
         _tell(self.saved, tx, row)
         if moved:
             _tell(self.moved, tx, row)
+
+    def reassign(self, tx: Tx, row: Row, worker: str) -> None:
+        """For an open task that takes on another's result. The caller saves it."""
+        self._ledger.count(tx, row, -1)
+        row.task.worker = worker
+        tx.run("UPDATE tasks SET worker = ? WHERE seq = ?", worker, row.seq)
+        self._ledger.count(tx, row, 1)
 
     def follow_through(self, tx: Tx, row: Row, effect: Listener) -> None:
         """The worklist: for what one task's change does to other tasks, which may in turn change thousands.

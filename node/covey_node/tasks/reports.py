@@ -36,6 +36,13 @@ class Reports:
         task.report_chars = stored_chars + len(text)
 
 
+def copy(tx: Tx, source: Row, row: Row) -> None:
+    """To a task that has no report. The caller saves it."""
+    row.task.report, row.task.report_chars = source.task.report, source.task.report_chars
+    sql = "REPLACE INTO report_pieces SELECT ?, ?, start, text FROM report_pieces WHERE task = ? AND report_of = ?"
+    tx.run(sql, row.seq, began_in(row.task), source.seq, began_in(source.task))
+
+
 def began_in(task: Task) -> int:
     """The attempt that began its report. Text is only ever added, so each attempt reads as far as its own went."""
     return task.report_of or task.attempt

@@ -57,10 +57,19 @@ def check(task_id: str, spec: TaskSpec) -> None:
             check_timeout(value)
         elif name == "title" and (len(value) > limits.MAX_ID_CHARS or len(value.strip().splitlines()) != 1):
             raise InvalidArgument(f"a title is one line of at most {limits.MAX_ID_CHARS} characters")
+        elif name == "best_of":
+            _check_best_of(spec)
         elif name == "labels" and len(value) > limits.MAX_LABELS:
             raise LimitExceeded(f"a task may ask for {limits.MAX_LABELS} labels", limit="max_labels")
         elif name in ("after", "after_any") and len(spec.after) + len(spec.after_any) > limits.MAX_DEPENDENCIES:
             raise LimitExceeded(f"a task may depend on {limits.MAX_DEPENDENCIES:,} others", limit="max_dependencies")
+
+
+def _check_best_of(spec: TaskSpec) -> None:
+    if not 2 <= spec.best_of <= limits.MAX_CANDIDATES:
+        raise InvalidArgument(f"best_of must be from 2 to {limits.MAX_CANDIDATES}")
+    if spec.follows or spec.context or spec.message:
+        raise InvalidArgument("candidates have new sessions, so a follow-up, a conversation or a message has none")
 
 
 def fingerprint(spec: TaskSpec, parent_id: str, sender: str, plan_id: str = "") -> bytes:

@@ -3,6 +3,7 @@
 The stages that *judge* an answer run in order, until one does not pass. Where the task runs, that result is carried
 out. At an origin on another node it is sent to the executor, again whenever that says that it still waits. The stages
 that *close* a task run at such an origin, between the executor's word that it has ended and the ending here.
+The stages that *choose* take the place of the turn and its judging, for a task that has candidates.
 """
 
 import asyncio
@@ -81,10 +82,16 @@ class Stages:
         self._stopped = False
 
     def are(
-        self, *, judging: Sequence[Stage], tell_executor: Callable[[Tx, Row, Result], None], closing: Sequence[Stage]
+        self,
+        *,
+        judging: Sequence[Stage],
+        tell_executor: Callable[[Tx, Row, Result], None],
+        closing: Sequence[Stage],
+        choosing: Sequence[Stage],
     ) -> None:
         self._judging, self._tell_executor, self._closing = judging, tell_executor, closing
-        self._named = {stage.name: stage for stage in (*judging, *closing)}
+        self._choosing = choosing
+        self._named = {stage.name: stage for stage in (*judging, *closing, *choosing)}
 
     def answered(self, tx: Tx, row: Row) -> None:
         """Its worker has answered, and has nothing left to wait for."""
@@ -95,6 +102,10 @@ class Stages:
         self._advance(tx, row)
         if row.task.cancel_requested:
             self._stopping.end_stopped(tx, row, CancelCause.ASKED)
+
+    def fan_out(self, tx: Tx, row: Row) -> None:
+        self._lifecycle.apply(tx, row, Event.FAN_OUT)
+        self._advance(tx, row)
 
     def follow(self, tx: Tx, row: Row, run: Task) -> None:
         """At the origin: takes the executor's word on how a task stands. An ending waits for the task's commit."""
@@ -163,12 +174,15 @@ class Stages:
         await self._jobs.stop()
 
     def _any_applies(self, db: Reader, row: Row) -> bool:
-        return any(stage.applies(db, row) for stage in self._judging)
+        return any(stage.applies(db, row) for stage in self._judges(db, row))
+
+    def _judges(self, db: Reader, row: Row) -> Sequence[Stage]:
+        return self._choosing if row.assignment(db).spec.best_of else self._judging
 
     def _advance(self, tx: Tx, row: Row) -> None:
         """Opens the next stage that is due, or acts on the result. It may be called at any time, and again."""
         ending = _held_ending(tx, row)
-        due = self._closing if ending else self._judging
+        due = self._closing if ending else self._judges(tx, row)
         if row.task.state != State.CHECKING or (row.executor and row.task.cancel_requested and not ending):
             due = ()
         if self._close_all_but(due, tx, row):

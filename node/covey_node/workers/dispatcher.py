@@ -163,7 +163,7 @@ class Dispatcher:
         (self._all_asleep.clear if self.active else self._all_asleep.set)()
 
     def released(self, tx: Tx, row: Row) -> None:
-        if not row.executor:
+        if not row.executor and (row.plain or row.task.state == State.QUEUED):
             queue = self._queues[name := row.task.worker]
             if earlier := queue.remove(row.seq):
                 tx.on_rollback(partial(self._requeue, name, earlier))

@@ -24,7 +24,7 @@ def user_folder(scope: str) -> str:
 def owns_its_session(row: Row) -> bool:
     """Whether a session was made on this node for this one task."""
     task = row.task
-    borrowed = task.follows or task.kind == Kind.ALERT
+    borrowed = task.follows or task.kind == Kind.ALERT or (not row.plain and task.candidates)
     return bool(task.session and task.session not in SHARED_SESSIONS and not (row.executor or borrowed))
 
 

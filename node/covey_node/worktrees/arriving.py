@@ -75,7 +75,7 @@ class Delivering(Stage):
         return bool(row.task.worktree.commit)
 
     def opened(self, tx: Tx, row: Row) -> str:
-        return f"fetching its branch from {row.executor}"
+        return f"fetching its branch from {row.task.node}"
 
     async def run(self, work: Work) -> Finish:
         def finish(tx: Tx, row: Row) -> Result:

@@ -657,7 +657,7 @@ class Assignment(_message.Message):
     timeout_s: _builtins.float
     """If a retry has set one: the time limit of each turn, in place of `spec.timeout_s`."""
     kind: _builtins.str
-    """`review` for a task that the origin has started for another. It gets a session of its own on any worker."""
+    """`review` or `candidate`, if the origin has started it for another task. It gets a session of its own on any worker."""
     review: _builtins.str
     """Who is to approve its work, so the executor holds the task in `checking` for a Verdict. If no profile of the
     origin's judges it, `origin_profile` is `(review)`.

@@ -65,6 +65,7 @@ class TaskSpec(_message.Message):
     CONTEXT_FIELD_NUMBER: _builtins.int
     TITLE_FIELD_NUMBER: _builtins.int
     REVIEW_FIELD_NUMBER: _builtins.int
+    BEST_OF_FIELD_NUMBER: _builtins.int
     BASE_FIELD_NUMBER: _builtins.int
     DIRTY_FIELD_NUMBER: _builtins.int
     worker: _builtins.str
@@ -100,6 +101,8 @@ class TaskSpec(_message.Message):
     """What lists call the task, in place of the prompt's first line."""
     review: _builtins.str
     """A worker or role that must approve the work once its checks have passed, or `me` for the user. Implies `worktree`."""
+    best_of: _builtins.int
+    """From 2 to 16: the work is done that often, side by side, and the task gets the best result. Implies `worktree`."""
     base: _builtins.str
     """Where its worktree starts, if not at HEAD: a ref of the caller's repository, or a task, which it is then `after`.
     `task:ID` is always a task. It implies `worktree`.
@@ -141,12 +144,13 @@ class TaskSpec(_message.Message):
         context: _builtins.str = ...,
         title: _builtins.str = ...,
         review: _builtins.str = ...,
+        best_of: _builtins.int = ...,
         base: _builtins.str = ...,
         dirty: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "after_any", b"after_any", "base", b"base", "channel", b"channel", "context", b"context", "dirty", b"dirty", "due", b"due", "follows", b"follows", "labels", b"labels", "max_calls", b"max_calls", "max_tokens", b"max_tokens", "message", b"message", "model", b"model", "prompt", b"prompt", "reasoning_effort", b"reasoning_effort", "required", b"required", "review", b"review", "timeout_s", b"timeout_s", "title", b"title", "type", b"type", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "after_any", b"after_any", "base", b"base", "best_of", b"best_of", "channel", b"channel", "context", b"context", "dirty", b"dirty", "due", b"due", "follows", b"follows", "labels", b"labels", "max_calls", b"max_calls", "max_tokens", b"max_tokens", "message", b"message", "model", b"model", "prompt", b"prompt", "reasoning_effort", b"reasoning_effort", "required", b"required", "review", b"review", "timeout_s", b"timeout_s", "title", b"title", "type", b"type", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -242,6 +246,7 @@ class Task(_message.Message):
     REPORT_OF_FIELD_NUMBER: _builtins.int
     OPEN_DESCENDANTS_FIELD_NUMBER: _builtins.int
     WAITING_FIELD_NUMBER: _builtins.int
+    CANDIDATES_FIELD_NUMBER: _builtins.int
     AWAITS_VERDICT_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     user: _builtins.str
@@ -254,8 +259,8 @@ class Task(_message.Message):
     title: _builtins.str
     """The start of the spec's title, or else of the prompt's first line."""
     kind: _builtins.str
-    """`dispatch`, `delegation` (sent by another task), `message`, `cron`, `order` (a run), `alert` (of a watcher)
-    or `review` (of another task).
+    """`dispatch`, `delegation` (sent by another task), `message`, `cron`, `order` (a run), `alert` (of a watcher),
+    or the `review` or a `candidate` of another task.
     """
     type: _builtins.str
     attempt: _builtins.int
@@ -380,6 +385,10 @@ class Task(_message.Message):
     def waiting(self) -> Global___Waiting:
         """Set when the worker has said that its answer is not the end of the work."""
 
+    @_builtins.property
+    def candidates(self) -> _containers.RepeatedCompositeFieldContainer[Global___Candidate]:
+        """With `best_of`. `usage` is their sum, and `worker`, `node`, `session` and the result become the chosen one's."""
+
     def __init__(
         self,
         *,
@@ -441,15 +450,65 @@ class Task(_message.Message):
         report_of: _builtins.int = ...,
         open_descendants: _builtins.bool = ...,
         waiting: Global___Waiting | None = ...,
+        candidates: _abc.Iterable[Global___Candidate] | None = ...,
         awaits_verdict: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["earlier_usage", b"earlier_usage", "requirement", b"requirement", "review", b"review", "usage", b"usage", "verification", b"verification", "waiting", b"waiting", "watch_decision", b"watch_decision", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "after_any", b"after_any", "attempt", b"attempt", "attention", b"attention", "awaits_verdict", b"awaits_verdict", "cancel_cause", b"cancel_cause", "cancel_requested", b"cancel_requested", "caused_by", b"caused_by", "children", b"children", "context", b"context", "created_at", b"created_at", "depth", b"depth", "due_at", b"due_at", "earlier_attempts", b"earlier_attempts", "earlier_usage", b"earlier_usage", "ended_at", b"ended_at", "evidence", b"evidence", "family_revision", b"family_revision", "follows", b"follows", "kind", b"kind", "more_evidence", b"more_evidence", "more_open_points", b"more_open_points", "node", b"node", "notices", b"notices", "open_descendants", b"open_descendants", "open_points", b"open_points", "origin", b"origin", "origin_notices", b"origin_notices", "outcome", b"outcome", "parent_id", b"parent_id", "plan_id", b"plan_id", "prompt", b"prompt", "queued_at", b"queued_at", "reason", b"reason", "reason_code", b"reason_code", "reminders", b"reminders", "report", b"report", "report_chars", b"report_chars", "report_of", b"report_of", "reported_outcome", b"reported_outcome", "requirement", b"requirement", "review", b"review", "root_node", b"root_node", "session", b"session", "started_at", b"started_at", "state", b"state", "summary", b"summary", "task_id", b"task_id", "title", b"title", "turns", b"turns", "type", b"type", "updated_at", b"updated_at", "usage", b"usage", "user", b"user", "verification", b"verification", "waiting", b"waiting", "watch_decision", b"watch_decision", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "after_any", b"after_any", "attempt", b"attempt", "attention", b"attention", "awaits_verdict", b"awaits_verdict", "cancel_cause", b"cancel_cause", "cancel_requested", b"cancel_requested", "candidates", b"candidates", "caused_by", b"caused_by", "children", b"children", "context", b"context", "created_at", b"created_at", "depth", b"depth", "due_at", b"due_at", "earlier_attempts", b"earlier_attempts", "earlier_usage", b"earlier_usage", "ended_at", b"ended_at", "evidence", b"evidence", "family_revision", b"family_revision", "follows", b"follows", "kind", b"kind", "more_evidence", b"more_evidence", "more_open_points", b"more_open_points", "node", b"node", "notices", b"notices", "open_descendants", b"open_descendants", "open_points", b"open_points", "origin", b"origin", "origin_notices", b"origin_notices", "outcome", b"outcome", "parent_id", b"parent_id", "plan_id", b"plan_id", "prompt", b"prompt", "queued_at", b"queued_at", "reason", b"reason", "reason_code", b"reason_code", "reminders", b"reminders", "report", b"report", "report_chars", b"report_chars", "report_of", b"report_of", "reported_outcome", b"reported_outcome", "requirement", b"requirement", "review", b"review", "root_node", b"root_node", "session", b"session", "started_at", b"started_at", "state", b"state", "summary", b"summary", "task_id", b"task_id", "title", b"title", "turns", b"turns", "type", b"type", "updated_at", b"updated_at", "usage", b"usage", "user", b"user", "verification", b"verification", "waiting", b"waiting", "watch_decision", b"watch_decision", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Task: _TypeAlias = Task  # noqa: Y015
+
+@_typing.final
+class Candidate(_message.Message):
+    """One of the tasks that do the work of a task with `best_of`."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    WORKER_FIELD_NUMBER: _builtins.int
+    NODE_FIELD_NUMBER: _builtins.int
+    VERDICT_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    LABEL_FIELD_NUMBER: _builtins.int
+    COMMIT_FIELD_NUMBER: _builtins.int
+    DIFFSTAT_FIELD_NUMBER: _builtins.int
+    USAGE_FIELD_NUMBER: _builtins.int
+    task_id: _builtins.str
+    worker: _builtins.str
+    node: _builtins.str
+    verdict: _builtins.str
+    """`pending`, `failed`, `unchanged`, `passed`, `rejected` (by the reviewer) or `chosen`."""
+    reason: _builtins.str
+    """The start of why it failed or was rejected."""
+    label: _builtins.str
+    """That of its verification."""
+    commit: _builtins.str
+    diffstat: _builtins.str
+    @_builtins.property
+    def usage(self) -> Global___Usage: ...
+    def __init__(
+        self,
+        *,
+        task_id: _builtins.str = ...,
+        worker: _builtins.str = ...,
+        node: _builtins.str = ...,
+        verdict: _builtins.str = ...,
+        reason: _builtins.str = ...,
+        label: _builtins.str = ...,
+        commit: _builtins.str = ...,
+        diffstat: _builtins.str = ...,
+        usage: Global___Usage | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["usage", b"usage"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "diffstat", b"diffstat", "label", b"label", "node", b"node", "reason", b"reason", "task_id", b"task_id", "usage", b"usage", "verdict", b"verdict", "worker", b"worker"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Candidate: _TypeAlias = Candidate  # noqa: Y015
 
 @_typing.final
 class Review(_message.Message):

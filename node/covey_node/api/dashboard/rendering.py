@@ -33,7 +33,7 @@ HEADERS = {
 _FOLDER = Path(__file__).parent
 _STATIC = {file.name: file for file in (_FOLDER / "static").iterdir()}
 _TONES = {
-    "good": "completed verified approved passed done satisfied accepted written linked",
+    "good": "completed verified approved chosen passed done satisfied accepted written linked",
     "busy": "running checking busy in_progress",
     "warn": "waiting interrupted partial blocked no_result alerted out_of_date indeterminate stale draining "
     "evidence_unavailable nothing_changed unproven changes no_verdict",

@@ -48,7 +48,22 @@ def result_lines(task: Task) -> list[Line]:
         lines.append(["branch ", bold(work.branch), dim(f" at {work.commit[:12]}: {work.diffstat}{where}")])
     if work.omitted:
         lines.append(_omission(work.omitted))
+    lines += candidate_lines(task)
     return lines + (verification_lines(task) + review_lines(task)[:1] if endings.left_code(task) else [])
+
+
+def candidate_lines(task: Task) -> list[Line]:
+    rows = [
+        (
+            each.task_id,
+            word(each.verdict),
+            f"{each.worker}@{each.node}",
+            dim(endings.cost_of(each.usage)),
+            Styled("; ".join(filter(None, [each.diffstat, each.reason])), elastic=True),
+        )
+        for each in task.candidates
+    ]
+    return table(rows, ("candidate", "verdict", "worker", "cost", "change")) if rows else []
 
 
 def review_lines(task: Task) -> list[Line]:

@@ -24,7 +24,7 @@ from covey_node.cli.text import (
     word,
 )
 from covey_node.cli.views.attempts import earlier_lines, total_usage_lines, usage_lines
-from covey_node.cli.views.coding import code_aside, result_lines, review_lines, verification_lines
+from covey_node.cli.views.coding import candidate_lines, code_aside, result_lines, review_lines, verification_lines
 from covey_node.cli.views.watcher import decision_text, waiting_text
 
 
@@ -110,6 +110,7 @@ def task_details(task: Task, *, by_attempt: bool = False) -> list[Line]:
         "outcome": task.outcome and _toned(task, task.outcome),
         "verification": verification_lines(task),
         "review": review_lines(task),
+        "candidates": candidate_lines(task),
         "reason": task.reason,
         "caused by": task.caused_by,
         "summary": task.summary,

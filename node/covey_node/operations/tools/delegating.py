@@ -39,6 +39,8 @@ class Delegation(Arguments):
     """`worktree`: work on a new git branch that starts at your current commit."""
     review: str = ""
     """A worker or role that must approve the work, or `me` for the user. It implies a worktree."""
+    best_of: int = 0
+    """From 2 to 16: do the work that often, at that many times the cost, and keep the best. It implies a worktree."""
     base: str = ""
     """A worktree that starts at this git ref, or from the work of the task with this id."""
     dirty: bool = False
@@ -63,6 +65,7 @@ class Delegation(Arguments):
             required=self.required,
             worktree=self.isolation == "worktree",
             review=self.review,
+            best_of=self.best_of,
             base=self.base,
             dirty=self.dirty,
             timeout_s=self.timeout_s,

@@ -49,6 +49,7 @@ def _prompt(typed: str | None, options: TaskOptions) -> str:
 @click.argument("worker", metavar="WORKER[@NODE]")
 @click.argument("prompt", metavar="[PROMPT|-]", required=False)
 @_send_options
+@click.option("--best-of", type=POSITIVE, metavar="N", help="Do it N times, and keep the best. Implies --worktree.")
 @click.option(
     "--label", "labels", multiple=True, callback=pairs, metavar="KEY=VALUE", help="Only a worker with this label."
 )

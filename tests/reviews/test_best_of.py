@@ -1,0 +1,122 @@
+"""One request, done several times."""
+
+import pytest
+
+from covey import errors
+from covey.plans import parse_plan
+from tests.cluster import until_task
+from tests.dashboard.browser import Tab, link_for
+from tests.reviews.parts import WORKERS, until_asked
+
+
+def by_number(*scripts):
+    """A prompt that does something else in each candidate."""
+    cases = " ".join(f"*.{number}) {script};;" for number, script in enumerate(scripts, 1))
+    return f"case $COVEY_TASK_ID in {cases} esac"
+
+
+def verdicts(task):
+    return [each.verdict for each in task.candidates]
+
+
+async def test_the_smallest_change_that_passes_becomes_the_tasks_result(client, nodes, repo):
+    winner = "echo good > answer; seq 5000; touch $COVEY_SESSION_DIR/won"
+    prompt = by_number("seq 9 > answer", "echo bad > answer", "true", winner)
+    task = await client.run("checked", prompt, best_of=4, repository=repo.path)
+
+    assert verdicts(task) == ["passed", "failed", "unchanged", "chosen"]
+    assert sorted(each.node for each in task.candidates) == ["a", "a", "b", "b"]
+    assert (task.outcome, task.verification.label, task.node) == ("completed", "verified", task.candidates[3].node)
+    assert (task.worktree.base, task.worktree.commit) == (repo.git("rev-parse", "HEAD"), task.candidates[3].commit)
+    assert task.usage.duration_s == pytest.approx(sum(each.usage.duration_s for each in task.candidates))
+    assert (await client.output(task.task_id)).split() == [str(number) for number in range(1, 5001)]
+    assert repo.git("branch", "--format=%(refname:short)").split() == [task.worktree.branch, "main"]
+    assert [decision.status for decision in await client.checks.decisions(task.task_id)] == ["accepted"]
+    assert task.candidates[1].task_id in nodes[0].covey("task", "show", task.task_id).stdout
+
+    later = await client.follow_up(task.task_id, "ls $COVEY_SESSION_DIR/won && cp answer again")
+    after = await client.run("plain", "cp answer stacked", after=[task.task_id], **repo.worktree)
+    later = await client.wait(later.task_id)
+    assert (later.follows, later.worktree.branch) == (task.task_id, task.worktree.branch)
+    assert (repo.read(later, "again"), repo.read(after, "stacked")) == ("good", "good")
+
+
+async def test_none_passing_is_a_failure_that_shows_all_and_a_retry_starts_anew(client, repo):
+    prompt = "case $COVEY_TASK_ID in *-1.1) exit 7;; *-1.2) echo RESULT: blocked;; *) date > x;; esac"
+    task = await client.run("shell@b", prompt, best_of=2, repository=repo.path)
+    assert (task.state, task.reason_code, verdicts(task)) == ("failed", "no_candidate", ["failed"] * 2)
+    assert "1 on b: the command exited with status 7; 2 on b: " in task.reason
+    sessions = {(await client.get(each.task_id)).session for each in task.candidates}
+    assert len(sessions - {"main"}) == 2
+    with pytest.raises(errors.WrongState, match="has chosen no candidate"):
+        await client.follow_up(task.task_id, "true")
+
+    await client.retry(task.task_id)
+    assert verdicts(await client.wait(task.task_id)) == ["chosen", "passed"]
+
+
+@pytest.mark.parametrize(
+    ("comparing", "expected"),
+    [("approve candidate 3", ["passed", "passed", "chosen"]), ("approve", ["rejected", "chosen", "passed"])],
+)
+async def test_the_reviewer_chooses_and_approves_one_commit(client, repo, comparing, expected):
+    verdict = "$(grep -q good answer && echo approve || echo changes)"
+    repo.commit(
+        {"review.sh": f"case $COVEY_TASK_ID in *.0) echo VERDICT: {comparing};; *) echo VERDICT: {verdict};; esac"}
+    )
+    prompt = by_number("echo meh > answer", "(echo good; seq 2) > answer", "(echo good; seq 4) > answer")
+    task = await client.run("plain@a", prompt, best_of=3, review="reviewer@a", repository=repo.path)
+    assert (task.outcome, verdicts(task)) == ("completed", expected)
+    assert (task.review.status, task.review.commit) == ("approved", task.worktree.commit)
+
+
+async def test_a_retry_after_no_verdict_keeps_the_candidates(client, repo):
+    repo.commit({"review.sh": "case $COVEY_TASK_ID in *review-2.*) echo VERDICT: changes;; *) echo Hm;; esac"})
+    first = await client.run("plain@a", by_number("date > x"), best_of=2, review="reviewer@a", repository=repo.path)
+    assert (first.state, first.reason_code) == ("interrupted", "no_verdict")
+    await client.retry(first.task_id)
+    task = await client.wait(first.task_id)
+    assert (task.reason_code, verdicts(task)) == ("review_rejected", ["rejected", "unchanged"])
+    assert task.candidates[0].task_id == first.candidates[0].task_id and not task.usage.duration_s
+
+
+async def test_the_user_chooses_among_the_candidates_of_a_plans_task(client, nodes, repo):
+    tasks = f"{{mine: {{worker: plain, prompt: '{by_number('date > x', 'seq 9 > y')}', best_of: 2, review: me}}}}"
+    await client.send_plan(parse_plan(f"tasks: {tasks}", default_id="choice"), repository=repo.path)
+    await until_asked(client, "mine")
+    _, larger = (await client.get("mine")).attention
+    async with (tab := Tab(nodes[0])).session:
+        await tab.get(await link_for(client))
+        assert "9 insertions" in (page := await tab.page("task", id="mine")) and "Send back" not in page
+    await client.approve("mine", larger.request_id)
+    task = await client.wait("mine")
+    assert (verdicts(task), task.review.status, repo.read(task, "y")[-1]) == (["passed", "chosen"], "approved", "9")
+
+
+async def test_cancelling_stops_every_candidate(client, repo):
+    task = await client.send("plain", "sleep 600", best_of=2, repository=repo.path)
+    await until_task(client, task.task_id, lambda task: task.candidates)
+    await client.cancel(task.task_id)
+    task = await until_task(client, task.task_id, lambda task: "pending" not in verdicts(task))
+    assert {(await client.get(each.task_id)).state for each in (task, *task.candidates)} == {"cancelled"}
+
+
+@pytest.mark.parametrize("options", [{"best_of": 1}, {"best_of": 17}, {"best_of": 2, "context": "talk"}])
+async def test_a_request_that_cannot_have_candidates_is_refused(client, repo, options):
+    with pytest.raises(errors.InvalidArgument):
+        await client.send("plain", "true", repository=repo.path, **options)
+
+
+async def test_a_killed_origin_repeats_no_candidate(cluster, repo, tmp_path):
+    workers = {"plain": WORKERS["plain"] | {"sandbox": "off"}}
+    a, _ = cluster.mesh(a={"workers": workers}, b={"workers": workers})
+    prompt = f"echo begun | tee -a {tmp_path}/runs x; until [ -e {tmp_path}/go ]; do sleep .05; done"
+    async with a.client() as client:
+        task = await client.send("plain", prompt, best_of=2, repository=repo.path)
+        for each in (await until_task(client, task.task_id, lambda task: task.candidates)).candidates:
+            await until_task(client, each.task_id, lambda task: task.report)
+        await a.restart()
+        (tmp_path / "go").touch()
+        task = await client.wait(task.task_id)
+    assert {each.node: each.verdict for each in task.candidates} == {"a": "failed", "b": "chosen"}
+    assert (task.outcome, (tmp_path / "runs").read_text()) == ("completed", "begun\n" * 2)
