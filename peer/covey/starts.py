@@ -8,14 +8,16 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from pathlib import Path
 
 from covey.errors import GitFailed, InvalidArgument
 from covey.git import Repository
 from covey.habits import habits_of
 from covey.lfs import LargeFiles
-from covey.outlines import Start, locate
+from covey.outlines import Start, locate, survey_of
+from covey.v1.coding_pb2 import Base
+from covey.v1.task_pb2 import TaskSpec
 from covey.words import TASK
 
 _FOUND = re.compile(r"([0-9a-f]{40,64}) commit \d+")
@@ -30,6 +32,33 @@ async def commits_named(source: Repository, words: Iterable[str]) -> dict[str, s
     lines = [os.fsencode(f"{word}^{{commit}}\n") for word in asked]
     answers = (await source.run("cat-file", "--batch-check", stdin=lines)).split("\n")
     return {word: found[1] for word, line in zip(asked, answers, strict=True) if (found := _FOUND.fullmatch(line))}
+
+
+async def for_each(
+    place: Path, specs: Sequence[TaskSpec], make: Callable[[Start | None, str], Awaitable[Base]]
+) -> list[Base]:
+    """Calls `make` with each start that the tasks need, None for HEAD, and with words for what is special about it."""
+    words = {spec.base for spec in specs if spec.base}
+    refs = await commits_named(Repository((await locate(place)).top), words) if words else {}
+    made = []
+    if any(spec.base not in refs and not spec.dirty for spec in specs):
+        made.append(await make(None, "another task's work" if words - refs.keys() else ""))
+    if any(spec.dirty for spec in specs):
+        async with with_changes(place) as start:
+            made.append(await make(start, "uncommitted changes"))
+    for ref, commit in refs.items():
+        async with at_commit(place, ref, commit) as start:
+            made.append(await make(start, f"a start at {ref}"))
+    return made
+
+
+async def refs_among(place: Path, specs: Sequence[TaskSpec]) -> set[str]:
+    """The bases that are refs. It refuses each start that sending would, and needs no node."""
+
+    async def survey(start: Start | None, _: str) -> Base:
+        return (await survey_of(place, start=start)).base
+
+    return {base.ref for base in await for_each(place, specs, survey)} - {""}
 
 
 @contextlib.asynccontextmanager

@@ -47,18 +47,7 @@ class Worktrees(Part):
         place = Path(repository or ".").expanduser().absolute()
         if (await self._call("OfferBase", Base(), wire.BaseWanted)).inherited:
             return [Base(path=os.fsencode(place).decode(errors="replace"))]
-        words = {spec.base for spec in specs if spec.base}
-        refs = await starts.commits_named(Repository((await outlines.locate(place)).top), words) if words else {}
-        offered = []
-        if any(spec.base not in refs and not spec.dirty for spec in specs):
-            offered.append(await self._send(place, None, "another task's work" if words - refs.keys() else ""))
-        if any(spec.dirty for spec in specs):
-            async with starts.with_changes(place) as start:
-                offered.append(await self._send(place, start, "uncommitted changes"))
-        for ref, commit in refs.items():
-            async with starts.at_commit(place, ref, commit) as start:
-                offered.append(await self._send(place, start, f"a start at {ref}"))
-        return offered
+        return await starts.for_each(place, specs, partial(self._send, place))
 
     async def _send(self, place: Path, start: outlines.Start | None, asks: str) -> Base:
         survey = await outlines.send(place, Repository, partial(self._supply, asks), start)

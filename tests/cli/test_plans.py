@@ -84,3 +84,19 @@ def test_the_work_of_several_tasks_is_read_and_reviewed_together(a, tmp_path, mo
     patches = a.json("task", "diff", two, one)
     assert [(each["task_id"], each["patch"].count("+more")) for each in patches] == [(two, 2), (one, 2)]
     assert [each["error"] for each in a.json("task", "approve", one, two, status=1)] == ["wrong_state"] * 2
+
+
+def test_a_check_knows_which_bases_are_refs_and_refuses_the_starts_that_sending_does(a, tmp_path, monkeypatch):
+    monkeypatch.chdir((repo := Repo(tmp_path / "repo")).path)
+    repo.git("branch", "old")
+
+    def with_tasks(tasks):
+        (file := tmp_path / "starts.yaml").write_text("defaults: {worker: sh@a, prompt: x}\ntasks: " + tasks)
+        return file
+
+    file = with_tasks("{s1: {base: old}, s2: {base: s1}, s3: {base: odl}}")
+    assert a.json("plan", "check", file)["outside"] == ["odl"]
+    Repo(repo.path / "nested")
+    for tasks, cause in (("{old: {worktree: true}, s: {base: old}}", "both a ref"), ("{s: {dirty: yes}}", "nested")):
+        refusal = a.json("plan", "check", file := with_tasks(tasks), status=1)
+        assert cause in refusal["message"] and refusal == a.json("plan", "send", file, status=1)

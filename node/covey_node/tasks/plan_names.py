@@ -9,7 +9,7 @@ from covey.v1.task_pb2 import TaskSpec
 from covey.words import TASK
 from covey_node.clock import Clock, in_stints
 from covey_node.store.transaction import Reader
-from covey_node.tasks import plan_records, specs, starts
+from covey_node.tasks import plan_records, specs
 from covey_node.tasks.arrears import PAGE
 from covey_node.tasks.plan_order import about
 
@@ -56,7 +56,7 @@ async def renamed(
         spec.follows = spec.follows and name(spec.follows)
         if (word := spec.base.removeprefix(TASK)) not in ("", task_id) and name(word) != word:
             if (base := bases.get(task_id)) and base.ref == spec.base:
-                raise starts.both_ref_and_task(word)
+                raise specs.both_ref_and_task(word)
             spec.base = TASK + name(word)
             specs.check_word("base", spec.base)
         stored[names[task_id]] = spec

@@ -8,6 +8,7 @@ from covey import limits
 from covey.errors import InvalidArgument, LimitExceeded
 from covey.spans import span_s
 from covey.v1.task_pb2 import TaskSpec
+from covey.words import TASK
 
 _TITLE_CHARS = 80
 _WORDS = frozenset({"worker", "type", "due", "model", "reasoning_effort", "channel", "context", "review", "base"})
@@ -26,6 +27,13 @@ def check_word(what: str, word: str) -> None:
 def check_timeout(timeout_s: float) -> None:
     if not 0 <= timeout_s <= limits.MAX_TIMEOUT_S:
         raise InvalidArgument(f"timeout_s must be from 0 to {limits.MAX_TIMEOUT_S:,} (30 days)")
+
+
+def both_ref_and_task(word: str) -> InvalidArgument:
+    return InvalidArgument(
+        f"the base {word} is both a ref of your repository and a task",
+        f"Write {TASK}{word} for the task, or {word}~0 for the ref.",
+    )
 
 
 def check(task_id: str, spec: TaskSpec) -> None:

@@ -5,7 +5,7 @@ from covey.v1.coding_pb2 import Base
 from covey.v1.mesh_pb2 import Assignment
 from covey.words import TASK
 from covey_node.store.transaction import Reader
-from covey_node.tasks import kin, rows
+from covey_node.tasks import kin, rows, specs
 from covey_node.tasks.rows import Row
 from covey_node.users.callers import OWNER, Caller
 
@@ -24,17 +24,10 @@ def begin(db: Reader, caller: Caller, assignment: Assignment, given: Base | None
         base.CopyFrom(given)
     if spec.base and spec.base == base.ref:
         if (namesake := rows.find(db, caller.scope, spec.base)) and kin.reaches(db, caller, namesake):
-            raise both_ref_and_task(spec.base)
+            raise specs.both_ref_and_task(spec.base)
     elif spec.base:
         _begin_after(db, caller, assignment)
     assignment.awaits_base = bool(base.commit and (spec.after or spec.after_any or assignment.base_task))
-
-
-def both_ref_and_task(word: str) -> InvalidArgument:
-    return InvalidArgument(
-        f"the base {word} is both a ref of your repository and a task",
-        f"Write {TASK}{word} for the task, or {word}~0 for the ref.",
-    )
 
 
 def _begin_after(db: Reader, caller: Caller, assignment: Assignment) -> None:

@@ -7,9 +7,9 @@ from typing import Any
 import click
 
 from covey.client import Client
-from covey.outlines import survey_of
 from covey.plain import as_data
 from covey.plans import read_plan
+from covey.starts import refs_among
 from covey.v1.plan_pb2 import Plan
 from covey.words import TASK, State
 from covey.worktrees import imply_worktree
@@ -21,7 +21,7 @@ from covey_node.cli.text import Line, Styled, bold, count, dim, some, table
 from covey_node.cli.views.plan import plan_headline, plan_lines, plan_table
 from covey_node.cli.views.task import task_table
 from covey_node.cli.waiting import wait_for_many, wait_for_plan
-from covey_node.tasks import plan_order
+from covey_node.tasks import plan_order, specs
 
 command = Group()
 
@@ -60,11 +60,14 @@ async def send(client: Client, file: str, revise: bool, wait: bool, prefix: str)
 def check(file: str, prefix: str) -> None:
     """Refuse what `plan send` would refuse from here, as far as that needs no node."""
     plan_order.check(plan := read_plan(file, prefix=prefix))
-    if any(imply_worktree(task.spec) for task in plan.tasks):
-        asyncio.run(survey_of(Path.cwd()))
+    refs = asyncio.run(refs_among(Path.cwd(), [task.spec for task in plan.tasks if imply_worktree(task.spec)]))
     needs = {task.task_id: [*task.spec.after, *task.spec.after_any] for task in plan.tasks}
     for task in plan.tasks:
-        if (base := task.spec.base.removeprefix(TASK)) in needs and base not in (task.task_id, *needs[task.task_id]):
+        if task.spec.base in refs:
+            if task.spec.base in needs and task.spec.base != task.task_id:
+                with plan_order.about(task.task_id):
+                    raise specs.both_ref_and_task(task.spec.base)
+        elif (base := task.spec.base.removeprefix(TASK)) not in ("", task.task_id, *needs[task.task_id]):
             needs[task.task_id].append(base)
     outside = list(dict.fromkeys(other for needed in needs.values() for other in needed if other not in needs))
 
