@@ -5,7 +5,7 @@ from typing import NamedTuple
 from covey_node.agents.roles import ROLES
 from covey_node.app.core import Core
 from covey_node.app.worktrees import Worktrees
-from covey_node.checks import probing
+from covey_node.checks import preparing, probing
 from covey_node.checks.borrowing import Borrowing
 from covey_node.checks.examiner import Examiner
 from covey_node.checks.judge import Judge
@@ -13,10 +13,12 @@ from covey_node.checks.line import Line
 from covey_node.checks.profiles import Profiles
 from covey_node.checks.remote import RemoteChecks
 from covey_node.checks.sealing import Sealing
+from covey_node.checks.setups.shelf import Shelf
 from covey_node.checks.sourcing import Sourcing
 from covey_node.checks.trials import Trials
 from covey_node.operations.checks import CheckOperations
 from covey_node.operations.rechecking import Rechecking
+from covey_node.operations.trying import Trying
 
 
 class Checks(NamedTuple):
@@ -30,13 +32,16 @@ def install(core: Core, worktrees: Worktrees) -> Checks:
     store, live, transfers, checkouts = core.store, core.settings, worktrees.transfers, worktrees.checkouts
     sourcing = Sourcing(store)
     worktrees.bases.settle_checks = sourcing.settle
+    worktrees.turns.set_up_for_checks = preparing.set_up
     profiles = Profiles(
         core.folders,
         lambda: live.current.task_acceptance,
         lambda: {*ROLES, *(worker.role for worker in core.workers.known_as(""))},
     )
     line = Line(core.host.clock, lambda: live.current.task_acceptance.concurrency)
-    examiner = Examiner(store, core.host, profiles, line, worktrees.stores, transfers, checkouts)
+    shelf = Shelf(core.host)
+    examiner = Examiner(store, core.host, profiles, line, worktrees.stores, transfers, checkouts, shelf)
+    trials = Trials(core.name, core.host.clock, examiner)
     borrowing = Borrowing(store, core.mesh, core.origin, core.executor, core.vouching, profiles, examiner)
     judge = Judge(core.name, store.reader, profiles, examiner, transfers, borrowing)
     core.occupancy.sources.append(line.uses)
@@ -46,8 +51,11 @@ def install(core: Core, worktrees: Worktrees) -> Checks:
     live.on_changed.append(line.admit)
     core.pruning.on_pruned.append(judge.forget)
     core.on_started.append(examiner.remove_leftovers)
+    core.on_started.append(shelf.start)
+    core.on_stopping.append(shelf.stop)
     core.node_probes.append(lambda: probing.probe(lambda: live.current.task_acceptance, profiles, examiner))
     core.operations.add(CheckOperations(store.reader, core.finder, examiner))
+    core.operations.add(Trying(worktrees.bases, trials))
     core.operations.add(
         Rechecking(
             store.reader,
@@ -62,4 +70,4 @@ def install(core: Core, worktrees: Worktrees) -> Checks:
         )
     )
     remote = RemoteChecks(core.lifecycle, core.catalog, core.workers, profiles)
-    return Checks(Sealing(store, profiles, line, sourcing), judge, remote, Trials(core.name, core.host.clock, examiner))
+    return Checks(Sealing(store, profiles, line, sourcing), judge, remote, trials)

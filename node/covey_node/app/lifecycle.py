@@ -14,7 +14,7 @@ from covey_node.app.orders import OrderParts
 from covey_node.app.reviews import Reviews
 from covey_node.app.telemetry import Telemetry
 from covey_node.app.worktrees import Worktrees
-from covey_node.checks import labels, remote
+from covey_node.checks import labels, preparing, remote
 from covey_node.memory import entries
 from covey_node.reviews import records
 from covey_node.tasks import attempts, inbox, plan_records
@@ -69,6 +69,7 @@ def wire(
     # A turn, from the outside in. What each has found is stored with the end of the turn, the innermost's first.
     core.around_turns.are(
         checks.sealing.around,  # chooses the profile here, and notes what the turn left for it
+        UnlessPlain(preparing.around),  # tells a first turn of its repository's checks
         UnlessPlain(worktrees.turns.around),  # checks out before the turn, and commits after it
         task_log.naming_the_task,
         meters.around_turn,

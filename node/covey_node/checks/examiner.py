@@ -21,6 +21,8 @@ from covey_node.checks.decisions import Finding, Status
 from covey_node.checks.line import Evicted, Line
 from covey_node.checks.profiles import Profiles, Site
 from covey_node.checks.settings import Profile
+from covey_node.checks.setups.running import Setup
+from covey_node.checks.setups.shelf import Shelf
 from covey_node.checks.snapshots import NotCheckable
 from covey_node.shortages import Say
 from covey_node.store.database import Store
@@ -46,9 +48,10 @@ class Examiner:
         stores: Stores,
         transfers: Transfers,
         kept: Checkouts,
+        shelf: Shelf,
     ) -> None:
         self._store, self._host, self._profiles, self._line = store, host, profiles, line
-        self._stores, self._transfers, self._checkouts = stores, transfers, kept
+        self._stores, self._transfers, self._checkouts, self._shelf = stores, transfers, kept, shelf
         self._folder = host.folders.home.path / "checks"
         self.trash = host.folders.trash
         self._leftovers = list(self._folder.glob("copies/*"))
@@ -168,7 +171,8 @@ class Examiner:
         try:
             repository, room = self._profiles.repository(case.profile), Room(downloads.path, folder / "tools")
             bench = await benches.make(host, case, repository, objects, folder, room, lane)
-            found = await running.run(self._store, host.shortages, case, bench, outputs, reruns, record)
+            setup = Setup(host, self._shelf, case, bench, objects)
+            found = await running.run(self._store, host.shortages, case, bench, setup, outputs, reruns, record)
         finally:
             if found and found.status == Status.ACCEPTED:
                 downloads.keep()

@@ -28,6 +28,11 @@ def of_declared(catalog: Catalog, scope: str, worker: WorkerSettings | None) -> 
     return "" if excuse == NO_SANDBOX and _has_a_bare_worker(catalog, scope) else excuse
 
 
+def of_checkout(catalog: Catalog, scope: str, worker: WorkerSettings) -> str:
+    """For their `setup` in a worker's checkout, where it has that worker's variables and session."""
+    return of_declared(catalog, scope, worker) if _runs_commands(worker) else NO_COMMANDS
+
+
 def is_walled(catalog: Catalog, worker: WorkerSettings | None) -> bool:
     """Also if its settings demand a sandbox that the machine lacks, since then nothing runs."""
     wanted = (worker or WorkerSettings.model_construct()).wanted_sandbox(catalog.node_settings())

@@ -11,6 +11,7 @@ from covey_node.checks.cases import Case, Record
 from covey_node.checks.commands import Bench
 from covey_node.checks.decisions import Ending, Finding, Status
 from covey_node.checks.declared import FILE
+from covey_node.checks.setups.running import Setup
 from covey_node.shortages import Shortages
 from covey_node.store.database import Store
 from covey_node.workers.reruns import MAX_FAIR_RUNS, Reruns
@@ -20,7 +21,14 @@ _EXCERPT_BYTES = 4000
 
 
 async def run(
-    store: Store, shortages: Shortages, case: Case, bench: Bench, outputs: Path, reruns: Reruns, record: Record
+    store: Store,
+    shortages: Shortages,
+    case: Case,
+    bench: Bench,
+    setup: Setup,
+    outputs: Path,
+    reruns: Reruns,
+    record: Record,
 ) -> Finding:
     decision, profile = case.decision, case.profile
     steps = ({"setup": profile.setup} if profile.setup else {}) | profile.commands
@@ -37,7 +45,10 @@ async def run(
         output_file = outputs / check.name
         bench.limits.met = ""
         try:
-            objection = await commands.run(bench, command, check, output_file, report)
+            if is_setup:
+                objection = await setup.run(check, output_file)
+            else:
+                objection = await commands.run(bench, command, check, output_file, report)
         except OSError:
             if not _is_full(shortages, Resource.DISK):
                 raise
@@ -59,6 +70,7 @@ async def run(
                 reason = f"the check could not run: {program} was not found. See {keys}"
                 return Finding(Status.BLOCKED, "check_cannot_run", reason)
             return Finding(Status.REJECTED, objection.code, objection.reason + advice, objection.explain(excerpt))
+    setup.keep()
     return Finding(Status.ACCEPTED)
 
 

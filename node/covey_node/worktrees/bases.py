@@ -83,8 +83,11 @@ class Bases:
                     await lacks.of(store, given)
         return place
 
-    async def settle(self, caller: Caller, given: Base) -> Base | None:
-        """The base for the caller's new worktrees, which this node then holds. None if they name none."""
+    async def settle(self, caller: Caller, given: Base, *, checks: str = "") -> Base | None:
+        """The base for the caller's new worktrees, which this node then holds. None if they name none.
+
+        `checks` takes the place of its commit's own.
+        """
         turn = self._turns.get(caller.turn_of) if caller.turn_of is not None else None
         if turn and (self._has_worktree(caller) or not given.commit):
             base = await self._head_of(turn, given.path, given.ref)
@@ -100,7 +103,10 @@ class Bases:
         base.needs = outlines.needs_of(base.folder, store.outline(base))
         base.max_bundle_bytes = min(base.max_bundle_bytes or self._stores.max_bytes, self._stores.max_bytes)
         base.roots[:] = await store.roots(base.commit)
-        await self.settle_checks(store, base, turn)
+        if checks:
+            base.checks = checks
+        else:
+            await self.settle_checks(store, base, turn)
         return base
 
     async def at(self, scope: str, base: Base, commit: str, conflicting: Sequence[str] = ()) -> Base:

@@ -71,7 +71,7 @@ class Capture:
         await leftovers.spare_files_older_than_lfs(checkout, sidecar)
         await set_up()
         self._record = await leftovers.record_of(checkout, tips_of(self._store.outline(self._base)))
-        if self._turn.settings.setup or self._record.submodules:
+        if self._turn.settings.setup or self._base.checks or self._record.submodules:
             await leftovers.add_setup(self._record, checkout, self._git(self._last), sidecar, self._last)
         sidecar.save(self._record)
 

@@ -4,12 +4,13 @@ import asyncio
 import contextlib
 import logging
 import os
+from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path, PurePath
 
 from covey.errors import CoveyError
 from covey.git import BRANCH_PREFIX
-from covey.shortage import named_in, shortage_in, unless_shortage
+from covey.shortage import shortage_in, unless_shortage
 from covey.v1.coding_pb2 import Worktree
 from covey.v1.worktree_pb2 import Checkout
 from covey.words import REVIEW, CancelCause
@@ -19,10 +20,9 @@ from covey_node.tasks import rows
 from covey_node.tasks.rows import Row
 from covey_node.trees.reaching import folder_in, real_path, reopen
 from covey_node.workers.reruns import Reruns
-from covey_node.workers.surroundings import advice, confinement, environment
+from covey_node.workers.surroundings import confinement
 from covey_node.workers.turn import ActiveTurn, Runner, TurnFailed
-from covey_node.workspaces.processes import process_tree
-from covey_node.worktrees import checkouts, conflicts, moving
+from covey_node.worktrees import checkouts, conflicts, moving, setting_up
 from covey_node.worktrees.capture import Capture
 from covey_node.worktrees.checkouts import Checkouts, Kept, Stage
 from covey_node.worktrees.delivery import deliver
@@ -32,13 +32,15 @@ from covey_node.worktrees.transfers import Transfers
 
 log = logging.getLogger(__name__)
 
-_SETUP_WORDS_BYTES = 1500
 _CAPTURE_AFTER_STOP_S = 30
 # How the notices begin that a later turn may have made untrue.
 _OF_ONE_TURN = ("the branch is incomplete: ", "not on the branch: ")
 
 
 class WorktreeTurns:
+    # Prepares a new checkout as its repository's checks prepare their copies.
+    set_up_for_checks: Callable[[ActiveTurn, Reruns], Awaitable[None]]
+
     def __init__(self, store: Store, stores: Stores, kept: Checkouts, transfers: Transfers) -> None:
         self._store, self._stores, self._checkouts, self._transfers = store, stores, kept, transfers
 
@@ -76,7 +78,7 @@ class WorktreeTurns:
             await capture.prepare(None)
             return kept, capture
         try:
-            await capture.prepare(partial(_set_up, turn, reruns))
+            await capture.prepare(partial(self._set_up, turn, reruns))
         except Exception as error:
             # Half a setup is no start for the next try, and its files may be what fills the disk.
             if shortage_in(error) or turn.host.shortages.lacking:
@@ -85,6 +87,10 @@ class WorktreeTurns:
             raise
         await self._checkouts.save(kept, Stage.READY)
         return kept, capture
+
+    async def _set_up(self, turn: ActiveTurn, reruns: Reruns) -> None:
+        await setting_up.by_the_worker(turn, reruns)
+        await self.set_up_for_checks(turn, reruns)
 
     async def _enter(self, turn: ActiveTurn, store: ObjectStore) -> Kept:
         row, base = turn.row, turn.assignment.base
@@ -202,24 +208,3 @@ def _start_in(checkout: Path, folder: str) -> str:
 
 def _leads_straight(checkout: Path, folder: str) -> bool:
     return real_path(checkout / folder) == real_path(checkout) / folder
-
-
-async def _set_up(turn: ActiveTurn, reruns: Reruns) -> None:
-    if not turn.settings.setup:
-        return
-    argv, said = ["sh", "-c", f"exec 2>&1\n{turn.settings.setup}"], b""
-    # At the top, since one setup serves all of a worker's tasks, and a monorepo installs its packages from there.
-    env = environment(turn) | {"COVEY_FOLDER": turn.assignment.base.folder or "."}
-    async with process_tree(
-        argv, cwd=turn.workspace, env=env, confinement=confinement(turn), limits=turn.limits
-    ) as process:
-        process.stdin.close()
-        while data := await process.stdout.read(65536):
-            said = (said + data)[-_SETUP_WORDS_BYTES:]
-        if status := await process.wait():
-            words = said.decode(errors="replace").strip()
-            if not turn.limit_met:
-                reruns.doubt(named_in(words))
-            raise TurnFailed(
-                "setup_failed", f"the worker's setup exited with status {status}: {words}{advice(turn, words)}"
-            )

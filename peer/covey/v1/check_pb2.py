@@ -29,7 +29,7 @@ from covey.v1 import task_service_pb2 as covey_dot_v1_dot_task__service__pb2
 from covey.v1 import worktree_pb2 as covey_dot_v1_dot_worktree__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14\x63ovey/v1/check.proto\x12\x08\x63ovey.v1\x1a\x15\x63ovey/v1/coding.proto\x1a\x13\x63ovey/v1/mesh.proto\x1a\x13\x63ovey/v1/task.proto\x1a\x1b\x63ovey/v1/task_service.proto\x1a\x17\x63ovey/v1/worktree.proto\"\x90\x03\n\x08\x44\x65\x63ision\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07task_id\x18\x02 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\r\x12\x0c\n\x04turn\x18\x04 \x01(\r\x12\x0c\n\x04node\x18\x05 \x01(\t\x12\x0f\n\x07profile\x18\x06 \x01(\t\x12\x17\n\x0fprofile_version\x18\x07 \x01(\t\x12\x0e\n\x06\x64igest\x18\x08 \x01(\t\x12\x0e\n\x06\x63ommit\x18\t \x01(\t\x12\x18\n\x10workspace_digest\x18\n \x01(\t\x12\x0e\n\x06status\x18\x0b \x01(\t\x12\x13\n\x0breason_code\x18\x0c \x01(\t\x12\x0e\n\x06reason\x18\r \x01(\t\x12\x1f\n\x06\x63hecks\x18\x0e \x03(\x0b\x32\x0f.covey.v1.Check\x12\x11\n\topened_at\x18\x0f \x01(\x01\x12\x11\n\tclosed_at\x18\x10 \x01(\x01\x12\x17\n\x0fnothing_changed\x18\x11 \x01(\x08\x12\x0f\n\x07recheck\x18\x12 \x01(\x08\x12\x0f\n\x07notices\x18\x13 \x03(\t\x12\x10\n\x08\x64\x65\x63lared\x18\x14 \x01(\x08\x12\r\n\x05round\x18\x15 \x01(\t\"5\n\x0c\x44\x65\x63isionList\x12%\n\tdecisions\x18\x01 \x03(\x0b\x32\x12.covey.v1.Decision\"L\n\x16ReadCheckOutputRequest\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x01 \x01(\t\x12\r\n\x05\x63heck\x18\x02 \x01(\t\x12\x0e\n\x06offset\x18\x03 \x01(\x04\"c\n\x0cJudgeRequest\x12\x1e\n\x03key\x18\x01 \x01(\x0b\x32\x11.covey.v1.TaskKey\x12$\n\x08\x64\x65\x63ision\x18\x02 \x01(\x0b\x32\x12.covey.v1.Decision\x12\r\n\x05grant\x18\x03 \x01(\t\"T\n\tJudgement\x12$\n\x08\x64\x65\x63ision\x18\x01 \x01(\x0b\x32\x12.covey.v1.Decision\x12\x0f\n\x07\x65xcerpt\x18\x02 \x01(\t\x12\x10\n\x08\x61ttempts\x18\x03 \x01(\r2\xdc\x01\n\x0c\x43heckService\x12\x43\n\rListDecisions\x12\x15.covey.v1.TaskRequest\x1a\x16.covey.v1.DecisionList\"\x03\x90\x02\x01\x12<\n\x0bRecheckTask\x12\x18.covey.v1.AttemptRequest\x1a\x0e.covey.v1.Task\"\x03\x90\x02\x02\x12I\n\x0fReadCheckOutput\x12 .covey.v1.ReadCheckOutputRequest\x1a\x0f.covey.v1.Chunk\"\x03\x90\x02\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14\x63ovey/v1/check.proto\x12\x08\x63ovey.v1\x1a\x15\x63ovey/v1/coding.proto\x1a\x13\x63ovey/v1/mesh.proto\x1a\x13\x63ovey/v1/task.proto\x1a\x1b\x63ovey/v1/task_service.proto\x1a\x17\x63ovey/v1/worktree.proto\"\x90\x03\n\x08\x44\x65\x63ision\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07task_id\x18\x02 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\r\x12\x0c\n\x04turn\x18\x04 \x01(\r\x12\x0c\n\x04node\x18\x05 \x01(\t\x12\x0f\n\x07profile\x18\x06 \x01(\t\x12\x17\n\x0fprofile_version\x18\x07 \x01(\t\x12\x0e\n\x06\x64igest\x18\x08 \x01(\t\x12\x0e\n\x06\x63ommit\x18\t \x01(\t\x12\x18\n\x10workspace_digest\x18\n \x01(\t\x12\x0e\n\x06status\x18\x0b \x01(\t\x12\x13\n\x0breason_code\x18\x0c \x01(\t\x12\x0e\n\x06reason\x18\r \x01(\t\x12\x1f\n\x06\x63hecks\x18\x0e \x03(\x0b\x32\x0f.covey.v1.Check\x12\x11\n\topened_at\x18\x0f \x01(\x01\x12\x11\n\tclosed_at\x18\x10 \x01(\x01\x12\x17\n\x0fnothing_changed\x18\x11 \x01(\x08\x12\x0f\n\x07recheck\x18\x12 \x01(\x08\x12\x0f\n\x07notices\x18\x13 \x03(\t\x12\x10\n\x08\x64\x65\x63lared\x18\x14 \x01(\x08\x12\r\n\x05round\x18\x15 \x01(\t\"5\n\x0c\x44\x65\x63isionList\x12%\n\tdecisions\x18\x01 \x03(\x0b\x32\x12.covey.v1.Decision\"@\n\x10TryChecksRequest\x12\x1c\n\x04\x62\x61se\x18\x01 \x01(\x0b\x32\x0e.covey.v1.Base\x12\x0e\n\x06\x63hecks\x18\x02 \x01(\t\"8\n\rJudgementList\x12\'\n\njudgements\x18\x01 \x03(\x0b\x32\x13.covey.v1.Judgement\"L\n\x16ReadCheckOutputRequest\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x01 \x01(\t\x12\r\n\x05\x63heck\x18\x02 \x01(\t\x12\x0e\n\x06offset\x18\x03 \x01(\x04\"c\n\x0cJudgeRequest\x12\x1e\n\x03key\x18\x01 \x01(\x0b\x32\x11.covey.v1.TaskKey\x12$\n\x08\x64\x65\x63ision\x18\x02 \x01(\x0b\x32\x12.covey.v1.Decision\x12\r\n\x05grant\x18\x03 \x01(\t\"T\n\tJudgement\x12$\n\x08\x64\x65\x63ision\x18\x01 \x01(\x0b\x32\x12.covey.v1.Decision\x12\x0f\n\x07\x65xcerpt\x18\x02 \x01(\t\x12\x10\n\x08\x61ttempts\x18\x03 \x01(\r2\xa3\x02\n\x0c\x43heckService\x12\x43\n\rListDecisions\x12\x15.covey.v1.TaskRequest\x1a\x16.covey.v1.DecisionList\"\x03\x90\x02\x01\x12<\n\x0bRecheckTask\x12\x18.covey.v1.AttemptRequest\x1a\x0e.covey.v1.Task\"\x03\x90\x02\x02\x12\x45\n\tTryChecks\x12\x1a.covey.v1.TryChecksRequest\x1a\x17.covey.v1.JudgementList\"\x03\x90\x02\x02\x12I\n\x0fReadCheckOutput\x12 .covey.v1.ReadCheckOutputRequest\x1a\x0f.covey.v1.Chunk\"\x03\x90\x02\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -40,18 +40,24 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CHECKSERVICE'].methods_by_name['ListDecisions']._serialized_options = b'\220\002\001'
   _globals['_CHECKSERVICE'].methods_by_name['RecheckTask']._loaded_options = None
   _globals['_CHECKSERVICE'].methods_by_name['RecheckTask']._serialized_options = b'\220\002\002'
+  _globals['_CHECKSERVICE'].methods_by_name['TryChecks']._loaded_options = None
+  _globals['_CHECKSERVICE'].methods_by_name['TryChecks']._serialized_options = b'\220\002\002'
   _globals['_CHECKSERVICE'].methods_by_name['ReadCheckOutput']._loaded_options = None
   _globals['_CHECKSERVICE'].methods_by_name['ReadCheckOutput']._serialized_options = b'\220\002\001'
   _globals['_DECISION']._serialized_start=154
   _globals['_DECISION']._serialized_end=554
   _globals['_DECISIONLIST']._serialized_start=556
   _globals['_DECISIONLIST']._serialized_end=609
-  _globals['_READCHECKOUTPUTREQUEST']._serialized_start=611
-  _globals['_READCHECKOUTPUTREQUEST']._serialized_end=687
-  _globals['_JUDGEREQUEST']._serialized_start=689
-  _globals['_JUDGEREQUEST']._serialized_end=788
-  _globals['_JUDGEMENT']._serialized_start=790
-  _globals['_JUDGEMENT']._serialized_end=874
-  _globals['_CHECKSERVICE']._serialized_start=877
-  _globals['_CHECKSERVICE']._serialized_end=1097
+  _globals['_TRYCHECKSREQUEST']._serialized_start=611
+  _globals['_TRYCHECKSREQUEST']._serialized_end=675
+  _globals['_JUDGEMENTLIST']._serialized_start=677
+  _globals['_JUDGEMENTLIST']._serialized_end=733
+  _globals['_READCHECKOUTPUTREQUEST']._serialized_start=735
+  _globals['_READCHECKOUTPUTREQUEST']._serialized_end=811
+  _globals['_JUDGEREQUEST']._serialized_start=813
+  _globals['_JUDGEREQUEST']._serialized_end=912
+  _globals['_JUDGEMENT']._serialized_start=914
+  _globals['_JUDGEMENT']._serialized_end=998
+  _globals['_CHECKSERVICE']._serialized_start=1001
+  _globals['_CHECKSERVICE']._serialized_end=1292
 # @@protoc_insertion_point(module_scope)

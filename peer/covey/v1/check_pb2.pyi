@@ -138,6 +138,56 @@ class DecisionList(_message.Message):
 Global___DecisionList: _TypeAlias = DecisionList  # noqa: Y015
 
 @_typing.final
+class TryChecksRequest(_message.Message):
+    """Checks, and the commit to run them on."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BASE_FIELD_NUMBER: _builtins.int
+    CHECKS_FIELD_NUMBER: _builtins.int
+    checks: _builtins.str
+    """The text of a `.covey.toml`."""
+    @_builtins.property
+    def base(self) -> _coding_pb2.Base:
+        """One that the node holds: see OfferBase."""
+
+    def __init__(
+        self,
+        *,
+        base: _coding_pb2.Base | None = ...,
+        checks: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["base", b"base"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "checks", b"checks"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TryChecksRequest: _TypeAlias = TryChecksRequest  # noqa: Y015
+
+@_typing.final
+class JudgementList(_message.Message):
+    """One for each check, in the order of their file."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JUDGEMENTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def judgements(self) -> _containers.RepeatedCompositeFieldContainer[Global___Judgement]: ...
+    def __init__(
+        self,
+        *,
+        judgements: _abc.Iterable[Global___Judgement] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["judgements", b"judgements"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___JudgementList: _TypeAlias = JudgementList  # noqa: Y015
+
+@_typing.final
 class ReadCheckOutputRequest(_message.Message):
     """A place in a check's output."""
 

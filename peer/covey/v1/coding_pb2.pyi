@@ -80,6 +80,7 @@ class Check(_message.Message):
     TESTS_SKIPPED_FIELD_NUMBER: _builtins.int
     DURATION_S_FIELD_NUMBER: _builtins.int
     RECEIPT_FIELD_NUMBER: _builtins.int
+    KEPT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """`setup`, the profile's name, or `command-0`, `command-1` and so on."""
     ending: _builtins.str
@@ -92,6 +93,8 @@ class Check(_message.Message):
     duration_s: _builtins.float
     receipt: _builtins.str
     """The SHA-256 of its output, which stays on the node that ran it."""
+    kept: _builtins.bool
+    """Of `setup`: its install was not run, since what an earlier check had installed from the same files was kept."""
     def __init__(
         self,
         *,
@@ -103,10 +106,11 @@ class Check(_message.Message):
         tests_skipped: _builtins.int = ...,
         duration_s: _builtins.float = ...,
         receipt: _builtins.str = ...,
+        kept: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["duration_s", b"duration_s", "ending", b"ending", "exit_status", b"exit_status", "name", b"name", "receipt", b"receipt", "tests_failed", b"tests_failed", "tests_run", b"tests_run", "tests_skipped", b"tests_skipped"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["duration_s", b"duration_s", "ending", b"ending", "exit_status", b"exit_status", "kept", b"kept", "name", b"name", "receipt", b"receipt", "tests_failed", b"tests_failed", "tests_run", b"tests_run", "tests_skipped", b"tests_skipped"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -92,7 +92,7 @@ def file_for(recipes: Iterable[Recipe]) -> str:
     lines = [_HEADING]
     for recipe in recipes:
         lines += [f"# {recipe.found}.", "[[checks]]"]
-        keys = {
+        keys: dict[str, str | Sequence[str] | Mapping[str, str]] = {
             "name": recipe.name,
             "setup": recipe.setup,
             "env": recipe.env,

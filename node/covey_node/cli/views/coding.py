@@ -19,7 +19,7 @@ def verification_lines(task: Task) -> list[Line]:
     if why := endings.why_unchecked(task):
         return [[word(endings.UNCHECKED), f": {why}"]]
     reason = [found.reason] if found.reason not in task.reason else []
-    return [[word(endings.label_of(task)), dim(by + at)], *reason, *_check_lines(found.checks)]
+    return [[word(endings.label_of(task)), dim(by + at)], *reason, *check_lines(found.checks)]
 
 
 def code_aside(task: Task, margin: str) -> list[Cell]:
@@ -83,7 +83,7 @@ def decision_lines(decisions: Sequence[Decision]) -> list[Line]:
             "profile": f"{decision.profile} {decision.profile_version}",
             "commit": decision.commit,
             "digest": decision.digest,
-            "checks": _check_lines(decision.checks),
+            "checks": check_lines(decision.checks),
         }
         lines += [[word(decision.status), "  ", decision.id, dim(turn)], *fields(details)]
     return lines
@@ -97,13 +97,14 @@ def checkout_table(checkouts: Iterable[Checkout]) -> list[Line]:
     return table(rows, ("name", "state", "worker", "commit", "repository"))
 
 
-def _check_lines(checks: Iterable[Check]) -> list[Line]:
+def check_lines(checks: Iterable[Check]) -> list[Line]:
     lines: list[Line] = []
     for check in checks:
         facts = [
             f"{count(check.tests_run, 'test')} run" if check.tests_run else "",
             f"{check.tests_failed:,} failed" if check.tests_failed else "",
             f"{check.tests_skipped:,} skipped" if check.tests_skipped else "",
+            "kept from an earlier check" if check.kept else "",
             f"exit {check.exit_status}" if check.exit_status else "",
             f"{duration(check.duration_s)}, receipt {check.receipt[:12]}" if check.receipt else "",
         ]
