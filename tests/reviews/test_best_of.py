@@ -1,12 +1,14 @@
 """One request, done several times."""
 
+import asyncio
+
 import pytest
 
 from covey import errors
 from covey.plans import parse_plan
 from tests.cluster import until_task
 from tests.dashboard.browser import Tab, link_for
-from tests.reviews.parts import WORKERS, until_asked
+from tests.reviews.parts import UNLESS_GOOD, WORKERS, until_asked
 
 
 def by_number(*scripts):
@@ -17,6 +19,16 @@ def by_number(*scripts):
 
 def verdicts(task):
     return [each.verdict for each in task.candidates]
+
+
+async def checkouts_come_to(client, task, kept):
+    """Nothing tells of a removal."""
+    async with asyncio.timeout(60):
+        while True:
+            listed = {each.name for each in (await client.worktrees.list()).checkouts if task.task_id in each.task_id}
+            if listed == {each.worktree.branch.removeprefix("covey/") for each in kept}:
+                return
+            await asyncio.sleep(0.1)
 
 
 async def test_the_smallest_change_that_passes_becomes_the_tasks_result(client, nodes, repo):
@@ -33,6 +45,8 @@ async def test_the_smallest_change_that_passes_becomes_the_tasks_result(client, 
     assert repo.git("branch", "--format=%(refname:short)").split() == [task.worktree.branch, "main"]
     assert [decision.status for decision in await client.checks.decisions(task.task_id)] == ["accepted"]
     assert task.candidates[1].task_id in nodes[0].covey("task", "show", task.task_id).stdout
+    await checkouts_come_to(client, task, [task])
+    assert b"+9" in await client.worktrees.diff(task.candidates[0].task_id)
 
     later = await client.follow_up(task.task_id, "ls $COVEY_SESSION_DIR/won && cp answer again")
     after = await client.run("plain", "cp answer stacked", after=[task.task_id], **repo.worktree)
@@ -50,6 +64,7 @@ async def test_none_passing_is_a_failure_that_shows_all_and_a_retry_starts_anew(
     assert len(sessions - {"main"}) == 2
     with pytest.raises(errors.WrongState, match="has chosen no candidate"):
         await client.follow_up(task.task_id, "true")
+    await checkouts_come_to(client, task, [])
 
     await client.retry(task.task_id)
     assert verdicts(await client.wait(task.task_id)) == ["chosen", "passed"]
@@ -70,27 +85,51 @@ async def test_the_reviewer_chooses_and_approves_one_commit(client, repo, compar
     assert (task.review.status, task.review.commit) == ("approved", task.worktree.commit)
 
 
-async def test_a_retry_after_no_verdict_keeps_the_candidates(client, repo):
+async def test_a_retry_after_no_verdict_keeps_the_candidates_and_rounds_are_bounded(client, repo):
     repo.commit({"review.sh": "case $COVEY_TASK_ID in *review-2.*) echo VERDICT: changes;; *) echo Hm;; esac"})
-    first = await client.run("plain@a", by_number("date > x"), best_of=2, review="reviewer@a", repository=repo.path)
+    first = await client.run("plain@a", by_number("date >> x"), best_of=2, review="reviewer@a", repository=repo.path)
     assert (first.state, first.reason_code) == ("interrupted", "no_verdict")
     await client.retry(first.task_id)
     task = await client.wait(first.task_id)
-    assert (task.reason_code, verdicts(task)) == ("review_rejected", ["rejected", "unchanged"])
-    assert task.candidates[0].task_id == first.candidates[0].task_id and not task.usage.duration_s
+    assert (task.reason_code, verdicts(task), task.review.rounds) == ("review_rejected", ["rejected", "unchanged"], 2)
+    assert task.candidates[0].task_id == first.candidates[0].task_id
+    assert (await client.get(task.candidates[0].task_id)).attempt == 2
 
 
-async def test_the_user_chooses_among_the_candidates_of_a_plans_task(client, nodes, repo):
-    tasks = f"{{mine: {{worker: plain, prompt: '{by_number('date > x', 'seq 9 > y')}', best_of: 2, review: me}}}}"
-    await client.send_plan(parse_plan(f"tasks: {tasks}", default_id="choice"), repository=repo.path)
+async def test_the_best_of_the_rejected_goes_back_to_its_session_and_follow_ups_are_reviewed(client, repo):
+    repo.commit({"review.sh": UNLESS_GOOD})
+    repair = 'grep -q "Make it goo[d]" $COVEY_CONTEXT_FILE && ls $COVEY_SESSION_DIR/mine && echo good > answer'
+    work = "touch $COVEY_SESSION_DIR/mine; echo meh > answer; echo SUMMARY: The work"
+    prompt = by_number("seq 9 > answer", f"{repair} && echo SUMMARY: The repair || {{ {work}; }}")
+    task = await client.run("checked@b", prompt, best_of=2, review="reviewer@a", repository=repo.path)
+    assert (task.outcome, verdicts(task), task.review.rounds) == ("completed", ["rejected", "chosen"], 2)
+    assert (task.review.commit, task.verification.label) == (task.worktree.commit, "verified")
+    assert task.summary == "The work\n\nAfter it was sent back: The repair"
+
+    for followed in (task.task_id, task.candidates[1].task_id):
+        later = await client.follow_up(followed, "ls $COVEY_SESSION_DIR/mine && date +%N >> more")
+        later = await client.wait(later.task_id)
+        assert (later.node, later.review.status, later.review.commit) == ("b", "approved", later.worktree.commit)
+        assert later.worktree.commit != task.worktree.commit
+
+
+async def test_the_user_sends_back_and_chooses_among_the_candidates_of_a_stacked_plan_task(client, nodes, repo):
+    prompt = by_number("date > x", "cat below >> y")
+    plan = f"""tasks:
+      below: {{worker: plain@b, prompt: seq 9 > below, worktree: true}}
+      mine: {{worker: plain, prompt: '{prompt}', best_of: 2, review: me, after: [below]}}"""
+    await client.send_plan(parse_plan(plan, default_id="choice"), repository=repo.path)
     await until_asked(client, "mine")
     _, larger = (await client.get("mine")).attention
     async with (tab := Tab(nodes[0])).session:
         await tab.get(await link_for(client))
-        assert "9 insertions" in (page := await tab.page("task", id="mine")) and "Send back" not in page
+        assert "9 insertions" in await tab.page("task", id="mine")
+    await client.deny("mine", larger.request_id, comment="Twice")
+    _, larger = (await until_task(client, "mine", lambda task: task.attention)).attention
     await client.approve("mine", larger.request_id)
     task = await client.wait("mine")
-    assert (verdicts(task), task.review.status, repo.read(task, "y")[-1]) == (["passed", "chosen"], "approved", "9")
+    assert (verdicts(task), task.review.status) == (["passed", "chosen"], "approved")
+    assert repo.read(task, "y").split() == list("123456789") * 2
 
 
 async def test_cancelling_stops_every_candidate(client, repo):

@@ -101,6 +101,7 @@ def wire(
         core.revoking.stop_asked,
         watching.stop_asked,
         core.stages.stop_asked,
+        UnlessPlain(reviews.sides.stop_asked),
     )
 
     # Its ending is about to be stored, and then has been.
@@ -125,7 +126,7 @@ def wire(
         UnlessPlain(worktrees.prefetching.ended),
         UnlessPlain(worktrees.stacking.ended),
         UnlessPlain(reviews.throwaways.ended),
-        UnlessPlain(reviews.contests.candidate_ended),
+        UnlessPlain(reviews.contests.ended),  # a candidate's verdict and cost; the losers' checkouts go
     )
 
     # Another attempt.
@@ -151,6 +152,7 @@ def wire(
     )
     life.moved.are(
         UnlessPlain(core.family.moved),
+        UnlessPlain(reviews.records.side_moved),
         task_log.step,
         UnlessPlain(memory.closing_turns.task_moved),
         UnlessPlain(memory.free_time.task_moved),

@@ -16,6 +16,7 @@ from covey_node.reviews.throwaways import Throwaways
 
 
 class Reviews(NamedTuple):
+    sides: SideTasks
     records: Records
     reviewing: Reviewing
     throwaways: Throwaways
@@ -29,9 +30,12 @@ def install(core: Core, worktrees: Worktrees) -> Reviews:
     reviewers = Reviewers(store.reader, life, sides, worktrees.stores, worktrees.bases)
     kept = Records(life, sides)
     reviewing = Reviewing(sides, reviewers, kept, lambda: core.settings.current.tasks)
-    throwaways = Throwaways(store, core.shortages, worktrees.checkouts)
-    contests = Contests(life, core.intake, core.stages)
-    choosing = Choosing(store.reader, life, worktrees.stores, sides, contests, reviewers, kept)
+    throwaways = Throwaways(store, core.shortages, worktrees.checkouts, core.origin, core.executor, core.outbox)
+    contests = Contests(life, core.intake, core.stages, kept, throwaways)
+    choosing = Choosing(
+        store.reader, life, worktrees.stores, sides, contests, reviewers, kept, lambda: core.settings.current.tasks
+    )
+    core.receiver.handlers["discard"] = throwaways.receive
     core.answer_review = Answers(core.stages, kept, reviewing, choosing).answer
     core.workers.on_changed.append(sides.workers_changed)
     core.family.attention_sources.append(records.attention)
@@ -39,4 +43,4 @@ def install(core: Core, worktrees: Worktrees) -> Reviews:
     core.pruning.on_pruned.append(side_tasks.release)
     core.on_recovering.append(throwaways.recover)
     core.on_stopping.append(throwaways.jobs.stop)
-    return Reviews(kept, reviewing, throwaways, contests, choosing)
+    return Reviews(sides, kept, reviewing, throwaways, contests, choosing)

@@ -26,13 +26,11 @@ class Answers:
             raise LimitExceeded(f"a comment may have {MAX_COMMENT_CHARS:,} characters", limit="max_comment_chars")
         if (review.reviewer, review.status, review.commit) == (ME, status, commit):
             return  # The same answer again, after a lost reply.
-        if all(entry.request_id != commit for entry in records.attention(tx, row)):
+        if all(entry.request_id != commit for entry in records.requests(task)):
             raise WrongState(
                 f"{task.task_id} does not wait for your review of {commit[:12]}",
                 "`covey task show` says how it stands.",
             )
-        if task.candidates and not approved:
-            raise InvalidArgument("a candidate is not sent back", "Approve one and follow the task up, or cancel it.")
         if not (approved or comment):
             raise InvalidArgument("work is sent back with a comment", "Say what must change, or cancel the task.")
         stage = self._choosing if task.candidates else self._reviewing

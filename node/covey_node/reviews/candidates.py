@@ -61,6 +61,11 @@ def has_passed(row: Row) -> bool:
     return entry_for(row).verdict == CandidateVerdict.PASSED
 
 
+def to_choose_from(task: Task) -> dict[str, Candidate]:
+    """By commit."""
+    return {each.commit: each for each in task.candidates if each.verdict == CandidateVerdict.PASSED}
+
+
 def judge(row: Row, task_id: str, verdict: CandidateVerdict, reason: str = "") -> None:
     for entry in row.task.candidates:
         if entry.task_id == task_id:

@@ -1,12 +1,12 @@
 """The stage that starts a task's candidates, waits for all of them, and chooses one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from covey.errors import CoveyError
 from covey.shortage import raise_if_shortage
 from covey.words import ME, CandidateVerdict, ReviewStatus, State
-from covey_node.reviews import candidates, records, rulings, side_tasks
+from covey_node.reviews import candidates, prompts, records, rulings, side_tasks
 from covey_node.reviews.contests import Contests
 from covey_node.reviews.records import Records
 from covey_node.reviews.reviewers import Opinion, Reviewers
@@ -16,6 +16,7 @@ from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks import rows
 from covey_node.tasks.lifecycle import Lifecycle
 from covey_node.tasks.rows import Row
+from covey_node.tasks.settings import TaskSettings
 from covey_node.tasks.stage_rows import Fail, Interrupted, Pass, Result
 from covey_node.tasks.stages import Finish, Stage, Work
 from covey_node.worktrees.stores import Stores
@@ -38,14 +39,17 @@ class Choosing(Stage):
         contests: Contests,
         reviewers: Reviewers,
         kept: Records,
+        settings: Callable[[], TaskSettings],
     ) -> None:
         self._db, self._lifecycle, self._stores, self._sides = db, lifecycle, stores, sides
-        self._contests, self._reviewers, self._records = contests, reviewers, kept
+        self._contests, self._reviewers, self._records, self._settings = contests, reviewers, kept, settings
 
     def applies(self, db: Reader, row: Row) -> bool:
         return not row.task.worktree.commit
 
     def opened(self, tx: Tx, row: Row) -> str:
+        if row.task.review.status == ReviewStatus.CHANGES:
+            return "waiting for the candidate that was sent back"
         return f"waiting for its {row.assignment(tx).spec.best_of} candidates"
 
     async def run(self, work: Work) -> Finish:
@@ -58,7 +62,9 @@ class Choosing(Stage):
             return lambda tx, row: failure
         everyone = [await self._sides.ended(seq) for seq in seqs]
         store = await self._stores.open(row.scope, row.assignment(self._db).base)
-        ranks = {each.seq: await candidates.rank(store, each.task) for each in everyone if candidates.has_passed(each)}
+        rejected = {each.task_id for each in row.task.candidates if each.verdict == CandidateVerdict.REJECTED}
+        passed = (each for each in everyone if candidates.has_passed(each) and each.task.task_id not in rejected)
+        ranks = {each.seq: await candidates.rank(store, each.task) for each in passed}
         if not (ranked := sorted((each for each in everyone if each.seq in ranks), key=lambda each: ranks[each.seq])):
             return partial(_none_passed, any(each.task.state == State.INTERRUPTED for each in everyone))
         if not row.task.review.reviewer:
@@ -73,10 +79,13 @@ class Choosing(Stage):
         self._sides.stop_all(tx, row)
 
     def answered(self, tx: Tx, row: Row, commit: str) -> Result:
-        """The user has approved the commit of a candidate that passed."""
-        passed = (each for each in row.task.candidates if each.verdict == CandidateVerdict.PASSED)
-        task_id = next(each.task_id for each in passed if each.commit == commit)
-        return self._choose(rows.require(tx, row.scope, task_id).seq, tx, row)
+        """The user's answer, on the commit of a candidate that passed, is in the record."""
+        review = row.task.review
+        side = rows.require(tx, row.scope, candidates.to_choose_from(row.task)[commit].task_id)
+        review.rounds += 1
+        if review.status == ReviewStatus.APPROVED:
+            return self._choose(side.seq, tx, row)
+        return self._contests.send_back(tx, row, side, prompts.for_author("the user", review.comment, None))
 
     def _start(self, tx: Tx, row: Row) -> list[int]:
         if not row.task.candidates:
@@ -104,7 +113,8 @@ class Choosing(Stage):
             ranked.sort(key=lambda each: numbers[each.seq] != best)
             is_unnamed = numbers[ranked[0].seq] != best
         for each in ranked:
-            opinions.append((each, await self._reviewers.review(row, f"{attempt}.{numbers[each.seq]}", each.task)))
+            suffix = f"{attempt}.{numbers[each.seq]}" + f".{each.task.attempt}" * (each.task.attempt > 1)
+            opinions.append((each, await self._reviewers.review(row, suffix, each.task)))
             if opinions[-1][1].ruling.status != ReviewStatus.CHANGES:
                 break
 
@@ -119,9 +129,10 @@ class Choosing(Stage):
 
     def _decide(self, opinions: Sequence[tuple[Row, Opinion]], tx: Tx, row: Row) -> Result:
         review = row.task.review
+        review.rounds += 1
         for each, opinion in opinions:
             records.note(row, opinion)
-            review.commit, review.rounds = each.task.worktree.commit, review.rounds + 1
+            review.commit = each.task.worktree.commit
             if review.status == ReviewStatus.CHANGES:
                 candidates.judge(row, each.task.task_id, CandidateVerdict.REJECTED, review.comment)
         last, opinion = opinions[-1]
@@ -129,6 +140,11 @@ class Choosing(Stage):
             return self._choose(last.seq, tx, row)
         if review.status == ReviewStatus.NO_VERDICT:
             return no_verdict(opinion)
+        best, opinion = opinions[0]
+        if (left := self._settings().review_rounds - review.rounds) > 0 and (best := rows.get(tx, best.seq)).ended:
+            records.show_verdict(review, opinion)
+            review.commit = best.task.worktree.commit
+            return self._contests.send_back(tx, row, best, prompts.for_author(review.by, review.comment, left))
         row.task.verification.reason = "no candidate was approved"
         return Fail("review_rejected", f"no candidate was approved: {candidates.in_short(row.task, _LISTED_CHARS)}")
 

@@ -3,16 +3,17 @@
 import shlex
 
 from covey.errors import InvalidArgument, PermissionDenied, WrongState
+from covey.limits import MAX_ATTENTION
 from covey.v1.task_pb2 import Attention, Review, Task, TaskSpec
-from covey.words import ME, REVIEW, CandidateVerdict, Outcome, ReviewStatus, State
+from covey.words import ME, REVIEW, Outcome, ReviewStatus, State
 from covey_node.delegation.origin import REVIEW_ONLY
 from covey_node.delegation.verdicts import is_only_a_message
-from covey_node.reviews import side_tasks
+from covey_node.reviews import candidates, side_tasks
 from covey_node.reviews.reviewers import Opinion
 from covey_node.reviews.side_tasks import SideTasks
 from covey_node.store.transaction import Tx
 from covey_node.tasks import rows
-from covey_node.tasks.kinds import Kind
+from covey_node.tasks.kinds import SIDE_KINDS, Kind
 from covey_node.tasks.lifecycle import Lifecycle
 from covey_node.tasks.rows import Row
 
@@ -22,21 +23,31 @@ def is_approved(review: Review, commit: str) -> bool:
 
 
 def note(row: Row, opinion: Opinion) -> None:
-    review, task = row.task.review, opinion.task
+    show_verdict(row.task.review, opinion)
+    side_tasks.add_usage(row.task.review.usage, opinion.task.usage)
+
+
+def show_verdict(review: Review, opinion: Opinion) -> None:
+    task = opinion.task
     review.status, review.comment = opinion.ruling.status, opinion.ruling.comment
     review.task_id, review.by = task.task_id, task.worker and f"{task.worker}@{task.node}"
-    side_tasks.add_usage(review.usage, task.usage)
 
 
 def attention(tx: Tx, row: Row) -> list[Attention]:
+    """Whoever waits for the task is also shown what its reviewer or its candidates ask."""
     task = row.task
+    sides = side_tasks.of(tx, row, "+has_attention") if task.candidates or task.review.task_id else []
+    return [*requests(task), *(entry for side in sides for entry in side.task.attention)]
+
+
+def requests(task: Task) -> list[Attention]:
+    """For its user's own verdict."""
     if (task.review.reviewer, task.review.status) != (ME, ReviewStatus.PENDING):
         return []
     if task.candidates:
-        passed = {each.commit: each for each in task.candidates if each.verdict == CandidateVerdict.PASSED}
         return [
             _request(task, commit, f"your choice: {each.task_id} on {each.node}, {each.diffstat}", each.task_id)
-            for commit, each in passed.items()
+            for commit, each in candidates.to_choose_from(task).items()
         ]
     entry = _request(task, task.review.commit, f"your review of {task.review.commit[:12]}: {task.title}", task.task_id)
     entry.action += f"\ncovey task deny --comment TEXT {_word(task.task_id)}"
@@ -72,6 +83,8 @@ class Records:
         followed = rows.find(tx, row.scope, task.follows) if task.follows else None
         if followed and followed.task.kind == Kind.REVIEW:
             raise WrongState(f"{task.follows} is a review, whose checkout is thrown away", "Send a new task.")
+        if followed and followed.task.kind == Kind.CANDIDATE:
+            followed = side_tasks.served_by(tx, followed)
         inherited = followed.assignment(tx).review if followed else ""
         if not (reviewer := asked or inherited):
             return
@@ -94,6 +107,10 @@ class Records:
             review.ClearField("usage")
             self._lifecycle.save(tx, row)
 
+    def side_moved(self, tx: Tx, side: Row) -> None:
+        if side.task.kind in SIDE_KINDS and (row := side_tasks.served_by(tx, side)) and not row.ended:
+            self.show(tx, row)
+
     def withdraw(self, tx: Tx, row: Row) -> None:
         if row.task.review.status == ReviewStatus.PENDING:
             row.task.review.status = ReviewStatus.NO_VERDICT
@@ -111,8 +128,13 @@ class Records:
 
 
 def _with_own(tx: Tx, row: Row, record: Task) -> list[Attention]:
-    others = (entry for entry in record.attention if (entry.kind, entry.task_id) != (REVIEW, row.task.task_id))
-    return [*attention(tx, row), *others]
+    task = row.task
+    others = (
+        entry
+        for entry in (() if task.candidates else record.attention)
+        if (entry.kind, entry.task_id) != (REVIEW, task.task_id) and entry.task_id != task.review.task_id
+    )
+    return [*attention(tx, row), *others][:MAX_ATTENTION]
 
 
 def _hold_for_review(tx: Tx, row: Row) -> None:

@@ -44,6 +44,10 @@ def served_by(db: Reader, side: Row) -> Row | None:
     return rows.get(db, seq) if (seq := _served_seq(db, side)) else None
 
 
+def of(db: Reader, row: Row, condition: str = "1") -> list[Row]:
+    return rows.select(db, f"WHERE {_SERVING} AND {condition} ORDER BY seq", row.seq)
+
+
 def _served_seq(db: Reader, side: Row) -> int:
     return int((db.one("SELECT serves FROM side_tasks WHERE task = ?", side.seq) or (0,))[0])
 
@@ -110,5 +114,10 @@ class SideTasks:
         return side
 
     def stop_all(self, tx: Tx, row: Row) -> None:
-        for side in rows.select(tx, f"WHERE {_SERVING} AND +{OPEN_SQL}", row.seq):
+        for side in of(tx, row, f"(+{OPEN_SQL} OR has_children)"):
             self._stopping.stop(tx, side, CancelCause.PARENT_STOPPED)
+
+    def stop_asked(self, tx: Tx, row: Row, cause: CancelCause) -> None:
+        """What a candidate has sent may outlive it, and the task too."""
+        if row.task.candidates:
+            self.stop_all(tx, row)

@@ -280,7 +280,8 @@ class Intake:
 
     def retry(self, tx: Tx, row: Row, attempt: int, *, recheck: bool = False, grant: str = "") -> None:
         """Starts the given attempt of an ended task, in its old place. A recheck keeps the answer, and has no turn."""
-        self.require_room(row.scope)
+        if row.sender or row.task.kind not in kinds.SIDE_KINDS:
+            self.require_room(row.scope)
         if row.executor and row.peer_key != (peer_key := self._peer_key(row.executor)):
             # Its user asks for whichever node has that name now.
             row.peer_key = peer_key

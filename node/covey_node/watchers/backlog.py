@@ -13,6 +13,7 @@ _JUST_ENDED = """
 WHERE seq IN (SELECT seq FROM (SELECT seq, executor, worker FROM tasks INDEXED BY tasks_by_settling
                                WHERE settled_at IS NOT NULL ORDER BY settled_at DESC LIMIT 1000)
               WHERE executor = ? AND worker = ? LIMIT 20)"""
+_SERVING = f"WHERE seq IN (SELECT task FROM side_tasks WHERE serves = ?) AND +{OPEN_SQL}"
 _SIBLINGS_DUE = f"""
 SELECT max(due_at) FROM watchers WHERE state = 'open' AND task IN (
     SELECT seq FROM tasks INDEXED BY tasks_by_parent WHERE parent = ? AND hold = '' AND {OPEN_SQL})"""
@@ -34,6 +35,12 @@ class Backlog:
             return 0
         if row.hold == Hold.SLOT:
             return float(self._tx.one(_SIBLINGS_DUE, row.parent)[0] or 0)
+        # Its candidates or its review may be what waits in a queue.
+        sides = rows.select(self._tx, _SERVING, row.seq) if task.state == State.CHECKING else []
+        return max(map(self._until, (row, *sides)))
+
+    def _until(self, row: Row) -> float:
+        task = row.task
         if task.state != State.QUEUED:
             return self._after(row, task.started_at)
         # A reason says that more than its turn is lacking: its worker is paused, say, or its base has not come.

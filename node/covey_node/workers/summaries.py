@@ -34,6 +34,14 @@ def record_digest(row: Row, turn: ActiveTurn) -> None:
         task.notices.append(digest.notice)
 
 
+def repaired(work: str, repair: str) -> str:
+    """The summary of work that was sent back, and completed in another attempt."""
+    if repair.startswith(work) or not repair:
+        return repair or work
+    tail = clip(_AFTER + repair, _REPAIRS_CHARS)
+    return clip(work, MAX_SUMMARY_CHARS - len(tail)) + tail
+
+
 def _follows_a_review(turn: ActiveTurn) -> bool:
     return bool(turn.assignment.review) and turn.number > 1 and not turn.handoffs
 

@@ -483,6 +483,7 @@ class Envelope(_message.Message):
     NOTIFICATION_FIELD_NUMBER: _builtins.int
     BOUNCE_FIELD_NUMBER: _builtins.int
     DELAY_FIELD_NUMBER: _builtins.int
+    DISCARD_FIELD_NUMBER: _builtins.int
     seq: _builtins.int
     @_builtins.property
     def assignment(self) -> Global___Assignment: ...
@@ -508,6 +509,10 @@ class Envelope(_message.Message):
     def bounce(self) -> Global___Bounce: ...
     @_builtins.property
     def delay(self) -> Global___Delay: ...
+    @_builtins.property
+    def discard(self) -> Global___TaskKey:
+        """A candidate that has not won, whose executor may remove its checkout."""
+
     def __init__(
         self,
         *,
@@ -523,12 +528,13 @@ class Envelope(_message.Message):
         notification: Global___RelayedNotification | None = ...,
         bounce: Global___Bounce | None = ...,
         delay: Global___Delay | None = ...,
+        discard: Global___TaskKey | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "body", b"body", "bounce", b"bounce", "cancel", b"cancel", "delay", b"delay", "earlier_attempt", b"earlier_attempt", "inquiry", b"inquiry", "notification", b"notification", "piece", b"piece", "rejection", b"rejection", "update", b"update", "verdict", b"verdict"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "body", b"body", "bounce", b"bounce", "cancel", b"cancel", "delay", b"delay", "discard", b"discard", "earlier_attempt", b"earlier_attempt", "inquiry", b"inquiry", "notification", b"notification", "piece", b"piece", "rejection", b"rejection", "update", b"update", "verdict", b"verdict"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "body", b"body", "bounce", b"bounce", "cancel", b"cancel", "delay", b"delay", "earlier_attempt", b"earlier_attempt", "inquiry", b"inquiry", "notification", b"notification", "piece", b"piece", "rejection", b"rejection", "seq", b"seq", "update", b"update", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "body", b"body", "bounce", b"bounce", "cancel", b"cancel", "delay", b"delay", "discard", b"discard", "earlier_attempt", b"earlier_attempt", "inquiry", b"inquiry", "notification", b"notification", "piece", b"piece", "rejection", b"rejection", "seq", b"seq", "update", b"update", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["assignment", "cancel", "update", "piece", "rejection", "inquiry", "verdict", "earlier_attempt", "notification", "bounce", "delay"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["assignment", "cancel", "update", "piece", "rejection", "inquiry", "verdict", "earlier_attempt", "notification", "bounce", "delay", "discard"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 

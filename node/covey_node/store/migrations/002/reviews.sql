@@ -5,5 +5,5 @@ CREATE TABLE side_tasks (
 ) STRICT;
 CREATE INDEX side_tasks_by_served ON side_tasks (serves);
 
--- The checkouts of ended reviews, until they are removed.
+-- The checkouts of ended reviews and of candidates that lost, until they are removed.
 CREATE TABLE throwaways (scope TEXT NOT NULL, name TEXT NOT NULL, PRIMARY KEY (scope, name)) STRICT;
