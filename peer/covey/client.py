@@ -66,7 +66,7 @@ class TaskOptions(TypedDict, total=False):
     dirty: bool
     # Not of the spec: the repository at whose HEAD a worktree starts. By default the current folder's.
     repository: Path | str | None
-    # Nor this: a file that holds the prompt, which is then left empty.
+    # Nor this: a file that holds the prompt, which is then left out.
     prompt_file: Path | str | None
 
 
@@ -139,11 +139,15 @@ class Client:
 
     # Tasks
 
-    async def send(self, worker: str, prompt: str, *, task_id: str = "", **options: Unpack[TaskOptions]) -> Task:
+    async def send(
+        self, worker: str, prompt: str | None = None, *, task_id: str = "", **options: Unpack[TaskOptions]
+    ) -> Task:
         """Returns once the task is on the node's disk."""
         return (await self._send(worker, prompt, task_id, options, wait=False)).task
 
-    async def run(self, worker: str, prompt: str, *, task_id: str = "", **options: Unpack[TaskOptions]) -> Task:
+    async def run(
+        self, worker: str, prompt: str | None = None, *, task_id: str = "", **options: Unpack[TaskOptions]
+    ) -> Task:
         """Sends, then waits. Look at the task's `outcome`: a failed task is no exception."""
         reply = await self._send(worker, prompt, task_id, options, wait=True)
         task = reply.task
@@ -154,7 +158,7 @@ class Client:
         return await self.worktrees.bring_home(task, options.get("repository"))
 
     async def _send(
-        self, worker: str, prompt: str, task_id: str, options: TaskOptions, *, wait: bool
+        self, worker: str, prompt: str | None, task_id: str, options: TaskOptions, *, wait: bool
     ) -> tasks.TaskReply:
         for name in ("after", "after_any"):
             if isinstance(options.get(name), str):
@@ -165,6 +169,8 @@ class Client:
             if prompt:
                 raise InvalidArgument("a task has a prompt or a prompt file, not both")
             prompt = read_prompt(prompt_file)
+        elif prompt is None:
+            raise TypeError("a task needs a prompt or a prompt_file")
         spec = TaskSpec(worker=worker, prompt=prompt, **fields)
         wants_base = imply_worktree(spec)
         base = await self.worktrees.offer(repository, base=spec.base, dirty=spec.dirty) if wants_base else None
@@ -172,7 +178,7 @@ class Client:
         return await self.call("SendTask", request, tasks.TaskReply)
 
     async def follow_up(
-        self, follows: str, prompt: str, /, *, task_id: str = "", **options: Unpack[TaskOptions]
+        self, follows: str, prompt: str | None = None, /, *, task_id: str = "", **options: Unpack[TaskOptions]
     ) -> Task:
         """Sends a new task into the session of an earlier one."""
         options["follows"] = follows

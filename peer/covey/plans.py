@@ -193,7 +193,9 @@ class _PlanReader:
         own_ids = {task_id for task_id, _, _ in tasks}
         size_bytes = request.ByteSize()
         for task_id, node, values in tasks:
-            fields = defaults | self._spec_fields(values)
+            own = self._spec_fields(values)
+            # A task has one start, and its own goes before the default.
+            fields = defaults | ({"base": "", "dirty": False} if own.get("base") or own.get("dirty") else {}) | own
             prompt = next((keys[key] for keys in (values, shared) for key in _PROMPT_KEYS if key in keys), None)
             if prompt is None or (prompt.text is not None and not prompt.text.strip()):
                 self.fault(node, f"the task {task_id[:80]!r} has no prompt")

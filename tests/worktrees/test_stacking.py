@@ -174,3 +174,16 @@ async def test_a_turn_starts_its_children_at_its_own_refs_and_at_each_other(clie
         ! covey task send sh@a --dirty true 2>&1"""
     assert "commit them first" in (await client.run("sh@a", script, **repo.worktree)).report
     assert (await client.wait("sibling")).report.split() == ["a.txt", "early", "kid"]
+
+
+async def test_a_tasks_own_start_goes_before_the_default_and_merged_changes_count_as_sent(client, repo, tmp_path):
+    repo.write({"draft": ""})
+    text = """
+    defaults: {worker: sh@a, prompt: ls, dirty: true}
+    tasks: {clean: {base: HEAD, prompt: touch made; ls}, drafted: {}}
+    """
+    await client.send_plan(parse_plan(text, default_id="own-start"), repository=repo.path)
+    (prompt := tmp_path / "prompt").write_text("ls")
+    task = await client.run("sh@a", prompt_file=prompt, after=["clean", "drafted"], **repo.worktree)
+    assert (await client.get("clean")).report.split() == ["a.txt", "made"]
+    assert (task.report.split(), task.notices) == (["a.txt", "draft", "made"], [])

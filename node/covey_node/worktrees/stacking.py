@@ -147,7 +147,8 @@ class Stacking:
         like.habits.CopyFrom(own.habits)
         like.notices[:] = own.notices
         base = await self._bases.at(row.scope, like, commit, conflicting)
-        base.name, base.uncommitted = own.name, own.uncommitted and not like.dirty
+        base.dirty |= any(result.base.dirty for result in results)
+        base.name, base.uncommitted = own.name, own.uncommitted and not base.dirty
         base.ref = own.ref or like.ref
         base.checks = own.checks if row.parent else base.checks or results[0].base.checks
         if base.conflicts:
