@@ -8,6 +8,7 @@ from covey.audit import BlockingAudit
 from covey.checks import BlockingChecks
 from covey.client import Client
 from covey.items import BlockingItems
+from covey.landings import BlockingLandings
 from covey.memory import BlockingRemembering
 from covey.orders import BlockingOrders
 from covey.parts import Twin, blocking, finish
@@ -38,6 +39,7 @@ class BlockingClient(Twin[Client]):
         )
         self.items = BlockingItems(self._inner.items)
         self.plans = BlockingPlans(self._inner.plans)
+        self.landings = BlockingLandings(self._inner.landings)
         self.orders = BlockingOrders(self._inner.orders)
         self.audit = BlockingAudit(self._inner.audit)
         self.worktrees = BlockingWorktrees(self._inner.worktrees)

@@ -18,6 +18,7 @@ from covey.credentials import find_node
 from covey.errors import InvalidArgument, LimitExceeded, ShuttingDown, Unavailable, WaitTimeout, WrongState
 from covey.ids import new_id
 from covey.items import Items
+from covey.landings import Landings
 from covey.limits import MAX_REQUEST_BYTES
 from covey.memory import Remembering
 from covey.methods import METHODS
@@ -32,7 +33,7 @@ from covey.v1 import task_service_pb2 as tasks
 from covey.v1.approval_pb2 import ApprovalRequest
 from covey.v1.task_pb2 import InboxEntry, Task, TaskSpec
 from covey.watchers import Watchers
-from covey.words import ENDINGS
+from covey.words import ENDINGS, LandingState
 from covey.worktrees import Worktrees, imply_worktree
 
 M = TypeVar("M", bound=Message)
@@ -64,6 +65,7 @@ class TaskOptions(TypedDict, total=False):
     best_of: int
     base: str
     dirty: bool
+    land: bool
     # Not of the spec: the repository at whose HEAD a worktree starts. By default the current folder's.
     repository: Path | str | None
     # Nor this: a file that holds the prompt, which is then left out.
@@ -99,6 +101,7 @@ class Client:
         )
         self.items = Items(self.call)
         self.plans = Plans(self.call)
+        self.landings = Landings(self.call)
         self.orders = Orders(self.call)
         self.audit = Audit(self.call)
         self.worktrees = Worktrees(self.call)
@@ -148,14 +151,17 @@ class Client:
     async def run(
         self, worker: str, prompt: str | None = None, *, task_id: str = "", **options: Unpack[TaskOptions]
     ) -> Task:
-        """Sends, then waits. Look at the task's `outcome`: a failed task is no exception."""
+        """Sends, then waits, with `land` also for that. Look at the task's `outcome`: a failed one is no exception."""
         reply = await self._send(worker, prompt, task_id, options, wait=True)
         task = reply.task
         if reply.wait_registered:
             return task
         if task.state not in ENDINGS:
             task = await self.wait(task.task_id)
-        return await self.worktrees.bring_home(task, options.get("repository"))
+        task = await self.worktrees.bring_home(task, options.get("repository"))
+        for entry in (await self.landings.wait([task.task_id])).landings if options.get("land") else ():
+            task.notices.extend([f"it was left out: {entry.reason}"] * (entry.state == LandingState.LEFT_OUT))
+        return task
 
     async def _send(
         self, worker: str, prompt: str | None, task_id: str, options: TaskOptions, *, wait: bool
@@ -175,6 +181,8 @@ class Client:
         wants_base = imply_worktree(spec)
         base = await self.worktrees.offer(repository, base=spec.base, dirty=spec.dirty) if wants_base else None
         request = tasks.SendTaskRequest(task_id=task_id or new_id(), spec=spec, base=base, wait=wait)
+        if spec.land:
+            request.base.branch = await self.landings.open(repository)
         return await self.call("SendTask", request, tasks.TaskReply)
 
     async def follow_up(
@@ -280,12 +288,22 @@ class Client:
         return await self.call("DenyTask", request, Task)
 
     async def send_plan(
-        self, plan: tasks.SendPlanRequest, *, revise: bool = False, repository: Path | str | None = None
+        self,
+        plan: tasks.SendPlanRequest,
+        *,
+        revise: bool = False,
+        land: bool = False,
+        repository: Path | str | None = None,
     ) -> tasks.PlanReply:
-        """Sends a plan, such as one from `covey.plans.read_plan`."""
-        specs = [task.spec for task in plan.tasks if imply_worktree(task.spec)]
+        """Sends a plan, such as one from `covey.plans.read_plan`. `land` is for its worktree tasks, or else for all."""
         request = tasks.SendPlanRequest(plan_id=plan.plan_id, tasks=plan.tasks, revise=revise or plan.revise)
+        every = [task.spec for task in request.tasks]
+        for spec in [spec for spec in every if imply_worktree(spec)] or every if land else ():
+            spec.land = True
+        specs = [spec for spec in every if imply_worktree(spec)]
+        branch = await self.landings.open(repository) if any(spec.land for spec in specs) else ""
         for base in await self.worktrees.offer_all(specs, repository):
+            base.branch = branch
             (request.bases.add() if base.ref or base.dirty else request.base).CopyFrom(base)
         return await self.call("SendPlan", request, tasks.PlanReply)
 

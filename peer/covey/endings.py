@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from covey.v1.plan_pb2 import Plan, PlanRow
 from covey.v1.task_pb2 import Task, Usage
-from covey.words import ENDINGS, REVIEW, CandidateVerdict, Outcome, ReviewStatus, State
+from covey.words import ENDINGS, REVIEW, CandidateVerdict, LandingState, Outcome, ReviewStatus, State
 
 UNCHECKED = "unchecked"
 # A notice that starts so names what was left out on purpose, and stops no check.
@@ -99,12 +99,19 @@ def plan_tally(plan: Plan) -> str:
     """Like `tally`, from a plan's counts."""
     others, total = Counter(dict(sorted(plan.counts.items()))), sum(plan.counts.values())
     completed = f"{others.pop(Outcome.COMPLETED, 0):,} of {total:,} task{'s' * (total != 1)} completed"
-    return ", ".join([completed, *(f"{number:,} {word}" for word, number in others.most_common())])
+    counted = ", ".join([completed, *(f"{number:,} {word}" for word, number in others.most_common())])
+    landings = ", ".join(f"{plan.landings[state]:,} {state}" for state in LandingState if state in plan.landings)
+    return counted + (landings and f"; {landings}")
+
+
+def word_of_row(row: PlanRow) -> str:
+    return row.landing if row.landing and row.state == Outcome.COMPLETED else row.state
 
 
 def rounds_of(row: PlanRow) -> str:
     turns = f"{row.turns:,} turn{'s' * (row.turns > 1)}" if row.turns else ""
-    return turns + (f", {row.attempts:,} attempts" if row.attempts > 1 else "")
+    repairs = f", {row.repairs} repair{'s' * (row.repairs > 1)}" if row.repairs else ""
+    return turns + (f", {row.attempts:,} attempts" if row.attempts > 1 else "") + repairs
 
 
 def cost_of(usage: Usage) -> str:

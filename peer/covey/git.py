@@ -318,11 +318,11 @@ class Repository:
         raise WrongState(f"the branches {branch} and {name} both hold other work", "Rename one, and fetch again.")
 
     async def _may_advance(self, ref: str, old: str, commits: Sequence[str]) -> bool:
-        if await self.run("for-each-ref", "--format=%(worktreepath)", ref) or await self._is_set_aside(ref):
+        if await self.run("for-each-ref", "--format=%(worktreepath)", ref) or await self.is_set_aside(ref):
             return False
         return await self.ask("rev-list", "-1", "--ignore-missing", old, "--not", *commits, "--") == ""
 
-    async def _is_set_aside(self, ref: str) -> bool:
+    async def is_set_aside(self, ref: str) -> bool:
         """By a rebase or a bisection, which detaches HEAD and comes back to the branch when it ends."""
         common = Path(await self.run("rev-parse", "--path-format=absolute", "--git-common-dir"))
         names = ("rebase-merge/head-name", "rebase-apply/head-name", "BISECT_START")

@@ -1,12 +1,17 @@
 """`Client.plans`: operating a plan by its id."""
 
+import asyncio
+import contextlib
 import time
+from collections.abc import Callable
 
 from covey.errors import WaitTimeout
+from covey.landings import Landings
 from covey.parts import Part, Twin, blocking
+from covey.v1.landing_pb2 import LandingList
 from covey.v1.plan_pb2 import ListPlansRequest, Plan, PlanAttemptRequest, PlanPage, PlanRequest, WaitPlanRequest
 from covey.v1.task_service_pb2 import TaskReply, WaitTaskRequest
-from covey.words import OPEN_STATES, State
+from covey.words import OPEN_STATES, LandingState, State
 
 
 class Plans(Part):
@@ -17,8 +22,13 @@ class Plans(Part):
         """Newest first, and without their rows."""
         return await self._call("ListPlans", ListPlansRequest(page_size=page_size, page_token=page_token), PlanPage)
 
-    async def wait(self, plan_id: str, *, timeout_s: float | None = None) -> Plan:
-        """Returns the ended plan. In a turn it returns at once, and the turn's task is resumed later."""
+    async def wait(
+        self, plan_id: str, *, timeout_s: float | None = None, on_landing: Callable[[LandingList], object] | None = None
+    ) -> Plan:
+        """Returns the ended plan. In a turn it returns at once, and the turn's task is resumed later.
+
+        If tested work is left for the user to land, it goes on as `landings.wait` does, and tells `on_landing`.
+        """
         until = None if timeout_s is None else time.monotonic() + timeout_s
         while True:
             left_s = 0 if until is None else max(until - time.monotonic(), 0.001)
@@ -26,6 +36,11 @@ class Plans(Part):
             for row in plan.rows if plan.in_turn else ():
                 if row.state != State.DROPPED:
                     await self._call("WaitTask", WaitTaskRequest(task_id=row.task_id), TaskReply)
+            if plan.ended and not plan.in_turn and LandingState.PASSED in plan.landings:
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(None if until is None else until - time.monotonic()):
+                        await Landings(self._call).wait(plan_id=plan_id, on_change=on_landing)
+                return await self.get(plan_id)
             if plan.ended or plan.in_turn:
                 return plan
             if until is not None and time.monotonic() >= until:

@@ -229,6 +229,7 @@ _SPEC_KEYS: dict[str, tuple[str, Callable[[_PlanReader, Node, str], object]]] = 
     "base": ("base", _PlanReader.word),
     "dirty": ("dirty", _PlanReader.flag),
     "best_of": ("best_of", _PlanReader.budget),
+    "land": ("land", _PlanReader.flag),
     "labels": ("labels", _PlanReader.labels),
     "timeout": ("timeout_s", _PlanReader.seconds),
     "type": ("type", _PlanReader.word),

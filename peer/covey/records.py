@@ -7,6 +7,7 @@ from covey.v1.check_pb2 import Decision
 from covey.v1.coding_pb2 import Base, Check, Verification, Worktree
 from covey.v1.habits_pb2 import Habits
 from covey.v1.item_pb2 import Item, ItemPage
+from covey.v1.landing_pb2 import Landing, LandingList, LandingQueue
 from covey.v1.memory_pb2 import Memories, Memory, Notes
 from covey.v1.node_pb2 import (
     DrainReply,
@@ -62,6 +63,9 @@ __all__ = [
     "InboxEntry",
     "Item",
     "ItemPage",
+    "Landing",
+    "LandingList",
+    "LandingQueue",
     "Memories",
     "Memory",
     "NewInvite",

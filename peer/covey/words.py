@@ -63,6 +63,16 @@ class CancelCause(StrEnum):
     EVICTED = "evicted"
 
 
+class LandingState(StrEnum):
+    WAITING = "waiting"
+    QUEUED = "queued"
+    TESTING = "testing"
+    SENT_BACK = "sent_back"
+    PASSED = "passed"
+    LANDED = "landed"
+    LEFT_OUT = "left_out"
+
+
 class RequirementState(StrEnum):
     PENDING = "pending"
     SATISFIED = "satisfied"

@@ -12,7 +12,7 @@ from pathlib import Path
 from google.protobuf.empty_pb2 import Empty
 
 from covey import outlines
-from covey.errors import CoveyError, GitFailed, InvalidArgument, WrongState
+from covey.errors import CoveyError, GitFailed, InvalidArgument, NotFound, WrongState
 from covey.git import BRANCH_PREFIX, Repository
 from covey.habits import habits_of
 from covey.merged import is_merged
@@ -48,6 +48,18 @@ class Worktrees(Part):
         if (await self._call("OfferBase", Base(), wire.BaseWanted)).inherited:
             return [Base(path=os.fsencode(place).decode(errors="replace"))]
         return await starts.for_each(place, specs, partial(self._send, place))
+
+    async def offer_branch(self, repository: Path, branch: str) -> Base:
+        """Sees that the node has a branch, as it is now."""
+        from covey import starts
+
+        source = Repository((await outlines.locate(repository)).top)
+        if not (commit := await source.commit_of(f"refs/heads/{branch}")):
+            raise NotFound(f"{source.path} has no branch {branch}", "`git branch` lists them.")
+        async with starts.at_commit(source.path, "", commit) as start:
+            base = await self._send(source.path, start, "a landing")
+        base.branch = branch
+        return base
 
     async def _send(self, place: Path, start: outlines.Start | None, asks: str) -> Base:
         survey = await outlines.send(place, Repository, partial(self._supply, asks), start)
@@ -151,6 +163,7 @@ class Worktrees(Part):
 class BlockingWorktrees(Twin[Worktrees]):
     offer = blocking(Worktrees.offer)
     offer_all = blocking(Worktrees.offer_all)
+    offer_branch = blocking(Worktrees.offer_branch)
     fetch = blocking(Worktrees.fetch)
     bring_home = blocking(Worktrees.bring_home)
     diff = blocking(Worktrees.diff)
@@ -160,7 +173,7 @@ class BlockingWorktrees(Twin[Worktrees]):
 
 def imply_worktree(spec: TaskSpec) -> bool:
     """Sets `worktree` if another option needs it, and returns it. A follow-up has that of the task before it."""
-    if spec.base or spec.dirty or spec.best_of or (spec.review and not spec.follows):
+    if spec.base or spec.dirty or spec.best_of or ((spec.review or spec.land) and not spec.follows):
         spec.worktree = True
     return spec.worktree
 

@@ -26,6 +26,7 @@ class Checks(NamedTuple):
     judge: Judge
     remote: RemoteChecks
     trials: Trials
+    profiles: Profiles
 
 
 def install(core: Core, worktrees: Worktrees) -> Checks:
@@ -70,4 +71,4 @@ def install(core: Core, worktrees: Worktrees) -> Checks:
         )
     )
     remote = RemoteChecks(core.lifecycle, core.catalog, core.workers, profiles)
-    return Checks(Sealing(store, profiles, line, sourcing), judge, remote, trials)
+    return Checks(Sealing(store, profiles, line, sourcing), judge, remote, trials, profiles)

@@ -265,6 +265,9 @@ class Core:
         )
         self.mentions = Mentions(self.home, store.reader, self.settings, mesh)
         self.draining = Draining(store, self.catalog, self.workers, mesh)
+        self.operating_plans = OperatingPlans(
+            store, self.clock, self.arrears, changes, self.intake, self.retrying, self.plan_table
+        )
         for group in (
             self.draining,
             Owning(store, mesh, self.workers, self.occupancy, self.pauses),
@@ -272,7 +275,7 @@ class Core:
             self.overview,
             Reading(store, self.clock, finder, changes),
             Steering(self.arrears, finder, self.intake, self.placement, self.stopping, self.resuming, self.retrying),
-            OperatingPlans(store, self.clock, self.arrears, changes, self.intake, self.retrying, self.plan_table),
+            self.operating_plans,
             Admin(store, self.settings, mesh, self.tokens, self.overview, self.mentions),
         ):
             self.operations.add(group)

@@ -15,6 +15,7 @@ from covey_node.app.reviews import Reviews
 from covey_node.app.telemetry import Telemetry
 from covey_node.app.worktrees import Worktrees
 from covey_node.checks import labels, preparing, remote
+from covey_node.landing.entering import Entering
 from covey_node.memory import entries
 from covey_node.reviews import records
 from covey_node.tasks import attempts, inbox, plan_records
@@ -35,6 +36,7 @@ def wire(
     worktrees: Worktrees,
     checks: Checks,
     reviews: Reviews,
+    landing: Entering,
 ) -> None:
     life, meters, spans = core.lifecycle, telemetry.meters, [telemetry.spans] if telemetry.spans else []
 
@@ -51,6 +53,7 @@ def wire(
         UnlessPlain(worktrees.prefetching.accepted),
         UnlessPlain(reviews.records.accepted),  # notes who is to approve it
         UnlessPlain(reviews.contests.accepted),
+        UnlessPlain(landing.accepted),  # takes its place in a landing queue
         feeds.moved,
     )
 
@@ -114,7 +117,8 @@ def wire(
         UnlessPlain(core.readiness.ended),  # dependents start, or fail
         UnlessPlain(core.family.attempt_changed),
         UnlessPlain(core.resuming.ended),  # whoever waits for it gets another turn
-        core.plan_endings.may_have_ended,  # a plan's task may be plain
+        UnlessPlain(landing.ended),  # its work is tested as merged, or left out: see `landing/lander.py`
+        core.plan_endings.task_ended,  # a plan's task may be plain
         core.pruning.ended,
         core.dispatcher.ended,
         core.draining.task_ended,
@@ -140,6 +144,7 @@ def wire(
         bases.reopened,
         UnlessPlain(reviews.records.reopened),
         UnlessPlain(reviews.contests.reopened),
+        UnlessPlain(landing.reopened),
         core.executor.send_report,  # of an attempt that keeps the answer
     )
 

@@ -16,6 +16,7 @@ from covey_node.app import (
     checks,
     dashboard,
     http,
+    landing,
     lifecycle,
     memory,
     model,
@@ -74,7 +75,8 @@ def _install_features(core: Core) -> None:
     judging = checks.install(core, branches)
     a2a.install(core)
     probing.install(core)
-    lifecycle.wire(core, observers, feeds, watching, runs, upkeep, branches, judging, reviews.install(core, branches))
+    reviewing, entering = reviews.install(core, branches), landing.install(core, branches, judging)
+    lifecycle.wire(core, observers, feeds, watching, runs, upkeep, branches, judging, reviewing, entering)
 
 
 @contextlib.asynccontextmanager

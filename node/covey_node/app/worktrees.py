@@ -27,6 +27,7 @@ class Worktrees(NamedTuple):
     checkouts: Checkouts
     stacking: Stacking
     stores: Stores
+    spool: Spool
 
 
 def install(core: Core) -> Worktrees:
@@ -50,4 +51,6 @@ def install(core: Core) -> Worktrees:
     mesh.reach.mesh.services.append(BundleDoor(mesh, transfers).add_to)
     homes = Homes(core.name, mesh.links, core.forwarding)
     core.operations.add(WorktreeOperations(core.finder, homes, stores, spool, bases, checkouts, transfers))
-    return Worktrees(bases, prefetching, turns, Fetching(transfers), delivering, transfers, checkouts, stacking, stores)
+    return Worktrees(
+        bases, prefetching, turns, Fetching(transfers), delivering, transfers, checkouts, stacking, stores, spool
+    )

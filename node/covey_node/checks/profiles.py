@@ -107,6 +107,16 @@ class Profiles:
             return max(near, key=lambda entry: entry[0])[1]
         return next((profile for profile in profiles if not profile.repository), None)
 
+    def naming(self, site: Site) -> list[tuple[Profile, PurePosixPath]]:
+        """All that name the site's repository, for any role and any folder of it, and where each starts."""
+        named = [(p, there) for p in self._settings().profiles if (there := self._site_of(p))]
+        found = {}
+        for role, folder in {(role, there.folder) for profile, there in named for role in profile.roles}:
+            inside = replace(site, folder=folder)
+            if (profile := self.covering(role, inside)) and profile.repository:
+                found[profile.name] = profile, self.folder_of(profile, inside)
+        return [found[name] for name in sorted(found)]
+
     def folder_of(self, profile: Profile, site: Site) -> PurePosixPath:
         """Where a profile's commands start in a checkout of the whole repository."""
         depth, _ = self._nearness(profile, site) or (0, 0)

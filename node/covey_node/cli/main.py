@@ -21,6 +21,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "init": ("init", "Write the checks of this repository, and try them."),
     "task": ("task", "Send tasks, wait for them and read their reports."),
     "plan": ("plan", "Send many tasks at once from a file, and see them through."),
+    "land": ("land", "Test finished work as merged, and move a branch to it."),
     "worktree": ("worktree", "List and prune the checkouts that tasks have worked in."),
     "item": ("item", "Keep a checklist whose items have one owner each."),
     "watcher": ("watcher", "See which tasks must still finish, and say that one is done."),

@@ -25,13 +25,25 @@ Line = Cell | Sequence[Cell]
 # Control characters, and the marks that reorder or break the text around them.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _COLOURS = {
-    "green": ("verified", "approved", "chosen", "accepted", "completed", "satisfied", "connected", "passed", "ok"),
-    "cyan": ("pending", "running", "checking", "busy"),
+    "green": (
+        "verified",
+        "approved",
+        "chosen",
+        "accepted",
+        "completed",
+        "satisfied",
+        "connected",
+        "passed",
+        "landed",
+        "ok",
+    ),
+    "cyan": ("pending", "running", "checking", "testing", "busy"),
     "yellow": (
         "unchecked",
         "nothing_changed",
         "out_of_date",
         "changes",
+        "sent_back",
         "no_verdict",
         "evidence_unavailable",
         "waiting",
@@ -42,7 +54,7 @@ _COLOURS = {
         "indeterminate",
         "warn",
     ),
-    "red": ("rejected", "failed", "timed_out", "unreachable", "missing", "fail"),
+    "red": ("rejected", "failed", "timed_out", "left_out", "unreachable", "missing", "fail"),
     "dim": ("queued", "cancelled", "dropped", "not_run", "asleep"),
 }
 _STYLE_OF_WORD = {word: style for style, words in _COLOURS.items() for word in words}

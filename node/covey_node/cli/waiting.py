@@ -14,6 +14,7 @@ from covey.v1.task_service_pb2 import TaskReply, WaitTaskRequest
 from covey.words import ENDINGS
 from covey_node.cli.approvals import telling_requests
 from covey_node.cli.kit import fail
+from covey_node.cli.landing import Telling
 from covey_node.cli.live import changes, status_line
 from covey_node.cli.options import wants_json
 from covey_node.cli.printing import Report, advise, answer, is_terminal, note, print_json, print_report
@@ -110,15 +111,17 @@ async def wait_for_many(
         fail()
 
 
-async def wait_for_plan(client: Client, plan_id: str, *, timeout_s: float | None = None) -> None:
+async def wait_for_plan(client: Client, plan_id: str, *, timeout_s: float | None = None, push: str = "") -> None:
     with _goes_on(f"The plan goes on: `covey plan wait {plan_id}`, or `covey plan cancel` to stop it."):
-        plan = await client.plans.wait(plan_id, timeout_s=timeout_s)
+        plan = await client.plans.wait(plan_id, timeout_s=timeout_s, on_landing=Telling())
     for row in () if plan.in_turn else plan.rows:
         if row.commit and not row.delivered:
             task = await client.worktrees.bring_home(await client.get(row.task_id))
             row.delivered = task.worktree.delivered
             advise(*([task.task_id, ": ", notice] for notice in task.notices))
     answer(plan, lambda: plan_lines(plan))
+    if push:
+        await client.landings.push(await client.landings.list(plan_id=plan_id), push)
     if plan.in_turn:
         note(_end_the_turn([row.task_id for row in plan.rows]))
     elif not plan.succeeded:

@@ -1,11 +1,12 @@
 """Showing, waiting for, cancelling and retrying a plan by its id."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from covey import endings
 from covey.errors import InvalidArgument, WrongState
 from covey.limits import MAX_WAIT_S
+from covey.v1.landing_pb2 import ListLandingsRequest
 from covey.v1.plan_pb2 import ListPlansRequest, Plan, PlanAttemptRequest, PlanPage, PlanRequest, WaitPlanRequest
 from covey_node.clock import Clock
 from covey_node.operations.registry import operation
@@ -34,6 +35,9 @@ class OperatingPlans:
     ) -> None:
         self._store, self._clock, self._arrears, self._changes = store, clock, arrears, changes
         self._intake, self._retrying, self._table = intake, retrying, table
+        # Of a plan's landings: takes them out, and has those that were left out join again, saying whether any did.
+        self.cancel_landings: Callable[[Caller, ListLandingsRequest], Awaitable[object]]
+        self.retry_landings: Callable[[Tx, StoredPlan], bool]
 
     @operation("GetPlan")
     async def get(self, caller: Caller, request: PlanRequest) -> Plan:
@@ -68,6 +72,9 @@ class OperatingPlans:
         def cancel(tx: Tx, plan: StoredPlan) -> None:
             self._arrears.owe(tx, plan.scope, Chore.STOP_PLAN, plan.plan_id, next_seq(tx))
 
+        plan = plan_records.find(self._store.reader, caller.scope, request.plan_id)
+        if caller.in_person and plan and request.attempt in (0, plan.attempt):
+            await self.cancel_landings(caller, ListLandingsRequest(plan_id=plan.plan_id))
         return await self._change(caller, request, cancel)
 
     @operation("RetryPlan")
@@ -81,7 +88,7 @@ class OperatingPlans:
 
         def retry(tx: Tx, plan: StoredPlan) -> None:
             running_task(tx, caller)
-            if not chosen:
+            if not ((caller.in_person and self.retry_landings(tx, plan)) or chosen):
                 raise WrongState(f"no task of plan {plan.plan_id} has ended without success", "Nothing needs a retry.")
             self._intake.require_room(plan.scope, len(chosen))
             tx.run("UPDATE plans SET attempt = attempt + 1 WHERE seq = ?", plan.seq)

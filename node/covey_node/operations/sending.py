@@ -59,6 +59,9 @@ class Sending:
         if spec.review or spec.best_of:
             await self._prepare_reviews(caller, [spec])
         base = await self._base(caller, request.base, spec.base) if spec.worktree else None
+        if spec.land and not base:
+            # A follow-up has its checkout, and names only the branch.
+            base = Base(branch=request.base.branch if caller.in_person else "")
         trace = request.trace if request.HasField("trace") else None
 
         def accept(tx: Tx) -> Row:

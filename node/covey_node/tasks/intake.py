@@ -179,6 +179,8 @@ class Intake:
             starts.follow(tx, assignment, followed, base)
         elif spec.worktree:
             starts.begin(tx, caller, assignment, base)
+        if spec.land and assignment.HasField("base"):
+            assignment.base.branch = base.branch if base else ""
         if notes:
             assignment.notes.extend(notes)
         # As W3C asks, a trace context that cannot be right is dropped, and never fails the request.

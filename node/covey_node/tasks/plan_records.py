@@ -35,7 +35,9 @@ IN_PLAN = "INDEXED BY tasks_by_plan WHERE scope = ? AND plan_id = ?"
 def has_ended(db: Reader, scope: str, plan_id: str) -> bool:
     """The one answer, for the table, for waits and for the notification."""
     sql = "SELECT 1 FROM tasks INDEXED BY tasks_open_in_plan WHERE scope = ? AND plan_id = ? AND settled_at IS NULL"
-    return not db.one(sql, scope, plan_id)
+    landing = """SELECT 1 FROM landings JOIN landing_queues AS queues ON queues.seq = queue
+                 WHERE landings.scope = ? AND plan_id = ? AND ended_at IS NULL AND (state != 'passed' OR is_moving)"""
+    return not (db.one(sql, scope, plan_id) or db.one(landing, scope, plan_id))
 
 
 def find(db: Reader, scope: str, plan_id: str) -> StoredPlan | None:
@@ -81,10 +83,13 @@ def grown(tx: Tx, caller: Caller, plan_id: str, prefix: str) -> None:
 
 
 def reopened(tx: Tx, row: Row) -> None:
-    """Its next ending is news again."""
     if row.task.plan_id:
-        sql = "UPDATE plans SET openings = openings + 1 WHERE scope = ? AND plan_id = ?"
-        tx.defer(sql, row.scope, row.task.plan_id)
+        goes_on(tx, row.scope, row.task.plan_id)
+
+
+def goes_on(tx: Tx, scope: str, plan_id: str) -> None:
+    """Its next ending is news again."""
+    tx.defer("UPDATE plans SET openings = openings + 1 WHERE scope = ? AND plan_id = ?", scope, plan_id)
 
 
 def untold(db: Reader) -> list[tuple[str, str]]:

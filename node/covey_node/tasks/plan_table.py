@@ -7,7 +7,7 @@ from covey import endings
 from covey.limits import MAX_LISTED_BYTES
 from covey.v1.plan_pb2 import Plan, PlanRow
 from covey.v1.task_pb2 import Attention, Task, Usage
-from covey.words import CancelCause, Outcome, State
+from covey.words import CancelCause, LandingState, Outcome, State
 from covey_node.store.transaction import Reader
 from covey_node.tasks import attempts, blocked, plan_records, rows
 from covey_node.tasks.plan_records import StoredPlan
@@ -21,12 +21,17 @@ _MOST = 2**32 - 1
 class PlanTable:
     def __init__(self, is_linked: Callable[[str], bool]) -> None:
         self._is_linked = is_linked
+        # Given a plan: what adds a task's landing to its row.
+        self.landings_of: Callable[[Reader, StoredPlan], Callable[[PlanRow], None]]
 
     def read(self, db: Reader, stored: StoredPlan, *, with_rows: bool = True) -> Plan:
         plan, size_bytes = Plan(plan_id=stored.plan_id, attempt=stored.attempt), 0
         plan.ended = plan_records.has_ended(db, stored.scope, stored.plan_id)
+        add_landing = self.landings_of(db, stored)
         for row in plan_records.all_members(db, stored):
-            line = self._line(db, row)
+            add_landing(line := self._line(db, row))
+            if line.landing:
+                plan.landings[line.landing] += 1
             # A retry may come between two of these reads.
             plan.ended &= row.ended
             plan.counts[line.state] += 1
@@ -39,7 +44,8 @@ class PlanTable:
                 size_bytes += line.ByteSize()
                 plan.truncated = size_bytes > MAX_LISTED_BYTES
         plan.ended_at *= plan.ended
-        plan.succeeded = plan.ended and set(plan.counts) <= {Outcome.COMPLETED, State.DROPPED}
+        is_done = set(plan.counts) <= {Outcome.COMPLETED, State.DROPPED} and set(plan.landings) <= {LandingState.LANDED}
+        plan.succeeded = plan.ended and is_done
         return plan
 
     def _line(self, db: Reader, row: Row) -> PlanRow:
@@ -51,20 +57,27 @@ class PlanTable:
             label=endings.label_of(task) if endings.left_code(task) or task.state == State.CHECKING else "",
             commit=task.worktree.commit,
             delivered=task.worktree.delivered,
-            note=_brief(task.reason or task.summary),
+            note=brief(task.reason or task.summary),
         )
-        for attempt in (*attempts.since(db, row, 1), task) if task.attempt > 1 else (task,):
-            _add(line.usage, attempt.usage)
-            _add(line.usage, attempt.review.usage)
-            # A recheck repeats the turns of the attempt whose answer it judges.
-            if attempt.turns and not attempt.report_of:
-                line.turns, line.attempts = min(line.turns + attempt.turns, _MOST), line.attempts + 1
+        line.attempts = add_cost(db, row, line)
         if row.executor and not (row.ended or row.hold or self._is_linked(row.executor)):
             line.note = f"{row.executor} is unreachable"
         if needs := _needs(db, row):
             line.needs.CopyFrom(needs)
-            line.needs.text = _brief(needs.text)
+            line.needs.text = brief(needs.text)
         return line
+
+
+def add_cost(db: Reader, row: Row, line: PlanRow) -> int:
+    """Returns how many of the task's attempts had a turn."""
+    task, count = row.task, 0
+    for attempt in (*attempts.since(db, row, 1), task) if task.attempt > 1 else (task,):
+        _add(line.usage, attempt.usage)
+        _add(line.usage, attempt.review.usage)
+        # A recheck repeats the turns of the attempt whose answer it judges.
+        if attempt.turns and not attempt.report_of:
+            line.turns, count = min(line.turns + attempt.turns, _MOST), count + 1
+    return count
 
 
 def is_left_out(row: Row) -> bool:
@@ -109,5 +122,5 @@ def _add(total: Usage, spent: Usage) -> None:
         total.duration_s += spent.duration_s if spent.duration_s > 0 else 0
 
 
-def _brief(text: str) -> str:
+def brief(text: str) -> str:
     return " ".join(text[: 4 * _NOTE_CHARS].split())[:_NOTE_CHARS]

@@ -56,6 +56,8 @@ def check(task_id: str, spec: TaskSpec) -> None:
         if spec.base and spec.dirty:
             raise InvalidArgument("uncommitted changes are changes to HEAD, so a task cannot have both dirty and base")
         spec.worktree = True
+    if "land" in given and placed:
+        spec.worktree = True
     for name, value in given.items():
         if name in _WORDS:
             check_word(name, value)

@@ -43,10 +43,13 @@ class PlanEndings:
         self._started = False
         await self._jobs.stop()
 
-    def may_have_ended(self, tx: Tx, row: Row) -> None:
-        """For whatever can make `plan_records.has_ended` true of the task's plan."""
-        if row.task.plan_id:
-            self._maybe_ended.add((row.scope, row.task.plan_id))
+    def task_ended(self, tx: Tx, row: Row) -> None:
+        self.may_have_ended(row.scope, row.task.plan_id)
+
+    def may_have_ended(self, scope: str, plan_id: str) -> None:
+        """For whatever can make `plan_records.has_ended` true."""
+        if plan_id:
+            self._maybe_ended.add((scope, plan_id))
 
     def _look(self) -> None:
         db = self._store.reader
@@ -75,8 +78,9 @@ def _in_short(plan: Plan) -> Notification:
     )
     more = sum(plan.counts.values()) - len(shown)
     total = " · ".join(filter(None, [endings.plan_tally(plan), endings.cost_of(plan.usage)]))
+    ending = ("landed" if plan.landings else "completed") if plan.succeeded else "ended unfinished"
     return Notification(
-        title=f"Plan {plan.plan_id} has {'completed' if plan.succeeded else 'ended unfinished'}",
+        title=f"Plan {plan.plan_id} has {ending}",
         text="\n".join([total, *map(_line, shown), *[f"and {more:,} more"] * bool(more)]),
         action=f"covey plan show {shlex.quote(plan.plan_id)}",
         plan_id=plan.plan_id,
@@ -84,5 +88,5 @@ def _in_short(plan: Plan) -> Notification:
 
 
 def _line(row: PlanRow) -> str:
-    facts = [row.state, row.label, row.commit[:12], endings.rounds_of(row), endings.cost_of(row.usage)]
+    facts = [endings.word_of_row(row), row.label, row.commit[:12], endings.rounds_of(row), endings.cost_of(row.usage)]
     return f"{row.task_id}: {', '.join(filter(None, facts))}" + (row.needs.action and f". Next: {row.needs.action}")

@@ -159,6 +159,7 @@ class Bases:
         )
         base.folder, base.outline, base.cut = given.folder, given.outline, given.cut
         base.ref, base.dirty, base.sent = given.ref, given.dirty, given.sent
+        base.branch = given.branch if caller.in_person else ""
         base.notices.extend(given.notices)
         _require_sound(base)
         base.habits.CopyFrom(checked(given.habits))
@@ -284,7 +285,7 @@ def _require_sound(base: Base) -> None:
     names = base.folder.split("/") if base.folder else []
     if {"", ".", "..", ".git"}.intersection(map(str.lower, names)) or "\0" in base.folder:
         raise InvalidArgument(f"{base.folder[:80]!r} is no folder of a repository")
-    words = (base.folder, base.cut, base.ref, base.needs, *base.notices)
+    words = (base.folder, base.cut, base.ref, base.branch, base.needs, *base.notices)
     if sum(map(len, words)) + len(base.notices) > 3 * _MAX_PATH_CHARS:
         raise InvalidArgument("the folder and the notices of a base are too long")
 

@@ -189,6 +189,7 @@ class Base(_message.Message):
     NOTICES_FIELD_NUMBER: _builtins.int
     REF_FIELD_NUMBER: _builtins.int
     DIRTY_FIELD_NUMBER: _builtins.int
+    BRANCH_FIELD_NUMBER: _builtins.int
     SENT_FIELD_NUMBER: _builtins.int
     NODE_FIELD_NUMBER: _builtins.int
     DELIVER_FIELD_NUMBER: _builtins.int
@@ -214,6 +215,8 @@ class Base(_message.Message):
     """The `TaskSpec.base` that names `commit` in the caller's repository, if it does."""
     dirty: _builtins.bool
     """`commit` has the caller's uncommitted changes."""
+    branch: _builtins.str
+    """For a landing: the branch that is at `commit`. For a task: the one that it is to land on."""
     sent: _builtins.str
     """If the caller's repository may lack `commit`: one that it has, on which all this work began."""
     node: _builtins.str
@@ -260,6 +263,7 @@ class Base(_message.Message):
         notices: _abc.Iterable[_builtins.str] | None = ...,
         ref: _builtins.str = ...,
         dirty: _builtins.bool = ...,
+        branch: _builtins.str = ...,
         sent: _builtins.str = ...,
         node: _builtins.str = ...,
         deliver: _builtins.bool = ...,
@@ -273,7 +277,7 @@ class Base(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["habits", b"habits", "move", b"move"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checks", b"checks", "commit", b"commit", "conflicts", b"conflicts", "cut", b"cut", "deliver", b"deliver", "dirty", b"dirty", "folder", b"folder", "habits", b"habits", "max_bundle_bytes", b"max_bundle_bytes", "move", b"move", "name", b"name", "needs", b"needs", "node", b"node", "notices", b"notices", "outline", b"outline", "path", b"path", "ref", b"ref", "roots", b"roots", "sent", b"sent", "uncommitted", b"uncommitted"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["branch", b"branch", "checks", b"checks", "commit", b"commit", "conflicts", b"conflicts", "cut", b"cut", "deliver", b"deliver", "dirty", b"dirty", "folder", b"folder", "habits", b"habits", "max_bundle_bytes", b"max_bundle_bytes", "move", b"move", "name", b"name", "needs", b"needs", "node", b"node", "notices", b"notices", "outline", b"outline", "path", b"path", "ref", b"ref", "roots", b"roots", "sent", b"sent", "uncommitted", b"uncommitted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -45,6 +45,26 @@ class Plan(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class LandingsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     PLAN_ID_FIELD_NUMBER: _builtins.int
     ATTEMPT_FIELD_NUMBER: _builtins.int
     ENDED_FIELD_NUMBER: _builtins.int
@@ -57,13 +77,14 @@ class Plan(_message.Message):
     ROWS_FIELD_NUMBER: _builtins.int
     TRUNCATED_FIELD_NUMBER: _builtins.int
     IN_TURN_FIELD_NUMBER: _builtins.int
+    LANDINGS_FIELD_NUMBER: _builtins.int
     plan_id: _builtins.str
     attempt: _builtins.int
     """Starts at 1, and each RetryPlan that finds work adds one."""
     ended: _builtins.bool
-    """Nothing of it is left to run."""
+    """Nothing of it is left to run, and nothing can land without its user."""
     succeeded: _builtins.bool
-    """It has ended, and each task that was not dropped has the outcome `completed`."""
+    """It has ended, and each task that was not dropped has the outcome `completed`, and has landed if it was to."""
     needs_user: _builtins.int
     """How many of its tasks need the user."""
     created_at: _builtins.float
@@ -84,6 +105,10 @@ class Plan(_message.Message):
     def rows(self) -> _containers.RepeatedCompositeFieldContainer[Global___PlanRow]:
         """Each task comes after those that it depends on."""
 
+    @_builtins.property
+    def landings(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """How many of its tasks have each `PlanRow.landing`."""
+
     def __init__(
         self,
         *,
@@ -99,10 +124,11 @@ class Plan(_message.Message):
         rows: _abc.Iterable[Global___PlanRow] | None = ...,
         truncated: _builtins.bool = ...,
         in_turn: _builtins.bool = ...,
+        landings: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "counts", b"counts", "created_at", b"created_at", "ended", b"ended", "ended_at", b"ended_at", "in_turn", b"in_turn", "needs_user", b"needs_user", "plan_id", b"plan_id", "rows", b"rows", "succeeded", b"succeeded", "truncated", b"truncated", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "counts", b"counts", "created_at", b"created_at", "ended", b"ended", "ended_at", b"ended_at", "in_turn", b"in_turn", "landings", b"landings", "needs_user", b"needs_user", "plan_id", b"plan_id", "rows", b"rows", "succeeded", b"succeeded", "truncated", b"truncated", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -125,6 +151,8 @@ class PlanRow(_message.Message):
     USAGE_FIELD_NUMBER: _builtins.int
     NOTE_FIELD_NUMBER: _builtins.int
     NEEDS_FIELD_NUMBER: _builtins.int
+    LANDING_FIELD_NUMBER: _builtins.int
+    REPAIRS_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     title: _builtins.str
     state: _builtins.str
@@ -139,6 +167,10 @@ class PlanRow(_message.Message):
     """The attempts that had a turn."""
     note: _builtins.str
     """The start of its reason, or else of its summary."""
+    landing: _builtins.str
+    """`Landing.state`, if it is to land. Once that is `landed`, `commit` is the one on the branch."""
+    repairs: _builtins.int
+    """How often its landing sent it back. `turns` and `usage` count those too."""
     @_builtins.property
     def usage(self) -> _task_pb2.Usage:
         """Only tokens, calls and time."""
@@ -161,10 +193,12 @@ class PlanRow(_message.Message):
         usage: _task_pb2.Usage | None = ...,
         note: _builtins.str = ...,
         needs: _task_pb2.Attention | None = ...,
+        landing: _builtins.str = ...,
+        repairs: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["needs", b"needs", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "commit", b"commit", "delivered", b"delivered", "label", b"label", "needs", b"needs", "note", b"note", "state", b"state", "task_id", b"task_id", "title", b"title", "turns", b"turns", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "commit", b"commit", "delivered", b"delivered", "label", b"label", "landing", b"landing", "needs", b"needs", "note", b"note", "repairs", b"repairs", "state", b"state", "task_id", b"task_id", "title", b"title", "turns", b"turns", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -68,6 +68,7 @@ class TaskSpec(_message.Message):
     BEST_OF_FIELD_NUMBER: _builtins.int
     BASE_FIELD_NUMBER: _builtins.int
     DIRTY_FIELD_NUMBER: _builtins.int
+    LAND_FIELD_NUMBER: _builtins.int
     worker: _builtins.str
     """`WORKER@NODE` names a place. A bare name or role, or nothing beside `labels`, is placed by the origin."""
     prompt: _builtins.str
@@ -109,6 +110,10 @@ class TaskSpec(_message.Message):
     """
     dirty: _builtins.bool
     """Its worktree starts with the caller's uncommitted changes, which only a client can send. It implies `worktree`."""
+    land: _builtins.bool
+    """Once completed, its work joins the landing queue of `Base.branch`, which `Land` has opened. Only a user may ask for
+    it. It implies `worktree`.
+    """
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Only a worker that has all of these labels, itself or on its node, may take the task."""
@@ -147,10 +152,11 @@ class TaskSpec(_message.Message):
         best_of: _builtins.int = ...,
         base: _builtins.str = ...,
         dirty: _builtins.bool = ...,
+        land: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "after_any", b"after_any", "base", b"base", "best_of", b"best_of", "channel", b"channel", "context", b"context", "dirty", b"dirty", "due", b"due", "follows", b"follows", "labels", b"labels", "max_calls", b"max_calls", "max_tokens", b"max_tokens", "message", b"message", "model", b"model", "prompt", b"prompt", "reasoning_effort", b"reasoning_effort", "required", b"required", "review", b"review", "timeout_s", b"timeout_s", "title", b"title", "type", b"type", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "after_any", b"after_any", "base", b"base", "best_of", b"best_of", "channel", b"channel", "context", b"context", "dirty", b"dirty", "due", b"due", "follows", b"follows", "labels", b"labels", "land", b"land", "max_calls", b"max_calls", "max_tokens", b"max_tokens", "message", b"message", "model", b"model", "prompt", b"prompt", "reasoning_effort", b"reasoning_effort", "required", b"required", "review", b"review", "timeout_s", b"timeout_s", "title", b"title", "type", b"type", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

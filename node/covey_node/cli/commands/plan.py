@@ -15,6 +15,7 @@ from covey.words import TASK, State
 from covey.worktrees import imply_worktree
 from covey_node.cli.inputs import span
 from covey_node.cli.kit import Group, connected
+from covey_node.cli.landing import push_option, require_landing
 from covey_node.cli.paging import paged, print_list
 from covey_node.cli.printing import advise, answer
 from covey_node.cli.text import Line, Styled, bold, count, dim, some, table
@@ -35,17 +36,25 @@ _prefix = click.option(
 @command.command()
 @click.argument("file")
 @click.option("--revise", is_flag=True, help="Add the file's new tasks, and drop open ones that it lacks.")
+@click.option("--land", is_flag=True, help="Test the finished work as merged, and move this branch to it.")
+@push_option
 @_wait
 @_prefix
 @connected
-async def send(client: Client, file: str, revise: bool, wait: bool, prefix: str) -> None:
+async def send(client: Client, file: str, revise: bool, land: bool, push: str, wait: bool, prefix: str) -> None:
     """Send all tasks of a YAML or JSON file, or none."""
-    reply = await client.send_plan(read_plan(file, prefix=prefix), revise=revise)
+    plan = read_plan(file, prefix=prefix)
+    lands = land or any(task.spec.land for task in plan.tasks)
+    require_landing(push, lands)
+    reply = await client.send_plan(plan, revise=revise, land=land)
     dropped = f", dropped {some(reply.dropped)}" if reply.dropped else ""
     news = f"{len(reply.added):,} new" if reply.added else "none new"
     advise(["Plan ", bold(reply.plan_id), f": {count(len(reply.tasks), 'task')}, {news}{dropped}"])
     if reply.prefix:
         advise(dim(f"Other work had one of its ids, so its tasks are named {reply.prefix}ID."))
+    if lands and (wait or push):
+        await wait_for_plan(client, reply.plan_id, push=push)
+        return
     if wait:
         kept = [task.task_id for task in reply.tasks if task.state != State.DROPPED]
         await wait_for_many(client, kept, record=lambda tasks: as_data(reply) | {"tasks": tasks})
@@ -105,10 +114,11 @@ async def show(client: Client, plan_id: str) -> None:
 @command.command()
 @_plan_id
 @click.option("--timeout", "timeout_s", type=span, metavar="SPAN", help="Stop waiting; the plan goes on.")
+@push_option
 @connected
-async def wait(client: Client, plan_id: str, timeout_s: float | None) -> None:
+async def wait(client: Client, plan_id: str, timeout_s: float | None, push: str) -> None:
     """Wait for a plan to end, and show it. Exit 1 unless all tasks are completed."""
-    await wait_for_plan(client, plan_id, timeout_s=timeout_s)
+    await wait_for_plan(client, plan_id, timeout_s=timeout_s, push=push)
 
 
 @command.command()

@@ -37,11 +37,12 @@ def plan_table(plans: Sequence[Plan]) -> list[Line]:
 
 
 def _cells(row: PlanRow) -> list[Line]:
+    state = endings.word_of_row(row)
     is_unproven = row.state == "completed" and row.label not in ("", "verified")
     note = row.needs.text or (row.title if row.state == "completed" else row.note) or row.note or row.title
     return [
         row.task_id,
-        word(endings.UNCHECKED if is_unproven else row.state, row.state),
+        word(endings.UNCHECKED if is_unproven and not row.landing else state, state),
         word(row.label),
         dim(row.commit[:12]),
         endings.rounds_of(row),

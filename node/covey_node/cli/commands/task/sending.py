@@ -8,6 +8,7 @@ from covey.client import Client, TaskOptions
 from covey_node.cli.commands.task import task_ids_argument, wait_option
 from covey_node.cli.inputs import EFFORT, POSITIVE, pairs, span, text_or_stdin
 from covey_node.cli.kit import Group, connected, stacked
+from covey_node.cli.landing import push_option, require_landing, see_through
 from covey_node.cli.printing import answer
 from covey_node.cli.views.watcher import waiting_text
 from covey_node.cli.waiting import acknowledge, wait_for_many, wait_for_one
@@ -18,6 +19,7 @@ command = Group()
 _send_options = stacked(
     click.option("--id", "task_id", default="", metavar="ID", help="Your own id, which makes repeats safe."),
     wait_option,
+    push_option,
     click.option("--follow", is_flag=True, help="Like --wait, but print the report as it is written."),
     click.option("--prompt-file", metavar="FILE", help="Read the prompt from this file."),
     click.option("--title", metavar="TEXT", help="What lists call it. [default: the prompt's first line]"),
@@ -29,6 +31,7 @@ _send_options = stacked(
     click.option("--review", metavar="WORKER|me", help="Who must approve the work. Implies --worktree."),
     click.option("--base", metavar="REF|TASK", help="A worktree from this commit, or from that task's work."),
     click.option("--dirty", is_flag=True, help="A worktree that has your uncommitted changes."),
+    click.option("--land", is_flag=True, help="Test the finished work as merged, and move this branch to it."),
     click.option("--due", metavar="TIME", help="When a result is due: 30m, or ISO 8601 with a zone."),
     click.option("--type", metavar="TYPE", help="Your word for the sort of work, such as review."),
     click.option("--model", metavar="NAME", help="For an agent: a named model of its node, or one of its own."),
@@ -39,10 +42,24 @@ _send_options = stacked(
 )
 
 
-def _prompt(typed: str | None, options: TaskOptions) -> str:
+async def _send(
+    client: Client,
+    worker: str,
+    typed: str | None,
+    task_id: str,
+    options: TaskOptions,
+    *,
+    wait: bool,
+    follow: bool,
+    push: str,
+) -> None:
     if (typed is None) == (options.get("prompt_file") is None):
         raise click.UsageError("Give either PROMPT or --prompt-file.")
-    return text_or_stdin(typed or "")
+    require_landing(push, lands := options.get("land"))
+    task = await client.send(worker, text_or_stdin(typed or ""), task_id=task_id, **options)
+    await acknowledge(client, task, wait=(wait := wait or bool(push)), follow=follow)
+    if lands and (wait or follow):
+        await see_through(client, task.task_id, push)
 
 
 @command.command()
@@ -60,6 +77,7 @@ async def send(
     prompt: str | None,
     task_id: str,
     wait: bool,
+    push: str,
     follow: bool,
     **options: Unpack[TaskOptions],
 ) -> None:
@@ -67,8 +85,7 @@ async def send(
 
     WORKER is a name or a role. A PROMPT of - is read from standard input.
     """
-    task = await client.send(worker, _prompt(prompt, options), task_id=task_id, **options)
-    await acknowledge(client, task, wait=wait, follow=follow)
+    await _send(client, worker, prompt, task_id, options, wait=wait, follow=follow, push=push)
 
 
 @command.command("follow-up")
@@ -77,11 +94,17 @@ async def send(
 @_send_options
 @connected
 async def follow_up(
-    client: Client, /, prompt: str | None, task_id: str, wait: bool, follow: bool, **options: Unpack[TaskOptions]
+    client: Client,
+    /,
+    prompt: str | None,
+    task_id: str,
+    wait: bool,
+    push: str,
+    follow: bool,
+    **options: Unpack[TaskOptions],
 ) -> None:
     """Send a new task into the session of an earlier one."""
-    task = await client.follow_up(options["follows"], _prompt(prompt, options), task_id=task_id, **options)
-    await acknowledge(client, task, wait=wait, follow=follow)
+    await _send(client, "", prompt, task_id, options, wait=wait, follow=follow, push=push)
 
 
 @command.command()

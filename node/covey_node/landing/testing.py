@@ -1,0 +1,37 @@
+"""What judges a commit on its way to a branch: the checks at the branch's tip, and the node's profiles for it."""
+
+from dataclasses import replace
+from pathlib import PurePosixPath
+
+from covey.v1.coding_pb2 import Base
+from covey_node.checks import decisions, excuses
+from covey_node.checks.decisions import Finding, Status
+from covey_node.checks.profiles import Profiles, Site
+from covey_node.checks.settings import DEFAULT_ROLE
+from covey_node.checks.trials import Placed, Trials
+from covey_node.workers.catalog import Catalog
+
+
+class Testing:
+    def __init__(self, catalog: Catalog, profiles: Profiles, trials: Trials) -> None:
+        self._catalog, self._profiles, self._trials = catalog, profiles, trials
+
+    def covers(self, tip: Base) -> bool:
+        return bool(tip.checks or self._profiles_for(tip))
+
+    async def objection(self, scope: str, tip: Base, commit: str) -> Finding | None:
+        if not ((own := self._profiles_for(tip)) or tip.checks):
+            return decisions.cannot_run(f"{tip.branch} has no checks any more; see `covey init`")
+        if own and (excuse := excuses.of_profile(self._catalog, scope, None)):
+            return decisions.cannot_run(excuse)
+        for decision, finding in await self._trials.run(scope, tip, commit, also=own):
+            if finding.status != Status.ACCEPTED:
+                return replace(finding, reason=f"{decision.profile}: {finding.reason}")
+        return None
+
+    def _profiles_for(self, tip: Base) -> list[Placed]:
+        """One that is for all repositories counts only where there is nothing else."""
+        site = Site.of_base(tip, self._catalog.node)
+        if (named := self._profiles.naming(site)) or tip.checks:
+            return named
+        return [(general, PurePosixPath())] if (general := self._profiles.covering(DEFAULT_ROLE, site)) else []
