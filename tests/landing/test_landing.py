@@ -13,7 +13,7 @@ from tests.landing.kit import AUTHOR, FILES, App, states, until_entry, work
 
 @pytest.fixture(scope="module")
 def mesh(shared_cluster):
-    return shared_cluster.mesh(a=with_http({"workers": {"author": AUTHOR}}), b={"workers": {"far": AUTHOR}})
+    return shared_cluster.mesh(a=with_http(workers={"author": AUTHOR}), b={"workers": {"far": AUTHOR}})
 
 
 @pytest.fixture
