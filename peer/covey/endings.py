@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from covey.v1.plan_pb2 import Plan, PlanRow
 from covey.v1.task_pb2 import Task, Usage
-from covey.words import ENDINGS, REVIEW, CandidateVerdict, LandingState, Outcome, ReviewStatus, State
+from covey.words import ENDINGS, ME, REVIEW, CandidateVerdict, LandingState, Outcome, ReviewStatus, State
 
 UNCHECKED = "unchecked"
 # A notice that starts so names what was left out on purpose, and stops no check.
@@ -43,6 +43,8 @@ def why_unchecked(task: Task) -> str:
         return ""
     # A task that was cut off, or that an older node ran, has no reason of its own.
     unsaid = "no profile covered it" if task.state == State.COMPLETED else "it ended before any check"
+    if task.candidates and not winner_of(task):
+        unsaid = "it has chosen no candidate"
     return task.verification.reason or unsaid
 
 
@@ -61,8 +63,9 @@ def winner_of(task: Task) -> str:
 def review_of(task: Task) -> str:
     """How it stands with its reviewer, if it has one."""
     review = task.review
+    reviewer = "the user" if review.reviewer == ME else review.reviewer
     if not review.status:
-        return review.reviewer and f"not reviewed{' yet' * (task.state not in ENDINGS)} by {review.reviewer}"
+        return reviewer and f"not reviewed{' yet' * (task.state not in ENDINGS)} by {reviewer}"
     said = {
         ReviewStatus.PENDING: "waiting for",
         ReviewStatus.APPROVED: "approved by",
@@ -70,7 +73,7 @@ def review_of(task: Task) -> str:
         ReviewStatus.OUT_OF_DATE: "only another commit approved by",
     }.get(review.status, "no verdict from")  # type: ignore[call-overload]
     at, rounds = review.commit and f" at {review.commit[:12]}", f", review {review.rounds}" * (review.rounds > 1)
-    return f"{said} {review.by or review.reviewer}{at}{rounds}"
+    return f"{said} {review.by or reviewer}{at}{rounds}"
 
 
 def code_facts(task: Task) -> list[str]:

@@ -2,9 +2,11 @@
 
 import pytest
 
+from tests.agents.acp.test_approvals import asking
 from tests.checks.parts import acceptance, coder
 from tests.cluster import Cluster
 from tests.http.web import with_http
+from tests.landing.kit import AUTHOR
 from tests.reviews.parts import WORKERS
 from tests.worktrees.repos import Repo
 
@@ -25,7 +27,7 @@ def nodes(tmp_path_factory):
             tasks={"review_rounds": 2},
         ),
         b={
-            "workers": WORKERS | {"theirs": coder("theirs")},
+            "workers": WORKERS | {"theirs": coder("theirs"), "author": AUTHOR, "asks": asking()},
             "task_acceptance": acceptance({"name": "theirs", "roles": ["theirs", "reviewer"]} | check),
         },
     )

@@ -1,13 +1,16 @@
 """One request, done several times."""
 
 import asyncio
+import json
 
 import pytest
 
 from covey import errors
 from covey.plans import parse_plan
+from covey.v1.tool_pb2 import CallToolRequest, ToolAnswer
 from tests.cluster import until_task
 from tests.dashboard.browser import Tab, link_for
+from tests.landing.kit import FILES, App, until_entry, work
 from tests.reviews.parts import UNLESS_GOOD, WORKERS, until_asked
 
 
@@ -132,12 +135,65 @@ async def test_the_user_sends_back_and_chooses_among_the_candidates_of_a_stacked
     assert repo.read(task, "y").split() == list("123456789") * 2
 
 
-async def test_cancelling_stops_every_candidate(client, repo):
-    task = await client.send("plain", "sleep 600", best_of=2, repository=repo.path)
-    await until_task(client, task.task_id, lambda task: task.candidates)
+async def test_cancelling_stops_every_candidate_and_a_retry_does_not_settle_for_the_quickest(client, repo):
+    prompt = "case $COVEY_TASK_ID in *-1.[23]) sleep 600;; *-2.2) seq 1 > x;; *) seq 2 > x;; esac"
+    task = await client.send("plain", prompt, best_of=3, repository=repo.path)
+    await until_task(client, task.task_id, lambda task: "passed" in verdicts(task))
     await client.cancel(task.task_id)
     task = await until_task(client, task.task_id, lambda task: "pending" not in verdicts(task))
-    assert {(await client.get(each.task_id)).state for each in (task, *task.candidates)} == {"cancelled"}
+    assert {(await client.get(each.task_id)).state for each in (task, *task.candidates[1:])} == {"cancelled"}
+    await checkouts_come_to(client, task, [])
+    await client.retry(task.task_id)
+    assert verdicts(await client.wait(task.task_id)) == ["passed", "chosen", "passed"]
+
+
+async def test_the_task_shows_what_its_candidates_and_its_reviewer_ask(client, nodes, repo):
+    for worker, options, asking in (
+        ("asks@b", {"best_of": 2}, "candidate"),
+        ("plain@b", {"review": "asks@b"}, "review"),
+    ):
+        task = await client.send(worker, "date > x", repository=repo.path, **options)
+        request = await until_asked(client, task.task_id)
+        assert request.kind == "approval" and request.task_id.startswith(f"{task.task_id}.{asking}-")
+        assert nodes[0].covey("task", "approve", task.task_id, "--request", request.request_id).returncode == 0
+        await until_task(client, task.task_id, lambda task, request=request: request not in task.attention)
+        await client.cancel(task.task_id)
+        assert not (await client.wait(task.task_id)).attention
+
+
+async def test_an_agents_tool_asks_for_candidates_and_a_review(client, repo):
+    given = {
+        "worker": "plain@a",
+        "prompt": by_number("date > x"),
+        "task_id": "tool",
+        "best_of": 2,
+        "review": "reviewer@a",
+    }
+    call = CallToolRequest(
+        name="delegate", arguments_json=json.dumps(given), base=await client.worktrees.offer(repo.path)
+    )
+    await client.call("CallTool", call, ToolAnswer)
+    task = await client.wait("tool")
+    assert (verdicts(task), task.review.status) == (["chosen", "unchanged"], "approved")
+
+
+async def test_a_landing_is_repaired_in_the_winners_session_and_reviewed_again(client, tmp_path):
+    app = App(tmp_path / "app", FILES | {"review.sh": "echo VERDICT: approve\n"})
+    prompt = work(by_number("touch bad", "echo theirs >> list"), "Add theirs", "sed -i '/^[<=>]/d' list")
+    sent = await client.send("author", prompt, best_of=2, review="me", land=True, repository=app.path)
+    first = await until_asked(client, sent.task_id)
+    app.commit({"list": "start\nmine\n"})
+    await client.approve(sent.task_id, first.request_id)
+
+    entry = await until_entry(client, sent.task_id, lambda entry: entry.rounds)
+    second = await until_asked(client, entry.task_id)
+    assert second.request_id != first.request_id and app.git("show", "main:list").split() == ["start", "mine"]
+    await client.approve(entry.task_id, second.request_id)
+    await client.landings.wait([sent.task_id])
+    assert (app.path / "list").read_text().split() == ["start", "mine", "theirs"]
+    assert [each.name for each in (await client.landings.list()).landings] == [sent.task_id]
+    assert (app.git("log", "-1", "--format=%s"), app.git("branch")) == ("Add theirs", "* main")
+    await checkouts_come_to(client, sent, [])
 
 
 @pytest.mark.parametrize("options", [{"best_of": 1}, {"best_of": 17}, {"best_of": 2, "context": "talk"}])

@@ -156,7 +156,7 @@ async def test_the_user_sends_work_back_and_approves_only_the_commit_that_was_sh
     second = await until_asked(client, task_id, other_than=first.request_id)
     with pytest.raises(errors.WrongState):
         await client.approve(task_id, first.request_id)
-    assert nodes[0].covey("task", "approve", task_id).returncode == 0
+    assert nodes[0].covey("task", "approve", task_id, "--request", second.request_id[:12]).returncode == 0
     task = await client.wait(task_id)
     assert (task.outcome, task.review.by, task.review.commit) == ("completed", "owner@a", second.request_id)
     assert "# > rm x" in task.report and not task.attention

@@ -4,6 +4,7 @@ from tests.clock import HOUR
 from tests.cluster import until, until_task
 from tests.tasks.test_dependencies import plan
 from tests.watchers.bench import ACTOR
+from tests.worktrees.repos import Repo
 
 ONE_AT_A_TIME = {"workers": {"w": ACTOR | {"concurrency": 1}, "lead": ACTOR}}
 
@@ -25,6 +26,20 @@ async def test_a_task_that_waits_its_turn_is_overdue_only_once_its_queue_stands_
     assert await bench.told() == ["Task urgent is overdue"]
     await bench.advance(0.2 * HOUR)
     assert await bench.told() == [f"Task {name} is overdue" for name in ("urgent", "c", "d")]
+
+
+async def test_a_task_is_in_time_while_its_candidates_wait_in_a_moving_queue(bench, tmp_path):
+    covey = await bench.start(**ONE_AT_A_TIME)
+    await queue(bench, "a", "b")
+    await queue(bench, "best", best_of=2, repository=Repo(tmp_path / "repo").path)
+    await until_task(covey, "best", lambda task: task.candidates)
+    await bench.advance(1.5 * HOUR)
+    await bench.answer("a")
+    await until_task(covey, "b", "running")
+    await bench.advance(1.9 * HOUR)
+    assert await bench.told() == []
+    await bench.advance(0.2 * HOUR)
+    assert await bench.told() == ["Task b is overdue", "Task best is overdue"]
 
 
 async def test_a_task_of_a_paused_worker_is_overdue_though_that_has_just_worked(bench):

@@ -16,9 +16,11 @@ from covey_node.cli.live import changes
 from covey_node.cli.printing import is_terminal, note
 from covey_node.cli.views.task import attention_lines
 
+_SHORT_COMMIT_CHARS = 7
+
 
 def open_requests(task: Task) -> list[Attention]:
-    """Its own, and those of its descendants."""
+    """Its own, and those of its descendants, candidates and reviewer."""
     return [entry for entry in task.attention if entry.kind in ("approval", REVIEW)]
 
 
@@ -27,7 +29,7 @@ async def chosen_request(client: Client, task_id: str, request_id: str) -> Atten
 
 
 def request_of(task: Task, request_id: str) -> Attention:
-    matches = [entry for entry in open_requests(task) if request_id in ("", entry.request_id)]
+    matches = [entry for entry in open_requests(task) if _names(request_id, entry)]
     if len(matches) > 1:
         listed = "".join(f"\n  {entry.request_id}  {entry.text}" for entry in matches)
         raise AmbiguousId(f"{task.task_id} has {len(matches)} open requests:{listed}", "Name one with --request.")
@@ -37,6 +39,12 @@ def request_of(task: Task, request_id: str) -> Attention:
         # This record may be a copy that is behind. The executor knows.
         return Attention(task_id=task.task_id, request_id=request_id)
     raise WrongState(f"{task.task_id} is {task.state}, and waits for no answer", "`covey status` shows what does.")
+
+
+def _names(given: str, entry: Attention) -> bool:
+    """A commit may be given as short as git prints it."""
+    is_short_commit = entry.kind == REVIEW and len(given) >= _SHORT_COMMIT_CHARS and entry.request_id.startswith(given)
+    return is_short_commit or given in ("", entry.request_id)
 
 
 def confirm(request: Attention) -> None:

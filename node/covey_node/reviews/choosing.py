@@ -145,7 +145,6 @@ class Choosing(Stage):
             records.show_verdict(review, opinion)
             review.commit = best.task.worktree.commit
             return self._contests.send_back(tx, row, best, prompts.for_author(review.by, review.comment, left))
-        row.task.verification.reason = "no candidate was approved"
         return Fail("review_rejected", f"no candidate was approved: {candidates.in_short(row.task, _LISTED_CHARS)}")
 
     def _choose(self, seq: int, tx: Tx, row: Row) -> Result:
@@ -158,8 +157,7 @@ class Choosing(Stage):
 def _none_passed(any_cut_off: bool, tx: Tx, row: Row) -> Result:
     """Only the user may repeat work that was cut off."""
     task = row.task
-    task.verification.reason = "no candidate passed"
     if any(entry.label == "failed" for entry in task.candidates):
-        task.verification.label = "failed"
+        task.verification.label, task.verification.reason = "failed", "no candidate passed"
     reason = f"no candidate passed: {candidates.in_short(task, _LISTED_CHARS)}"
     return (Interrupted if any_cut_off else Fail)("no_candidate", reason)

@@ -2,12 +2,12 @@
 
 from covey import endings
 from covey.errors import InvalidArgument, WrongState
-from covey.words import CandidateVerdict, State
+from covey.words import CancelCause, CandidateVerdict, State
 from covey_node.reviews import candidates, side_tasks
 from covey_node.reviews.records import Records
 from covey_node.reviews.throwaways import Throwaways
 from covey_node.store.transaction import Tx
-from covey_node.tasks import attempts, reports
+from covey_node.tasks import attempts, reports, rows
 from covey_node.tasks.intake import Intake
 from covey_node.tasks.kinds import Kind
 from covey_node.tasks.lifecycle import Lifecycle
@@ -36,7 +36,7 @@ class Contests:
             self._stages.fan_out(tx, row)
 
     def reopened(self, tx: Tx, row: Row) -> None:
-        """Candidates that have passed are kept only by an attempt that repeats their review."""
+        """Candidates are kept only by an attempt that repeats the choice among all of them."""
         assignment, task = row.assignment(tx), row.task
         if task.kind == Kind.CANDIDATE:
             self._candidate_moved(tx, row)
@@ -44,7 +44,9 @@ class Contests:
             return
         if assignment.recheck:
             raise WrongState(f"the files of {task.task_id} were judged as a candidate's", "Recheck that candidate.")
-        if all(entry.verdict != CandidateVerdict.PASSED for entry in task.candidates):
+        own = (rows.require(tx, row.scope, entry.task_id) for entry in task.candidates)
+        was_cut_short = any(side.task.cancel_cause == CancelCause.PARENT_STOPPED for side in own)
+        if was_cut_short or not candidates.to_choose_from(task):
             del task.candidates[:]
         task.node, task.worktree.commit, task.worktree.diffstat = task.origin, "", ""
         self._lifecycle.save(tx, row)
