@@ -95,6 +95,15 @@ class Arrears:
             self._owing[scope] = None
             self._owing.move_to_end(scope, last=False)
 
+    def owe_in_parts(self, tx: Tx, scope: str, chore: Chore, parts: Iterable[str]) -> None:
+        """For a long subject, which each stint would read whole. All parts go ahead of what follows from any."""
+        outer, self._cause = self._cause, self._cause or self.last_seq + 1
+        try:
+            for part in parts:
+                self.owe(tx, scope, chore, part)
+        finally:
+            self._cause = outer
+
     def owe_for_all(self, tx: Tx, scopes: Iterable[str], chore: Chore, subject: str) -> None:
         """For a chore that runs through `each_open_task`."""
         place = next_seq(tx)

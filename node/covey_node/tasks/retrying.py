@@ -9,7 +9,7 @@ from covey.words import State
 from covey_node.store import culprits
 from covey_node.store.transaction import Tx
 from covey_node.tasks import dependencies, kin, rows
-from covey_node.tasks.arrears import Arrears, Chore, Debt, Steps, act_on, each_task
+from covey_node.tasks.arrears import PAGE, Arrears, Chore, Debt, Steps, act_on, each_task
 from covey_node.tasks.dependencies import Upstreams
 from covey_node.tasks.intake import Intake
 from covey_node.tasks.lifecycle import MAX_REASON_CHARS, Lifecycle
@@ -35,7 +35,8 @@ class Retrying:
 
     def owe(self, tx: Tx, scope: str, chosen: list[tuple[int, int]], timeout_s: float) -> None:
         """Each is a seq and the attempt that the user has seen end. One that ends later is not theirs to repeat."""
-        self._arrears.owe(tx, scope, Chore.RETRY_CHOSEN, json.dumps([timeout_s, chosen]))
+        parts = (json.dumps([timeout_s, chosen[at : at + PAGE]]) for at in range(0, len(chosen), PAGE))
+        self._arrears.owe_in_parts(tx, scope, Chore.RETRY_CHOSEN, parts)
 
     def retry_chosen(self, tx: Tx, debt: Debt) -> Steps:
         timeout_s, chosen = json.loads(debt.subject)

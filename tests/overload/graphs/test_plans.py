@@ -168,6 +168,18 @@ async def test_a_plans_cancel_and_retry_go_on_after_a_kill_and_the_plan_goes_wit
     assert list(started.values()) == [1] * 40
 
 
+async def test_a_large_plans_retry_gives_every_task_one_attempt_and_keeps_no_long_list(here):
+    core, covey = here
+    await covey.pause_worker("w")
+    await covey.send_plan(plan(many(1) | chain(250, lambda n: {"worker": "w", "after": [n]})))
+    await covey.cancel("t0")
+    longest = []
+    sql = "SELECT ifnull(max(length(subject)), 0) FROM arrears"
+    core.store.after_commit.append(lambda _: longest.extend(core.store.reader.column(sql)))
+    assert dict((await covey.plans.retry("p")).counts) == {"queued": 251}
+    assert core.store.reader.column("SELECT DISTINCT attempt FROM tasks") == [2] and 0 < max(longest) < 1200
+
+
 async def test_a_revival_goes_down_a_chain_in_steps_and_on_after_a_kill(node, tmp_path):
     tasks = {"t0": {"worker": "w", "prompt": "fail"}} | chain(40, lambda n: {"worker": "w", "after": [n]})
     async with serving(node, BusyClock()) as (core, covey):
