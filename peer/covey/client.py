@@ -178,8 +178,7 @@ class Client:
         elif prompt is None:
             raise TypeError("a task needs a prompt or a prompt_file")
         spec = TaskSpec(worker=worker, prompt=prompt, **fields)
-        wants_base = imply_worktree(spec)
-        base = await self.worktrees.offer(repository, base=spec.base, dirty=spec.dirty) if wants_base else None
+        base = next(iter(await self.worktrees.offer_all([spec], repository)), None) if imply_worktree(spec) else None
         request = tasks.SendTaskRequest(task_id=task_id or new_id(), spec=spec, base=base, wait=wait)
         if spec.land:
             request.base.branch = await self.landings.open(repository)

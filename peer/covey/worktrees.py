@@ -47,7 +47,8 @@ class Worktrees(Part):
         place = Path(repository or ".").expanduser().absolute()
         if (await self._call("OfferBase", Base(), wire.BaseWanted)).inherited:
             return [Base(path=os.fsencode(place).decode(errors="replace"))]
-        return await starts.for_each(place, specs, partial(self._send, place))
+        judged = "a review or candidates" * any(spec.review or spec.best_of for spec in specs)
+        return await starts.for_each(place, specs, lambda start, asks: self._send(place, start, asks or judged))
 
     async def offer_branch(self, repository: Path, branch: str) -> Base:
         """Sees that the node has a branch, as it is now."""
@@ -175,6 +176,8 @@ def imply_worktree(spec: TaskSpec) -> bool:
     """Sets `worktree` if another option needs it, and returns it. A follow-up has that of the task before it."""
     if spec.base or spec.dirty or spec.best_of or ((spec.review or spec.land) and not spec.follows):
         spec.worktree = True
+    if spec.best_of == 1:
+        spec.best_of = 0
     return spec.worktree
 
 

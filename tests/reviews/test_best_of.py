@@ -196,10 +196,15 @@ async def test_a_landing_is_repaired_in_the_winners_session_and_reviewed_again(c
     await checkouts_come_to(client, sent, [])
 
 
-@pytest.mark.parametrize("options", [{"best_of": 1}, {"best_of": 17}, {"best_of": 2, "context": "talk"}])
+@pytest.mark.parametrize("options", [{"best_of": 17}, {"best_of": 2, "context": "talk"}])
 async def test_a_request_that_cannot_have_candidates_is_refused(client, repo, options):
     with pytest.raises(errors.InvalidArgument):
         await client.send("plain", "true", repository=repo.path, **options)
+
+
+async def test_the_best_of_one_is_a_plain_worktree_task(client, repo):
+    task = await client.run("plain@a", "echo once > answer", best_of=1, repository=repo.path)
+    assert (repo.read(task, "answer"), verdicts(task)) == ("once", [])
 
 
 async def test_a_killed_origin_repeats_no_candidate(cluster, repo, tmp_path):

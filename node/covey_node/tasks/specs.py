@@ -76,8 +76,8 @@ def check(task_id: str, spec: TaskSpec) -> None:
 
 
 def _check_best_of(spec: TaskSpec) -> None:
-    if not 2 <= spec.best_of <= limits.MAX_CANDIDATES:
-        raise InvalidArgument(f"best_of must be from 2 to {limits.MAX_CANDIDATES}")
+    if spec.best_of > limits.MAX_CANDIDATES:
+        raise InvalidArgument(f"best_of may be at most {limits.MAX_CANDIDATES}")
     if spec.follows or spec.context or spec.message:
         raise InvalidArgument("candidates have new sessions, so a follow-up, a conversation or a message has none")
 

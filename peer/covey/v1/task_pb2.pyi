@@ -103,7 +103,7 @@ class TaskSpec(_message.Message):
     review: _builtins.str
     """A worker or role that must approve the work once its checks have passed, or `me` for the user. Implies `worktree`."""
     best_of: _builtins.int
-    """From 2 to 16: the work is done that often, side by side, and the task gets the best result. Implies `worktree`."""
+    """Up to 16: the work is done that often, side by side, and the task gets the best result. Implies `worktree`."""
     base: _builtins.str
     """Where its worktree starts, if not at HEAD: a ref of the caller's repository, or a task, which it is then `after`.
     `task:ID` is always a task. It implies `worktree`.
