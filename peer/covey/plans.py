@@ -189,13 +189,14 @@ class _PlanReader:
         request = SendPlanRequest(plan_id=self._prefix + plan_id)
         shared = self.mapping(top["defaults"], "defaults", _SPEC_KEYS) if "defaults" in top else {}
         defaults = self._spec_fields(shared)
+        with_no_start = {key: value for key, value in defaults.items() if key not in ("base", "dirty")}
         tasks = list(self._tasks(top.get("tasks", Node(root.line))))
         own_ids = {task_id for task_id, _, _ in tasks}
         size_bytes = request.ByteSize()
         for task_id, node, values in tasks:
             own = self._spec_fields(values)
             # A task has one start, and its own goes before the default.
-            fields = defaults | ({"base": "", "dirty": False} if own.get("base") or own.get("dirty") else {}) | own
+            fields = (with_no_start if own.get("base") or own.get("dirty") else defaults) | own
             prompt = next((keys[key] for keys in (values, shared) for key in _PROMPT_KEYS if key in keys), None)
             if prompt is None or (prompt.text is not None and not prompt.text.strip()):
                 self.fault(node, f"the task {task_id[:80]!r} has no prompt")
