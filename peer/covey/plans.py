@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from covey.errors import CoveyError, InvalidArgument
-from covey.limits import MAX_REQUEST_BYTES
+from covey.limits import MAX_CANDIDATES, MAX_REQUEST_BYTES
 from covey.plan_tree import Node, check_size, compose, refusal
 from covey.prompts import read_prompt
 from covey.spans import time_limit_s
@@ -115,6 +115,13 @@ class _PlanReader:
         digits = "0" if node.null else (node.text or "").strip().replace("_", "")
         if not re.fullmatch(r"[0-9]{1,10}", digits) or int(digits) >= 2**32:
             self.fault(node, f"{name} must be a whole number below {2**32}, such as 50000")
+            return 0
+        return int(digits)
+
+    def best_of(self, node: Node, name: str) -> int:
+        digits = "0" if node.null else (node.text or "").strip()
+        if not re.fullmatch(r"[0-9]{1,10}", digits) or int(digits) > MAX_CANDIDATES:
+            self.fault(node, f"{name} must be a whole number up to {MAX_CANDIDATES}, such as 3")
             return 0
         return int(digits)
 
@@ -229,7 +236,7 @@ _SPEC_KEYS: dict[str, tuple[str, Callable[[_PlanReader, Node, str], object]]] = 
     "review": ("review", _PlanReader.word),
     "base": ("base", _PlanReader.word),
     "dirty": ("dirty", _PlanReader.flag),
-    "best_of": ("best_of", _PlanReader.budget),
+    "best_of": ("best_of", _PlanReader.best_of),
     "land": ("land", _PlanReader.flag),
     "labels": ("labels", _PlanReader.labels),
     "timeout": ("timeout_s", _PlanReader.seconds),

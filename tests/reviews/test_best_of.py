@@ -202,6 +202,12 @@ async def test_a_request_that_cannot_have_candidates_is_refused(client, repo, op
         await client.send("plain", "true", repository=repo.path, **options)
 
 
+@pytest.mark.parametrize("count", ["17", "yes", "2.5"])
+def test_a_plan_file_says_what_count_it_takes(count):
+    with pytest.raises(errors.InvalidArgument, match="best_of must be a whole number up to 16"):
+        parse_plan(f"tasks: {{one: {{worker: plain, prompt: x, best_of: {count}}}}}", default_id="count")
+
+
 async def test_the_best_of_one_is_a_plain_worktree_task(client, repo):
     task = await client.run("plain@a", "echo once > answer", best_of=1, repository=repo.path)
     assert (repo.read(task, "answer"), verdicts(task)) == ("once", [])
