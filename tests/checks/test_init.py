@@ -47,6 +47,14 @@ def test_it_says_when_it_finds_nothing(nodes, repo):
     assert "web/package.json" in done.stderr and not (repo.path / ".covey.toml").exists()
 
 
+def test_it_takes_a_file_as_windows_saves_it_and_names_the_fault_of_a_bad_one(nodes, repo):
+    repo.commit({".covey.toml": "\ufeff" + declared()[".covey.toml"].replace("\n", "\r\n")})
+    assert "Next: send work" in nodes[0].covey("init", cwd=repo.path).stdout
+    repo.write(declared(comand="x"))
+    done = nodes[0].covey("init", cwd=repo.path)
+    assert done.returncode == 1 and "comand" in done.stderr and "--replace" in done.stderr
+
+
 async def test_a_worker_may_not_try_checks(client, repo):
     repo.commit(declared())
     task = await client.run("reviewer@a", "covey init", **repo.worktree)

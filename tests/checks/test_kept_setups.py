@@ -11,6 +11,7 @@ import tomlkit
 from covey.v1.check_pb2 import JudgementList, TryChecksRequest
 from covey_node.checks.setups.installs import parts_of
 from covey_node.checks.setups.shelf import MOST_KEPT
+from tests.landing.kit import App, states
 
 VENV = "python3 -m venv --without-pip .venv"
 OWN_VENV = '. .venv/bin/activate && test "$(command -v python)" = "$COVEY_CHECK_DIR/.venv/bin/python" && python -V'
@@ -57,6 +58,13 @@ async def test_a_task_gets_what_a_trial_installed_and_a_recheck_installs_anew(cl
     await client.wait(task.task_id)
     found = [(each.status, each.checks[0].kept) for each in await client.checks.decisions(task.task_id)]
     assert found == [("accepted", True), ("accepted", False)]
+
+
+async def test_a_landing_gets_what_an_earlier_one_installed(client, tmp_path):
+    check = {"name": "unit", "setup": VENV, "command": ["test ! -e second || test .venv/lib -ot second"]}
+    app = App(tmp_path / "app", {".covey.toml": tomlkit.dumps({"checks": [check]})})
+    for name in ("first", "second"):
+        assert states(await app.land(client, app.branch(name, {name: ""}))) == {name: "landed"}
 
 
 async def test_git_still_sees_what_a_check_changes(client, repo):

@@ -135,7 +135,11 @@ class Examiner:
         async with self._line.lane(case) as lane:
             self._host.shortages.require_none()
             try:
-                return await self._judge(case, objects, folder, lane, reruns, record)
+                found = await self._judge(case, objects, folder, lane, reruns, record)
+                if found.status == Status.ACCEPTED:
+                    # Its packages can take longer to remove than its tests took to run.
+                    self.trash.put(folder)
+                return found
             except Exception as error:
                 if not shortage_in(error):
                     raise

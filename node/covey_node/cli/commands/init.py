@@ -23,6 +23,7 @@ from covey_node.cli.text import Line, bold, dim, paragraph, some, word
 from covey_node.cli.views.coding import check_lines
 
 _BY_HAND = f'Write {FILE} yourself, and run this again:\n[[checks]]\nname = "unit"\ncommand = ["make test"]'
+_ANEW = "Mend it, or have it written anew with --replace."
 _MOST_QUOTED_LINES = 20
 
 
@@ -47,7 +48,7 @@ async def command(client: Client, replace: bool) -> None:
     advise(dim(f"Running it on a copy of {commit[:12]}{left_out}."))
     tried = await _try(client, repository, text)
     ok = all(each.decision.status == Status.ACCEPTED for each in tried)
-    is_committed = await repository.ask("cat-file", "blob", f"{commit}:{FILE}") == text.removesuffix("\n")
+    is_committed = not await repository.run("status", "--porcelain", "--ignored", "--", FILE)
     record = {"ok": ok, "file": str(file), "found": [recipe.found for recipe in recipes], "checks": tried}
     answer(record, lambda: [*(line for each in tried for line in _view(each)), *_next_step(tried, is_committed)])
     if not ok:
@@ -82,10 +83,16 @@ def _write(file: Path, text: str) -> None:
 
 
 def _read(file: Path) -> str:
-    with file.open("rb") as opened:
-        if text := declared.text_of(opened.read(declared.MAX_BYTES + 1)):
-            return text
-    raise InvalidArgument(f"{FILE} declares no check", "Add one, or have it written anew with --replace.")
+    if file.is_symlink() or not file.is_file():
+        raise InvalidArgument(f"{FILE} must be a plain file", _ANEW)
+    try:
+        with file.open("rb") as opened:
+            text = declared.text_of(opened.read(declared.MAX_BYTES + 1))
+    except InvalidArgument as error:
+        raise InvalidArgument(error.message, _ANEW) from None
+    if not text:
+        raise InvalidArgument(f"{FILE} declares no check", _ANEW)
+    return text
 
 
 async def _has_other_changes(repository: Repository) -> bool:
