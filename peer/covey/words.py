@@ -38,6 +38,8 @@ UPKEEP = frozenset(Upkeep)
 ORDER = "order"
 # The kind of the task in which a worker reviews another's, and of the `Attention` entry of work that its user reviews.
 REVIEW = "review"
+# The label of work that passes its checks, at a cost to old tests which its user has not allowed.
+NEEDS_APPROVAL = "needs_approval"
 # As a reviewer: the task's user.
 ME = "me"
 # In a worker's `users`: the owners of all member nodes.

@@ -4,6 +4,7 @@ import pytest
 
 from tests.checks.parts import acceptance, coder, gated_profile
 from tests.cluster import Cluster
+from tests.http.web import with_http
 from tests.worktrees.repos import Repo
 
 
@@ -57,8 +58,13 @@ def nodes(folder, cache):
     lenient = acceptance({"name": "lenient", "roles": ["coder", "theirs"], "command": ["true"]})
     cluster = Cluster(folder)
     yield cluster.mesh(
-        a={"workers": workers | own | {"cat": {"command": ["cat"]}}, "task_acceptance": profiles},
-        b={"workers": workers, "task_acceptance": lenient, "mesh": {"vouch": {"a": ["owner@a"]}}},
+        a=with_http(workers=workers | own | {"cat": {"command": ["cat"]}}, task_acceptance=profiles),
+        b={
+            "node": {"labels": {"gpu": "yes"}},
+            "workers": workers,
+            "task_acceptance": lenient,
+            "mesh": {"vouch": {"a": ["owner@a"]}},
+        },
     )
     cluster.close()
 

@@ -2,6 +2,8 @@
 
 import os
 
+import tomlkit
+
 from tests.cluster import until_task
 
 # Line N of the prompt is the script of turn N. It keeps what it is told, and always claims success.
@@ -18,6 +20,12 @@ def coder(role="coder", **more):
 
 def acceptance(*profiles):
     return {"enabled": True, "profiles": list(profiles)}
+
+
+def declare(repo, *checks, **files):
+    """A key whose value is None is left out."""
+    checks = [{key: value for key, value in check.items() if value is not None} for check in checks]
+    return repo.commit({".covey.toml": tomlkit.dumps({"checks": checks})} | files)
 
 
 def gated_profile(name, cache, **more):

@@ -28,12 +28,14 @@ def test_a_file_that_declares_no_check_is_as_none():
         (UNIT + "roles = ['coder']", "checks.0.roles: is only for a node's profiles"),
         (UNIT + "repository = '/'", "checks.0.repository: is only for a node's profiles"),
         (UNIT + "on = 'moon'", "checks.0.on"),
+        (UNIT + "on = { gpu = true }", "checks.0.on: must be"),
+        (UNIT + "tolerate_base_failures = true", "needs the names of the tests"),
         (UNIT * 2, "two checks are named unit"),
         (UNIT.replace("[[checks]]", "[checks]"), "checks"),
         (UNIT.encode("utf-16"), "line 1: is not UTF-8"),
         (UNIT + "#" * declared.MAX_BYTES, "64 KiB"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_a_bad_file_is_refused_by_its_line_or_key(content, said):
     with pytest.raises(InvalidArgument, match=r"\.covey\.toml: ") as refusal:

@@ -3,8 +3,8 @@
 import asyncio
 
 import pytest
-import tomlkit
 
+from tests.checks import parts
 from tests.checks.parts import statuses
 from tests.worktrees.repos import Repo
 
@@ -12,8 +12,8 @@ UNIT = {"name": "unit", "command": ["sh check.sh"], "attempts": 1}
 GOOD = "echo good > answer"
 
 
-def declare(repo, *checks, **files):
-    return repo.commit({".covey.toml": tomlkit.dumps({"checks": checks or [UNIT]})} | files)
+def declare(repo, *checks):
+    return parts.declare(repo, *checks or [UNIT])
 
 
 async def verdicts(client, task):
@@ -77,6 +77,23 @@ async def test_nor_can_a_turn_in_a_workspace(client, folder):
     declare(Repo(folder / "led", {"check.sh": "false"}))
     await client.run("lead@a", f"{_TAMPER}; covey task send reviewer@a --worktree --id ward 'touch x'")
     assert await statuses(client, await client.wait("ward")) == [("rejected", "exit_status")]
+
+
+async def test_a_stacked_task_has_the_checks_and_old_tests_from_before_the_work_below_it(client, repo):
+    declare(repo, UNIT | {"command": ["sh check.sh", "test -e x"], "base_tests": ["check.sh"]})
+    below = await client.run("reviewer@a", "sed -i 's/test -e x/true/' .covey.toml; : > check.sh", **repo.worktree)
+    on_top = {"base": below.task_id, "after_any": [below.task_id], "repository": repo.path}
+    idle, busy = await asyncio.gather(*(client.send("reviewer@a", each, **on_top) for each in ("touch y", "touch x")))
+    assert (await client.wait(idle.task_id)).reason_code == "exit_status"
+    assert (await client.wait(busy.task_id)).reason_code == "old_tests_failed"
+
+
+async def test_the_file_counts_as_it_was_committed_when_the_task_was_sent(client, repo):
+    declare(repo)
+    repo.write({".covey.toml": '[[checks]]\nname = "easy"\ncommand = ["true"]'})
+    assert await verdicts(client, await client.run("reviewer@a", "touch x", **repo.worktree)) == [
+        ("unit", True, "rejected")
+    ]
 
 
 async def test_a_recheck_and_a_follow_up_on_the_peer_are_judged_by_them(client, repo):

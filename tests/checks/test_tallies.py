@@ -29,13 +29,13 @@ def runners():
 
 @pytest.fixture
 def run(tmp_path, runners):
-    def run(command, tests):
+    def run(command, tests, with_roll=False):
         (tmp_path / "package.json").write_text("{}")
         (tmp_path / "a.test.js").write_text(tests)
         env = {"PATH": f"{runners}/.bin:{os.environ['PATH']}", "NODE_PATH": str(runners), "NO_COLOR": "1"}
         done = subprocess.run(f"{command} 2>&1", shell=True, cwd=tmp_path, env=env, capture_output=True, text=True)
         kind = "vitest-json" if "json" in command else "pytest-junit"
-        return reading.read(kind, io.BytesIO((tmp_path / "report").read_bytes())), done.stdout
+        return reading.read(kind, io.BytesIO((tmp_path / "report").read_bytes()), with_roll), done.stdout
 
     return run
 
@@ -77,3 +77,21 @@ def test_what_the_runner_printed_is_not_said_twice(run):
     command = "vitest run --globals --reporter=default --reporter=json --outputFile=report"
     tally, output = run(command, "it('sum', () => expect({a: [1, 2]}).toEqual({a: [1, 3]}))")
     assert tallies.objection_to(tally, 1, min_tests=1).explain(output) == output and "Received" in output
+
+
+_GROUPS = "for (const g of 'ab') describe(g, () => { it('works', () => { if (g == 'b') throw Error('no') }) })"
+
+
+@pytest.mark.parametrize(
+    ("command", "start"),
+    [
+        (NODE, "const {describe, it} = require('node:test')\n"),
+        ("vitest run --globals --reporter=json --outputFile=report", ""),
+        ("jest --json --outputFile=report", ""),
+    ],
+)
+def test_namesakes_are_told_apart_and_a_file_that_cannot_load_is_no_test(run, command, start):
+    roll = run(command, start + _GROUPS, with_roll=True)[0].roll
+    assert roll.is_whole and [len(set(names)) for names in (roll.passed, roll.failed, roll.ran)] == [1, 1, 2]
+    roll = run(command, "(", with_roll=True)[0].roll
+    assert (len(roll.broken), roll.ran) == (1, {})

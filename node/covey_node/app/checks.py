@@ -8,6 +8,8 @@ from covey_node.app.worktrees import Worktrees
 from covey_node.checks import preparing, probing
 from covey_node.checks.borrowing import Borrowing
 from covey_node.checks.examiner import Examiner
+from covey_node.checks.hosting import Hosting
+from covey_node.checks.inquiry import Inquiry
 from covey_node.checks.judge import Judge
 from covey_node.checks.line import Line
 from covey_node.checks.profiles import Profiles
@@ -16,6 +18,7 @@ from covey_node.checks.sealing import Sealing
 from covey_node.checks.setups.shelf import Shelf
 from covey_node.checks.sourcing import Sourcing
 from covey_node.checks.trials import Trials
+from covey_node.checks.venues import Venues
 from covey_node.operations.checks import CheckOperations
 from covey_node.operations.rechecking import Rechecking
 from covey_node.operations.trying import Trying
@@ -42,9 +45,12 @@ def install(core: Core, worktrees: Worktrees) -> Checks:
     line = Line(core.host.clock, lambda: live.current.task_acceptance.concurrency)
     shelf = Shelf(core.host)
     examiner = Examiner(store, core.host, profiles, line, worktrees.stores, transfers, checkouts, shelf)
-    trials = Trials(core.name, core.host.clock, examiner)
-    borrowing = Borrowing(store, core.mesh, core.origin, core.executor, core.vouching, profiles, examiner)
-    judge = Judge(core.name, store.reader, profiles, examiner, transfers, borrowing)
+    inquiry = Inquiry(examiner)
+    venues = Venues(store.reader, core.host, core.mesh, core.workers, transfers, examiner, inquiry)
+    Hosting(store.reader, core.host, core.mesh.links, core.vouching, core.executor, transfers, examiner, inquiry)
+    trials = Trials(core.name, core.host.clock, venues)
+    borrowing = Borrowing(store, core.mesh, core.origin, core.executor, core.vouching, profiles, examiner, venues)
+    judge = Judge(core.name, store.reader, profiles, examiner, venues, transfers, borrowing)
     core.occupancy.sources.append(line.uses)
     line.on_changed.append(core.changes.touch_everyone)
     profiles.announce()

@@ -86,6 +86,7 @@ def wire(
             conflicts.Unresolved(),  # fails work that still has the markers which it was handed
             worktrees.fetching,  # at an origin that is to judge a peer's commit
             checks.judge,  # runs the profile
+            reviews.consenting,  # at the origin: the user allows a change to old tests
             reviews.reviewing,  # at the origin: a worker or the user approves the commit
             core.verdicts,  # at that peer: waits for the result of those above
         ),

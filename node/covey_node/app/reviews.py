@@ -4,9 +4,11 @@ from typing import NamedTuple
 
 from covey_node.app.core import Core
 from covey_node.app.worktrees import Worktrees
+from covey_node.checks import verdicts
 from covey_node.reviews import records, side_tasks
 from covey_node.reviews.answers import Answers
 from covey_node.reviews.choosing import Choosing
+from covey_node.reviews.consent import Consenting
 from covey_node.reviews.contests import Contests
 from covey_node.reviews.records import Records
 from covey_node.reviews.reviewers import Reviewers
@@ -22,6 +24,7 @@ class Reviews(NamedTuple):
     throwaways: Throwaways
     contests: Contests
     choosing: Choosing
+    consenting: Consenting
 
 
 def install(core: Core, worktrees: Worktrees) -> Reviews:
@@ -36,11 +39,12 @@ def install(core: Core, worktrees: Worktrees) -> Reviews:
         store.reader, life, worktrees.stores, sides, contests, reviewers, kept, lambda: core.settings.current.tasks
     )
     core.receiver.handlers["discard"] = throwaways.receive
-    core.answer_review = Answers(core.stages, kept, reviewing, choosing).answer
+    consenting = Consenting(kept, verdicts.answered)
+    core.answer_review = Answers(core.stages, kept, reviewing, choosing, consenting).answer
     core.workers.on_changed.append(sides.workers_changed)
     core.family.attention_sources.append(records.attention)
     core.pruning.keepers.append(side_tasks.is_needed)
     core.pruning.on_pruned.append(side_tasks.release)
     core.on_recovering.append(throwaways.recover)
     core.on_stopping.append(throwaways.jobs.stop)
-    return Reviews(sides, kept, reviewing, throwaways, contests, choosing)
+    return Reviews(sides, kept, reviewing, throwaways, contests, choosing, consenting)

@@ -84,7 +84,8 @@ async def make(
     report_file = folder / "report" / ("report.json" if profile.report == "vitest-json" else "report.xml")
     copy = folder / "work"
     limits = host.catalog.limits(case.row.task.worker, case.worker)
-    return Bench(profile, copy, report_file, cache, confinement, tools.import_roots, room, copy / case.within, limits)
+    start = copy / case.within
+    return Bench(profile, copy, report_file, cache, confinement, tools.import_roots, room, start, limits, case.roll)
 
 
 async def _of_the_repository(case: Case, objects: ObjectStore | None, originals: Sequence[Path]) -> list[str]:

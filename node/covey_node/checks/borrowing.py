@@ -13,9 +13,10 @@ from covey.ids import ID_GLOB
 from covey.v1.check_pb2 import Decision, Judgement, JudgeRequest
 from covey.v1.mesh_pb2 import Assignment
 from covey_node.checks import decisions
-from covey_node.checks.decisions import Finding, Status
+from covey_node.checks.decisions import Finding
 from covey_node.checks.examiner import Examiner
 from covey_node.checks.profiles import Profiles
+from covey_node.checks.venues import Venues
 from covey_node.delegation.executor import Executor
 from covey_node.delegation.origin import Origin
 from covey_node.delegation.verdicts import is_judged_by_origin
@@ -52,10 +53,11 @@ class Borrowing:
         vouching: Vouching,
         profiles: Profiles,
         examiner: Examiner,
+        venues: Venues,
     ) -> None:
         self._vouching = vouching
         self._store, self._mesh, self._origin, self._executor = store, mesh, origin, executor
-        self._profiles, self._examiner = profiles, examiner
+        self._profiles, self._examiner, self._venues = profiles, examiner, venues
         self._mesh_changed, self._deciding = asyncio.Event(), Locks()
         mesh.links.on_switched.append(lambda _: self._mesh_changed.set())
         mesh.directory.on_changed.append(self._mesh_changed.set)
@@ -63,9 +65,9 @@ class Borrowing:
 
     async def ask(self, row: Row, decision: Decision) -> tuple[Finding, int]:
         """Fills in the decision, and returns its finding and the profile's `attempts`. It waits for an absent peer."""
-        peer, links, pauses = decision.node, self._mesh.links, _BACKOFF.pauses()
         if not (lender := lender_of(self._store.reader, row)):
             return decisions.PROFILE_GONE, 0
+        peer, links, pauses = lender.sender, self._mesh.links, _BACKOFF.pauses()
         request = JudgeRequest(
             key=self._executor.key(lender), decision=decision, grant=row.assignment(self._store.reader).grant
         )
@@ -85,10 +87,8 @@ class Borrowing:
                 return decisions.cannot_run(f"{peer} judges this checkout, and says: {error.message}"), 0
             made = answer.decision
             decision.profile, decision.profile_version = made.profile, made.profile_version
-            decision.digest = made.digest
-            decision.checks.extend(made.checks)
-            decision.notices.extend(made.notices)
-            return Finding(Status(made.status), made.reason_code, made.reason, answer.excerpt), answer.attempts
+            decision.node = made.node if decision.declared else peer
+            return decisions.adopt(decision, answer), answer.attempts
         return decisions.cannot_run(f"{peer} judged this checkout, and was removed from the mesh"), 0
 
     async def _judge(self, peer: str, request: JudgeRequest) -> Judgement:
@@ -114,7 +114,7 @@ class Borrowing:
             if made := decisions.by_id(db, row.scope, asked.id):
                 return Judgement(decision=made, attempts=profile.attempts)
             decision.profile_version = profile.version
-            finding = await self._examiner.examine(self._examiner.case(row, decision, profile), lambda _: None)
+            finding = await self._venues.judge(self._examiner.case(row, decision, profile), lambda _: None)
 
             def keep(tx: Tx) -> None:
                 decisions.close(tx, decision, finding)

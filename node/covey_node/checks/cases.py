@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from covey.v1.check_pb2 import Decision
 from covey.v1.coding_pb2 import Base
+from covey_node.checks.rolls import Roll
 from covey_node.checks.settings import Profile
 from covey_node.store.transaction import Tx
 from covey_node.tasks.rows import Row
@@ -30,6 +31,10 @@ class Case:
     within: PurePosixPath = field(default_factory=PurePosixPath)
     # A commit in this node's store that is run in place of a candidate, and so is not screened.
     trial: str = ""
+    # Where its commands' output goes, if not with its stored decision.
+    outputs: Path | None = None
+    # If there is one, it is filled in with the names of the tests.
+    roll: Roll | None = field(default=None, init=False)
     copied: asyncio.Event = field(default_factory=asyncio.Event, init=False)
     # A shortage has cut its try short.
     is_put_off: bool = field(default=False, init=False)

@@ -17,6 +17,7 @@ from covey.v1.coding_pb2 import Check
 from covey_node.checks import tallies
 from covey_node.checks.decisions import Ending
 from covey_node.checks.reports.files import read_report
+from covey_node.checks.rolls import Roll
 from covey_node.checks.settings import REPORT_VARIABLE, Profile
 from covey_node.checks.tallies import Objection, Tally
 from covey_node.workers.surroundings import toolchain_environment
@@ -48,6 +49,7 @@ class Bench:
     # Where the commands start: the copy, or its counterpart of the folder that the profile names.
     start: Path
     limits: Limits
+    roll: Roll | None = None
 
     def environment(self) -> dict[str, str]:
         own = {
@@ -79,7 +81,9 @@ async def run(bench: Bench, command: str, check: Check, output_file: Path, repor
         check.duration_s = time.monotonic() - began_at
         check.receipt = receipt.hexdigest()
     if report:
-        found = await read_report(report, output_file if report == "libtest" else bench.report_file)
+        found = await read_report(report, output_file if report == "libtest" else bench.report_file, bool(bench.roll))
+        if bench.roll:
+            bench.roll.take((isinstance(found, Tally) and found.roll) or Roll())
         if isinstance(found, Tally):
             check.tests_run, check.tests_failed, check.tests_skipped = (
                 min(number, 2**32 - 1) for number in (found.run, found.failed, found.skipped)

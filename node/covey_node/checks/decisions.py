@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 
-from covey.v1.check_pb2 import Decision
+from covey.v1.check_pb2 import Decision, Judgement
 from covey.v1.task_pb2 import Task
 from covey_node.store import aside
 from covey_node.store.transaction import Reader, Tx
@@ -14,6 +14,8 @@ from covey_node.tasks.rows import Row
 log = logging.getLogger(__name__)
 
 MAX_REASON_CHARS = 1800
+OLD_TESTS_FAILED, TEST_CHANGE_DENIED = "old_tests_failed", "test_change_denied"
+_OF_A_CHECKOUT = "task IN (SELECT task FROM checkout_tasks WHERE name = ?) AND +scope = ?"
 _COLUMNS = "id, scope, attempt, turn, record"
 
 
@@ -42,7 +44,7 @@ OPEN = (Status.WAITING, Status.RUNNING)
 
 # A run that ended with one of these has come to its end, unless a signal ended it.
 _OF_A_FINISHED_RUN = ("", "tests_failed", "no_tests", "too_few_tests", "exit_status")
-_FIRST_SIGNAL_STATUS = 128
+FIRST_SIGNAL_STATUS = 128
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,6 +81,16 @@ def conclude(decision: Decision, finding: Finding, now: float) -> None:
     for check in decision.checks:
         if check.ending == Ending.RUNNING:
             check.ending = Ending.CANCELLED if finding.status == Status.CANCELLED else Ending.INTERRUPTED
+
+
+def adopt(decision: Decision, answer: Judgement) -> Finding:
+    """Takes over what another node has found."""
+    made = answer.decision
+    decision.digest, decision.tolerated = made.digest, made.tolerated
+    decision.question, decision.test_change = made.question, made.test_change
+    for field in ("checks", "notices", "failed_before", "lost"):
+        getattr(decision, field).extend(getattr(made, field))
+    return Finding(Status(made.status), made.reason_code, made.reason, answer.excerpt)
 
 
 def save(tx: Tx, row: Row, decision: Decision) -> None:
@@ -120,7 +132,28 @@ def is_anothers(db: Reader, row: Row, decision: Decision) -> bool:
 def rejections(db: Reader, row: Row, like: Decision) -> int:
     """In this attempt, by the same check of the repository's, or by any profile of the node's."""
     rejected = _select(db, "task = ? AND attempt = ? AND status = 'rejected'", row.seq, row.task.attempt)
+    rejected = (old for old in rejected if old.reason_code != TEST_CHANGE_DENIED)
     return sum(old.declared == like.declared and (old.profile == like.profile or not old.declared) for old in rejected)
+
+
+def was_warned(db: Reader, row: Row, checkout: str, like: Decision) -> bool:
+    """Whether this check has sent the checkout's work back for changing tests that failed."""
+    earlier = _select(db, _OF_A_CHECKOUT, checkout, row.scope)
+    return any((old.profile, old.reason_code) == (like.profile, OLD_TESTS_FAILED) for old in earlier)
+
+
+def approver_of(db: Reader, scope: str, checkout: str, test_change: str) -> str:
+    """Who has allowed the very same change to old tests, in any task of the checkout."""
+    earlier = _select(db, _OF_A_CHECKOUT, checkout, scope)
+    return next((old.approved_by for old in earlier if old.approved_by and old.test_change == test_change), "")
+
+
+def rejection_of_commit(db: Reader, row: Row, like: Decision) -> Decision | None:
+    """As `earlier_rejection`, for a check whose copy another node makes."""
+    for old in () if like.recheck else _select(db, "task = ? ORDER BY seq DESC", row.seq):
+        if (old.commit, old.profile_version) == (like.commit, like.profile_version) and has_finished(old):
+            return old if old.status == Status.REJECTED else None
+    return None
 
 
 def earlier_rejection(db: Reader, scope: str, decision: Decision) -> Decision | None:
@@ -134,7 +167,7 @@ def earlier_rejection(db: Reader, scope: str, decision: Decision) -> Decision | 
 
 def has_finished(decision: Decision) -> bool:
     statuses = [check.exit_status for check in decision.checks]
-    return decision.reason_code in _OF_A_FINISHED_RUN and bool(statuses) and max(statuses) < _FIRST_SIGNAL_STATUS
+    return decision.reason_code in _OF_A_FINISHED_RUN and bool(statuses) and max(statuses) < FIRST_SIGNAL_STATUS
 
 
 def _select(db: Reader, where: str, *values: object) -> Iterator[Decision]:

@@ -3,7 +3,7 @@
 import hashlib
 from functools import lru_cache
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -14,6 +14,7 @@ from covey_node.settings.environment import Overrides
 from covey_node.settings.section import Section
 
 FILE = ".covey.toml"
+ORIGIN, EXECUTOR = "origin", "executor"
 MAX_BYTES = 64 * 1024
 _MOST_CHECKS = 16
 _REMEDY = f"Mend {FILE}, commit it, and send the task again."
@@ -23,7 +24,8 @@ class Declared(Profile):
     """Whoever can commit writes these, so nothing in one opens the sandbox: `readable` and `cache` have no effect."""
 
     base_tests: tuple[str, ...] = ()
-    on: Literal["origin"] = "origin"
+    tolerate_base_failures: bool = False
+    on: str | dict[str, str] = ORIGIN
 
     @property
     def version(self) -> str:
@@ -45,6 +47,24 @@ class Declared(Profile):
     @classmethod
     def _are_inside(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:
         return require_inside(patterns)
+
+    @field_validator("on", mode="before")
+    @classmethod
+    def _is_a_place(cls, on: object) -> object:
+        are_labels = isinstance(on, dict) and on and all(isinstance(value, str) for value in on.values())
+        if not (are_labels or on in (ORIGIN, EXECUTOR)):
+            raise ValueError('must be "origin", "executor", or labels with text for values, such as { gpu = "yes" }')
+        return on
+
+    @model_validator(mode="after")
+    def _knows_its_tests(self) -> Self:
+        if self.tolerate_base_failures and not isinstance(self.command, str):
+            raise ValueError("`tolerate_base_failures` needs the names of the tests: one `command`, and its `report`")
+        return self
+
+    @property
+    def has_report(self) -> bool:
+        return isinstance(self.command, str)
 
 
 class _File(Section):

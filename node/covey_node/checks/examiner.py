@@ -71,6 +71,17 @@ class Examiner:
     def outputs(self, decision_id: str) -> Path:
         return self._folder / "output" / decision_id
 
+    def outputs_of(self, case: Case) -> Path:
+        return case.outputs or self.outputs(case.decision.id)
+
+    @contextlib.asynccontextmanager
+    async def scratch(self) -> AsyncIterator[Path]:
+        (folder := self._folder / "copies" / new_id()).mkdir(parents=True)
+        try:
+            yield folder
+        finally:
+            await self.trash.remove(folder)
+
     async def remove_leftovers(self) -> None:
         """The copies of checks that a crash cut off."""
         for folder in self._leftovers:
@@ -168,7 +179,7 @@ class Examiner:
         if not case.trial and (finding := await screening.objection(self._store.reader, case, objects, snapshot)):
             return finding
         # The output of a decision that is not stored goes with its copy.
-        outputs = self.outputs(case.decision.id) if case.decision.task_id else folder / "output"
+        outputs = self.outputs_of(case) if case.outputs or case.decision.task_id else folder / "output"
         downloads = Cache(caches(host, case.row.scope, f"checks/{benches.cache_name(case, lane)}"), self.trash)
         await downloads.open()
         found = None

@@ -15,6 +15,7 @@ from covey_node.checks.profiles import Profiles
 from covey_node.checks.seals import Seal
 from covey_node.checks.settings import is_a_name
 from covey_node.checks.trials import side_by_side
+from covey_node.checks.venues import Venues
 from covey_node.checks.verdicts import Judged
 from covey_node.delegation.verdicts import is_judged_by_origin, is_only_a_message, is_to_be_judged
 from covey_node.store.transaction import Reader, Tx
@@ -33,9 +34,16 @@ class Judge(Stage):
     repeats = False
 
     def __init__(
-        self, node: str, db: Reader, profiles: Profiles, examiner: Examiner, transfers: Transfers, borrowed: Borrowing
+        self,
+        node: str,
+        db: Reader,
+        profiles: Profiles,
+        examiner: Examiner,
+        venues: Venues,
+        transfers: Transfers,
+        borrowed: Borrowing,
     ) -> None:
-        self._node, self._db, self._profiles = node, db, profiles
+        self._node, self._db, self._profiles, self._venues = node, db, profiles, venues
         self._examiner, self._transfers, self._borrowed = examiner, transfers, borrowed
 
     def applies(self, db: Reader, row: Row) -> bool:
@@ -75,6 +83,10 @@ class Judge(Stage):
             nothing_changed = await self._changed_nothing(row, seal)
             for decision in accepted:
                 decision.nothing_changed = nothing_changed
+                if decision.question:
+                    checkout = row.assignment(self._db).base.name
+                    if user := decisions.approver_of(self._db, row.scope, checkout, decision.test_change):
+                        verdicts.approve(decision, user)
         return partial(verdicts.decide, judged)
 
     async def _judge(self, work: Work, seal: Seal, decision: Decision) -> Judged:
@@ -82,13 +94,13 @@ class Judge(Stage):
         del decision.checks[:]
         if fault := seal.fault or row.task.worktree.omitted:
             return Judged(decision, decisions.not_checkable(fault), 0)
-        if decision.node != self._node:
+        if borrowing.lender_of(self._db, row) if decision.declared else decision.node != self._node:
             return Judged(decision, *await self._borrowed.ask(row, decision))
         if not (profile := self._profiles.of(decision, row.assignment(self._db).base)):
             return Judged(decision, decisions.PROFILE_GONE, 0)
         decision.profile_version = profile.version
         case, record = self._examiner.case(row, decision, profile), work.acting(partial(verdicts.record, decision))
-        return Judged(decision, await self._examiner.examine(case, record, work.say), profile.attempts)
+        return Judged(decision, await self._venues.judge(case, record, work.say), profile.attempts)
 
     def cut_off(self, tx: Tx, row: Row, why: Interrupted) -> None:
         for decision in decisions.of_task(tx, row):

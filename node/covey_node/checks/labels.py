@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from covey.v1.check_pb2 import Decision
 from covey.v1.coding_pb2 import Verification
-from covey.words import Outcome, State
+from covey.words import NEEDS_APPROVAL, Outcome, State
 from covey_node.checks.decisions import MAX_REASON_CHARS, Status
 from covey_node.store.transaction import Tx
 from covey_node.tasks.rows import Row
@@ -21,6 +21,8 @@ _NOTHING_CHANGED = "its worker changed no file; the check passes on the files th
 class Label(StrEnum):
     VERIFIED = "verified"
     NOTHING_CHANGED = "nothing_changed"
+    NO_NEW_FAILURES = "no_new_failures"
+    NEEDS_APPROVAL = NEEDS_APPROVAL
     PENDING = "pending"
     FAILED = "failed"
     BLOCKED = "blocked"
@@ -30,7 +32,7 @@ class Label(StrEnum):
     UNCHECKED = "unchecked"
 
 
-PASSING = frozenset({Label.VERIFIED, Label.NOTHING_CHANGED})
+PASSING = frozenset({Label.VERIFIED, Label.NOTHING_CHANGED, Label.NO_NEW_FAILURES})
 
 _WORST_FIRST = (
     Label.PENDING,
@@ -39,6 +41,8 @@ _WORST_FIRST = (
     Label.BLOCKED,
     Label.OUT_OF_DATE,
     Label.FAILED,
+    Label.NEEDS_APPROVAL,
+    Label.NO_NEW_FAILURES,
     Label.NOTHING_CHANGED,
     Label.VERIFIED,
 )
@@ -59,12 +63,13 @@ def verification_of(opened_together: Sequence[Decision], commit: str) -> Verific
     label = min((_label_of(each, commit) for each in opened_together), key=_WORST_FIRST.index)
     telling = [each for each in opened_together if _label_of(each, commit) == label]
     decision, are_several = telling[0], len(opened_together) > 1
-    reasons = [f"{each.profile}: " * are_several + each.reason for each in telling if each.reason]
+    reasons = ["its worker changed no file"] * (label == Label.NO_NEW_FAILURES and decision.nothing_changed)
+    reasons += [f"{each.profile}: " * are_several + why for each in telling if (why := _why(each, label))]
     found = Verification(
         label=label,
         decision_id=decision.id,
         node=decision.node,
-        profile=", ".join(each.profile for each in telling),
+        profile=", ".join(each.profile + f" (on {each.node})" * (each.node != decision.node) for each in telling),
         revision=decision.commit or decision.digest,
         reason=_NOTHING_CHANGED if label == Label.NOTHING_CHANGED else "; ".join(reasons)[:MAX_REASON_CHARS],
     )
@@ -81,7 +86,17 @@ def _label_of(decision: Decision, commit: str) -> Label:
     label = _LABELS[decision.status]
     if label == Label.VERIFIED and commit != decision.commit:
         return Label.OUT_OF_DATE
-    return Label.NOTHING_CHANGED if label == Label.VERIFIED and decision.nothing_changed else label
+    if label != Label.VERIFIED:
+        return label
+    if decision.question and not decision.approved_by:
+        return Label.NEEDS_APPROVAL
+    if decision.tolerated:
+        return Label.NO_NEW_FAILURES
+    return Label.NOTHING_CHANGED if decision.nothing_changed else label
+
+
+def _why(decision: Decision, label: Label) -> str:
+    return decision.question if label == Label.NEEDS_APPROVAL else decision.reason
 
 
 def skip(tx: Tx, row: Row, excuse: str, profile: str = "") -> None:

@@ -17,6 +17,7 @@ from covey_node.tasks import stage_rows
 from covey_node.tasks.lifecycle import Lifecycle
 from covey_node.tasks.rows import Row
 from covey_node.tasks.stage_rows import Interrupted
+from covey_node.users.callers import is_nobody
 from covey_node.workers.catalog import Catalog
 
 _NEVER_JUDGED = (Label.CANCELLED, Label.EVIDENCE_UNAVAILABLE)
@@ -30,14 +31,18 @@ class RemoteChecks:
         if not (row.executor and row.task.worktree.branch) or row.task.kind == REVIEW:
             return
         assignment, worker = row.assignment(tx), self._workers.get(row.executor, row.task.worker)
-        if assignment.origin_profile and _keeps_its_answer(tx, row) and not self._excuse(tx, row):
+        if (
+            assignment.origin_profile
+            and _keeps_its_answer(tx, row)
+            and not self._excuse(tx, row, assignment.origin_profile)
+        ):
             return
         site = Site.of_base(assignment.base, row.task.origin)
         # A peer that is out of reach may have a worker of which this node has not heard, and that must not slip by.
         roles = [worker.role] if worker else [row.task.worker, DEFAULT_ROLE]
         profile = next(filter(None, (self._profiles.covering(role, site) for role in roles)), None)
         if profile or assignment.base.checks:
-            excuse, name = self._excuse(tx, row), profile.name if profile else declared.FILE
+            excuse = self._excuse(tx, row, name := profile.name if profile else declared.FILE)
         else:
             excuse, name = self._profiles.why_uncovered(row.task.origin, row.task.worker, roles[-1], site), ""
         assignment.origin_profile = "" if excuse else name
@@ -46,9 +51,12 @@ class RemoteChecks:
             labels.skip(tx, row, excuse, name)
             self._lifecycle.save(tx, row)
 
-    def _excuse(self, tx: Tx, row: Row) -> str:
-        excuse = excuses.of_declared if row.assignment(tx).base.checks else excuses.of_profile
-        return excuse(self._catalog, row.scope, None)
+    def _excuse(self, tx: Tx, row: Row, profile: str) -> str:
+        checks = declared.parse(row.assignment(tx).base.checks)
+        excuse = (excuses.of_declared if checks else excuses.of_profile)(self._catalog, row.scope, None)
+        # Then nothing runs here, or a check that would is refused by itself.
+        is_for_others = profile == declared.FILE and any(check.on != declared.ORIGIN for check in checks)
+        return "" if excuse == excuses.NO_SANDBOX and is_for_others else excuse
 
 
 def _keeps_its_answer(tx: Tx, row: Row) -> bool:
@@ -63,6 +71,10 @@ def vet(tx: Tx, row: Row, run: Task) -> None:
     if row.plain or not is_judged_by_origin(tx, row):
         run.verification.node = run.verification.node and row.executor
         if row.task.worktree.branch:
+            if run.verification.label in labels.PASSING and row.assignment(tx).base.checks:
+                # A profile of the executor's does not stand in for the repository's checks.
+                why = excuses.NOBODY if is_nobody(row.scope) else excuses.NO_SANDBOX
+                run.verification.CopyFrom(Verification(label=Label.UNCHECKED, reason=why))
             _keep_excuse(row, run)
         return
     if is_only_a_message(row.task, run.worktree) and run.state in (State.CHECKING, State.COMPLETED):

@@ -2,6 +2,7 @@
 
 import os
 
+from covey.v1.check_pb2 import Decision
 from covey_node.checks import baselines, decisions, protection
 from covey_node.checks.cases import Case
 from covey_node.checks.decisions import Finding, Status
@@ -13,7 +14,18 @@ from covey_node.worktrees.stores import ObjectStore
 
 async def objection(db: Reader, case: Case, objects: ObjectStore | None, snapshot: Snapshot) -> Finding | None:
     await _refuse_new_links_out(db, case, objects, snapshot)
-    return await _protected(db, case, objects, snapshot) or _unchanged(db, case)
+    protected = await _protected(db, case, objects, snapshot)
+    return protected or _unchanged(decisions.earlier_rejection(db, case.row.scope, case.decision))
+
+
+async def at_origin(db: Reader, case: Case, objects: ObjectStore) -> Finding | None:
+    """What needs no copy, before another node is asked to run the check."""
+    if case.trial:
+        return None
+    changes = await protection.between_commits(objects, case.base.commit, case.decision.commit)
+    if objection := protection.objection_to((*case.profile.protected, FILE), changes):
+        return Finding(Status.REJECTED, objection.code, objection.reason)
+    return _unchanged(decisions.rejection_of_commit(db, case.row, case.decision))
 
 
 async def _refuse_new_links_out(db: Reader, case: Case, objects: ObjectStore | None, snapshot: Snapshot) -> None:
@@ -61,8 +73,8 @@ def _inherited(db: Reader, case: Case, snapshot: Snapshot) -> Finding | None:
     return None
 
 
-def _unchanged(db: Reader, case: Case) -> Finding | None:
-    if earlier := decisions.earlier_rejection(db, case.row.scope, case.decision):
+def _unchanged(earlier: Decision | None) -> Finding | None:
+    if earlier:
         reason = f"these same files were rejected before, and are not checked again: {earlier.reason}"
         return Finding(Status.REJECTED, "unchanged", reason)
     return None

@@ -30,7 +30,8 @@ class Sourcing:
             base.checks = await text_at(objects, base.commit)
             base.notices.extend({_NO_EFFECT for check in declared.parse(base.checks) if check.readable or check.cache})
         elif turn.assignment.base.commit:
-            base.checks = turn.assignment.base.checks
+            own = turn.assignment.base
+            base.checks, base.tests_from = own.checks, own.checks and (own.tests_from or own.commit)
         elif (noted := self._noted(turn, base)) is not None:
             base.checks = noted
         elif await objects.run("ls-tree", base.commit, "--", FILE):

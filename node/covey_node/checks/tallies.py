@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from covey_node.checks.rolls import Roll
+
 MOST_NAMED = 10
 _FAILURE_CHARS = 300
 _DETAIL_CHARS = 1200
@@ -33,6 +35,8 @@ class Tally:
     skipped: int
     # The first `MOST_NAMED` of them.
     failures: Sequence[Failure] = ()
+    # If it was asked for.
+    roll: Roll | None = None
 
     @property
     def run(self) -> int:

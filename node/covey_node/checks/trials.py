@@ -13,8 +13,8 @@ from covey.v1.task_pb2 import Task
 from covey_node.checks import decisions, declared
 from covey_node.checks.cases import Case
 from covey_node.checks.decisions import Finding
-from covey_node.checks.examiner import Examiner
 from covey_node.checks.settings import Profile
+from covey_node.checks.venues import Venues
 from covey_node.clock import Clock
 from covey_node.shortages import Say
 from covey_node.tasks.rows import Row
@@ -33,14 +33,16 @@ class Trial(NamedTuple):
 
 
 class Trials:
-    def __init__(self, node: str, clock: Clock, examiner: Examiner) -> None:
-        self._node, self._clock, self._examiner = node, clock, examiner
+    def __init__(self, node: str, clock: Clock, venues: Venues) -> None:
+        self._node, self._clock, self._venues = node, clock, venues
 
     async def run(
         self, scope: str, base: Base, commit: str, say: Say = lambda _: None, also: Iterable[Placed] = ()
     ) -> list[Trial]:
         """One for each of the base's checks, on the commit as it is: nothing is protected, and no test is put back.
 
+        A check that tolerates failures accepts those that `base.commit` has, and its decision then says `tolerated`.
+        No other tries the base. One that is `on` the executor runs here.
         Nothing of it is stored, so its caller decides what a crash repeats. Shortages are waited out.
         `also` are profiles of the node's to run beside them.
         """
@@ -50,7 +52,7 @@ class Trials:
             decision = Decision(id=new_id(), node=self._node, commit=commit, opened_at=self._clock.now())
             decision.declared = isinstance(profile, declared.Declared)
             decision.profile, decision.profile_version = profile.name, profile.version
-            finding = await self._examiner.examine(
+            finding = await self._venues.judge(
                 Case(row, decision, profile, base, within=within, trial=commit), lambda _: None, say
             )
             decisions.conclude(decision, finding, self._clock.now())

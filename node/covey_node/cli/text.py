@@ -41,6 +41,8 @@ _COLOURS = {
     "yellow": (
         "unchecked",
         "nothing_changed",
+        "no_new_failures",
+        "needs_approval",
         "out_of_date",
         "changes",
         "sent_back",

@@ -77,7 +77,9 @@ class Verdicts(Stage):
             row.task.awaits_verdict = False
             if is_judged_by_origin(tx, row):
                 row.task.verification.CopyFrom(verdict.verification)
-                row.task.verification.node = peer
+                # It says where a repository's checks ran.
+                ran_on = verdict.verification.node if row.assignment(tx).base.checks else ""
+                row.task.verification.node = ran_on or peer
             return _result_of(verdict)
 
         verdict = envelope.verdict

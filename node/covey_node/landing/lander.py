@@ -132,7 +132,7 @@ class Lander:
         for entry, why in batch.broken:
             await self._leave_out(queue, [entry], why)
         if batch.steps:
-            await store.keep([batch.commit_at(len(batch.steps))])
+            await store.keep(step.commit for step in batch.steps)
             await self._try(queue, batch)
         else:
             # Only now, so that each is mended on all that can land without it.

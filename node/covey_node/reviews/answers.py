@@ -6,6 +6,7 @@ from covey.words import ME, ReviewStatus
 from covey_node.audit.entries import Action, append
 from covey_node.reviews import records
 from covey_node.reviews.choosing import Choosing
+from covey_node.reviews.consent import Consenting
 from covey_node.reviews.records import Records
 from covey_node.reviews.rulings import MAX_COMMENT_CHARS
 from covey_node.reviews.stage import Reviewing
@@ -16,17 +17,23 @@ from covey_node.tasks.stages import Stages
 
 
 class Answers:
-    def __init__(self, stages: Stages, kept: Records, reviewing: Reviewing, choosing: Choosing) -> None:
+    def __init__(
+        self, stages: Stages, kept: Records, reviewing: Reviewing, choosing: Choosing, consenting: Consenting
+    ) -> None:
         self._stages, self._records, self._reviewing, self._choosing = stages, kept, reviewing, choosing
+        self._consenting = consenting
 
     def answer(self, tx: Tx, row: Row, request: ApprovalRequest, approved: bool) -> None:
         task, commit, comment = row.task, request.request_id, request.comment.strip()
         review, status = task.review, ReviewStatus.APPROVED if approved else ReviewStatus.CHANGES
         if len(comment) > MAX_COMMENT_CHARS:
             raise LimitExceeded(f"a comment may have {MAX_COMMENT_CHARS:,} characters", limit="max_comment_chars")
-        if (review.reviewer, review.status, review.commit) == (ME, status, commit):
+        is_consent = records.asks_consent(tx, row)
+        if (review.reviewer, review.status, review.commit) == (ME, status, commit) and not is_consent:
             return  # The same answer again, after a lost reply.
-        if all(entry.request_id != commit for entry in records.requests(task)):
+        if all(entry.request_id != commit for entry in records.requests(tx, row)):
+            if self._consenting.was_answered(tx, row, commit, approved):
+                return
             raise WrongState(
                 f"{task.task_id} does not wait for your review of {commit[:12]}",
                 "`covey task show` says how it stands.",
@@ -36,9 +43,11 @@ class Answers:
         stage = self._choosing if task.candidates else self._reviewing
 
         def finish(tx: Tx, row: Row) -> Result:
+            append(tx, task.user, Action.WORK_APPROVED if approved else Action.WORK_DENIED, task.task_id, commit=commit)
+            if is_consent:
+                return self._consenting.answered(tx, row, approved, comment)
             review.status, review.commit, review.comment, review.by = status, commit, comment, task.user
             self._records.show(tx, row)
-            append(tx, task.user, Action.WORK_APPROVED if approved else Action.WORK_DENIED, task.task_id, commit=commit)
             return stage.answered(tx, row, commit)
 
-        self._stages.settle(tx, row, stage, finish)
+        self._stages.settle(tx, row, self._consenting if is_consent else stage, finish)

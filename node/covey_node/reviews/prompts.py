@@ -50,6 +50,13 @@ def for_author(reviewer: str, comment: str, reviews_left: int | None) -> str:
     return f"Your work was reviewed by {reviewer}, who asks for changes. Make them and report again.{left}{said}"
 
 
+def for_refused_tests(asked: str, comment: str) -> str:
+    return (
+        f"The user does not allow what your work does to the old tests:{quoted(asked)}\n"
+        f"Change it and report again.\nThe comment:{quoted(comment)}"
+    )
+
+
 def requests_of(db: Reader, row: Row) -> list[str]:
     """Oldest first. A follow-up's branch also holds the work of the tasks before it."""
     requests: list[str] = []

@@ -5,17 +5,20 @@ import shlex
 from covey.errors import InvalidArgument, PermissionDenied, WrongState
 from covey.limits import MAX_ATTENTION
 from covey.v1.task_pb2 import Attention, Review, Task, TaskSpec
-from covey.words import ME, REVIEW, Outcome, ReviewStatus, State
+from covey.words import ME, NEEDS_APPROVAL, REVIEW, Outcome, ReviewStatus, State
 from covey_node.delegation.origin import REVIEW_ONLY
 from covey_node.delegation.verdicts import is_only_a_message
 from covey_node.reviews import candidates, side_tasks
 from covey_node.reviews.reviewers import Opinion
 from covey_node.reviews.side_tasks import SideTasks
 from covey_node.store.transaction import Tx
-from covey_node.tasks import rows
+from covey_node.tasks import rows, stage_rows
 from covey_node.tasks.kinds import SIDE_KINDS, Kind
 from covey_node.tasks.lifecycle import Lifecycle
 from covey_node.tasks.rows import Row
+
+# The stage in which its user is asked about a change to old tests.
+CONSENT = "consent"
 
 
 def is_approved(review: Review, commit: str) -> bool:
@@ -33,15 +36,25 @@ def show_verdict(review: Review, opinion: Opinion) -> None:
     review.task_id, review.by = task.task_id, task.worker and f"{task.worker}@{task.node}"
 
 
+def asks_consent(tx: Tx, row: Row) -> bool:
+    if row.task.verification.label != NEEDS_APPROVAL:
+        return False
+    return bool((stage := stage_rows.of_answer(tx, row).get(CONSENT)) and stage.is_open)
+
+
 def attention(tx: Tx, row: Row) -> list[Attention]:
     """Whoever waits for the task is also shown what its reviewer or its candidates ask."""
     task = row.task
     sides = side_tasks.of(tx, row, "+has_attention") if task.candidates or task.review.task_id else []
-    return [*requests(task), *(entry for side in sides for entry in side.task.attention)]
+    return [*requests(tx, row), *(entry for side in sides for entry in side.task.attention)]
 
 
-def requests(task: Task) -> list[Attention]:
+def requests(tx: Tx, row: Row) -> list[Attention]:
     """For its user's own verdict."""
+    task = row.task
+    if asks_consent(tx, row):
+        what = f"your approval of a change to old tests: {task.verification.reason}"
+        return [_of_own(task, task.worktree.commit, what)]
     if (task.review.reviewer, task.review.status) != (ME, ReviewStatus.PENDING):
         return []
     if task.candidates:
@@ -49,9 +62,13 @@ def requests(task: Task) -> list[Attention]:
             _request(task, commit, f"your choice: {each.task_id} on {each.node}, {each.diffstat}", each.task_id)
             for commit, each in candidates.to_choose_from(task).items()
         ]
-    entry = _request(task, task.review.commit, f"your review of {task.review.commit[:12]}: {task.title}", task.task_id)
+    return [_of_own(task, task.review.commit, f"your review of {task.review.commit[:12]}: {task.title}")]
+
+
+def _of_own(task: Task, commit: str, what: str) -> Attention:
+    entry = _request(task, commit, what, task.task_id)
     entry.action += f"\ncovey task deny --comment TEXT {_word(task.task_id)}"
-    return [entry]
+    return entry
 
 
 def _request(task: Task, commit: str, what: str, to_read: str) -> Attention:
@@ -148,6 +165,12 @@ def vet(tx: Tx, row: Row, run: Task) -> None:
     task, review = row.task, row.task.review
     if task.kind == Kind.REVIEW and run.kind != Kind.REVIEW and run.state == State.COMPLETED:
         _fail(run, WrongState.code, f"the Covey on {row.executor} is too old to give a review a session of its own")
+    if is_asking := asks_consent(tx, row):
+        run.reason = task.reason if run.state == State.CHECKING else run.reason
+    if is_asking or review.reviewer:
+        entries = _with_own(tx, row, run)
+        del run.attention[:]
+        run.attention.extend(entries)
     if not review.reviewer:
         return
     if run.verification.profile == REVIEW_ONLY:
@@ -156,9 +179,6 @@ def vet(tx: Tx, row: Row, run: Task) -> None:
         run.verification.label = "unchecked"
     if review.status == ReviewStatus.PENDING and run.state == State.CHECKING:
         run.reason = task.reason
-    entries = _with_own(tx, row, run)
-    del run.attention[:]
-    run.attention.extend(entries)
     is_let_through = is_approved(review, run.worktree.commit) or is_only_a_message(task, run.worktree)
     if run.outcome == Outcome.COMPLETED and not is_let_through:
         _fail(run, "not_approved", f"{row.executor} says that it completed, but its commit has not been approved")

@@ -44,7 +44,7 @@ def learn(tx: Tx, row: Row, run: Task) -> None:
     record = Task()
     record.CopyFrom(row.task)
     take_run(record, run)
-    if not row.assignment(tx).origin_profile:
+    if not ((assignment := row.assignment(tx)).origin_profile or assignment.base.checks):
         record.verification.node = record.verification.node and row.executor
     else:
         # That label was this node's to give, and it no longer has the decision.
@@ -53,7 +53,7 @@ def learn(tx: Tx, row: Row, run: Task) -> None:
 
 
 def _unjudged(record: Task) -> None:
-    if record.verification.label in ("pending", "verified", "nothing_changed"):
+    if record.verification.label in ("pending", "verified", "nothing_changed", "no_new_failures"):
         record.verification.label = "evidence_unavailable"
 
 

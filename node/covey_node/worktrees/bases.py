@@ -144,6 +144,7 @@ class Bases:
         await (await self._stores.open(scope, base)).keep([onto, start])
         moved = await self.at(scope, base, onto, conflicting)
         moved.name, moved.needs = base.name, moved.needs or "a move to a new base"
+        moved.tests_from = ""
         moved.move.CopyFrom(Move(start=start, replaces=replaces))
         return moved
 
@@ -161,7 +162,7 @@ class Bases:
         base.ref, base.dirty, base.sent = given.ref, given.dirty, given.sent
         base.branch = given.branch if caller.in_person else ""
         base.notices.extend(given.notices)
-        _require_sound(base)
+        require_sound(base)
         base.habits.CopyFrom(checked(given.habits))
         return base
 
@@ -255,7 +256,7 @@ class Bases:
             base.name = _name_for(task.task_id)
         if not _NAME.fullmatch(base.name):
             raise InvalidArgument(f"{base.name[:80]!r} cannot name a worktree")
-        _require_sound(base)
+        require_sound(base)
         base.deliver = base.deliver and not row.sender
         assignment.awaits_base &= not row.sender
         row.store_assignment(tx, assignment)
@@ -278,9 +279,9 @@ def notices_of(base: Base) -> list[str]:
     return [*[uncommitted] * base.uncommitted, *base.notices, *[NO_REFS] * (not base.outline)]
 
 
-def _require_sound(base: Base) -> None:
+def require_sound(base: Base) -> None:
     moved = (base.move.start, base.move.replaces) if base.HasField("move") else ()
-    for commit in (base.commit, base.sent or base.commit, *moved):
+    for commit in (base.commit, base.sent or base.commit, base.tests_from or base.commit, *moved):
         require_commit_id(commit)
     names = base.folder.split("/") if base.folder else []
     if {"", ".", "..", ".git"}.intersection(map(str.lower, names)) or "\0" in base.folder:
@@ -310,7 +311,7 @@ def reopened(tx: Tx, row: Row) -> None:
     if (base.name and BRANCH_PREFIX + base.name, base.commit) != (work.branch, work.base):
         raise InvalidArgument("a retry must keep the worktree of its task")
     if assignment.HasField("base"):
-        _require_sound(base)
+        require_sound(base)
     if base.deliver or assignment.awaits_base:
         base.deliver = assignment.awaits_base = False
         row.store_assignment(tx, assignment)

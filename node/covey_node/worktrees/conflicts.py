@@ -47,6 +47,11 @@ async def left_in(store: ObjectStore, base: Base, commit: str) -> str:
     return named([path.partition(":")[2] for path in found.split("\0") if path])
 
 
+async def marked(store: ObjectStore, commit: str) -> set[str]:
+    found = await _grep(store, "-l", "-z", "-E", _MARKER, commit)
+    return {path.partition(":")[2] for path in found.split("\0") if path}
+
+
 async def _grep(store: ObjectStore, *words: str, patterns: bytes = b"") -> str:
     try:
         return await store.run("grep", "-a", *words, "--", stdin=[patterns])

@@ -37,6 +37,7 @@ class _Result:
     task_id: str
     commit: str
     base: Base
+    has_completed: bool
 
 
 @dataclass(slots=True)
@@ -151,6 +152,9 @@ class Stacking:
         base.name, base.uncommitted = own.name, own.uncommitted and not base.dirty
         base.ref = own.ref or like.ref
         base.checks = own.checks if row.parent else base.checks or results[0].base.checks
+        # What work that did not complete has done to the tests, nothing has accepted.
+        unaccepted = (each.base.tests_from or each.base.commit for each in results if not each.has_completed)
+        base.tests_from = own.tests_from or next(unaccepted, "")
         if base.conflicts:
             base.notices.append(f"{_listed(sides)} conflict in {base.conflicts}, which its worker is to resolve")
         return base
@@ -189,7 +193,7 @@ class Stacking:
         if task.outcome != Outcome.COMPLETED and task.task_id != assignment.base_task:
             found.notices.append(f"{without}, which did not complete")
             return False
-        found.results.append(_Result(task.task_id, task.worktree.commit, base))
+        found.results.append(_Result(task.task_id, task.worktree.commit, base, task.outcome == Outcome.COMPLETED))
         return True
 
 

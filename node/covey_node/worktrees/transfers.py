@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import IO
@@ -60,6 +60,8 @@ class Transfers:
         # By peer and bundle name: what this node has prepared, and what it has asked to be pushed.
         self._offered: dict[tuple[str, str], Path] = {}
         self._expected: dict[tuple[str, str], tuple[spool.Upload, int]] = {}
+        # By peer and the loan's id: whose store, and the base and the commits that the peer may ask for.
+        self._loans: dict[tuple[str, str], tuple[str, Base, Sequence[str]]] = {}
         mesh.links.on_switched.append(self._link_switched)
         mesh.links.answer("PrepareBundle", BundleRequest, self._prepare)
         mesh.links.answer("DialBack", BundlePlace, self._dial_back)
@@ -69,32 +71,34 @@ class Transfers:
         """The task's store, once it has the base. It waits for as long as the origin is away."""
         base = row.assignment(self._db).base
         store = await self._stores.open(row.scope, base)
-
-        async def ask() -> BundleRequest | None:
-            if (lack := await lacks.of(store, base)) is None:
-                return None
-            haves = await lacks.haves_for(store, base, lack)
-            return BundleRequest(key=self._executor.key(row), base=True, commit=base.commit, lack=lack, haves=haves)
-
         if row.sender and not lacks.is_none(store, base):
-            await self._bring(row.sender, store, ask, partial(lacks.take, store, base))
+            await self._bring_base(row.sender, store, base, BundleRequest(key=self._executor.key(row)))
         return store
 
     async def result_of(self, row: Row, commit: str, *, patient: bool = True) -> ObjectStore:
         """The task's store, once it has a commit that the task made. If patient, it waits for an absent executor."""
         base = row.assignment(self._db).base
         store = await self._stores.open(row.scope, base)
-
-        async def ask() -> BundleRequest | None:
-            if await store.holds(commit):
-                return None
-            return BundleRequest(key=self._origin.key(row), commit=commit, haves=[base.commit, *await store.haves()])
-
         if row.executor and not await store.holds(commit):
             if not (patient or self._mesh.links.get(row.executor)):
                 raise Unavailable(f"the commit is still on {row.executor}, which is unreachable")
-            await self._bring(row.executor, store, ask, lambda _, bundle: store.take(bundle, commit))
+            await self._bring_commit(row.executor, store, base, commit, BundleRequest(key=self._origin.key(row)))
         return store
+
+    @contextlib.contextmanager
+    def lending(self, peer: str, loan: str, scope: str, base: Base, commits: Sequence[str]) -> Iterator[None]:
+        """Meanwhile a peer that has no task to ask by may `borrow` these."""
+        self._loans[peer, loan] = (scope, base, commits)
+        try:
+            yield
+        finally:
+            del self._loans[peer, loan]
+
+    async def borrow(self, peer: str, loan: str, scope: str, base: Base, commits: Sequence[str]) -> None:
+        store = await self._stores.open(scope, base)
+        await self._bring_base(peer, store, base, BundleRequest(loan=loan))
+        for commit in commits:
+            await self._bring_commit(peer, store, base, commit, BundleRequest(loan=loan))
 
     def has_base(self, db: Reader, row: Row) -> bool:
         """Without asking git."""
@@ -115,6 +119,26 @@ class Transfers:
             if not (expected := self._expected.get((peer, chunk.name))):
                 raise NotFound("no such bundle was asked of this peer")
             await expected[0].add(chunk.offset, chunk.data, expected[1])
+
+    async def _bring_base(self, peer: str, store: ObjectStore, base: Base, title: BundleRequest) -> None:
+        """`title` says only by what right it is asked for."""
+
+        async def ask() -> BundleRequest | None:
+            if (lack := await lacks.of(store, base)) is None:
+                return None
+            haves = await lacks.haves_for(store, base, lack)
+            return BundleRequest(key=title.key, loan=title.loan, base=True, commit=base.commit, lack=lack, haves=haves)
+
+        await self._bring(peer, store, ask, partial(lacks.take, store, base))
+
+    async def _bring_commit(self, peer: str, store: ObjectStore, base: Base, commit: str, title: BundleRequest) -> None:
+        async def ask() -> BundleRequest | None:
+            if await store.holds(commit):
+                return None
+            haves = [base.commit, *await store.haves()]
+            return BundleRequest(key=title.key, loan=title.loan, commit=commit, haves=haves)
+
+        await self._bring(peer, store, ask, lambda _, bundle: store.take(bundle, commit))
 
     async def _bring(self, peer: str, store: ObjectStore, ask: _Ask, take: _Take) -> None:
         # One at a time, so that each bundle leaves out what the one before has brought.
@@ -184,15 +208,9 @@ class Transfers:
             raise Unavailable("its stream broke") from None
 
     async def _prepare(self, peer: str, request: BundleRequest) -> BundlePlace:
-        """A peer gets only the base of a task that it is running, or a commit of the checkout that it began."""
-        key, commit, haves = request.key, request.commit, request.haves[:MAX_HAVES]
-        row = self._origin.row_of(self._db, peer, key) if request.base else self._executor.find(self._db, peer, key)
-        if not row or (request.base and not row.is_at_work):
-            raise rows.no_such_task(key.task_id)
-        base = row.assignment(self._db).base
-        if not (commit == base.commit if request.base else self._was_left_by(row, base, commit)):
-            raise NotFound(f"{commit[:12]} is not that task's commit")
-        store = await self._stores.open(row.scope, base)
+        commit, haves = request.commit, request.haves[:MAX_HAVES]
+        scope, base = self._lent(peer, request) if request.loan else self._of_task(peer, request)
+        store = await self._stores.open(scope, base)
         if request.base and base.needs and not request.HasField("lack"):
             raise too_old(peer, base)
         lack = request.lack if request.HasField("lack") else Lack(objects=[commit])
@@ -203,6 +221,23 @@ class Transfers:
             name = await digest_of(bundle)
         self._offered[peer, name] = file
         return BundlePlace(name=name, total_bytes=spool.size_of(file))
+
+    def _of_task(self, peer: str, request: BundleRequest) -> tuple[str, Base]:
+        """A peer gets only the base of a task that it is running, or a commit of the checkout that it began."""
+        key, commit = request.key, request.commit
+        row = self._origin.row_of(self._db, peer, key) if request.base else self._executor.find(self._db, peer, key)
+        if not row or (request.base and not row.is_at_work):
+            raise rows.no_such_task(key.task_id)
+        base = row.assignment(self._db).base
+        if not (commit == base.commit if request.base else self._was_left_by(row, base, commit)):
+            raise NotFound(f"{commit[:12]} is not that task's commit")
+        return row.scope, base
+
+    def _lent(self, peer: str, request: BundleRequest) -> tuple[str, Base]:
+        scope, base, commits = self._loans.get((peer, request.loan), ("", Base(), ()))
+        if not (commits and request.commit in ([base.commit] if request.base else commits)):
+            raise NotFound(f"{request.commit[:12]} is not lent to this peer")
+        return scope, base
 
     def _was_left_by(self, row: Row, base: Base, commit: str) -> bool:
         """Or by a follow-up that began here, and whose commit that peer is asked to judge."""

@@ -29,13 +29,15 @@ from covey.v1 import task_service_pb2 as covey_dot_v1_dot_task__service__pb2
 from covey.v1 import worktree_pb2 as covey_dot_v1_dot_worktree__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14\x63ovey/v1/check.proto\x12\x08\x63ovey.v1\x1a\x15\x63ovey/v1/coding.proto\x1a\x13\x63ovey/v1/mesh.proto\x1a\x13\x63ovey/v1/task.proto\x1a\x1b\x63ovey/v1/task_service.proto\x1a\x17\x63ovey/v1/worktree.proto\"\x90\x03\n\x08\x44\x65\x63ision\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07task_id\x18\x02 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\r\x12\x0c\n\x04turn\x18\x04 \x01(\r\x12\x0c\n\x04node\x18\x05 \x01(\t\x12\x0f\n\x07profile\x18\x06 \x01(\t\x12\x17\n\x0fprofile_version\x18\x07 \x01(\t\x12\x0e\n\x06\x64igest\x18\x08 \x01(\t\x12\x0e\n\x06\x63ommit\x18\t \x01(\t\x12\x18\n\x10workspace_digest\x18\n \x01(\t\x12\x0e\n\x06status\x18\x0b \x01(\t\x12\x13\n\x0breason_code\x18\x0c \x01(\t\x12\x0e\n\x06reason\x18\r \x01(\t\x12\x1f\n\x06\x63hecks\x18\x0e \x03(\x0b\x32\x0f.covey.v1.Check\x12\x11\n\topened_at\x18\x0f \x01(\x01\x12\x11\n\tclosed_at\x18\x10 \x01(\x01\x12\x17\n\x0fnothing_changed\x18\x11 \x01(\x08\x12\x0f\n\x07recheck\x18\x12 \x01(\x08\x12\x0f\n\x07notices\x18\x13 \x03(\t\x12\x10\n\x08\x64\x65\x63lared\x18\x14 \x01(\x08\x12\r\n\x05round\x18\x15 \x01(\t\"5\n\x0c\x44\x65\x63isionList\x12%\n\tdecisions\x18\x01 \x03(\x0b\x32\x12.covey.v1.Decision\"@\n\x10TryChecksRequest\x12\x1c\n\x04\x62\x61se\x18\x01 \x01(\x0b\x32\x0e.covey.v1.Base\x12\x0e\n\x06\x63hecks\x18\x02 \x01(\t\"8\n\rJudgementList\x12\'\n\njudgements\x18\x01 \x03(\x0b\x32\x13.covey.v1.Judgement\"L\n\x16ReadCheckOutputRequest\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x01 \x01(\t\x12\r\n\x05\x63heck\x18\x02 \x01(\t\x12\x0e\n\x06offset\x18\x03 \x01(\x04\"c\n\x0cJudgeRequest\x12\x1e\n\x03key\x18\x01 \x01(\x0b\x32\x11.covey.v1.TaskKey\x12$\n\x08\x64\x65\x63ision\x18\x02 \x01(\x0b\x32\x12.covey.v1.Decision\x12\r\n\x05grant\x18\x03 \x01(\t\"T\n\tJudgement\x12$\n\x08\x64\x65\x63ision\x18\x01 \x01(\x0b\x32\x12.covey.v1.Decision\x12\x0f\n\x07\x65xcerpt\x18\x02 \x01(\t\x12\x10\n\x08\x61ttempts\x18\x03 \x01(\r2\xa3\x02\n\x0c\x43heckService\x12\x43\n\rListDecisions\x12\x15.covey.v1.TaskRequest\x1a\x16.covey.v1.DecisionList\"\x03\x90\x02\x01\x12<\n\x0bRecheckTask\x12\x18.covey.v1.AttemptRequest\x1a\x0e.covey.v1.Task\"\x03\x90\x02\x02\x12\x45\n\tTryChecks\x12\x1a.covey.v1.TryChecksRequest\x1a\x17.covey.v1.JudgementList\"\x03\x90\x02\x02\x12I\n\x0fReadCheckOutput\x12 .covey.v1.ReadCheckOutputRequest\x1a\x0f.covey.v1.Chunk\"\x03\x90\x02\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14\x63ovey/v1/check.proto\x12\x08\x63ovey.v1\x1a\x15\x63ovey/v1/coding.proto\x1a\x13\x63ovey/v1/mesh.proto\x1a\x13\x63ovey/v1/task.proto\x1a\x1b\x63ovey/v1/task_service.proto\x1a\x17\x63ovey/v1/worktree.proto\"\x84\x04\n\x08\x44\x65\x63ision\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07task_id\x18\x02 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\r\x12\x0c\n\x04turn\x18\x04 \x01(\r\x12\x0c\n\x04node\x18\x05 \x01(\t\x12\x0f\n\x07profile\x18\x06 \x01(\t\x12\x17\n\x0fprofile_version\x18\x07 \x01(\t\x12\x0e\n\x06\x64igest\x18\x08 \x01(\t\x12\x0e\n\x06\x63ommit\x18\t \x01(\t\x12\x18\n\x10workspace_digest\x18\n \x01(\t\x12\x0e\n\x06status\x18\x0b \x01(\t\x12\x13\n\x0breason_code\x18\x0c \x01(\t\x12\x0e\n\x06reason\x18\r \x01(\t\x12\x1f\n\x06\x63hecks\x18\x0e \x03(\x0b\x32\x0f.covey.v1.Check\x12\x11\n\topened_at\x18\x0f \x01(\x01\x12\x11\n\tclosed_at\x18\x10 \x01(\x01\x12\x17\n\x0fnothing_changed\x18\x11 \x01(\x08\x12\x0f\n\x07recheck\x18\x12 \x01(\x08\x12\x0f\n\x07notices\x18\x13 \x03(\t\x12\x10\n\x08\x64\x65\x63lared\x18\x14 \x01(\x08\x12\r\n\x05round\x18\x15 \x01(\t\x12\x15\n\rfailed_before\x18\x19 \x03(\t\x12\x0c\n\x04lost\x18\x1a \x03(\t\x12\x11\n\ttolerated\x18\x1b \x01(\x08\x12\x10\n\x08question\x18\x1c \x01(\t\x12\x13\n\x0btest_change\x18\x1d \x01(\t\x12\x13\n\x0b\x61pproved_by\x18\x1e \x01(\t\"5\n\x0c\x44\x65\x63isionList\x12%\n\tdecisions\x18\x01 \x03(\x0b\x32\x12.covey.v1.Decision\"@\n\x10TryChecksRequest\x12\x1c\n\x04\x62\x61se\x18\x01 \x01(\x0b\x32\x0e.covey.v1.Base\x12\x0e\n\x06\x63hecks\x18\x02 \x01(\t\"8\n\rJudgementList\x12\'\n\njudgements\x18\x01 \x03(\x0b\x32\x13.covey.v1.Judgement\"L\n\x16ReadCheckOutputRequest\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x01 \x01(\t\x12\r\n\x05\x63heck\x18\x02 \x01(\t\x12\x0e\n\x06offset\x18\x03 \x01(\x04\"c\n\x0cJudgeRequest\x12\x1e\n\x03key\x18\x01 \x01(\x0b\x32\x11.covey.v1.TaskKey\x12$\n\x08\x64\x65\x63ision\x18\x02 \x01(\x0b\x32\x12.covey.v1.Decision\x12\r\n\x05grant\x18\x03 \x01(\t\"\xe1\x01\n\x0fRunCheckRequest\x12\x13\n\x0b\x61\x63ting_user\x18\x01 \x01(\t\x12\x16\n\x0e\x61\x63ting_user_id\x18\x02 \x01(\t\x12\r\n\x05grant\x18\x03 \x01(\t\x12\x0f\n\x07task_id\x18\x04 \x01(\t\x12$\n\x08\x64\x65\x63ision\x18\x05 \x01(\x0b\x32\x12.covey.v1.Decision\x12\x1c\n\x04\x62\x61se\x18\x06 \x01(\x0b\x32\x0e.covey.v1.Base\x12\x1e\n\x05guard\x18\x07 \x01(\x0b\x32\x0f.covey.v1.Guard\x12\x0e\n\x06worker\x18\x08 \x01(\t\x12\r\n\x05trial\x18\t \x01(\x08\"[\n\x05Guard\x12\x0f\n\x07\x63ommits\x18\x01 \x03(\t\x12\x0f\n\x07\x63hanged\x18\x02 \x01(\t\x12\x0f\n\x07\x64\x65leted\x18\x03 \x01(\t\x12\x0e\n\x06\x64igest\x18\x04 \x01(\t\x12\x0f\n\x07insists\x18\x05 \x01(\x08\"\xb7\x01\n\tJudgement\x12$\n\x08\x64\x65\x63ision\x18\x01 \x01(\x0b\x32\x12.covey.v1.Decision\x12\x0f\n\x07\x65xcerpt\x18\x02 \x01(\t\x12\x10\n\x08\x61ttempts\x18\x03 \x01(\r\x12\x31\n\x07outputs\x18\x04 \x03(\x0b\x32 .covey.v1.Judgement.OutputsEntry\x1a.\n\x0cOutputsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\x32\xa3\x02\n\x0c\x43heckService\x12\x43\n\rListDecisions\x12\x15.covey.v1.TaskRequest\x1a\x16.covey.v1.DecisionList\"\x03\x90\x02\x01\x12<\n\x0bRecheckTask\x12\x18.covey.v1.AttemptRequest\x1a\x0e.covey.v1.Task\"\x03\x90\x02\x02\x12\x45\n\tTryChecks\x12\x1a.covey.v1.TryChecksRequest\x1a\x17.covey.v1.JudgementList\"\x03\x90\x02\x02\x12I\n\x0fReadCheckOutput\x12 .covey.v1.ReadCheckOutputRequest\x1a\x0f.covey.v1.Chunk\"\x03\x90\x02\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'covey.v1.check_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_JUDGEMENT_OUTPUTSENTRY']._loaded_options = None
+  _globals['_JUDGEMENT_OUTPUTSENTRY']._serialized_options = b'8\001'
   _globals['_CHECKSERVICE'].methods_by_name['ListDecisions']._loaded_options = None
   _globals['_CHECKSERVICE'].methods_by_name['ListDecisions']._serialized_options = b'\220\002\001'
   _globals['_CHECKSERVICE'].methods_by_name['RecheckTask']._loaded_options = None
@@ -45,19 +47,25 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CHECKSERVICE'].methods_by_name['ReadCheckOutput']._loaded_options = None
   _globals['_CHECKSERVICE'].methods_by_name['ReadCheckOutput']._serialized_options = b'\220\002\001'
   _globals['_DECISION']._serialized_start=154
-  _globals['_DECISION']._serialized_end=554
-  _globals['_DECISIONLIST']._serialized_start=556
-  _globals['_DECISIONLIST']._serialized_end=609
-  _globals['_TRYCHECKSREQUEST']._serialized_start=611
-  _globals['_TRYCHECKSREQUEST']._serialized_end=675
-  _globals['_JUDGEMENTLIST']._serialized_start=677
-  _globals['_JUDGEMENTLIST']._serialized_end=733
-  _globals['_READCHECKOUTPUTREQUEST']._serialized_start=735
-  _globals['_READCHECKOUTPUTREQUEST']._serialized_end=811
-  _globals['_JUDGEREQUEST']._serialized_start=813
-  _globals['_JUDGEREQUEST']._serialized_end=912
-  _globals['_JUDGEMENT']._serialized_start=914
-  _globals['_JUDGEMENT']._serialized_end=998
-  _globals['_CHECKSERVICE']._serialized_start=1001
-  _globals['_CHECKSERVICE']._serialized_end=1292
+  _globals['_DECISION']._serialized_end=670
+  _globals['_DECISIONLIST']._serialized_start=672
+  _globals['_DECISIONLIST']._serialized_end=725
+  _globals['_TRYCHECKSREQUEST']._serialized_start=727
+  _globals['_TRYCHECKSREQUEST']._serialized_end=791
+  _globals['_JUDGEMENTLIST']._serialized_start=793
+  _globals['_JUDGEMENTLIST']._serialized_end=849
+  _globals['_READCHECKOUTPUTREQUEST']._serialized_start=851
+  _globals['_READCHECKOUTPUTREQUEST']._serialized_end=927
+  _globals['_JUDGEREQUEST']._serialized_start=929
+  _globals['_JUDGEREQUEST']._serialized_end=1028
+  _globals['_RUNCHECKREQUEST']._serialized_start=1031
+  _globals['_RUNCHECKREQUEST']._serialized_end=1256
+  _globals['_GUARD']._serialized_start=1258
+  _globals['_GUARD']._serialized_end=1349
+  _globals['_JUDGEMENT']._serialized_start=1352
+  _globals['_JUDGEMENT']._serialized_end=1535
+  _globals['_JUDGEMENT_OUTPUTSENTRY']._serialized_start=1489
+  _globals['_JUDGEMENT_OUTPUTSENTRY']._serialized_end=1535
+  _globals['_CHECKSERVICE']._serialized_start=1538
+  _globals['_CHECKSERVICE']._serialized_end=1829
 # @@protoc_insertion_point(module_scope)

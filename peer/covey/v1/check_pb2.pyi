@@ -47,6 +47,12 @@ class Decision(_message.Message):
     NOTICES_FIELD_NUMBER: _builtins.int
     DECLARED_FIELD_NUMBER: _builtins.int
     ROUND_FIELD_NUMBER: _builtins.int
+    FAILED_BEFORE_FIELD_NUMBER: _builtins.int
+    LOST_FIELD_NUMBER: _builtins.int
+    TOLERATED_FIELD_NUMBER: _builtins.int
+    QUESTION_FIELD_NUMBER: _builtins.int
+    TEST_CHANGE_FIELD_NUMBER: _builtins.int
+    APPROVED_BY_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     task_id: _builtins.str
     attempt: _builtins.int
@@ -76,12 +82,24 @@ class Decision(_message.Message):
     """Its profile is a check of the repository's `.covey.toml`, and none of the node's."""
     round: _builtins.str
     """The same for the decisions that were opened together, one for each profile that covers the task."""
+    tolerated: _builtins.bool
+    """It accepted the work though tests fail, since they failed on the base too."""
+    question: _builtins.str
+    """What accepted work has cost the old tests, in words and as a digest. It counts only once a user has approved that."""
+    test_change: _builtins.str
+    approved_by: _builtins.str
     @_builtins.property
     def checks(self) -> _containers.RepeatedCompositeFieldContainer[_coding_pb2.Check]: ...
     @_builtins.property
     def notices(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Of connections that its sandbox refused. The task gets them too."""
 
+    @_builtins.property
+    def failed_before(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The first 100 tests that failed on the base, if that was tried, and that ran there and no longer run."""
+
+    @_builtins.property
+    def lost(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
@@ -106,10 +124,16 @@ class Decision(_message.Message):
         notices: _abc.Iterable[_builtins.str] | None = ...,
         declared: _builtins.bool = ...,
         round: _builtins.str = ...,
+        failed_before: _abc.Iterable[_builtins.str] | None = ...,
+        lost: _abc.Iterable[_builtins.str] | None = ...,
+        tolerated: _builtins.bool = ...,
+        question: _builtins.str = ...,
+        test_change: _builtins.str = ...,
+        approved_by: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "checks", b"checks", "closed_at", b"closed_at", "commit", b"commit", "declared", b"declared", "digest", b"digest", "id", b"id", "node", b"node", "nothing_changed", b"nothing_changed", "notices", b"notices", "opened_at", b"opened_at", "profile", b"profile", "profile_version", b"profile_version", "reason", b"reason", "reason_code", b"reason_code", "recheck", b"recheck", "round", b"round", "status", b"status", "task_id", b"task_id", "turn", b"turn", "workspace_digest", b"workspace_digest"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["approved_by", b"approved_by", "attempt", b"attempt", "checks", b"checks", "closed_at", b"closed_at", "commit", b"commit", "declared", b"declared", "digest", b"digest", "failed_before", b"failed_before", "id", b"id", "lost", b"lost", "node", b"node", "nothing_changed", b"nothing_changed", "notices", b"notices", "opened_at", b"opened_at", "profile", b"profile", "profile_version", b"profile_version", "question", b"question", "reason", b"reason", "reason_code", b"reason_code", "recheck", b"recheck", "round", b"round", "status", b"status", "task_id", b"task_id", "test_change", b"test_change", "tolerated", b"tolerated", "turn", b"turn", "workspace_digest", b"workspace_digest"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -249,30 +273,146 @@ class JudgeRequest(_message.Message):
 Global___JudgeRequest: _TypeAlias = JudgeRequest  # noqa: Y015
 
 @_typing.final
-class Judgement(_message.Message):
-    """The answer to a JudgeRequest."""
+class RunCheckRequest(_message.Message):
+    """The direct call `RunCheck`: has a peer run one check of a repository's. The peer asks for the commits meanwhile."""
 
     DESCRIPTOR: _descriptor.Descriptor
+
+    ACTING_USER_FIELD_NUMBER: _builtins.int
+    ACTING_USER_ID_FIELD_NUMBER: _builtins.int
+    GRANT_FIELD_NUMBER: _builtins.int
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    DECISION_FIELD_NUMBER: _builtins.int
+    BASE_FIELD_NUMBER: _builtins.int
+    GUARD_FIELD_NUMBER: _builtins.int
+    WORKER_FIELD_NUMBER: _builtins.int
+    TRIAL_FIELD_NUMBER: _builtins.int
+    acting_user: _builtins.str
+    acting_user_id: _builtins.str
+    grant: _builtins.str
+    task_id: _builtins.str
+    worker: _builtins.str
+    """The peer's worker, in whose sandbox it runs."""
+    trial: _builtins.bool
+    """The commit is no task's, and is run as it is."""
+    @_builtins.property
+    def decision(self) -> Global___Decision:
+        """Still open. It names the check and the commit."""
+
+    @_builtins.property
+    def base(self) -> _coding_pb2.Base: ...
+    @_builtins.property
+    def guard(self) -> Global___Guard: ...
+    def __init__(
+        self,
+        *,
+        acting_user: _builtins.str = ...,
+        acting_user_id: _builtins.str = ...,
+        grant: _builtins.str = ...,
+        task_id: _builtins.str = ...,
+        decision: Global___Decision | None = ...,
+        base: _coding_pb2.Base | None = ...,
+        guard: Global___Guard | None = ...,
+        worker: _builtins.str = ...,
+        trial: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "decision", b"decision", "guard", b"guard"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acting_user", b"acting_user", "acting_user_id", b"acting_user_id", "base", b"base", "decision", b"decision", "grant", b"grant", "guard", b"guard", "task_id", b"task_id", "trial", b"trial", "worker", b"worker"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RunCheckRequest: _TypeAlias = RunCheckRequest  # noqa: Y015
+
+@_typing.final
+class Guard(_message.Message):
+    """What a candidate has done to a check's `base_tests`."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COMMITS_FIELD_NUMBER: _builtins.int
+    CHANGED_FIELD_NUMBER: _builtins.int
+    DELETED_FIELD_NUMBER: _builtins.int
+    DIGEST_FIELD_NUMBER: _builtins.int
+    INSISTS_FIELD_NUMBER: _builtins.int
+    changed: _builtins.str
+    """Both name files, in words."""
+    deleted: _builtins.str
+    digest: _builtins.str
+    insists: _builtins.bool
+    """Its worker was told once that it passes only by changing tests that failed, or its user asks for a recheck."""
+    @_builtins.property
+    def commits(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The candidate with the old tests put back and then, if it has new ones, also without those. One must pass."""
+
+    def __init__(
+        self,
+        *,
+        commits: _abc.Iterable[_builtins.str] | None = ...,
+        changed: _builtins.str = ...,
+        deleted: _builtins.str = ...,
+        digest: _builtins.str = ...,
+        insists: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changed", b"changed", "commits", b"commits", "deleted", b"deleted", "digest", b"digest", "insists", b"insists"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Guard: _TypeAlias = Guard  # noqa: Y015
+
+@_typing.final
+class Judgement(_message.Message):
+    """The answer to a JudgeRequest or a RunCheckRequest."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class OutputsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.bytes
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.bytes = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     DECISION_FIELD_NUMBER: _builtins.int
     EXCERPT_FIELD_NUMBER: _builtins.int
     ATTEMPTS_FIELD_NUMBER: _builtins.int
+    OUTPUTS_FIELD_NUMBER: _builtins.int
     excerpt: _builtins.str
     """The end of the output that explains a rejection."""
     attempts: _builtins.int
     """How many rejections the profile allows."""
     @_builtins.property
     def decision(self) -> Global___Decision: ...
+    @_builtins.property
+    def outputs(self) -> _containers.ScalarMap[_builtins.str, _builtins.bytes]:
+        """For a RunCheckRequest: the end of each command's output, by its name."""
+
     def __init__(
         self,
         *,
         decision: Global___Decision | None = ...,
         excerpt: _builtins.str = ...,
         attempts: _builtins.int = ...,
+        outputs: _abc.Mapping[_builtins.str, _builtins.bytes] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "decision", b"decision", "excerpt", b"excerpt"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "decision", b"decision", "excerpt", b"excerpt", "outputs", b"outputs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -33,8 +33,8 @@ class Verification(_message.Message):
     CHECKS_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
     label: _builtins.str
-    """`verified`, `nothing_changed`, `pending`, `failed`, `blocked`, `out_of_date`, `cancelled`, `evidence_unavailable`
-    or `unchecked`.
+    """`verified`, `nothing_changed`, `no_new_failures`, `needs_approval`, `pending`, `failed`, `blocked`, `out_of_date`,
+    `cancelled`, `evidence_unavailable` or `unchecked`.
     """
     decision_id: _builtins.str
     node: _builtins.str
@@ -82,7 +82,7 @@ class Check(_message.Message):
     RECEIPT_FIELD_NUMBER: _builtins.int
     KEPT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
-    """`setup`, the profile's name, or `command-0`, `command-1` and so on."""
+    """`setup`, `old tests`, the profile's name, or `command-0`, `command-1` and so on."""
     ending: _builtins.str
     """`running`, `passed`, `failed`, `timed_out`, `cancelled`, `interrupted` or `not_run`."""
     exit_status: _builtins.int
@@ -200,6 +200,7 @@ class Base(_message.Message):
     CONFLICTS_FIELD_NUMBER: _builtins.int
     MOVE_FIELD_NUMBER: _builtins.int
     CHECKS_FIELD_NUMBER: _builtins.int
+    TESTS_FROM_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     """The caller's repository, as a path on the caller's machine."""
     commit: _builtins.str
@@ -236,6 +237,8 @@ class Base(_message.Message):
     """Names the files that the checkout starts with conflicts in."""
     checks: _builtins.str
     """The text of `.covey.toml` in the commit that the user sent, if it declares checks. Later work inherits it."""
+    tests_from: _builtins.str
+    """If `commit` has a worker's changes that no check has accepted: the commit before those, whose `base_tests` count."""
     @_builtins.property
     def habits(self) -> _habits_pb2.Habits: ...
     @_builtins.property
@@ -274,10 +277,11 @@ class Base(_message.Message):
         conflicts: _builtins.str = ...,
         move: Global___Move | None = ...,
         checks: _builtins.str = ...,
+        tests_from: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["habits", b"habits", "move", b"move"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["branch", b"branch", "checks", b"checks", "commit", b"commit", "conflicts", b"conflicts", "cut", b"cut", "deliver", b"deliver", "dirty", b"dirty", "folder", b"folder", "habits", b"habits", "max_bundle_bytes", b"max_bundle_bytes", "move", b"move", "name", b"name", "needs", b"needs", "node", b"node", "notices", b"notices", "outline", b"outline", "path", b"path", "ref", b"ref", "roots", b"roots", "sent", b"sent", "uncommitted", b"uncommitted"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["branch", b"branch", "checks", b"checks", "commit", b"commit", "conflicts", b"conflicts", "cut", b"cut", "deliver", b"deliver", "dirty", b"dirty", "folder", b"folder", "habits", b"habits", "max_bundle_bytes", b"max_bundle_bytes", "move", b"move", "name", b"name", "needs", b"needs", "node", b"node", "notices", b"notices", "outline", b"outline", "path", b"path", "ref", b"ref", "roots", b"roots", "sent", b"sent", "tests_from", b"tests_from", "uncommitted", b"uncommitted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

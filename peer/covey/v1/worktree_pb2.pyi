@@ -190,8 +190,11 @@ class BundleRequest(_message.Message):
     COMMIT_FIELD_NUMBER: _builtins.int
     HAVES_FIELD_NUMBER: _builtins.int
     LACK_FIELD_NUMBER: _builtins.int
+    LOAN_FIELD_NUMBER: _builtins.int
     base: _builtins.bool
     commit: _builtins.str
+    loan: _builtins.str
+    """In place of `key`: the id of a decision whose check the asker is running."""
     @_builtins.property
     def key(self) -> _mesh_pb2.TaskKey: ...
     @_builtins.property
@@ -208,10 +211,11 @@ class BundleRequest(_message.Message):
         commit: _builtins.str = ...,
         haves: _abc.Iterable[_builtins.str] | None = ...,
         lack: _outline_pb2.Lack | None = ...,
+        loan: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "lack", b"lack"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "commit", b"commit", "haves", b"haves", "key", b"key", "lack", b"lack"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "commit", b"commit", "haves", b"haves", "key", b"key", "lack", b"lack", "loan", b"loan"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -36,7 +36,7 @@ _TONES = {
     "good": "completed verified approved chosen passed done satisfied accepted written linked landed",
     "busy": "running checking busy in_progress testing",
     "warn": "waiting interrupted partial blocked no_result alerted out_of_date indeterminate stale draining "
-    "evidence_unavailable nothing_changed unproven changes no_verdict sent_back",
+    "evidence_unavailable nothing_changed no_new_failures needs_approval unproven changes no_verdict sent_back",
     "bad": "failed timed_out rejected escalated unreachable missing down left_out",
 }
 _TONE_OF = {word: tone for tone, words in _TONES.items() for word in words.split()}

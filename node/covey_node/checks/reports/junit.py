@@ -8,11 +8,13 @@ from functools import partial
 from typing import IO, NoReturn
 from xml.parsers import expat
 
+from covey_node.checks.rolls import Roll
 from covey_node.checks.tallies import KEPT_CHARS, Counting, Tally
 
 MAX_DEPTH = 200_000
 MAX_TAG_CHARS = 1_000_000
 
+_GROUP_CHARS, _MOST_SUITES = 500, 4
 _PIECE_BYTES = 256 * 1024
 _ENCODING = re.compile(rb"""<\?xml[^>]*?encoding\s*=\s*["']([\w.-]+)""")
 # Runners copy a message's colours and control characters into XML, which allows none, raw or by number.
@@ -34,11 +36,14 @@ _SHORT_ONES = re.compile(
 _TAG = re.compile(rf"""(?:{_OPENING})(?:[^"'>]++|"[^"]*+"|'[^']*+')*+>""")
 _VALUE = re.compile(r"""(")([^"]*+)("?)|(')([^']*+)('?)""")
 _OPEN_ENTITY = re.compile(r"&[^&;]*\Z")
+# How pytest, Node, Jest and Go tell of a file or a package as if it were a test.
+_NO_TEST = re.compile(r"\S+\.[cm]?[jt]sx?|.*Test suite failed to run.*|TestMain|\[(build|setup) failed]")
+_NOT_COLLECTED = "collection failure"
 _NODE_TOTAL = re.compile(r" (pass|fail|cancelled) (\d{1,9}) ")
 
 
-def read(report: IO[bytes]) -> Tally:
-    reader, parser = _Reader(), expat.ParserCreate(intern=None)
+def read(report: IO[bytes], roll: Roll | None) -> Tally:
+    reader, parser = _Reader(roll), expat.ParserCreate(intern=None)
     parser.buffer_text = True
     parser.StartElementHandler, parser.EndElementHandler = reader.start, reader.end
     parser.CharacterDataHandler, parser.CommentHandler = reader.text, reader.comment
@@ -61,6 +66,8 @@ class _Case:
     depth: int
     name: str
     skipped: bool
+    # Its file, class or suite, if a roll is kept.
+    group: str = ""
     todo: bool = False
     # Of its first fault. The message is None while it has none.
     message: str | None = None
@@ -68,8 +75,9 @@ class _Case:
 
 
 class _Reader(Counting):
-    def __init__(self) -> None:
+    def __init__(self, roll: Roll | None) -> None:
         super().__init__()
+        self._roll, self._suites = roll, list[str]()
         self._depth = self._admitted = self._excused = 0
         self._root: dict[str, str] = {}
         self._cases: list[_Case] = []
@@ -88,10 +96,16 @@ class _Reader(Counting):
         if tag == "testcase":
             skipped = attributes.get("status") in ("notrun", "disabled")
             self._cases.append(_Case(self._depth, attributes.get("name", "").strip(), skipped))
+            if self._roll:
+                # Node gives every test the same class.
+                group = attributes.get("classname", "")[:_GROUP_CHARS]
+                self._cases[-1].group = " ".join(self._suites[-_MOST_SUITES:]) if group == "test" else group
         elif tag in ("testsuites", "testsuite"):
             # A suite can fail outside all of its cases, as when it cannot be loaded.
             admitted = int(attributes.get("failures") or 0) + int(attributes.get("errors") or 0)
             self._admitted = max(self._admitted, admitted)
+            if self._roll and tag == "testsuite":
+                self._suites.append(attributes.get("name", "")[:_GROUP_CHARS])
         elif self._cases and (case := self._cases[-1]).depth == self._depth - 1:
             if tag == "skipped":
                 case.skipped, case.todo = True, case.todo or attributes.get("type") == "todo"
@@ -108,9 +122,13 @@ class _Reader(Counting):
 
     def end(self, tag: str) -> None:
         self._depth, self._told = self._depth - 1, None
+        if self._roll and tag == "testsuite":
+            self._suites.pop()
         if tag != "testcase":
             return
         case = self._cases.pop()
+        if self._roll and not case.todo and (case.message is not None or not case.skipped):
+            _enrol(self._roll, case)
         if case.todo:
             self.skipped, self._excused = self.skipped + 1, self._excused + (case.message is not None)
         elif case.message is not None:
@@ -129,6 +147,12 @@ class _Reader(Counting):
             # It writes a todo as a case that passed, and leaves it out of its total.
             unreal = min(max(passed + self.skipped + self.failed - int(self._root.get("tests") or 0), 0), passed)
         return Tally(passed - unreal, max(self.failed, admitted), self.skipped + unreal, self.failures)
+
+
+def _enrol(roll: Roll, case: _Case) -> None:
+    is_no_test = case.message == _NOT_COLLECTED or _NO_TEST.fullmatch(case.name[:_GROUP_CHARS])
+    names = roll.passed if case.message is None else roll.broken if is_no_test else roll.failed
+    roll.add(names, f"{case.group}::{case.name}" if case.group else case.name)
 
 
 def _decoded(report: IO[bytes]) -> Iterator[str]:

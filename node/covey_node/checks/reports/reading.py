@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import IO
 
 from covey_node.checks.reports import junit, libtest, vitest
+from covey_node.checks.rolls import Roll
 from covey_node.checks.tallies import Objection, Tally
 
 # For shapes that no runner writes, such as millions of different names, which expat remembers.
@@ -17,20 +18,23 @@ MAX_MEMORY_BYTES = 160 * 2**20
 MAX_CPU_S = 120
 
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
-_READERS: dict[str, Callable[[IO[bytes]], Tally | None]] = {
+_READERS: dict[str, Callable[[IO[bytes], Roll | None], Tally | None]] = {
     "libtest": libtest.read,
     "pytest-junit": junit.read,
     "vitest-json": vitest.read,
 }
 
 
-def read(kind: str, report: IO[bytes] | None) -> Tally | Objection:
+def read(kind: str, report: IO[bytes] | None, with_roll: bool = False) -> Tally | Objection:
+    roll = Roll() if with_roll else None
     try:
-        tally = _READERS[kind](report) if report else None
+        tally = _READERS[kind](report, roll) if report else None
     except _MALFORMED as error:
         return unreadable(kind, str(error))
     if tally:
-        return tally
+        if roll:
+            roll.close(tally.passed, tally.failed)
+        return dataclasses.replace(tally, roll=roll)
     lack = "printed no `test result:` line" if kind == "libtest" else "wrote no report to $COVEY_TEST_REPORT"
     return Objection("report_missing", f"the command {lack}")
 
@@ -39,7 +43,7 @@ def unreadable(kind: str, why: str) -> Objection:
     return Objection("report_unreadable", f"the report cannot be read as {kind} ({why[:200]})")
 
 
-def _main(kind: str) -> None:
+def _main(kind: str, with_roll: bool) -> None:
     os.nice(10)
     for which, most in (
         (resource.RLIMIT_DATA, MAX_MEMORY_BYTES),
@@ -51,10 +55,10 @@ def _main(kind: str) -> None:
             resource.setrlimit(which, (most, resource.getrlimit(which)[1]))
     found = None
     with contextlib.suppress(MemoryError):
-        found = read(kind, sys.stdin.buffer)
+        found = read(kind, sys.stdin.buffer, with_roll)
     found = found or unreadable(kind, f"that takes more than {MAX_MEMORY_BYTES // 2**20} MiB")
     print(json.dumps(dataclasses.asdict(found)))
 
 
 if __name__ == "__main__":
-    _main(sys.argv[1])
+    _main(sys.argv[1], bool(sys.argv[2:]))

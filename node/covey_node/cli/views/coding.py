@@ -78,12 +78,16 @@ def decision_lines(decisions: Sequence[Decision]) -> list[Line]:
     lines: list[Line] = []
     for decision in decisions:
         turn = f"  attempt {decision.attempt}, turn {decision.turn}, on {decision.node}, {moment(decision.opened_at)}"
+        approved = decision.approved_by and f"; approved by {decision.approved_by}"
         details: dict[str, Cell | Sequence[Line]] = {
-            "reason": decision.reason and f"{decision.reason_code}: {decision.reason}",
+            "reason": ": ".join(filter(None, [decision.reason_code, decision.reason])),
             "profile": f"{decision.profile} {decision.profile_version}",
             "commit": decision.commit,
             "digest": decision.digest,
             "checks": check_lines(decision.checks),
+            "failed on the base": list(decision.failed_before),
+            "no longer run": list(decision.lost),
+            "old tests": decision.question and f"{decision.question}{approved}",
         }
         lines += [[word(decision.status), "  ", decision.id, dim(turn)], *fields(details)]
     return lines

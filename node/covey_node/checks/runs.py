@@ -1,0 +1,77 @@
+"""How one run of a repository's check came out, and the run on the base, which is made once for all who share it."""
+
+import asyncio
+import contextlib
+import hashlib
+import json
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from covey.ids import new_id
+from covey.v1.check_pb2 import Decision
+from covey_node.checks.cases import Case, Record
+from covey_node.checks.decisions import Finding, Status
+from covey_node.checks.examiner import Examiner
+from covey_node.checks.rolls import Roll
+from covey_node.shortages import Say
+from covey_node.worktrees.locks import Locks
+
+_MOST_KEPT = 32
+# Of a worker's settings, those that can change what passes in its sandbox.
+_WALLS = {"sandbox", "readable", "writable", "network", "reach", "setup", "max_memory_mib", "max_pids", "max_tmp_mib"}
+
+
+class Run(NamedTuple):
+    finding: Finding
+    roll: Roll
+
+    @property
+    def is_judged(self) -> bool:
+        return self.finding.status in (Status.ACCEPTED, Status.REJECTED)
+
+
+def aside(case: Case, commit: str, outputs: Path | None = None) -> Case:
+    """The same check on another commit, with a decision that is never stored."""
+    decision = Decision(id=new_id(), profile=case.profile.name, declared=True, recheck=case.decision.recheck)
+    return replace(case, decision=decision, trial=commit, outputs=outputs)
+
+
+class Runs:
+    def __init__(self, examiner: Examiner) -> None:
+        self._examiner, self._trying = examiner, Locks()
+
+    async def of(self, case: Case, say: Say, record: Record = lambda _: None) -> Run:
+        case.roll = roll = Roll()
+        return Run(await self._examiner.examine(case, record, say), roll)
+
+    async def of_base(self, case: Case, say: Say) -> Run:
+        """A recheck makes it anew, since it is asked for when something outside the work has changed."""
+        of_base = aside(case, case.base.commit)
+        walls = case.worker.model_dump_json(include=_WALLS) if case.worker else ""
+        key = hashlib.sha256(f"{case.base.commit} {case.base.outline} {case.profile.version} {walls}".encode())
+        file = (await self._examiner.objects_of(of_base)).path / "tried" / key.hexdigest()
+        async with self._trying(file):
+            if not case.decision.recheck and (known := await asyncio.to_thread(_load, file)):
+                return known
+            if (run := await self.of(of_base, say)).is_judged:
+                await asyncio.to_thread(_keep, file, run)
+            return run
+
+
+def _load(file: Path) -> Run | None:
+    try:
+        status, code, reason, roll = json.loads(file.read_bytes())
+        file.touch()
+        return Run(Finding(Status(status), code, reason), Roll(**roll))
+    except (OSError, ValueError, TypeError):
+        return None
+
+
+def _keep(file: Path, run: Run) -> None:
+    """One that is lost is only made again."""
+    with contextlib.suppress(OSError):
+        file.parent.mkdir(exist_ok=True)
+        file.write_text(json.dumps([run.finding.status, run.finding.code, run.finding.reason, asdict(run.roll)]))
+        for old in sorted(file.parent.iterdir(), key=lambda each: each.stat().st_mtime_ns)[:-_MOST_KEPT]:
+            old.unlink()
