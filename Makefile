@@ -15,7 +15,7 @@ help:
 
 install: .venv/.dev ## Install Covey and the development tools into .venv
 
-demo: .venv/.runtime ## Spread work over three nodes, and kill one on the way
+demo: .venv/.runtime ## Land a backlog over three nodes, and kill one twice on the way
 	@$(BIN)/covey demo $(ARGS)
 
 test: .venv/.dev ## Run the tests that need only Python and git

@@ -42,7 +42,7 @@ def test_each_range_has_a_start_and_an_end_before_its_library_may_break():
 def test_each_library_that_the_source_imports_is_declared():
     imported = set()
     for file in [*ROOT.glob("peer/**/*.py"), *ROOT.glob("node/**/*.py")]:
-        for node in ast.walk(ast.parse(file.read_bytes())) if "almanac" not in file.parts else ():
+        for node in ast.walk(ast.parse(file.read_bytes())):
             if isinstance(node, ast.Import):
                 imported |= {name.name for name in node.names}
             elif isinstance(node, ast.ImportFrom) and not node.level:

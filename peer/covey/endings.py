@@ -103,7 +103,9 @@ def plan_tally(plan: Plan) -> str:
     others, total = Counter(dict(sorted(plan.counts.items()))), sum(plan.counts.values())
     completed = f"{others.pop(Outcome.COMPLETED, 0):,} of {total:,} task{'s' * (total != 1)} completed"
     counted = ", ".join([completed, *(f"{number:,} {word}" for word, number in others.most_common())])
-    landings = ", ".join(f"{plan.landings[state]:,} {state}" for state in LandingState if state in plan.landings)
+    landings = ", ".join(
+        f"{plan.landings[state]:,} {state.replace('_', ' ')}" for state in LandingState if state in plan.landings
+    )
     return counted + (landings and f"; {landings}")
 
 

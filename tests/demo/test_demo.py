@@ -1,20 +1,29 @@
+"""The whole demo runs here without bubblewrap. With it, tests/test_packaging.py runs it from an install."""
+
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
-import textwrap
 import urllib.request
 
 import psutil
 import pytest
 
-from tests.cluster import clean_environment
+from covey_node.workspaces import levels
+from covey_node.workspaces.landlock.ruleset import SCOPE_ABI
+from tests.cluster import ROOT, clean_environment
+from tests.test_docs import blocks
 
-pytestmark = pytest.mark.system
+pytestmark = [pytest.mark.system, pytest.mark.timeout(600)]
 
 COVEY = [sys.executable, "-m", "covey_node"]
+_NO_LANDLOCK = "import os; real = os.uname(); os.uname = lambda: os.uname_result((*real[:4], 'riscv64'))"
+_ROW = re.compile(r"^ *([a-z-]+) +(landed|failed) +(verified|failed) +[0-9a-f]{12} +(\d turns?(?:, 1 repair)?)", re.M)
+# Of a pair, either may be the one that goes back.
+_PAIRS = {"may-day": "conflicting", "christmas": "conflicting", "rename": "breaking", "deadline": "breaking"}
 
 
 @pytest.fixture
@@ -39,75 +48,75 @@ def launch(tmp_path):
     assert list(scratch.iterdir()) == []
 
 
-def test_the_demo_tells_what_became_of_each_task(launch, tmp_path):
-    # The settings of the user's own node must not reach those of the demo.
-    demo = launch(*COVEY, "demo", COVEY_NODE__NAME="mine", COVEY_HOME=str(tmp_path / "mine"))
-    out, err = demo.communicate()
+@pytest.fixture
+def no_bubblewrap(tmp_path):
+    """A PATH."""
+    (folder := tmp_path / "bin").mkdir()
+    for program in ("git", "sh"):
+        (folder / program).symlink_to(shutil.which(program))
+    return str(folder)
 
-    assert (demo.returncode, err) == (0, ""), out
-    rows = re.findall(r"test_\w+ +\w+@(\w+) +completed +\d tests passed +(\d) *(.*)", out)
-    assert sorted(rows) == [
-        *[("desk", "1", "")] * 3,
-        *[("laptop", "1", "")] * 3,
-        *[("rack", "1", "outlived the kill")] * 2,
-        ("rack", "2", "interrupted, retried"),
+
+def rows_in(text):
+    return sorted((_PAIRS.get(name, name), *rest) for name, *rest in _ROW.findall(text))
+
+
+def test_the_demo_ends_with_the_readmes_table_and_if_kept_serves_its_dashboard(launch, tmp_path, no_bubblewrap):
+    # The settings of the user's own node and git must not reach those of the demo.
+    (tmp_path / "gitconfig").write_text("[core]\nlogAllRefUpdates = false\n[commit]\ngpgSign = true\n")
+    mine = {"COVEY_NODE__NAME": "mine", "COVEY_HOME": str(tmp_path / "mine"), "GIT_DIR": str(tmp_path / "mine")}
+    demo = launch(*COVEY, "demo", "--keep", PATH=no_bubblewrap, GIT_CONFIG_GLOBAL=str(tmp_path / "gitconfig"), **mine)
+    story = ""
+    while (line := demo.stdout.readline()) and not line.startswith("Dashboard: "):
+        story += line
+
+    assert line, story
+    sandbox = "landlock" if levels.tried_landlock()[0] >= SCOPE_ABI else "none"
+    assert len(re.findall(rf"\(\w+\) +{sandbox}", story)) == 2
+    assert story.count("$ kill -9") == 2
+    assert sorted(re.findall(r"^ +> (\w+)", story, re.M)) == [*["AssertionError"] * 2, "ImportError", "The"]
+    assert rows_in(story) == [
+        ("ages", "landed", "verified", "1 turn"),
+        ("breaking", "landed", "verified", "1 turn"),
+        ("breaking", "landed", "verified", "2 turns, 1 repair"),
+        ("conflicting", "landed", "verified", "1 turn"),
+        ("conflicting", "landed", "verified", "2 turns, 1 repair"),
+        ("leap", "landed", "verified", "2 turns"),
+        ("months", "landed", "verified", "1 turn"),
+        ("ordinals", "failed", "failed", "2 turns"),
+        ("quarters", "landed", "verified", "2 turns"),
+        ("renewals", "landed", "verified", "1 turn"),
     ]
-    assert re.findall(r"laptop +(FAILED|OK).* (rejected|accepted)", out) == [("FAILED", "rejected"), ("OK", "accepted")]
-    assert not (tmp_path / "mine").exists()
-
-
-def test_the_demo_holds_without_bubblewrap_and_answers_in_json(launch, tmp_path):
-    demo = launch(*COVEY, "demo", "--json", PATH=str(tmp_path))
-    out, story = demo.communicate()
-
-    assert demo.returncode == 0, story
-    assert len(re.findall(r"tester +none", story)) == 3
-    answer = json.loads(out)
-    assert answer["ok"] and {check["held"] for check in answer["checks"]} == {True}
-
-
-def test_a_second_run_that_the_nodes_know_nothing_of_fails_the_demo(launch):
-    script = """
-        import asyncio, subprocess, sys, types
-        from covey_node.demo import tester
-        from covey_node.demo.acts import audit
-        from covey_node.demo.narrator import Narrator
-        from covey_node.demo.run import ACTS, perform
-
-        async def play(stage):
-            files = [stage.work.logs / name for name in ("desk.log", "desk.gate")]
-            again = f"{stage.queued[0]}.py".encode()
-            subprocess.run([sys.executable, "-I", tester.__file__, *files], input=again, cwd=stage.work.project)
-
-        acts = [*ACTS[: ACTS.index(audit)], types.SimpleNamespace(TITLE="Behind their backs", play=play), audit]
-        sys.exit(asyncio.run(perform(Narrator(), acts)))
-    """
-    demo = launch(sys.executable, "-c", textwrap.dedent(script))
-    out, err = demo.communicate()
-
-    assert demo.returncode == 1
-    assert re.findall("FAILED  (.*)", out) == ["Every other task ran exactly once"], out + err
-
-
-@pytest.mark.parametrize(("send", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM)])
-def test_a_demo_that_is_stopped_while_turns_run_leaves_nothing(launch, send, number):
-    demo = launch(*COVEY, "demo")
-    assert any(line.startswith("3. ") for line in demo.stdout)
-    send(demo.pid, number)
-    out, err = demo.communicate()
-
-    assert (demo.returncode, err) == (128 + number, "")
-    assert "Stopped." in out
-
-
-def test_a_kept_demo_serves_its_dashboard_until_it_is_stopped(launch):
-    demo = launch(*COVEY, "demo", "--keep")
-    link = next(line.split()[1] for line in demo.stdout if line.startswith("Dashboard: "))
+    (shown,) = map(rows_in, blocks(ROOT / "README.md", "console"))
+    assert shown and set(shown) <= set(rows_in(story))
     browser = urllib.request.build_opener(urllib.request.ProxyHandler({}), urllib.request.HTTPCookieProcessor())
-    with browser.open(link) as overview:
+    with browser.open(line.split()[1]) as overview:
         page = overview.read().decode()
     assert 'aria-label="desk, linked"' in page and 'aria-label="rack, linked"' in page
     os.killpg(demo.pid, signal.SIGINT)
     out, err = demo.communicate()
 
     assert (demo.returncode, err) == (0, ""), out
+    assert not (tmp_path / "mine").exists()
+
+
+def test_the_demo_holds_with_no_sandbox_and_answers_in_json(launch, tmp_path, no_bubblewrap):
+    (tmp_path / "sitecustomize.py").write_text(_NO_LANDLOCK)
+    demo = launch(*COVEY, "demo", "--json", PATH=no_bubblewrap, PYTHONPATH=str(tmp_path))
+    out, story = demo.communicate()
+
+    assert demo.returncode == 0, story
+    assert len(re.findall(r"\(\w+\) +none", story)) == 2
+    answer = json.loads(out)
+    assert answer["ok"] and {check["held"] for check in answer["checks"]} == {True}
+
+
+@pytest.mark.parametrize(("send", "number", "act"), [(os.killpg, signal.SIGINT, 3), (os.kill, signal.SIGTERM, 2)])
+def test_a_demo_that_is_stopped_on_the_way_leaves_nothing(launch, send, number, act):
+    demo = launch(*COVEY, "demo")
+    assert any(line.startswith(f"{act}. ") for line in demo.stdout)
+    send(demo.pid, number)
+    out, err = demo.communicate()
+
+    assert (demo.returncode, err) == (128 + number, "")
+    assert "Stopped." in out

@@ -14,7 +14,6 @@ from tests.deploy.manifests import compose_services, output
 
 pytestmark = pytest.mark.timeout(1800)
 PREPARED = ROOT / "dist/image"
-DEMO = "/opt/covey/lib/python3.11/site-packages/covey_node/demo"
 
 
 @pytest.fixture(scope="module")
@@ -78,11 +77,9 @@ def test_the_demo_holds_inside_the_image(nodes):
     assert "checks held" in output(nodes["a"].run("covey", "demo"))
 
 
-def test_three_containers_run_the_demos_tests_as_a_mesh(nodes):
-    files = output(nodes["a"].run("sh", "-c", f"cd {DEMO} && ls almanac/tests/test_*.py")).split()
-    assert len(files) >= len(nodes)
-    for file, name in zip(files, "abc" * len(files), strict=False):
-        script = f"cd {DEMO} && python -m unittest {file} && echo $(id -u) $(git --version)"
+def test_three_containers_run_python_and_git_as_a_mesh(nodes):
+    for name in nodes:
+        script = "python -c 'import covey' && echo $(id -u) $(git --version)"
         task = nodes["a"].covey("task", "send", f"sh@{name}", script, "--wait")
         assert (task["node"], task["outcome"]) == (name, "completed")
         assert task["summary"].startswith("10001 git version")

@@ -20,6 +20,12 @@ from tests.worktrees.repos import Repo
 pytestmark = [pytest.mark.system, pytest.mark.timeout(900)]
 
 CLAUDE, TOKEN = AGENTS["claude"], "the-owners-login"
+# With nothing to install, since these machines reach no registry.
+APP = {
+    "package.json": json.dumps({"scripts": {"test": "node --test"}}),
+    "parser.txt": "broken\n",
+    "parser.test.js": 'require("node:test")("it has text", () => require("node:fs").readFileSync("parser.txt"));\n',
+}
 
 
 class Machine:
@@ -65,7 +71,7 @@ def about_the_parser(request):
     return is_work(request) and "the parser" in request.text
 
 
-def test_a_task_goes_from_the_laptop_to_claude_code_and_comes_back_as_a_branch(machines):
+def test_a_task_goes_from_the_laptop_to_claude_code_and_lands(machines):
     big, laptop = machines
     (commands,) = [block for block in blocks(ROOT / "README.md", "sh") if "peer invite" in block]
     on_big, on_laptop = commands.split("# On the laptop")
@@ -78,11 +84,13 @@ def test_a_task_goes_from_the_laptop_to_claude_code_and_comes_back_as_a_branch(m
     (big.home / ".claude/.credentials.json").write_text(
         json.dumps({"claudeAiOauth": login | {"scopes": ["user:inference"]}})
     )
-    repo = Repo(laptop.home / "src/app", {"parser.py": "broken\n"})
+    repo = Repo(laptop.home / "src/app", APP)
+    repo.git("config", "user.name", "test")
+    repo.git("config", "user.email", "test@example.com")
     with big.model() as model:
         big.env["ANTHROPIC_BASE_URL"] = model.root_url
         model.script(
-            CLAUDE.shell("echo fixed > parser.py"), done("The parser is fixed."), done(), when=about_the_parser
+            CLAUDE.shell("echo fixed > parser.txt"), done("The parser is fixed."), done(), when=about_the_parser
         )
         invite = max(big.type(on_big).split(), key=len)
         assert "fail" not in {check["result"] for check in json.loads(big.type("covey doctor --json"))["checks"]}
@@ -93,7 +101,8 @@ def test_a_task_goes_from_the_laptop_to_claude_code_and_comes_back_as_a_branch(m
 
     (task, _) = sorted(json.loads(laptop.type("covey task list --json")), key=lambda task: task["created_at"])
     assert (task["outcome"], task["node"]) == ("completed", "big") and "The parser is fixed." in printed
-    assert repo.git("show", f"{task['worktree']['branch']}:parser.py") == "fixed"
-    assert (repo.path / "parser.py").read_text() == "broken\n"
+    assert task["verification"]["label"] == "verified"
+    assert repo.git("log", "--format=%s", "main").splitlines() == ["The parser is fixed.", "Add checks", "change"]
+    assert (repo.path / "parser.txt").read_text() == "fixed\n"
     assert reviews[0] == reviews[1] and reviews[0].startswith("completed ")
     assert [request.headers["authorization"] for request in model.asked(about_the_parser)] == [f"Bearer {TOKEN}"] * 3

@@ -39,7 +39,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "backup": ("backup", "Copy the node, also while it runs."),
     "restore": ("restore", "Bring a node back from a copy."),
     "doctor": ("doctor", "Check the node, its sandbox and its links."),
-    "demo": ("demo", "Spread work over three nodes, and kill one on the way."),
+    "demo": ("demo", "Land a backlog over three nodes, and kill one twice on the way."),
 }
 
 _INTERRUPTED = 130

@@ -1,1 +1,1 @@
-"""`covey demo`: real nodes, real work and a real crash, with every claim checked."""
+"""`covey demo`: real nodes, a real backlog and real crashes, with every claim checked."""

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import click
 
 _INDENT = "   "
-_COLOURS = {"completed": "green", "interrupted": "yellow", "failed": "red"}
 
 
 @dataclass(frozen=True)
@@ -27,6 +26,9 @@ class Narrator:
     def say(self, text: str) -> None:
         self._print(_INDENT + text)
 
+    def command(self, text: str) -> None:
+        self.say(click.style(f"$ {text}", fg="cyan"))
+
     def claim(self, text: str, held: bool) -> None:
         """One that does not hold fails the demo."""
         self.claims.append(Claim(text, held))
@@ -37,8 +39,7 @@ class Narrator:
         grid = [[title.upper() for title in header], *([" ".join(cell.split()) for cell in row] for row in rows)]
         widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
         for number, row in enumerate(grid):
-            cells = (_coloured(cell) + " " * (width - len(cell)) for cell, width in zip(row, widths, strict=True))
-            line = "  ".join(cells).rstrip()
+            line = "  ".join(map(str.ljust, row, widths)).rstrip()
             self.say(line if number else click.style(line, dim=True))
 
     def close(self, verdict: str, *more: str) -> None:
@@ -47,8 +48,3 @@ class Narrator:
     def _print(self, text: str) -> None:
         plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
         click.echo(text, err=self._to_stderr, color=False if plain else None)
-
-
-def _coloured(cell: str) -> str:
-    colour = _COLOURS.get(cell.partition(",")[0])
-    return click.style(cell, fg=colour) if colour else cell

@@ -1,7 +1,6 @@
-"""A `covey serve` process on loopback, with its owner's client."""
+"""A `covey serve` process on loopback, with its owner's client and commands."""
 
 import asyncio
-import os
 import subprocess
 import sys
 from collections.abc import Mapping
@@ -11,7 +10,10 @@ import tomlkit
 
 from covey import Client
 from covey.errors import Unavailable
+from covey_node.demo import programs
 
+# -P: a module in the user's current folder must not stand in for one of the node's.
+_COVEY = (sys.executable, "-P", "-m", "covey_node")
 _ANY_PORT = "127.0.0.1:0"
 _STOP_TIMEOUT_S = 20
 
@@ -38,9 +40,8 @@ class Node:
     async def start(self) -> None:
         with self._log_file.open("ab") as log:
             self._process = subprocess.Popen(
-                # -P: a module in the user's current folder must not stand in for one of the node's.
-                [sys.executable, "-P", "-m", "covey_node", "serve", "--home", self.home],
-                env={name: value for name, value in os.environ.items() if not name.startswith("COVEY_")},
+                [*_COVEY, "serve", "--home", self.home],
+                env=programs.environment(),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -49,6 +50,13 @@ class Node:
         # A node prints its first line once it serves.
         if not await asyncio.to_thread(self._process.stdout.readline):
             raise Unavailable(f"node {self.name} did not start")
+
+    async def covey(self, folder: Path, words: str) -> str:
+        """Runs a command as its owner would type it in that folder, and returns what it printed."""
+        status, output = await programs.run([*_COVEY, *words.split()], folder, COVEY_HOME=str(self.home), COLUMNS="116")
+        if status:
+            raise Unavailable(f"`covey {words}` failed: {output}")
+        return output
 
     def kill(self) -> None:
         """SIGKILL, which leaves it no chance to tidy up."""

@@ -10,12 +10,13 @@ from google.protobuf.empty_pb2 import Empty
 
 from covey.errors import CoveyError
 from covey.v1.dashboard_pb2 import SignInLink
-from covey_node.demo.acts import audit, crash, mesh, restart, retry, spread, verify
+from covey_node.demo.acts import audit, evening, first_kill, mesh, morning, night, records, second_kill
 from covey_node.demo.narrator import Narrator
+from covey_node.demo.project import require_git
 from covey_node.demo.stage import ORIGIN, Stage
 from covey_node.trees.removing import scratch
 
-_ACT_TIMEOUT_S = 120
+_ACT_TIMEOUT_S = 240
 _LOG_LINES = 10
 
 
@@ -25,7 +26,7 @@ class Act(Protocol):
     async def play(self, stage: Stage) -> None: ...
 
 
-ACTS: tuple[Act, ...] = (mesh, spread, crash, restart, retry, audit, verify)
+ACTS: tuple[Act, ...] = (mesh, evening, first_kill, night, second_kill, records, audit, morning)
 
 
 async def perform(narrator: Narrator, acts: Sequence[Act] = ACTS, keep: Callable[[str], None] | None = None) -> int:
@@ -33,6 +34,7 @@ async def perform(narrator: Narrator, acts: Sequence[Act] = ACTS, keep: Callable
 
     If every claim held, `keep` is given the dashboard's link, and the mesh then runs until a signal comes.
     """
+    await require_git()
     loop, signals = asyncio.get_running_loop(), list[int]()
 
     def stop(number: int) -> None:

@@ -1,49 +1,52 @@
-"""What the acts share: the nodes, the work, and what has happened to it so far."""
+"""What the acts share: the nodes, the project and its workers."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Self, TypeVar
 
-from covey import Client, Task
+from covey import Client
+from covey.v1.landing_pb2 import Landing
 from covey_node.demo.narrator import Narrator
 from covey_node.demo.nodes import Node
-from covey_node.demo.work import ROLE, Work
+from covey_node.demo.project import PLAN, Project
+from covey_node.demo.work import Work
 
 T = TypeVar("T")
 
-ORIGIN, BYSTANDER, VICTIM = "laptop", "desk", "rack"
+ORIGIN = "laptop"
 
 
 class Stage:
     def __init__(self, folder: Path, narrator: Narrator) -> None:
         self.folder, self.narrator = folder, narrator
-        self.work = Work(folder)
+        self.project, self.work = Project(folder / "almanac"), Work(folder / "turns")
         self.nodes: dict[str, Node] = {}
-        # The ids of the tasks that the victim held when it was killed.
-        self.cut_off = ""
-        self.queued: list[str] = []
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await asyncio.gather(*(node.stop() for node in self.nodes.values()))
-        self.work.close()
+        self.work.release()
 
     @property
     def client(self) -> Client:
         """All work is sent through one node, by its owner."""
         return self.nodes[ORIGIN].client
 
-    async def send_all(self) -> list[Task]:
-        return [await self.client.send(ROLE, f"{name}.py", task_id=name) for name in self.work.task_ids]
+    async def type(self, words: str) -> None:
+        """Runs a `covey` command in the project, and shows it with all that it printed."""
+        self.narrator.command(f"covey {words}")
+        for line in (await self.nodes[ORIGIN].covey(self.project.path, words)).splitlines():
+            self.narrator.say(line)
 
-    async def tasks(self) -> list[Task]:
-        return await asyncio.gather(*map(self.client.get, self.work.task_ids))
+    def kill_origin(self) -> None:
+        self.nodes[ORIGIN].kill()
+        self.narrator.command(f"kill -9 {self.nodes[ORIGIN].pid}")
 
-    async def endings(self, task_ids: Iterable[str]) -> list[Task]:
-        return await asyncio.gather(*map(self.client.wait, task_ids))
+    async def landings(self) -> dict[str, Landing]:
+        return {entry.name: entry for entry in (await self.client.landings.list(plan_id=PLAN)).landings}
 
     async def until(self, question: Callable[[], Awaitable[T | None]]) -> T:
         """Asks at each change that the origin announces, and returns the first true answer."""

@@ -1,59 +1,48 @@
-"""The demo's work: a copy of the sample project, its testers, and their own record of what they ran."""
+"""The settings of the demo's workers, and their own record of the turns that they have had."""
 
 import fcntl
+import json
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
 
-from covey_node.trees.copying import copy
-
-ROLE = "tester"
-
-_HERE = Path(__file__).parent
+from covey_node.demo import worker
+from covey_node.demo.project import ALMANAC
 
 
 @dataclass(frozen=True)
-class Runs:
-    began: int
-    finished: int
+class Turn:
+    task_id: str
+    number: int
+    # Its standard input.
+    told: str
 
 
 class Work:
-    def __init__(self, folder: Path) -> None:
-        self.project, self.logs = folder / "project", folder / "runs"
-        (almanac := self.project / "almanac").mkdir(parents=True)
-        copy(_HERE / "almanac", almanac, lambda entry: entry.name != "__pycache__")
-        self.logs.mkdir()
-        # A task's id is its file's name without `.py`.
-        self.task_ids = sorted(file.stem for file in (self.project / "almanac/tests").glob("test_*.py"))
-        self._gates: dict[str, IO[str]] = {}
+    """Turns stand still, once begun, until `release`."""
 
-    def tester(self, node: str, user: str) -> Mapping[str, object]:
-        """The settings of a node's tester. Its turns stand still, once begun, until `release`."""
-        log, gate = self.logs / f"{node}.log", self.logs / f"{node}.gate"
-        self._gates[node] = gate.open("w")
-        fcntl.flock(self._gates[node], fcntl.LOCK_EX)
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir()
+        self.log = folder / "log"
+        self.log.touch()
+        self._gate = (folder / "gate").open("w")
+        fcntl.flock(self._gate, fcntl.LOCK_EX)
+
+    def settings(self, role: str, user: str) -> Mapping[str, object]:
+        arguments = (worker.__file__, role, ALMANAC, self.log, self._gate.name)
         return {
-            "role": ROLE,
-            "command": [sys.executable, "-I", "-B", str(_HERE / "tester.py"), str(log), str(gate)],
+            "role": role,
+            "command": [sys.executable, "-I", "-S", "-B", *map(str, arguments)],
             "persistent": False,
-            "concurrency": 1,
-            "workspace": str(self.project),
-            "writable": [str(self.logs)],
+            "writable": [str(self.log.parent)],
             # Without a sandbox the default would be each node's own owner alone.
             "users": [user],
         }
 
-    def release(self, node: str) -> None:
-        self._gates.pop(node).close()
+    def release(self) -> None:
+        self._gate.close()
 
-    def runs(self, task_id: str) -> Runs:
-        """Counted over the logs of all testers, so that a second run on another node would show too."""
-        lines = [line for log in self.logs.glob("*.log") for line in log.read_text(encoding="utf-8").splitlines()]
-        return Runs(lines.count(f"began {task_id}.py"), lines.count(f"finished {task_id}.py"))
-
-    def close(self) -> None:
-        for node in list(self._gates):
-            self.release(node)
+    def turns(self) -> list[Turn]:
+        """Those that have finished, on any node, in that order."""
+        return [Turn(**json.loads(line)) for line in self.log.read_text(encoding="utf-8").split("\n")[:-1]]

@@ -13,12 +13,13 @@ from covey_node.cli.printing import print_json
 @click.command(cls=Command)
 @click.option("--keep", is_flag=True, help="Then leave the mesh running until Ctrl-C, and print its dashboard's link.")
 def command(keep: bool) -> None:
-    """Spread a small project's tests over three nodes, and kill one on the way.
+    """Land a backlog of ten tasks over three nodes, and kill its origin twice on the way.
 
-    Then a scripted worker falsely claims success, and is sent back by the tests.
+    Scripted workers falsely claim success, conflict, and break each other's work. Afterwards every commit that
+    main ever pointed to is tested again.
 
     The nodes are real processes on loopback, in a temporary folder; your own node is not touched. It needs
-    no key, model or network, and exits with 1 if anything that it claims does not hold.
+    git, but no key, model or network, and exits with 1 if anything that it claims does not hold.
     """
     from covey_node.demo.narrator import Narrator
     from covey_node.demo.run import perform

@@ -1,35 +1,27 @@
-"""Sets what the mesh says of each task beside what the workers wrote down."""
+"""Asks no node: checks the promises against git, the tests and the workers' own log."""
 
-from covey import Outcome
+from collections import Counter
+
+from covey.plans import read_plan
+from covey_node.demo.project import BACKLOG, NEVER_RIGHT
 from covey_node.demo.stage import Stage
-from covey_node.demo.work import Runs
 
-TITLE = "What became of each task"
+TITLE = "Every commit that main ever pointed to is tested again"
 
 
 async def play(stage: Stage) -> None:
-    tasks = await stage.tasks()
-    runs = {task.task_id: stage.work.runs(task.task_id) for task in tasks}
-    pasts = {stage.cut_off: "interrupted, retried"} | dict.fromkeys(stage.queued, "outlived the kill")
-    stage.narrator.table(
-        ("task", "worker", "state", "summary", "runs", "on the way"),
-        [
-            (
-                t.task_id,
-                f"{t.worker}@{t.node}",
-                t.state,
-                t.summary,
-                str(runs[t.task_id].began),
-                pasts.get(t.task_id, ""),
-            )
-            for t in tasks
-        ],
+    narrator, project = stage.narrator, stage.project
+    retests = await project.retest()
+    narrator.table(
+        ("reflog of main", "tests", "result"),
+        [(each.commit[:12], str(each.tests), "passed" if each.passed else "failed") for each in retests],
     )
-    stage.narrator.say("Runs are counted in files that the workers append to, not asked of the nodes.")
-    stage.narrator.claim(
-        f"No task was lost: all {len(tasks)} completed", all(task.outcome == Outcome.COMPLETED for task in tasks)
+    narrator.claim(f"All {len(retests)} pass, in a fresh clone", all(each.passed for each in retests))
+    good = sorted({task.task_id for task in read_plan(BACKLOG).tasks} - {NEVER_RIGHT})
+    narrator.claim(
+        f"main has {len(good)} tasks, each as one commit, and not {NEVER_RIGHT}",
+        sorted(await project.tasks_on_main()) == good,
     )
-    stage.narrator.claim(
-        f"{stage.cut_off} began twice and finished once", runs.pop(stage.cut_off) == Runs(began=2, finished=1)
-    )
-    stage.narrator.claim("Every other task ran exactly once", set(runs.values()) == {Runs(began=1, finished=1)})
+    narrator.claim("The files in its checkout moved with it", not await project.run("status", "--porcelain"))
+    runs = Counter((turn.task_id, turn.number) for turn in stage.work.turns())
+    narrator.claim(f"By the workers' own log, each of {len(runs)} turns ran once", set(runs.values()) == {1})

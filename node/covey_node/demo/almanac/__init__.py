@@ -1,1 +1,0 @@
-"""Almanac, a small calendar library: the project whose tests the demo runs."""

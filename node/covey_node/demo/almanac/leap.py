@@ -1,5 +1,0 @@
-"""Leap years of the Gregorian calendar."""
-
-
-def is_leap(year: int) -> bool:
-    return year % 4 == 0 and (year % 100 != 0 or year % 400 == 0)

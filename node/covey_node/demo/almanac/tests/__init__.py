@@ -1,1 +1,0 @@
-"""One file of unittest cases for each module."""
