@@ -12,7 +12,7 @@ from covey.v1 import landing_pb2 as wire
 from covey.v1.node_pb2 import Revision
 from covey.v1.task_pb2 import Task
 from covey.v1.task_service_pb2 import GetTaskRequest
-from covey.words import LandingState
+from covey.words import TASK, LandingState
 from covey.worktrees import Worktrees
 
 
@@ -26,14 +26,27 @@ class Landings(Part):
             raise InvalidArgument(f"no branch is checked out in {source.path}", "Check out the one to land on.")
         request = wire.LandRequest(into=await worktrees.offer_branch(source.path, into))
         for name in several("names", names):
-            try:
-                task = await self._call("GetTask", GetTaskRequest(task_id=name), Task)
-                request.sources.add(task_id=task.task_id)
-            except NotFound:
-                if not await source.commit_of(f"refs/heads/{name}"):
-                    raise NotFound(f"{name!r} is no task of yours, and no branch here", "Check the name.") from None
-                request.sources.add(branch=await worktrees.offer_branch(source.path, name))
+            request.sources.append(await self._source(source, name))
+        # The queue may have moved the branch meanwhile, and would take an older tip for a reset.
+        while await source.commit_of(f"refs/heads/{into}") != request.into.commit:
+            request.into.CopyFrom(await worktrees.offer_branch(source.path, into))
         return await self._call("Land", request, wire.LandingList)
+
+    async def _source(self, source: Repository, name: str) -> wire.LandingSource:
+        task_id, branch = "", name.removeprefix("refs/heads/")
+        # Unlike `rev-parse`, this takes `main~1` for no branch.
+        is_branch = await source.ask("show-ref", "--verify", f"refs/heads/{branch}") is not None
+        if branch == name:
+            with contextlib.suppress(NotFound):
+                task_id = (await self._call("GetTask", GetTaskRequest(task_id=name.removeprefix(TASK)), Task)).task_id
+        if task_id and is_branch:
+            remedy = f"Write {TASK}{name} for the task, or refs/heads/{name} for the branch."
+            raise InvalidArgument(f"{name} is both a task and a branch", remedy)
+        if task_id:
+            return wire.LandingSource(task_id=task_id)
+        if not is_branch:
+            raise NotFound(f"{name!r} is no task of yours, and no branch here", "Check the name.")
+        return wire.LandingSource(branch=await Worktrees(self._call).offer_branch(source.path, branch))
 
     async def open(self, repository: Path | str | None = None) -> str:
         """Opens the queue of the branch that is checked out, for tasks that are yet to be sent. Returns that branch."""
@@ -44,7 +57,14 @@ class Landings(Part):
         return await self._call("ListLandings", request, wire.LandingList)
 
     async def cancel(self, names: Sequence[str] = (), *, plan_id: str = "") -> wire.LandingList:
+        from covey import moving
+
         request = wire.ListLandingsRequest(names=several("names", names), plan_id=plan_id)
+        listed = await self._call("ListLandings", request, wire.LandingList)
+        # A command that was killed may have moved the branch without a word.
+        for queue in listed.queues:
+            if not queue.tip.deliver and queue.passed != queue.tip.commit:
+                await moving.catch_up(self._call, queue.id, move=False)
         return await self._call("CancelLandings", request, wire.LandingList)
 
     async def wait(
@@ -60,28 +80,33 @@ class Landings(Part):
 
         request = wire.ListLandingsRequest(names=several("names", names), plan_id=plan_id, queue_id=queue_id)
         revision, pauses = Revision(), moving.WHILE_OBSTRUCTED.pauses()
-        seen, pause_s = set[int](), None
+        seen, held_up, again_at = set[int](), set[tuple[int, int, str]](), None
         while True:
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(pause_s):
+                async with asyncio.timeout_at(again_at):
                     revision = await self._call("WaitForChange", revision, Revision)
             listed = await self._call("ListLandings", request, wire.LandingList)
             if on_change:
                 on_change(listed)
             if not (at_work := {entry.queue_id for entry in listed.landings if not entry.ended_at}):
                 return listed
-            pause_s, passed = None, {entry.queue_id for entry in listed.landings if entry.state == LandingState.PASSED}
+            # No other change is a reason to try again, or two who wait would keep waking each other.
+            if again_at is not None and asyncio.get_running_loop().time() >= again_at:
+                held_up, again_at = set(), None
+            passed = {entry.queue_id for entry in listed.landings if entry.state == LandingState.PASSED}
             for queue in listed.queues:
                 is_due = queue.id not in seen or queue.id in passed or queue.passed != queue.tip.commit
-                if queue.id in at_work and is_due and not queue.tip.deliver:
+                place = queue.id, queue.version, queue.passed
+                if queue.id in at_work and is_due and not queue.tip.deliver and place not in held_up:
                     seen.add(queue.id)
                     if (await moving.catch_up(self._call, queue.id)).obstacle:
-                        pause_s = pauses.next_s()
+                        held_up.add(place)
+                        again_at = asyncio.get_running_loop().time() + pauses.next_s()
 
     async def push(self, landed: wire.LandingList, remote: str) -> None:
-        """With the caller's own git, its settings and its hooks. It never forces."""
+        """With the caller's own git, its settings and its hooks. It never forces. Not if all was left out."""
         for queue in landed.queues:
-            if any(entry.state == LandingState.LANDED and entry.queue_id == queue.id for entry in landed.landings):
+            if {entry.state for entry in landed.landings if entry.queue_id == queue.id} != {LandingState.LEFT_OUT}:
                 target = f"{queue.tip.commit}:refs/heads/{queue.tip.branch}"
                 git = await asyncio.create_subprocess_exec(
                     "git", "-C", queue.tip.path, "push", "--quiet", "--", remote, target, stdout=2

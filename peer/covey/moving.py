@@ -6,11 +6,12 @@ The node does this for its owner, and the client for anyone else. It may be cut 
 import asyncio
 import contextlib
 import tempfile
+from collections.abc import Collection
 from pathlib import Path
 
 from covey.backoff import Backoff
-from covey.errors import CoveyError, GitFailed, NotFound, WrongState
-from covey.git import Repository
+from covey.errors import CoveyError, GitFailed, WrongState
+from covey.git import BRANCH_PREFIX, Repository, lines_of
 from covey.parts import Caller
 from covey.shortage import raise_if_shortage
 from covey.v1 import landing_pb2 as wire
@@ -24,33 +25,47 @@ WHILE_OBSTRUCTED = Backoff.doubling(0.5, 10)
 _FORWARD = ("merge", "--ff-only", "--quiet", "--no-squash", "--no-autostash", "--no-overwrite-ignore")
 
 
-async def catch_up(call: Caller, queue_id: int) -> wire.LandingQueue:
+async def catch_up(call: Caller, queue_id: int, *, move: bool = True) -> wire.LandingQueue:
+    """Without `move` it only tells of a move that someone else has made."""
     listed = await call("ListLandings", wire.ListLandingsRequest(queue_id=queue_id), wire.LandingList)
     (queue,) = listed.queues
     repository, branch = Repository(Path(queue.tip.path)), queue.tip.branch
-    passed = [entry for entry in listed.landings if entry.state == LandingState.PASSED]
-    report = wire.BranchReport(queue_id=queue.id, version=queue.version)
+    report, ref = wire.BranchReport(queue_id=queue.id, version=queue.version), f"refs/heads/{branch}"
     try:
-        if not (tip := await repository.commit_of(f"refs/heads/{branch}")):
-            raise NotFound(f"{repository.path} has no branch {branch}")
-        if tip == queue.tip.commit and tip != queue.passed:
+        if not (tip := await repository.commit_of(ref)):
+            if ref in (await repository.run("for-each-ref", "--format=%(refname)", ref)).split("\n"):
+                raise WrongState(f"{branch} cannot be read")
+            report.is_gone = True
+            return await call("ReportBranch", report, wire.LandingQueue)
+        if move and tip == queue.tip.commit and tip != queue.passed:
             await _bring(call, repository, queue)
             # A git that is killed half-way leaves the user a lock file.
             await _whole(asyncio.create_task(_move(repository, branch, tip, queue.passed)))
-            tip = queue.passed
-        if tip != queue.tip.commit or any(entry.landed_as == tip for entry in passed):
-            for entry in passed:
-                if await repository.ask("merge-base", "--is-ancestor", entry.landed_as, tip) is not None:
-                    await _drop_branches(repository, entry)
-            report.tip.CopyFrom(await Worktrees(call).offer_branch(repository.path, branch))
-        elif not queue.obstacle:
-            return queue
+        elif tip == queue.tip.commit and not any(
+            entry.landed_as == tip for entry in listed.landings if entry.state == LandingState.PASSED
+        ):
+            return await call("ReportBranch", report, wire.LandingQueue) if move and queue.obstacle else queue
+        report.tip.CopyFrom(await Worktrees(call).offer_branch(repository.path, branch))
+        others = [entry for entry in listed.landings if entry.state != LandingState.LANDED]
+        held = await held_at(repository, report.tip.commit, [each for entry in others for each in entry.passed_as])
+        for entry in others:
+            if not held.isdisjoint(entry.passed_as):
+                await _drop_branches(repository, entry)
         return await call("ReportBranch", report, wire.LandingQueue)
-    except CoveyError as error:
+    except (CoveyError, OSError) as error:
         raise_if_shortage(error)
+        if not move:
+            return queue
         report.ClearField("tip")
-        report.obstacle = error.message
+        report.obstacle = error.message if isinstance(error, CoveyError) else str(error)
         return await call("ReportBranch", report, wire.LandingQueue)
+
+
+async def held_at(repository: Repository, tip: str, commits: Collection[str]) -> set[str]:
+    """Those of the commits that are `tip` or in its history."""
+    if not (present := set(await repository.describe(commits))):
+        return present
+    return present.difference((await repository.run("rev-list", "--stdin", f"^{tip}", stdin=lines_of(present))).split())
 
 
 async def _bring(call: Caller, repository: Repository, queue: wire.LandingQueue) -> None:
@@ -64,29 +79,42 @@ async def _bring(call: Caller, repository: Repository, queue: wire.LandingQueue)
 
 
 async def _move(repository: Repository, branch: str, old: str, new: str) -> None:
-    ref = f"refs/heads/{branch}"
+    """It is no obstacle that the user, or another mover, was quicker."""
+    # A branch may be another's alias.
+    ref = await repository.ask("symbolic-ref", "--quiet", f"refs/heads/{branch}") or f"refs/heads/{branch}"
     if await repository.is_set_aside(ref):
         raise WrongState(f"{branch} is being rebased or bisected")
     if await repository.ask("merge-base", "--is-ancestor", old, new) is None:
         raise WrongState(f"{new[:12]} does not follow from {branch}")
-    if not (folder := await _checkout_of(repository, ref)):
-        await repository.run("update-ref", "-m", "covey land", ref, new, old)
-        return
-    if await repository.commit_of(ref) != old:
-        raise WrongState(f"{branch} has moved")
     try:
-        checkout = Repository(Path(folder), env={"GIT_REFLOG_ACTION": "covey land"})
-        await checkout.run("-c", f"branch.{branch}.mergeOptions=", *_FORWARD, "--no-verify-signatures", new)
+        if folder := await _checkout_of(repository, ref):
+            await _forward(folder, ref, old, new)
+        else:
+            await repository.run("update-ref", "-m", "covey land", ref, new, old)
+    except (GitFailed, WrongState):
+        if await repository.commit_of(ref) == old:
+            raise
+
+
+async def _forward(folder: str, ref: str, old: str, new: str) -> None:
+    branch, env = ref.removeprefix("refs/heads/"), {"GIT_REFLOG_ACTION": "covey land", "COVEY_NO_OPTIONS": ""}
+    checkout, where = Repository(Path(folder), env=env), f"{branch} is checked out in {folder}"
+    # Unlike `-c`, this takes a name with a `=`.
+    plainly = f"--config-env=branch.{branch}.mergeOptions=COVEY_NO_OPTIONS"
+    try:
+        # In a linked worktree that has lost its `.git`, git would find the repository around it.
+        if await checkout.run("rev-parse", "HEAD", "--symbolic-full-name", "HEAD") != f"{old}\n{ref}":
+            raise WrongState(f"{where}, which is on another branch; `git worktree prune` forgets a stale one")
+        await checkout.run(plainly, *_FORWARD, "--no-verify-signatures", new)
     except GitFailed as error:
-        said = " ".join(error.message.removeprefix("git merge failed:").split())
-        raise WrongState(f"{branch} is checked out in {folder}, where git says: {said}") from None
+        raise WrongState(f"{where}, where git says: {error.message.partition('failed: ')[2]}") from None
 
 
 async def _drop_branches(repository: Repository, entry: wire.Landing) -> None:
-    """Not one that the user has added to, or is on."""
+    """Only Covey's own, and not one that the user has added to, or is on."""
     for branch, commit in entry.branches.items():
-        ref = f"refs/heads/{branch}"
-        if not (await _checkout_of(repository, ref) or await repository.is_set_aside(ref)):
+        ref, is_own = f"refs/heads/{branch}", branch.replace("-", "/", 1).startswith(BRANCH_PREFIX)
+        if is_own and not (await _checkout_of(repository, ref) or await repository.is_set_aside(ref)):
             await repository.ask("update-ref", "--no-deref", "-d", ref, commit)
 
 

@@ -16,18 +16,6 @@ def mesh(shared_cluster):
     return shared_cluster.mesh(a=with_http(workers={"author": AUTHOR}), b={"workers": {"far": AUTHOR}})
 
 
-@pytest.fixture
-async def owner(mesh):
-    async with mesh[0].client() as client:
-        yield client
-
-
-@pytest.fixture
-def app(tmp_path):
-    yield (made := App(tmp_path / "app"))
-    made.require_only_green_tips()
-
-
 async def test_each_task_is_one_commit_of_the_users_and_its_branch_and_checkout_go(owner, app):
     await asyncio.gather(
         app.done(owner, "one", "touch 1; git add 1; git commit -qm a; touch 11", summary="Add one"),

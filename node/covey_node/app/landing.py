@@ -3,6 +3,7 @@
 from functools import partial
 
 from covey.v1.worktree_pb2 import Checkout
+from covey.words import CancelCause
 from covey_node.app.checks import Checks
 from covey_node.app.core import Core
 from covey_node.app.worktrees import Worktrees
@@ -23,9 +24,10 @@ from covey_node.users.callers import OWNER, Caller
 def install(core: Core, worktrees: Worktrees, checks: Checks) -> Entering:
     store, stores, bases, ask = core.store, worktrees.stores, worktrees.bases, core.operations.ask
     kept = Records(core.changes, core.plan_endings.may_have_ended)
-    entering, testing = Entering(stores, kept), Testing(core.catalog, checks.profiles, checks.trials)
+    entering = Entering(stores, kept, partial(core.stopping.stop, cause=CancelCause.ASKED))
+    testing = Testing(core.catalog, stores, checks.profiles, checks.trials)
     lander = Lander(
-        *(store, stores, core.shortages, kept, Needs(core.clock, kept, entering)),
+        *(store, stores, core.shortages, kept, Needs(store, core.clock, kept, entering)),
         Repairs(store, stores, bases, core.intake, kept),
         test=testing.objection,
         call_as_owner=partial(ask, Caller(OWNER, in_person=True)),
@@ -33,7 +35,7 @@ def install(core: Core, worktrees: Worktrees, checks: Checks) -> Entering:
     )
     tidying = Tidying(store, lambda scope, asked: ask(Caller(scope, in_person=True), "PruneWorktree", asked, Checkout))
     operations = LandingOperations(
-        store, stores, worktrees.spool, bases, entering, Tips(store, stores, kept), lander.moving, testing.covers
+        store, core.clock, stores, worktrees.spool, bases, entering, Tips(store, stores, kept), lander, testing.covers
     )
     expiry = Expiry("landings", "ended_at", lambda: core.settings.current.tasks.keep_days, records.forget)
     kept.stir = lander.stir

@@ -25,13 +25,13 @@ class Telling:
     """Says once what holds each entry up."""
 
     def __init__(self) -> None:
-        self.awaited, self._told = set[int](), set[tuple[str, str]]()
+        self.awaited, self._told = set[str](), set[tuple[str, str]]()
 
     def __call__(self, listed: LandingList) -> None:
         # This very wait is about to move those branches.
         moved = {queue.id for queue in listed.queues if not queue.obstacle}
         for entry in (entry for entry in listed.landings if not entry.ended_at):
-            self.awaited.add(entry.id)
+            self.awaited.add(entry.name)
             is_news = entry.reason and (entry.name, entry.reason) not in self._told
             if is_news and not (entry.state == LandingState.PASSED and entry.queue_id in moved):
                 self._told.add((entry.name, entry.reason))
@@ -58,7 +58,10 @@ async def landed(client: Client, names: Sequence[str], queue_id: int = 0) -> Lan
     listed = await client.landings.wait(names, queue_id=queue_id, on_change=(telling := Telling()))
     if names:
         return listed
-    return LandingList(landings=[each for each in listed.landings if each.id in telling.awaited], queues=listed.queues)
+    # A queue's own list has only those that ended last.
+    if telling.awaited:
+        return await client.landings.wait(sorted(telling.awaited), queue_id=queue_id)
+    return LandingList(queues=listed.queues)
 
 
 async def conclude(client: Client, listed: LandingList, push: str) -> None:

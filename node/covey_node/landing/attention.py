@@ -3,7 +3,6 @@
 import shlex
 
 from covey.limits import MAX_ATTENTION
-from covey.v1.landing_pb2 import ListLandingsRequest
 from covey.v1.node_pb2 import Status
 from covey.v1.task_pb2 import Attention
 from covey.words import LandingState as State
@@ -13,10 +12,10 @@ from covey_node.users.callers import Caller
 
 
 def add_to_status(db: Reader, caller: Caller, status: Status) -> None:
-    listed, needs = records.matching(db, caller.scope, ListLandingsRequest()), []
+    listed, needs = records.listed(db, caller.scope, records.held_up(db, caller.scope)), []
     for queue in listed.queues:
-        entries = {entry.name: entry for entry in listed.landings if entry.queue_id == queue.id}.values()
-        branch, passed = queue.tip.branch, sum(entry.state == State.PASSED for entry in entries)
+        entries = [entry for entry in listed.landings if entry.queue_id == queue.id]
+        branch, passed = queue.tip.branch, any(entry.state == State.PASSED for entry in entries)
         if passed and (queue.obstacle or not queue.tip.deliver):
             text = f"tested work waits for {branch} in {queue.tip.path} to move" + (queue.obstacle and ": ")
             needs.append(Attention(kind="landing", text=text + queue.obstacle, action=records.move_command(queue)))

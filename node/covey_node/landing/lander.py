@@ -6,11 +6,12 @@ until its tests have ended, so after a kill it is simply made again.
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Sequence
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from functools import partial
 
 from covey import moving
-from covey.errors import CoveyError
+from covey.errors import CoveyError, ShuttingDown
 from covey.parts import Caller
 from covey.shortage import raise_if_shortage
 from covey.v1.coding_pb2 import Base
@@ -19,22 +20,24 @@ from covey.words import LandingState as State
 from covey_node.checks.decisions import Finding, Status
 from covey_node.landing import batches, records
 from covey_node.landing.batches import Batch
-from covey_node.landing.entering import land_again
 from covey_node.landing.needs import Needs
-from covey_node.landing.records import Queue, Records
+from covey_node.landing.records import Queue, Records, land_again
 from covey_node.landing.repairs import Repairs
 from covey_node.landing.search import longest_good
 from covey_node.shortages import Shortages
 from covey_node.store.database import Store
-from covey_node.store.transaction import Tx
+from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks.jobs import Jobs
 from covey_node.worktrees.locks import Locks
 from covey_node.worktrees.stores import Stores
+
+log = logging.getLogger(__name__)
 
 # Given the user, the branch's tip and a commit on top of it: what the checks have against that commit, if anything.
 Test = Callable[[str, Base, str], Awaitable[Finding | None]]
 
 _DUE = (State.QUEUED, State.TESTING)
+_MOST_PASSES_KEPT = 8
 
 
 class Lander:
@@ -53,7 +56,7 @@ class Lander:
         self._store, self._stores, self._shortages = store, stores, shortages
         self._records, self._needs, self._repairs, self._test = kept, needs, repairs, test
         self._call_as_owner, self._is_current = call_as_owner, is_current
-        # By queue. It is held while this node moves the branch.
+        # By queue. It is held while this node moves the branch, and while entries join or are taken out.
         self.moving = Locks()
         self._stirred: dict[int, asyncio.Event] = {}
         # By queue: the last commit that a batch was built on, and what the checks had against it.
@@ -76,18 +79,21 @@ class Lander:
         if stirred := self._stirred.get(queue_id):
             stirred.set()
 
+    @contextlib.asynccontextmanager
+    async def stopped(self, queue_id: int) -> AsyncIterator[None]:
+        """Meanwhile this node does not move the branch. What it moved there before a kill is known to have landed."""
+        async with self.moving(queue_id):
+            record = records.queue(self._store.reader, queue_id).record
+            if record.tip.deliver and record.passed != record.tip.commit:
+                await moving.catch_up(self._call_as_owner, queue_id, move=False)
+            yield
+
     async def _work(self, queue_id: int) -> None:
         stirred, pauses = self._stirred[queue_id], moving.WHILE_OBSTRUCTED.pauses()
         try:
             while stirred.is_set():
                 stirred.clear()
-                await self._shortages.outlasted(partial(self._step, queue_id), lambda _: None)
-                record = records.queue(self._store.reader, queue_id).record
-                if (
-                    record.tip.deliver
-                    and record.obstacle
-                    and records.in_states(self._store.reader, queue_id, State.PASSED)
-                ):
+                if await self._is_held_up_after_a_step(queue_id):
                     with contextlib.suppress(TimeoutError):
                         await asyncio.wait_for(stirred.wait(), pauses.next_s())
                     stirred.set()
@@ -97,41 +103,55 @@ class Lander:
             if self._known.get(queue_id, ("", None))[1]:
                 del self._known[queue_id]
 
+    async def _is_held_up_after_a_step(self, queue_id: int) -> bool:
+        try:
+            await self._shortages.outlasted(partial(self._step, queue_id), lambda _: None)
+        except ShuttingDown:
+            raise
+        except CoveyError as error:
+            log.warning("A landing queue will try again: %s", error.message)
+            return True
+        record = records.queue(db := self._store.reader, queue_id).record
+        return bool(record.tip.deliver and record.obstacle and records.has_any(db, queue_id, State.PASSED))
+
     async def _step(self, queue_id: int) -> None:
         db = self._store.reader
-        queue = records.queue(db, queue_id)
-        if not (at_work := records.in_states(db, queue_id, *_DUE, State.PASSED)):
+        if not records.has_any(db, queue_id, *_DUE, State.PASSED):
             return
+        queue = records.queue(db, queue_id)
         if not self._is_current(queue.scope):
             await self._store.write_until_stored(lambda tx: self._records.start_over(tx, records.queue(tx, queue_id)))
-            await self._leave_out(queue, at_work, "its user was removed")
+            await self._leave_out(queue, records.in_states(db, queue_id, *_DUE), "its user was removed")
             return
-        if queue.record.tip.deliver:
-            async with self.moving(queue_id):
+        async with self.moving(queue_id):
+            if queue.record.tip.deliver:
                 await moving.catch_up(self._call_as_owner, queue_id)
-        while await self._store.write_until_stored(partial(self._needs.look, queue_id)):
-            pass
-        queue, still_open = records.queue(db, queue_id), records.open_in(db, queue_id)
-        due = [entry for entry in still_open if entry.state in _DUE and entry.is_placed]
+            await self._needs.settle(queue_id)
+            queue, due, unlanded = records.queue(db, queue_id), _due(db, queue_id), records.unlanded(db, queue_id)
         try:
-            await self._take(queue, due, {entry.id for entry in still_open if entry.state != State.PASSED})
-        except (CoveyError, OSError) as error:
+            await self._take(queue, due, unlanded)
+        except ShuttingDown:
+            raise
+        except Exception as error:
+            # Anything else would leave the queue standing, with nobody told.
             raise_if_shortage(error)
-            await self._leave_out(queue, due, f"it could not be put on {queue.branch}: {error}")
+            if not isinstance(error, CoveyError | OSError):
+                log.exception("A landing failed")
+            await self._leave_out(queue, due[: batches.MAX_ENTRIES], f"it could not be put on {queue.branch}: {error}")
 
     async def _take(self, queue: Queue, due: Sequence[Landing], unlanded: set[int]) -> None:
         if not due:
             return
-        record, db = queue.record, self._store.reader
+        record = queue.record
         store = await self._stores.open(queue.scope, record.tip)
         known, fault = self._known.get(record.id, ("", None))
         # On a branch that fails by itself, a search would find the first entry each time.
         most = 1 if fault and known == record.passed else batches.MAX_ENTRIES
-        landed_in = partial(records.landed_in, db, record.id)
-        batch = await batches.build(store, record.passed, due, unlanded, landed_in, record.tip.habits, most)
+        batch = await batches.build(self._store.reader, store, record, due, unlanded, most)
         for entry, why in batch.broken:
             await self._leave_out(queue, [entry], why)
         if batch.steps:
+            # Any of them may turn out to be the last that passes.
             await store.keep(step.commit for step in batch.steps)
             await self._try(queue, batch)
         else:
@@ -159,7 +179,7 @@ class Lander:
         onto = batch.commit_at(good)
         if onto == batch.start and good == len(batch.steps):
             return
-        faults.update([self._known.get(queue.record.id, ("", None))])
+        faults.setdefault(*self._known.get(queue.record.id, ("", None)))
         self._known[queue.record.id] = onto, (fault_below := await fault_of(onto))
         if culprit := next(iter(batch.steps[good:]), None):
             fault = faults[culprit.commit]
@@ -189,6 +209,7 @@ class Lander:
             self._records.put(tx, queue.scope, entry, State.QUEUED)
         for at, step in enumerate(batch.steps[:good] if holds else ()):
             step.entry.landed_as = record.passed = step.commit
+            step.entry.passed_as[:] = [*step.entry.passed_as, step.commit][-_MOST_PASSES_KEPT:]
             why = f"it changes nothing on {queue.branch}" if step.commit == batch.commit_at(at) else ""
             self._records.put(tx, queue.scope, step.entry, State.PASSED, why)
         self._records.put_queue(tx, queue.scope, record)
@@ -197,9 +218,8 @@ class Lander:
     def _still_holds(self, tx: Tx, queue: Queue, batch: Batch) -> bool:
         """Meanwhile the user may have committed to the branch, or taken an entry out."""
         tx.after_commit(partial(self.stir, queue.record.id))
-        due = {entry.id for entry in records.in_states(tx, queue.record.id, *_DUE)}
         is_on_it = records.queue(tx, queue.record.id).record.passed == batch.start
-        return is_on_it and all(step.entry.id in due for step in batch.steps)
+        return is_on_it and all(records.is_due(tx, step.entry) for step in batch.steps)
 
     async def _leave_out(self, queue: Queue, entries: Sequence[Landing], why: str) -> None:
         def leave_out(tx: Tx) -> None:
@@ -208,3 +228,10 @@ class Lander:
                     self._records.put(tx, queue.scope, entry, State.LEFT_OUT, why, land_again(queue, entry))
 
         await self._store.write_until_stored(leave_out)
+
+
+def _due(db: Reader, queue_id: int) -> list[Landing]:
+    """Not one that has been found to conflict in a file which another is being repaired for."""
+    disputed = {path for entry in records.in_states(db, queue_id, State.SENT_BACK) for path in entry.conflicts}
+    due = (entry for entry in records.in_states(db, queue_id, *_DUE) if entry.is_placed)
+    return [entry for entry in due if not entry.reason or disputed.isdisjoint(entry.conflicts)]

@@ -59,8 +59,25 @@ def in_states(db: Reader, queue_id: int, *states: str) -> list[Landing]:
     return select(db, f"queue = ? AND state IN ({', '.join('?' * len(states))}) ORDER BY seq", queue_id, *states)
 
 
+def has_any(db: Reader, queue_id: int, *states: str) -> bool:
+    sql = f"SELECT 1 FROM landings WHERE queue = ? AND state IN ({', '.join('?' * len(states))})"
+    return bool(db.one(sql, queue_id, *states))
+
+
+def unlanded(db: Reader, queue_id: int) -> set[int]:
+    """The entries that no other may build on."""
+    states = "'waiting', 'queued', 'testing', 'sent_back', 'left_out'"
+    return set(db.column(f"SELECT seq FROM landings WHERE queue = ? AND state IN ({states})", queue_id))
+
+
 def open_in(db: Reader, queue_id: int) -> list[Landing]:
     return in_states(db, queue_id, *_OPEN)
+
+
+def needed_by(db: Reader, entry: Landing, *states: str) -> list[Landing]:
+    """Those in the given states, among the entries that it builds on."""
+    where = f"seq IN (SELECT value FROM json_each(?)) AND +state IN ({', '.join('?' * len(states))}) ORDER BY seq"
+    return select(db, where, str(list(entry.needs)), *states) if entry.needs else []
 
 
 def is_due(db: Reader, entry: Landing) -> bool:
@@ -81,6 +98,18 @@ def latest(db: Reader, scope: str, name: str) -> list[Landing]:
 
 def latest_in(db: Reader, of: Queue, name: str) -> Landing | None:
     return next((entry for entry in latest(db, of.scope, name) if entry.queue_id == of.record.id), None)
+
+
+def held_up(db: Reader, scope: str) -> list[Landing]:
+    """Of each queue, one that has passed. And those that were left out last, and have not joined again."""
+    queues = "queue IN (SELECT seq FROM landing_queues WHERE scope = ?)"
+    passed = select(
+        db, f"seq IN (SELECT min(seq) FROM landings WHERE {queues} AND state = 'passed' GROUP BY queue)", scope
+    )
+    again = """SELECT 1 FROM landings AS later INDEXED BY landings_by_name WHERE later.scope = landings.scope
+               AND later.name = landings.name AND later.queue = landings.queue AND later.seq > landings.seq"""
+    where = f"{queues} AND state = 'left_out' AND NOT EXISTS ({again}) ORDER BY ended_at DESC LIMIT ?"
+    return passed + select(db, where, scope, _ENDED_SHOWN)
 
 
 def matching(db: Reader, scope: str, wanted: ListLandingsRequest) -> LandingList:
@@ -112,6 +141,10 @@ def listed(db: Reader, scope: str, entries: Iterable[Landing], also_queue: int =
 
 def move_command(record: LandingQueue) -> str:
     return shlex.join(["covey", "land", "--into", record.tip.branch])
+
+
+def land_again(of: Queue, *entries: Landing) -> str:
+    return shlex.join(["covey", "land", *(entry.name for entry in entries), "--into", of.branch])
 
 
 def forget(number: int, tx: Tx) -> None:

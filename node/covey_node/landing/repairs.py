@@ -3,14 +3,14 @@
 from functools import partial
 
 from covey.errors import CoveyError
+from covey.shortage import raise_if_shortage
 from covey.v1.coding_pb2 import Base
 from covey.v1.landing_pb2 import Landing
 from covey.v1.task_pb2 import TaskSpec
 from covey.words import LandingState as State
 from covey_node.checks.decisions import Finding
 from covey_node.landing import records
-from covey_node.landing.entering import land_again
-from covey_node.landing.records import Queue, Records
+from covey_node.landing.records import Queue, Records, land_again
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.tasks import rows
@@ -40,14 +40,18 @@ class Repairs:
     async def of_conflict(self, queue: Queue, entry: Landing, onto: str, merged: Merged) -> None:
         """Of several in one file, one goes back at a time, or each would undo the repair of the others."""
         entry.conflicts[:] = [path.encode(errors="replace").decode() for path in merged.conflicts[:_MOST_CONFLICTS]]
+        entry.handed = merged.tree
         why = f"it conflicts with {queue.branch} in {', '.join(entry.conflicts) or 'the names of its files'}"
         sent_back = records.in_states(self._store.reader, entry.queue_id, State.SENT_BACK) if entry.task_id else []
         if not (rival := next((other for other in sent_back if {*other.conflicts} & {*entry.conflicts}), None)):
             return await self._send_back(queue, entry, onto, merged, why, "")
 
         def wait(tx: Tx) -> None:
-            for stored in records.select(tx, "seq = ? AND state = 'queued'", entry.id):
-                self._records.wait(tx, queue.scope, stored, f"{why}, and waits for the repair of {rival.name}")
+            for stored in records.select(tx, "seq = ? AND state IN ('queued', 'testing')", entry.id):
+                stored.conflicts[:], stored.handed = entry.conflicts, ""
+                self._records.put(
+                    tx, queue.scope, stored, State.QUEUED, f"{why}, and waits for the repair of {rival.name}"
+                )
 
         return await self._store.write_until_stored(wait)
 
@@ -62,11 +66,15 @@ class Repairs:
         if entry.rounds < MAX_ROUNDS and (row := rows.find(db, queue.scope, entry.task_id)):
             old = row.assignment(db).base
             old.checks = queue.record.tip.checks
-            store = await self._stores.open(queue.scope, old)
-            start = await merging.commit(store, merged.tree, [onto], entry.message, old.habits)
-            base = await self._bases.moved(
-                queue.scope, old, onto, start=start, replaces=entry.commit, conflicting=merged.conflicts
-            )
+            try:
+                store = await self._stores.open(queue.scope, old)
+                start = await merging.commit(store, merged.tree, [onto], entry.message, old.habits)
+                base = await self._bases.moved(
+                    queue.scope, old, onto, start=start, replaces=entry.commit, conflicting=merged.conflicts
+                )
+            except CoveyError as error:
+                raise_if_shortage(error)
+                why = f"{why}, and could not be sent back: {error.message}"
         await self._store.write_until_stored(partial(self._settle, queue, entry, base, why, more))
 
     def _settle(self, queue: Queue, given: Landing, base: Base | None, why: str, more: str, tx: Tx) -> None:

@@ -2,24 +2,28 @@
 
 import contextlib
 import re
-from collections.abc import Callable
-from typing import IO
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import IO, TypeVar
 
-from covey.errors import InvalidArgument, LimitExceeded, PermissionDenied, WrongState
+from covey.errors import InvalidArgument, PermissionDenied, WrongState
 from covey.v1 import landing_pb2 as wire
 from covey.v1.coding_pb2 import Base
 from covey.v1.worktree_pb2 import Chunk
 from covey_node import spool
+from covey_node.clock import Clock, Stint
 from covey_node.landing import records
-from covey_node.landing.entering import MAX_OPEN, Entering
+from covey_node.landing.entering import MAX_OPEN, Entering, name_of, too_many
+from covey_node.landing.lander import Lander
 from covey_node.landing.tips import Tips
 from covey_node.operations.registry import operation
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.users.callers import Caller
 from covey_node.worktrees.bases import Bases
-from covey_node.worktrees.locks import Locks
 from covey_node.worktrees.stores import Stores
+
+T = TypeVar("T")
 
 # What git refuses in a branch's name, as far as it could be taken for something else.
 _BRANCH = re.compile(r"(?!-|.*(\.\.|@\{))[^\x00-\x20\x7f~^:?*\[\\]{1,250}")
@@ -29,22 +33,23 @@ class LandingOperations:
     def __init__(
         self,
         store: Store,
+        clock: Clock,
         stores: Stores,
         files: spool.Spool,
         bases: Bases,
         entering: Entering,
         tips: Tips,
-        moving: Locks,
+        lander: Lander,
         has_checks: Callable[[Base], bool],
     ) -> None:
-        self._store, self._stores, self._spool, self._bases = store, stores, files, bases
-        self._entering, self._tips, self._moving, self._has_checks = entering, tips, moving, has_checks
+        self._store, self._clock, self._stores, self._spool, self._bases = store, clock, stores, files, bases
+        self._entering, self._tips, self._lander, self._has_checks = entering, tips, lander, has_checks
 
     @operation("Land")
     async def land(self, caller: Caller, request: wire.LandRequest) -> wire.LandingList:
         _require_user(caller)
         if len(request.sources) > MAX_OPEN:
-            raise LimitExceeded(f"a user may have {MAX_OPEN:,} open landings", limit="max_open_landings")
+            raise too_many()
         tip = await self._branch(caller, request.into)
         if not self._has_checks(tip):
             raise WrongState(
@@ -56,12 +61,20 @@ class LandingOperations:
             if not source.task_id:
                 source.branch.CopyFrom(await self._branch(caller, source.branch))
 
-        def add(tx: Tx) -> wire.LandingList:
-            queue = self._tips.open(tx, caller.scope, tip)
-            entries = {entry.id: entry for entry in self._entering.add(tx, queue, request.sources)}
-            return records.listed(tx, caller.scope, entries.values(), queue.record.id)
+        await self._store.scan(lambda db: self._entering.vet(db, caller.scope, tip, request.sources))
+        seen = await self._tips.sighting(caller.scope, tip, [*map(name_of, request.sources)])
+        queue = await self._store.write(lambda tx: self._tips.open(tx, caller.scope, seen))
+        entries: dict[str, wire.Landing] = {}
 
-        return await self._store.write(add)
+        def add(tx: Tx, source: wire.LandingSource) -> None:
+            entry = self._entering.add(tx, queue, source, seen.gone)
+            entries[entry.name] = entry
+
+        if request.sources:
+            # No batch begins until all are in.
+            async with self._lander.moving(queue.record.id):
+                await self._in_stints(request.sources, add)
+        return await self._store.scan(lambda db: records.listed(db, caller.scope, entries.values(), queue.record.id))
 
     @operation("ListLandings")
     async def list(self, caller: Caller, request: wire.ListLandingsRequest) -> wire.LandingList:
@@ -69,20 +82,15 @@ class LandingOperations:
 
     @operation("CancelLandings")
     async def cancel(self, caller: Caller, request: wire.ListLandingsRequest) -> wire.LandingList:
-        def cancel(tx: Tx) -> wire.LandingList:
-            for entry in records.matching(tx, caller.scope, request).landings:
-                if not entry.ended_at or entry.action:
-                    self._entering.cancel(tx, caller.scope, entry)
-            return records.matching(tx, caller.scope, request)
-
         _require_user(caller)
         if not (request.names or request.plan_id or request.queue_id):
             raise InvalidArgument("the request names nothing to take out")
-        # What is on its way to the branch just now has landed.
         async with contextlib.AsyncExitStack() as stack:
-            for queue in (await self.list(caller, request)).queues:
-                await stack.enter_async_context(self._moving(queue.id))
-            return await self._store.write(cancel)
+            listed = await self.list(caller, request)
+            for queue in listed.queues:
+                await stack.enter_async_context(self._lander.stopped(queue.id))
+            await self._in_stints(listed.landings, lambda tx, entry: self._entering.cancel(tx, caller.scope, entry.id))
+        return await self.list(caller, request)
 
     @operation("ReadLanding")
     async def read(self, caller: Caller, request: wire.ReadLandingRequest) -> Chunk:
@@ -106,6 +114,19 @@ class LandingOperations:
         if tip and (tip.path, tip.branch) != (known.path, known.branch):
             raise InvalidArgument(f"that queue is for {known.branch} of {known.path}")
         return await self._tips.report(caller.scope, request, tip)
+
+    async def _in_stints(self, items: Sequence[T], do: Callable[[Tx, T], None]) -> None:
+        def some(done: int, tx: Tx) -> int:
+            stint = Stint(self._clock)
+            while done < len(items) and not stint.is_over:
+                do(tx, items[done])
+                stint.count_step()
+                done += 1
+            return done
+
+        done = 0
+        while done < len(items):
+            done = await self._store.write(partial(some, done))
 
     async def _branch(self, caller: Caller, given: Base) -> Base:
         if not (_BRANCH.fullmatch(given.branch) and (base := await self._bases.settle(caller, given))):

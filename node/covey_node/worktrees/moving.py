@@ -25,7 +25,8 @@ async def move(turn: ActiveTurn, store: ObjectStore, checkouts: Checkouts, kept:
         merged = await merging.replay(store, base.commit, checkout.base.commit, checkout.commit)
         message = await store.run("log", "-1", "--format=%B", base.move.start, "--")
         base.move.start = await merging.commit(store, merged.tree, [base.commit], message, base.habits)
-        base.conflicts = conflicts.named(merged.conflicts)
+        # That one may have left the markers which it was handed.
+        base.conflicts = conflicts.named(merged.conflicts) or checkout.base.conflicts
         await store.keep([base.move.start])
     aside = Sidecar(turn.workspace).earlier_folder(base.move.number)
     if await _holds_more(checkouts, kept):

@@ -26,7 +26,7 @@ from covey.v1 import coding_pb2 as covey_dot_v1_dot_coding__pb2
 from covey.v1 import worktree_pb2 as covey_dot_v1_dot_worktree__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x63ovey/v1/landing.proto\x12\x08\x63ovey.v1\x1a\x15\x63ovey/v1/coding.proto\x1a\x17\x63ovey/v1/worktree.proto\"\xe0\x03\n\x07Landing\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x10\n\x08queue_id\x18\x02 \x01(\x04\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0f\n\x07task_id\x18\x04 \x01(\t\x12\x0f\n\x07plan_id\x18\x05 \x01(\t\x12\r\n\x05state\x18\x06 \x01(\t\x12\x0e\n\x06reason\x18\x07 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x08 \x01(\t\x12\x0c\n\x04\x62\x61se\x18\t \x01(\t\x12\x0e\n\x06\x63ommit\x18\n \x01(\t\x12\x14\n\x0c\x66irst_commit\x18\x0b \x01(\t\x12\x11\n\tlanded_as\x18\x0c \x01(\t\x12\x0e\n\x06rounds\x18\r \x01(\r\x12\x0f\n\x07message\x18\x0e \x01(\t\x12\r\n\x05needs\x18\x0f \x03(\x04\x12\x11\n\tis_placed\x18\x17 \x01(\x08\x12\x11\n\tconflicts\x18\x10 \x03(\t\x12\x31\n\x08\x62ranches\x18\x11 \x03(\x0b\x32\x1f.covey.v1.Landing.BranchesEntry\x12\x10\n\x08\x63heckout\x18\x12 \x01(\t\x12\x0c\n\x04node\x18\x13 \x01(\t\x12\x12\n\ncreated_at\x18\x14 \x01(\x01\x12\x10\n\x08\x65nded_at\x18\x15 \x01(\x01\x12\x11\n\tcaused_by\x18\x16 \x01(\x04\x1a/\n\rBranchesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"}\n\x0cLandingQueue\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x1b\n\x03tip\x18\x02 \x01(\x0b\x32\x0e.covey.v1.Base\x12\x0e\n\x06passed\x18\x03 \x01(\t\x12\x10\n\x08obstacle\x18\x04 \x01(\t\x12\x0f\n\x07version\x18\x05 \x01(\x04\x12\x11\n\ttest_runs\x18\x06 \x01(\r\"Z\n\x0bLandingList\x12#\n\x08landings\x18\x01 \x03(\x0b\x32\x11.covey.v1.Landing\x12&\n\x06queues\x18\x02 \x03(\x0b\x32\x16.covey.v1.LandingQueue\"U\n\x0bLandRequest\x12\x1c\n\x04into\x18\x01 \x01(\x0b\x32\x0e.covey.v1.Base\x12(\n\x07sources\x18\x02 \x03(\x0b\x32\x17.covey.v1.LandingSource\"@\n\rLandingSource\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x1e\n\x06\x62ranch\x18\x02 \x01(\x0b\x32\x0e.covey.v1.Base\"G\n\x13ListLandingsRequest\x12\r\n\x05names\x18\x01 \x03(\t\x12\x0f\n\x07plan_id\x18\x02 \x01(\t\x12\x10\n\x08queue_id\x18\x03 \x01(\x04\"S\n\x12ReadLandingRequest\x12\x10\n\x08queue_id\x18\x01 \x01(\x04\x12\x0b\n\x03tip\x18\x02 \x01(\t\x12\x0e\n\x06passed\x18\x03 \x01(\t\x12\x0e\n\x06offset\x18\x04 \x01(\x04\"`\n\x0c\x42ranchReport\x12\x10\n\x08queue_id\x18\x01 \x01(\x04\x12\x0f\n\x07version\x18\x02 \x01(\x04\x12\x1b\n\x03tip\x18\x03 \x01(\x0b\x32\x0e.covey.v1.Base\x12\x10\n\x08obstacle\x18\x04 \x01(\t2\xeb\x02\n\x0eLandingService\x12\x39\n\x04Land\x12\x15.covey.v1.LandRequest\x1a\x15.covey.v1.LandingList\"\x03\x90\x02\x02\x12I\n\x0cListLandings\x12\x1d.covey.v1.ListLandingsRequest\x1a\x15.covey.v1.LandingList\"\x03\x90\x02\x01\x12K\n\x0e\x43\x61ncelLandings\x12\x1d.covey.v1.ListLandingsRequest\x1a\x15.covey.v1.LandingList\"\x03\x90\x02\x02\x12\x41\n\x0bReadLanding\x12\x1c.covey.v1.ReadLandingRequest\x1a\x0f.covey.v1.Chunk\"\x03\x90\x02\x01\x12\x43\n\x0cReportBranch\x12\x16.covey.v1.BranchReport\x1a\x16.covey.v1.LandingQueue\"\x03\x90\x02\x02\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x63ovey/v1/landing.proto\x12\x08\x63ovey.v1\x1a\x15\x63ovey/v1/coding.proto\x1a\x17\x63ovey/v1/worktree.proto\"\x83\x04\n\x07Landing\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x10\n\x08queue_id\x18\x02 \x01(\x04\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0f\n\x07task_id\x18\x04 \x01(\t\x12\x0f\n\x07plan_id\x18\x05 \x01(\t\x12\r\n\x05state\x18\x06 \x01(\t\x12\x0e\n\x06reason\x18\x07 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x08 \x01(\t\x12\x0c\n\x04\x62\x61se\x18\t \x01(\t\x12\x0e\n\x06\x63ommit\x18\n \x01(\t\x12\x14\n\x0c\x66irst_commit\x18\x0b \x01(\t\x12\x11\n\tlanded_as\x18\x0c \x01(\t\x12\x11\n\tpassed_as\x18\x18 \x03(\t\x12\x0e\n\x06rounds\x18\r \x01(\r\x12\x0f\n\x07message\x18\x0e \x01(\t\x12\r\n\x05needs\x18\x0f \x03(\x04\x12\x11\n\tis_placed\x18\x17 \x01(\x08\x12\x11\n\tconflicts\x18\x10 \x03(\t\x12\x0e\n\x06handed\x18\x19 \x01(\t\x12\x31\n\x08\x62ranches\x18\x11 \x03(\x0b\x32\x1f.covey.v1.Landing.BranchesEntry\x12\x10\n\x08\x63heckout\x18\x12 \x01(\t\x12\x0c\n\x04node\x18\x13 \x01(\t\x12\x12\n\ncreated_at\x18\x14 \x01(\x01\x12\x10\n\x08\x65nded_at\x18\x15 \x01(\x01\x12\x11\n\tcaused_by\x18\x16 \x01(\x04\x1a/\n\rBranchesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"}\n\x0cLandingQueue\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x1b\n\x03tip\x18\x02 \x01(\x0b\x32\x0e.covey.v1.Base\x12\x0e\n\x06passed\x18\x03 \x01(\t\x12\x10\n\x08obstacle\x18\x04 \x01(\t\x12\x0f\n\x07version\x18\x05 \x01(\x04\x12\x11\n\ttest_runs\x18\x06 \x01(\r\"Z\n\x0bLandingList\x12#\n\x08landings\x18\x01 \x03(\x0b\x32\x11.covey.v1.Landing\x12&\n\x06queues\x18\x02 \x03(\x0b\x32\x16.covey.v1.LandingQueue\"U\n\x0bLandRequest\x12\x1c\n\x04into\x18\x01 \x01(\x0b\x32\x0e.covey.v1.Base\x12(\n\x07sources\x18\x02 \x03(\x0b\x32\x17.covey.v1.LandingSource\"@\n\rLandingSource\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x1e\n\x06\x62ranch\x18\x02 \x01(\x0b\x32\x0e.covey.v1.Base\"G\n\x13ListLandingsRequest\x12\r\n\x05names\x18\x01 \x03(\t\x12\x0f\n\x07plan_id\x18\x02 \x01(\t\x12\x10\n\x08queue_id\x18\x03 \x01(\x04\"S\n\x12ReadLandingRequest\x12\x10\n\x08queue_id\x18\x01 \x01(\x04\x12\x0b\n\x03tip\x18\x02 \x01(\t\x12\x0e\n\x06passed\x18\x03 \x01(\t\x12\x0e\n\x06offset\x18\x04 \x01(\x04\"q\n\x0c\x42ranchReport\x12\x10\n\x08queue_id\x18\x01 \x01(\x04\x12\x0f\n\x07version\x18\x02 \x01(\x04\x12\x1b\n\x03tip\x18\x03 \x01(\x0b\x32\x0e.covey.v1.Base\x12\x10\n\x08obstacle\x18\x04 \x01(\t\x12\x0f\n\x07is_gone\x18\x05 \x01(\x08\x32\xeb\x02\n\x0eLandingService\x12\x39\n\x04Land\x12\x15.covey.v1.LandRequest\x1a\x15.covey.v1.LandingList\"\x03\x90\x02\x02\x12I\n\x0cListLandings\x12\x1d.covey.v1.ListLandingsRequest\x1a\x15.covey.v1.LandingList\"\x03\x90\x02\x01\x12K\n\x0e\x43\x61ncelLandings\x12\x1d.covey.v1.ListLandingsRequest\x1a\x15.covey.v1.LandingList\"\x03\x90\x02\x02\x12\x41\n\x0bReadLanding\x12\x1c.covey.v1.ReadLandingRequest\x1a\x0f.covey.v1.Chunk\"\x03\x90\x02\x01\x12\x43\n\x0cReportBranch\x12\x16.covey.v1.BranchReport\x1a\x16.covey.v1.LandingQueue\"\x03\x90\x02\x02\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -46,23 +46,23 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LANDINGSERVICE'].methods_by_name['ReportBranch']._loaded_options = None
   _globals['_LANDINGSERVICE'].methods_by_name['ReportBranch']._serialized_options = b'\220\002\002'
   _globals['_LANDING']._serialized_start=85
-  _globals['_LANDING']._serialized_end=565
-  _globals['_LANDING_BRANCHESENTRY']._serialized_start=518
-  _globals['_LANDING_BRANCHESENTRY']._serialized_end=565
-  _globals['_LANDINGQUEUE']._serialized_start=567
-  _globals['_LANDINGQUEUE']._serialized_end=692
-  _globals['_LANDINGLIST']._serialized_start=694
-  _globals['_LANDINGLIST']._serialized_end=784
-  _globals['_LANDREQUEST']._serialized_start=786
-  _globals['_LANDREQUEST']._serialized_end=871
-  _globals['_LANDINGSOURCE']._serialized_start=873
-  _globals['_LANDINGSOURCE']._serialized_end=937
-  _globals['_LISTLANDINGSREQUEST']._serialized_start=939
-  _globals['_LISTLANDINGSREQUEST']._serialized_end=1010
-  _globals['_READLANDINGREQUEST']._serialized_start=1012
-  _globals['_READLANDINGREQUEST']._serialized_end=1095
-  _globals['_BRANCHREPORT']._serialized_start=1097
-  _globals['_BRANCHREPORT']._serialized_end=1193
-  _globals['_LANDINGSERVICE']._serialized_start=1196
-  _globals['_LANDINGSERVICE']._serialized_end=1559
+  _globals['_LANDING']._serialized_end=600
+  _globals['_LANDING_BRANCHESENTRY']._serialized_start=553
+  _globals['_LANDING_BRANCHESENTRY']._serialized_end=600
+  _globals['_LANDINGQUEUE']._serialized_start=602
+  _globals['_LANDINGQUEUE']._serialized_end=727
+  _globals['_LANDINGLIST']._serialized_start=729
+  _globals['_LANDINGLIST']._serialized_end=819
+  _globals['_LANDREQUEST']._serialized_start=821
+  _globals['_LANDREQUEST']._serialized_end=906
+  _globals['_LANDINGSOURCE']._serialized_start=908
+  _globals['_LANDINGSOURCE']._serialized_end=972
+  _globals['_LISTLANDINGSREQUEST']._serialized_start=974
+  _globals['_LISTLANDINGSREQUEST']._serialized_end=1045
+  _globals['_READLANDINGREQUEST']._serialized_start=1047
+  _globals['_READLANDINGREQUEST']._serialized_end=1130
+  _globals['_BRANCHREPORT']._serialized_start=1132
+  _globals['_BRANCHREPORT']._serialized_end=1245
+  _globals['_LANDINGSERVICE']._serialized_start=1248
+  _globals['_LANDINGSERVICE']._serialized_end=1611
 # @@protoc_insertion_point(module_scope)

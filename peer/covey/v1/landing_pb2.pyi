@@ -57,11 +57,13 @@ class Landing(_message.Message):
     COMMIT_FIELD_NUMBER: _builtins.int
     FIRST_COMMIT_FIELD_NUMBER: _builtins.int
     LANDED_AS_FIELD_NUMBER: _builtins.int
+    PASSED_AS_FIELD_NUMBER: _builtins.int
     ROUNDS_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
     NEEDS_FIELD_NUMBER: _builtins.int
     IS_PLACED_FIELD_NUMBER: _builtins.int
     CONFLICTS_FIELD_NUMBER: _builtins.int
+    HANDED_FIELD_NUMBER: _builtins.int
     BRANCHES_FIELD_NUMBER: _builtins.int
     CHECKOUT_FIELD_NUMBER: _builtins.int
     NODE_FIELD_NUMBER: _builtins.int
@@ -96,12 +98,18 @@ class Landing(_message.Message):
     """The message of its commit."""
     is_placed: _builtins.bool
     """`needs` has been worked out."""
+    handed: _builtins.str
+    """The tree with those conflicts that its repair was handed."""
     checkout: _builtins.str
     node: _builtins.str
     created_at: _builtins.float
     ended_at: _builtins.float
     caused_by: _builtins.int
     """For `left_out`: the entry whose failure it shares, which is its own if its task did not complete."""
+    @_builtins.property
+    def passed_as(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The last 8 commits as which it has passed. A mover may have taken the branch to any of them, and not said so yet."""
+
     @_builtins.property
     def needs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The entries that must land first."""
@@ -129,11 +137,13 @@ class Landing(_message.Message):
         commit: _builtins.str = ...,
         first_commit: _builtins.str = ...,
         landed_as: _builtins.str = ...,
+        passed_as: _abc.Iterable[_builtins.str] | None = ...,
         rounds: _builtins.int = ...,
         message: _builtins.str = ...,
         needs: _abc.Iterable[_builtins.int] | None = ...,
         is_placed: _builtins.bool = ...,
         conflicts: _abc.Iterable[_builtins.str] | None = ...,
+        handed: _builtins.str = ...,
         branches: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         checkout: _builtins.str = ...,
         node: _builtins.str = ...,
@@ -143,7 +153,7 @@ class Landing(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "base", b"base", "branches", b"branches", "caused_by", b"caused_by", "checkout", b"checkout", "commit", b"commit", "conflicts", b"conflicts", "created_at", b"created_at", "ended_at", b"ended_at", "first_commit", b"first_commit", "id", b"id", "is_placed", b"is_placed", "landed_as", b"landed_as", "message", b"message", "name", b"name", "needs", b"needs", "node", b"node", "plan_id", b"plan_id", "queue_id", b"queue_id", "reason", b"reason", "rounds", b"rounds", "state", b"state", "task_id", b"task_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "base", b"base", "branches", b"branches", "caused_by", b"caused_by", "checkout", b"checkout", "commit", b"commit", "conflicts", b"conflicts", "created_at", b"created_at", "ended_at", b"ended_at", "first_commit", b"first_commit", "handed", b"handed", "id", b"id", "is_placed", b"is_placed", "landed_as", b"landed_as", "message", b"message", "name", b"name", "needs", b"needs", "node", b"node", "passed_as", b"passed_as", "plan_id", b"plan_id", "queue_id", b"queue_id", "reason", b"reason", "rounds", b"rounds", "state", b"state", "task_id", b"task_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -344,10 +354,13 @@ class BranchReport(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     TIP_FIELD_NUMBER: _builtins.int
     OBSTACLE_FIELD_NUMBER: _builtins.int
+    IS_GONE_FIELD_NUMBER: _builtins.int
     queue_id: _builtins.int
     version: _builtins.int
-    """The queue's, from before the branch was read. A report under an older one counts for nothing."""
+    """The queue's, from before the branch was read. Under an older one, only what has landed counts."""
     obstacle: _builtins.str
+    is_gone: _builtins.bool
+    """The repository is there, and has no such branch."""
     @_builtins.property
     def tip(self) -> _coding_pb2.Base:
         """Only if it is not at the queue's `tip`."""
@@ -359,10 +372,11 @@ class BranchReport(_message.Message):
         version: _builtins.int = ...,
         tip: _coding_pb2.Base | None = ...,
         obstacle: _builtins.str = ...,
+        is_gone: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["tip", b"tip"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["obstacle", b"obstacle", "queue_id", b"queue_id", "tip", b"tip", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["is_gone", b"is_gone", "obstacle", b"obstacle", "queue_id", b"queue_id", "tip", b"tip", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
