@@ -88,10 +88,10 @@ class World:
             core.mesh.directory.learn(founder.mesh.directory.signed, founder.mesh.identity.ca_certificate)
         await asyncio.sleep(1)
 
-    async def start(self):
-        await asyncio.gather(*(self._boot(name) for name in NAMES))
-        self.ada = self.cores["a"].mesh.directory.holders.scope_of("ada")
-        for pair in itertools.combinations(NAMES, 2):
+    async def start(self, names=NAMES):
+        await asyncio.gather(*(self._boot(name) for name in names))
+        self.ada = self.cores[names[0]].mesh.directory.holders.scope_of("ada")
+        for pair in itertools.combinations(names, 2):
             self.spawn(self._keep_linked(*pair))
 
     def crash(self, name, down_s):
