@@ -167,6 +167,14 @@ async def test_a_conflict_that_has_no_markers_is_not_settled_by_a_repair_that_do
     assert (entry.state, entry.rounds) == ("landed", 0) and (app.path / "list").exists()
 
 
+async def test_a_repair_that_changes_nothing_costs_no_run_of_the_tests(owner, app):
+    await app.done(owner, "stubborn", "touch x")
+    app.commit({"y": ""})
+    (entry,) = (await app.land(owner, "stubborn")).landings
+    found = (await owner.get(entry.task_id)).verification
+    assert (entry.state, entry.rounds) == ("left_out", 1) and "not checked again" in found.reason and not found.checks
+
+
 async def test_taking_an_entry_out_stops_its_repair(owner, app):
     await app.done(owner, "slow", "echo theirs >>list", repair="sleep 600")
     app.commit({"list": "start\nmine\n"})

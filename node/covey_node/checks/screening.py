@@ -28,6 +28,14 @@ async def at_origin(db: Reader, case: Case, objects: ObjectStore) -> Finding | N
     return _unchanged(decisions.rejection_of_commit(db, case.row, case.decision))
 
 
+def as_handed(case: Case) -> Finding | None:
+    """A repair that has changed nothing in what the checks rejected as merged. A retry has it checked."""
+    move = case.base.move
+    if move.rejected and not case.trial and (case.commit, case.decision.attempt) == (move.start, 1):
+        return _not_again(move.rejected)
+    return None
+
+
 async def _refuse_new_links_out(db: Reader, case: Case, objects: ObjectStore | None, snapshot: Snapshot) -> None:
     """The user's own links are as they want them. Through one of the worker's, other files would be judged."""
     if not snapshot.links_out:
@@ -74,7 +82,9 @@ def _inherited(db: Reader, case: Case, snapshot: Snapshot) -> Finding | None:
 
 
 def _unchanged(earlier: Decision | None) -> Finding | None:
-    if earlier:
-        reason = f"these same files were rejected before, and are not checked again: {earlier.reason}"
-        return Finding(Status.REJECTED, "unchanged", reason)
-    return None
+    return _not_again(earlier.reason) if earlier else None
+
+
+def _not_again(reason: str) -> Finding:
+    reason = f"these same files were rejected before, and are not checked again: {reason}"
+    return Finding(Status.REJECTED, "unchanged", reason)

@@ -50,6 +50,8 @@ class Venues:
 
     async def judge(self, case: Case, record: Record, say: Say = lambda _: None) -> Finding:
         """Fills in the case's decision. It waits for a node that is away."""
+        if finding := screening.as_handed(case):
+            return finding
         if not isinstance(check := case.profile, Declared):
             return await self._examiner.examine(case, record, say)
         try:

@@ -8,7 +8,7 @@ from covey.v1.coding_pb2 import Base
 from covey.v1.landing_pb2 import Landing
 from covey.v1.task_pb2 import TaskSpec
 from covey.words import LandingState as State
-from covey_node.checks.decisions import Finding
+from covey_node.checks.decisions import MAX_REASON_CHARS, Finding, Status
 from covey_node.landing import records
 from covey_node.landing.records import Queue, Records, land_again
 from covey_node.store.database import Store
@@ -44,7 +44,7 @@ class Repairs:
         why = f"it conflicts with {queue.branch} in {', '.join(entry.conflicts) or 'the names of its files'}"
         sent_back = records.in_states(self._store.reader, entry.queue_id, State.SENT_BACK) if entry.task_id else []
         if not (rival := next((other for other in sent_back if {*other.conflicts} & {*entry.conflicts}), None)):
-            return await self._send_back(queue, entry, onto, merged, why, "")
+            return await self._send_back(queue, entry, onto, merged, why)
 
         def wait(tx: Tx) -> None:
             for stored in records.select(tx, "seq = ? AND state IN ('queued', 'testing')", entry.id):
@@ -59,9 +59,14 @@ class Repairs:
         del entry.conflicts[:]
         quoted = "".join(f"\n> {line}" for line in fault.excerpt.splitlines())
         why = f"it fails the checks on top of {queue.branch}: {fault.reason}"
-        await self._send_back(queue, entry, onto, merged, why, quoted and f"\nThe end of their output:{quoted}")
+        rejected = fault.reason[:MAX_REASON_CHARS].encode(errors="replace").decode() * (fault.status == Status.REJECTED)
+        await self._send_back(
+            queue, entry, onto, merged, why, quoted and f"\nThe end of their output:{quoted}", rejected
+        )
 
-    async def _send_back(self, queue: Queue, entry: Landing, onto: str, merged: Merged, why: str, more: str) -> None:
+    async def _send_back(
+        self, queue: Queue, entry: Landing, onto: str, merged: Merged, why: str, more: str = "", rejected: str = ""
+    ) -> None:
         db, base = self._store.reader, None
         if entry.rounds < MAX_ROUNDS and (row := rows.find(db, queue.scope, entry.task_id)):
             old = row.assignment(db).base
@@ -72,6 +77,7 @@ class Repairs:
                 base = await self._bases.moved(
                     queue.scope, old, onto, start=start, replaces=entry.commit, conflicting=merged.conflicts
                 )
+                base.move.rejected = rejected
             except CoveyError as error:
                 raise_if_shortage(error)
                 why = f"{why}, and could not be sent back: {error.message}"

@@ -296,22 +296,26 @@ class Move(_message.Message):
     NUMBER_FIELD_NUMBER: _builtins.int
     START_FIELD_NUMBER: _builtins.int
     REPLACES_FIELD_NUMBER: _builtins.int
+    REJECTED_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     """1 for its first move."""
     start: _builtins.str
     """A child of the new base that has the work so far. The checkout is put at this commit."""
     replaces: _builtins.str
     """That work, on the old base."""
+    rejected: _builtins.str
+    """Why the checks have rejected the files of `start`, if they have."""
     def __init__(
         self,
         *,
         number: _builtins.int = ...,
         start: _builtins.str = ...,
         replaces: _builtins.str = ...,
+        rejected: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["number", b"number", "replaces", b"replaces", "start", b"start"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["number", b"number", "rejected", b"rejected", "replaces", b"replaces", "start", b"start"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
