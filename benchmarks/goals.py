@@ -7,7 +7,7 @@ from enum import StrEnum
 
 from benchmarks.load import IN_FLIGHT, TASKS_PER_S
 from benchmarks.results import Results, Run
-from benchmarks.sections import cli, drain, floods, idle, peers, soak, stored, wake
+from benchmarks.sections import cli, drain, floods, idle, landing, peers, soak, stored, wake
 from benchmarks.systems.catalog import ONE_NODE, PEERS, TWO_NODES
 
 
@@ -88,6 +88,14 @@ def _wake(run: Run) -> Iterator[Goal]:
         yield Goal(measure, run.values(subject, wake.BEYOND_MS), "ms", must=15, target=5)
 
 
+def _landing(run: Run) -> Iterator[Goal]:
+    for are_good, entries, bar in ((True, "good entries", 2), (False, "entries of which one is bad", 8)):
+        most = max(each.value for each in run.readings if (each.subject == landing.ALL_GOOD) == are_good)
+        yield Goal(
+            f"Most runs of the tests to land {run.sizes.landings} {entries}", [most], "runs", must=bar, target=bar
+        )
+
+
 def _soak(run: Run) -> Iterator[Goal]:
     # The first two parts are left to caches that fill.
     early, late = run.subjects[2], run.subjects[-1]
@@ -116,6 +124,7 @@ _BY_SECTION: dict[str, Callable[[Run], Iterator[Goal]]] = {
     "idle": _idle,
     "cli": _cli,
     "wake": _wake,
+    "landing": _landing,
     "floods": _floods,
     "soak": _soak,
 }

@@ -28,6 +28,7 @@ class Sizes:
     flood_scale: float = 1
     # Another checkout of Covey, whose nodes are flooded in place of this one's.
     checkout: str = ""
+    landings: int = 20
 
 
 FULL = Sizes(
@@ -60,4 +61,5 @@ SMOKE = Sizes(
     nodes=3,
     soak_s=0.3,
     flood_scale=0.01,
+    landings=3,
 )

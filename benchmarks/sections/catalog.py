@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 
 from benchmarks.results import Reading
-from benchmarks.sections import cli, drain, floods, idle, mesh, peers, plans, soak, stored, wake, watchers
+from benchmarks.sections import cli, drain, floods, idle, landing, mesh, peers, plans, soak, stored, wake, watchers
 from benchmarks.sizes import Sizes
 
 
@@ -24,6 +24,7 @@ SECTIONS = {
     "wake": Section("Waking a `command` worker", wake.measure),
     "watchers": Section("Watchers", watchers.measure),
     "plans": Section("Large plans", plans.measure),
+    "landing": Section("Runs of the tests for a landing", landing.measure),
     "mesh": Section("A mesh", mesh.measure),
     "floods": Section("Floods", floods.measure),
     "soak": Section("A long run", soak.measure, by_default=False),
