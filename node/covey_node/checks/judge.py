@@ -1,6 +1,7 @@
 """The stage that runs a task's profiles on what its worker left. Each run is a stored decision."""
 
 import logging
+from collections.abc import Callable
 from functools import partial
 
 from covey.errors import CoveyError
@@ -45,6 +46,7 @@ class Judge(Stage):
     ) -> None:
         self._node, self._db, self._profiles, self._venues = node, db, profiles, venues
         self._examiner, self._transfers, self._borrowed = examiner, transfers, borrowed
+        self.is_to_land: Callable[[Reader, Row], bool] = lambda db, row: False
 
     def applies(self, db: Reader, row: Row) -> bool:
         return bool(_profiles_for(db, row)) and (bool(row.executor) or is_to_be_judged(db, row))
@@ -107,6 +109,12 @@ class Judge(Stage):
             if decision.status in OPEN:
                 finding = Finding(Status.CANCELLED if why == STOPPED else Status.INTERRUPTED, why.code, why.reason)
                 verdicts.close(decision, finding, tx, row)
+
+    def begins_again(self, db: Reader, row: Row) -> bool:
+        """Once for an answer that is to land. Nobody is there to retry it, and its queue repeats the same tests."""
+        answer = (row.task.attempt, row.task.turns)
+        codes = {each.reason_code for each in decisions.of_task(db, row) if (each.attempt, each.turn) == answer}
+        return "restart" not in codes and self.is_to_land(db, row)
 
     def forget(self, tx: Tx, row: Row) -> None:
         for decision_id in tx.column("SELECT id FROM decisions WHERE task = ?", row.seq):

@@ -37,6 +37,7 @@ STOPPED = Interrupted("cancelled", "the task was stopped")
 _LEFT = Interrupted("interrupted", "the task ended or went on without it")
 _PUT_BACK = Interrupted("shutdown", "the node was stopped, and runs it again at its next start")
 _CRASHED = Interrupted("restart", "the node went down during the check; a retry repeats the check alone")
+_BEGUN_AGAIN = Interrupted(_CRASHED.code, "the node went down during the check, and runs it once more")
 
 # Runs in the transaction that stores its result, and only if the stage is still open.
 Finish = Callable[[Tx, Row], Result]
@@ -70,6 +71,10 @@ class Stage(ABC):
 
     def cut_off(self, tx: Tx, row: Row, why: Interrupted) -> None:  # noqa: B027
         """It will have no result."""
+
+    def begins_again(self, db: Reader, row: Row) -> bool:
+        """For one that does not repeat: whether it is opened anew after this crash all the same."""
+        return False
 
 
 class Stages:
@@ -287,12 +292,15 @@ class Stages:
         row = rows.get(tx, seq)
         for stored in self._open_ones(tx, row):
             stage = self._named[stored.name]
-            if stored.status == Status.RUNNING and not stage.repeats:
+            if stored.status != Status.RUNNING or stage.repeats:
+                tx.after_commit(partial(self._start, stored.id, stage, row))
+            elif stage.begins_again(tx, row):
+                stage.cut_off(tx, row, _BEGUN_AGAIN)
+                self._open(tx, row, stage)
+            else:
                 stage_rows.set_result(tx, stored.id, _CRASHED)
                 stage.cut_off(tx, row, _CRASHED)
                 self._lifecycle.save(tx, row)
-            else:
-                tx.after_commit(partial(self._start, stored.id, stage, row))
         self._advance(tx, row)
 
     def _put_back(self, tx: Tx, seq: int) -> None:
