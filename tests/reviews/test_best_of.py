@@ -8,6 +8,8 @@ import pytest
 from covey import errors
 from covey.plans import parse_plan
 from covey.v1.tool_pb2 import CallToolRequest, ToolAnswer
+from tests.checks.parts import declare
+from tests.checks.test_old_tests import CHANGE, GREEN, UNIT
 from tests.cluster import until_task
 from tests.dashboard.browser import Tab, link_for
 from tests.landing.kit import FILES, App, until_entry, work
@@ -159,6 +161,20 @@ async def test_the_task_shows_what_its_candidates_and_its_reviewer_ask(client, n
         await until_task(client, task.task_id, lambda task, request=request: request not in task.attention)
         await client.cancel(task.task_id)
         assert not (await client.wait(task.task_id)).attention
+
+
+async def test_a_candidates_change_to_an_old_test_is_approved_through_the_task(client, nodes, repo):
+    declare(repo, UNIT, **GREEN)
+    task = await client.send("plain@b", by_number(CHANGE, "exit 1"), best_of=2, repository=repo.path)
+    request = await until_asked(client, task.task_id)
+    assert request.task_id == f"{task.task_id}.candidate-1.1" and "old tests" in request.text
+    assert nodes[0].covey("task", "approve", task.task_id).returncode == 0
+    task = await client.wait(task.task_id)
+    assert (task.outcome, verdicts(task), task.worktree.commit) == (
+        "completed",
+        ["chosen", "failed"],
+        request.request_id,
+    )
 
 
 async def test_an_agents_tool_asks_for_candidates_and_a_review(client, repo):
