@@ -66,7 +66,7 @@ async def test_what_a_check_leaves_stops_neither_the_next_check_nor_a_start(node
             assert task.reason_code == "exit_status", task
             [decision] = await client.checks.decisions(task.task_id)
             assert not await client.checks.output(decision.id, decision.checks[0].name)
-    assert not os.listdir(node.home / "checks/copies") and not os.listdir(node.home / "trash")
+    await until_empty(node.home / "checks/copies", node.home / "trash")
     node.kill()
     dig(node.home / "checks/copies/cut-off")
     dig(node.home / "trash/half-removed")
