@@ -50,6 +50,7 @@ def test_every_command_and_flag_in_an_example_exists():
     lines = re.findall(r"^(?:\$ )?covey (.*)", examples, re.MULTILINE)
     assert lines
     for line in lines:
+        line = re.sub(r"^land (?!add |list|cancel )", "land add ", line)
         command, words = covey, shlex.split(line.partition(" -- ")[0], comments=True)
         while isinstance(command, click.Group):
             command = command.get_command(click.Context(command), words.pop(0))
