@@ -97,10 +97,10 @@ async def _move(repository: Repository, branch: str, old: str, new: str) -> None
 
 
 async def _forward(folder: str, ref: str, old: str, new: str) -> None:
-    branch, env = ref.removeprefix("refs/heads/"), {"GIT_REFLOG_ACTION": "covey land", "COVEY_NO_OPTIONS": ""}
+    branch, env = ref.removeprefix("refs/heads/"), {"GIT_REFLOG_ACTION": "covey land", "NO_MERGE_OPTIONS": ""}
     checkout, where = Repository(Path(folder), env=env), f"{branch} is checked out in {folder}"
     # Unlike `-c`, this takes a name with a `=`.
-    plainly = f"--config-env=branch.{branch}.mergeOptions=COVEY_NO_OPTIONS"
+    plainly = f"--config-env=branch.{branch}.mergeOptions=NO_MERGE_OPTIONS"
     try:
         # In a linked worktree that has lost its `.git`, git would find the repository around it.
         if await checkout.run("rev-parse", "HEAD", "--symbolic-full-name", "HEAD") != f"{old}\n{ref}":
