@@ -57,11 +57,12 @@ async def test_only_the_bases_own_failures_are_tolerated_and_never_verified(clie
 
 
 async def test_tests_may_be_added_and_must_pass_too(client, repo):
-    declare(repo, UNIT, **GREEN)
+    declare(repo, UNIT | {"base_tests": ["./tests/", "tests/a.t", "tset", "**/x"]}, **GREEN)
     scripts = ("echo four true >> tests/a.t; echo five true > tests/d.t", "echo four false >> tests/a.t")
     good, bad = await asyncio.gather(*(client.run("reviewer@a", script, **repo.worktree) for script in scripts))
     ran = [(check.name, check.tests_run) for check in good.verification.checks]
     assert (good.verification.label, ran) == ("verified", [("unit", 5), ("old tests", 4)])
+    assert "`base_tests` in .covey.toml names 'tset', which the commit does not have" in good.notices
     assert bad.reason_code == "tests_failed" and "passed before the work began" in bad.reason
 
 
@@ -150,10 +151,12 @@ async def test_tests_that_two_tasks_added_to_one_file_are_merged_without_a_quest
 
 
 async def test_an_approved_change_lands_beside_a_failure_that_is_tolerated(client, repo):
-    declare(repo, UNIT | {"tolerate_base_failures": True}, **RED)
+    setup = "python3 -m venv --without-pip .venv"
+    declare(repo, UNIT | {"tolerate_base_failures": True, "setup": setup}, **RED)
     task = await client.send("reviewer@a", f"{CHANGE}; rm tests/b.t", **repo.worktree)
     await client.approve(task.task_id, (await until_asked(client, task)).request_id)
-    assert (await client.wait(task.task_id)).verification.label == "no_new_failures"
+    found = (await client.wait(task.task_id)).verification
+    assert (found.label, found.checks[0].kept) == ("no_new_failures", True)
     repo.git("switch", "-qc", "worse")
     repo.commit({"tests/e.t": "fresh false\n"})
     repo.git("switch", "-q", "main")

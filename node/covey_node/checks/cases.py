@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from covey.v1.check_pb2 import Decision
 from covey.v1.coding_pb2 import Base
+from covey_node.checks.decisions import Finding
 from covey_node.checks.rolls import Roll
 from covey_node.checks.settings import Profile
 from covey_node.store.transaction import Tx
@@ -33,6 +34,8 @@ class Case:
     trial: str = ""
     # Where its commands' output goes, if not with its stored decision.
     outputs: Path | None = None
+    # Whether a run that was rejected may all the same leave its downloads and installs to later checks.
+    is_excused: Callable[[Finding], bool] = field(default=lambda _: False, init=False)
     # If there is one, it is filled in with the names of the tests.
     roll: Roll | None = field(default=None, init=False)
     copied: asyncio.Event = field(default_factory=asyncio.Event, init=False)

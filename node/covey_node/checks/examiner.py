@@ -182,14 +182,16 @@ class Examiner:
         outputs = self.outputs_of(case) if case.outputs or case.decision.task_id else folder / "output"
         downloads = Cache(caches(host, case.row.scope, f"checks/{benches.cache_name(case, lane)}"), self.trash)
         await downloads.open()
-        found = None
+        is_kept = False
         try:
             repository, room = self._profiles.repository(case.profile), Room(downloads.path, folder / "tools")
             bench = await benches.make(host, case, repository, objects, folder, room, lane)
             setup = Setup(host, self._shelf, case, bench, objects)
             found = await running.run(self._store, host.shortages, case, bench, setup, outputs, reruns, record)
+            if is_kept := found.status == Status.ACCEPTED or case.is_excused(found):
+                setup.keep()
         finally:
-            if found and found.status == Status.ACCEPTED:
+            if is_kept:
                 downloads.keep()
             else:
                 await downloads.discard()

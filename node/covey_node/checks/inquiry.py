@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 
 from covey.v1.check_pb2 import Decision, Guard
 from covey_node.checks import runs
@@ -30,19 +31,25 @@ class Inquiry:
 
     async def judge(self, case: Case, check: Declared, guard: Guard, record: Record, say: Say) -> Finding:
         """A trial is run as it is, and its base only to see what is tolerated."""
-        decision, own = case.decision, await self._runs.of(case, say, record)
+        decision, base = case.decision, None
+        if check.tolerate_base_failures and case.commit != case.base.commit:
+            # First, since what a tolerated run has installed is kept as it ends.
+            if (base := await self._runs.of_base(case, say)).finding.status == Status.INTERRUPTED:
+                return base.finding
+            case.is_excused = partial(_is_no_worse, case, base)
+        own = await self._runs.of(case, say, record)
         if not (own.is_judged and decision.checks):
             return own.finding
         has_failed, is_guarded = own.finding.status == Status.REJECTED, bool(check.base_tests) and not case.trial
         if not ((has_failed and (check.tolerate_base_failures or not case.trial)) or (is_guarded and check.has_report)):
             return await self._by_old_tests(case, guard, own, None, say) if guard.commits else own.finding
-        base = own if case.commit == case.base.commit else await self._runs.of_base(case, say)
+        base = own if case.commit == case.base.commit else base or await self._runs.of_base(case, say)
         if base.finding.status == Status.INTERRUPTED:
             return base.finding
         _tell_of(base, decision)
         if has_failed:
             lost = Counter[str]() if is_guarded or case.trial else _lost(own.roll, base.roll)
-            decision.tolerated = check.tolerate_base_failures and not lost and _is_no_worse(case, own, base)
+            decision.tolerated = check.tolerate_base_failures and not lost and _is_no_worse(case, base, own.finding)
             if not decision.tolerated:
                 return replace(own.finding, reason=_with_base(own, base, case))
             reason = f"{counted(own.roll.failing)} failed, as before the work began: {listed(own.roll.failing)}"
@@ -106,9 +113,10 @@ def _lost(now: Roll, before: Roll) -> Counter[str]:
     return before.ran - now.ran if now.is_whole else Counter()
 
 
-def _is_no_worse(case: Case, own: Run, base: Run) -> bool:
+def _is_no_worse(case: Case, base: Run, found: Finding) -> bool:
     """A run that could load nothing fails just as its base did, whatever the candidate holds."""
-    has_ended = own.finding.code == "tests_failed" and case.decision.checks[-1].exit_status < FIRST_SIGNAL_STATUS
+    own = Run(found, case.roll or Roll())
+    has_ended = found.code == "tests_failed" and case.decision.checks[-1].exit_status < FIRST_SIGNAL_STATUS
     has_enough = own.roll.is_whole and len(own.roll.passed) >= case.profile.min_tests
     return has_ended and has_enough and own.roll.failing <= base.roll.failing
 

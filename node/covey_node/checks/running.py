@@ -70,7 +70,6 @@ async def run(
                 reason = f"the check could not run: {program} was not found. See {keys}"
                 return Finding(Status.BLOCKED, "check_cannot_run", reason)
             return Finding(Status.REJECTED, objection.code, objection.reason + advice, objection.explain(excerpt))
-    setup.keep()
     return Finding(Status.ACCEPTED)
 
 

@@ -43,6 +43,9 @@ class Runs:
 
     async def of(self, case: Case, say: Say, record: Record = lambda _: None) -> Run:
         case.roll = roll = Roll()
+        if case.commit == case.base.commit and not case.base.tests_from:
+            # No worker has had a part in what fails there, or one whose work was accepted.
+            case.is_excused = lambda found: found.code == "tests_failed"
         return Run(await self._examiner.examine(case, record, say), roll)
 
     async def of_base(self, case: Case, say: Say) -> Run:

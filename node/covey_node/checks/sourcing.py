@@ -2,13 +2,15 @@
 
 import io
 import os
-from pathlib import Path
+import re
+from pathlib import Path, PurePosixPath
 
 from covey.errors import GitFailed, InvalidArgument
 from covey.git import Repository
 from covey.v1.coding_pb2 import Base
 from covey_node.checks import declared
 from covey_node.checks.declared import FILE
+from covey_node.checks.rolls import listed
 from covey_node.store.database import Store
 from covey_node.tasks import rows
 from covey_node.workers.surroundings import confinement
@@ -29,6 +31,8 @@ class Sourcing:
         if not turn:
             base.checks = await text_at(objects, base.commit)
             base.notices.extend({_NO_EFFECT for check in declared.parse(base.checks) if check.readable or check.cache})
+            if missing := await _missing_tests(objects, base):
+                base.notices.append(f"`base_tests` in {FILE} names {listed(missing)}, which the commit does not have")
         elif turn.assignment.base.commit:
             own = turn.assignment.base
             base.checks, base.tests_from = own.checks, own.checks and (own.tests_from or own.commit)
@@ -63,6 +67,15 @@ class Sourcing:
         if found[1]:
             raise declared.refusal(found[1])
         return str(found[0])
+
+
+async def _missing_tests(objects: ObjectStore, base: Base) -> list[str]:
+    """A slip of the pen would leave the tests unguarded."""
+    named = {str(PurePosixPath(pattern)) for check in declared.parse(base.checks) for pattern in check.base_tests}
+    if not (paths := sorted(path for path in named if re.fullmatch(r"[\w./ -]{1,200}", path) and path != ".")):
+        return []
+    found = await objects.run("ls-tree", "-t", "-z", "--name-only", "--full-tree", base.commit, "--", *paths)
+    return [repr(path) for path in paths if path not in found.split("\0")]
 
 
 async def text_at(repository: Repository, commit: str) -> str:

@@ -54,7 +54,7 @@ class Setup:
         return objection
 
     def keep(self) -> None:
-        """Only once the check has accepted: an install can run the candidate's code."""
+        """Only once the check has accepted, or fails as its base does: an install can run the candidate's code."""
         if self._built:
             with contextlib.suppress(OSError):
                 self._shelf.put(*self._built, self._draft)
