@@ -142,6 +142,7 @@ class Venues:
         request.acting_user_id = self._mesh.directory.holders.id_of(row.scope)
         request.task_id, request.grant = row.task.task_id, row.assignment(self._db).grant if row.seq else ""
         self._asked[node] += 1
+        say(f"the check {decision.profile} runs on {node}")
         try:
             with self._transfers.lending(node, decision.id, row.scope, case.base, [case.commit, *guard.commits]):
                 answer = await self._mesh.links.call(node, "RunCheck", request, Judgement, _CALL_TIMEOUT_S)
@@ -151,6 +152,7 @@ class Venues:
             raise WrongState(f"{node} is to run it, and says: {error.message}") from None
         finally:
             self._asked[node] -= 1
+            say("")
         if decision.task_id:
             await self._host.shortages.outlasted(partial(asyncio.to_thread, self._keep_outputs, case, answer), say)
         return decisions.adopt(decision, answer)
