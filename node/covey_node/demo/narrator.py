@@ -1,6 +1,7 @@
 """What the demo prints, and the list of what it has claimed."""
 
 import os
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -18,6 +19,9 @@ class Claim:
 class Narrator:
     def __init__(self, *, to_stderr: bool = False) -> None:
         self._to_stderr = to_stderr
+        stream = sys.stderr if to_stderr else sys.stdout
+        # A command that writes there itself fits its tables to the window.
+        self.terminal = stream if stream.isatty() else None
         self.claims: list[Claim] = []
 
     def heading(self, number: int, title: str) -> None:

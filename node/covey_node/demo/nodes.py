@@ -5,6 +5,7 @@ import subprocess
 import sys
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TextIO
 
 import tomlkit
 
@@ -51,9 +52,9 @@ class Node:
         if not await asyncio.to_thread(self._process.stdout.readline):
             raise Unavailable(f"node {self.name} did not start")
 
-    async def covey(self, folder: Path, words: str) -> str:
+    async def covey(self, folder: Path, words: str, terminal: TextIO | None) -> str:
         """Runs a command as its owner would type it in that folder, and returns what it printed."""
-        status, output = await programs.run([*_COVEY, *words.split()], folder, COVEY_HOME=str(self.home), COLUMNS="116")
+        status, output = await programs.run([*_COVEY, *words.split()], folder, terminal, COVEY_HOME=str(self.home))
         if status:
             raise Unavailable(f"`covey {words}` failed: {output}")
         return output

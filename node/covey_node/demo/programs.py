@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TextIO
 
 from covey_node.worktrees.stores import NO_SETTINGS
 
@@ -15,14 +16,14 @@ def environment() -> dict[str, str]:
     return inherited | NO_SETTINGS | {"PATH": os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])}
 
 
-async def run(argv: Sequence[str], folder: Path, **variables: str) -> tuple[int, str]:
-    """Returns its exit status, and all that it printed."""
+async def run(argv: Sequence[str], folder: Path, terminal: TextIO | None = None, **variables: str) -> tuple[int, str]:
+    """Returns its exit status, and all that it printed, unless that goes to a terminal."""
     process = await asyncio.create_subprocess_exec(
         *argv,
         cwd=folder,
         env=environment() | variables,
         stdin=asyncio.subprocess.DEVNULL,
-        stdout=asyncio.subprocess.PIPE,
+        stdout=terminal or asyncio.subprocess.PIPE,
         stderr=asyncio.subprocess.STDOUT,
     )
     try:
@@ -32,4 +33,4 @@ async def run(argv: Sequence[str], folder: Path, **variables: str) -> tuple[int,
             process.kill()
         await process.communicate()
         raise
-    return await process.wait(), output.decode(errors="replace")
+    return await process.wait(), (output or b"").decode(errors="replace")

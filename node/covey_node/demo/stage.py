@@ -38,7 +38,7 @@ class Stage:
     async def type(self, words: str) -> None:
         """Runs a `covey` command in the project, and shows it with all that it printed."""
         self.narrator.command(f"covey {words}")
-        for line in (await self.nodes[ORIGIN].covey(self.project.path, words)).splitlines():
+        for line in (await self.nodes[ORIGIN].covey(self.project.path, words, self.narrator.terminal)).splitlines():
             self.narrator.say(line)
 
     def kill_origin(self) -> None:
