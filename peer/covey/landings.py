@@ -27,6 +27,9 @@ class Landings(Part):
         request = wire.LandRequest(into=await worktrees.offer_branch(source.path, into))
         for name in several("names", names):
             request.sources.append(await self._source(source, name))
+        if request.sources:
+            listed = await self.list([each.task_id or each.branch.branch for each in request.sources])
+            request.landed.extend(entry.id for entry in listed.landings if entry.state == LandingState.LANDED)
         # The queue may have moved the branch meanwhile, and would take an older tip for a reset.
         while await source.commit_of(f"refs/heads/{into}") != request.into.commit:
             request.into.CopyFrom(await worktrees.offer_branch(source.path, into))

@@ -125,6 +125,14 @@ async def test_what_a_reset_took_off_the_branch_lands_again_and_nothing_lands_wi
     assert states(await app.land(owner, "over")) == {"over": "landed"} and app.files() == {"under", "over"}
 
 
+async def test_a_request_that_is_repeated_after_its_work_has_landed_adds_nothing(owner, app):
+    offer, name = Worktrees(owner.call).offer_branch, app.branch("repeated", {"repeated": ""})
+    request = wire.LandRequest(into=await offer(app.path, "main"), sources=[{"branch": await offer(app.path, name)}])
+    await owner.call("Land", request, wire.LandingList)
+    landed = await owner.landings.wait([name])
+    assert (await owner.call("Land", request, wire.LandingList)).landings == landed.landings
+
+
 async def test_work_for_a_branch_that_was_deleted_is_left_out(ann, app):
     app.git("branch", "topic")
     await ann.landings.land([app.branch("late", {"late": ""})], into="topic", repository=app.path)

@@ -44,7 +44,7 @@ class Entering:
             elif not self.is_of(queue, source.branch):
                 raise InvalidArgument(f"the branch {source.branch.branch} is not of {tip.path}")
         names = db.column(f"SELECT name FROM landings WHERE {is_open}", scope)
-        if len(names) + len({*map(name_of, sources)}.difference(names)) > MAX_OPEN:
+        if len(names) + len({each.task_id or each.branch.branch for each in sources}.difference(names)) > MAX_OPEN:
             raise too_many()
 
     def add(self, tx: Tx, queue: Queue, source: LandingSource, gone: Container[int]) -> Landing:
@@ -219,10 +219,6 @@ def _unreviewed(db: Reader, held: Sequence[Row]) -> str:
     # A message is let through for having changed nothing, but its commit has the work before it.
     before = rows.find(db, held[0].scope, task.follows) if is_only_a_message(task, task.worktree) else None
     return task.follows if before and not is_approved(before.task.review, task.worktree.commit) else ""
-
-
-def name_of(source: LandingSource) -> str:
-    return source.task_id or source.branch.branch
 
 
 def too_many() -> LimitExceeded:

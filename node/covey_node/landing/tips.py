@@ -36,17 +36,18 @@ class Tips:
         asked = ("merge-base", "--is-ancestor", tip.commit, f"refs/heads/{tip.branch}")
         return tip.deliver and await Repository(Path(tip.path)).ask(*asked) is not None
 
-    async def sighting(self, scope: str, tip: Base, names: Sequence[str] = ()) -> Sighting:
-        """Of the entries that have landed, it looks only for those that are named."""
+    async def sighting(self, scope: str, tip: Base, asked_for: Sequence[int] = ()) -> Sighting:
+        """Of the entries that have landed, it looks only for those that are asked for."""
 
         def read(db: Reader) -> tuple[dict[int, list[str]], dict[int, str]]:
             if not (queue := records.queue_for(db, scope, tip)):
                 return {}, {}
             others = records.in_states(db, queue.record.id, *(state for state in State if state != State.LANDED))
-            named = filter(None, (records.latest_in(db, queue, name) for name in names))
+            where = "seq IN (SELECT value FROM json_each(?)) AND +queue = ? AND +state = 'landed'"
+            landed = records.select(db, where, str(list(asked_for)), queue.record.id)
             return (
                 {entry.id: list(entry.passed_as) for entry in others if entry.passed_as},
-                {entry.id: entry.landed_as for entry in named if entry.state == State.LANDED},
+                {entry.id: entry.landed_as for entry in landed},
             )
 
         passed, landed = await self._store.scan(read)

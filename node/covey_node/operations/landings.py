@@ -13,7 +13,7 @@ from covey.v1.worktree_pb2 import Chunk
 from covey_node import spool
 from covey_node.clock import Clock, Stint
 from covey_node.landing import records
-from covey_node.landing.entering import MAX_OPEN, Entering, name_of, too_many
+from covey_node.landing.entering import MAX_OPEN, Entering, too_many
 from covey_node.landing.lander import Lander
 from covey_node.landing.tips import Tips
 from covey_node.operations.registry import operation
@@ -62,7 +62,7 @@ class LandingOperations:
                 source.branch.CopyFrom(await self._branch(caller, source.branch))
 
         await self._store.scan(lambda db: self._entering.vet(db, caller.scope, tip, request.sources))
-        seen = await self._tips.sighting(caller.scope, tip, [*map(name_of, request.sources)])
+        seen = await self._tips.sighting(caller.scope, tip, request.landed[:MAX_OPEN])
         queue = await self._store.write(lambda tx: self._tips.open(tx, caller.scope, seen))
         entries: dict[str, wire.Landing] = {}
 

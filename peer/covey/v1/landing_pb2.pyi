@@ -236,6 +236,7 @@ class LandRequest(_message.Message):
 
     INTO_FIELD_NUMBER: _builtins.int
     SOURCES_FIELD_NUMBER: _builtins.int
+    LANDED_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def into(self) -> _coding_pb2.Base:
         """The branch to land on, which `into.branch` names. Upload it first, as any base."""
@@ -244,15 +245,20 @@ class LandRequest(_message.Message):
     def sources(self) -> _containers.RepeatedCompositeFieldContainer[Global___LandingSource]:
         """In order. Each is a task of this node's, or a branch that was uploaded likewise."""
 
+    @_builtins.property
+    def landed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Entries that had landed before the branch was read. One that `into` no longer has lands again."""
+
     def __init__(
         self,
         *,
         into: _coding_pb2.Base | None = ...,
         sources: _abc.Iterable[Global___LandingSource] | None = ...,
+        landed: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["into", b"into"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["into", b"into", "sources", b"sources"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["into", b"into", "landed", b"landed", "sources", b"sources"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
