@@ -79,6 +79,13 @@ async def test_a_commit_that_the_user_amends_before_the_move_is_reported_does_no
     assert (entry.state, entry.rounds) == ("landed", 0) and app.git("rev-parse", "main") == tip
 
 
+async def test_a_commit_from_a_task_of_the_same_name_elsewhere_is_not_taken_for_the_entry(ann, app):
+    await app.done(ann, "docs", "touch docs")
+    await passed(ann, app, "docs")
+    app.git("commit", "-q", "--allow-empty", "--date=2020-01-01", "-m", "Theirs\n\nCovey-Task: docs")
+    assert states(await ann.landings.wait(["docs"])) == {"docs": "landed"} and app.files() == {"docs"}
+
+
 async def test_two_who_wait_for_a_branch_that_cannot_move_do_not_wake_each_other(ann, app, monkeypatch):
     app.branch("twice", {"list": "theirs\n"})
     app.write({"list": "mine\n"})

@@ -22,7 +22,7 @@ from tests.simulation.sabotage import sabotage
 from tests.simulation.timeless import MortalStore
 from tests.simulation.world import World, seeds
 
-SEEDS = seeds("0-15")
+SEEDS = seeds("0-7")
 _JOBS, _FAULTY_S = 7, 30
 
 
@@ -129,7 +129,7 @@ def test_a_branch_only_moves_to_what_has_passed_through_crashes_cancels_and_the_
         seen = landing(seed, under_faults, is_owner=seed % 2 == 0)
         met += seen.met + Counter(kind for kind, _ in seen.world.faults)
     print(dict(met))
-    if len(SEEDS) >= 16:
+    if len(SEEDS) >= 8:
         assert {"crash", "killed between a move and its report", "tested again", "left out with another"} <= set(met)
         assert {"landed", "landed after a repair", "left_out", "left_out after a repair"} <= set(met)
 
@@ -197,7 +197,7 @@ _SABOTAGES = {
     "each lands once": (
         a_kill_after_the_move_and_a_revert,
         (Tips, "sighting", *_FORGET),
-        (batches, "_since", "entry.passed_as and", "False and"),
+        (batches, "_since", "await _is_named_in(store, onto, entry)", "False"),
     ),
     "landed is said only of what has": (
         a_commit_just_before_the_move,

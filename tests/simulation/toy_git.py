@@ -116,7 +116,9 @@ class ToyGit:
         return "\n".join(self._range([*names, *stdin.split()]))
 
     def _log(self, names, words, _):
-        return self.commits[names[0]].message if "-1" in words else "\n".join(self.tasks_in(self._range(names)))
+        if "-1" in words:
+            return self.commits[names[0]].message
+        return "\n".join(f"0 {task}" for task in self.tasks_in(names if "--no-walk" in words else self._range(names)))
 
     def _ls_tree(self, names, *_):
         return f"100644 blob checks {len(CHECKS)}\t{names[1]}" if names[1] == ".covey.toml" else ""

@@ -88,7 +88,7 @@ async def _step(db: Reader, store: ObjectStore, tip: Base, batch: Batch, entry: 
 async def _since(store: ObjectStore, onto: str, entry: Landing, before: Sequence[Landing]) -> str:
     """Where the part of its change begins that the branch lacks. `before` has landed from the same checkout."""
     # The user may have merged it by hand, or rewritten its commit before the queue had heard of the move.
-    if await _is_below(store, entry.commit, onto) or (entry.passed_as and await _is_named_in(store, onto, entry)):
+    if await _is_below(store, entry.commit, onto) or await _is_named_in(store, onto, entry):
         return entry.commit
     since = entry.base
     # A follow-up's commit holds the work before it.
@@ -109,8 +109,11 @@ async def _still_has(store: ObjectStore, onto: str, landed: Landing) -> bool:
 
 
 async def _is_named_in(store: ObjectStore, onto: str, entry: Landing) -> bool:
-    names = await store.run("log", f"--format=%(trailers:key={TASK_TRAILER},valueonly)", onto, f"^{entry.base}", "--")
-    return entry.name in names.split("\n")
+    """An amended or rebased commit keeps its author's time, which a task of the same name from elsewhere lacks."""
+    log = ("log", f"--format=%at %(trailers:key={TASK_TRAILER},valueonly,separator=%x20)")
+    own = await store.run(*log, "--no-walk", "--ignore-missing", *entry.passed_as, "--") if entry.passed_as else ""
+    marks = {line for line in own.split("\n") if line.partition(" ")[2] == entry.name}
+    return bool(marks and marks.intersection((await store.run(*log, onto, f"^{entry.base}", "--")).split("\n")))
 
 
 async def _unless_marked(store: ObjectStore, onto: str, merged: Merged) -> Merged:
