@@ -10,7 +10,8 @@ import pytest
 
 from covey import errors, moving
 from covey.v1.task_service_pb2 import AttemptRequest
-from covey_node.landing import batches, objections
+from covey_node.cli.landing import landed
+from covey_node.landing import batches, objections, records
 from covey_node.landing.entering import Entering
 from covey_node.landing.lander import Lander
 from covey_node.landing.needs import Needs
@@ -242,6 +243,31 @@ async def a_recheck_of_what_another_builds_on(seen):
 
 def test_work_that_is_being_checked_again_waits_and_so_does_what_builds_on_it(landing):
     assert landing(0, a_recheck_of_what_another_builds_on).met["landed"] == 2
+
+
+def test_what_was_left_out_is_told_of_however_many_land_after_it(landing, monkeypatch):
+    monkeypatch.setattr("covey_node.landing.records._ENDED_SHOWN", 1)
+
+    async def story(seen):
+        for name, adds in (("bad", "bad"), ("one", ""), ("two", "")):
+            await seen.send(name, Job(adds, is_branch=True))
+        listed = await landed(seen, [], (await seen.land("bad", "one", "two")).queues[0].id)
+        assert [entry.state for entry in listed.landings] == ["left_out", "landed", "landed"]
+        assert [each.name for each in records.held_up(seen.world.stores[NODE].reader, "owner")] == ["bad"]
+
+    landing(0, story)
+
+
+def test_a_fault_of_the_queues_own_leaves_the_entry_out_with_its_cause(landing, monkeypatch, caplog):
+    monkeypatch.setattr(batches, "build", lambda *_: 1 / 0)
+
+    async def story(seen):
+        await seen.send("one", Job("x", is_branch=True), land=True)
+        await seen.wait()
+        assert "division by zero" in seen.entries()[0].reason
+        caplog.clear()
+
+    landing(0, story)
 
 
 def _is_the_owners(story):
