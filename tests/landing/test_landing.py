@@ -188,7 +188,7 @@ async def test_a_plan_lands_and_its_table_tells_the_morning(mesh, owner, app, tm
         return told[1:] and told
 
     last, first = await until(owner, notified)
-    assert "2 landed, 1 left_out" in first.text and "covey task retry flaky" in first.text
+    assert "2 landed, 1 left out" in first.text and "covey task retry flaky" in first.text
     assert (
         last.title == "Plan evening has landed"
         and f"flaky: landed, verified, {app.git('rev-parse', 'main')[:12]}" in last.text
