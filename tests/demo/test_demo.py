@@ -10,11 +10,14 @@ import urllib.request
 import psutil
 import pytest
 
+from covey_node.workspaces import levels
+from covey_node.workspaces.landlock.ruleset import SCOPE_ABI
 from tests.cluster import clean_environment
 
 pytestmark = pytest.mark.system
 
 COVEY = [sys.executable, "-m", "covey_node"]
+_NO_LANDLOCK = "import os; real = os.uname(); os.uname = lambda: os.uname_result((*real[:4], 'riscv64'))"
 
 
 @pytest.fixture
@@ -56,12 +59,17 @@ def test_the_demo_tells_what_became_of_each_task(launch, tmp_path):
     assert not (tmp_path / "mine").exists()
 
 
-def test_the_demo_holds_without_bubblewrap_and_answers_in_json(launch, tmp_path):
-    demo = launch(*COVEY, "demo", "--json", PATH=str(tmp_path))
+@pytest.mark.parametrize("sandbox", ["landlock", "none"])
+def test_the_demo_holds_without_bubblewrap_and_answers_in_json(launch, tmp_path, sandbox):
+    if sandbox == "none":
+        (tmp_path / "sitecustomize.py").write_text(_NO_LANDLOCK)
+    elif levels.tried_landlock()[0] < SCOPE_ABI:
+        pytest.skip("needs the Landlock of Linux 6.12")
+    demo = launch(*COVEY, "demo", "--json", PATH=str(tmp_path), PYTHONPATH=str(tmp_path))
     out, story = demo.communicate()
 
     assert demo.returncode == 0, story
-    assert len(re.findall(r"tester +none", story)) == 3
+    assert len(re.findall(f"tester +{sandbox}", story)) == 3
     answer = json.loads(out)
     assert answer["ok"] and {check["held"] for check in answer["checks"]} == {True}
 

@@ -18,6 +18,7 @@ VALUES = {
         "tasks": {"max_open": 5_000_000},
         "workers": {
             "run-sh": {"command": ["sh"], "users": ["*"], "persistent": False},
+            "address": {"command": ["hostname", "-I"], "network": "host"},
             "say": {"command": ["sh", "-c", 'printf %s "$0" | base64 -w0', AWKWARD]},
             "unnamed": {"command": ["sh"], "sandbox": "off"},
         },
@@ -143,7 +144,7 @@ def test_by_default_too_a_worker_is_kept_from_the_secret_and_the_nodes_keys(pods
 def test_a_pod_that_returns_at_a_new_address_is_found_again(pods, number):
     moved, other = pods[number], pods[1]
     moved.vanish()
-    other.covey("task", "send", f"run-sh@{moved.name}", "hostname -I", "--id", f"meanwhile-{number}")
+    other.covey("task", "send", f"address@{moved.name}", "Where?", "--id", f"meanwhile-{number}")
     moved.schedule()
     assert moved.host.address in other.covey("task", "wait", f"meanwhile-{number}")["summary"].split()
 
@@ -151,16 +152,16 @@ def test_a_pod_that_returns_at_a_new_address_is_found_again(pods, number):
 def test_scaling_up_adds_a_node_and_scaling_down_finishes_its_work_first(pods, new_pod):
     added = new_pod(3)
     pods[0].await_links(added.name)
-    script = "cd /var/lib/covey; touch began; until [ -e go ]; do sleep 0.05; done; echo finished"
+    script = "touch began; until [ -e go ]; do sleep 0.05; done; echo finished"
     pods[0].covey("task", "send", "run-sh@covey-3", script, "--id", "held")
-    eventually((added.volume / "began").exists)
+    (began,) = eventually(lambda: list(added.volume.glob("node/workspaces/run-sh/*/began")))
 
     with added.popen(*added.spec["lifecycle"]["preStop"]["exec"]["command"]) as hook:
         try:
             eventually(lambda: not added.passes("readinessProbe"))
             assert added.passes("livenessProbe") and hook.poll() is None
         finally:
-            (added.volume / "go").touch()
+            began.with_name("go").touch()
         assert "is drained" in hook.stdout.read()
     assert added.stop() == 0
     assert pods[0].covey("task", "wait", "held")["summary"] == "finished"
