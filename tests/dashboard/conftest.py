@@ -25,7 +25,9 @@ async def page():
     playwright, faults = pytest.importorskip("playwright.async_api"), []
     playwright.expect.set_options(timeout=30_000)
     async with playwright.async_playwright() as driver:
-        browser = await driver.chromium.launch(executable_path=shutil.which("chromium"))
+        # The same engine, without the windows that cost most of the CPU.
+        program = shutil.which("chromium-headless-shell") or shutil.which("chromium")
+        browser = await driver.chromium.launch(executable_path=program)
         page = await (await browser.new_context(viewport={"width": 1280, "height": 800})).new_page()
         page.on("pageerror", lambda error: faults.append(error))
         page.on("dialog", lambda dialog: faults.append(dialog.message))
