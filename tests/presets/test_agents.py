@@ -10,6 +10,7 @@ import pytest
 from covey_node.agents.acp.prompting import GO_ON
 from covey_node.agents.results import ASK_FOR_RESULT
 from tests.cluster import turn_processes
+from tests.presets.memory import holders
 from tests.presets.programs import AGENTS, KEY, done, is_work
 from tests.presets.site import Site, put
 from tests.scripted_model import Error, Reply
@@ -103,7 +104,13 @@ def test_under_allow_nothing_is_asked_or_runs_on_the_workspaces_settings_hold_an
         f"grep -rlas -D skip '{word[:-1]}[{word[-1]}]' {places} >{name}"
         for name, word in (("keys", KEY), ("stand-ins", "covey-stand-in"))
     )
-    site.script("stork", agent.shell(f"node --version >>stork; {search}"), *helper, done())
+    in_memory = {}
+
+    def search_memory(request):
+        in_memory.update(holders(turn_processes(site.big.process.pid), KEY, "covey-stand-in", "Feed the stork"))
+        return done()
+
+    site.script("stork", agent.shell(f"node --version >>stork; {search}"), *helper, search_memory)
     site.script("plover", agent.shell("touch plover"), *[Reply("Found.")] * OFTEN)
     task = site.run("allow", "Feed the stork.")
     assert (task["outcome"], task["notices"]) == ("completed", []), task
@@ -111,6 +118,8 @@ def test_under_allow_nothing_is_asked_or_runs_on_the_workspaces_settings_hold_an
     asked = site.asked("stork")[0]
     assert KEY in str(asked.headers) and "stand-in" not in str(asked.headers)
     assert not (site.folder / "allow/keys").read_text() and "/environ" in (site.folder / "allow/stand-ins").read_text()
+    # The prompt is on the agent's heap alone, so that was searched.
+    assert not in_memory[KEY] and in_memory["covey-stand-in"] and in_memory["Feed the stork"], in_memory
     assert '"run_in_background": {' not in json.dumps(asked.body)
     assert not {"ScheduleWakeup", "Workflow", "CronCreate", "task"} & {*asked.tools}
 
