@@ -14,6 +14,7 @@ from tests.cluster import ROOT, clean_environment
 
 _NEWEST_PYTHON = "python3.14"
 _UV = [sys.executable, "-m", "uv", "--quiet"]
+_NOT_A_USERS = ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE", "PIP_CONSTRAINT")
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Install:
 
 
 def run(*argv, cwd):
-    env = {name: value for name, value in clean_environment().items() if name not in ("PYTHONPATH", "PIP_CONSTRAINT")}
+    env = {name: value for name, value in clean_environment().items() if name not in _NOT_A_USERS}
     done = subprocess.run(argv, cwd=cwd, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     assert done.returncode == 0, done.stdout
     return done.stdout
@@ -46,7 +47,7 @@ def build_plain(tmp_path_factory):
         run(sys.executable, "-m", "venv", "--clear", folder, cwd=folder)
         run(Install(folder).python, "-m", "pip", "install", build_wheel(tmp_path_factory), cwd=folder)
 
-    return Install(_once(tmp_path_factory, "plain", make))
+    return Install(once(tmp_path_factory, "plain", make))
 
 
 def build_lowest(tmp_path_factory):
@@ -68,17 +69,17 @@ def _with_uv(tmp_path_factory, name, python, *options):
         wheels = ["--only-binary", ":all:", "--compile-bytecode", build_wheel(tmp_path_factory)]
         run(*_UV, "pip", "install", "--python", folder, *options, *wheels, cwd=folder)
 
-    return Install(_once(tmp_path_factory, name, make))
+    return Install(once(tmp_path_factory, name, make))
 
 
 def build_wheel(tmp_path_factory):
     def make(folder):
         run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, ROOT, cwd=folder)
 
-    return next(_once(tmp_path_factory, "wheel", make).glob("covey-*.whl"))
+    return next(once(tmp_path_factory, "wheel", make).glob("covey-*.whl"))
 
 
-def _once(tmp_path_factory, name, make):
+def once(tmp_path_factory, name, make):
     """The processes of one run share a folder. The first that asks fills it, and the others wait."""
     own = tmp_path_factory.getbasetemp()
     folder = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / f"install-{name}"

@@ -1,6 +1,7 @@
 """Homes that the released code left with work at every step are upgraded, and the work then finishes."""
 
 import asyncio
+import compileall
 import contextlib
 import os
 import shutil
@@ -13,6 +14,7 @@ import pytest
 from covey_node.store.migrate import FORMAT_VERSION
 from tests.checks.parts import acceptance, await_start, coder, gated_profile, let_pass
 from tests.cluster import ROOT, Node, python_worker, until, until_task
+from tests.installs.building import once
 from tests.store.test_migrate import content_of, upgrade_in_a_process
 from tests.worktrees.repos import Repo
 
@@ -39,8 +41,12 @@ def released(tmp_path_factory):
     archive = subprocess.run(["git", "-C", ROOT, "archive", RELEASE, "node", "peer"], capture_output=True)
     if archive.returncode:
         pytest.skip("this checkout does not have the released commit")
-    folder = tmp_path_factory.mktemp("released")
-    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+
+    def make(folder):
+        subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+        compileall.compile_dir(folder, quiet=1)
+
+    folder = once(tmp_path_factory, "released", make)
     return f"{folder}/node:{folder}/peer"
 
 
