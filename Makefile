@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
 .PHONY: chaos wire-baseline store-fixture
-.PHONY: help install demo test test-system test-image lint generate constraints bench wheel
+.PHONY: help install demo test test-system test-all test-image lint generate constraints bench wheel
 .NOTPARALLEL:
 
 help:
@@ -25,6 +25,11 @@ test: .venv/.dev ## Run the tests that need only Python and git
 test-system: .venv/.dev ## Run the tests that need more, such as real agents and plain installs: see CONTRIBUTING.md
 	@$(BIN)/python -m compileall -q peer node
 	$(BIN)/pytest -m system -n auto --maxprocesses 4 --dist loadgroup --no-loadscope-reorder $(ARGS)
+
+# One process more than there are cores uses the time in which the others wait.
+test-all: .venv/.dev ## Run both sets of tests in one pool, which is quicker than one after the other
+	@$(BIN)/python -m compileall -q peer node
+	$(BIN)/pytest -n $$(($$(nproc) + 1)) --maxprocesses 4 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
 test-image: .venv/.dev wheel dist/image/base ## Build the image and run three nodes from it; needs root, buildah and debootstrap
 	$(BIN)/python -m pip download --quiet --disable-pip-version-check --constraint constraints.txt \

@@ -17,7 +17,11 @@ from tests.cluster import Cluster  # noqa: E402
 from tests.installs.building import build_plain  # noqa: E402
 
 _ALL_SYSTEM = re.compile(r"^pytestmark = \[?pytest.mark.system", re.MULTILINE)
-_LONGEST_FIRST = ("libraries", "simulation", "tasks", "checks")
+# `installs` makes what `presets` would otherwise wait for.
+_LONGEST_FIRST = (
+    *("libraries", "installs", "simulation", "presets", "toolchains", "checks", "tasks", "dashboard", "http"),
+    *("shortages", "deploy", "upgrades", "worktrees", "workspaces", "demo", "overload", "test_packaging.py"),
+)
 
 
 def pytest_ignore_collect(collection_path, config):
@@ -31,6 +35,8 @@ def pytest_ignore_collect(collection_path, config):
 def _group(item):
     """A folder stays in one test process, so that its nodes start once."""
     folder = item.nodeid.partition("::")[0].split("/")[1]
+    if folder == "installs" and item.get_closest_marker("system"):
+        return folder
     # The agents' libraries and Hypothesis take a process some 20 s to load. With few cores, only one should pay.
     if int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1)) in (2, 3) and (
         folder in ("a2a", "agents", "memory", "tools") or {"ScriptedModel", "given"} & vars(item.module).keys()
