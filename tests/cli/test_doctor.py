@@ -159,6 +159,18 @@ def test_a_workspace_and_a_sandbox_are_tried_from_inside(cluster, tmp_path):
     assert "cannot write" in found["back end writer"]["text"] and "gone" in found["back end agent"]["text"]
 
 
+def test_a_path_that_shows_or_hides_nothing_is_named(cluster, tmp_path):
+    workers = {
+        "sound": SH | {"readable": [str(tmp_path)], "hidden": [f"{tmp_path}/later"]},
+        "mistyped": SH | {"readable": [f"{tmp_path} "], "hidden": []},
+        "patterned": SH,
+    }
+    found = findings(cluster.node(workers=workers, node={"hidden": [f"{tmp_path}/*.env"]}))
+    assert results(found, *(f"back end {name}" for name in workers)) == ["ok", "warn", "warn"]
+    assert f"`readable` names '{tmp_path} '" in found["back end mistyped"]["text"]
+    assert "*.env', which does not exist: a path" in found["back end patterned"]["text"]
+
+
 @pytest.mark.parametrize(
     ("script", "programs"),
     [

@@ -1,7 +1,7 @@
 """What a worker's processes need besides their program: a sandbox that starts, a workspace, a setup that can run."""
 
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 
 from covey.v1.probe_pb2 import Probe
 from covey_node.workers.folders import Folders
@@ -42,6 +42,20 @@ async def faults(turn: ActiveTurn) -> AsyncIterator[Probe]:
     missing, certain = await place.lacks_for(worker.setup)
     if missing:
         yield lacking("its setup", missing, certain)
+    for fault in _paths_without_effect(turn):
+        yield fault
+
+
+def _paths_without_effect(turn: ActiveTurn) -> Iterator[Probe]:
+    worker, host = turn.settings, turn.host
+    hidden = host.catalog.node_settings().hidden if worker.hidden is None else worker.hidden
+    for key, paths in (("readable", worker.readable), ("hidden", hidden)):
+        for written in paths:
+            is_for_a_shell = any(sign in written for sign in "$*?")
+            # It is sound to hide what is not there yet.
+            if (is_for_a_shell or key == "readable") and not os.path.exists(path := host.folders.path(written)):
+                why = ": a path may begin with ~, but has no variables or patterns" * is_for_a_shell
+                yield Probe(result="warn", text=f"`{key}` names {str(path)!r}, which does not exist{why}")
 
 
 def lacking(what: str, missing: str, certain: bool) -> Probe:
