@@ -25,17 +25,24 @@ def installed_path():
     node = shutil.which("node", path=path)
     if not node or int(subprocess.check_output([node, "-p", "parseInt(process.versions.node)"])) < 22:
         (pytest.fail if "CI" in os.environ else pytest.skip)(f"needs Node 22, on PATH or in {FOLDER.parent}/node")
+    env = os.environ | {"PATH": path}
+
+    def newest(package):
+        return f"{package}@{subprocess.check_output(['npm', 'view', package, 'version'], env=env, text=True).strip()}"
+
     FOLDER.mkdir(parents=True, exist_ok=True)
-    with (FOLDER / "lock").open("a+") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with (FOLDER / "installed").open("a+") as record:
+        fcntl.flock(record, fcntl.LOCK_EX)
         # Once for each run, so that no test process replaces the files that another is using.
         run = os.environ.get("PYTEST_XDIST_TESTRUNUID", str(os.getpid()))
-        if (FOLDER / "lock").read_text() != run:
-            packages = [f"{preset.package}@latest" for preset in PRESETS.values()]
-            npm = ["npm", "install", "--global", "--no-audit", "--no-fund", "--prefix", FOLDER, *packages]
-            subprocess.run(npm, env=os.environ | {"PATH": path}, check=True)
-            lock.truncate(0)
-            lock.write(run)
+        if run not in (recorded := (FOLDER / "installed").read_text().split()):
+            wanted = [newest(preset.package) for preset in PRESETS.values()]
+            record.truncate(0)
+            # npm would also replace a current one, and they are over a gigabyte.
+            if missing := set(wanted) - set(recorded):
+                npm = ["npm", "install", "--global", "--no-audit", "--no-fund", "--prefix", FOLDER, *missing]
+                subprocess.run(npm, env=env, check=True)
+            record.write("\n".join([run, *wanted]))
     return path
 
 
