@@ -20,18 +20,21 @@ from tests.worktrees.repos import Repo
 pytestmark = [pytest.mark.system, pytest.mark.timeout(900)]
 
 CLAUDE, TOKEN = AGENTS["claude"], "the-owners-login"
+ACCOUNTS = {"root": (), "not root": ("unshare", "--user", "--map-user=1000", "--map-group=1000")}
 
 
 class Machine:
     """A network namespace, with a home and no variables but those of a new shell."""
 
-    def __init__(self, network, home, path):
+    def __init__(self, network, home, path, account):
         self.host, self.home, self._hosts_file = network.host(), home, network.hosts_file
         self.env = {"HOME": str(home), "PATH": path, "LANG": "C.UTF-8"}
+        self._account = account
         home.mkdir()
 
     def type(self, script, check=True):
-        shell = ["unshare", "--mount", "sh", "-ec", f"mount --bind {self._hosts_file} /etc/hosts\n{script}"]
+        mounting = ["unshare", "--mount", "sh", "-ec", f'mount --bind {self._hosts_file} /etc/hosts; exec "$@"', "-"]
+        shell = [*mounting, *self._account, "sh", "-ec", script]
         ran = subprocess.run([*self.host.enter, *shell], cwd=self.home, env=self.env, capture_output=True, text=True)
         assert not (check and ran.returncode), ran.stdout + ran.stderr
         return ran.stdout
@@ -48,11 +51,12 @@ class Machine:
             return thread.submit(inside).result()
 
 
-@pytest.fixture
-def machines(plain_install, tmp_path):
+@pytest.fixture(params=ACCOUNTS)
+def machines(request, plain_install, tmp_path):
     network, made = Network(tmp_path), []
     try:
-        made += [Machine(network, tmp_path / name, f"{plain_install.programs}:{installed_path()}") for name in "ab"]
+        path = f"{plain_install.programs}:{installed_path()}"
+        made += [Machine(network, tmp_path / name, path, ACCOUNTS[request.param]) for name in "ab"]
         network.name("big.example.net", made[0].host.address)
         yield made
     finally:
