@@ -19,8 +19,8 @@ from tests.installs.building import build_plain  # noqa: E402
 _ALL_SYSTEM = re.compile(r"^pytestmark = \[?pytest.mark.system", re.MULTILINE)
 # `installs` makes what `presets` would otherwise wait for.
 _LONGEST_FIRST = (
-    *("libraries", "installs", "simulation", "presets", "toolchains", "checks", "tasks", "dashboard", "http"),
-    *("shortages", "deploy", "upgrades", "worktrees", "workspaces", "demo", "overload", "test_packaging.py"),
+    *("libraries", "installs", "simulation", "presets", "worktrees", "checks", "toolchains", "tasks", "http"),
+    *("dashboard", "shortages", "deploy", "upgrades", "workspaces", "demo", "overload", "test_packaging.py"),
 )
 
 
