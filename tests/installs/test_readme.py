@@ -32,12 +32,16 @@ class Machine:
         self._account = account
         home.mkdir()
 
-    def type(self, script, check=True):
+    def type(self, script):
         mounting = ["unshare", "--mount", "sh", "-ec", f'mount --bind {self._hosts_file} /etc/hosts; exec "$@"', "-"]
         shell = [*mounting, *self._account, "sh", "-ec", script]
         ran = subprocess.run([*self.host.enter, *shell], cwd=self.home, env=self.env, capture_output=True, text=True)
-        assert not (check and ran.returncode), ran.stdout + ran.stderr
+        assert not ran.returncode, ran.stdout + ran.stderr
         return ran.stdout
+
+    def stop(self):
+        """As root, since each script of another account has a user namespace of its own, and cannot see the node's."""
+        subprocess.run(["covey", "stop"], env=self.env, capture_output=True)
 
     def model(self):
         """On its loopback. A thread enters the namespace alone, and leaves its sockets and threads there."""
@@ -61,7 +65,7 @@ def machines(request, plain_install, tmp_path):
         yield made
     finally:
         for machine in made:
-            machine.type("covey stop", check=False)
+            machine.stop()
         network.close()
 
 
