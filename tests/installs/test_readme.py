@@ -26,21 +26,28 @@ APP = {
     "parser.txt": "broken\n",
     "parser.test.js": 'require("node:test")("it has text", () => require("node:fs").readFileSync("parser.txt"));\n',
 }
+ACCOUNTS = {"root": (), "not root": ("unshare", "--user", "--map-user=1000", "--map-group=1000")}
 
 
 class Machine:
     """A network namespace, with a home and no variables but those of a new shell."""
 
-    def __init__(self, network, home, path):
+    def __init__(self, network, home, path, account):
         self.host, self.home, self._hosts_file = network.host(), home, network.hosts_file
         self.env = {"HOME": str(home), "PATH": path, "LANG": "C.UTF-8"}
+        self._account = account
         home.mkdir()
 
-    def type(self, script, check=True):
-        shell = ["unshare", "--mount", "sh", "-ec", f"mount --bind {self._hosts_file} /etc/hosts\n{script}"]
+    def type(self, script):
+        mounting = ["unshare", "--mount", "sh", "-ec", f'mount --bind {self._hosts_file} /etc/hosts; exec "$@"', "-"]
+        shell = [*mounting, *self._account, "sh", "-ec", script]
         ran = subprocess.run([*self.host.enter, *shell], cwd=self.home, env=self.env, capture_output=True, text=True)
-        assert not (check and ran.returncode), ran.stdout + ran.stderr
+        assert not ran.returncode, ran.stdout + ran.stderr
         return ran.stdout
+
+    def stop(self):
+        """As root, since each script of another account has a user namespace of its own, and cannot see the node's."""
+        subprocess.run(["covey", "stop"], env=self.env, capture_output=True)
 
     def model(self):
         """On its loopback. A thread enters the namespace alone, and leaves its sockets and threads there."""
@@ -54,16 +61,17 @@ class Machine:
             return thread.submit(inside).result()
 
 
-@pytest.fixture
-def machines(plain_install, tmp_path):
+@pytest.fixture(params=ACCOUNTS)
+def machines(request, plain_install, tmp_path):
     network, made = Network(tmp_path), []
     try:
-        made += [Machine(network, tmp_path / name, f"{plain_install.programs}:{installed_path()}") for name in "ab"]
+        path = f"{plain_install.programs}:{installed_path()}"
+        made += [Machine(network, tmp_path / name, path, ACCOUNTS[request.param]) for name in "ab"]
         network.name("big.example.net", made[0].host.address)
         yield made
     finally:
         for machine in made:
-            machine.type("covey stop", check=False)
+            machine.stop()
         network.close()
 
 
