@@ -18,7 +18,7 @@ from covey.credentials import find_node
 from covey.errors import InvalidArgument, LimitExceeded, ShuttingDown, Unavailable, WaitTimeout, WrongState
 from covey.ids import new_id
 from covey.items import Items
-from covey.landings import Landings
+from covey.landings import Landings, to_land
 from covey.limits import MAX_REQUEST_BYTES
 from covey.memory import Remembering
 from covey.methods import METHODS
@@ -294,12 +294,11 @@ class Client:
         land: bool = False,
         repository: Path | str | None = None,
     ) -> tasks.PlanReply:
-        """Sends a plan, such as one from `covey.plans.read_plan`. `land` is for its worktree tasks, or else for all."""
+        """Sends a plan, such as one from `covey.plans.read_plan`. With `land`, `to_land` says which tasks do."""
         request = tasks.SendPlanRequest(plan_id=plan.plan_id, tasks=plan.tasks, revise=revise or plan.revise)
-        every = [task.spec for task in request.tasks]
-        for spec in [spec for spec in every if imply_worktree(spec)] or every if land else ():
-            spec.land = True
-        specs = [spec for spec in every if imply_worktree(spec)]
+        for task in to_land(request) if land else ():
+            task.spec.land = True
+        specs = [task.spec for task in request.tasks if imply_worktree(task.spec)]
         branch = await self.landings.open(repository) if any(spec.land for spec in specs) else ""
         for base in await self.worktrees.offer_all(specs, repository):
             base.branch = branch

@@ -114,9 +114,9 @@ def word_of_row(row: PlanRow) -> str:
 
 
 def rounds_of(row: PlanRow) -> str:
-    turns = f"{row.turns:,} turn{'s' * (row.turns > 1)}" if row.turns else ""
-    repairs = f", {row.repairs} repair{'s' * (row.repairs > 1)}" if row.repairs else ""
-    return turns + (f", {row.attempts:,} attempts" if row.attempts > 1 else "") + repairs
+    attempts = row.attempts if row.attempts > 1 else 0
+    counts = {"turn": row.turns, "attempt": attempts, "review": row.reviews, "repair": row.repairs}
+    return ", ".join(f"{number:,} {word}{'s' * (number > 1)}" for word, number in counts.items() if number)
 
 
 def cost_of(usage: Usage) -> str:

@@ -11,9 +11,9 @@ from covey.parts import Part, Twin, blocking, several
 from covey.v1 import landing_pb2 as wire
 from covey.v1.node_pb2 import Revision
 from covey.v1.task_pb2 import Task
-from covey.v1.task_service_pb2 import GetTaskRequest
+from covey.v1.task_service_pb2 import GetTaskRequest, PlannedTask, SendPlanRequest
 from covey.words import TASK, LandingState
-from covey.worktrees import Worktrees
+from covey.worktrees import Worktrees, needs_worktree
 
 
 class Landings(Part):
@@ -119,6 +119,12 @@ class Landings(Part):
                         f"the work is on {queue.tip.branch}, but git could not push it to {remote}",
                         "Mend what git names, and push.",
                     )
+
+
+def to_land(plan: SendPlanRequest) -> list[PlannedTask]:
+    """What `--land` covers. Where some tasks say `worktree`, those that have none are no work on the code."""
+    picks = any(task.spec.worktree for task in plan.tasks)
+    return [task for task in plan.tasks if not task.stays and (not picks or needs_worktree(task.spec))]
 
 
 class BlockingLandings(Twin[Landings]):

@@ -216,6 +216,7 @@ class _PlanReader:
             elif base and base in own_ids:
                 fields["base"] = fields["base"].removesuffix(base) + self._prefix + base
             task = PlannedTask(task_id=self._prefix + task_id, spec=TaskSpec(**fields))
+            task.stays = not fields.get("land", fields.get("worktree", True))
             size_bytes += task.ByteSize()
             check_size(size_bytes)
             request.tasks.append(task)

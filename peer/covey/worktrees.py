@@ -172,9 +172,15 @@ class BlockingWorktrees(Twin[Worktrees]):
     prune = blocking(Worktrees.prune)
 
 
+def needs_worktree(spec: TaskSpec) -> bool:
+    """A follow-up has that of the task before it."""
+    is_judged = (spec.review or spec.land) and not spec.follows
+    return bool(spec.worktree or spec.base or spec.dirty or spec.best_of or is_judged)
+
+
 def imply_worktree(spec: TaskSpec) -> bool:
-    """Sets `worktree` if another option needs it, and returns it. A follow-up has that of the task before it."""
-    if spec.base or spec.dirty or spec.best_of or ((spec.review or spec.land) and not spec.follows):
+    """Sets `worktree` if another option needs it, and returns it."""
+    if needs_worktree(spec):
         spec.worktree = True
     if spec.best_of == 1:
         spec.best_of = 0

@@ -32,7 +32,7 @@ def test_every_view_of_unchecked_work_has_its_branch_and_the_reason(a, repo, nod
     sent = a("task", "send", f"sh@{node}", "echo x > new; echo done", "--worktree", "--wait", "--id", task_id)
     task = a.json("task", "show", task_id)
     why = task["verification"]["reason"]
-    assert why == "a has no profile; add one to task_acceptance.profiles"
+    assert why == "the repository has no checks; `covey init` writes them"
     views = [("task", verb, task_id) for verb in ("wait", "show", "tree", "cancel")]
     views += [("task", "wait", task_id, task_id), ("task", "list", "--limit", 1), ("status",)]
     for text in (sent.output, *(a(*words).output for words in views)):

@@ -212,7 +212,7 @@ async def test_unchecked_code_says_why_and_blocked_work_is_followed_up_from_the_
     repo = Repo(tmp_path / "repo")
     task = await covey.run("sh@b", "echo 'RESULT: blocked'; echo 'SUMMARY: which?'", task_id="stuck", **repo.worktree)
     for page in (await mine.page(""), await mine.page("tasks"), await mine.page("task", id="stuck")):
-        assert "Unchecked: a has no profile" in page and task.worktree.branch in page
+        assert "Unchecked: the repository has no checks" in page and task.worktree.branch in page
         assert 'class="state good">completed' not in page
     assert "Needs you blocked" in text_of(await mine.page(""))
     assert (await mine.submit("", "task/send", prompt="echo this one")).ok

@@ -21,7 +21,7 @@ pytestmark = [pytest.mark.system, pytest.mark.timeout(600)]
 
 COVEY = [sys.executable, "-m", "covey_node"]
 _NO_LANDLOCK = "import os; real = os.uname(); os.uname = lambda: os.uname_result((*real[:4], 'riscv64'))"
-_ROW = re.compile(r"^ *([a-z-]+) +(landed|failed) +(verified|failed) +[0-9a-f]{12} +(\d turns?(?:, 1 repair)?)", re.M)
+_ROW = re.compile(r"^ *([a-z-]+) +(landed|failed) +(verified|failed) +[0-9a-f]{12} +(\d turns?(?:, \d \w+)?)", re.M)
 # Of a pair, either may be the one that goes back.
 _PAIRS = {"may-day": "conflicting", "christmas": "conflicting", "rename": "breaking", "deadline": "breaking"}
 
@@ -84,7 +84,7 @@ def test_the_demo_ends_with_the_readmes_table_and_if_kept_serves_its_dashboard(l
         ("leap", "landed", "verified", "2 turns"),
         ("months", "landed", "verified", "1 turn"),
         ("ordinals", "failed", "failed", "2 turns"),
-        ("quarters", "landed", "verified", "2 turns"),
+        ("quarters", "landed", "verified", "2 turns, 2 reviews"),
         ("renewals", "landed", "verified", "1 turn"),
     ]
     (shown,) = map(rows_in, blocks(ROOT / "README.md", "console"))

@@ -4,6 +4,7 @@ import json
 import pytest
 
 from covey.errors import InvalidArgument, NotFound, WrongState
+from covey.landings import to_land
 from covey.plans import parse_plan
 from tests.cluster import until
 from tests.dashboard.browser import Tab, link_for
@@ -193,6 +194,19 @@ async def test_a_plan_lands_and_its_table_tells_the_morning(mesh, owner, app, tm
         last.title == "Plan evening has landed"
         and f"flaky: landed, verified, {app.git('rev-parse', 'main')[:12]}" in last.text
     )
+
+
+@pytest.mark.parametrize(
+    ("keys", "landing"),
+    [
+        (["", "review: me", "best_of: 2", "base: main"], [0, 1, 2, 3]),
+        (["", "land: false", "worktree: false", "land: true"], [0, 3]),
+        (["", "worktree: true", "review: me", "worktree: true, land: false"], [1, 2]),
+    ],
+)
+def test_a_plan_lands_whole_unless_its_file_says_otherwise(keys, landing):
+    text = "".join(f"- {{id: {number}, prompt: x, {more}}}\n" for number, more in enumerate(keys))
+    assert [int(task.task_id) for task in to_land(parse_plan(text, default_id="p"))] == landing
 
 
 async def test_what_cannot_land_is_refused_with_the_cause(mesh, owner, app, tmp_path):

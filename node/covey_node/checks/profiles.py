@@ -124,6 +124,8 @@ class Profiles:
 
     def why_uncovered(self, node: str, worker: str, role: str, site: Site) -> str:
         """It names no path of this machine, since any user and their agents read it."""
+        if not self._settings().profiles and site.commit:
+            return "the repository has no checks; `covey init` writes them"
         if not self._settings().profiles:
             return f"{node} has no profile; add one to task_acceptance.profiles"
         if not self.enabled:

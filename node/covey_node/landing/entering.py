@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Callable, Container, Sequence
 
+from covey import endings
 from covey.errors import InvalidArgument, LimitExceeded, WrongState
 from covey.v1.coding_pb2 import Base
 from covey.v1.landing_pb2 import Landing, LandingQueue, LandingSource
@@ -171,7 +172,8 @@ class Entering:
         if not row.ended:
             return
         if task.outcome != Outcome.COMPLETED or not work.commit or work.omitted:
-            why = f"{task.task_id} has the outcome {task.outcome}: {work.omitted or task.reason or task.summary}"
+            which = "repair" if entry.rounds else "task"
+            why = f"its {which} ended {endings.word_of(task)}: {work.omitted or task.reason or task.summary}"
             entry.caused_by, root = entry.id, shlex.quote(task.caused_by or task.task_id)
             action = "" if task.outcome == Outcome.CANCELLED else f"covey task retry {root}"
             self._records.put(tx, row.scope, entry, State.LEFT_OUT, why, action)

@@ -74,6 +74,7 @@ def add_cost(db: Reader, row: Row, line: PlanRow) -> int:
     for attempt in (*attempts.since(db, row, 1), task) if task.attempt > 1 else (task,):
         _add(line.usage, attempt.usage)
         _add(line.usage, attempt.review.usage)
+        line.reviews = min(line.reviews + attempt.review.rounds, _MOST)
         # A recheck repeats the turns of the attempt whose answer it judges.
         if attempt.turns and not attempt.report_of:
             line.turns, count = min(line.turns + attempt.turns, _MOST), count + 1

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from covey.v1 import task_pb2 as covey_dot_v1_dot_task__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x13\x63ovey/v1/plan.proto\x12\x08\x63ovey.v1\x1a\x13\x63ovey/v1/task.proto\"\xa5\x03\n\x04Plan\x12\x0f\n\x07plan_id\x18\x01 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\r\x12\r\n\x05\x65nded\x18\x03 \x01(\x08\x12\x11\n\tsucceeded\x18\x04 \x01(\x08\x12*\n\x06\x63ounts\x18\x05 \x03(\x0b\x32\x1a.covey.v1.Plan.CountsEntry\x12\x12\n\nneeds_user\x18\x06 \x01(\r\x12\x1e\n\x05usage\x18\x07 \x01(\x0b\x32\x0f.covey.v1.Usage\x12\x12\n\ncreated_at\x18\x08 \x01(\x01\x12\x10\n\x08\x65nded_at\x18\t \x01(\x01\x12\x1f\n\x04rows\x18\n \x03(\x0b\x32\x11.covey.v1.PlanRow\x12\x11\n\ttruncated\x18\x0b \x01(\x08\x12\x0f\n\x07in_turn\x18\x0c \x01(\x08\x12.\n\x08landings\x18\x14 \x03(\x0b\x32\x1c.covey.v1.Plan.LandingsEntry\x1a-\n\x0b\x43ountsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\x1a/\n\rLandingsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\"\xff\x01\n\x07PlanRow\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\r\n\x05title\x18\x02 \x01(\t\x12\r\n\x05state\x18\x03 \x01(\t\x12\r\n\x05label\x18\x04 \x01(\t\x12\x0e\n\x06\x63ommit\x18\x05 \x01(\t\x12\x11\n\tdelivered\x18\x06 \x01(\x08\x12\r\n\x05turns\x18\x07 \x01(\r\x12\x10\n\x08\x61ttempts\x18\x08 \x01(\r\x12\x1e\n\x05usage\x18\t \x01(\x0b\x32\x0f.covey.v1.Usage\x12\x0c\n\x04note\x18\n \x01(\t\x12\"\n\x05needs\x18\x0b \x01(\x0b\x32\x13.covey.v1.Attention\x12\x0f\n\x07landing\x18\x14 \x01(\t\x12\x0f\n\x07repairs\x18\x15 \x01(\r\"\x1e\n\x0bPlanRequest\x12\x0f\n\x07plan_id\x18\x01 \x01(\t\"9\n\x10ListPlansRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\"B\n\x08PlanPage\x12\x1d\n\x05plans\x18\x01 \x03(\x0b\x32\x0e.covey.v1.Plan\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"5\n\x0fWaitPlanRequest\x12\x0f\n\x07plan_id\x18\x01 \x01(\t\x12\x11\n\ttimeout_s\x18\x02 \x01(\x01\"I\n\x12PlanAttemptRequest\x12\x0f\n\x07plan_id\x18\x01 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\r\x12\x11\n\ttimeout_s\x18\x03 \x01(\x01\x32\xc3\x02\n\x0bPlanService\x12\x35\n\x07GetPlan\x12\x15.covey.v1.PlanRequest\x1a\x0e.covey.v1.Plan\"\x03\x90\x02\x01\x12@\n\tListPlans\x12\x1a.covey.v1.ListPlansRequest\x1a\x12.covey.v1.PlanPage\"\x03\x90\x02\x01\x12:\n\x08WaitPlan\x12\x19.covey.v1.WaitPlanRequest\x1a\x0e.covey.v1.Plan\"\x03\x90\x02\x01\x12?\n\nCancelPlan\x12\x1c.covey.v1.PlanAttemptRequest\x1a\x0e.covey.v1.Plan\"\x03\x90\x02\x02\x12>\n\tRetryPlan\x12\x1c.covey.v1.PlanAttemptRequest\x1a\x0e.covey.v1.Plan\"\x03\x90\x02\x02\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x13\x63ovey/v1/plan.proto\x12\x08\x63ovey.v1\x1a\x13\x63ovey/v1/task.proto\"\xa5\x03\n\x04Plan\x12\x0f\n\x07plan_id\x18\x01 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\r\x12\r\n\x05\x65nded\x18\x03 \x01(\x08\x12\x11\n\tsucceeded\x18\x04 \x01(\x08\x12*\n\x06\x63ounts\x18\x05 \x03(\x0b\x32\x1a.covey.v1.Plan.CountsEntry\x12\x12\n\nneeds_user\x18\x06 \x01(\r\x12\x1e\n\x05usage\x18\x07 \x01(\x0b\x32\x0f.covey.v1.Usage\x12\x12\n\ncreated_at\x18\x08 \x01(\x01\x12\x10\n\x08\x65nded_at\x18\t \x01(\x01\x12\x1f\n\x04rows\x18\n \x03(\x0b\x32\x11.covey.v1.PlanRow\x12\x11\n\ttruncated\x18\x0b \x01(\x08\x12\x0f\n\x07in_turn\x18\x0c \x01(\x08\x12.\n\x08landings\x18\x14 \x03(\x0b\x32\x1c.covey.v1.Plan.LandingsEntry\x1a-\n\x0b\x43ountsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\x1a/\n\rLandingsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\"\x90\x02\n\x07PlanRow\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\r\n\x05title\x18\x02 \x01(\t\x12\r\n\x05state\x18\x03 \x01(\t\x12\r\n\x05label\x18\x04 \x01(\t\x12\x0e\n\x06\x63ommit\x18\x05 \x01(\t\x12\x11\n\tdelivered\x18\x06 \x01(\x08\x12\r\n\x05turns\x18\x07 \x01(\r\x12\x10\n\x08\x61ttempts\x18\x08 \x01(\r\x12\x1e\n\x05usage\x18\t \x01(\x0b\x32\x0f.covey.v1.Usage\x12\x0c\n\x04note\x18\n \x01(\t\x12\"\n\x05needs\x18\x0b \x01(\x0b\x32\x13.covey.v1.Attention\x12\x0f\n\x07landing\x18\x14 \x01(\t\x12\x0f\n\x07repairs\x18\x15 \x01(\r\x12\x0f\n\x07reviews\x18\x16 \x01(\r\"\x1e\n\x0bPlanRequest\x12\x0f\n\x07plan_id\x18\x01 \x01(\t\"9\n\x10ListPlansRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\"B\n\x08PlanPage\x12\x1d\n\x05plans\x18\x01 \x03(\x0b\x32\x0e.covey.v1.Plan\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"5\n\x0fWaitPlanRequest\x12\x0f\n\x07plan_id\x18\x01 \x01(\t\x12\x11\n\ttimeout_s\x18\x02 \x01(\x01\"I\n\x12PlanAttemptRequest\x12\x0f\n\x07plan_id\x18\x01 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\r\x12\x11\n\ttimeout_s\x18\x03 \x01(\x01\x32\xc3\x02\n\x0bPlanService\x12\x35\n\x07GetPlan\x12\x15.covey.v1.PlanRequest\x1a\x0e.covey.v1.Plan\"\x03\x90\x02\x01\x12@\n\tListPlans\x12\x1a.covey.v1.ListPlansRequest\x1a\x12.covey.v1.PlanPage\"\x03\x90\x02\x01\x12:\n\x08WaitPlan\x12\x19.covey.v1.WaitPlanRequest\x1a\x0e.covey.v1.Plan\"\x03\x90\x02\x01\x12?\n\nCancelPlan\x12\x1c.covey.v1.PlanAttemptRequest\x1a\x0e.covey.v1.Plan\"\x03\x90\x02\x02\x12>\n\tRetryPlan\x12\x1c.covey.v1.PlanAttemptRequest\x1a\x0e.covey.v1.Plan\"\x03\x90\x02\x02\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -53,17 +53,17 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PLAN_LANDINGSENTRY']._serialized_start=429
   _globals['_PLAN_LANDINGSENTRY']._serialized_end=476
   _globals['_PLANROW']._serialized_start=479
-  _globals['_PLANROW']._serialized_end=734
-  _globals['_PLANREQUEST']._serialized_start=736
-  _globals['_PLANREQUEST']._serialized_end=766
-  _globals['_LISTPLANSREQUEST']._serialized_start=768
-  _globals['_LISTPLANSREQUEST']._serialized_end=825
-  _globals['_PLANPAGE']._serialized_start=827
-  _globals['_PLANPAGE']._serialized_end=893
-  _globals['_WAITPLANREQUEST']._serialized_start=895
-  _globals['_WAITPLANREQUEST']._serialized_end=948
-  _globals['_PLANATTEMPTREQUEST']._serialized_start=950
-  _globals['_PLANATTEMPTREQUEST']._serialized_end=1023
-  _globals['_PLANSERVICE']._serialized_start=1026
-  _globals['_PLANSERVICE']._serialized_end=1349
+  _globals['_PLANROW']._serialized_end=751
+  _globals['_PLANREQUEST']._serialized_start=753
+  _globals['_PLANREQUEST']._serialized_end=783
+  _globals['_LISTPLANSREQUEST']._serialized_start=785
+  _globals['_LISTPLANSREQUEST']._serialized_end=842
+  _globals['_PLANPAGE']._serialized_start=844
+  _globals['_PLANPAGE']._serialized_end=910
+  _globals['_WAITPLANREQUEST']._serialized_start=912
+  _globals['_WAITPLANREQUEST']._serialized_end=965
+  _globals['_PLANATTEMPTREQUEST']._serialized_start=967
+  _globals['_PLANATTEMPTREQUEST']._serialized_end=1040
+  _globals['_PLANSERVICE']._serialized_start=1043
+  _globals['_PLANSERVICE']._serialized_end=1366
 # @@protoc_insertion_point(module_scope)

@@ -153,6 +153,7 @@ class PlanRow(_message.Message):
     NEEDS_FIELD_NUMBER: _builtins.int
     LANDING_FIELD_NUMBER: _builtins.int
     REPAIRS_FIELD_NUMBER: _builtins.int
+    REVIEWS_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     title: _builtins.str
     state: _builtins.str
@@ -171,6 +172,8 @@ class PlanRow(_message.Message):
     """`Landing.state`, if it is to land. Once that is `landed`, `commit` is the one on the branch."""
     repairs: _builtins.int
     """How often its landing sent it back. `turns` and `usage` count those too."""
+    reviews: _builtins.int
+    """How often it was reviewed."""
     @_builtins.property
     def usage(self) -> _task_pb2.Usage:
         """Only tokens, calls and time."""
@@ -195,10 +198,11 @@ class PlanRow(_message.Message):
         needs: _task_pb2.Attention | None = ...,
         landing: _builtins.str = ...,
         repairs: _builtins.int = ...,
+        reviews: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["needs", b"needs", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "commit", b"commit", "delivered", b"delivered", "label", b"label", "landing", b"landing", "needs", b"needs", "note", b"note", "repairs", b"repairs", "state", b"state", "task_id", b"task_id", "title", b"title", "turns", b"turns", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "commit", b"commit", "delivered", b"delivered", "label", b"label", "landing", b"landing", "needs", b"needs", "note", b"note", "repairs", b"repairs", "reviews", b"reviews", "state", b"state", "task_id", b"task_id", "title", b"title", "turns", b"turns", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

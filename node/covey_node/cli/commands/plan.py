@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from covey.client import Client
+from covey.landings import to_land
 from covey.plain import as_data
 from covey.plans import read_plan
 from covey.starts import refs_among
@@ -46,12 +47,15 @@ async def send(client: Client, file: str, revise: bool, land: bool, push: str, w
     plan = read_plan(file, prefix=prefix)
     lands = land or any(task.spec.land for task in plan.tasks)
     require_landing(push, lands)
+    landing = {task.task_id for task in to_land(plan)} if land else set()
     reply = await client.send_plan(plan, revise=revise, land=land)
     dropped = f", dropped {some(reply.dropped)}" if reply.dropped else ""
     news = f"{len(reply.added):,} new" if reply.added else "none new"
     advise(["Plan ", bold(reply.plan_id), f": {count(len(reply.tasks), 'task')}, {news}{dropped}"])
     if reply.prefix:
         advise(dim(f"Other work had one of its ids, so its tasks are named {reply.prefix}ID."))
+    if land and (staying := [task.task_id for task in plan.tasks if task.task_id not in landing]):
+        advise(Styled(f"Not to land, as the file has it: {some(staying)}", "yellow"))
     if lands and (wait or push):
         await wait_for_plan(client, reply.plan_id, push=push)
         return
