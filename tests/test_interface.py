@@ -66,7 +66,8 @@ def test_the_page_names_every_method_option_code_and_variable():
 def test_every_record_that_the_client_takes_or_gives_can_be_imported():
     signatures = "".join(re.findall(r"^python covey\.Client\..*", LISTING.read_text(), re.MULTILINE))
     named = set(re.findall(r"(?:: |-> |\[)([A-Z]\w+)", signatures))
-    assert named - {*records.__all__, "None"} == {"AsyncIterator", "BinaryIO", "Mapping", "Message", "Path", "Sequence"}
+    of_libraries = {"AsyncIterator", "BinaryIO", "Callable", "Mapping", "Message", "Path", "Sequence"}
+    assert named - {*records.__all__, "None"} == of_libraries
     fields = [
         field for name in set(records.__all__) - {"as_data"} for field in getattr(records, name).DESCRIPTOR.fields
     ]
