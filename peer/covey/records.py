@@ -4,7 +4,7 @@ from covey.plain import as_data
 from covey.v1.audit_pb2 import AuditEntry, AuditPage
 from covey.v1.batch_pb2 import Refusal
 from covey.v1.check_pb2 import Decision
-from covey.v1.coding_pb2 import Base, Check, Verification, Worktree
+from covey.v1.coding_pb2 import Base, Check, Move, Verification, Worktree
 from covey.v1.habits_pb2 import Habits
 from covey.v1.item_pb2 import Item, ItemPage
 from covey.v1.landing_pb2 import Landing, LandingList, LandingQueue
@@ -28,10 +28,12 @@ from covey.v1.schedule_pb2 import Schedule
 from covey.v1.task_pb2 import (
     Attempt,
     Attention,
+    Candidate,
     Evidence,
     Handoff,
     InboxEntry,
     Requirement,
+    Review,
     Task,
     TaskSpec,
     Usage,
@@ -48,6 +50,7 @@ __all__ = [
     "AuditEntry",
     "AuditPage",
     "Base",
+    "Candidate",
     "Check",
     "Checkout",
     "CheckoutList",
@@ -68,6 +71,7 @@ __all__ = [
     "LandingQueue",
     "Memories",
     "Memory",
+    "Move",
     "NewInvite",
     "NewUser",
     "Notes",
@@ -86,6 +90,7 @@ __all__ = [
     "Proof",
     "Refusal",
     "Requirement",
+    "Review",
     "Run",
     "RunOutput",
     "RunPage",
