@@ -48,7 +48,7 @@ def _write_docs(found: Results) -> None:
     _PAGE.write_text(before + _BEGIN + figures + rest[rest.index(_END) :], encoding="utf-8")
 
 
-@click.command(epilog=f"SECTIONS: {', '.join(SECTIONS)}. By default all but soak.")
+@click.command(epilog=f"SECTIONS: {', '.join(SECTIONS)}. By default all but against and soak.")
 @click.argument("sections", nargs=-1, type=click.Choice(list(SECTIONS)), metavar="[SECTIONS]...")
 @click.option("--rounds", type=click.IntRange(1, 100), help="By default 5, 3 in the slow sections, and 1 in floods.")
 @click.option("--system", "words", metavar="WORD", multiple=True, help="In peers, only systems so named. Repeatable.")
@@ -56,7 +56,7 @@ def _write_docs(found: Results) -> None:
 @click.option(
     "--checkout",
     type=click.Path(exists=True, file_okay=False, resolve_path=True),
-    help="Flood the nodes of another checkout, which has a .venv. Kept only with --results.",
+    help="Another checkout, with a .venv: for `against`, or to flood its nodes, which is kept only with --results.",
 )
 @click.option("--smoke", is_flag=True, help="All sections at tiny sizes, to check results. Kept only with --results.")
 @click.option(
@@ -79,7 +79,7 @@ def main(
     docs: bool,
 ) -> None:
     """Measure Covey, and print the kept results of all sections as Markdown."""
-    file = file or (None if smoke or checkout else _KEPT)
+    file = file or (None if smoke or (checkout and "floods" in sections) else _KEPT)
     try:
         found = results.read(file) if file else {}
     except ValidationError:
@@ -92,8 +92,10 @@ def main(
         if rounds:
             sizes = dataclasses.replace(sizes, rounds=rounds, long_rounds=rounds, flood_rounds=rounds)
         names = sections or [name for name, section in SECTIONS.items() if section.by_default or smoke]
-        if checkout and not (list(names) == ["floods"] and Path(checkout, ".venv/bin/python").exists()):
-            raise click.UsageError("--checkout is for `floods` alone, and needs `make install` in that checkout.")
+        if checkout and not (list(names) in (["floods"], ["against"]) and Path(checkout, ".venv/bin/python").exists()):
+            raise click.UsageError(
+                "--checkout is for `floods` or `against` alone, and needs `make install` in that checkout."
+            )
         _prepare(names, words)
         asyncio.run(_measure(names, sizes, found, file))
     if docs:

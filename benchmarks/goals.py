@@ -7,7 +7,7 @@ from enum import StrEnum
 
 from benchmarks.load import IN_FLIGHT, TASKS_PER_S
 from benchmarks.results import Results, Run
-from benchmarks.sections import cli, drain, floods, idle, landing, peers, soak, stored, wake
+from benchmarks.sections import against, cli, drain, floods, idle, landing, peers, soak, stored, wake
 from benchmarks.systems.catalog import ONE_NODE, PEERS, TWO_NODES
 
 
@@ -96,6 +96,17 @@ def _landing(run: Run) -> Iterator[Goal]:
         )
 
 
+def _against(run: Run) -> Iterator[Goal]:
+    def pairs(subject: str) -> Iterator[tuple[float, float]]:
+        return zip(run.values(subject, against.OWN), run.values(subject, against.OTHER), strict=True)
+
+    for subject, where in ((against.ONE_NODE, "on one node"), (against.TWO_NODES, "across two nodes")):
+        ratios = [own / other for own, other in pairs(subject)]
+        yield Goal(f"Throughput {where}, against the last release", ratios, "times", 0.9, 1, more_is_better=True)
+    more_ms = [own - other for own, other in pairs(against.SANDBOXED)]
+    yield Goal("A task in the sandbox, beyond the last release's", more_ms, "ms", must=15, target=5)
+
+
 def _soak(run: Run) -> Iterator[Goal]:
     # The first two parts are left to caches that fill.
     early, late = run.subjects[2], run.subjects[-1]
@@ -126,6 +137,7 @@ _BY_SECTION: dict[str, Callable[[Run], Iterator[Goal]]] = {
     "wake": _wake,
     "landing": _landing,
     "floods": _floods,
+    "against": _against,
     "soak": _soak,
 }
 

@@ -26,7 +26,7 @@ class Sizes:
     floods: tuple[str, ...] = ()
     flood_rounds: int = 1
     flood_scale: float = 1
-    # Another checkout of Covey, whose nodes are flooded in place of this one's.
+    # Another checkout of Covey, whose nodes are flooded in place of this one's, or measured beside them.
     checkout: str = ""
     landings: int = 20
 

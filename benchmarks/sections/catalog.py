@@ -4,7 +4,21 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 
 from benchmarks.results import Reading
-from benchmarks.sections import cli, drain, floods, idle, landing, mesh, peers, plans, soak, stored, wake, watchers
+from benchmarks.sections import (
+    against,
+    cli,
+    drain,
+    floods,
+    idle,
+    landing,
+    mesh,
+    peers,
+    plans,
+    soak,
+    stored,
+    wake,
+    watchers,
+)
 from benchmarks.sizes import Sizes
 
 
@@ -27,5 +41,6 @@ SECTIONS = {
     "landing": Section("Runs of the tests for a landing", landing.measure),
     "mesh": Section("A mesh", mesh.measure),
     "floods": Section("Floods", floods.measure),
+    "against": Section("Against the last release", against.measure, by_default=False),
     "soak": Section("A long run", soak.measure, by_default=False),
 }

@@ -36,12 +36,12 @@ async def measure(sizes: Sizes) -> AsyncIterator[Reading]:
         async with node.client() as client:
             for _ in range(sizes.rounds):
                 for subject, worker, view in cases:
-                    task_ms = await _median_ms(partial(_as_task, client, worker), sizes.samples)
-                    bare_ms = await _median_ms(partial(_bare, cat, view), sizes.samples)
+                    task_ms = await median_ms(partial(as_task, client, worker), sizes.samples)
+                    bare_ms = await median_ms(partial(_bare, cat, view), sizes.samples)
                     yield Reading(subject, "Task, ms", task_ms)
                     yield Reading(subject, "Bare run, ms", bare_ms)
                     yield Reading(subject, BEYOND_MS, task_ms - bare_ms)
-                python_ms = await _median_ms(partial(_as_task, client, "echo"), sizes.samples)
+                python_ms = await median_ms(partial(as_task, client, "echo"), sizes.samples)
                 yield Reading("A `python` worker, for comparison", "Task, ms", python_ms)
 
 
@@ -57,7 +57,7 @@ def _view(home: Path) -> View:
     return View(Confinement(writable=folders, hidden=hidden, replaced=replaced, offers=offers))
 
 
-async def _as_task(client: Client, worker: str, payload: str) -> str:
+async def as_task(client: Client, worker: str, payload: str) -> str:
     return (await client.run(worker, payload)).report
 
 
@@ -69,7 +69,7 @@ async def _bare(program: str, view: View | None, payload: str) -> str:
     return view.start(run) if view else run((), ())
 
 
-async def _median_ms(echo: Callable[[str], Awaitable[str]], samples: int) -> float:
+async def median_ms(echo: Callable[[str], Awaitable[str]], samples: int) -> float:
     took_s = []
     for _ in range(samples):
         await asyncio.sleep(_PAUSE_S)
