@@ -16,7 +16,7 @@ from covey_node.trees.removing import scratch
 from covey_node.trees.walking import Walk
 
 _NOT_COPIED = ("node.lock", "node.log", "tool-caches", "replaced-", ".copying-")
-_CHECKS_COPIES = "checks/copies"
+_GONE_AT_A_START = ("checks/copies", "checks/setups")
 # Here a container that a worker started may have left files of another account.
 _WORKERS_OWN = ("sessions/", "workspaces/", "worktrees/", "checks/caches/")
 
@@ -98,7 +98,7 @@ def _copy_home(
 
 def _is_copied(home: Home, with_workspaces: bool, entry: Walk) -> bool:
     if entry.depth:
-        return entry.depth > 1 or entry.path != _CHECKS_COPIES
+        return entry.depth > 1 or entry.path not in _GONE_AT_A_START
     beside = (home.database_file.name, state_folder(home.database_file).name)
     if entry.name.startswith((*beside, *_NOT_COPIED)) or entry.name in (home.settings_file.name, home.trash.name):
         return False

@@ -75,7 +75,7 @@ async def test_the_nearest_folder_wins_and_then_the_nearest_checkout(disk):
 @pytest.mark.parametrize(
     ("profile", "enabled", "role", "said"),
     [
-        (None, True, "coder", "n has no profile"),
+        (None, True, "coder", "`covey init` writes them"),
         ({}, False, "coder", "checks are off on n"),
         ({}, True, "tester", "covers the role tester; roles that are covered: coder"),
         ({}, True, "", "covers w, which has no role"),

@@ -23,7 +23,7 @@ def roll_of(kind, report):
 def test_pytest_names_a_test_alike_in_every_copy_and_a_file_that_cannot_load_is_none(tmp_path):
     (copy := tmp_path / "checks/copies/x1/work").mkdir(parents=True)
     (copy / "test_a.py").write_text(
-        "import pytest\n@pytest.mark.parametrize('file', [__file__])\ndef test_good(file): ...\n"
+        "import pytest\n@pytest.mark.parametrize('file', [__file__], ids=[__file__])\ndef test_good(file): ...\n"
         "def test_bad(): assert 0\n@pytest.mark.xfail\ndef test_excused(): assert 0\n"
     )
     (copy / "test_b.py").write_text("import nothing_of_that_name")

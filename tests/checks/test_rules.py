@@ -146,4 +146,4 @@ def test_only_the_profiles_own_runner_counts_as_missing(command, status, output,
 
 def test_an_accepted_decision_verifies_only_its_own_commit():
     decision = Decision(status="accepted", commit="a" * 40)
-    assert [verification_of(decision, commit * 40).label for commit in "ab"] == ["verified", "out_of_date"]
+    assert [verification_of([decision], commit * 40).label for commit in "ab"] == ["verified", "out_of_date"]

@@ -21,7 +21,9 @@ def read_until(descriptor, wanted):
 
 
 def test_listing_tasks_imports_nothing_heavy(a):
-    process = Shell(a.home, PYTHONPROFILEIMPORTTIME="1").start("task", "list", text=True)
+    # Only this task, since wide characters in another test's would need rich.
+    a("task", "send", "sh", "true # this · that…", "--wait")
+    process = Shell(a.home, PYTHONPROFILEIMPORTTIME="1").start("task", "list", "--limit", "1", text=True)
     _, log = process.communicate()
     modules = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     imported = {module.partition(".")[0] for module in modules}

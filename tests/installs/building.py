@@ -45,7 +45,7 @@ def run(*argv, cwd):
 def build_plain(tmp_path_factory):
     def make(folder):
         run(sys.executable, "-m", "venv", "--clear", folder, cwd=folder)
-        run(Install(folder).python, "-m", "pip", "install", build_wheel(tmp_path_factory), cwd=folder)
+        run(Install(folder).python, "-m", "pip", "install", "--no-compile", build_wheel(tmp_path_factory), cwd=folder)
 
     return Install(once(tmp_path_factory, "plain", make))
 
@@ -66,7 +66,7 @@ def build_on_newest_python(tmp_path_factory):
 def _with_uv(tmp_path_factory, name, python, *options):
     def make(folder):
         run(*_UV, "venv", "--clear", "--python", python, folder, cwd=folder.parent)
-        wheels = ["--only-binary", ":all:", "--compile-bytecode", build_wheel(tmp_path_factory)]
+        wheels = ["--only-binary", ":all:", build_wheel(tmp_path_factory)]
         run(*_UV, "pip", "install", "--python", folder, *options, *wheels, cwd=folder)
 
     return Install(once(tmp_path_factory, name, make))

@@ -53,7 +53,10 @@ def _nothing_is_lost(cores, stored, seen):
 def _nothing_starts_twice(seen):
     for (task_id, attempt, turn), count in seen.starts.items():
         assert count == 1, f"nothing starts twice, but turn {turn} of {task_id} did"
-        assert attempt <= seen.attempts_asked[task_id], f"nothing starts twice, but {task_id} had an attempt unasked"
+        # A dependent that never ran gets another attempt when what it needs is retried.
+        ran = {each for name, each, _ in seen.starts if name == task_id}
+        number = len(ran) if task_id in seen.dependents else attempt
+        assert number <= seen.attempts_asked[task_id], f"nothing starts twice, but {task_id} had an attempt unasked"
 
 
 def _each_ends_once_and_alike(stored, seen):

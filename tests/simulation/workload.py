@@ -27,7 +27,7 @@ class Workload:
         self.accepted, self.attempts_asked = {}, defaultdict(lambda: 1)
         self.starts, self.users_seen = Counter(), defaultdict(set)
         self.endings, self.told, self.winners = defaultdict(list), Counter(), set()
-        self.cancelled = set()
+        self.cancelled, self.dependents = set(), set()
 
     def prepare(self, core):
         def ended(tx, row):
@@ -72,6 +72,7 @@ class Workload:
             await self.insist(origin, caller, method, request)
 
         self.users_seen[task_id].add(user)
+        self.dependents.update([task_id] if spec.after else [])
         try:
             await twice("SendTask", wire.SendTaskRequest(task_id=task_id, spec=spec))
         except errors.UnknownWorker:

@@ -25,7 +25,8 @@ def test_any_walk_ends_at_most_once_and_what_may_have_acted_is_never_called_not_
         walk.append(data.draw(st.sampled_from(sorted(ONWARD[walk[-1]]))))
     assert not ENDINGS & set(walk[:-1])
     if walk[-1] in (State.COMPLETED, State.TIMED_OUT):
-        assert State.RUNNING in walk
+        # The work of a best-of task is done by its candidates.
+        assert State.RUNNING in walk or (walk[-2], walk[-1]) == (TABLE[State.QUEUED, Event.FAN_OUT], State.COMPLETED)
     if walk[-1] == State.NOT_RUN:
         assert walk[-2] == State.QUEUED
 

@@ -24,6 +24,8 @@ Line = Cell | Sequence[Cell]
 
 # Control characters, and the marks that reorder or break the text around them.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# ASCII, and the marks that Covey's own lines have.
+_NARROW = re.compile(r"[\x00-\x7f·…]*")
 _COLOURS = {
     "green": (
         "verified",
@@ -91,7 +93,7 @@ def _cells(line: Line) -> list[Styled]:
 
 def _width(text: str) -> int:
     """rich is imported only for text that needs it, or every command would start later."""
-    if text.isascii():
+    if _NARROW.fullmatch(text):
         return len(text)
     from rich.cells import cell_len
 
@@ -99,7 +101,7 @@ def _width(text: str) -> int:
 
 
 def _cut(text: str, width: int) -> str:
-    if text.isascii():
+    if _NARROW.fullmatch(text):
         return text[:width]
     from rich.cells import set_cell_size
 

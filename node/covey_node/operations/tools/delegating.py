@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from covey.limits import MAX_CANDIDATES
 from covey.v1.task_pb2 import Task, TaskSpec
 from covey.v1.task_service_pb2 import AttemptRequest, SendTaskRequest, TaskReply
 from covey.words import ENDINGS
@@ -39,7 +40,7 @@ class Delegation(Arguments):
     """`worktree`: work on a new git branch that starts at your current commit."""
     review: str = ""
     """A worker or role that must approve the work, or `me` for the user. It implies a worktree."""
-    best_of: int = 0
+    best_of: int = Field(default=0, ge=0, le=MAX_CANDIDATES)
     """From 2 to 16: do the work that often, at that many times the cost, and keep the best. It implies a worktree."""
     base: str = ""
     """A worktree that starts at this git ref, or from the work of the task with this id."""
