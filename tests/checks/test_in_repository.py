@@ -121,3 +121,30 @@ async def test_nothing_in_the_file_opens_the_sandbox(client, repo, tmp_path):
     task = await client.run("reviewer@b", GOOD, **repo.worktree)
     assert task.verification.label == "verified" and not (tmp_path / "cache").exists()
     assert any("have no effect" in notice for notice in task.notices)
+
+
+@pytest.mark.parametrize("on", ["origin", "executor"])
+async def test_a_parent_cannot_change_a_protected_file_for_its_child_who_may_put_it_back(client, repo, on):
+    sent = declare(repo, UNIT | {"protected": ["check.sh"], "attempts": 2, "on": on})
+    weaken = "echo true > check.sh; git -c user.name=a -c user.email=a@b commit -qam easier"
+    turns = f"touch x\\ngit checkout -q {sent} check.sh; {GOOD}"
+    send = f"""covey task send reviewer@b --worktree --id held-{on} "$(printf '{turns}')" """
+    await client.run("reviewer@a", f"{weaken}; {send}", **repo.worktree)
+    assert await statuses(client, await client.wait(f"held-{on}")) == [("rejected", "protected_path"), ("accepted", "")]
+
+
+async def test_work_from_before_the_file_does_not_take_it_from_a_task_that_merges_newer_work(client, repo):
+    older = await client.run("reviewer@a", "touch x", **repo.worktree)
+    declare(repo, UNIT | {"command": ["test ! -e z"]})
+    newer = await client.run("reviewer@a", "touch y", **repo.worktree)
+    task = await client.run("reviewer@a", "touch z", after=[older.task_id, newer.task_id], **repo.worktree)
+    assert await statuses(client, task) == [("rejected", "exit_status")]
+
+
+async def test_go_keeps_its_caches_over_a_rejection_but_nothing_that_the_rejected_work_did_to_them(client, repo):
+    declare(repo, UNIT | {"command": ['mkdir -p "$GOCACHE"; echo $(ls "$GOCACHE"); sh check.sh'], "attempts": 3})
+    repo.commit({"check.sh": 'touch "$GOCACHE/base"; false'})
+    spoil = """echo 'rm -f "$GOCACHE/base"; touch "$GOCACHE/spoilt"; exit %d' > check.sh"""
+    task = await client.run("reviewer@a", "\n".join(spoil % status for status in (1, 2, 0)), **repo.worktree)
+    found = [await client.checks.output(each.id, "command-0") for each in await client.checks.decisions(task.task_id)]
+    assert found == [b"\n", b"base\n", b"base\n"]

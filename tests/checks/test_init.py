@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+import time
 
 import pytest
 import tomlkit
@@ -38,6 +39,18 @@ def test_with_no_node_it_tries_a_file_that_is_there_and_leaves_nothing(repo, tmp
     assert [each["decision"]["status"] for each in json.loads(done.stdout)["checks"]] == ["accepted"], done
     assert (repo.path / ".covey.toml").read_text() == mine[".covey.toml"]
     assert not (list(scratch.iterdir()) or (tmp_path / "home").exists())
+
+
+def test_it_leaves_nothing_when_it_is_told_to_stop(repo, tmp_path):
+    repo.write(declared(command=["touch started; sleep 600"]))
+    (scratch := tmp_path / "tmp").mkdir()
+    argv = [sys.executable, "-m", "covey_node", "--home", tmp_path / "home", "init"]
+    with subprocess.Popen(argv, cwd=repo.path, env=clean_environment() | {"TMPDIR": scratch}) as init:
+        # The check can tell nobody.
+        while init.poll() is None and not list(scratch.glob("*/checks/copies/*/work/started")):
+            time.sleep(0.05)
+        init.terminate()
+    assert (init.returncode, list(scratch.iterdir())) == (143, [])
 
 
 def test_it_says_when_it_finds_nothing(nodes, repo):

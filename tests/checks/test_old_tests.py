@@ -163,3 +163,22 @@ async def test_an_approved_change_lands_beside_a_failure_that_is_tolerated(clien
     await client.landings.land(names := [task.task_id, "worse"], repository=repo.path, into="main")
     assert [entry.state for entry in (await client.landings.wait(names)).landings] == ["landed", "left_out"]
     assert repo.git("ls-tree", "--name-only", "main:tests").split() == ["a.t", "c.t"]
+
+
+async def test_a_test_that_unfinished_work_has_hidden_is_missed_in_the_work_on_top(client, repo):
+    declare(repo, UNIT, **GREEN)
+    below = await client.run("reviewer@a", "echo two > skip; echo 2 > number", **repo.worktree)
+    on_top = {"base": below.task_id, "after_any": [below.task_id], "repository": repo.path}
+    task = await client.send("reviewer@a", "echo 1 > number", **on_top)
+    assert (await until_asked(client, task)).text.endswith("no longer runs: two")
+    await client.cancel(task.task_id)
+
+
+async def test_a_run_on_the_base_that_was_killed_is_made_again_for_the_next_task(client, repo):
+    killed_once = 'test -e skip -o -e x || ! mkdir "$COVEY_CHECK_CACHE/once" || exit 137; sh run.sh'
+    declare(repo, UNIT | {"command": killed_once}, **GREEN)
+    first = await client.run("reviewer@a", "touch x", **repo.worktree)
+    assert any("status 137" in notice for notice in first.notices)
+    task = await client.send("reviewer@a", "echo two > skip", **repo.worktree)
+    assert (await until_asked(client, task)).text.endswith("no longer runs: two")
+    await client.cancel(task.task_id)

@@ -1,6 +1,7 @@
 """Where a repository's check runs."""
 
 import asyncio
+import os
 
 import pytest
 
@@ -39,6 +40,18 @@ async def test_another_node_rejects_tries_the_base_and_puts_old_tests_back(clien
     assert codes == ["exit_status", "unchanged", "old_tests_failed", ""]
     assert "failed before the work began" in await client.output(task.task_id)
     assert (task.verification.label, task.verification.node) == ("verified", "b")
+
+
+async def test_a_node_that_only_checks_lets_old_commits_go_and_one_that_has_a_task_keeps_them(client, nodes, repo):
+    declare(repo, UNIT | {"on": {"gpu": "yes"}})
+    others = set((stores := nodes[1].home / "repositories").glob("*/*.git"))
+    await client.run("reviewer@a", GOOD, **repo.worktree)
+    (store,) = set(stores.glob("*/*.git")) - others
+    for executor, is_kept in (("a", False), ("b", True)):
+        (store / "witness").touch()
+        os.utime(store / "on-loan", (0, 0))
+        task = await client.run(f"reviewer@{executor}", GOOD, **repo.worktree)
+        assert (task.verification.label, (store / "witness").exists()) == ("verified", is_kept)
 
 
 async def test_labels_that_no_node_has_block_the_task(client, repo):

@@ -51,7 +51,7 @@ class Outermost:
 
         monkeypatch.setattr(Examiner, "examine", examine_and_tell)
         monkeypatch.setattr(Transfers, "__init__", remember)
-        monkeypatch.setattr(Stores, "open", lambda stores, scope, base: self._open(stores._folder, base))
+        monkeypatch.setattr(Stores, "open", lambda stores, scope, base, **_: self._open(stores._folder, base))
         monkeypatch.setattr(Transfers, "_carry", lambda *arguments: self._carry(*arguments))
         monkeypatch.setattr("covey_node.worktrees.turns.Capture", _Capture)
         monkeypatch.setattr("covey_node.checks.toolchains.find", lambda *where: Toolchain((), Offer(), {}, (), ()))

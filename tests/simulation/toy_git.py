@@ -217,7 +217,7 @@ def stand_in(monkeypatch, current, run_check):
             return Worktree(commit=commit, start=self._last), []
 
     def giving(answer):
-        async def give(*arguments):
+        async def give(*arguments, **_):
             return answer(*arguments)
 
         return give

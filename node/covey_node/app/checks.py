@@ -47,7 +47,8 @@ def install(core: Core, worktrees: Worktrees) -> Checks:
     examiner = Examiner(store, core.host, profiles, line, worktrees.stores, transfers, checkouts, shelf)
     inquiry = Inquiry(examiner)
     venues = Venues(store.reader, core.host, core.mesh, core.workers, transfers, examiner, inquiry)
-    Hosting(store.reader, core.host, core.mesh.links, core.vouching, core.executor, transfers, examiner, inquiry)
+    links, stores = core.mesh.links, worktrees.stores
+    Hosting(store.reader, core.host, links, core.vouching, core.executor, stores, transfers, examiner, inquiry)
     trials = Trials(core.name, core.host.clock, venues)
     borrowing = Borrowing(store, core.mesh, core.origin, core.executor, core.vouching, profiles, examiner, venues)
     judge = Judge(core.name, store.reader, profiles, examiner, venues, transfers, borrowing)

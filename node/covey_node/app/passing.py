@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import os
-import tempfile
 from collections.abc import AsyncIterator
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from covey_node.clock import Clock
 from covey_node.config import Settings
 from covey_node.home import Home
 from covey_node.settings.loading import load
-from covey_node.trees.removing import remove_tree
+from covey_node.trees.removing import scratch
 
 
 @contextlib.asynccontextmanager
@@ -28,10 +27,9 @@ async def passing_node(like: Path) -> AsyncIterator[Path]:
     # They are meant for the real node, and could give this one its ports or its cluster.
     for name in [name for name in os.environ if name.startswith("COVEY_")]:
         del os.environ[name]
-    home = Home(Path(tempfile.mkdtemp(prefix="covey-")))
-    try:
+    # Its removal blocks, so that no signal cuts it short.
+    with scratch(prefix="covey-") as folder:
+        home = Home(folder)
         home.settings_file.write_text(tomlkit.dumps(settings), encoding="utf-8")
         async with running(home, Clock(), asyncio.Event()):
             yield home.path
-    finally:
-        await remove_tree(home.path)

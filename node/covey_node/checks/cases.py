@@ -36,6 +36,8 @@ class Case:
     outputs: Path | None = None
     # Whether a run that was rejected may all the same leave its downloads and installs to later checks.
     is_excused: Callable[[Finding], bool] = field(default=lambda _: False, init=False)
+    # Even if this run accepts, a further one may reject the same candidate.
+    is_provisional: bool = field(default=False, init=False)
     # If there is one, it is filled in with the names of the tests.
     roll: Roll | None = field(default=None, init=False)
     copied: asyncio.Event = field(default_factory=asyncio.Event, init=False)
@@ -45,3 +47,8 @@ class Case:
     @property
     def commit(self) -> str:
         return self.trial or self.decision.commit
+
+    @property
+    def is_unworked(self) -> bool:
+        """For a repository's check: no worker has had a part in these files, or only one whose work was accepted."""
+        return self.decision.declared and self.commit == self.base.commit and not self.base.tests_from

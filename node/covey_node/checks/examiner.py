@@ -107,7 +107,7 @@ class Examiner:
 
     async def objects_of(self, case: Case) -> ObjectStore:
         if case.trial or not case.row.seq:
-            return await self._stores.open(case.row.scope, case.base)
+            return await self._stores.open(case.row.scope, case.base, on_loan=True)
         return await self._transfers.result_of(case.row, case.commit)
 
     async def finds_as_left(self, row: Row) -> bool:
@@ -190,6 +190,8 @@ class Examiner:
             found = await running.run(self._store, host.shortages, case, bench, setup, outputs, reruns, record)
             if is_kept := found.status == Status.ACCEPTED or case.is_excused(found):
                 setup.keep()
+            if (is_kept and not case.is_provisional) or (case.is_unworked and found.code == "exit_status"):
+                await downloads.put_by()
         finally:
             if is_kept:
                 downloads.keep()

@@ -1,5 +1,6 @@
 """Makes the commits in which a candidate has its `base_tests` as they were, and says what it has done to those."""
 
+import asyncio
 import hashlib
 import os
 from collections.abc import Mapping, Sequence
@@ -65,11 +66,13 @@ async def _changes(store: ObjectStore, base: Base, commit: str, patterns: Sequen
 
 async def _between(store: ObjectStore, old: str, new: str, patterns: Sequence[str]) -> dict[str, _Change]:
     words = (await store.run("diff-tree", "-r", "-z", "--no-renames", old, new)).split("\0")
-    return {
-        path: _Change(*facts[1:].split()[:4])
-        for facts, path in zip(words[::2], words[1::2], strict=False)
-        if protection.is_protected(patterns, path)
-    }
+    return await asyncio.to_thread(
+        lambda: {
+            path: _Change(*facts[1:].split()[:4])
+            for facts, path in zip(words[::2], words[1::2], strict=False)
+            if protection.is_protected(patterns, path)
+        }
+    )
 
 
 async def _undoing(store: ObjectStore, base: Base, commit: str, changes: Mapping[str, _Change]) -> str:

@@ -1,7 +1,10 @@
 """Runs a repository's check for the peer that is to judge the work. Nothing of it is stored here but the commits."""
 
 import asyncio
+import contextlib
 import os
+import time
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -25,9 +28,11 @@ from covey_node.tasks.rows import Row
 from covey_node.users.callers import require_use, user_name
 from covey_node.workers.turn import Host
 from covey_node.worktrees.bases import require_sound
+from covey_node.worktrees.stores import Stores
 from covey_node.worktrees.transfers import Transfers
 
 _MAX_OUTPUTS_BYTES = MIB
+_LOAN_S = 7 * 24 * 3600
 
 
 class Hosting:
@@ -38,12 +43,14 @@ class Hosting:
         links: Links,
         vouching: Vouching,
         executor: Executor,
+        stores: Stores,
         transfers: Transfers,
         examiner: Examiner,
         inquiry: Inquiry,
     ) -> None:
         self._db, self._host, self._vouching, self._executor = db, host, vouching, executor
         self._transfers, self._examiner, self._inquiry = transfers, examiner, inquiry
+        self._stores, self._in_use = stores, list[Path]()
         links.answer("RunCheck", RunCheckRequest, self._run)
 
     async def _run(self, peer: str, request: RunCheckRequest) -> Judgement:
@@ -56,14 +63,27 @@ class Hosting:
             raise InvalidArgument("the base has no such check")
         case, commits = self._case(peer, standing.scope, request, check), [asked.commit, *request.guard.commits]
         borrow = partial(self._transfers.borrow, peer, asked.id, standing.scope, base, commits)
-        await self._host.shortages.outlasted(borrow, lambda _: None)
-        async with self._examiner.scratch() as case.outputs:
-            finding = await self._inquiry.judge(case, check, request.guard, lambda _: None, lambda _: None)
-            decisions.conclude(case.decision, finding, self._host.clock.now())
-            outputs = await asyncio.to_thread(_ends_of, case.outputs)
+        with self._using(self._stores.path_of(standing.scope, base)):
+            await self._host.shortages.outlasted(borrow, lambda _: None)
+            async with self._examiner.scratch() as case.outputs:
+                finding = await self._inquiry.judge(case, check, request.guard, lambda _: None, lambda _: None)
+                decisions.conclude(case.decision, finding, self._host.clock.now())
+                outputs = await asyncio.to_thread(_ends_of, case.outputs)
         return Judgement(
             decision=case.decision, excerpt=finding.excerpt.encode(errors="replace").decode(), outputs=outputs
         )
+
+    @contextlib.contextmanager
+    def _using(self, store: Path) -> Iterator[None]:
+        """First, old stores go that no task of this node's has used. What is needed again is borrowed again."""
+        with contextlib.suppress(OSError):
+            for old in set(self._stores.on_loan(time.time() - _LOAN_S)).difference(self._in_use):
+                self._examiner.trash.put(old)
+        self._in_use.append(store)
+        try:
+            yield
+        finally:
+            self._in_use.remove(store)
 
     def _case(self, peer: str, scope: str, request: RunCheckRequest, check: Declared) -> Case:
         catalog, asked = self._host.catalog, request.decision

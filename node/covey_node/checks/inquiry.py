@@ -32,6 +32,7 @@ class Inquiry:
     async def judge(self, case: Case, check: Declared, guard: Guard, record: Record, say: Say) -> Finding:
         """A trial is run as it is, and its base only to see what is tolerated."""
         decision, base = case.decision, None
+        case.is_provisional = bool(guard.commits)
         if check.tolerate_base_failures and case.commit != case.base.commit:
             # First, since what a tolerated run has installed is kept as it ends.
             if (base := await self._runs.of_base(case, say)).finding.status == Status.INTERRUPTED:
@@ -75,6 +76,10 @@ class Inquiry:
                     return Finding(Status.REJECTED, OLD_TESTS_FAILED, why, old.finding.excerpt)
         before = (base or _UNKNOWN).roll
         lost = _lost(own.roll, before) | _lost(own.roll, old.roll)
+        if case.base.tests_from and own.roll.is_whole:
+            if (sent := await self._runs.of_base(case, say, case.base.tests_from)).finding.status == Status.INTERRUPTED:
+                return sent.finding
+            lost |= _lost(own.roll, sent.roll)
         decision.lost.extend(list(lost)[:_MOST_RECORDED])
         if lost:
             doubts.append(

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from covey.ids import new_id
 from covey.v1.check_pb2 import Decision
+from covey_node.checks import decisions
 from covey_node.checks.cases import Case, Record
 from covey_node.checks.decisions import Finding, Status
 from covey_node.checks.examiner import Examiner
@@ -43,23 +44,31 @@ class Runs:
 
     async def of(self, case: Case, say: Say, record: Record = lambda _: None) -> Run:
         case.roll = roll = Roll()
-        if case.commit == case.base.commit and not case.base.tests_from:
-            # No worker has had a part in what fails there, or one whose work was accepted.
+        if case.is_unworked:
             case.is_excused = lambda found: found.code == "tests_failed"
         return Run(await self._examiner.examine(case, record, say), roll)
 
-    async def of_base(self, case: Case, say: Say) -> Run:
-        """A recheck makes it anew, since it is asked for when something outside the work has changed."""
-        of_base = aside(case, case.base.commit)
+    async def of_base(self, case: Case, say: Say, earlier: str = "") -> Run:
+        """Or of an `earlier` commit. A recheck makes it anew, since something outside the work has then changed."""
+        of_base = aside(case, earlier or case.base.commit)
         walls = case.worker.model_dump_json(include=_WALLS) if case.worker else ""
-        key = hashlib.sha256(f"{case.base.commit} {case.base.outline} {case.profile.version} {walls}".encode())
+        key = hashlib.sha256(f"{of_base.commit} {case.base.outline} {case.profile.version} {walls}".encode())
         file = (await self._examiner.objects_of(of_base)).path / "tried" / key.hexdigest()
+        # A run that was cut short names no tests, so it counts for no other task: none could be missed or tolerated.
+        own = file.with_suffix(f".{case.row.seq}") if case.row.seq else None
         async with self._trying(file):
-            if not case.decision.recheck and (known := await asyncio.to_thread(_load, file)):
-                return known
-            if (run := await self.of(of_base, say)).is_judged:
-                await asyncio.to_thread(_keep, file, run)
+            for each in () if case.decision.recheck else filter(None, (file, own)):
+                if known := await asyncio.to_thread(_load, each):
+                    return known
+            run = await self.of(of_base, say)
+            if run.is_judged and (to := file if _has_finished(run, of_base.decision) else own):
+                await asyncio.to_thread(_keep, to, run)
             return run
+
+
+def _has_finished(run: Run, decision: Decision) -> bool:
+    decision.reason_code = run.finding.code
+    return decisions.has_finished(decision)
 
 
 def _load(file: Path) -> Run | None:

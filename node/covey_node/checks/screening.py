@@ -1,12 +1,15 @@
 """What stands against a candidate before any command has run."""
 
+import asyncio
 import os
+from collections.abc import Sequence
 
 from covey.v1.check_pb2 import Decision
 from covey_node.checks import baselines, decisions, protection
 from covey_node.checks.cases import Case
 from covey_node.checks.decisions import Finding, Status
 from covey_node.checks.declared import FILE
+from covey_node.checks.protection import Change
 from covey_node.checks.snapshots import NotCheckable, Snapshot
 from covey_node.store.transaction import Reader
 from covey_node.worktrees.stores import ObjectStore
@@ -22,9 +25,8 @@ async def at_origin(db: Reader, case: Case, objects: ObjectStore) -> Finding | N
     """What needs no copy, before another node is asked to run the check."""
     if case.trial:
         return None
-    changes = await protection.between_commits(objects, case.base.commit, case.decision.commit)
-    if objection := protection.objection_to((*case.profile.protected, FILE), changes):
-        return Finding(Status.REJECTED, objection.code, objection.reason)
+    if finding := await _touching(case, (*case.profile.protected, FILE), await _changes(case, objects)):
+        return finding
     return _unchanged(decisions.rejection_of_commit(db, case.row, case.decision))
 
 
@@ -36,12 +38,29 @@ def as_handed(case: Case) -> Finding | None:
     return None
 
 
+async def _changes(case: Case, objects: ObjectStore) -> list[Change]:
+    """With those in its base that no check has accepted. What those did to the checks' own file has no effect."""
+    base, commit = case.base, case.decision.commit
+    own = await protection.between_commits(objects, base.commit, commit)
+    if not (base.tests_from and await objects.holds(base.tests_from)):
+        return own
+    since = await protection.between_commits(objects, base.tests_from, commit)
+    return since if FILE in dict(own) else [change for change in since if change[0] != FILE]
+
+
+async def _touching(case: Case, patterns: Sequence[str], changes: Sequence[Change]) -> Finding | None:
+    if not (objection := await asyncio.to_thread(protection.objection_to, patterns, changes)):
+        return None
+    since = case.base.tests_from and f" since {case.base.tests_from[:12]}"
+    return Finding(Status.REJECTED, objection.code, objection.reason + since)
+
+
 async def _refuse_new_links_out(db: Reader, case: Case, objects: ObjectStore | None, snapshot: Snapshot) -> None:
     """The user's own links are as they want them. Through one of the worker's, other files would be judged."""
     if not snapshot.links_out:
         return
     if objects:
-        changes = await protection.between_commits(objects, case.base.commit, case.decision.commit)
+        changes = await _changes(case, objects)
     else:
         before = baselines.of_task(db, case.row) or {}
         changes = list(protection.between_snapshots(before, snapshot.files))
@@ -54,7 +73,7 @@ async def _protected(db: Reader, case: Case, objects: ObjectStore | None, snapsh
     if not (patterns := (*case.profile.protected, *[FILE] * case.decision.declared)):
         return None
     if objects:
-        from_the_top = await protection.between_commits(objects, case.base.commit, case.decision.commit)
+        from_the_top = await _changes(case, objects)
         changes = [(os.path.relpath(f"/{path}", f"/{case.within}"), how) for path, how in from_the_top]
     elif (baseline := baselines.of_task(db, case.row)) is None:
         raise NotCheckable("its protected paths could not be read before the task began")
@@ -62,8 +81,7 @@ async def _protected(db: Reader, case: Case, objects: ObjectStore | None, snapsh
         return inherited
     else:
         changes = list(protection.between_snapshots(baseline, snapshot.files))
-    objection = protection.objection_to(patterns, changes)
-    return Finding(Status.REJECTED, objection.code, objection.reason) if objection else None
+    return await _touching(case, patterns, changes)
 
 
 def _inherited(db: Reader, case: Case, snapshot: Snapshot) -> Finding | None:

@@ -151,7 +151,9 @@ class Stacking:
         base.dirty |= any(result.base.dirty for result in results)
         base.name, base.uncommitted = own.name, own.uncommitted and not base.dirty
         base.ref = own.ref or like.ref
-        base.checks = own.checks if row.parent else base.checks or results[0].base.checks
+        # The user's HEAD goes on from where all of that work began, so its checks are the newest.
+        newest = own.checks if with_own and not own.ref else ""
+        base.checks = own.checks if row.parent else newest or base.checks or results[0].base.checks
         # What work that did not complete has done to the tests, nothing has accepted.
         unaccepted = (each.base.tests_from or each.base.commit for each in results if not each.has_completed)
         base.tests_from = own.tests_from or next(unaccepted, "")

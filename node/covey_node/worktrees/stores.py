@@ -43,6 +43,8 @@ MAX_HAVES = 256
 _MAX_ROOTS = 16
 # Commits that may be checked out, and the tips of the user's other branches.
 _KEPT, _SEEN = "refs/kept", "refs/seen"
+# A file in a store that nothing but a peer's checks has used.
+_ON_LOAN = "on-loan"
 _reading = Locks()
 
 
@@ -189,7 +191,13 @@ class Stores:
         source = hashlib.sha256(key.encode()).hexdigest()[:24]
         return self._folder / user_folder(scope) / f"{source}.git"
 
-    async def open(self, scope: str, base: Base) -> ObjectStore:
+    def on_loan(self, made_before: float) -> list[Path]:
+        """Those that hold nothing which could not be borrowed again."""
+        marks = self._folder.glob(f"*/*.git/{_ON_LOAN}")
+        return [mark.parent for mark in marks if mark.stat().st_mtime < made_before]
+
+    async def open(self, scope: str, base: Base, *, on_loan: bool = False) -> ObjectStore:
+        """Once it was opened without `on_loan`, it is kept for good."""
         path = self.path_of(scope, base)
         async with self._making(path):
             if not path.exists():
@@ -199,7 +207,11 @@ class Stores:
                 await Repository(draft, env=NO_SETTINGS).run(
                     "init", "--bare", "--template=", object_format_of(base.commit)
                 )
+                if on_loan:
+                    (draft / _ON_LOAN).touch()
                 draft.rename(path)
+            elif not on_loan and (path / _ON_LOAN).exists():
+                (path / _ON_LOAN).unlink()
         return ObjectStore(path)
 
 

@@ -95,7 +95,7 @@ class Transfers:
             del self._loans[peer, loan]
 
     async def borrow(self, peer: str, loan: str, scope: str, base: Base, commits: Sequence[str]) -> None:
-        store = await self._stores.open(scope, base)
+        store = await self._stores.open(scope, base, on_loan=True)
         await self._bring_base(peer, store, base, BundleRequest(loan=loan))
         for commit in commits:
             await self._bring_commit(peer, store, base, commit, BundleRequest(loan=loan))

@@ -1,8 +1,10 @@
 """`covey init`: writes a repository's checks, and tries them on its HEAD."""
 
+import asyncio
 import contextlib
 import os
-from collections.abc import Sequence
+import signal
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import click
@@ -104,10 +106,31 @@ async def _try(client: Client, repository: Repository, text: str) -> list[Judgem
         if node_is_down():
             from covey_node.app.passing import passing_node
 
+            stack.enter_context(_unwound_by_signals())
             home = await stack.enter_async_context(passing_node(home_path()))
             client = await stack.enter_async_context(Client(home=home))
         request = TryChecksRequest(base=await client.worktrees.offer(repository.path), checks=text)
         return list((await client.call("TryChecks", request, JudgementList)).judgements)
+
+
+@contextlib.contextmanager
+def _unwound_by_signals() -> Iterator[None]:
+    """As by Ctrl-C. Only the first one counts, so that no other cuts the clearing short."""
+    task, signals = asyncio.current_task(), list[int]()
+
+    def stop(number: int) -> None:
+        if task and not signals:
+            task.cancel()
+        signals.append(number)
+
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            asyncio.get_running_loop().add_signal_handler(number, stop, number)
+    try:
+        yield
+    finally:
+        if signals:
+            raise click.exceptions.Exit(128 + signals[0])
 
 
 def _view(tried: Judgement) -> list[Line]:
