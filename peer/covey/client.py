@@ -31,7 +31,9 @@ from covey.turn import current_turn
 from covey.v1 import node_pb2 as nodes
 from covey.v1 import task_service_pb2 as tasks
 from covey.v1.approval_pb2 import ApprovalRequest
+from covey.v1.coding_pb2 import Base
 from covey.v1.task_pb2 import InboxEntry, Task, TaskSpec
+from covey.v1.worktree_pb2 import BaseWanted
 from covey.watchers import Watchers
 from covey.words import ENDINGS, LandingState
 from covey.worktrees import Worktrees, imply_worktree
@@ -178,11 +180,18 @@ class Client:
         elif prompt is None:
             raise TypeError("a task needs a prompt or a prompt_file")
         spec = TaskSpec(worker=worker, prompt=prompt, **fields)
+        if spec.follows and spec.review:
+            await self._require_upgraded("a review")
         base = next(iter(await self.worktrees.offer_all([spec], repository)), None) if imply_worktree(spec) else None
         request = tasks.SendTaskRequest(task_id=task_id or new_id(), spec=spec, base=base, wait=wait)
         if spec.land:
             request.base.branch = await self.landings.open(repository)
         return await self.call("SendTask", request, tasks.TaskReply)
+
+    async def _require_upgraded(self, asked: str) -> None:
+        """A node of the first release would pass over the field that asks for it."""
+        if not (await self.call("OfferBase", Base(), BaseWanted)).HasField("lack"):
+            raise WrongState(f"the node's Covey is too old for {asked}", "Upgrade and restart it.")
 
     async def follow_up(
         self, follows: str, prompt: str | None = None, /, *, task_id: str = "", **options: Unpack[TaskOptions]
@@ -267,6 +276,8 @@ class Client:
 
     async def retry(self, task_id: str, *, attempt: int = 0, timeout_s: float = 0) -> Task:
         """Replaces the given attempt, by default the current one. `timeout_s` is a new limit for each turn."""
+        if timeout_s:
+            await self._require_upgraded("a new time limit")
         (request := await self._attempt(task_id, attempt)).timeout_s = timeout_s
         return await self.call("RetryTask", request, Task)
 

@@ -39,6 +39,14 @@ async def test_each_task_is_one_commit_of_the_users_and_its_branch_and_checkout_
     assert states(await app.land(owner, "one")) == {"one": "landed"} and app.git("rev-parse", "main") == tip
 
 
+async def test_a_task_after_work_that_has_landed_starts_at_what_became_of_that(owner, app):
+    await app.done(owner, "listed", "echo first >> list")
+    await app.land(owner, "listed")
+    head = app.commit({"list": "start\nreworded\n"})
+    task = await app.done(owner, "after-listed", "touch more", after=["listed"])
+    assert (task.worktree.base, task.notices) == (head, [])
+
+
 async def test_of_twenty_branches_with_one_bad_the_rest_land_in_at_most_eight_runs(mesh, owner, app):
     names = [app.branch(f"b{number}", {"bad" if number == 13 else f"f{number}": ""}) for number in range(20)]
     ran = mesh[0].covey("land", *names, "--into", "main", "--wait", "--json", cwd=app.path)

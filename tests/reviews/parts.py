@@ -9,6 +9,7 @@ WORKERS = {
     "checked": coder("checked", concurrency=8),
     "reviewer": {"command": ["sh", "-c", _REVIEW], "role": "reviewer", "users": ["*"], "persistent": False},
     "shell": {"command": ["sh"], "empty_ok": True, "users": ["*"], "persistent": True},
+    "closer": {"command": ["sh"], "empty_ok": True, "users": ["*"], "persistent": True, "closing_turn": True},
 }
 UNLESS_GOOD = 'grep -q good answer && echo "**Verdict:** Approve." || printf "Make it good.\\nVERDICT: changes\\n"'
 

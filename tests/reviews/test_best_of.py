@@ -10,7 +10,7 @@ from covey.plans import parse_plan
 from covey.v1.tool_pb2 import CallToolRequest, ToolAnswer
 from tests.checks.parts import declare
 from tests.checks.test_old_tests import CHANGE, GREEN, UNIT
-from tests.cluster import until_task
+from tests.cluster import until, until_task
 from tests.dashboard.browser import Tab, link_for
 from tests.landing.kit import FILES, App, until_entry, work
 from tests.reviews.parts import UNLESS_GOOD, WORKERS, until_asked
@@ -64,6 +64,7 @@ async def test_none_passing_is_a_failure_that_shows_all_and_a_retry_starts_anew(
     prompt = "case $COVEY_TASK_ID in *-1.1) exit 7;; *-1.2) echo RESULT: blocked;; *) date > x;; esac"
     task = await client.run("shell@b", prompt, best_of=2, repository=repo.path)
     assert (task.state, task.reason_code, verdicts(task)) == ("failed", "no_candidate", ["failed"] * 2)
+    assert (task.worker, task.node) == ("best-of-2", "a")
     assert "1 on b: the command exited with status 7; 2 on b: " in task.reason
     sessions = {(await client.get(each.task_id)).session for each in task.candidates}
     assert len(sessions - {"main"}) == 2
@@ -72,7 +73,27 @@ async def test_none_passing_is_a_failure_that_shows_all_and_a_retry_starts_anew(
     await checkouts_come_to(client, task, [])
 
     await client.retry(task.task_id)
-    assert verdicts(await client.wait(task.task_id)) == ["chosen", "passed"]
+    task = await client.wait(task.task_id)
+    assert (verdicts(task), task.worker, task.node) == (["chosen", "passed"], "shell", "b")
+
+
+async def test_a_plans_retry_gives_candidates_that_timed_out_the_new_limit(client, repo):
+    prompt = "case $COVEY_TASK_ID in *-1.?) sleep 600;; *) sleep .2; date > x;; esac"
+    plan = f"tasks: {{slow: {{worker: plain@a, prompt: '{prompt}', best_of: 2, timeout: 0.1}}}}"
+    await client.send_plan(parse_plan(plan, default_id="hurried"), repository=repo.path)
+    assert (await client.plans.wait("hurried")).rows[0].needs.action == "covey task retry slow --timeout SPAN"
+    await client.plans.retry("hurried", timeout_s=600)
+    assert (await client.plans.wait("hurried")).succeeded
+
+
+async def test_a_winner_on_a_peer_gives_its_namesake_here_no_closing_turn(client, repo):
+    await client.run("closer@b", by_number("date > x", "exit 1"), best_of=2, repository=repo.path)
+    await client.run("closer@a", "true", task_id="closed")
+
+    async def closings():
+        return [each.title for each in (await client.list_tasks(worker="closer")).tasks if each.kind == "closing"]
+
+    assert await until(client, closings) == ["Closing turn after closed"]
 
 
 @pytest.mark.parametrize(

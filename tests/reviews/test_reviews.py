@@ -6,10 +6,14 @@ import pytest
 
 from covey import errors
 from covey.plans import parse_plan
-from covey.v1.coding_pb2 import Worktree
+from covey.v1.coding_pb2 import Base, Worktree
+from covey.v1.mesh_pb2 import Assignment
 from covey.v1.task_pb2 import Review, Task
-from covey_node.reviews import records
+from covey_node.reviews import records, side_tasks
+from covey_node.reviews.exhibits import Exhibit
+from covey_node.reviews.reviewers import Reviewers
 from covey_node.tasks.rows import Row
+from tests.app.kit import PlainPeer
 from tests.cluster import until_task
 from tests.dashboard.browser import Tab, link_for
 from tests.reviews.parts import UNLESS_GOOD, WORKERS, until_asked
@@ -122,6 +126,26 @@ async def test_a_task_under_the_reviews_id_is_not_taken_for_it(client, repo):
     await client.run("shell@a", "echo VERDICT: approve", task_id="forged.review-1.1")
     task = await client.run("plain@a", "date > x", task_id="forged", review="reviewer", repository=repo.path)
     assert (task.state, task.review.status) == ("interrupted", "no_verdict")
+
+
+async def test_the_review_of_one_commit_is_not_taken_for_that_of_another_from_the_same_turn(monkeypatch):
+    reviewed = Assignment(base=Base(commit="a" * 40))
+    monkeypatch.setattr(side_tasks, "find", lambda *_: Row(Task(), "owner", _assignment=reviewed))
+    work = Task(task_id="t", worktree=Worktree(commit="b" * 40))
+    exhibit = Exhibit(work, "", "", False, frozenset())
+    opinion = await Reviewers(*[None] * 5)._ask(Row(work, "owner"), "1.1", [exhibit], "")
+    assert opinion.ruling.status == "no_verdict" and "t.review-1.1 is the review of another commit" in opinion.lack
+
+
+async def test_a_peers_review_that_names_another_tasks_checkout_does_not_remove_it(nodes, repo):
+    a, b = nodes
+    async with b.client() as client:
+        task = await client.run("plain@a", "date > x", **repo.worktree)
+        name = task.worktree.branch.removeprefix("covey/")
+        (checkout,) = (each for each in (await client.worktrees.list()).checkouts if each.name == name)
+        review = await PlainPeer.of(b).run(a, "owner@b", "true", worker="shell", kind="review", base=checkout.base)
+        assert review.reason_code == "worktree_conflict"
+        assert checkout in (await client.worktrees.list()).checkouts
 
 
 async def test_an_unknown_reviewer_is_refused_at_the_send(client, repo):

@@ -7,7 +7,7 @@ import sqlite3
 
 import pytest
 
-from covey.errors import PermissionDenied
+from covey.errors import PermissionDenied, WrongState
 from covey.mesh import link
 from covey_node.clock import Clock
 from covey_node.membership import links
@@ -98,6 +98,16 @@ async def test_a_mesh_with_a_released_node_shares_work_and_goes_on_when_that_is_
     for peer, name in ((PlainPeer.of(old), "ann"), (PlainPeer.enrolled(a, "ci"), "otto")):
         with pytest.raises(PermissionDenied):
             await peer.enqueue(c, name, "return 'x'", worker="script")
+
+    async with old.client() as covey, a.client() as owner:
+        failed = await covey.run("script@old", "raise ValueError")
+        with pytest.raises(WrongState, match="too old for a review"):
+            await covey.follow_up(failed.task_id, "return 'x'", review="me")
+        with pytest.raises(WrongState, match="too old for a new time limit"):
+            await covey.retry(failed.task_id, timeout_s=60)
+        await owner.run("script@old", leaving("script@c", "return 'x'", "of-old"))
+        with pytest.raises(WrongState, match="too old for a review"):
+            await owner.follow_up("of-old", "return 'x'", review="me")
 
     # A released holder does not tell when descendants end, but the user's cancel ends its grant all the same.
     async with a.client(ann) as covey:

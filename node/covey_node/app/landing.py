@@ -39,6 +39,7 @@ def install(core: Core, worktrees: Worktrees, checks: Checks) -> Entering:
     )
     expiry = Expiry("landings", "ended_at", lambda: core.settings.current.tasks.keep_days, records.forget)
     checks.judge.is_to_land = entering.is_needed
+    worktrees.stacking.landed_as = records.landed_as
     kept.stir = lander.stir
     kept.on_ended += [tidying.ended, partial(core.pruning.expect, expiry)]
     core.operations.add(operations)

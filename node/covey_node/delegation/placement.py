@@ -91,8 +91,13 @@ class Placement:
         return self._place_at(caller, row.executor or self._node, row.task.worker)
 
     def _place_contest(self, caller: Caller, spec: TaskSpec) -> Place:
-        """It stays here. Its candidates are placed when it is ready to run."""
-        return Place("", self.spread(caller, spec, 1)[0].worker, persistent=False)
+        """It stays here, and is no worker's until one has won. Its candidates are placed when it is ready to run."""
+        self.spread(caller, spec, 1)
+        return Place("", f"best-of-{spec.best_of}", persistent=False)
+
+    def require_reviews_at(self, origin: str) -> None:
+        if self._vouching.versions.knows_no_grants(origin):
+            raise WrongState(f"the Covey on {origin}, which sent that task, is too old for a review", "Upgrade it.")
 
     @staticmethod
     def _has_candidates(db: Reader, row: Row) -> bool:

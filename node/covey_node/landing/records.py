@@ -12,6 +12,7 @@ from covey.words import LandingState as State
 from covey_node.store import aside
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks.changes import Changes
+from covey_node.tasks.rows import Row
 
 _MAX_REASON_CHARS = 2000
 _ENDED_SHOWN = 100
@@ -98,6 +99,11 @@ def latest(db: Reader, scope: str, name: str) -> list[Landing]:
 
 def latest_in(db: Reader, of: Queue, name: str) -> Landing | None:
     return next((entry for entry in latest(db, of.scope, name) if entry.queue_id == of.record.id), None)
+
+
+def landed_as(db: Reader, row: Row) -> list[str]:
+    landed = (entry for entry in latest(db, row.scope, row.task.task_id) if entry.state == State.LANDED)
+    return [entry.landed_as for entry in landed if entry.landed_as and entry.first_commit == row.task.worktree.commit]
 
 
 def held_up(db: Reader, scope: str) -> list[Landing]:

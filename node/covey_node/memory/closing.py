@@ -29,7 +29,8 @@ class ClosingTurns:
 
     def task_moved(self, tx: Tx, row: Row) -> None:
         task = row.task
-        if row.executor or not self._has_one(task.worker) or task.state == State.RUNNING:
+        is_elsewhere = row.executor or (task.candidates and task.node != task.origin)
+        if is_elsewhere or not self._has_one(task.worker) or task.state == State.RUNNING:
             return
         if task.state in _ANSWERED and task.turns and kinds.has(task, Trait.ASKED_FOR) and not is_nobody(row.scope):
             tx.run("REPLACE INTO closings_owed VALUES (?, ?, ?, ?)", task.worker, row.scope, task.session, row.seq)

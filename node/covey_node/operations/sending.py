@@ -53,6 +53,8 @@ class Sending:
             await self._placement.prepare(caller, [spec.worker])
         elif origin := await self._origin_of_followed(caller, task_id, spec.follows):
             request.task_id = task_id
+            if spec.review:
+                self._placement.require_reviews_at(origin)
             return await self._finder.ask(
                 caller, origin, "SendTask", request, TaskReply, wait_s=MAX_WAIT_S * request.wait
             )

@@ -49,6 +49,7 @@ class Contests:
         if was_cut_short or not candidates.to_choose_from(task):
             del task.candidates[:]
         task.node, task.worktree.commit, task.worktree.diffstat = task.origin, "", ""
+        self._lifecycle.reassign(tx, row, assignment.worker)
         self._lifecycle.save(tx, row)
 
     def ended(self, tx: Tx, row: Row) -> None:

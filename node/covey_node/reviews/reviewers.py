@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from covey.errors import CoveyError
+from covey.errors import CoveyError, WrongState
 from covey.limits import PAGE_CHARS
 from covey.shortage import raise_if_shortage
 from covey.v1.coding_pb2 import Base
@@ -60,6 +60,8 @@ class Reviewers:
             if not (review := side_tasks.find(self._db, row, task_id)):
                 base = await self._bases.at(row.scope, row.assignment(self._db).base, first.task.worktree.commit)
                 review = await self._sides.write(row, partial(self._start, task_id, prompt, base))
+            elif review.assignment(self._db).base.commit != first.task.worktree.commit:
+                raise WrongState(f"{task_id} is the review of another commit")
         except CoveyError as error:
             raise_if_shortage(error)
             return Opinion(Ruling(ReviewStatus.NO_VERDICT), Task(), f"no review could be started: {error.message}")

@@ -34,17 +34,17 @@ class Throwaways:
 
     def ended(self, tx: Tx, row: Row) -> None:
         if row.task.kind == Kind.REVIEW and not row.executor:
-            self._throw_away(tx, row)
+            self.discard(tx, row)
 
-    def discard(self, tx: Tx, candidate: Row) -> None:
-        """Its commit stays, and a follow-up checks that out again. A checkout that has had one is the user's."""
+    def discard(self, tx: Tx, side: Row) -> None:
+        """Its commit stays, and a follow-up checks that out again. A checkout that another task has had is kept."""
         sharing = "SELECT 1 FROM checkout_tasks WHERE name = ? AND task != ?"
-        if tx.one(sharing, candidate.assignment(tx).base.name, candidate.seq):
+        if tx.one(sharing, side.assignment(tx).base.name, side.seq):
             return
-        if candidate.executor:
-            self._outbox.put_about(tx, candidate, Envelope(discard=self._origin.key(candidate)))
+        if side.executor:
+            self._outbox.put_about(tx, side, Envelope(discard=self._origin.key(side)))
         else:
-            self._throw_away(tx, candidate)
+            self._throw_away(tx, side)
 
     def receive(self, tx: Tx, peer: str, envelope: Envelope) -> None:
         row = self._executor.find(tx, peer, envelope.discard)

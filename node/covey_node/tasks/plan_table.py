@@ -11,7 +11,7 @@ from covey.words import CancelCause, LandingState, Outcome, State
 from covey_node.store.transaction import Reader
 from covey_node.tasks import attempts, blocked, plan_records, rows
 from covey_node.tasks.plan_records import StoredPlan
-from covey_node.tasks.retrying import why_not_retried
+from covey_node.tasks.retrying import has_timed_out, why_not_retried
 from covey_node.tasks.rows import Row
 
 _NOTE_CHARS = 200
@@ -93,7 +93,7 @@ def _needs(db: Reader, row: Row) -> Attention | None:
     if not row.ended or endings.succeeded(task) or is_left_out(row):
         return None
     if refusal := why_not_retried(row):
-        return _to_retry(task, task, refusal)
+        return _to_retry(db, task, row, refusal)
     if task.cancel_requested or task.state == State.CANCELLED:
         return None
     if blocked.is_left_to_the_user(row):
@@ -102,16 +102,16 @@ def _needs(db: Reader, row: Row) -> Attention | None:
     if cause and cause.ended and not endings.succeeded(cause.task):
         # Within the plan, the row of the cause speaks for all that it took down.
         is_in_plan = cause.task.plan_id == task.plan_id and not is_left_out(cause)
-        return None if is_in_plan else _to_retry(task, cause.task)
-    return _to_retry(task, task)
+        return None if is_in_plan else _to_retry(db, task, cause)
+    return _to_retry(db, task, row)
 
 
-def _to_retry(task: Task, cause: Task, why: str = "") -> Attention:
+def _to_retry(db: Reader, task: Task, cause: Row, why: str = "") -> Attention:
     return Attention(
         kind=endings.word_of(task),
-        task_id=cause.task_id,
+        task_id=cause.task.task_id,
         text=why or task.reason or task.summary,
-        action=f"covey task retry {shlex.quote(cause.task_id)}" + " --timeout SPAN" * (cause.state == State.TIMED_OUT),
+        action=f"covey task retry {shlex.quote(cause.task.task_id)}" + " --timeout SPAN" * has_timed_out(db, cause),
     )
 
 

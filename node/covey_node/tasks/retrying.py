@@ -7,7 +7,7 @@ from functools import partial
 from covey.errors import CoveyError, WrongState
 from covey.words import State
 from covey_node.store import culprits
-from covey_node.store.transaction import Tx
+from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks import dependencies, kin, rows
 from covey_node.tasks.arrears import PAGE, Arrears, Chore, Debt, Steps, act_on, each_task
 from covey_node.tasks.dependencies import Upstreams
@@ -87,7 +87,7 @@ class Retrying:
 
         def retry(tx: Tx) -> None:
             self._place_again(kin.caller_for(row, row.assignment(tx)), row)
-            if timeout_s and row.task.state == State.TIMED_OUT:
+            if timeout_s and has_timed_out(tx, row):
                 self.set_time_limit(tx, row, timeout_s)
             self._intake.retry(tx, row, row.task.attempt + 1)
 
@@ -105,6 +105,12 @@ class Retrying:
             old[:] = new
             rows.tie(tx, row)
             self._lifecycle.save(tx, row)
+
+
+def has_timed_out(db: Reader, row: Row) -> bool:
+    """It, or one of its candidates."""
+    tried = (row, *(rows.find(db, row.scope, each.task_id) for each in row.task.candidates))
+    return any(each and each.task.state == State.TIMED_OUT for each in tried)
 
 
 def why_not_retried(row: Row) -> str:

@@ -58,7 +58,7 @@ class Bases:
 
     async def offer(self, caller: Caller, given: Base) -> BaseWanted:
         if not given.commit:
-            return BaseWanted(inherited=self._has_worktree(caller))
+            return BaseWanted(inherited=self._has_worktree(caller), lack=Lack())
         store = await self._stores.open(caller.scope, self._stamped(caller, given))
         if (lack := await lacks.of(store, given)) is None:
             return BaseWanted(held=True, lack=Lack())

@@ -5,6 +5,7 @@ The task is held meanwhile. Nothing counts until the base is stored, so the job 
 
 import logging
 from collections import deque
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -38,6 +39,7 @@ class _Result:
     commit: str
     base: Base
     has_completed: bool
+    landed_as: Sequence[str]
 
 
 @dataclass(slots=True)
@@ -47,6 +49,9 @@ class _Found:
 
 
 class Stacking:
+    # The commits as which a task's work is on its user's branches.
+    landed_as: Callable[[Reader, Row], Sequence[str]]
+
     def __init__(
         self, store: Store, lifecycle: Lifecycle, readiness: Readiness, host: Host, stores: Stores, made: Bases
     ) -> None:
@@ -138,6 +143,7 @@ class Stacking:
         sides = {result.commit: result.task_id for result in results}
         with_own = not assignment.base_task and await _belongs(store, own, results)
         if with_own:
+            sides = {each.commit: each.task_id for each in results if not await _has_landed_in(store, own, each)}
             sides = {own.commit: own.ref or ("your uncommitted changes" if own.dirty else "HEAD")} | sides
         tips = set((await store.run("merge-base", "--independent", *sides)).split())
         sides = {commit: name for commit, name in sides.items() if commit in tips}
@@ -195,7 +201,10 @@ class Stacking:
         if task.outcome != Outcome.COMPLETED and task.task_id != assignment.base_task:
             found.notices.append(f"{without}, which did not complete")
             return False
-        found.results.append(_Result(task.task_id, task.worktree.commit, base, task.outcome == Outcome.COMPLETED))
+        has_completed = task.outcome == Outcome.COMPLETED
+        found.results.append(
+            _Result(task.task_id, task.worktree.commit, base, has_completed, self.landed_as(db, other))
+        )
         return True
 
 
@@ -211,6 +220,14 @@ async def _belongs(store: ObjectStore, own: Base, results: list[_Result]) -> boo
         return bool(own.ref or own.dirty)
     began = {result.base.sent or result.base.commit for result in results}
     return not await store.run("rev-list", "-1", *began, f"^{own.commit}")
+
+
+async def _has_landed_in(store: ObjectStore, own: Base, result: _Result) -> bool:
+    """As another commit, so git would merge it again, and find a conflict with whatever has changed its lines since."""
+    for commit in result.landed_as:
+        if await store.ask("rev-list", "-1", commit, f"^{own.commit}") == "":
+            return True
+    return False
 
 
 async def _merged(store: ObjectStore, sides: dict[str, str], own: Base) -> tuple[str, list[str]]:
