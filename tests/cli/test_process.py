@@ -22,7 +22,7 @@ def read_until(descriptor, wanted):
 
 def test_listing_tasks_imports_nothing_heavy(a):
     # Only this task, since wide characters in another test's would need rich.
-    a("task", "send", "sh", "true # this · that…", "--wait")
+    a("task", "send", "sh", "echo hi # this · that…", "--wait")
     process = Shell(a.home, PYTHONPROFILEIMPORTTIME="1").start("task", "list", "--limit", "1", text=True)
     _, log = process.communicate()
     modules = {line.rpartition("|")[2].strip() for line in log.splitlines()}
