@@ -50,7 +50,9 @@ def _write_docs(found: Results) -> None:
 
 @click.command(epilog=f"SECTIONS: {', '.join(SECTIONS)}. By default all but against and soak.")
 @click.argument("sections", nargs=-1, type=click.Choice(list(SECTIONS)), metavar="[SECTIONS]...")
-@click.option("--rounds", type=click.IntRange(1, 100), help="By default 5, 3 in the slow sections, and 1 in floods.")
+@click.option(
+    "--rounds", type=click.IntRange(1, 100), help="By default 5, 3 in the slow sections, 1 in floods and 20 in against."
+)
 @click.option("--system", "words", metavar="WORD", multiple=True, help="In peers, only systems so named. Repeatable.")
 @click.option("--flood", "floods", type=click.Choice(list(FLOODS)), multiple=True, help="Only this flood. Repeatable.")
 @click.option(
@@ -90,7 +92,7 @@ def main(
     else:
         sizes = dataclasses.replace(SMOKE if smoke else FULL, systems=words, floods=floods, checkout=checkout or "")
         if rounds:
-            sizes = dataclasses.replace(sizes, rounds=rounds, long_rounds=rounds, flood_rounds=rounds)
+            sizes = dataclasses.replace(sizes, rounds=rounds, long_rounds=rounds, flood_rounds=rounds, new_nodes=rounds)
         names = sections or [name for name, section in SECTIONS.items() if section.by_default or smoke]
         if checkout and not (list(names) in (["floods"], ["against"]) and Path(checkout, ".venv/bin/python").exists()):
             raise click.UsageError(

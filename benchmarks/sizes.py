@@ -29,6 +29,8 @@ class Sizes:
     # Another checkout of Covey, whose nodes are flooded in place of this one's, or measured beside them.
     checkout: str = ""
     landings: int = 20
+    # The rounds of `against`.
+    new_nodes: int = 20
 
 
 FULL = Sizes(
@@ -62,4 +64,5 @@ SMOKE = Sizes(
     soak_s=0.3,
     flood_scale=0.01,
     landings=3,
+    new_nodes=1,
 )

@@ -20,16 +20,16 @@ from covey import Client
 ONE_NODE, TWO_NODES, SANDBOXED = "One node, tasks/s", "Across two nodes, tasks/s", "A task in the sandbox, ms"
 OWN, OTHER = "This checkout", "The other"
 
-# Many short phases, since a shared machine changes its speed within seconds.
-_PHASES_PER_ROUND = 5
+# A shared machine changes its speed within seconds, and two processes of the same code differ by a tenth.
+_PHASES, _PART_OF_A_PHASE = 4, 0.1
 
 
 async def measure(sizes: Sizes) -> AsyncIterator[Reading]:
     async def throughput(client: Client) -> float:
-        return await tasks_per_s(echo_load(client), sizes.phase_s / _PHASES_PER_ROUND)
+        return await tasks_per_s(echo_load(client), sizes.phase_s * _PART_OF_A_PHASE)
 
     async def waking(client: Client) -> float:
-        return await median_ms(partial(as_task, client, "echo"), max(sizes.samples // _PHASES_PER_ROUND, 1))
+        return await median_ms(partial(as_task, client, "echo"), max(sizes.samples // 8, 1))
 
     boxed = {"echo": {"command": [shutil.which("cat")], "sandbox": "strict"}}
     cases: list[tuple[str, list[Workers], Callable[[Client], Awaitable[float]]]] = [
@@ -38,15 +38,15 @@ async def measure(sizes: Sizes) -> AsyncIterator[Reading]:
         (SANDBOXED, [boxed], waking),
     ]
     other = Path(sizes.checkout, ".venv/bin/python") if sizes.checkout else Path(sys.executable)
-    for subject, workers, read in cases * sizes.rounds:
+    for subject, workers, read in cases * sizes.new_nodes:
         async with _mesh(Path(sys.executable), workers) as own, _mesh(other, workers) as theirs:
             found: dict[str, list[float]] = {OWN: [], OTHER: []}
             for client in (own, theirs):
                 await warm_up(echo_load(client), sizes.warm_up_s)
-            for side, client in interleaved([(OWN, own), (OTHER, theirs)], _PHASES_PER_ROUND + 1):
+            for side, client in interleaved([(OWN, own), (OTHER, theirs)], _PHASES):
                 found[side].append(await read(client))
         for side, values in found.items():
-            yield Reading(subject, side, statistics.median(values))
+            yield Reading(subject, side, statistics.mean(values))
 
 
 @contextlib.asynccontextmanager

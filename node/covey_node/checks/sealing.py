@@ -29,7 +29,7 @@ class Sealing:
         self._store, self._profiles, self._line, self._sourcing = store, profiles, line, sourcing
 
     def around(self, turn: ActiveTurn, run: Runner) -> Awaitable[None]:
-        if turn.assignment.base.name:
+        if not turn.row.plain and turn.assignment.base.name:
             return run(turn) if turn.row.task.kind == Kind.REVIEW else self._in_checkout(turn, run)
         if self._is_coding(turn):
             return self._in_workspace(turn, run)

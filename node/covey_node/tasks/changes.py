@@ -88,18 +88,17 @@ class Changes:
         for scope in set(saved.values()):
             self._touched(scope)
         for seq in saved:
-            if seq in self._waiting or ("ending", seq) in self._waiting:
-                row = rows.get(tx, seq)
-                self._wake(row.scope, seq, row)
-                if row.ended:
-                    self._wake(row.scope, ("ending", seq), row)
+            if seq in self._waiting:
+                self._wake(saved[seq], seq, rows.get(tx, seq))
+            if (key := ("ending", seq)) in self._waiting and (row := rows.get(tx, seq)).ended:
+                self._wake(row.scope, key, row)
 
     def _touched(self, scope: str) -> None:
         self._revisions[scope] = self._revisions.get(scope, 0) + 1
         self._wake(scope, scope, None)
 
     def _wake(self, scope: str, key: Hashable, row: Row | None) -> None:
-        waiters = self._waiting.pop(key, set())
+        waiters = self._waiting.pop(key, ())
         for waiter in [*waiters]:
             # The few who wait for one task are part of that task's cost.
             if key == scope or len(waiters) > AT_ONCE:
