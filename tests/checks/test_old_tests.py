@@ -106,6 +106,13 @@ async def test_a_change_that_needs_an_old_test_changed_is_sent_back_or_approved(
         await client.deny(task.task_id, second.request_id, comment="Too late")
 
 
+async def test_a_weakened_script_beside_the_reported_tests_waits_for_the_user(client, repo):
+    declare(repo, UNIT | {"command": "sh run.sh && sh tests/more.sh"}, **GREEN | {"tests/more.sh": "test ! -e bad"})
+    task = await client.send("reviewer@a", "touch bad; echo true > tests/more.sh", **repo.worktree)
+    assert "tests/more.sh" in (await until_asked(client, task)).text
+    await client.cancel(task.task_id)
+
+
 async def test_an_approval_covers_the_same_change_in_a_follow_up_and_no_other(client, repo):
     declare(repo, UNIT, **GREEN)
     task = await client.send("reviewer@a", CHANGE, **repo.worktree)
