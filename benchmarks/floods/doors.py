@@ -17,7 +17,9 @@ from covey_node.membership.settings import split_address
 _STREAMS, _TASKS = 500, 200
 _POLLS, _FOLLOWED_CHARS = 5000, 100_000
 _PLANNED, _EMPTY_LISTS = 10_000, 5_000_000
-_BODIES, _BODY_BYTES = 20, 15 * 2**20
+_BODIES = 20
+# Just under what each door reads.
+_BODY_BYTES = {"/v1/SendTask": 15 * 2**20, "/mcp": 2**22 - 100, "/a2a": 2**22 - 100}
 _CONNECTIONS, _AT_ONCE, _HELD_MS = 1050, 10, 2000
 _HTTP2_PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0\0\0\0\4\1\0\0\0\0"
 
@@ -80,16 +82,15 @@ async def _json(scene: Scene) -> None:
 
 
 async def _bodies(scene: Scene) -> None:
-    body = json.dumps({"spec": {"worker": "held", "prompt": "x" * scene.scaled(_BODY_BYTES)}}).encode()
-
-    async def post(path: str) -> None:
+    async def post(path: str, body: bytes) -> None:
         async with http.post(path, data=io.BytesIO(body), headers={"Content-Type": "application/json"}) as answer:
             require(answer.status < 500, f"{path} answered with status {answer.status}")
             require("error" in await answer.json() or scene.scale < 1, f"{path} did not refuse a body")
 
     async with aiohttp.ClientSession(scene.url, headers=scene.headers) as http, scene.measured():
-        for path in ("/v1/SendTask", "/mcp", "/a2a"):
-            await asyncio.gather(*(post(path) for _ in range(scene.scaled(_BODIES))))
+        for path, size_bytes in _BODY_BYTES.items():
+            body = json.dumps({"spec": {"worker": "held", "prompt": "x" * scene.scaled(size_bytes)}}).encode()
+            await asyncio.gather(*(post(path, body) for _ in range(scene.scaled(_BODIES))))
 
 
 async def _idle_connections(scene: Scene, *, doors: tuple[str, ...], shake_hands: bool) -> None:
@@ -127,7 +128,7 @@ FLOODS = (
         python_workers("echo", "held", "release"),
     ),
     Flood("json", "JSON: 5 million empty lists, and a plan of 10,000 tasks", _json, python_workers("held")),
-    Flood("bodies", "20 bodies of 15 MiB at once, at each HTTP door", _bodies, python_workers("held")),
+    Flood("bodies", "20 of the largest bodies at once, at each HTTP door", _bodies, python_workers("held")),
     Flood(
         "silent",
         "1,050 connections that send nothing, at each port",

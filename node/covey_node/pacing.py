@@ -5,11 +5,15 @@ import contextlib
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable
+from typing import TypeVar
 from weakref import WeakKeyDictionary, WeakValueDictionary
+
+T = TypeVar("T")
 
 AT_ONCE = 8
 # The loop's timers are no finer.
 _REST_S = 0.002
+_MOST_REST_S = 0.2
 
 
 class Turnstile:
@@ -43,6 +47,14 @@ class Turnstile:
         else:
             self._queues.pop(user, None)
             del self._passed[user]
+
+
+async def in_one_go(work: Callable[..., T], *arguments: object) -> T:
+    """For a large copy or parse, which holds the interpreter even in a thread. Other calls get as long afterwards."""
+    began_at = time.monotonic()
+    result = await asyncio.to_thread(work, *arguments)
+    await asyncio.sleep(min(time.monotonic() - began_at, _MOST_REST_S))
+    return result
 
 
 class _Slices:

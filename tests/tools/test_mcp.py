@@ -78,6 +78,7 @@ async def test_http_refuses_a_missing_token_and_malformed_requests_with_4xx(node
         for body in (b"", b"{", b"\xff\xfe", b"[]", b'{"jsonrpc": "2.0"}', b"[" * 10_000):
             assert (await http.post("/mcp", content=body, headers=signed)).status_code == 400, body[:20]
         assert (await http.post("/mcp", content=b"[" * 100_000, headers=signed)).status_code == 413
+        assert "4 MiB" in (await http.post("/mcp", content=b" " * (2**22 + 1), headers=signed)).text
 
 
 async def test_http_takes_the_most_values_that_a_tool_can(node, users):

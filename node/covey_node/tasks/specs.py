@@ -41,7 +41,8 @@ def check(task_id: str, spec: TaskSpec) -> None:
         raise InvalidArgument("task_id is missing")
     check_word("task_id", task_id)
     given = {field.name: value for field, value in spec.ListFields()}
-    if (size := len(given.pop("prompt", "").encode())) > limits.MAX_PROMPT_BYTES:
+    prompt = given.pop("prompt", "")
+    if (size := len(prompt if prompt.isascii() else prompt.encode())) > limits.MAX_PROMPT_BYTES:
         raise LimitExceeded(
             f"the prompt has {size:,} bytes; the limit is 1 MiB ({limits.MAX_PROMPT_BYTES:,} bytes)",
             "Put the material in a file that the worker can read.",

@@ -6,6 +6,7 @@ from typing import Any
 
 from aiohttp import web
 
+from covey.limits import MAX_PROMPT_BYTES
 from covey_node.api.http.inputs import json_text
 
 Event = MutableMapping[str, Any]
@@ -15,11 +16,13 @@ Application = Callable[[Event, Receive, Send], Awaitable[None]]
 
 # An SDK parses each value on the event loop. The most that a tool takes is evidence of 64 KiB, with 16,384.
 _MAX_VALUES = 20_000
+# And some bodies three times over. The longest prompt fits even if all but its ASCII is escaped.
+_MAX_BYTES = 4 * MAX_PROMPT_BYTES
 
 
 async def serve_asgi(application: Application, request: web.Request, **more_scope: object) -> web.StreamResponse:
     """The answer is streamed. A client that goes away cancels the handler, and so the application."""
-    async with json_text(request, _MAX_VALUES) as body:
+    async with json_text(request, _MAX_VALUES, _MAX_BYTES) as body:
         unread: list[Event] = [{"type": "http.request", "body": bytes(body), "more_body": False}]
         body.clear()
     response, answered = web.StreamResponse(), asyncio.Event()

@@ -1,6 +1,5 @@
 """Every method of the wire contract as JSON under /v1."""
 
-import asyncio
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +13,7 @@ from covey_node.api.http import fields, inputs
 from covey_node.api.http.access import caller_of
 from covey_node.api.http.answers import answer_record
 from covey_node.operations.registry import Operations
+from covey_node.pacing import in_one_go
 
 # The field that the Idempotency-Key header stands for.
 KEYED = {"SendTask": "task_id", "SendPlan": "plan_id", "CallTool": "call_id"} | dict.fromkeys(
@@ -90,7 +90,7 @@ async def _filled(request: web.Request, method: Method, data: dict[str, Any]) ->
         data[keyed] = inputs.chosen_id(request, keyed, data.get(keyed))
     message = method.request()
     if request.content.total_bytes > inputs.LARGE_BYTES:
-        await asyncio.to_thread(fields.fill, message, data)
+        await in_one_go(fields.fill, message, data)
     else:
         fields.fill(message, data)
     if isinstance(message, SendTaskRequest) and not message.trace.traceparent and (trace := inputs.trace_of(request)):

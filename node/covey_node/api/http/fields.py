@@ -51,7 +51,8 @@ def _text(value: Any) -> str | None:
         return None
     if not value.isascii():
         # This refuses half of a surrogate pair, which JSON can spell.
-        value.encode()
+        if not value.isascii():
+            value.encode()
     return value
 
 

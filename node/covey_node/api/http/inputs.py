@@ -18,6 +18,7 @@ from covey.v1.task_pb2 import TraceContext
 from covey_node.api.http import fields
 from covey_node.api.http.access import caller_of
 from covey_node.json_values import MAX_VALUES, has_too_many
+from covey_node.pacing import in_one_go
 
 IDEMPOTENCY_KEY = "Idempotency-Key"
 # A larger body is parsed off the event loop.
@@ -30,12 +31,15 @@ _queues: WeakValueDictionary[tuple[str, int], asyncio.Semaphore] = WeakValueDict
 
 
 @contextlib.asynccontextmanager
-async def json_text(request: web.Request, max_values: int = MAX_VALUES) -> AsyncIterator[bytearray]:
+async def json_text(
+    request: web.Request, max_values: int = MAX_VALUES, max_bytes: int = MAX_REQUEST_BYTES
+) -> AsyncIterator[bytearray]:
     """Every door reads its body here, so that none waits without end, or parses more than it may hold.
 
     While a user's large bodies are in this block, their further ones stay in the network.
     """
     body, left_s = bytearray(), float(MAX_BODY_S)
+    _require_at_most(max_bytes, request.content_length or 0)
     async with contextlib.AsyncExitStack() as places:
         for size_bytes, at_once in _AT_ONCE_PAST.items():
             left_s = await _read(request, body, size_bytes, left_s)
@@ -44,18 +48,20 @@ async def json_text(request: web.Request, max_values: int = MAX_VALUES) -> Async
             queue = _queues.setdefault((caller_of(request).scope, size_bytes), asyncio.Semaphore(at_once))
             await places.enter_async_context(queue)
         else:
-            await _read(request, body, MAX_REQUEST_BYTES, left_s)
-        if len(body) > MAX_REQUEST_BYTES:
-            raise web.HTTPRequestEntityTooLarge(MAX_REQUEST_BYTES, len(body))
+            await _read(request, body, max_bytes, left_s)
+        _require_at_most(max_bytes, len(body))
         if len(body) > max_values and await has_too_many(caller_of(request).scope, body, max_values):
             raise LimitExceeded(f"a JSON body may hold {max_values:,} values", limit="max_json_values")
         yield body
 
 
+def _require_at_most(max_bytes: int, size_bytes: int) -> None:
+    if size_bytes > max_bytes:
+        raise LimitExceeded(f"a request may have {max_bytes // MIB} MiB", limit="max_request_bytes")
+
+
 async def _read(request: web.Request, body: bytearray, enough_bytes: int, left_s: float) -> float:
     """Up to the body's end, or until it has more than enough. Returns the time that is left."""
-    if (request.content_length or 0) > MAX_REQUEST_BYTES:
-        raise web.HTTPRequestEntityTooLarge(MAX_REQUEST_BYTES, request.content_length or 0)
     began_at = time.monotonic()
     try:
         async with asyncio.timeout(left_s):
@@ -75,12 +81,27 @@ async def json_body(request: web.Request) -> AsyncIterator[dict[str, Any]]:
         name = next(iter(request.query))[:80]
         raise InvalidArgument(f"a POST takes its fields in the JSON body, and {name!r} is in the query", field=name)
     async with json_text(request) as body:
-        data = await asyncio.to_thread(_parse, body) if len(body) > LARGE_BYTES else _parse(body)
-        body.clear()
+        if len(body) > LARGE_BYTES:
+            data = await in_one_go(_parse, await in_one_go(_take_text, body))
+        else:
+            data = _parse(_take_text(body))
         yield data
 
 
-def _parse(body: bytearray) -> dict[str, Any]:
+def _take_text(body: bytearray) -> str:
+    try:
+        return body.decode(json.detect_encoding(body), "surrogatepass")
+    except UnicodeDecodeError as error:
+        raise _not_json(error) from None
+    finally:
+        body.clear()
+
+
+def _not_json(why: ValueError) -> InvalidArgument:
+    return InvalidArgument(f"the body is not JSON: {why}", "Send one JSON object, in UTF-8.")
+
+
+def _parse(body: str) -> dict[str, Any]:
     def as_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(made := dict(pairs)) < len(pairs):
             twice = Counter(name for name, _ in pairs).most_common(1)[0][0][:80]
@@ -92,7 +113,7 @@ def _parse(body: bytearray) -> dict[str, Any]:
     except RecursionError:
         raise InvalidArgument("the body is nested too deeply") from None
     except ValueError as error:
-        raise InvalidArgument(f"the body is not JSON: {error}", "Send one JSON object, in UTF-8.") from None
+        raise _not_json(error) from None
     if not isinstance(data, dict):
         raise fields.wrong("the body", "a JSON object")
     return data
