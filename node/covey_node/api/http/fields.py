@@ -51,8 +51,7 @@ def _text(value: Any) -> str | None:
         return None
     if not value.isascii():
         # This refuses half of a surrogate pair, which JSON can spell.
-        if not value.isascii():
-            value.encode()
+        value.encode()
     return value
 
 
