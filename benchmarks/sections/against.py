@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from pathlib import Path
 
-from benchmarks.load import tasks_per_s, warm_up
+from benchmarks.load import tasks_per_s
 from benchmarks.nodes import Node, Workers, clients_of, echo_load, join, python_workers
 from benchmarks.results import Reading
 from benchmarks.rounds import interleaved
@@ -29,7 +29,7 @@ async def measure(sizes: Sizes) -> AsyncIterator[Reading]:
         return await tasks_per_s(echo_load(client), sizes.phase_s * _PART_OF_A_PHASE)
 
     async def waking(client: Client) -> float:
-        return await median_ms(partial(as_task, client, "echo"), max(sizes.samples // 8, 1))
+        return await median_ms(partial(as_task, client, "echo"), max(sizes.samples // _PHASES, 1))
 
     boxed = {"echo": {"command": [shutil.which("cat")], "sandbox": "strict"}}
     cases: list[tuple[str, list[Workers], Callable[[Client], Awaitable[float]]]] = [
@@ -42,7 +42,7 @@ async def measure(sizes: Sizes) -> AsyncIterator[Reading]:
         async with _mesh(Path(sys.executable), workers) as own, _mesh(other, workers) as theirs:
             found: dict[str, list[float]] = {OWN: [], OTHER: []}
             for client in (own, theirs):
-                await warm_up(echo_load(client), sizes.warm_up_s)
+                await read(client)
             for side, client in interleaved([(OWN, own), (OTHER, theirs)], _PHASES):
                 found[side].append(await read(client))
         for side, values in found.items():
