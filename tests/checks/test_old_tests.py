@@ -108,9 +108,17 @@ async def test_a_change_that_needs_an_old_test_changed_is_sent_back_or_approved(
 
 async def test_a_weakened_script_beside_the_reported_tests_waits_for_the_user(client, repo):
     declare(repo, UNIT | {"command": "sh run.sh && sh tests/more.sh"}, **GREEN | {"tests/more.sh": "test ! -e bad"})
-    task = await client.send("reviewer@a", "touch bad; echo true > tests/more.sh", **repo.worktree)
+    script = "touch bad; echo true > tests/more.sh; echo four true > tests/d.t"
+    task = await client.send("reviewer@a", script, **repo.worktree)
     assert "tests/more.sh" in (await until_asked(client, task)).text
     await client.cancel(task.task_id)
+
+
+async def test_the_old_tests_alone_need_not_cover_the_new_code(client, repo):
+    threshold = "test ! -e new || grep -q four tests/a.t || { echo Required coverage not reached; exit 1; }"
+    declare(repo, UNIT | {"command": f"sh run.sh; {threshold}"}, **GREEN)
+    task = await client.run("reviewer@a", "touch new; echo four true >> tests/a.t", **repo.worktree)
+    assert task.verification.label == "verified"
 
 
 async def test_an_approval_covers_the_same_change_in_a_follow_up_and_no_other(client, repo):

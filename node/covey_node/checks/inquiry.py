@@ -134,7 +134,8 @@ def _broken(old: Run, own: Run, base: Run) -> Counter[str]:
 
 def _hold(old: Run, own: Run, base: Run) -> bool:
     """Without the new tests, a run may well fall short of `min_tests`, or of a share of lines covered."""
-    is_unexplained = old.finding.code == "exit_status" and not own.roll.ran - old.roll.ran
+    lacks_coverage = own.roll.ran - old.roll.ran and "coverage" in old.finding.excerpt.lower()
+    is_unexplained = old.finding.code == "exit_status" and not lacks_coverage
     if old.roll.is_whole and base.roll.is_whole and old.finding.code in _OF_A_TOLD_RUN and not is_unexplained:
         return not _broken(old, own, base)
     return old.finding.status == Status.ACCEPTED
