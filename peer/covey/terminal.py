@@ -9,7 +9,8 @@ _INVISIBLE = re.compile(
     r"|[\x00-\x07\x0b\x0c\x0e-\x1f\x7f\u200b\u2060\ufeff]"
 )
 _TO_FIRST_COLUMN = re.compile(r"\x1b\[[01]?G")
-_RETURNS = re.compile(r"((?:\r|\x1b\[[01]?G)++)")
+# Before 3.11.5, a possessive group keeps what its last, failed round has read. A branch that fails gives that back.
+_RETURNS = re.compile(r"((?:\r|\x1b\[[01]?G|(?!))++)")
 _STYLING = re.compile(r"\x1b\[[0-9;:]*+[mK]|\x1b\(B")
 _BACKSPACES = re.compile("(\x08+)")
 

@@ -156,7 +156,9 @@ async def test_checks_install_into_caches_that_they_share_with_each_other_alone(
 
 async def test_what_is_installed_outside_a_project_is_found_for_the_rest_of_the_session(node):
     async with node.client() as owner:
-        first = await owner.run("sh", f"npm install -g answer >&2 && {PYTHON} -m pip install -q answer")
+        # Debian's Python refuses any install outside a virtualenv without this.
+        pip = f"PIP_BREAK_SYSTEM_PACKAGES=1 {PYTHON} -m pip"
+        first = await owner.run("sh", f"npm install -g answer >&2 && {pip} install -q answer")
         assert (first.state, first.reason) == ("completed", "")
         use = f"answer; {PYTHON} {_IMPORT}; true"
         assert (await owner.run("", use, follows=first.task_id)).report == "42\n42\n"

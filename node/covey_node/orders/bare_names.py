@@ -7,7 +7,8 @@ from covey_node.orders.values import OUTPUTS
 
 _PREFIX = f"{OUTPUTS}/"
 _QUOTED = re.compile(r"""'([^']*)'|"((?:[^"\\]|\\.)*+)"|\\(.)""", re.DOTALL)
-_WORD = re.compile(rf"""(?<!\S)#[^\n]*|(?:[^\s<>|;&()`'"\\]|{_QUOTED.pattern})++""", re.DOTALL)
+# The branch that fails is for Pythons before 3.11.5, as in covey/terminal.py.
+_WORD = re.compile(rf"""(?<!\S)#[^\n]*|(?:[^\s<>|;&()`'"\\]|{_QUOTED.pattern}|(?!))++""", re.DOTALL)
 _ASSIGNMENT = re.compile(r"[\w-]+=")
 _SUBSTITUTION = re.compile(r"(?<=\$\()[^()]*|(?<=`)[^`]*(?=`)")
 _TAKES_A_SCRIPT = re.compile(r"(?:\b(?:ba|da|z|k)?sh(?: +-\w+)* +-\w*c|\beval) +$")

@@ -29,11 +29,13 @@ _LONGEST_NOT_XML = 32
 _VALUE_CHARS = 6 * KEPT_CHARS
 _ENCLOSED = r"<!\[CDATA\[.*?]]>|<!--.*?-->|<\?.*?\?>"
 _OPENING = r"<(?![!?]|\Z)|<!DOCTYPE"
+# Before 3.11.5, a possessive group keeps what its last, failed round has read. A branch that fails gives that back.
+_OR_NONE = "|(?!)"
+_SHORT_VALUE = rf""""[^"]{{0,{_VALUE_CHARS}}}+"|'[^']{{0,{_VALUE_CHARS}}}+'"""
 _SHORT_ONES = re.compile(
-    rf"""(?:[^<]++|{_ENCLOSED}|(?:{_OPENING})(?:[^"'>]++|"[^"]{{0,{_VALUE_CHARS}}}+"|'[^']{{0,{_VALUE_CHARS}}}+')*+>)*+""",
-    re.DOTALL,
+    rf"""(?:[^<]++|{_ENCLOSED}|(?:{_OPENING})(?:[^"'>]++|{_SHORT_VALUE}{_OR_NONE})*+>{_OR_NONE})*+""", re.DOTALL
 )
-_TAG = re.compile(rf"""(?:{_OPENING})(?:[^"'>]++|"[^"]*+"|'[^']*+')*+>""")
+_TAG = re.compile(rf"""(?:{_OPENING})(?:[^"'>]++|"[^"]*+"|'[^']*+'{_OR_NONE})*+>""")
 _VALUE = re.compile(r"""(")([^"]*+)("?)|(')([^']*+)('?)""")
 _OPEN_ENTITY = re.compile(r"&[^&;]*\Z")
 # How pytest, Node, Jest and Go tell of a file or a package as if it were a test.
