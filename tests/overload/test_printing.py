@@ -56,8 +56,14 @@ async def test_users_take_turns_however_many_computations_each_has():
 
 @pytest.mark.parametrize(
     ("line", "drawn"),
-    [("a\rb", ["a", "b"]), ("a\r\x1b[Gb\x1b[1G", ["a", "b\r"]), ("", [""]), ("a" + "\r" * 500_000, ["a\r"])],
-    ids=["twice", "by escapes", "empty", "returns without end"],
+    [
+        ("a\r\x1b[2Kb", ["a", "\x1b[2Kb"]),
+        ("a\rb", ["a", "b"]),
+        ("a\r\x1b[Gb\x1b[1G", ["a", "b\r"]),
+        ("", [""]),
+        ("a" + "\r" * 500_000, ["a\r"]),
+    ],
+    ids=["another sequence after a return", "twice", "by escapes", "empty", "returns without end"],
 )
 def test_returns_at_the_end_of_a_line_do_not_pile_up(line, drawn):
     assert terminal.drawings(line) == drawn
