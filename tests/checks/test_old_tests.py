@@ -114,11 +114,19 @@ async def test_a_weakened_script_beside_the_reported_tests_waits_for_the_user(cl
     await client.cancel(task.task_id)
 
 
-async def test_the_old_tests_alone_need_not_cover_the_new_code(client, repo):
+async def test_no_words_in_its_output_excuse_an_exit_status_of_the_old_tests(client, repo):
     threshold = "test ! -e new || grep -q four tests/a.t || { echo Required coverage not reached; exit 1; }"
     declare(repo, UNIT | {"command": f"sh run.sh; {threshold}"}, **GREEN)
-    task = await client.run("reviewer@a", "touch new; echo four true >> tests/a.t", **repo.worktree)
-    assert task.verification.label == "verified"
+    task = await client.send("reviewer@a", "touch new; echo four true >> tests/a.t", **repo.worktree)
+    assert "tests/a.t" in (await until_asked(client, task)).text
+    await client.cancel(task.task_id)
+
+
+async def test_work_on_a_base_that_cannot_be_tried_waits_for_the_user(client, repo):
+    declare(repo, UNIT | {"setup": "test -e mended"}, **GREEN)
+    task = await client.send("reviewer@a", "touch mended; echo two > skip", **repo.worktree)
+    assert "could not be tried on the base" in (await until_asked(client, task)).text
+    await client.cancel(task.task_id)
 
 
 async def test_an_approval_covers_the_same_change_in_a_follow_up_and_no_other(client, repo):

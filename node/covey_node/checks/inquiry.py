@@ -21,7 +21,7 @@ OLD_TESTS = "old tests"
 _MOST_RECORDED = 100
 _OWN_REASON_CHARS = 1000
 # With one of these, a run that has a report has told of all its tests.
-_OF_A_TOLD_RUN = ("", "tests_failed", "no_tests", "too_few_tests", "exit_status")
+_OF_A_TOLD_RUN = ("", "tests_failed", "no_tests", "too_few_tests")
 _UNKNOWN = Run(Finding(Status.BLOCKED), Roll())
 
 
@@ -90,6 +90,8 @@ class Inquiry:
                 doubts.append(f"the base ran {before.run:,} tests, and it runs {fewer:,} fewer")
             if guard.deleted:
                 doubts.append(f"it deletes {guard.deleted}")
+        if base and not base.is_judged:
+            doubts.append("the check could not be tried on the base, so nothing shows that all its tests still run")
         if doubts:
             decision.question = "; ".join(doubts)
             cost = (guard.digest, sorted(lost.items()), sorted(_broken(old, own, base or _UNKNOWN)), len(doubts))
@@ -133,10 +135,8 @@ def _broken(old: Run, own: Run, base: Run) -> Counter[str]:
 
 
 def _hold(old: Run, own: Run, base: Run) -> bool:
-    """Without the new tests, a run may well fall short of `min_tests`, or of a share of lines covered."""
-    lacks_coverage = own.roll.ran - old.roll.ran and "coverage" in old.finding.excerpt.lower()
-    is_unexplained = old.finding.code == "exit_status" and not lacks_coverage
-    if old.roll.is_whole and base.roll.is_whole and old.finding.code in _OF_A_TOLD_RUN and not is_unexplained:
+    """Without the new tests, a run may well fall short of `min_tests`. A bare exit status may hide anything."""
+    if old.roll.is_whole and base.roll.is_whole and old.finding.code in _OF_A_TOLD_RUN:
         return not _broken(old, own, base)
     return old.finding.status == Status.ACCEPTED
 
