@@ -13,13 +13,13 @@ from covey_node.delegation.errands import Errands
 from covey_node.delegation.executor import Executor
 from covey_node.delegation.forwarding import Forwarding
 from covey_node.delegation.grants import Seals
+from covey_node.delegation.homeward import Homeward
 from covey_node.delegation.issuing import Issuing
 from covey_node.delegation.origin import Origin
 from covey_node.delegation.outbox import Outbox
 from covey_node.delegation.placement import Placement
 from covey_node.delegation.receiving import Receiver
 from covey_node.delegation.refusing import Refusing
-from covey_node.delegation.relaying import Relaying
 from covey_node.delegation.removals import Removing
 from covey_node.delegation.resyncing import Resyncing
 from covey_node.delegation.revoking import Revoking
@@ -85,8 +85,8 @@ class Core:
         self.home, self.settings, self.clock, self.store, self.mesh = home, settings, clock, store, mesh
         self.name = mesh.identity.name
         self.tokens = Tokens(mesh.directory, clock, owner_token(home))
-        relaying = Relaying(mesh.links, self.tokens, lambda *call: self.operations.serve(*call))
-        self.operations: Operations = Operations(self.name, lambda: mesh.directory.founder, relaying.relay, self.tokens)
+        homeward = Homeward(mesh.links, self.tokens, lambda *call: self.operations.serve(*call))
+        self.operations: Operations = Operations(self.name, lambda: mesh.directory.founder, homeward.call, self.tokens)
         self.http = HttpListener(home, mesh.identity, mesh.reach, self.tokens)
         self.runners: dict[str, Runner] = {"command": command.run, "python": python.run}
         # By runner: how `covey doctor` tries a worker's back end.

@@ -11,8 +11,8 @@ from covey_node.tasks.rows import Row
 from covey_node.watchers import records
 from covey_node.watchers.decision import Deciding
 from covey_node.watchers.delivery import Delivery
+from covey_node.watchers.far_notifications import FarNotifications
 from covey_node.watchers.firing import Firing
-from covey_node.watchers.relay import Relay
 from covey_node.watchers.settings import WatcherSettings
 from covey_node.watchers.watching import Watching
 
@@ -32,7 +32,7 @@ def install(core: Core) -> Watching:
     delivery = Delivery(core.mesh.directory.holders, store, core.clock, core.changes, settings)
     notifications.on_added.append(delivery.queue)
     core.settings.on_changed.append(delivery.settings_changed)
-    Relay(core.name, notifications, core.outbox, core.receiver, core.vouching, core.mesh.directory)
+    FarNotifications(core.name, notifications, core.outbox, core.receiver, core.vouching, core.mesh.directory)
     firing = Firing(
         *(store, core.clock, lifecycle, core.intake, core.stopping, core.changes, notifications, settings),
         is_linked=lambda peer: core.mesh.links.get(peer) is not None,

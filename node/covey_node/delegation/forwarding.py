@@ -10,10 +10,11 @@ from covey.errors import InvalidArgument, NotFound, PermissionDenied
 from covey.ids import run_task_id
 from covey.limits import MAX_WAIT_S
 from covey.methods import METHODS
-from covey.v1.mesh_pb2 import ForwardedCall, RelayedCall
+from covey.v1.mesh_pb2 import ForwardedCall
 from covey.v1.order_pb2 import StartOrderRequest
 from covey.v1.task_service_pb2 import AttemptRequest, SendTaskRequest
 from covey_node.delegation.errands import Errands
+from covey_node.delegation.homeward import HomewardCall
 from covey_node.delegation.vouching import Vouching
 from covey_node.membership.links import CALL_TIMEOUT_S, Links
 from covey_node.users.callers import OWNER, OWNER_AT, Caller, acting_user, is_nobody
@@ -34,7 +35,7 @@ class Forwarding:
         self._node, self._links, self._tokens = vouching.holders.node, links, tokens
         self._vouching, self._errands, self._serve = vouching, errands, serve
         links.answer("Forward", ForwardedCall, self._forwarded)
-        links.answer("ForwardFromHome", RelayedCall, self._from_home)
+        links.answer("ForwardFromHome", HomewardCall, self._from_home)
 
     async def call(
         self,
@@ -52,8 +53,8 @@ class Forwarding:
         is_old = self._vouching.versions.knows_no_grants
         # The peer does not take this node's word for a user who lives elsewhere, and is not to see their token.
         if caller.home not in ("", self._node) and not (is_old(caller.home) or is_old(peer)):
-            relayed = RelayedCall(token=caller.token, method=method, request=data, to=peer)
-            return await self._links.call(caller.home, "ForwardFromHome", relayed, response, timeout_s)
+            homeward = HomewardCall(token=caller.token, method=method, request=data, to=peer)
+            return await self._links.call(caller.home, "ForwardFromHome", homeward, response, timeout_s)
         call = ForwardedCall(
             acting_user=acting_user(caller.scope, self._node),
             acting_user_id=self._vouching.holders.id_of(caller.scope),
@@ -94,7 +95,7 @@ class Forwarding:
                 error.remedy = f"{self._node} took the call for nobody's: {standing.objection}."
             raise
 
-    async def _from_home(self, peer: str, call: RelayedCall) -> Message:
+    async def _from_home(self, peer: str, call: HomewardCall) -> Message:
         """The user has called that peer. It is treated as if the peer had passed the call on itself."""
         caller = self._tokens.named_user(call.token)
         if call.to == self._node:

@@ -48,7 +48,7 @@ class Approving:
             raise WrongState(f"{found.task.task_id} has ended, and asks for nothing", "`covey task show` says how.")
         if found.executor:
             return await self._finder.ask(caller, found.executor, method, request, Task)
-        # A node that only relays the work is not believed when it says that the user is asking.
+        # A node that only passes the work on is not believed when it says that the user is asking.
         if caller.forwarded_by not in ("", found.task.origin, found.task.root_node):
             root = found.task.root_node
             raise PermissionDenied(f"this work was sent at {root}", f"Answer on {root}.")

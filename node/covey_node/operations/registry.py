@@ -69,10 +69,10 @@ class Operations:
         self,
         node: str,
         founder: Callable[[], str],
-        relay: Callable[[Caller, str, str, Message], Awaitable[Message]],
+        call_at: Callable[[Caller, str, str, Message], Awaitable[Message]],
         tokens: Tokens,
     ) -> None:
-        self._node, self._founder, self._relay, self._while_good = node, founder, relay, tokens.while_good
+        self._node, self._founder, self._call_at, self._while_good = node, founder, call_at, tokens.while_good
         self._bound: dict[str, tuple[Callable[[Caller, Any], Awaitable[Message]], bool, Where]] = {}
 
     def add(self, group: object) -> None:
@@ -96,7 +96,7 @@ class Operations:
         if caller.home and at != Where.HERE:
             node = caller.home if at == Where.HOME else self._founder()
             if node != self._node:
-                return self._relay(caller, node, method, request)
+                return self._call_at(caller, node, method, request)
         serving.set(caller.scope)
         return run(caller, request)
 

@@ -18,14 +18,14 @@ class Notifications:
         # Told the scope and the row number of each new one.
         self.on_added: list[Callable[[Tx, str, int], None]] = []
         # Passes one on to the node at which the task's user is, and says whether it did.
-        self.relay: Callable[[Tx, Row, Notification], bool] = lambda tx, row, notification: False
+        self.send_to_root: Callable[[Tx, Row, Notification], bool] = lambda tx, row, notification: False
 
     def add_for(self, tx: Tx, row: Row, notification: Notification) -> None:
-        if not self.relay(tx, row, notification):
+        if not self.send_to_root(tx, row, notification):
             self.add(tx, row.scope, notification.watcher_id, notification)
 
     def resolve_for(self, tx: Tx, row: Row, watcher_id: str) -> None:
-        if not self.relay(tx, row, Notification(watcher_id=watcher_id, resolved=True)):
+        if not self.send_to_root(tx, row, Notification(watcher_id=watcher_id, resolved=True)):
             self.resolve(tx, row.scope, watcher_id)
 
     def add(self, tx: Tx, scope: str, subject: str | None, notification: Notification) -> None:

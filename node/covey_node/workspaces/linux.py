@@ -199,5 +199,5 @@ def _restoring_pwd(argv: Sequence[str], env: Mapping[str, str]) -> list[str]:
     """bwrap sets PWD whatever it is told, so env(1) puts it back."""
     pwd = [f"PWD={env['PWD']}"] if "PWD" in env else []
     # env(1) would take a program with "=" in its path for a variable.
-    relay = ["/usr/bin/nice", "-n", "0", "--"] if "=" in argv[0] else []
-    return ["/usr/bin/env", "-u", "PWD", "--", *pwd, *relay, *argv]
+    go_between = ["/usr/bin/nice", "-n", "0", "--"] if "=" in argv[0] else []
+    return ["/usr/bin/env", "-u", "PWD", "--", *pwd, *go_between, *argv]

@@ -542,7 +542,7 @@ Global___Envelope: _TypeAlias = Envelope  # noqa: Y015
 
 @_typing.final
 class RelayedNotification(_message.Message):
-    """Tells a user, at the node where they sent the top task, about a watcher of the sender's."""
+    """Tells a user, at the node where they sent the top task, about a watcher of the sender's. No relay has a part in it."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -1156,7 +1156,7 @@ Global___ForwardedCall: _TypeAlias = ForwardedCall  # noqa: Y015
 
 @_typing.final
 class RelayedCall(_message.Message):
-    """The direct call `Relay`: a named user's call, taken to their home node."""
+    """The direct call `Relay`: a named user's call, taken to their home node. No relay has a part in it."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -36,7 +36,7 @@ def asking(**more):
 
 
 def sends(worker, prompt, task_id):
-    """A script for `relay` that hands the prompt on as required work."""
+    """A script for `middle` that hands the prompt on as required work."""
     return f"""
         if turn.number == 1:
             await covey.send({worker!r}, {prompt!r}, task_id={task_id!r}, required=True)
@@ -51,7 +51,7 @@ def mesh(shared_cluster):
         "asks": asking(),
         "allows": asking(permissions="allow"),
         "denies": asking(permissions="deny"),
-        "relay": python_worker("script"),
+        "middle": python_worker("script"),
     }
     return shared_cluster.mesh(**{name: {"workers": workers} for name in "abc"})
 
@@ -97,7 +97,7 @@ async def test_the_user_answers_at_the_origin_and_an_answer_cannot_hit_a_later_r
 async def test_only_the_tasks_user_in_person_may_answer(mesh, covey):
     task_id = (await covey.send("asks@b", ASK)).task_id
     (request,) = await until_asked(covey, task_id)
-    by_worker = await covey.run("relay@a", f"await covey.approve({task_id!r}, {request.request_id!r})")
+    by_worker = await covey.run("middle@a", f"await covey.approve({task_id!r}, {request.request_id!r})")
     assert by_worker.reason_code == "permission_denied"
     for stranger in (mesh[0].client(await covey.add_user("guest")), mesh[1].client()):
         async with stranger:
@@ -111,7 +111,7 @@ async def test_only_the_tasks_user_in_person_may_answer(mesh, covey):
 @pytest.mark.parametrize("executor", ["c", "a"])
 async def test_a_descendants_request_shows_on_the_top_task_and_is_answered_there(mesh, covey, executor):
     child = f"child-on-{executor}"
-    top = await covey.send("relay@b", sends(f"asks@{executor}", ASK, child))
+    top = await covey.send("middle@b", sends(f"asks@{executor}", ASK, child))
     (request,) = await until_asked(covey, top.task_id)
     assert request.task_id == child
     await asyncio.to_thread(Shell(mesh[0].home), "task", "approve", top.task_id)
@@ -153,10 +153,10 @@ async def test_a_peer_that_is_neither_origin_nor_root_is_not_believed(tmp_path):
         task_id = (await covey.send("asks", ASK)).task_id
         (asked,) = await until_asked(covey, task_id)
         # No honest node passes such a call on, so it is handed in as the link would.
-        relayed = Caller(OWNER, in_person=True, via_peer=True, forwarded_by="c")
+        passed_on = Caller(OWNER, in_person=True, via_peer=True, forwarded_by="c")
         request = ApprovalRequest(task_id=task_id, request_id=asked.request_id)
         with pytest.raises(errors.PermissionDenied, match="sent at a"):
-            await core.operations.call(relayed, "ApproveTask", request)
+            await core.operations.call(passed_on, "ApproveTask", request)
         await covey.deny(task_id, asked.request_id)
         assert said(await covey.wait(task_id)) == "reject_once"
 

@@ -15,7 +15,7 @@ from covey_node.watchers.notifications import Notifications
 _MAX_BYTES = 16 * 1024
 
 
-class Relay:
+class FarNotifications:
     def __init__(
         self,
         node: str,
@@ -27,7 +27,7 @@ class Relay:
     ) -> None:
         self._node, self._notifications, self._outbox = node, notifications, outbox
         self._vouching, self._directory = vouching, directory
-        notifications.relay = self._send
+        notifications.send_to_root = self._send
         receiver.handlers.update(notification=self._received)
 
     def _send(self, tx: Tx, row: Row, notification: Notification) -> bool:
@@ -36,11 +36,11 @@ class Relay:
             return False
         if not self._is_still_theirs(row.scope, root):
             return False
-        relayed = RelayedNotification(
+        far = RelayedNotification(
             acting_user=claimed_name(row.scope, self._node), grant=row.assignment(tx).grant, notification=notification
         )
-        relayed.acting_user_id = self._directory.holders.id_of(row.scope)
-        self._outbox.put(tx, root, Envelope(notification=relayed))
+        far.acting_user_id = self._directory.holders.id_of(row.scope)
+        self._outbox.put(tx, root, Envelope(notification=far))
         return True
 
     def _is_still_theirs(self, scope: str, root: str) -> bool:
@@ -50,9 +50,9 @@ class Relay:
         return is_nobody(scope) or self._directory.holders.is_current(scope)
 
     def _received(self, tx: Tx, peer: str, envelope: Envelope) -> None:
-        relayed, notification = envelope.notification, envelope.notification.notification
+        far, notification = envelope.notification, envelope.notification.notification
         # A child may outlive the task that brought the grant, and a notification does nothing in the user's name.
-        scope, objection, _ = self._vouching.for_news(peer, relayed)
+        scope, objection, _ = self._vouching.for_news(peer, far)
         if objection:
             raise PermissionDenied(f"{self._node} does not let {peer} speak for its user: {objection}")
         if notification.ByteSize() > _MAX_BYTES or not notification.watcher_id.endswith(f"@{peer}"):
