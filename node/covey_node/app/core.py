@@ -121,7 +121,7 @@ class Core:
 
     def _build_tasks(self) -> None:
         live = self.settings
-        self.lifecycle = lifecycle = Lifecycle(self.store.reader)
+        self.lifecycle = lifecycle = Lifecycle(self.store.reader, self.name, self.mesh.directory.holders.peer)
         self.reports = Reports()
         self.arrears = arrears = Arrears(self.store, self.clock)
         self.store.after_commit.append(arrears.committed)

@@ -14,7 +14,8 @@ from covey_node.delegation.workers import LocalWorkers
 from covey_node.store import culprits
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks import attempts, kin, reports, rows, specs
-from covey_node.tasks.intake import Intake, Place, conflict, peer_fingerprint
+from covey_node.tasks.intake import Intake, conflict, peer_fingerprint
+from covey_node.tasks.places import Place
 from covey_node.tasks.rows import Row
 from covey_node.tasks.stopping import Stopping
 from covey_node.users.callers import claimed_name, require_use, user_name

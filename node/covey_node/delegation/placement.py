@@ -15,9 +15,9 @@ from covey_node.delegation.workers import MeshWorkers
 from covey_node.membership.links import Links
 from covey_node.store.database import Store
 from covey_node.store.transaction import Reader, Tx
-from covey_node.tasks.intake import Place
 from covey_node.tasks.kinds import SIDE_KINDS
 from covey_node.tasks.lifecycle import Lifecycle
+from covey_node.tasks.places import Place
 from covey_node.tasks.rows import Row
 from covey_node.users.callers import Caller, acting_user, may_use, require_use, user_name
 

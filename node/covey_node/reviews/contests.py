@@ -49,7 +49,7 @@ class Contests:
         if was_cut_short or not candidates.to_choose_from(task):
             del task.candidates[:]
         task.node, task.worktree.commit, task.worktree.diffstat = task.origin, "", ""
-        self._lifecycle.reassign(tx, row, assignment.worker)
+        self._lifecycle.credit(tx, row, assignment.worker)
         self._lifecycle.save(tx, row)
 
     def ended(self, tx: Tx, row: Row) -> None:
@@ -72,7 +72,7 @@ class Contests:
         """With the winner's checkout, so that follow-ups, and whatever builds on the task, find the work there."""
         task, won, assignment = row.task, winner.task, row.assignment(tx)
         candidates.judge(row, won.task_id, CandidateVerdict.CHOSEN)
-        self._lifecycle.reassign(tx, row, won.worker)
+        self._lifecycle.credit(tx, row, won.worker)
         task.node, task.session, task.usage.model = won.node, won.session, won.usage.model
         first = next(iter(attempts.since(tx, winner, 1)), won)
         task.summary, task.reported_outcome = summaries.repaired(first.summary, won.summary), won.reported_outcome

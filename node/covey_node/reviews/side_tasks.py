@@ -16,7 +16,8 @@ from covey_node.store.database import Store
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks import kin, rows
 from covey_node.tasks.changes import Changes
-from covey_node.tasks.intake import Intake, Place
+from covey_node.tasks.intake import Intake
+from covey_node.tasks.places import Place
 from covey_node.tasks.rows import OPEN_SQL, Row
 from covey_node.tasks.stopping import Stopping
 

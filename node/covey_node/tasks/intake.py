@@ -2,11 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import PurePosixPath
-from typing import NamedTuple
 
 from covey import endings
 from covey.errors import DependencyCycle, LimitExceeded, QueueFull, TaskIdConflict, WrongState
-from covey.ids import new_id
 from covey.v1.coding_pb2 import Base
 from covey.v1.mesh_pb2 import Assignment
 from covey.v1.task_pb2 import Task, TaskSpec, TraceContext
@@ -17,6 +15,7 @@ from covey_node.tasks.arrears import NotYet
 from covey_node.tasks.dependencies import Need, Upstream
 from covey_node.tasks.kinds import Kind, Trait
 from covey_node.tasks.lifecycle import Event, Lifecycle
+from covey_node.tasks.places import Place, session_at
 from covey_node.tasks.readiness import Readiness
 from covey_node.tasks.repositories import is_same_start
 from covey_node.tasks.rows import Hold, Row
@@ -25,18 +24,6 @@ from covey_node.tasks.stages import Stages
 from covey_node.users.callers import Caller, user_name
 
 _MAX_TRACE_BYTES = 1024
-_MAIN_SESSION = "main"
-_MESSAGE_SESSION = "messages"
-WATCHERS_SESSION = "watchers"
-SHARED_SESSIONS = (_MAIN_SESSION, _MESSAGE_SESSION, WATCHERS_SESSION)
-
-
-class Place(NamedTuple):
-    # A peer, or '' for this node.
-    executor: str
-    worker: str
-    persistent: bool
-
 
 # Chooses where a task runs, or refuses it. It is given the task that a follow-up continues.
 Placer = Callable[[Tx, Caller, TaskSpec, Row | None], Place]
@@ -326,9 +313,8 @@ class Intake:
         if not plain and assignment.kind in kinds.SIDE_KINDS:
             task.kind, place = assignment.kind, place._replace(persistent=False)
         if not place.executor:
-            shared = _MAIN_SESSION if place.persistent else _MESSAGE_SESSION if spec.message else ""
-            task.session = followed.task.session if followed else shared or new_id()
-            plain = plain and not shared
+            task.session = followed.task.session if followed else session_at(place, is_message=spec.message)
+            plain = plain and not place.persistent
         peer_key = place.executor and self._peer_key(place.executor)
         return Row(task, scope, executor=place.executor, plain=plain, peer_key=peer_key, _assignment=assignment)
 

@@ -54,6 +54,15 @@ class Ledger:
         if tx.execute(_UPDATE_IF_UNCHANGED, _changing(tx, row) + guard).rowcount != 1:
             raise AssertionError(f"task {row.task.task_id} changed behind the ledger")
 
+    def move(self, tx: Tx, row: Row, executor: str, peer_key: str, worker: str) -> None:
+        if is_open := not row.ended:
+            self.count(tx, row, -1)
+        row.executor, row.peer_key, row.task.worker = executor, peer_key, worker
+        sql = "UPDATE tasks SET executor = ?, peer_key = ?, worker = ? WHERE seq = ?"
+        tx.run(sql, executor, peer_key, worker, row.seq)
+        if is_open:
+            self.count(tx, row, 1)
+
     def count(self, tx: Tx, row: Row, change: int) -> None:
         worker = (row.executor, row.task.worker)
         self._add_open(row.scope, worker, change)

@@ -13,9 +13,10 @@ from covey.v1.task_pb2 import Task
 from covey.words import ENDINGS, OPEN_STATES, Outcome, RequirementState, State
 from covey_node.store import culprits
 from covey_node.store.transaction import Reader, Tx
-from covey_node.tasks import rows, stand_ins
+from covey_node.tasks import kinds, rows, stand_ins
 from covey_node.tasks.hooks import Hooks, Listener
 from covey_node.tasks.ledger import Ledger
+from covey_node.tasks.places import SHARED_SESSIONS, Place, session_at
 from covey_node.tasks.rows import Hold, Row
 from covey_node.tasks.states import outcome_of, requirement_of
 
@@ -83,7 +84,8 @@ _clear: Callable[[Task, Any], None] = Task.ClearField
 
 
 class Lifecycle:
-    def __init__(self, db: Reader) -> None:
+    def __init__(self, db: Reader, node: str, peer_key: Callable[[str], str]) -> None:
+        self._node, self._peer_key = node, peer_key
         # It is stored for the first time.
         self.accepted = Hooks[Listener]()
         # It may go to its worker, here or on a peer.
@@ -181,12 +183,25 @@ class Lifecycle:
         if moved:
             _tell(self.moved, tx, row)
 
-    def reassign(self, tx: Tx, row: Row, worker: str) -> None:
-        """For an open task that takes on another's result. The caller saves it."""
-        self._ledger.count(tx, row, -1)
-        row.task.worker = worker
-        tx.run("UPDATE tasks SET worker = ? WHERE seq = ?", worker, row.seq)
-        self._ledger.count(tx, row, 1)
+    def place(self, tx: Tx, row: Row, place: Place) -> None:
+        """The only way to change where a task runs. It gets the session that a new task would get there.
+
+        At its origin, for one that has ended or is in no queue and no outbox. The caller saves it.
+        """
+        task, assignment = row.task, row.assignment(tx)
+        if task.kind in kinds.SIDE_KINDS:
+            place = place._replace(persistent=False)
+        self._ledger.move(tx, row, place.executor, place.executor and self._peer_key(place.executor), place.worker)
+        task.node = place.executor or self._node
+        task.session = session_at(place, is_message=assignment.spec.message)
+        if task.session in SHARED_SESSIONS:
+            rows.tie(tx, row)
+        assignment.worker = place.worker
+        row.store_assignment(tx, assignment)
+
+    def credit(self, tx: Tx, row: Row, worker: str) -> None:
+        """For a task with no turn of its own, which shows the worker whose result it takes on. The caller saves it."""
+        self._ledger.move(tx, row, row.executor, row.peer_key, worker)
 
     def follow_through(self, tx: Tx, row: Row, effect: Listener) -> None:
         """The worklist: for what one task's change does to other tasks, which may in turn change thousands.

@@ -13,9 +13,10 @@ from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.tasks import dependencies, inbox, kin, rows
 from covey_node.tasks.changes import Changes
-from covey_node.tasks.intake import WATCHERS_SESSION, Intake
+from covey_node.tasks.intake import Intake
 from covey_node.tasks.kinds import Kind
 from covey_node.tasks.lifecycle import Lifecycle
+from covey_node.tasks.places import WATCHERS_SESSION
 from covey_node.tasks.rows import Row
 from covey_node.tasks.stopping import Stopping
 from covey_node.watchers import records, wording

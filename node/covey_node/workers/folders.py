@@ -7,8 +7,8 @@ from pathlib import Path
 
 from covey_node.home import Home
 from covey_node.store.transaction import Tx
-from covey_node.tasks.intake import SHARED_SESSIONS
 from covey_node.tasks.kinds import Kind
+from covey_node.tasks.places import SHARED_SESSIONS
 from covey_node.tasks.rows import Row
 from covey_node.trees.trash import Trash
 from covey_node.workers.settings import WorkerSettings
