@@ -20,6 +20,7 @@ class Home:
         self.sessions = self.path / "sessions"
         self.workspaces = self.path / "workspaces"
         self.trash = self.path / "trash"
+        self.sockets = self.path / "sockets"
         self.log_file = self.path / "node.log"
         self.lock_file = self.path / "node.lock"
 

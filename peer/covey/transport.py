@@ -40,7 +40,10 @@ def certificate_pem(der: bytes) -> bytes:
 
 
 def open_channel(address: str, credentials: grpc.ChannelCredentials, server_name: str) -> grpc.aio.Channel:
-    """A channel with a connection of its own, so that a new one never inherits an old back-off."""
+    """A channel with a connection of its own, so that a new one never inherits an old back-off.
+
+    The address is `HOST:PORT`, or the full path of a Unix socket.
+    """
     options = [
         *_COMMON,
         ("grpc.ssl_target_name_override", server_name),
@@ -48,4 +51,6 @@ def open_channel(address: str, credentials: grpc.ChannelCredentials, server_name
         ("grpc.enable_http_proxy", 0),
         ("grpc.enable_retries", 0),
     ]
-    return grpc.aio.secure_channel(f"dns:///{address}", credentials, options)
+    return grpc.aio.secure_channel(
+        f"unix:{address}" if address.startswith("/") else f"dns:///{address}", credentials, options
+    )

@@ -1,6 +1,7 @@
 import gc
 import weakref
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import grpc
 import pytest
@@ -12,16 +13,17 @@ from covey_node.membership.dialing import Dialer
 from tests.cluster import free_address
 
 
-async def test_a_failed_dial_lets_go_of_its_channel_which_would_else_go_on_connecting():
+async def test_a_failed_dial_lets_go_of_its_channel_which_would_else_go_on_connecting(monkeypatch):
     address, opened = free_address(), weakref.WeakSet()
 
-    def channel(_):
+    def channel(*_):
         opened.add(channel := open_channel(address, grpc.ssl_channel_credentials(), "b"))
         return channel
 
+    monkeypatch.setattr("covey_node.membership.dialing.open_channel", channel)
+    monkeypatch.setattr("covey_node.membership.dialing.mutual_tls", Mock())
     directory = SimpleNamespace(on_changed=[], members={"b": Member()})
-    dialer = Dialer(None, directory, SimpleNamespace(on_switched=[], address_of=lambda _: address, greeting=Frame))
-    dialer.channel = channel
+    dialer = Dialer(Mock(), directory, Mock(address_of=lambda _: address, greeting=Frame), None, None)
     gc.disable()
     try:
         with pytest.raises(Unavailable):

@@ -66,7 +66,9 @@ class PeerDoor:
                 greeting = await asyncio.wait_for(context.read(), GREETING_TIMEOUT_S)
             if not isinstance(greeting, wire.Frame):
                 raise InvalidArgument("a link opens with a hello")
-            link = self._mesh.links.open(key_id, greeting, dialed_here=False)
+            # Only circuits come by a Unix socket, so a peer's word can name the relay but not deny that there is one.
+            relay = self._mesh.relay_named(greeting.hello.relay) if context.peer().startswith("unix") else ""
+            link = self._mesh.links.open(key_id, greeting, dialed_here=False, relay=relay)
         except CoveyError as error:
             await refuse(context, error)
         await carry(self._mesh.links, link, context.read, context.write)

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 from functools import cache, partial
 
+from covey.shortage import Resource
 from covey.v1.approval_pb2 import ApprovalRequest
 from covey.words import CancelCause
 from covey_node.api.http.listener import HttpListener
@@ -111,6 +112,9 @@ class Core:
         self.on_stopping: list[Callable[[], Awaitable[None]]] = []
         self.shortages = Shortages(home.path, clock, self._shortages_changed)
         self.on_stopping.append(self.shortages.close)
+        mesh.relay.is_on = lambda: settings.current.mesh.relay
+        mesh.relay.is_short_of_memory = lambda: Resource.MEMORY in self.shortages.lacking
+        settings.on_changed.append(mesh.relay.settings_changed)
         self._wrapped_runner = cache(self._wrap_runner)
         self._build_tasks()
         self._build_workers()
@@ -228,6 +232,7 @@ class Core:
         self.dispatcher.on_load_changed.append(self.workers.load_changed)
         self.workers.on_changed.append(self.changes.touch_everyone)
         directory.on_changed.append(self.changes.touch_everyone)
+        self.mesh.relayed.faults_changed = self.changes.touch_everyone
         live.on_changed.append(self.workers.settings_changed)
         self.pauses.on_changed.append(self.workers.settings_changed)
         self.catalog.on_changed.append(self.workers.settings_changed)

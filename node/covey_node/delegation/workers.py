@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from google.protobuf.empty_pb2 import Empty
-from google.protobuf.wrappers_pb2 import StringValue
 
 from covey.errors import CoveyError
 from covey.mesh.link import Link
@@ -48,7 +47,6 @@ class MeshWorkers:
         links.on_switched.append(self._switched)
         links.on_frame.append(self._received)
         links.answer("Describe", Empty, self._describe)
-        links.answer("DescribePeer", StringValue, self._describe_peer)
 
     def get(self, node: str, name: str) -> Worker | None:
         return self.local.get(name) if node == self._node else self._catalogs.get(node, {}).get(name)
@@ -97,12 +95,7 @@ class MeshWorkers:
             self._learn(peer, await self._links.call(peer, "Describe", Empty(), Frame, _REFRESH_TIMEOUT_S))
 
     async def refresh_all(self) -> None:
-        """Of a peer to which it can have no link, this node hears through one that has."""
-        unheard = [peer for peer in self._links.peers() if not self._links.has_route(peer)]
-        linked = self._links.connected()
-        await asyncio.gather(
-            *map(self.refresh, linked), *(self._ask_about(linked[0], peer) for peer in unheard if linked)
-        )
+        await asyncio.gather(*map(self.refresh, self._links.connected()))
 
     def settings_changed(self) -> None:
         self._links.broadcast(self._description)
@@ -117,16 +110,6 @@ class MeshWorkers:
         self._catalogs.pop(peer, None)
         self._shortened_at.pop(peer, None)
         self._known_as.clear()
-
-    async def _ask_about(self, informant: str, peer: str) -> None:
-        with contextlib.suppress(CoveyError):
-            told = await self._links.call(informant, "DescribePeer", StringValue(value=peer), Frame, _REFRESH_TIMEOUT_S)
-            if peer in self._links.peers() and not self._links.get(peer):
-                self._learn(peer, told)
-
-    async def _describe_peer(self, asker: str, named: StringValue) -> Frame:
-        known = self._catalogs.get(named.value)
-        return Frame(catalog=None if known is None else WorkerList(workers=known.values()))
 
     def _description(self) -> Frame:
         return Frame(catalog=WorkerList(workers=self.local.all()), load=self.local.load())

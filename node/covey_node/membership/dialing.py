@@ -1,9 +1,9 @@
-"""Keeps a link to every peer that listens, and carries links over gRPC streams."""
+"""Dials peers, directly or through a relay, and carries links over gRPC streams."""
 
 import asyncio
 import contextlib
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 import grpc
 
@@ -16,6 +16,8 @@ from covey.transport import open_channel, refusal_of
 from covey.v1.mesh_pb2 import Frame
 from covey_node.membership.identity import Identity
 from covey_node.membership.links import Links
+from covey_node.membership.relays.linking import RelayedLinks
+from covey_node.membership.relays.sockets import CircuitSockets
 from covey_node.users.roster import Directory
 
 log = logging.getLogger(__name__)
@@ -51,38 +53,60 @@ async def carry(
 
 
 class Dialer:
-    def __init__(self, identity: Identity, directory: Directory, links: Links) -> None:
+    def __init__(
+        self, identity: Identity, directory: Directory, links: Links, relayed: RelayedLinks, sockets: CircuitSockets
+    ) -> None:
         self._identity, self._directory, self._links = identity, directory, links
+        self._relayed, self._sockets = relayed, sockets
         self._dialing: dict[str, asyncio.Task[None]] = {}
         self._started = False
-        directory.on_changed.append(self._review)
-        links.on_switched.append(lambda _: self._review())
+        directory.on_changed.append(self._review_all)
+        links.on_switched.append(self._review)
+        links.on_greeted.append(self._review)
 
     def start(self) -> None:
         self._started = True
-        self._review()
+        self._review_all()
+        self._sockets.start()
+        self._relayed.start(self._dial)
 
     async def stop(self) -> None:
         self._started = False
+        await self._relayed.stop()
         for dialing in self._dialing.values():
             dialing.cancel()
         await asyncio.gather(*self._dialing.values(), return_exceptions=True)
+        await self._sockets.stop()
 
-    def channel(self, peer: str) -> grpc.aio.Channel:
-        """A connection of its own to a peer's mesh listener, beside the link."""
-        if not (address := self._links.address_of(peer)):
+    def channel(self, peer: str) -> contextlib.AbstractAsyncContextManager[grpc.aio.Channel]:
+        """A connection of its own to a peer's mesh services, which goes the same way as the link."""
+        link = self._links.get(peer)
+        return self._connected(peer, link.relay if link else "", bulk=True)
+
+    @contextlib.asynccontextmanager
+    async def _connected(self, peer: str, relay: str, *, bulk: bool) -> AsyncIterator[grpc.aio.Channel]:
+        if not (relay or self._links.address_of(peer)):
             raise Unavailable(f"{peer} does not listen for peers")
-        own = self._identity
+        own, name = self._identity, server_name(self._directory.members[peer].key_id)
         credentials = mutual_tls(own.ca_certificate, own.certificate, own.key)
-        return open_channel(address, credentials, server_name(self._directory.members[peer].key_id))
+        direct = contextlib.nullcontext(self._links.address_of(peer))
+        way = self._sockets.way_to(peer, relay, bulk=bulk) if relay else direct
+        async with way as address, open_channel(address, credentials, name) as channel:
+            yield channel
 
     def _is_wanted(self, peer: str) -> bool:
-        return self._started and bool(self._links.address_of(peer)) and not self._links.get(peer)
+        """Also while there is a link through a relay."""
+        link = self._links.get(peer)
+        return self._started and bool(self._links.address_of(peer)) and (not link or bool(link.relay))
 
-    def _review(self) -> None:
+    def _review_all(self) -> None:
         for peer in self._links.peers():
-            if self._is_wanted(peer) and (peer not in self._dialing or self._dialing[peer].done()):
-                self._dialing[peer] = asyncio.create_task(self._keep_dialing(peer))
+            self._review(peer)
+
+    def _review(self, peer: str) -> None:
+        is_idle = peer not in self._dialing or self._dialing[peer].done()
+        if is_idle and self._is_wanted(peer) and self._links.is_peer(peer):
+            self._dialing[peer] = asyncio.create_task(self._keep_dialing(peer))
 
     async def _keep_dialing(self, peer: str) -> None:
         pauses = _BACKOFF.pauses()
@@ -93,25 +117,28 @@ class Dialer:
                 await self._dial(peer)
                 pauses.reset()
             except CoveyError as error:
-                if self._links.faults.get(peer) != error.message and not self._links.get(peer):
-                    self._links.faults[peer] = error.message
-                    log.warning("No link to %s: %s", peer, error.message)
+                if not self._links.get(peer):
+                    self._relayed.direct_failed(peer)
+                    if self._links.faults.get(peer) != error.message:
+                        self._links.faults[peer] = error.message
+                        log.warning("No link to %s: %s", peer, error.message)
             await pauses.wait()
 
-    async def _dial(self, peer: str) -> None:
+    async def _dial(self, peer: str, relay: str = "") -> None:
         # Only the words: an error kept in a local would keep this frame and its stream, and gRPC goes on
         # reconnecting a closed channel for as long as one of its calls exists.
-        silent = f"it does not answer at {self._links.address_of(peer)}"
+        silent = f"it does not answer {f'through {relay}' if relay else f'at {self._links.address_of(peer)}'}"
         key_id = self._directory.members[peer].key_id
-        async with self.channel(peer) as channel:
+        async with self._connected(peer, relay, bulk=False) as channel:
             connect: grpc.aio.StreamStreamMultiCallable[Frame, Frame] = channel.stream_stream(
                 "/covey.v1.MeshService/Link", Frame.SerializeToString, Frame.FromString
             )
-            stream = connect()
+            stream, own = connect(), self._links.greeting()
+            own.hello.relay = relay
             try:
                 async with asyncio.timeout(GREETING_TIMEOUT_S):
                     with contextlib.suppress(asyncio.InvalidStateError):
-                        await stream.write(self._links.greeting())
+                        await stream.write(own)
                     greeting = await stream.read()
             except grpc.aio.AioRpcError as error:
                 raise refusal_of(error) or Unavailable(silent) from None
@@ -119,4 +146,5 @@ class Dialer:
                 raise Unavailable(silent) from None
             if not isinstance(greeting, Frame):
                 raise Unavailable(silent)
-            await carry(self._links, self._links.open(key_id, greeting, dialed_here=True), stream.read, stream.write)
+            link = self._links.open(key_id, greeting, dialed_here=True, relay=relay)
+            await carry(self._links, link, stream.read, stream.write)

@@ -25,7 +25,10 @@ CALL_TIMEOUT_S = 15
 
 
 class Links:
-    """Both sides may dial at once. Then both links stay, and each side sends on its older one."""
+    """Both sides may dial at once. Then both links stay, and each side sends on its older one.
+
+    A direct link goes before one through a relay, whatever their ages.
+    """
 
     def __init__(self, identity: Identity, directory: Directory, founder: Founder, store: Store, clock: Clock) -> None:
         self._identity, self._directory, self._founder = identity, directory, founder
@@ -37,10 +40,16 @@ class Links:
         # Where peers are told that this node listens. Empty if it only dials out.
         self.address = ""
         self.faults: dict[str, str] = {}
+        self.relay_faults: dict[str, str] = {}
+        self.may_be_relayed: Callable[[str], bool] = lambda peer: False
         self.clock_offsets_s: dict[str, float] = {}
         # Told a peer's name whenever the link to send on has changed, or is gone.
         self.on_switched: list[Callable[[str], None]] = []
         self.on_frame: list[Callable[[Link, Frame], None]] = []
+        self.on_greeted: list[Callable[[str], None]] = []
+        self.on_closed: list[Callable[[Link], None]] = []
+        # Told of a link through a relay that has a direct one beside it.
+        self.on_overtaken: list[Callable[[Link], None]] = []
         directory.on_changed.append(self._roster_changed)
 
     def get(self, peer: str) -> Link | None:
@@ -54,16 +63,21 @@ class Links:
         members = self._directory.members.values()
         return [member.name for member in members if member.name != self._identity.name and not member.external]
 
+    def is_peer(self, name: str) -> bool:
+        return name != self._identity.name and bool(
+            (member := self._directory.members.get(name)) and not member.external
+        )
+
     def address_of(self, peer: str) -> str:
         member = self._directory.members.get(peer)
         return self._told_addresses.get(peer, member.address) if member else ""
 
     def has_route(self, peer: str) -> bool:
-        return bool(peer in self._open or self.address or self.address_of(peer))
+        return bool(peer in self._open or self.address or self.address_of(peer) or self.may_be_relayed(peer))
 
     def require_route(self, peer: str) -> None:
         if not self.has_route(peer):
-            raise NoRoute(f"neither {self._identity.name} nor {peer} listens for peers, so they cannot link")
+            raise NoRoute(f"neither {self._identity.name} nor {peer} listens for peers, and no relay can join them")
 
     def broadcast(self, frame: Callable[[], Frame]) -> None:
         for links in self._open.values():
@@ -110,7 +124,7 @@ class Links:
         )
         return Frame(hello=hello, roster=self._directory.signed)
 
-    def open(self, key_id: str, greeting: Frame, *, dialed_here: bool) -> Link:
+    def open(self, key_id: str, greeting: Frame, *, dialed_here: bool, relay: str = "") -> Link:
         """Opens a link to the holder of a key, which has just greeted, or refuses."""
         # The roster first: it may be what makes the peer a member.
         self._directory.learn(greeting.roster, self._identity.ca_certificate)
@@ -121,17 +135,19 @@ class Links:
                 f"{self._identity.name} speaks {OLDEST_PROTOCOL} to {PROTOCOL}",
                 "Upgrade the older node.",
             )
-        link = Link(peer, hello, dialed_here=dialed_here, answer=self._answer, on_frame=self._received)
+        link = Link(peer, hello, dialed_here=dialed_here, answer=self._answer, on_frame=self._received, relay=relay)
         link.send(Frame(roster=self._directory.signed) if dialed_here else self.greeting())
         for _, old in list(self._open.get(peer, ())):
-            if old.hello.boot_id != hello.boot_id or old.dialed_here == dialed_here:
+            if old.hello.boot_id != hello.boot_id or (old.dialed_here, bool(old.relay)) == (dialed_here, bool(relay)):
                 self.close(old)
         self._open.setdefault(peer, []).append((self._directory.holders.peer(peer), link))
+        self._open[peer].sort(key=lambda entry: bool(entry[1].relay))
         self.faults.pop(peer, None)
         self._greeted(peer, hello)
         if self.get(peer) is link:
-            log.info("Linked to %s", peer)
+            log.info("Linked to %s%s", peer, relay and f" through {relay}")
             self._switched(peer)
+        self._tell_overtaken(peer)
         return link
 
     def close(self, link: Link) -> None:
@@ -143,6 +159,8 @@ class Links:
         if not self._open[link.peer]:
             del self._open[link.peer]
             log.info("The link to %s is down", link.peer)
+        for listener in self.on_closed:
+            listener(link)
         if was_in_use:
             self._switched(link.peer)
 
@@ -154,10 +172,18 @@ class Links:
         for listener in self.on_switched:
             listener(peer)
 
+    def _tell_overtaken(self, peer: str) -> None:
+        first, *others = (link for _, link in self._open[peer])
+        for link in others:
+            for listener in self.on_overtaken if link.relay and not first.relay else ():
+                listener(link)
+
     def _greeted(self, peer: str, hello: Hello) -> None:
         self._told_addresses[peer] = hello.address
         self.clock_offsets_s[peer] = hello.time - self._clock.now()
         self._record_address(peer, hello.address)
+        for listener in self.on_greeted:
+            listener(peer)
 
     def _record_address(self, name: str, address: str) -> None:
         if self._identity.ca_key is not None and self._directory.members[name].address != address:

@@ -60,6 +60,15 @@ class Listener:
         if port.isdecimal():
             self._crowd.admit(self._port, host.strip("[]"), int(port), holder, tls=True)
 
+    async def serve_also_at(self, path: str) -> grpc.aio.Server:
+        """The same services behind a Unix socket, also while the port is off. The caller stops it."""
+        server = grpc.aio.server(options=SERVER_OPTIONS)
+        for add_service in self.services:
+            add_service(server)
+        server.add_secure_port(f"unix:{path}", self._credentials())
+        await server.start()
+        return server
+
     async def stop(self, grace_s: float) -> None:
         await asyncio.gather(*self._leaving, *([self._server.stop(grace_s)] if self._server else []))
 

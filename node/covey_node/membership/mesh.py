@@ -9,7 +9,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 from google.protobuf.empty_pb2 import Empty
 
-from covey.errors import InvalidInvite, WrongState
+from covey.errors import InvalidArgument, InvalidInvite, WrongState
 from covey.mesh import certificates
 from covey.mesh.joining import ask_to_join
 from covey.v1.mesh_pb2 import Invite, JoinRequest
@@ -21,6 +21,11 @@ from covey_node.membership.founder import Founder
 from covey_node.membership.identity import Identity
 from covey_node.membership.links import Links
 from covey_node.membership.reach import Reach
+from covey_node.membership.relays.carrying import Relay
+from covey_node.membership.relays.circuits import Circuits
+from covey_node.membership.relays.linking import RelayedLinks
+from covey_node.membership.relays.search import RelaySearch
+from covey_node.membership.relays.sockets import CircuitSockets
 from covey_node.membership.versions import Versions
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
@@ -42,8 +47,13 @@ class Mesh:
         self.founder = Founder(identity, directory, cluster)
         self.links = Links(identity, directory, self.founder, store, clock)
         self.versions = Versions(store, self.links, directory.holders)
-        self.dialer = Dialer(identity, directory, self.links)
         self.reach = Reach(home, identity, directory, self.links)
+        self.circuits = circuits = Circuits(identity.name, self.links)
+        self.relay = Relay(identity.name, self.links, circuits)
+        search = RelaySearch(identity.name, self.links, circuits)
+        self.relayed = RelayedLinks(identity.name, directory, self.links, search, self.versions)
+        sockets = CircuitSockets(identity.name, home.sockets, circuits, self.reach.mesh)
+        self.dialer = Dialer(identity, directory, self.links, self.relayed, sockets)
         self.links.answer("Ping", Empty, self._pong)
 
     async def catch_up_peers(self, timeout_s: float = _SPREAD_S) -> set[str]:
@@ -52,6 +62,11 @@ class Mesh:
         pings = [self.links.call(peer, "Ping", Empty(), Empty, timeout_s) for peer in peers]
         answers = await asyncio.gather(*pings, return_exceptions=True)
         return {peer for peer, answer in zip(peers, answers, strict=True) if isinstance(answer, Empty)}
+
+    def relay_named(self, name: str) -> str:
+        if not self.links.is_peer(name):
+            raise InvalidArgument("a link through a relay opens with the name of that member")
+        return name
 
     def require_free_to_join(self, invite: Invite) -> None:
         """A member may use a new invite of its own mesh, which is how a removed node comes back."""
@@ -95,7 +110,7 @@ class Mesh:
         links.on_switched.append(wake)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_FIRST_LINKS_S):
-                while any(not links.get(peer) and (links.address or links.address_of(peer)) for peer in links.peers()):
+                while any(not links.get(peer) and links.has_route(peer) for peer in links.peers()):
                     await switched.wait()
                     switched.clear()
         links.on_switched.remove(wake)

@@ -111,6 +111,8 @@ class MeshSettings(Section):
     vouch: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     """For a peer's name, or `*` for the others: the only users that it may act for here, and for whom it needs no
     grant. `*` among them is any user. This node's owner always needs a grant."""
+    relay: bool = True
+    """Carry the traffic of two members that cannot dial each other. This node cannot read it."""
 
 
 class ClusterSettings(Section):

@@ -113,10 +113,12 @@ class Overview:
         return [self._peer(name) for name in sorted(self._directory.members) if name != self._finder.node]
 
     def _peer(self, name: str) -> Peer:
+        link = self._links.get(name)
         peer = Peer(
             name=name,
             id=self._directory.holders.ids[OWNER_AT + name],
-            connected=self._links.get(name) is not None,
+            connected=link is not None,
+            relay=link.relay if link else "",
             address=self._links.address_of(name),
             founder=name == self._directory.founder,
             external=self._directory.members[name].external,
@@ -126,10 +128,20 @@ class Overview:
             clock_offset_s=self._links.clock_offsets_s.get(name, 0),
         )
         if not (peer.connected or peer.external):
-            unlinkable = "no_route: neither node listens for peers"
-            waiting = "it only dials out, and has not" if self._links.address else unlinkable
-            peer.reason = self._links.faults.get(name, "dialling") if peer.address else waiting
+            peer.reason = self._why_no_link(name)
         return peer
+
+    def _why_no_link(self, name: str) -> str:
+        links, relayed = self._links, self._links.relay_faults.get(name, "")
+        if links.address_of(name):
+            direct = links.faults.get(name, "dialling")
+        elif links.address:
+            direct = "it only dials out, and has not"
+        elif links.has_route(name):
+            direct, relayed = "neither node listens for peers", relayed or "no relay is linked to it"
+        else:
+            direct = "no_route: neither node listens for peers, and no relay can join them"
+        return f"{direct}, and {relayed}" if relayed else direct
 
 
 def _attention(db: Reader, scope: str, node: str) -> list[Attention]:

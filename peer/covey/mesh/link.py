@@ -26,14 +26,17 @@ class Link:
         dialed_here: bool,
         answer: Callable[[str, Call], Awaitable[bytes]],
         on_frame: Callable[["Link", Frame], None],
+        relay: str = "",
     ) -> None:
         self.peer = peer
         self.hello = hello
         self.dialed_here = dialed_here
+        # The member that carries it, unless it is direct.
+        self.relay = relay
         self.protocol = min(PROTOCOL, hello.protocol)
         self.closed = asyncio.Event()
         self._on_frame = on_frame
-        self._outgoing: Batcher[Frame] = Batcher()
+        self._outgoing: Batcher[Frame | Callable[[], Frame]] = Batcher()
         self._ids = itertools.count(1)
         self._asked: dict[int, asyncio.Future[Answer]] = {}
         self._answering = OpenCalls(lambda call: answer(peer, call), lambda a: self.send(Frame(answers=[a])))
@@ -42,10 +45,16 @@ class Link:
         if not self.closed.is_set():
             self._outgoing.put(frame, frame.ByteSize())
 
+    def send_later(self, make: Callable[[], Frame], most_bytes: int) -> None:
+        """The frame is made when its turn has come, so it can be of all that there is to say by then."""
+        if not self.closed.is_set():
+            self._outgoing.put(make, most_bytes)
+
     async def next_frames(self) -> list[Frame]:
         """What is to be written, with neighbours merged where that keeps their meaning."""
         merged: list[Frame] = []
-        for frame in await self._outgoing.take():
+        for due in await self._outgoing.take():
+            frame = due if isinstance(due, Frame) else due()
             if merged and _may_merge(merged[-1], frame):
                 merged[-1].MergeFrom(frame)
             else:
@@ -80,6 +89,12 @@ class Link:
         if answer.HasField("refusal"):
             raise CoveyError.from_refusal(answer.refusal)
         return answer.response
+
+    async def finish_calls(self) -> None:
+        """Waits for those that are under way now, in both directions."""
+        await self._answering.finish()
+        if self._asked:
+            await asyncio.wait(self._asked.values())
 
     def close(self) -> None:
         self.closed.set()

@@ -7,6 +7,7 @@ from collections import abc as _abc
 from covey.v1 import batch_pb2 as _batch_pb2
 from covey.v1 import coding_pb2 as _coding_pb2
 from covey.v1 import node_pb2 as _node_pb2
+from covey.v1 import relay_pb2 as _relay_pb2
 from covey.v1 import task_pb2 as _task_pb2
 from covey.v1 import watcher_pb2 as _watcher_pb2
 from google.protobuf import descriptor as _descriptor
@@ -293,6 +294,7 @@ class Frame(_message.Message):
     DELIVERY_FIELD_NUMBER: _builtins.int
     CALLS_FIELD_NUMBER: _builtins.int
     ANSWERS_FIELD_NUMBER: _builtins.int
+    CIRCUITS_FIELD_NUMBER: _builtins.int
     acknowledged: _builtins.int
     """Everything up to this `seq` is on the sender's disk."""
     @_builtins.property
@@ -313,6 +315,10 @@ class Frame(_message.Message):
 
     @_builtins.property
     def answers(self) -> _containers.RepeatedCompositeFieldContainer[_batch_pb2.Answer]: ...
+    @_builtins.property
+    def circuits(self) -> _containers.RepeatedCompositeFieldContainer[_relay_pb2.CircuitPart]:
+        """Only on a direct link."""
+
     def __init__(
         self,
         *,
@@ -324,10 +330,11 @@ class Frame(_message.Message):
         delivery: Global___Delivery | None = ...,
         calls: _batch_pb2.CallBatch | None = ...,
         answers: _abc.Iterable[_batch_pb2.Answer] | None = ...,
+        circuits: _abc.Iterable[_relay_pb2.CircuitPart] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "catalog", b"catalog", "delivery", b"delivery", "hello", b"hello", "load", b"load", "roster", b"roster"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["acknowledged", b"acknowledged", "answers", b"answers", "calls", b"calls", "catalog", b"catalog", "delivery", b"delivery", "hello", b"hello", "load", b"load", "roster", b"roster"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acknowledged", b"acknowledged", "answers", b"answers", "calls", b"calls", "catalog", b"catalog", "circuits", b"circuits", "delivery", b"delivery", "hello", b"hello", "load", b"load", "roster", b"roster"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -345,6 +352,7 @@ class Hello(_message.Message):
     EPOCH_FIELD_NUMBER: _builtins.int
     ADDRESS_FIELD_NUMBER: _builtins.int
     TIME_FIELD_NUMBER: _builtins.int
+    RELAY_FIELD_NUMBER: _builtins.int
     protocol: _builtins.int
     """The newest and the oldest protocol version that the sender speaks."""
     oldest_protocol: _builtins.int
@@ -355,6 +363,8 @@ class Hello(_message.Message):
     address: _builtins.str
     """Where the sender listens now."""
     time: _builtins.float
+    relay: _builtins.str
+    """From the side that dials: the member through which it does, if any."""
     def __init__(
         self,
         *,
@@ -364,10 +374,11 @@ class Hello(_message.Message):
         epoch: _builtins.str = ...,
         address: _builtins.str = ...,
         time: _builtins.float = ...,
+        relay: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "boot_id", b"boot_id", "epoch", b"epoch", "oldest_protocol", b"oldest_protocol", "protocol", b"protocol", "time", b"time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "boot_id", b"boot_id", "epoch", b"epoch", "oldest_protocol", b"oldest_protocol", "protocol", b"protocol", "relay", b"relay", "time", b"time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

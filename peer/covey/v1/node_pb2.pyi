@@ -706,6 +706,7 @@ class Peer(_message.Message):
     CLOCK_OFFSET_S_FIELD_NUMBER: _builtins.int
     ACTS_FOR_FIELD_NUMBER: _builtins.int
     KNOWS_NO_GRANTS_FIELD_NUMBER: _builtins.int
+    RELAY_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     id: _builtins.str
     """Never another's, whoever is given the name later."""
@@ -723,6 +724,8 @@ class Peer(_message.Message):
     """Its clock less ours, when the link came up."""
     knows_no_grants: _builtins.bool
     """It runs a release that issues no grants, so any node may act for the users whose home it is."""
+    relay: _builtins.str
+    """The member that carries the link. Empty for a direct one."""
     @_builtins.property
     def named_in(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Of one just removed: the settings that still have the name, each as `KEY on NODE`."""
@@ -746,10 +749,11 @@ class Peer(_message.Message):
         clock_offset_s: _builtins.float = ...,
         acts_for: _abc.Iterable[_builtins.str] | None = ...,
         knows_no_grants: _builtins.bool = ...,
+        relay: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["acts_for", b"acts_for", "address", b"address", "clock_offset_s", b"clock_offset_s", "connected", b"connected", "external", b"external", "founder", b"founder", "id", b"id", "knows_no_grants", b"knows_no_grants", "name", b"name", "named_in", b"named_in", "outbox", b"outbox", "reason", b"reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acts_for", b"acts_for", "address", b"address", "clock_offset_s", b"clock_offset_s", "connected", b"connected", "external", b"external", "founder", b"founder", "id", b"id", "knows_no_grants", b"knows_no_grants", "name", b"name", "named_in", b"named_in", "outbox", b"outbox", "reason", b"reason", "relay", b"relay"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

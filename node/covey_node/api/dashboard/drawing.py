@@ -68,12 +68,14 @@ def mesh_map(status: Status, workers: Sequence[Worker]) -> Drawing[Member]:
 
     hub = box(status.node, None, 0, max(len(peers) - 1, 0) * step // 2)
     spokes = [box(p.name, p, width + 76, row * step) for row, p in enumerate(sorted(peers, key=lambda p: p.name))]
-    lines = [
-        _line(hub, spoke, "linked" if peer.connected else "external" if peer.external else "down")
-        for spoke in spokes
-        if (peer := spoke.of.peer)
-    ]
+    lines = [_line(hub, spoke, _way(peer)) for spoke in spokes if (peer := spoke.of.peer)]
     return Drawing([hub, *spokes], lines, len(status.peers) - len(peers))
+
+
+def _way(peer: Peer) -> str:
+    if peer.connected:
+        return "linked relayed" if peer.relay else "linked"
+    return "external" if peer.external else "down"
 
 
 async def task_graph(tasks: Sequence[Task], focus: Task) -> Drawing[Task]:

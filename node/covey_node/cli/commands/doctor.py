@@ -126,7 +126,7 @@ async def _peers(patient: Patient) -> AsyncIterator[Finding]:
     if isinstance(patient.status, CoveyError):
         return
     for peer in await patient.client.peers():
-        check = f"peer {peer.name}"
+        check, linked = f"peer {peer.name}", f"is linked through {peer.relay}" if peer.relay else "is linked"
         if peer.knows_no_grants:
             text = "runs a Covey that issues no grants, so any node may act for its owner and the users at home there"
             yield Finding(check, Result.WARN, text, "Upgrade it.")
@@ -136,14 +136,14 @@ async def _peers(patient: Patient) -> AsyncIterator[Finding]:
         elif peer.external:
             yield Finding(check, Result.OK, f"is external, needs no link, and {acts_for(peer)}")
         elif not peer.connected:
-            no_route = not peer.address and patient.status.listeners.get("mesh", "off") == "off"
+            no_route = peer.reason.startswith(NoRoute.code)
             remedy = f"Start it, check its address, or take it out with `covey peer remove {peer.name}`."
             text = f"no link: {peer.reason}" if peer.reason else "no link"
             yield Finding(check, Result.FAIL, text, NoRoute.remedy if no_route else remedy)
         elif remark := clock_remark(peer):
-            yield Finding(check, Result.WARN, f"is linked, but {remark}", "Set both clocks by NTP.")
+            yield Finding(check, Result.WARN, f"{linked}, but {remark}", "Set both clocks by NTP.")
         else:
-            yield Finding(check, Result.OK, f"is linked, and its clock is {abs(peer.clock_offset_s):.1f} s from ours")
+            yield Finding(check, Result.OK, f"{linked}, and its clock is {abs(peer.clock_offset_s):.1f} s from ours")
 
 
 # A check yields any number of findings. A refusal that it raises is a failure under its name here.

@@ -30,7 +30,7 @@ def peer_table(peers: Sequence[Peer]) -> list[Line]:
         (
             [peer.name, dim(" (founder)" if peer.founder else "")],
             link(peer),
-            peer.address or dim("dials out"),
+            f"through {peer.relay}" if peer.relay else peer.address or dim("dials out"),
             f"{peer.outbox:,}" if peer.outbox else "",
             dim(peer.id),
             dim(acts_for(peer) if peer.external else peer.reason or clock_remark(peer)),

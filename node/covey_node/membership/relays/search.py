@@ -1,0 +1,114 @@
+"""Finds the members that could relay to a peer, by asking. Nothing is said while nothing changes.
+
+A way through a relay appears when one of its two links does, and the member at the end of that link asks then. A member
+that has lost a link cannot tell whether the peer is down, and asks only as many neighbours as it lacks direct links.
+That is enough: of two that are cut apart, the one that lacks more asks more neighbours than the other can be lacking.
+So a member that is simply down costs each of the others a few questions, once, however large the mesh is.
+"""
+
+import asyncio
+import contextlib
+import zlib
+from collections.abc import Coroutine, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from covey.errors import CoveyError
+from covey.v1.relay_pb2 import RelayOffer, RelayQuery
+from covey_node.membership.links import Links
+from covey_node.membership.relays.circuits import Circuits
+
+_SPARE_QUESTIONS = 4
+_ANSWER_TIMEOUT_S = 5
+# Links break in bunches, and one round of questions serves them all.
+_GATHER_S = 0.05
+
+
+@dataclass(slots=True)
+class _Sought:
+    # Those that have said that they reach it, and have not been tried since. The first to answer is first.
+    offers: dict[str, None] = field(default_factory=dict)
+    changed: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class RelaySearch:
+    def __init__(self, node: str, links: Links, circuits: Circuits) -> None:
+        self._node, self._links, self._circuits = node, links, circuits
+        self._sought: dict[str, _Sought] = {}
+        self._asking: set[asyncio.Task[None]] = set()
+        self._is_round_due = False
+        # Peers of which a neighbour has said that they run a release without relays.
+        self.too_old: set[str] = set()
+        links.on_switched.append(self._switched)
+
+    async def next_relay(self, peer: str, ask_after_s: float) -> str | None:
+        """Waits for an offer, and begins one round of questions if none has come in time. None after `forget`."""
+        sought = self._sought.setdefault(peer, _Sought())
+        if not sought.offers:
+            timer = asyncio.get_running_loop().call_later(ask_after_s, self._begin_round)
+            sought.changed.clear()
+            try:
+                await sought.changed.wait()
+            finally:
+                timer.cancel()
+        relay = next(iter(sought.offers), None)
+        sought.offers.pop(relay or "", None)
+        return relay
+
+    def forget(self, peer: str) -> None:
+        self.too_old.discard(peer)
+        if sought := self._sought.pop(peer, None):
+            sought.offers.clear()
+            sought.changed.set()
+
+    async def stop(self) -> None:
+        self._sought.clear()
+        for asking in self._asking:
+            asking.cancel()
+        await asyncio.gather(*self._asking, return_exceptions=True)
+
+    def _switched(self, peer: str) -> None:
+        if self._links.get(peer):
+            self.forget(peer)
+        if self._sought and self._circuits.link_to(peer):
+            self._spawn(self._ask_until_answered(iter([peer])))
+
+    def _begin_round(self) -> None:
+        if not self._is_round_due:
+            self._is_round_due = True
+            self._spawn(self._round())
+
+    async def _round(self) -> None:
+        await asyncio.sleep(_GATHER_S)
+        self._is_round_due, peers = False, self._links.peers()
+        lacking = sum(not (link := self._links.get(peer)) or bool(link.relay) for peer in peers)
+        # Each member has an order of its own, so that the questions and the work are spread.
+        order = sorted(filter(self._circuits.link_to, peers), key=lambda n: zlib.crc32(f"{self._node} {n}".encode()))
+        neighbours = iter(order)
+        for _ in order[: lacking + _SPARE_QUESTIONS]:
+            self._spawn(self._ask_until_answered(neighbours))
+
+    async def _ask_until_answered(self, neighbours: Iterator[str]) -> None:
+        """One that is silent, or would decline, does not count."""
+        for neighbour in neighbours:
+            if not self._sought:
+                return
+            with contextlib.suppress(CoveyError):
+                query = RelayQuery(peers=self._sought)
+                offer = await self._links.call(neighbour, "FindRelay", query, RelayOffer, _ANSWER_TIMEOUT_S)
+                self._note(neighbour, offer)
+                if not offer.declines:
+                    return
+
+    def _note(self, neighbour: str, offer: RelayOffer) -> None:
+        """One that would decline is tried all the same: it says why, and may have changed its mind."""
+        self.too_old.update(self._sought.keys() & offer.too_old)
+        for peer in offer.peers:
+            if sought := self._sought.get(peer):
+                self.too_old.discard(peer)
+                sought.offers[neighbour] = None
+                sought.changed.set()
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        self._asking.add(asking := asyncio.create_task(work))
+        asking.add_done_callback(self._asking.discard)
