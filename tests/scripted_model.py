@@ -42,6 +42,8 @@ class Error:
     code: str | None = None
     type: str = "api_error"
     headers: dict = field(default_factory=dict)
+    # Further fields of the error in the body.
+    more: dict = field(default_factory=dict)
 
 
 def call(tool, /, **arguments):
@@ -222,5 +224,6 @@ class Handler(BaseHTTPRequestHandler):
 
 def _error_body(error, wire=None):
     if wire is Gemini:
-        return {"error": {"code": error.status, "message": error.message, "status": error.code or "UNKNOWN"}}
-    return {"type": "error", "error": {"message": error.message, "type": error.type, "code": error.code}}
+        fields = {"code": error.status, "message": error.message, "status": error.code or "UNKNOWN"}
+        return {"error": fields | error.more}
+    return {"type": "error", "error": {"message": error.message, "type": error.type, "code": error.code} | error.more}

@@ -66,15 +66,18 @@ from covey_node.tasks.stopping import Stopping
 from covey_node.users.callers import Caller
 from covey_node.users.roster import Removals
 from covey_node.users.tokens import Tokens
+from covey_node.watchers.lapse_news import LapseNews
 from covey_node.watchers.notifications import Notifications
 from covey_node.watchers.plan_endings import PlanEndings
 from covey_node.workers import probes
 from covey_node.workers.catalog import Catalog
 from covey_node.workers.dispatcher import Dispatcher
 from covey_node.workers.folders import Folders
+from covey_node.workers.lapses import Lapses
 from covey_node.workers.occupancy import Occupancy
 from covey_node.workers.pauses import Pauses
 from covey_node.workers.runners import command, python
+from covey_node.workers.setbacks import Setbacks
 from covey_node.workers.turn import ActiveTurn, Host, Runner
 from covey_node.workers.turns import Turns
 
@@ -92,6 +95,8 @@ class Core:
         self.runners: dict[str, Runner] = {"command": command.run, "python": python.run}
         # By runner: how `covey doctor` tries a worker's back end.
         self.probes: dict[str, probes.ProbeRun] = {"command": probes.command, "python": probes.python}
+        # By runner: asks a worker's usual model for one word, and raises as a turn would.
+        self.trials: dict[str, Runner] = {}
         # Each looks at something else that tasks will need.
         self.node_probes: list[probes.NodeProbe] = []
         # Each wraps every turn: it is given the turn and what would have run it.
@@ -172,11 +177,19 @@ class Core:
         self.pauses = Pauses(self.store, self.lifecycle, self.arrears, self.catalog)
         self.pauses.on_changed += [self.catalog.settings_changed, self.dispatcher.settings_changed]
         self.on_recovering.append(self.pauses.forget_removed)
+        self.prober = probes.Prober(self.host, self.store, self.lifecycle, self.reports, self.probes)
+        self.lapses = Lapses(self.store, self.clock, self.catalog, self.pauses, partial(self.prober.trial, self.trials))
+        self.setbacks = Setbacks(self.store, self.clock, self.catalog, self.lapses, self.dispatcher)
+        self.turns.hold = self.setbacks.hold
+        self.catalog.on_login_changed.append(self.lapses.try_soon)
+        self.on_started.append(self.lapses.start)
+        self.on_stopping.append(self.lapses.stop)
         self.pruning.on_pruned.append(self.folders.forget_session)
         live.on_changed += [
             self.catalog.settings_changed,
             self.dispatcher.settings_changed,
             self.pauses.settings_changed,
+            self.lapses.try_all_soon,
         ]
 
     def _build_delegation(self) -> None:
@@ -258,6 +271,11 @@ class Core:
             is_of_first_release=mesh.versions.knows_no_grants,
         )
         self.plan_table = PlanTable(is_linked=lambda peer: mesh.links.get(peer) is not None)
+        lapsed = partial(self.workers.lapsed, self.catalog.lapses)
+        self.lapse_news = LapseNews(self.name, store, self.clock, self.notifications, lapsed)
+        self.workers.on_catalog_changed.append(self.lapse_news.catalog_changed)
+        self.on_started.append(self.lapse_news.start)
+        self.on_stopping.append(self.lapse_news.stop)
         self.plan_endings = PlanEndings(store, self.arrears, self.plan_table, self.notifications)
         self.on_started.append(self.plan_endings.start)
         self.on_stopping.append(self.plan_endings.stop)
@@ -268,6 +286,7 @@ class Core:
             *(store, finder, changes, mesh.directory, mesh.links, mesh.reach, self.outbox, self.workers),
             *(self.occupancy, mesh.versions),
         )
+        self.overview.status_parts.append(self.lapse_news.add_to_status)
         self.mentions = Mentions(self.home, store.reader, self.settings, mesh)
         self.draining = Draining(store, self.catalog, self.workers, mesh)
         self.operating_plans = OperatingPlans(
@@ -275,7 +294,7 @@ class Core:
         )
         for group in (
             self.draining,
-            Owning(store, mesh, self.workers, self.occupancy, self.pauses),
+            Owning(store, mesh, self.workers, self.occupancy, self.pauses, self.lapses),
             self.sending,
             self.overview,
             Reading(store, self.clock, finder, changes),

@@ -66,6 +66,7 @@ def wire(
         core.dispatcher.released,  # queues it for a worker here
         core.origin.released,  # or puts it in the outbox for a peer
         core.pauses.released,  # says so if that worker is paused
+        core.lapse_news.released,  # and tells its user if that worker cannot work
         UnlessPlain(memory.free_time.task_released),
     )
 

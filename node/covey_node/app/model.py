@@ -15,7 +15,8 @@ def models_of(core: Core) -> Models:
 def install(core: Core) -> None:
     models = models_of(core)
     runner = ModelRunner(models, transcripts.Transcripts(core.store), core.tools.filters)
-    core.runners["model"], core.probes["model"] = runner.run, runner.probe
+    core.runners["model"] = core.setbacks.guarding(runner.run)
+    core.probes["model"], core.trials["model"] = runner.probe, runner.trial
     core.host.instruction_sources.append(lambda turn: roles.standing_text(turn.settings, core.folders))
     core.host.secret_sources.append(models.keys.files)
     core.pruning.on_pruned.append(transcripts.forget_pruned)

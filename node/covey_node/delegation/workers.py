@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from google.protobuf.empty_pb2 import Empty
@@ -35,6 +35,7 @@ class MeshWorkers:
     def __init__(self, node: str, local: LocalWorkers, links: Links, store: Store, clock: Clock) -> None:
         self.local = local
         self.on_changed: list[Callable[[], None]] = []
+        self.on_catalog_changed: list[Callable[[], None]] = []
         self._node, self._links, self._store, self._clock = node, links, store, clock
         self._catalogs = {
             peer: _by_name(peer, aside.parsed(store.reader, WorkerList, stored, f"workers of {peer}") or WorkerList())
@@ -63,6 +64,11 @@ class MeshWorkers:
         if known:
             self._known_as[name_or_role] = known
         return known
+
+    def lapsed(self, own: Iterable[str]) -> list[Worker]:
+        """Those that cannot work, given the names of this node's."""
+        far = (worker for catalog in self._catalogs.values() for worker in catalog.values())
+        return [worker for worker in (*filter(None, map(self.local.get, list(own))), *far) if worker.HasField("lapse")]
 
     def is_reachable(self, node: str) -> bool:
         return node == self._node or self._links.get(node) is not None
@@ -110,6 +116,8 @@ class MeshWorkers:
         self._catalogs.pop(peer, None)
         self._shortened_at.pop(peer, None)
         self._known_as.clear()
+        for listener in self.on_catalog_changed:
+            tx.after_commit(listener)
 
     def _description(self) -> Frame:
         return Frame(catalog=WorkerList(workers=self.local.all()), load=self.local.load())
@@ -147,6 +155,8 @@ class MeshWorkers:
     def _changed(self, *, catalog: bool = False) -> None:
         if catalog:
             self._known_as.clear()
+            for listener in self.on_catalog_changed:
+                listener()
         for listener in self.on_changed:
             listener()
 

@@ -12,6 +12,7 @@ from covey_node.operations.registry import Where, operation
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.users.callers import OWNER, Caller, acting_user
+from covey_node.workers.lapses import Lapses
 from covey_node.workers.occupancy import Occupancy, Use
 from covey_node.workers.pauses import Pauses
 
@@ -19,9 +20,11 @@ _STOP_PATIENCE_S = 15
 
 
 class Owning:
-    def __init__(self, store: Store, mesh: Mesh, workers: MeshWorkers, occupancy: Occupancy, pauses: Pauses) -> None:
+    def __init__(
+        self, store: Store, mesh: Mesh, workers: MeshWorkers, occupancy: Occupancy, pauses: Pauses, lapses: Lapses
+    ) -> None:
         self._store, self._mesh, self._workers = store, mesh, workers
-        self._occupancy, self._pauses = occupancy, pauses
+        self._occupancy, self._pauses, self._lapses = occupancy, pauses, lapses
         self._node = mesh.identity.name
         self._owner = acting_user(OWNER, self._node)
 
@@ -63,7 +66,9 @@ class Owning:
 
     async def _set(self, worker: Worker, action: Action) -> Worker:
         def store(tx: Tx) -> None:
-            if self._pauses.set(tx, worker.name, paused=action == Action.WORKER_PAUSED):
+            paused = action == Action.WORKER_PAUSED
+            had_lapse = not paused and self._lapses.end(tx, worker.name)
+            if self._pauses.set(tx, worker.name, paused=paused) or had_lapse:
                 append(tx, self._owner, action, worker.handle)
 
         await self._store.write(store)

@@ -10,6 +10,7 @@ from covey_node.operations.registry import operation
 from covey_node.users.callers import Caller
 from covey_node.workers.catalog import Catalog
 from covey_node.workers.fitness import works_on_code
+from covey_node.workers.lapses import Lapses
 from covey_node.workers.probes import NodeProbe, Prober
 from covey_node.workspaces import diagnosis
 
@@ -19,12 +20,14 @@ _RESTART = (
 
 
 class Probing:
-    def __init__(self, prober: Prober) -> None:
-        self._prober = prober
+    def __init__(self, prober: Prober, catalog: Catalog, lapses: Lapses) -> None:
+        self._prober, self._catalog, self._lapses = prober, catalog, lapses
 
     @operation("ProbeWorker")
     async def probe(self, caller: Caller, request: ProbeWorkerRequest) -> Probe:
         caller.require_admin("start a worker's back end")
+        if request.worker in self._catalog.lapses:
+            await self._lapses.works(request.worker)
         return await self._prober.probe(request.worker, caller.scope)
 
 

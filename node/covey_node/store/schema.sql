@@ -251,6 +251,21 @@ CREATE INDEX landings_ended ON landings (ended_at) WHERE ended_at NOT NULL;
 CREATE INDEX landings_of_user ON landings (scope, ended_at);
 CREATE INDEX landings_untidy ON landings (seq) WHERE is_untidy;
 
+CREATE TABLE lapses (
+    worker TEXT PRIMARY KEY,
+    cause TEXT NOT NULL,
+    since REAL NOT NULL,
+    until REAL NOT NULL,
+    said TEXT NOT NULL
+) STRICT;
+
+CREATE TABLE lapses_told (
+    handle TEXT NOT NULL,
+    since REAL NOT NULL,
+    scope TEXT NOT NULL,
+    PRIMARY KEY (handle, since, scope)
+) STRICT, WITHOUT ROWID;
+
 CREATE TABLE memories (
     seq INTEGER PRIMARY KEY,
     user INTEGER NOT NULL REFERENCES memory_users ON DELETE CASCADE,

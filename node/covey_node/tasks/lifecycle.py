@@ -43,7 +43,7 @@ class Event(StrEnum):
 RULES: tuple[tuple[frozenset[State], Event, State], ...] = (
     # A worker takes it, for one turn.
     (frozenset({State.QUEUED}), Event.START, State.RUNNING),
-    # A shortage kept the turn from reaching its worker. It keeps its place in the queue.
+    # A shortage, a usage limit or a lost login came in the turn's way. It keeps its place in the queue.
     (frozenset({State.RUNNING}), Event.PUT_BACK, State.QUEUED),
     # The worker has answered, but work that it handed out is not done. It gets another turn when that has ended.
     (frozenset({State.RUNNING}), Event.WAIT, State.WAITING),

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable, Mapping
 
-from covey.v1.node_pb2 import Worker, WorkerList
+from covey.lapses import cause_of, end_of
+from covey.v1.node_pb2 import Lapse, Worker, WorkerList
 from covey.words import OWNERS
 from covey_node.users.callers import OWNER, acting_user
 from covey_node.workers import lending
@@ -34,8 +35,11 @@ class Catalog:
         self.node_settings = node_settings
         self.worker_settings = worker_settings
         self.draining = False
-        # Kept by pauses.py.
+        # Kept by pauses.py. The first has the workers of both the others.
         self.paused: set[str] = set()
+        self.paused_by_owner: set[str] = set()
+        self.lapses: dict[str, Lapse] = {}
+        self.on_login_changed: list[Callable[[str], None]] = []
         # Told when it describes a worker otherwise, though the settings are the same.
         self.on_changed: list[Callable[[], None]] = []
         self._folders, self._members = folders, members
@@ -83,9 +87,16 @@ class Catalog:
 
     def why_waiting(self, name: str) -> str:
         """The reason of a task that is ready for the worker."""
-        return self.pause_words(name) if name in self.paused else ""
+        if name in self.paused_by_owner:
+            return self._owners_words(name)
+        if lapse := self.lapses.get(name):
+            return f"{name}@{self.node} is paused: it {cause_of(lapse)}; the task waits {end_of(lapse)}"
+        return ""
 
-    def pause_words(self, name: str) -> str:
+    def tells_of_a_pause(self, name: str, reason: str) -> bool:
+        return reason == self._owners_words(name) or reason.startswith(f"{name}@{self.node} is paused: ")
+
+    def _owners_words(self, name: str) -> str:
         return f"{acting_user(OWNER, self.node)} has paused {name}@{self.node}; the task waits until it is resumed"
 
     def _describe_anew(self) -> None:
@@ -98,6 +109,8 @@ class Catalog:
         settings, worker = self.worker_settings().get(name), self._described[name]
         if not settings or lending.stamp(settings, self._folders) == self._stamps[name]:
             return
+        for listener in self.on_login_changed:
+            listener(name)
         if self._logins_inside(name, settings, worker.sandbox) != list(worker.logins_inside):
             self._describe_anew()
 
@@ -131,6 +144,7 @@ class Catalog:
             sandbox=sandbox,
             draining=self.draining,
             paused=name in self.paused,
+            lapse=self.lapses.get(name),
             logins_inside=inside or None,
         )
 

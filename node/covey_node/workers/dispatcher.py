@@ -183,6 +183,7 @@ class Dispatcher:
             return
         if entry := queue.remove(row.seq):
             tx.on_rollback(partial(self._requeue, name, entry))
+            self.keep_back(tx, row, kept=False)
             self._stirred[name] = None
         elif self._put_back.has(name, row.seq):
             self._end_put_back(tx, row)
@@ -291,7 +292,9 @@ class Dispatcher:
         tx.on_rollback(partial(self._occupy, seat))
         self._turns.conclude(tx, seat.turn)
         seq = seat.turn.row.seq
-        if (
+        if seat.turn.setback and (entry := self._queues[seat.worker].move_to_front(seq)):
+            tx.on_rollback(partial(self._requeue, seat.worker, entry))
+        elif (
             seat.turn.shortage
             and not seat.turn.acted
             and seat.patience

@@ -14,13 +14,14 @@ from covey_node.tasks.briefing import Briefing
 from covey_node.tasks.lifecycle import Lifecycle
 from covey_node.tasks.reports import Reports
 from covey_node.tasks.rows import Row
-from covey_node.users.callers import user_name
+from covey_node.users.callers import OWNER, user_name
 from covey_node.workers import fitness
 from covey_node.workers.output import Output
+from covey_node.workers.presets import preset_of
 from covey_node.workers.programs import MISSING
 from covey_node.workers.runners.python import load
 from covey_node.workers.settings import WorkerSettings
-from covey_node.workers.turn import ActiveTurn, Host, TurnFailed
+from covey_node.workers.turn import ActiveTurn, CannotWork, Host, Runner, TurnFailed
 
 # Says what it saw, or raises as a runner does.
 ProbeRun = Callable[[ActiveTurn], Awaitable[str]]
@@ -58,15 +59,40 @@ class Prober:
 
         turn = self._turn(worker, scope, settings)
         async with self._one_at_a_time:
-            try:
-                await asyncio.create_task(turn.run(look))
-            finally:
-                await host.folders.trash.remove(host.folders.session(turn.row))
+            await self._take(turn, look)
         if turn.stop_cause:
             found.insert(0, Probe(result="fail", text=f"it did not start within {turn.timeout_s:g} s"))
         elif turn.failure:
             found.insert(0, Probe(result="fail", text=turn.failure.reason))
         return summed_up(found)
+
+    async def trial(self, runners: Mapping[str, Runner], worker: str) -> TurnFailed | None:
+        """Why the worker's agent gives no answer, if it gives none. Unlike a probe, it looks at nothing else."""
+        refusals: list[TurnFailed] = []
+
+        async def ask(turn: ActiveTurn) -> None:
+            try:
+                if run := runners.get(turn.settings.runner):
+                    await run(turn)
+            except CannotWork as refusal:
+                refusals.append(refusal)
+
+        async with self._one_at_a_time:
+            if not (settings := self._host.catalog.worker_settings().get(worker)):
+                return TurnFailed(UnknownWorker.code, f"the worker {worker} was removed")
+            if preset_of(settings.command, settings.env):
+                # It would load the settings that any task has left in a workspace that they share.
+                settings = settings.model_copy(update={"workspace": "", "permissions": "deny"})
+            await self._take(turn := self._turn(worker, OWNER, settings), ask)
+        if turn.stop_cause:
+            return TurnFailed("agent_silent", f"it did not answer within {turn.timeout_s:g} s")
+        return refusals[0] if refusals else turn.failure
+
+    async def _take(self, turn: ActiveTurn, run: Runner) -> None:
+        try:
+            await asyncio.create_task(turn.run(run))
+        finally:
+            await self._host.folders.trash.remove(self._host.folders.session(turn.row))
 
     def _turn(self, worker: str, scope: str, settings: WorkerSettings) -> ActiveTurn:
         host = self._host

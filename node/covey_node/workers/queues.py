@@ -1,6 +1,7 @@
 """The tasks that are ready for one worker, and the order in which it takes them."""
 
 import itertools
+import sys
 from bisect import bisect_left, insort
 from collections import OrderedDict
 from collections.abc import Container
@@ -50,6 +51,12 @@ class WorkerQueue:
         self._leave_line(entry.session)
         insort(self._sessions.setdefault(entry.session, []), entry)
         self._join_line(entry.session)
+
+    def move_to_front(self, seq: int) -> Entry | None:
+        """For one that has had its turn in vain, so that nothing overtakes it in its session. Returns it as it was."""
+        if entry := self._entries.get(seq):
+            self.put_back(entry._replace(arrival=seq - sys.maxsize))
+        return entry
 
     def remove(self, seq: int) -> Entry | None:
         if entry := self._entries.pop(seq, None):

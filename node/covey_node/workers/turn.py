@@ -35,6 +35,13 @@ log = logging.getLogger(__name__)
 _INSIST_AFTER_S = 5
 _SEARCHED_CHARS = 4000
 
+# For the turn after a setback that cut work off, and the code with which it ends if it cannot know of that work.
+GO_ON_AFTER_SETBACK = (
+    "Your last turn was cut off by a usage limit or a lost login. What you did before that has taken effect, so do "
+    "not repeat it. Go on from where you were."
+)
+SESSION_LOST = "session_lost"
+
 
 class TurnFailed(Exception):
     """Raised by a runner. The task fails with this code and reason."""
@@ -43,6 +50,21 @@ class TurnFailed(Exception):
         super().__init__(reason)
         # A file name that is not UTF-8 reaches Python as text that cannot be stored.
         self.code, self.reason = code, reason.encode(errors="replace").decode()
+
+
+class CannotWork(TurnFailed):
+    """The agent has reached a usage limit or lost its login. A runner that knows of nothing done clears `acted`."""
+
+    def __init__(self, code: str, reason: str, cause: str, until: float = 0) -> None:
+        super().__init__(code, reason)
+        self.cause, self.until = cause, until
+
+
+@dataclass(frozen=True, slots=True)
+class Setback:
+    """The task gets another turn in place of its failure: when its worker can work, and not before this time."""
+
+    until: float = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,6 +133,7 @@ class ActiveTurn:
         self.acted = False
         # What may have caused its failure.
         self.shortage: Shortage | None = None
+        self.setback: Setback | None = None
         self._limits: Limits | None = None
         self._running: asyncio.Task[object] | None = None
         self._timer: Timer | None = None
@@ -127,6 +150,10 @@ class ActiveTurn:
     @property
     def prompt(self) -> str:
         return "\n\n".join(filter(None, (self.briefing.text, self.request if self.number == 1 else "")))
+
+    @property
+    def follows_a_setback(self) -> bool:
+        return self.number > 1 and GO_ON_AFTER_SETBACK in self.briefing.text
 
     @property
     def handoffs(self) -> Sequence[Handoff]:

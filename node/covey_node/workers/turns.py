@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from covey.errors import PermissionDenied
+from covey.lapses import with_zone
 from covey.words import CancelCause, Outcome, State
 from covey_node.shortages import waiting_for
 from covey_node.store import culprits
@@ -23,12 +24,17 @@ from covey_node.users.callers import require_use
 from covey_node.workers.occupancy import eviction_words
 from covey_node.workers.output import Output
 from covey_node.workers.summaries import record_digest
-from covey_node.workers.turn import ActiveTurn, Host
+from covey_node.workers.turn import GO_ON_AFTER_SETBACK, SESSION_LOST, ActiveTurn, Host
 
 log = logging.getLogger(__name__)
 
+_CUT_OFF = "a usage limit or a lost login cut a turn off; its work is kept, and it goes on in the same session"
+
 
 class Turns:
+    # Keeps a queued task from its worker until a time.
+    hold: Callable[[Tx, Row, float], None]
+
     def __init__(
         self,
         host: Host,
@@ -87,7 +93,11 @@ class Turns:
             return  # It was set aside during the turn.
         turn.output.move_into(tx, row)
         if turn.shortage and not (turn.acted or turn.stop_cause or row.task.cancel_cause):
-            self._put_back(tx, row, turn, waiting_for(turn.shortage.resource))
+            _undo_begin(tx, row, turn)
+            self._lifecycle.apply(tx, row, Event.PUT_BACK, reason=waiting_for(turn.shortage.resource))
+            return
+        if turn.setback and not (turn.stop_cause or row.task.cancel_cause):
+            self._set_back(tx, row, turn, turn.setback.until)
             return
         record_digest(row, turn)
         if lacked := self._host.shortages.since(turn.began_at):
@@ -112,13 +122,14 @@ class Turns:
         # A stop that came too late for the turn loses, unless the task would have had more turns.
         if cause := row.task.cancel_cause:
             row.task.cancel_cause = ""
-        if turn.shortage and cause and not turn.acted:
+        if cause and (turn.setback or (turn.shortage and not turn.acted)):
             self._stopping.end_stopped(tx, row, cause)
         elif turn.shortage and turn.failure:
             why = f"the machine was short of {turn.shortage.resource} during its turn; only a retry runs it again"
             self._lifecycle.apply(tx, row, Event.INTERRUPT, "shortage", f"{why}. It ended so: {turn.failure.reason}")
         elif turn.failure:
-            self._lifecycle.apply(tx, row, Event.FAIL, turn.failure.code, turn.failure.reason)
+            event = Event.INTERRUPT if turn.failure.code == SESSION_LOST else Event.FAIL
+            self._lifecycle.apply(tx, row, event, turn.failure.code, turn.failure.reason)
         elif not self._resuming.has_more_to_do(tx, row):
             self._stages.answered(tx, row)
         elif cause:
@@ -126,15 +137,32 @@ class Turns:
         else:
             self._resuming.wait(tx, row)
 
-    def _put_back(self, tx: Tx, row: Row, turn: ActiveTurn, reason: str) -> None:
-        """Undoes `begin`, so that the next turn is told all that this one would have been."""
-        task = row.task
-        task.turns -= 1
-        task.started_at = task.started_at if task.turns else 0
-        for handoff in turn.handoffs if task.turns else ():
-            if (awaited := rows.find(tx, row.scope, handoff.task_id)) and awaited.ended:
-                waits.register(tx, row, awaited)
-        self._lifecycle.apply(tx, row, Event.PUT_BACK, reason=reason)
+    def _set_back(self, tx: Tx, row: Row, turn: ActiveTurn, until: float) -> None:
+        """A turn that has acted still counts, which keeps the task on this worker and in this session."""
+        if turn.acted:
+            row.task.usage.duration_s += max(tx.now - turn.began_at, 0)
+            for record in turn.findings:
+                record(tx, row)
+            inbox.mark_read(tx, row)
+            inbox.add_note(tx, row, GO_ON_AFTER_SETBACK)
+            _note(row, _CUT_OFF)
+        else:
+            _undo_begin(tx, row, turn)
+        self._resuming.resume(tx, row, Event.PUT_BACK)
+        if until and (row := rows.get(tx, row.seq)).task.state == State.QUEUED:
+            row.task.reason = f"its model has reached a usage limit; the task waits until {with_zone(until)}"
+            self._lifecycle.save(tx, row)
+            self.hold(tx, row, until)
+
+
+def _undo_begin(tx: Tx, row: Row, turn: ActiveTurn) -> None:
+    """So that the next turn is told all that this one would have been."""
+    task = row.task
+    task.turns -= 1
+    task.started_at = task.started_at if task.turns else 0
+    for handoff in turn.handoffs if task.turns else ():
+        if (awaited := rows.find(tx, row.scope, handoff.task_id)) and awaited.ended:
+            waits.register(tx, row, awaited)
 
 
 def _note(row: Row, notice: str) -> None:

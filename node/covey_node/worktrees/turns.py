@@ -62,7 +62,7 @@ class WorktreeTurns:
             try:
                 await run(turn)
             except BaseException as error:
-                if turn.acted or not shortage_in(error):
+                if turn.acted or not (turn.setback or shortage_in(error)):
                     with contextlib.suppress(TurnFailed):
                         await self._capture_even_if_stopped(turn, store, kept, capture)
                 raise

@@ -394,6 +394,7 @@ class Worker(_message.Message):
     SANDBOX_FIELD_NUMBER: _builtins.int
     DRAINING_FIELD_NUMBER: _builtins.int
     PAUSED_FIELD_NUMBER: _builtins.int
+    LAPSE_FIELD_NUMBER: _builtins.int
     OCCUPANTS_FIELD_NUMBER: _builtins.int
     LOGINS_INSIDE_FIELD_NUMBER: _builtins.int
     handle: _builtins.str
@@ -417,7 +418,7 @@ class Worker(_message.Message):
     draining: _builtins.bool
     """Its node takes no new work."""
     paused: _builtins.bool
-    """Its owner has paused it: it starts no turn, and its queue waits."""
+    """It starts no turn, and its queue waits: its owner has paused it, or it has a `lapse`."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Its own and its node's."""
@@ -425,6 +426,10 @@ class Worker(_message.Message):
     @_builtins.property
     def users(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Who may use it. `*` is anyone in the mesh. `owner@*` is followed by the owners of today's member nodes."""
+
+    @_builtins.property
+    def lapse(self) -> Global___Lapse:
+        """Set while it cannot work."""
 
     @_builtins.property
     def occupants(self) -> _containers.RepeatedCompositeFieldContainer[Global___Occupant]:
@@ -453,16 +458,46 @@ class Worker(_message.Message):
         sandbox: _builtins.str = ...,
         draining: _builtins.bool = ...,
         paused: _builtins.bool = ...,
+        lapse: Global___Lapse | None = ...,
         occupants: _abc.Iterable[Global___Occupant] | None = ...,
         logins_inside: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["lapse", b"lapse"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["concurrency", b"concurrency", "draining", b"draining", "handle", b"handle", "labels", b"labels", "logins_inside", b"logins_inside", "name", b"name", "node", b"node", "occupants", b"occupants", "paused", b"paused", "peers", b"peers", "persistent", b"persistent", "queued", b"queued", "role", b"role", "runner", b"runner", "running", b"running", "sandbox", b"sandbox", "state", b"state", "users", b"users"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["concurrency", b"concurrency", "draining", b"draining", "handle", b"handle", "labels", b"labels", "lapse", b"lapse", "logins_inside", b"logins_inside", "name", b"name", "node", b"node", "occupants", b"occupants", "paused", b"paused", "peers", b"peers", "persistent", b"persistent", "queued", b"queued", "role", b"role", "runner", b"runner", "running", b"running", "sandbox", b"sandbox", "state", b"state", "users", b"users"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Worker: _TypeAlias = Worker  # noqa: Y015
+
+@_typing.final
+class Lapse(_message.Message):
+    """Why a worker cannot work. It is paused until a trial shows that it can."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CAUSE_FIELD_NUMBER: _builtins.int
+    SINCE_FIELD_NUMBER: _builtins.int
+    UNTIL_FIELD_NUMBER: _builtins.int
+    cause: _builtins.str
+    """`usage_limit` or `not_logged_in`."""
+    since: _builtins.float
+    until: _builtins.float
+    """When the limit ends, or 0 if the agent has not said."""
+    def __init__(
+        self,
+        *,
+        cause: _builtins.str = ...,
+        since: _builtins.float = ...,
+        until: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "since", b"since", "until", b"until"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Lapse: _TypeAlias = Lapse  # noqa: Y015
 
 @_typing.final
 class WorkerList(_message.Message):

@@ -782,7 +782,7 @@ class Attention(_message.Message):
     ACTION_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     kind: _builtins.str
-    """`approval`, `review`, `unmet_requirement`, `interrupted` or `blocked`."""
+    """`approval`, `review`, `unmet_requirement`, `interrupted` or `blocked`. With no task: `landing` or `lapse`."""
     task_id: _builtins.str
     """The task to act on."""
     text: _builtins.str

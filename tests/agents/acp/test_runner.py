@@ -28,7 +28,6 @@ BROKEN = {
     "missing": (agent(command=["no-such-agent"]), "cannot_start", "no-such-agent"),
     "newer": (canned(message(id=0, result={"protocolVersion": 9})), "protocol_error", "version 9"),
     "garbled": (canned(HELLO, message(id=1, result={})), "protocol_error", "session/new"),
-    "anonymous": (canned(HELLO, message(id=1, error={"code": -32000})), "not_logged_in", "Log in on its node"),
     "refusing": (canned(HELLO, OPENED, ending("refusal")), "agent_refusal", "refused to go on"),
     "exhausted": (canned(HELLO, OPENED, ending("max_tokens")), "agent_max_tokens", "limit of tokens"),
     "endless": (canned(HELLO, OPENED, "", then="cat /dev/zero"), "limit_exceeded", "max_line_bytes"),
@@ -160,7 +159,7 @@ async def test_instructions_that_went_with_a_refused_prompt_are_given_again(node
     assert "`RESULT:`" in (node.home / "workspaces/refuser/owner/prompt").read_text()
 
 
-async def test_a_lapsed_login_fails_the_task_and_keeps_the_session(covey):
+async def test_a_login_that_fails_in_one_session_alone_fails_its_task_and_keeps_the_session(covey):
     first = await covey.run("lapsed", "one")
     second = await covey.wait((await covey.follow_up(first.task_id, "two")).task_id)
     assert (second.reason_code, second.notices) == ("not_logged_in", [])

@@ -155,8 +155,10 @@ async def test_a_busy_server_is_returned_to_when_its_fallbacks_have_failed(rig):
 
 async def test_a_long_wait_is_begun_only_if_it_ends_within_the_turns_limit(rig):
     later = Error(429, "Slow down", headers={"retry-after": "300"})
-    task = await rig.run(later, timeout_s=200)
-    assert task.reason_code == "model_error" and "a wait of 300 s" in task.reason
+    sent = await rig.send(later, timeout_s=200)
+    task = await until_task(rig.client, sent.task_id, lambda task: task.reason)
+    assert task.state == "queued" and "the task waits until" in task.reason
+    await rig.client.cancel(sent.task_id)
     sent = await rig.send(later, timeout_s=400)
     assert (await until_task(rig.client, sent.task_id, lambda task: task.notices)).state == "running"
     await rig.client.cancel(sent.task_id)

@@ -187,6 +187,7 @@ class Agent:
         await self.heard.record_tokens(response.get("usage"))
         if failure := faults.in_meta(response.get("_meta")) or self.heard.failure:
             raise self._cleaned(failure)
+        await self.heard.write_held()
         if not isinstance(stop_reason := response.get("stopReason"), str):
             raise _breach("session/prompt")
         return stop_reason
@@ -214,7 +215,8 @@ class Agent:
             try:
                 await self._call("authenticate", methodId=self._auth_method)
             except TurnFailed as refusal:
-                raise TurnFailed(failure.code, f"{failure.reason} Then {refusal.reason}") from None
+                failure.reason += f" Then {refusal.reason}"
+                raise failure from None
             self.offers = await self._call(method, **params)
 
     async def _set_mode(self) -> None:
@@ -263,11 +265,10 @@ class Agent:
 
     def _cleaned(self, failure: TurnFailed) -> TurnFailed:
         """Providers quote a key that they reject, and a reason travels to other nodes."""
-        reason = failure.reason
         for name in self._turn.settings.pass_env:
             if len(value := os.environ.get(name, "")) >= _SHORTEST_SECRET:
-                reason = reason.replace(value, f"${name}")
-        return type(failure)(failure.code, reason)
+                failure.reason = failure.reason.replace(value, f"${name}")
+        return failure
 
 
 async def _never(_: str) -> bool:

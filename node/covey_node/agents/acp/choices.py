@@ -7,7 +7,7 @@ from covey.v1.task_pb2 import Task
 from covey_node.agents.acp.agent import Agent
 from covey_node.agents.acp.faults import AGENT_ERROR
 from covey_node.agents.acp.files import Conversation
-from covey_node.workers.turn import ActiveTurn, TurnFailed
+from covey_node.workers.turn import ActiveTurn, CannotWork, TurnFailed
 
 MODEL, EFFORT = "model", "thought_level"
 
@@ -52,7 +52,7 @@ async def choose(agent: Agent, category: str, value: str) -> None:
         else:
             raise TurnFailed(AGENT_ERROR, "it offers no choice")
     except TurnFailed as failure:
-        if failure.code != AGENT_ERROR:
+        if failure.code != AGENT_ERROR or isinstance(failure, CannotWork):
             raise
         offered = ", ".join(_values(agent.option(category).get("options"))[:_MOST_NAMED])
         reason = f"the agent does not take the {'model' if category == MODEL else 'effort'} {value!r}"

@@ -2,11 +2,14 @@
 
 import json
 import re
+import time
 from typing import Any
 
-from covey_node.workers.turn import TurnFailed
+from covey import lapses
+from covey_node.agents.resets import reset_in
+from covey_node.workers.turn import CannotWork, TurnFailed
 
-NOT_LOGGED_IN = "not_logged_in"
+NOT_LOGGED_IN = lapses.NOT_LOGGED_IN
 AGENT_ERROR = "agent_error"
 # Without this Codex sends a provider's error as its answer, and ends the turn as usual.
 TYPED_FAILURES = {"jetbrains": {"air": {"version": 1, "capabilities": ["sessionFailure"]}}}
@@ -21,7 +24,19 @@ _PASSING = re.compile(
     re.IGNORECASE,
 )
 # An empty account is a 429 too. A limit for the minute may point to billing as well, but says when to retry.
-_SPENT = re.compile(r"(?<!not your )usage limit|credit balance|insufficient.quota|daily|weekly|per.?day", re.IGNORECASE)
+_SPENT = re.compile(
+    r"(?<!not your )usage limit|credit balance|insufficient.(?:quota|credits|balance)|billing_error|spend(?:ing)? cap"
+    r"|\b(?:daily|weekly|monthly)\b.{0,20}(?:limit|quota)|per.?day|exceeded your current quota(?!.*retry in)"
+    r"|\byou.(?:ve (?:hit|reached) your (?!rate).{0,30}limit|re out of (?:extra )?usage)|limit reached . resets"
+    r"|quota will reset after \d+[hm](?!s)",
+    re.IGNORECASE | re.DOTALL,
+)
+# Gemini and opencode give a bad key no code of its own.
+_BAD_KEY = re.compile(
+    r"API_KEY_INVALID|(?:invalid|incorrect) (?:x-)?api.key|api key (?:not valid|expired|is (?:missing|invalid))"
+    r"|ProviderAuthError|token refresh failed: 40[01]|invalid_grant|(?:oauth|authentication) token (?:has|is) expired",
+    re.IGNORECASE,
+)
 _RETRY_SOON = re.compile(r"(?:retry|try again) in [\d.]+ ?m?s", re.IGNORECASE)
 _QUOTA_EXCEEDED = -32003
 _CUT_OFF = "max_output_tokens"
@@ -34,10 +49,12 @@ class PassingFault(TurnFailed):
 def of_error(method: str, code: object, message: str, data: object) -> TurnFailed:
     """Gemini gives the provider's HTTP status as the code, and 500 for any error that has none."""
     said = (f"{message} {json.dumps(data, ensure_ascii=False)}" if data else message)[:_MOST_CHARS]
-    if code in _AUTH_REQUIRED:
+    if code in _AUTH_REQUIRED or _BAD_KEY.search(said):
         return _not_logged_in(said)
     reason = f"the agent refused {method}: {said}"
-    if method != "session/prompt" or code in (400, 403, 404, 413, _QUOTA_EXCEEDED):
+    if code in (_QUOTA_EXCEEDED, 402) or tells_of_a_limit(said):
+        return _at_its_limit(message or said, said)
+    if method != "session/prompt" or code in (400, 403, 404, 413):
         return TurnFailed(AGENT_ERROR, reason)
     return _sorted(reason, passing=code in (429, 502, 503, 504, 529))
 
@@ -52,20 +69,32 @@ def in_meta(meta: Any) -> TurnFailed | None:
     match failure:
         case {"category": "access"}:
             return _not_logged_in(said)
+        case {"category": "limit", "actions": []}:
+            return _at_its_limit(said, said)
+        case _ if tells_of_a_limit(said):
+            return _at_its_limit(said, said)
         case {"actions": [*actions]} if "retry" in actions:
             return _sorted(reason, passing=failure.get("category") == "limit")
     return TurnFailed(AGENT_ERROR, reason)
 
 
+def tells_of_a_limit(said: str) -> bool:
+    return bool(_SPENT.search(said) or ("billing details" in said and not _RETRY_SOON.search(said)))
+
+
 def _sorted(reason: str, *, passing: bool) -> TurnFailed:
     if _CUT_OFF in reason:
         return TurnFailed("agent_max_tokens", reason)
-    is_spent = _SPENT.search(reason) or ("billing" in reason and not _RETRY_SOON.search(reason))
-    if (passing or _PASSING.search(reason)) and not is_spent:
+    if passing or _PASSING.search(reason):
         return PassingFault("provider_unavailable", reason)
     return TurnFailed(AGENT_ERROR, reason)
 
 
 def _not_logged_in(said: str) -> TurnFailed:
     reason = f"the agent is not logged in ({said}). Log in on its node, or name its key in pass_env."
-    return TurnFailed(NOT_LOGGED_IN, reason)
+    return CannotWork(NOT_LOGGED_IN, reason, NOT_LOGGED_IN)
+
+
+def _at_its_limit(words: str, with_data: str) -> TurnFailed:
+    reason = f"the agent has reached a usage limit: {words[:_MOST_CHARS]}"
+    return CannotWork(AGENT_ERROR, reason, lapses.USAGE_LIMIT, reset_in(with_data, time.time()))

@@ -25,7 +25,7 @@ class Conversation:
     def __init__(self, folder: Path, workspace: Path) -> None:
         key = hashlib.sha256(os.fsencode(workspace)).hexdigest()[:16]
         self._id_file, self._told_file = folder / f"acp-session-{key}", folder / f"acp-instructions-{key}"
-        self._usual_file = folder / f"acp-usual-{key}"
+        self._usual_file, self._refused_file = folder / f"acp-usual-{key}", folder / f"acp-refused-{key}"
 
     def session_id(self) -> str:
         """Empty if the session has not begun."""
@@ -34,6 +34,16 @@ class Conversation:
     def keep_session_id(self, session: str) -> None:
         clear(self._told_file)
         _write(self._id_file, session.encode(errors="replace"))
+
+    def forget(self) -> None:
+        clear(self._id_file)
+
+    def was_refused(self) -> bool:
+        """Whether the session may end with a request on which the agent never began."""
+        return bool(read(self._refused_file))
+
+    def keep_refused(self, *, refused: bool) -> None:
+        put(self._refused_file.parent, {self._refused_file.name: b"yes" if refused else None})
 
     def was_told(self, instructions: str) -> bool:
         return read(self._told_file) == _digest(instructions).encode()

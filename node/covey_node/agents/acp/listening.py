@@ -13,6 +13,7 @@ from covey_node.workers.turn import TurnFailed
 Permits = Callable[[str], Awaitable[bool]]
 
 _MOST_TOKENS = 2**32 - 1
+_LONGEST_ERROR_CHARS = 1000
 
 
 class Listener:
@@ -28,13 +29,22 @@ class Listener:
         self._refusing = True
         # Tool calls and requests for permission, over all prompts.
         self.actions = 0
+        self.has_written = False
+        # Claude also says its error as a message. In the report, that would make a turn that did nothing look begun.
+        self._held: tuple[str, object] | None = None
         # These three are about the latest prompt.
         self.has_spoken = self.silenced_by_denial = False
         self.failure: TurnFailed | None = None
 
     def begin(self, session_id: str) -> None:
         self._session_id, self._message_ended, self._refusing = session_id, True, False
-        self.has_spoken, self.silenced_by_denial, self.failure = False, False, None
+        self.has_spoken, self.silenced_by_denial, self.failure, self._held = False, False, None, None
+
+    async def write_held(self) -> None:
+        """For words about a limit that have turned out to be the model's own."""
+        if held := self._held:
+            self._held = None
+            await self._write(*held)
 
     def withdraw_requests(self) -> None:
         """Answers all requests as cancelled until the next prompt, as the protocol demands of a stop."""
@@ -47,9 +57,14 @@ class Listener:
             return
         match update:
             case {"sessionUpdate": "agent_message_chunk", "content": {"text": str(text)}} if text:
-                self.has_spoken, self.silenced_by_denial = True, False
-                await self._write(text, update.get("messageId"))
+                is_first, self.has_spoken, self.silenced_by_denial = not self.has_spoken, True, False
+                await self.write_held()
+                if is_first and len(text) < _LONGEST_ERROR_CHARS and faults.tells_of_a_limit(text):
+                    self._held = text, update.get("messageId")
+                else:
+                    await self._write(text, update.get("messageId"))
             case {"sessionUpdate": "tool_call"}:
+                await self.write_held()
                 self._note_action()
                 self._calls.merged(update)
                 await self._record(_count_tool_call)
@@ -78,6 +93,7 @@ class Listener:
     async def request_permission(self, tool_call: Call, options: list[Any]) -> dict[str, Any]:
         if self._refusing:
             return _response(None)
+        await self.write_held()
         self._note_action()
         call, allow = self._calls.merged(tool_call), _option(options, "allow_once", "allow_always")
         # The worker's role and `tools` decide which of them it has, and each acts only for the task's user.
@@ -111,6 +127,7 @@ class Listener:
         if self._mid_line and (self._message_ended or message_id != self._message_id):
             text = "\n" + text
         self._message_id, self._message_ended, self._mid_line = message_id, False, not text.endswith("\n")
+        self.has_written = True
         if self._output:
             await self._output.write(text)
 

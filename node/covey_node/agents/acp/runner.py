@@ -18,10 +18,15 @@ from covey_node.agents.acp.prompting import GO_ON, converse, forget_answer, requ
 from covey_node.agents.acp.renewing import fresh_logins
 from covey_node.agents.results import ask_for_result
 from covey_node.tasks.digest import clip
-from covey_node.workers.turn import ActiveTurn, TurnFailed
+from covey_node.workers.turn import SESSION_LOST, ActiveTurn, CannotWork, TurnFailed
 
 _LOST = "the agent's session was lost, and a new one began without its history"
 _TELL_LOST = "From Covey: your earlier session was lost. Work that you do not remember may already have been done."
+_TELL_REFUSED = (
+    "From Covey: if a request stands unanswered above, your provider refused it and it is withdrawn. "
+    "Do only what follows."
+)
+_CANNOT_GO_ON = "a usage limit or a lost login cut off work that may have acted, and its session cannot be loaded"
 _TELL_CHANGED = "From Covey: these are your instructions and standing notes now. They replace any earlier ones."
 
 
@@ -42,6 +47,8 @@ async def _run(turn: ActiveTurn, permits: Permits) -> None:
         except TurnFailed as failure:
             # A token may run out during a long turn, and the turn has no means to renew it.
             if failure.code not in (NOT_LOGGED_IN, AGENT_ERROR) or logins == (newer := await fresh_logins(turn)):
+                if isinstance(failure, CannotWork) and _has_not_begun(heard):
+                    turn.acted = False
                 raise
         forget_answer(turn)
         logins, text = newer, f"{GO_ON}\n\nYou were asked:\n{turn.prompt}" if heard.actions else text
@@ -53,7 +60,12 @@ async def _take_turn(turn: ActiveTurn, logins: dict[str, bytes | None], heard: L
         async with started(turn, logins, heard) as agent:
             if not (why_lost := await _load(agent, turn, session_id)):
                 told = kept.was_told(_instructions(agent, turn))
-                return await _ask(agent, turn, kept, [] if told else [_TELL_CHANGED, _instructions(agent, turn)], text)
+                preface = [] if told else [_TELL_CHANGED, _instructions(agent, turn)]
+                if turn.follows_a_setback:
+                    text += f"\n\nYour task was:\n{turn.request}"
+                return await _ask(agent, turn, kept, preface, text)
+    if turn.follows_a_setback:
+        raise TurnFailed(SESSION_LOST, f"{_CANNOT_GO_ON} ({clip(why_lost, 300) or 'it is gone'})")
     # A process that failed to load may hang, or replay late, so the new session gets a new one.
     async with started(turn, logins, heard) as agent:
         await agent.new_session(_mesh_tools(turn))
@@ -64,15 +76,31 @@ async def _take_turn(turn: ActiveTurn, logins: dict[str, bytes | None], heard: L
         if turn.number > 1:
             preface.append(f"Your task was:\n{turn.request}")
         await asyncio.to_thread(kept.keep_session_id, agent.session_id)
-        return await _ask(agent, turn, kept, preface, text)
+        try:
+            return await _ask(agent, turn, kept, preface, text)
+        except CannotWork:
+            if _has_not_begun(heard):
+                kept.forget()
+            raise
+
+
+def _has_not_begun(heard: Listener) -> bool:
+    return not (heard.actions or heard.has_written)
 
 
 async def _ask(agent: Agent, turn: ActiveTurn, kept: Conversation, preface: list[str], text: str) -> None:
     if agent.doubt:
         await turn.output.note(agent.doubt)
     await choices.apply(agent, turn, kept)
-    turn.acted = True
-    await converse(agent, turn, "\n\n".join([*preface, text]))
+    turn.acted, refused = True, kept.was_refused()
+    try:
+        await converse(agent, turn, "\n\n".join([*preface, *[_TELL_REFUSED] * refused, text]))
+    except CannotWork:
+        # The task may go to another worker, or be cancelled, and this agent must not then do it with the next.
+        await asyncio.to_thread(kept.keep_refused, refused=_has_not_begun(agent.heard))
+        raise
+    if refused:
+        await asyncio.to_thread(kept.keep_refused, refused=False)
     # Only now: a prompt that fails may be dropped from the session, and the instructions with it.
     if preface:
         await turn.outlasted(lambda: asyncio.to_thread(kept.keep_told, _instructions(agent, turn)))
@@ -94,6 +122,14 @@ async def probe(turn: ActiveTurn) -> str:
     return f"{agent.name} starts and answers{memory}"
 
 
+async def trial(turn: ActiveTurn) -> None:
+    async with started(turn, await fresh_logins(turn)) as agent:
+        await agent.new_session([])
+        if turn.settings.model:
+            await choices.choose(agent, choices.MODEL, turn.settings.model)
+        await agent.prompt(TRIAL_PROMPT, patient=False)
+
+
 async def _load(agent: Agent, turn: ActiveTurn, session_id: str) -> str:
     """Why the session is lost, or nothing if it is back."""
     if not agent.restores_by:
@@ -103,8 +139,8 @@ async def _load(agent: Agent, turn: ActiveTurn, session_id: str) -> str:
         with turn.clock_stopped():
             await agent.load_session(session_id, _mesh_tools(turn))
     except TurnFailed as failure:
-        if failure.code == NOT_LOGGED_IN:
-            raise  # The session will be there again after a login.
+        if isinstance(failure, CannotWork):
+            raise  # The session will be there again when it can.
         if lacking := turn.host.shortages.look(*Resource):
             raise Shortage(lacking[0], failure.reason) from None
         return failure.reason

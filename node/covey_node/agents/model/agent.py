@@ -14,7 +14,7 @@ from covey_node.agents.model.settings import EFFORTS, Effort
 from covey_node.agents.model.spending import Spending
 from covey_node.agents.results import ask_for_result
 from covey_node.tasks.digest import ReportReader
-from covey_node.workers.turn import ActiveTurn, Tool, TurnFailed
+from covey_node.workers.turn import ActiveTurn, CannotWork, Tool, TurnFailed
 
 # Some servers drop the start of a long history without a word, so an overflow alone would not bound it.
 MAX_HISTORY_CHARS = 4_000_000
@@ -29,6 +29,8 @@ class Report(Listener):
     def __init__(self, turn: ActiveTurn, keys: Keys) -> None:
         self._turn, self._scrubber = turn, keys.scrubber()
         self._has_answered = False
+        # The model has said something, or called a tool.
+        self.has_begun = False
         # How the report was read before the response that is coming, once that has begun.
         self._before: ReportReader | None = None
 
@@ -37,6 +39,7 @@ class Report(Listener):
 
     async def answered(self) -> None:
         await self._write(self._scrubber.flush())
+        self.has_begun = True
         self._has_answered, self._before = self._has_answered or bool(self._before), None
 
     async def broke_off(self) -> None:
@@ -51,6 +54,7 @@ class Report(Listener):
 
     async def _write(self, text: str) -> None:
         if text and not self._before:
+            self.has_begun = True
             self._before = copy.deepcopy(self._turn.output.reader)
             text = f"\n\n{text}" if self._has_answered else text
         await self._turn.write(text)
@@ -69,7 +73,13 @@ class Agent:
     async def run(self) -> None:
         self._spending.require_room()
         self._turn.acted = True
-        await self._converse(self._turn.prompt if self._turn.prompt.strip() else "[an empty message]")
+        try:
+            await self._converse(self._turn.prompt if self._turn.prompt.strip() else "[an empty message]")
+        except CannotWork:
+            if not self._report.has_begun:
+                await self._history.take_back_prompt()
+                self._turn.acted = False
+            raise
         spent = self._spending.spent()
         await ask_for_result(self._turn, self._remind)
         if spent and (reader := self._turn.output.reader).unless_stated:

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping
 
 from pydantic_ai import messages as ai
 
+from covey.lapses import NOT_LOGGED_IN, USAGE_LIMIT
 from covey.shortage import raise_if_shortage, shortage_in
 from covey_node.agents import PROVIDER_BACKOFF
 from covey_node.agents.model.endpoint import Endpoint, Question
@@ -14,9 +15,10 @@ from covey_node.agents.model.faults import Fault, Kind, fault_of
 from covey_node.agents.model.keys import Keys
 from covey_node.agents.model.policy import Wish, candidates
 from covey_node.agents.model.settings import ModelSettings
+from covey_node.agents.resets import believed, reset_in
 from covey_node.clock import Clock
 from covey_node.keys.secrets import NoKey
-from covey_node.workers.turn import TurnFailed
+from covey_node.workers.turn import CannotWork, TurnFailed
 
 log = logging.getLogger(__name__)
 
@@ -62,6 +64,9 @@ class Chain:
         # Those of the failed that may answer later, with the time, or answer less, with the size of their context.
         self._busy_until: dict[str, float] = {}
         self._too_small: dict[str, int] = {}
+        # Those at a usage limit, with its end or 0, and those with no key that works.
+        self._spent_until: dict[str, float] = {}
+        self._without_login: set[str] = set()
 
     async def aclose(self) -> None:
         for endpoint in self._endpoints.values():
@@ -110,8 +115,15 @@ class Chain:
             elif earlier < endpoint.settings.retries:
                 await self._pause(delay_s)
                 return
+        now = self._clock.now()
         if fault.kind is Kind.BUSY:
-            self._busy_until[name] = self._clock.now() + max(delay_s, PROVIDER_BACKOFF.delay_s(earlier))
+            if delay_s > _LONGEST_RETRY_DELAY_S:
+                self._spent_until[name] = believed(now + delay_s, now)
+            self._busy_until[name] = now + max(delay_s, PROVIDER_BACKOFF.delay_s(earlier))
+        elif fault.kind is Kind.SPENT:
+            self._spent_until[name] = believed(now + delay_s, now) if fault.asked_delay_s else reset_in(why, now)
+        elif fault.kind is Kind.NO_LOGIN:
+            self._without_login.add(name)
         elif fault.kind in (Kind.OVERFLOW, Kind.TOO_LARGE):
             self._too_small[name] = endpoint.context_tokens
             why = "the request does not fit its context" if fault.kind is Kind.OVERFLOW else why
@@ -127,13 +139,20 @@ class Chain:
             return False
         await listener.waiting(self._failed.pop(name))
         del self._busy_until[name]
+        self._spent_until.pop(name, None)
         await self._pause(delay_s)
         return True
 
     def _failure(self) -> TurnFailed:
         faults = "; ".join(self._failed.values())
+        if self._spent_until:
+            until = min(filter(None, self._spent_until.values()), default=0)
+            return CannotWork("model_error", faults, USAGE_LIMIT, until)
         if self._too_small and not self._busy_until:
             return TurnFailed("context_limit", f"{faults}; {_SEND_LESS}")
+        # A fallback with no key must not make a busy or a broken server look like a lost login.
+        if self._without_login >= self._failed.keys():
+            return CannotWork("model_error", faults, NOT_LOGGED_IN)
         return TurnFailed("model_error", faults)
 
     async def _next(self) -> Endpoint | None:
@@ -147,6 +166,7 @@ class Chain:
                 identity = name, models[name], self._keys.read(models[name])
             except NoKey as error:
                 raise_if_shortage(error)
+                self._without_login.add(name)
                 self._give_up(name, str(error))
                 continue
             if identity in self._endpoints:

@@ -15,6 +15,10 @@ _OVERFLOW = re.compile(
     r"|exceed_context_size|context length of only|longer than the maximum model length|(prompt|input) is too long",
     re.IGNORECASE,
 )
+# OpenRouter's and Groq's limits for a day, and the plans of Ollama and OpenAI.
+_SPENT = re.compile(r"per.day|usage limit", re.IGNORECASE)
+# A 429 that asks for a longer wait is not waited out in a turn, behind which other tasks would stand.
+_LONGEST_RATE_LIMIT_S = 600
 
 
 class Kind(Enum):
@@ -24,6 +28,9 @@ class Kind(Enum):
     # The server has said that it will take the request later.
     BUSY = auto()
     PASSING = auto()
+    # The account's limit is reached, or its key is refused.
+    SPENT = auto()
+    NO_LOGIN = auto()
     LASTING = auto()
 
 
@@ -49,8 +56,12 @@ def fault_of(error: Exception) -> Fault:
         return Fault(Kind.OVERFLOW, text)
     if isinstance(error, ai.ModelConnectionError):
         return Fault(Kind.PASSING, f"it could not be reached, or broke off ({text})")
-    # An empty account is a 429 too, and no wait mends it.
-    if isinstance(error, ai.ModelQuotaExceededError) or headers.get("x-should-retry") == "false":
+    # An empty account is a 429 too, and no short wait mends it.
+    if isinstance(error, ai.ModelQuotaExceededError) or (status == 429 and _is_a_usage_limit(error, text)):
+        return Fault(Kind.SPENT, text, error.retry_after)
+    if isinstance(error, ai.ModelAuthenticationError):
+        return Fault(Kind.NO_LOGIN, text)
+    if headers.get("x-should-retry") == "false":
         return Fault(Kind.LASTING, text)
     if status in _BUSY_STATUSES or isinstance(error, ai.ModelRateLimitError | ai.ModelOverloadedError):
         return Fault(Kind.BUSY, text, error.retry_after)
@@ -62,6 +73,10 @@ def fault_of(error: Exception) -> Fault:
         or (error.in_stream and not status)
     )
     return Fault(Kind.PASSING if passing else Kind.LASTING, text, error.retry_after)
+
+
+def _is_a_usage_limit(error: ai.ModelAPIError, text: str) -> bool:
+    return (error.retry_after or 0) > _LONGEST_RATE_LIMIT_S or bool(_SPENT.search(text))
 
 
 def _message(body: object) -> str:

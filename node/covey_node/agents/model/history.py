@@ -26,6 +26,7 @@ class History:
     def __init__(self, transcripts: Transcripts, session: Session, messages: list[ai.ModelMessage]) -> None:
         self._transcripts, self._session = transcripts, session
         self.messages = messages
+        self._asked_at: int | None = None
 
     @classmethod
     async def load(cls, transcripts: Transcripts, session: Session) -> Self:
@@ -37,7 +38,14 @@ class History:
         if self.messages and isinstance(self.messages[-1], ai.ModelRequest):
             # Or the model would take a cancelled task's request for part of the new one.
             added.insert(0, ai.ModelResponse([ai.TextPart(_CUT_OFF)]))
+        self._asked_at = len(self.messages)
         await self._put(len(self.messages), added)
+
+    async def take_back_prompt(self) -> None:
+        """For one that got no answer. In a history that has been compacted since, it stays as one that was cut off."""
+        if self._asked_at is not None:
+            del self.messages[self._asked_at :]
+            await self._put(self._asked_at, [])
 
     async def add_response(self, response: ai.ModelResponse) -> list[tuple[int, ai.ToolCallPart]]:
         """Returns each tool call with the position of its answer."""
@@ -55,7 +63,7 @@ class History:
         await self._put(position, [_answer(call, result)])
 
     async def replace(self, messages: Sequence[ai.ModelMessage]) -> None:
-        self.messages = []
+        self.messages, self._asked_at = [], None
         await self._put(0, messages)
 
     async def _put(self, start: int, messages: Sequence[ai.ModelMessage]) -> None:

@@ -13,6 +13,7 @@ from covey_node.workers.folders import Folders
 from covey_node.workers.turn import Tool, TurnFailed
 
 _PROBE = "Call no tool, and answer with the one word: ready"
+_TRIAL = "This is a test of the connection."
 _PROBE_OUTPUT_TOKENS = 64
 
 
@@ -24,6 +25,17 @@ class Models:
     async def ask(self, model_name: str, instructions: str, prompt: str) -> str:
         """One question with no tools or history, to the named model (or the first) and then its fallbacks."""
         return await self._ask(self.settings, model_name, instructions, prompt)
+
+    async def try_chain(self, wish: Wish) -> None:
+        """Raises as a turn would if none of its models answers."""
+        await load("covey_node.agents.model.agent")
+        from pydantic_ai import messages as ai
+
+        from covey_node.agents.model.chain import Chain, Listener
+        from covey_node.agents.model.endpoint import Question
+
+        async with contextlib.aclosing(Chain(self.settings, self.keys, self.clock, wish)) as chain:
+            await chain.answer(Question(_TRIAL, [ai.ModelRequest([ai.UserPromptPart(_PROBE)])], ()), Listener())
 
     async def fault(self, model_name: str, instructions: str, tools: Sequence[Tool], timeout_s: float) -> str:
         """Why this very model does not take a turn's request at the first try. Empty if it does."""

@@ -8,7 +8,7 @@ from covey_node.agents.model.models import Models
 from covey_node.agents.model.policy import Wish, candidates
 from covey_node.agents.model.transcripts import Transcripts, session_of
 from covey_node.loading import load
-from covey_node.workers.turn import ActiveTurn, Tool, TurnFailed
+from covey_node.workers.turn import ActiveTurn, CannotWork, Tool, TurnFailed
 
 
 class ModelRunner:
@@ -43,6 +43,17 @@ class ModelRunner:
         if any(faults):
             raise TurnFailed("model_error", seen)
         return seen
+
+    async def trial(self, turn: ActiveTurn) -> None:
+        """Direct and delegated work may have different chains, and the worker can work while either answers."""
+        direct, delegated = (Wish(usual=turn.settings.model, delegated=each) for each in (False, True))
+        try:
+            await self._models.try_chain(direct)
+        except CannotWork:
+            models = self._models.settings()
+            if set(candidates(models, delegated)) <= set(candidates(models, direct)):
+                raise
+            await self._models.try_chain(delegated)
 
     def _tools(self, turn: ActiveTurn) -> list[Tool]:
         from covey_node.agents.model.tools import WorkspaceTools

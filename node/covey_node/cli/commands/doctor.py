@@ -7,6 +7,7 @@ from dataclasses import asdict
 import click
 from google.protobuf.empty_pb2 import Empty
 
+from covey import lapses
 from covey.client import Client
 from covey.errors import CoveyError, InvalidArgument, NoRoute, PermissionDenied, Unavailable
 from covey.v1.node_pb2 import Status, Worker
@@ -41,11 +42,6 @@ async def _node(patient: Patient) -> AsyncIterator[Finding]:
     yield Finding("node", Result.OK, f"{status.node} answers, with covey {status.version}, to {status.user}")
     if any(worker.draining for worker in await _own_workers(patient)):
         yield Finding("drain", Result.FAIL, "its workers take no new work", "End that with `covey drain --undo`.")
-    for handle in status.paused_workers:
-        if handle.endswith(f"@{status.node}"):
-            yield Finding(
-                "pause", Result.WARN, f"{handle} starts no turns", f"`covey worker resume {handle}` ends that."
-            )
 
 
 async def _set_aside(patient: Patient) -> AsyncIterator[Finding]:
@@ -122,6 +118,17 @@ async def _back_ends(patient: Patient) -> AsyncIterator[Finding]:
         yield Finding(f"back end {worker.name}", Result(probe.result), probe.text, remedy)
 
 
+async def _pauses(patient: Patient) -> AsyncIterator[Finding]:
+    """After the back ends, since to try one may end its lapse."""
+    for worker in await _own_workers(patient):
+        resume = f"`covey worker resume {worker.handle}` ends that"
+        if worker.lapse.cause:
+            text = f"{worker.handle} {lapses.in_short(worker.lapse)}"
+            yield Finding("pause", Result.WARN, text, f"It is tried again by itself, and {resume} at once.")
+        elif worker.paused:
+            yield Finding("pause", Result.WARN, f"{worker.handle} starts no turns", f"{resume}.")
+
+
 async def _peers(patient: Patient) -> AsyncIterator[Finding]:
     if isinstance(patient.status, CoveyError):
         return
@@ -159,6 +166,7 @@ CHECKS: dict[str, Callable[[Patient], AsyncIterator[Finding]]] = {
     "node's own": _nodes_own,
     "workers": _workers,
     "back ends": _back_ends,
+    "pauses": _pauses,
     "peers": _peers,
 }
 

@@ -181,7 +181,7 @@ async def pause(client: Client, name: str) -> None:
 @click.argument("name")
 @connected
 async def resume(client: Client, name: str) -> None:
-    """End a worker's pause."""
+    """End a worker's pause, also one for a usage limit or a lost login."""
     worker = await client.resume_worker(name)
     answer(worker, lambda: [["Resumed ", bold(worker.handle), "."]])
 

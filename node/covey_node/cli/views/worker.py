@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from covey import lapses
 from covey.v1.node_pb2 import Occupant, Worker
 from covey.words import OWNERS, how_to_list
 from covey_node.cli.text import Line, Styled, bold, dim, moment, some, table, word
@@ -59,6 +60,11 @@ def worker_table(workers: Sequence[Worker]) -> list[Line]:
         for worker in workers
     ]
     lines = table(rows, ("worker", "role", "state", "tasks", "kind", "labels"))
+    lines += [
+        Styled(f"{worker.handle} {lapses.in_short(worker.lapse)}.", "yellow")
+        for worker in workers
+        if worker.lapse.cause
+    ]
     return lines + occupant_lines([occupant for worker in workers for occupant in worker.occupants])
 
 

@@ -1,0 +1,72 @@
+"""Decides what becomes of a task whose turn met a usage limit or a lost login."""
+
+import heapq
+from collections import deque
+from functools import partial
+
+from covey_node.clock import Alarm, Clock
+from covey_node.store.database import Store
+from covey_node.store.transaction import Tx
+from covey_node.tasks import rows
+from covey_node.tasks.rows import Row
+from covey_node.workers.catalog import Catalog
+from covey_node.workers.dispatcher import Dispatcher
+from covey_node.workers.lapses import Lapses
+from covey_node.workers.turn import ActiveTurn, CannotWork, Runner, Setback
+
+_MOST_REMEMBERED = 1000
+
+
+class Setbacks:
+    def __init__(self, store: Store, clock: Clock, catalog: Catalog, lapses: Lapses, dispatcher: Dispatcher) -> None:
+        self._store, self._catalog, self._lapses, self._dispatcher = store, catalog, lapses, dispatcher
+        # Tasks that wait alone, by when they go on. After a restart each is tried again, and names its time again.
+        self._alone: list[tuple[float, int]] = []
+        self._alarm = Alarm(clock, lambda: store.post(self._let_go))
+        self._had_another_go: deque[tuple[int, int]] = deque(maxlen=_MOST_REMEMBERED)
+
+    def guarding(self, run: Runner) -> Runner:
+        """For a runner that raises `CannotWork`, and has a trial."""
+
+        async def guarded(turn: ActiveTurn) -> None:
+            try:
+                await run(turn)
+            except CannotWork as fault:
+                with turn.clock_stopped():
+                    turn.setback = await self._judge(turn, fault)
+                raise
+
+        return guarded
+
+    async def _judge(self, turn: ActiveTurn, fault: CannotWork) -> Setback | None:
+        """None if the task is to fail."""
+        worker, attempt = turn.row.task.worker, (turn.row.seq, turn.attempt)
+        works = worker not in self._catalog.lapses and await self._lapses.works(worker)
+        if worker in self._catalog.lapses:
+            return Setback()
+        # The fault is the task's own, such as the limit of a model that it names.
+        if fault.until:
+            return Setback(fault.until)
+        # Or it was mended between the turn and the trial.
+        if works and attempt not in self._had_another_go:
+            self._had_another_go.append(attempt)
+            return Setback()
+        return None
+
+    def hold(self, tx: Tx, row: Row, until: float) -> None:
+        self._dispatcher.keep_back(tx, row, kept=True)
+        heapq.heappush(self._alone, (until, row.seq))
+        self._alarm.set(until)
+
+    def _let_go(self, tx: Tx) -> None:
+        while self._alone and self._alone[0][0] <= tx.now:
+            entry = heapq.heappop(self._alone)
+            tx.on_rollback(partial(self._hold_again, entry))
+            for row in rows.select(tx, "WHERE seq = ? AND state = 'queued'", entry[1]):
+                self._dispatcher.keep_back(tx, row, kept=False)
+        if self._alone:
+            self._alarm.set(self._alone[0][0])
+
+    def _hold_again(self, entry: tuple[float, int]) -> None:
+        heapq.heappush(self._alone, entry)
+        self._alarm.set(entry[0])
