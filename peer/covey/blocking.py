@@ -98,6 +98,8 @@ class BlockingClient(Twin[Client]):
     enroll_peer = blocking(Client.enroll_peer)
     peers = blocking(Client.peers)
     remove_peer = blocking(Client.remove_peer)
+    promote_peer = blocking(Client.promote_peer)
+    set_standby = blocking(Client.set_standby)
     drain = blocking(Client.drain)
     settings = blocking(Client.settings)
     configure = blocking(Client.configure)

@@ -382,6 +382,12 @@ class Client:
     async def remove_peer(self, name: str) -> nodes.Peer:
         return await self.call("RemovePeer", nodes.NameRequest(name=name), nodes.Peer)
 
+    async def promote_peer(self, name: str) -> nodes.Founding:
+        return await self.call("PromotePeer", nodes.NameRequest(name=name), nodes.Founding)
+
+    async def set_standby(self, name: str | None) -> nodes.Founding:
+        return await self.call("SetStandby", nodes.NameRequest(name=name or ""), nodes.Founding)
+
     async def drain(self, *, wait_s: float = 0, undo: bool = False) -> nodes.DrainReply:
         return await self.call("Drain", nodes.DrainRequest(wait_s=wait_s, undo=undo), nodes.DrainReply)
 

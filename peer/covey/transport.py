@@ -35,8 +35,19 @@ def refusal_of(error: grpc.aio.AioRpcError) -> CoveyError | None:
     return CoveyError.from_refusal(Refusal.FromString(trailer)) if isinstance(trailer, bytes) else None
 
 
+def split_chain(der: bytes) -> list[bytes]:
+    """A certificate may be followed by those of its issuers. Each starts with a tag and its length in two bytes."""
+    found = []
+    while der:
+        size = 4 + int.from_bytes(der[2:4]) if der.startswith(b"\x30\x82") else len(der)
+        found.append(der[:size])
+        der = der[size:]
+    return found or [b""]
+
+
 def certificate_pem(der: bytes) -> bytes:
-    return b"-----BEGIN CERTIFICATE-----\n" + base64.encodebytes(der) + b"-----END CERTIFICATE-----\n"
+    form = b"-----BEGIN CERTIFICATE-----\n%b-----END CERTIFICATE-----\n"
+    return b"".join(form % base64.encodebytes(each) for each in split_chain(der))
 
 
 def open_channel(address: str, credentials: grpc.ChannelCredentials, server_name: str) -> grpc.aio.Channel:

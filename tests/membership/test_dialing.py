@@ -22,8 +22,10 @@ async def test_a_failed_dial_lets_go_of_its_channel_which_would_else_go_on_conne
 
     monkeypatch.setattr("covey_node.membership.dialing.open_channel", channel)
     monkeypatch.setattr("covey_node.membership.dialing.mutual_tls", Mock())
-    directory = SimpleNamespace(on_changed=[], members={"b": Member()})
-    dialer = Dialer(Mock(), directory, Mock(address_of=lambda _: address, greeting=Frame), None, None)
+    directory = SimpleNamespace(on_changed=[], has_other_authorities=False, members={"b": Member()})
+    dialer = Dialer(
+        Mock(), directory, Mock(address_of=lambda _: address, greeting=lambda *_, **__: Frame()), None, None
+    )
     gc.disable()
     try:
         with pytest.raises(Unavailable):

@@ -1,7 +1,9 @@
 """A founder that has lost its disk hears of its old member list while it edits the new one."""
 
+from covey.mesh.certificates import load_key
 from covey.v1.mesh_pb2 import Roster
 from covey_node.clock import Clock
+from covey_node.users import lineage
 from covey_node.users.roster import stored_roster
 from tests.app.in_process import serving
 from tests.cluster import Node
@@ -14,8 +16,8 @@ async def test_an_edit_that_is_under_way_does_not_hide_a_list_that_outranks_it(t
         old.begun_at -= 1000
         old.accounts.add().user.name = "ada"
 
-        store.post(lambda tx: mesh.founder.move_member(tx, "a", "elsewhere:7401"))
-        mesh.directory.learn(mesh.identity.signed(old), mesh.identity.ca_certificate)
+        store.post(lambda tx: mesh.founder.record(tx, "a", "elsewhere:7401", b""))
+        mesh.directory.learn(lineage.sign(old, load_key(mesh.identity.ca_key), 0), mesh.identity.ca_certificate)
         await store.settled()
 
         assert list(mesh.directory.accounts) == ["ada"]

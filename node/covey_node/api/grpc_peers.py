@@ -79,6 +79,8 @@ class PeerDoor:
         def admit(tx: Tx) -> wire.JoinResponse:
             if request.name not in self._mesh.directory.members:
                 append(tx, acting_user(OWNER, request.name), Action.PEER_ADDED, request.name, address=request.address)
+            own = self._mesh.identity
+            self._mesh.founder.record(tx, own.name, self._mesh.links.address, own.public_key)
             return self._mesh.founder.admit(tx, key_id, request)
 
         response = await self._store.write(admit)

@@ -15,6 +15,7 @@ from covey_node.app import (
     checklist,
     checks,
     dashboard,
+    founding,
     http,
     landing,
     lifecycle,
@@ -70,6 +71,7 @@ def _install_features(core: Core) -> None:
     watching, runs = watchers.install(core), orders.install(core)
     audit.install(core)
     accounts.install(core)
+    founding.install(core)
     schedules.install(core)
     upkeep, branches = memory.install(core), worktrees.install(core)
     judging = checks.install(core, branches)

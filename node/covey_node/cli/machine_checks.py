@@ -14,6 +14,7 @@ from cryptography import x509
 
 from covey.errors import CoveyError, InvalidSettings
 from covey.limits import MIB
+from covey.transport import split_chain
 from covey.v1.node_pb2 import Status
 from covey_node import installation
 from covey_node.api.http import tls
@@ -135,7 +136,7 @@ async def certificates(patient: Patient) -> AsyncIterator[Finding]:
         stored = db.execute("SELECT certificate, ca_certificate FROM identity").fetchone()
     for whose, der in zip(("node", "mesh"), stored or (), strict=False):
         remedy = "Check this machine's clock. If it is right, start a node in a new home and join it."
-        yield _validity(f"certificate {whose}", x509.load_der_x509_certificate(der), remedy)
+        yield _validity(f"certificate {whose}", x509.load_der_x509_certificate(split_chain(der)[0]), remedy)
     if (listen := await _listen_settings(patient, home)) and listen.http_certificate:
         tls.from_files(home, listen)
         given = x509.load_pem_x509_certificates(tls.located(home, listen.http_certificate).read_bytes())[0]

@@ -128,7 +128,7 @@ class Vouching:
         """Whatever the list says, the founder can give away no other node's owner."""
         user, founder, member = claim.acting_user, self._directory.founder, self._directory.members.get(peer)
         may_be_given = not user.startswith(OWNER_AT) or user == OWNER_AT + founder
-        if may_be_given and member and user in member.acts_for:
+        if member and user in member.acts_for and (may_be_given or self._directory.was_given(user, member)):
             return Standing(scope)
         if may_be_given and not self.versions.knows_no_grants(founder):
             users = "".join(f" --for {name}" for name in [*(member.acts_for if member else ()), user])

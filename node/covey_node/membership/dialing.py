@@ -8,8 +8,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 import grpc
 
 from covey.backoff import Backoff
-from covey.errors import CoveyError, Unavailable
-from covey.mesh.certificates import server_name
+from covey.errors import CoveyError, PermissionDenied, Unavailable
+from covey.mesh.certificates import pin, server_name
 from covey.mesh.joining import mutual_tls
 from covey.mesh.link import Link
 from covey.transport import open_channel, refusal_of
@@ -87,8 +87,12 @@ class Dialer:
     async def _connected(self, peer: str, relay: str, *, bulk: bool) -> AsyncIterator[grpc.aio.Channel]:
         if not (relay or self._links.address_of(peer)):
             raise Unavailable(f"{peer} does not listen for peers")
-        own, name = self._identity, server_name(self._directory.members[peer].key_id)
-        credentials = mutual_tls(own.ca_certificate, own.certificate, own.key)
+        own, member = self._identity, self._directory.members[peer]
+        root, name = own.ca_certificate, server_name(member.key_id)
+        if self._directory.has_other_authorities and member.public_key:
+            # A standby or an earlier founder can have any name certified.
+            root, name = pin(member.public_key)
+        credentials = mutual_tls(root, own.certificate, own.key)
         direct = contextlib.nullcontext(self._links.address_of(peer))
         way = self._sockets.way_to(peer, relay, bulk=bulk) if relay else direct
         async with way as address, open_channel(address, credentials, name) as channel:
@@ -125,6 +129,16 @@ class Dialer:
             await pauses.wait()
 
     async def _dial(self, peer: str, relay: str = "") -> None:
+        try:
+            return await self._greet(peer, relay, with_list=False)
+        except PermissionDenied as refusal:
+            self._links.refused(refusal)
+            if peer not in self._directory.members:
+                raise
+        # It may not have heard that this node has joined.
+        await self._greet(peer, relay, with_list=True)
+
+    async def _greet(self, peer: str, relay: str, *, with_list: bool) -> None:
         # Only the words: an error kept in a local would keep this frame and its stream, and gRPC goes on
         # reconnecting a closed channel for as long as one of its calls exists.
         silent = f"it does not answer {f'through {relay}' if relay else f'at {self._links.address_of(peer)}'}"
@@ -133,7 +147,7 @@ class Dialer:
             connect: grpc.aio.StreamStreamMultiCallable[Frame, Frame] = channel.stream_stream(
                 "/covey.v1.MeshService/Link", Frame.SerializeToString, Frame.FromString
             )
-            stream, own = connect(), self._links.greeting()
+            stream, own = connect(), self._links.greeting(peer, with_list=with_list)
             own.hello.relay = relay
             try:
                 async with asyncio.timeout(GREETING_TIMEOUT_S):

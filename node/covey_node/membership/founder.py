@@ -5,17 +5,22 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 
-from covey.errors import AlreadyExists, InvalidArgument, InvalidInvite, LimitExceeded, NotFound, WrongState
+from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePublicKey
+from cryptography.hazmat.primitives.asymmetric.types import CertificatePublicKeyTypes
+
+from covey.errors import AlreadyExists, InvalidArgument, InvalidInvite, LimitExceeded, NotFound, Unavailable, WrongState
 from covey.limits import MAX_MEMBERS, MAX_USERS
 from covey.mesh import certificates
 from covey.transport import certificate_pem
-from covey.v1.mesh_pb2 import Account, Invite, JoinRequest, JoinResponse, Member, Roster
+from covey.v1.mesh_pb2 import Account, Invite, JoinRequest, JoinResponse, Mandate, Member, Roster
 from covey.v1.node_pb2 import User
+from covey_node.membership import own_changes
 from covey_node.membership.cluster import Cluster
 from covey_node.membership.identity import Identity
 from covey_node.membership.settings import split_address
 from covey_node.settings.section import NAME_PATTERN, NAME_RULE
 from covey_node.store.transaction import Tx
+from covey_node.users import lineage
 from covey_node.users.callers import OWNER, OWNER_AT
 from covey_node.users.holders import has_held, member_id, user_id
 from covey_node.users.roster import Directory, stored_roster
@@ -31,18 +36,58 @@ def _no_such_user(name: str) -> NotFound:
     return NotFound(f"there is no user {name[:80]!r}", "`covey user list` shows the users.")
 
 
+def successor_of(roster: Roster) -> Mandate:
+    return lineage.mandate_of(roster.successor)
+
+
+def next_term(roster: Roster) -> int:
+    """For a new successor. The founder moves to the one between, which fences the successor that it had."""
+    return successor_of(roster).term + 2 if roster.HasField("successor") else lineage.term_of(roster) + 1
+
+
+def _drop_successor(roster: Roster) -> None:
+    if roster.HasField("successor"):
+        lineage.begin_term(roster, successor_of(roster).term + 1)
+        roster.ClearField("successor")
+
+
+def _owners_programs(roster: Roster) -> list[str]:
+    return [member.key_id for member in roster.members if OWNER_AT + roster.founder in member.acts_for]
+
+
 class Founder:
     def __init__(self, identity: Identity, directory: Directory, cluster: Cluster | None) -> None:
         self._cluster = cluster
         self._identity = identity
         self._directory = directory
 
-    def require_here(self) -> certificates.Key:
-        if self._identity.ca_key is None:
+    def require_here(self) -> None:
+        self._require_writer(self._directory.roster)
+
+    def _is_named_in(self, roster: Roster) -> bool:
+        has_key = bool(roster.successions or self._identity.ca_key)
+        return roster.founder == self._identity.name and has_key and not self._directory.superseded_by
+
+    def _is_writer(self, roster: Roster) -> bool:
+        return self._is_named_in(roster) and not successor_of(roster).at_once
+
+    def _require_writer(self, roster: Roster, *, taking_back: bool = False) -> None:
+        if not self._is_named_in(roster):
             raise WrongState(
                 f"only the founding node changes members and users, and that is {self._directory.founder}",
                 f"Run this on {self._directory.founder}.",
             )
+        if (successor := successor_of(roster)).at_once and not taking_back:
+            raise Unavailable(
+                f"{successor.founder} has been promoted, and has not yet said that it is the founder",
+                f"Run this on {successor.founder}. If that is lost for good, run "
+                f"`covey peer promote {roster.founder}` on {roster.founder}.",
+            )
+
+    def _key(self, roster: Roster) -> certificates.Key:
+        if roster.successions:
+            return self._identity.signing_key(lineage.mandate_of(roster.successions[-1]).term)
+        assert self._identity.ca_key is not None
         return certificates.load_key(self._identity.ca_key)
 
     def add_user(self, tx: Tx, user: User, token: str) -> None:
@@ -84,7 +129,7 @@ class Founder:
 
     def drop_ended_tokens(self, tx: Tx) -> None:
         """A released node knows no end dates, and takes any token whose digest it is given."""
-        if self._identity.ca_key is None:
+        if not self._is_writer(self._newest(tx)):
             return
         with self._editing(tx) as roster:
             for account in roster.accounts:
@@ -93,9 +138,7 @@ class Founder:
 
     def invite(self, tx: Tx, address: str, valid_s: float) -> Invite:
         key, identity = certificates.new_key(), self._identity
-        certificate = certificates.certify(
-            self.require_here(), identity.ca_certificate, "invite", key.public_key(), serves=False
-        )
+        certificate = self._certify(tx, "invite", key.public_key(), serves=False)
         tx.run("DELETE FROM invites WHERE expires_at < ?", tx.now)
         tx.run("INSERT INTO invites VALUES (?, ?, NULL)", certificates.key_id(key.public_key()), tx.now + valid_s)
         return Invite(
@@ -105,12 +148,19 @@ class Founder:
             certificate=certificate,
             key=certificates.key_bytes(key),
             expires_at=tx.now + valid_s,
+            founder_key=identity.public_key if self._directory.has_other_authorities else b"",
         )
 
     def admit(self, tx: Tx, invite_key_id: str, request: JoinRequest) -> JoinResponse:
         """The same joiner may ask again, in case it never got the answer."""
         if not (self._cluster and invite_key_id == self._cluster.key_id_of(request.name)):
             self._spend_invite(tx, invite_key_id, request)
+        roster = self._newest(tx)
+        if (roster.successions or roster.HasField("successor")) and not request.public_key:
+            raise WrongState(
+                f"this mesh can change its founder, and the Covey of {request.name[:80]} is too old to follow that",
+                "Upgrade it, and join with the same invite.",
+            )
         return JoinResponse(certificate=self.enroll(tx, request, external=False), roster=stored_roster(tx))
 
     def _spend_invite(self, tx: Tx, invite_key_id: str, request: JoinRequest) -> None:
@@ -142,11 +192,15 @@ class Founder:
                     while has_held(tx, OWNER_AT + member.name, member_id(member)):
                         member.inherited_at = max(tx.now, math.nextafter(member.inherited_at, math.inf))
                 roster.members.append(member)
-        self.move_member(tx, member.name, request.address)
-        issued = certificates.certify(
-            self.require_here(), self._identity.ca_certificate, member.name, key, serves=not external
-        )
-        return certificate_pem(issued).decode()
+            self._describe(roster, member.name, request.address, request.public_key)
+        return certificate_pem(self._certify(tx, member.name, key, serves=not external)).decode()
+
+    def _certify(self, tx: Tx, name: str, key: CertificatePublicKeyTypes, *, serves: bool) -> bytes:
+        """With the CAs that lead to the first, which is the one that all members and credentials trust."""
+        self._require_writer(roster := self._newest(tx))
+        authority = lineage.authority_of(roster, self._identity.ca_certificate)
+        issued = certificates.certify(self._key(roster), authority, name, key, serves=serves)
+        return b"".join([issued, *lineage.authorities(roster)])
 
     def let_act_for(self, tx: Tx, name: str, users: Sequence[str]) -> None:
         with self._editing(tx) as roster:
@@ -157,20 +211,42 @@ class Founder:
                 raise NotFound(f"there is no user {min(unknown)[:80]!r}", "`covey user list` shows the users.")
             member.acts_for[:] = users
 
-    def move_member(self, tx: Tx, name: str, address: str) -> None:
+    def would_record(self, name: str, address: str, public_key: bytes) -> bool:
+        if not (self._is_writer(self._directory.roster) and (member := self._directory.members.get(name))):
+            return False
+        return member.address != address or bool(public_key and not member.public_key and not self._cluster)
+
+    def record(self, tx: Tx, name: str, address: str, public_key: bytes) -> None:
+        """What a member has said of itself."""
+        if self._is_writer(self._newest(tx)):
+            with self._editing(tx) as roster:
+                self._describe(roster, name, address, public_key)
+
+    def _describe(self, roster: Roster, name: str, address: str, public_key: bytes) -> None:
         try:
             address and split_address(address)
+            key_id = certificates.key_id(certificates.load_public(public_key)) if public_key else ""
         except ValueError as error:
             raise InvalidArgument(str(error)) from None
-        with self._editing(tx) as roster:
-            for member in roster.members:
-                if member.name == name:
-                    member.address = address
+        for member in roster.members:
+            if member.name == name:
+                member.address = address
+                if key_id == member.key_id and not self._cluster:
+                    member.public_key = public_key
 
     def remove_member(self, tx: Tx, name: str) -> Member:
         with self._editing(tx) as roster:
             if name == roster.founder:
-                raise InvalidArgument("the founding node cannot be removed", "Found a new mesh instead.")
+                raise InvalidArgument(
+                    "the founding node cannot be removed",
+                    "Start it elsewhere under its name."
+                    if self._cluster
+                    else "Make another member the founder with `covey peer promote NAME`, and remove it there.",
+                )
+            if name == successor_of(roster).founder:
+                _drop_successor(roster)
+            for succession in roster.successions:
+                succession.final |= lineage.mandate_of(succession).predecessor == name
             for account in roster.accounts:
                 if account.user.node == name:
                     account.user.node = roster.founder
@@ -179,12 +255,56 @@ class Founder:
                     return roster.members.pop(at)
             raise NotFound(f"there is no peer {name!r}", "`covey peer list` shows the peers.")
 
+    def drop_standby(self, tx: Tx) -> str:
+        with self._editing(tx) as roster:
+            name = successor_of(roster).founder
+            _drop_successor(roster)
+        return name
+
     @contextlib.contextmanager
-    def _editing(self, tx: Tx) -> Iterator[Roster]:
-        self.require_here()
-        before = stored_roster(tx).roster
-        yield (roster := Roster.FromString(before))
-        if roster != Roster.FromString(before):
-            signed = self._identity.signed(roster)
-            self._directory.store(tx, signed)
-            tx.after_commit(lambda: self._directory.show_unless_outranked(signed))
+    def naming_successor(self, tx: Tx, name: str, key: EllipticCurvePublicKey, *, at_once: bool) -> Iterator[Roster]:
+        """The block may refuse, on seeing the list as it is."""
+        with self._editing(tx, taking_back=at_once) as roster:
+            yield roster
+            own, signer = self._identity, self._key(roster)
+            mandate = Mandate(
+                term=next_term(roster),
+                founder=name,
+                authority=certificates.next_authority(signer, lineage.authority_of(roster, own.ca_certificate), key),
+                at_once=at_once,
+                predecessor=own.name,
+                predecessor_key_id=own.key_id,
+            )
+            _drop_successor(roster)
+            roster.successor.CopyFrom(lineage.issue(mandate, signer))
+            self._describe(roster, own.name, self._directory.members[own.name].address, own.public_key)
+
+    def succeed(self, tx: Tx, *, at_once: bool) -> bool:
+        """Takes the founder's place, if the list names this node for that. Returns whether it did."""
+        mandate = successor_of(roster := self._newest(tx))
+        if (mandate.founder, mandate.at_once) != (self._identity.name, at_once):
+            return False
+        lineage.accept(roster, self._identity.signing_key(mandate.term))
+        self._write(tx, roster)
+        return True
+
+    def _newest(self, tx: Tx) -> Roster:
+        self._directory.store_shown(tx)
+        return Roster.FromString(stored_roster(tx).roster)
+
+    @contextlib.contextmanager
+    def _editing(self, tx: Tx, *, taking_back: bool = False) -> Iterator[Roster]:
+        self._require_writer(before := self._newest(tx), taking_back=taking_back)
+        (roster := Roster()).CopyFrom(before)
+        yield roster
+        if roster.HasField("successor") and (mandate := successor_of(roster)).programs != _owners_programs(roster):
+            mandate.programs[:] = _owners_programs(roster)
+            roster.successor.CopyFrom(lineage.issue(mandate, self._key(roster)))
+        if roster != before:
+            self._write(tx, roster)
+            own_changes.record(tx, before, roster)
+
+    def _write(self, tx: Tx, roster: Roster) -> None:
+        signed = lineage.sign(roster, self._key(roster), tx.now)
+        self._directory.store(tx, signed)
+        tx.after_commit(lambda: self._directory.show_unless_outranked(signed))

@@ -1,5 +1,6 @@
 """Who this node is: its name, its key, and the mesh that certified it."""
 
+import hmac
 import re
 import socket
 from dataclasses import astuple, dataclass, replace
@@ -13,12 +14,16 @@ from covey.transport import certificate_pem
 from covey.v1.mesh_pb2 import Member, Roster, SignedRoster
 from covey_node.membership.cluster import Cluster
 from covey_node.store.transaction import Tx
+from covey_node.users import lineage
 from covey_node.users.roster import Directory, stored_roster
 
 
 @dataclass(slots=True)
 class Identity:
-    """Keys and certificates are DER. Joining another mesh replaces the last three fields."""
+    """Keys and certificates are DER. Joining another mesh replaces the last three fields.
+
+    `ca_certificate` and `ca_key` are those of the mesh's first founder. Only the list says who the founder is.
+    """
 
     name: str
     epoch: str
@@ -35,14 +40,22 @@ class Identity:
     def key_pair_pem(self) -> tuple[bytes, bytes]:
         return certificates.key_bytes(certificates.load_key(self.key), Encoding.PEM), certificate_pem(self.certificate)
 
+    @property
+    def public_key(self) -> bytes:
+        return certificates.public_bytes(certificates.load_key(self.key).public_key())
+
+    @property
+    def key_pairs_for_peers(self) -> list[tuple[bytes, bytes]]:
+        """A dialer chooses between them by the name that it asks for."""
+        own = certificate_pem(certificates.own_certificate(certificates.load_key(self.key)))
+        return [pair := self.key_pair_pem, (pair[0], own)]
+
     def store(self, tx: Tx) -> None:
         tx.run("REPLACE INTO identity VALUES (1, ?, ?, ?, ?, ?, ?)", *astuple(self))
 
-    def signed(self, roster: Roster) -> SignedRoster:
-        assert self.ca_key is not None
-        roster.version += 1
-        data = roster.SerializeToString()
-        return SignedRoster(roster=data, signature=certificates.sign(certificates.load_key(self.ca_key), data))
+    def signing_key(self, term: int) -> certificates.Key:
+        """For when it is a later founder. It follows from the node's own key, so every backup has it."""
+        return certificates.derived_key(hmac.digest(self.key, f"founder {term}".encode(), "sha256"))
 
 
 def establish(tx: Tx, directory: Directory, wanted_name: str | None, cluster: Cluster | None) -> Identity:
@@ -57,7 +70,7 @@ def establish(tx: Tx, directory: Directory, wanted_name: str | None, cluster: Cl
     if stored and wanted_name in (None, identity.name):
         return identity
     roster = Roster.FromString(stored_roster(tx).roster)
-    if stored and (len(roster.members) > 1 or identity.ca_key is None):
+    if stored and (len(roster.members) > 1 or identity.ca_key is None or roster.successions):
         raise InvalidSettings(
             f"node.name is {wanted_name!r}, but its peers know this node as {identity.name!r}",
             "Set the name back, or start a new node in another home and join it.",
@@ -81,7 +94,8 @@ def _first_roster(identity: Identity, roster: Roster, cluster: Cluster | None, n
     roster.founder, roster.begun_at = identity.name, roster.begun_at or now
     for account in roster.accounts:
         account.user.node = identity.name
-    return identity.signed(roster)
+    assert identity.ca_key is not None
+    return lineage.sign(roster, certificates.load_key(identity.ca_key), now)
 
 
 def _new(name: str, cluster: Cluster | None) -> Identity:

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from google.protobuf.message import DecodeError, Message
 
-from covey.errors import InvalidArgument, NoRoute, PermissionDenied, Unavailable, WrongState
+from covey.errors import CoveyError, InvalidArgument, NoRoute, PermissionDenied, Unavailable, WrongState
 from covey.ids import new_id
 from covey.mesh.link import OLDEST_PROTOCOL, PROTOCOL, Link
 from covey.v1.batch_pb2 import Call
@@ -14,6 +14,8 @@ from covey.v1.mesh_pb2 import Frame, Hello, Member
 from covey_node.clock import Clock
 from covey_node.membership.founder import Founder
 from covey_node.membership.identity import Identity
+from covey_node.membership.spreading import Spreading
+from covey_node.membership.stepping_down import proof_for
 from covey_node.store.database import Store
 from covey_node.users.roster import Directory
 
@@ -33,10 +35,12 @@ class Links:
     def __init__(self, identity: Identity, directory: Directory, founder: Founder, store: Store, clock: Clock) -> None:
         self._identity, self._directory, self._founder = identity, directory, founder
         self._store, self._clock = store, clock
-        self._boot_id = new_id()
+        self._boot_id, self._public_key = new_id(), identity.public_key
+        self.spreading = Spreading(identity, directory, clock, self.get, self.connected)
         self._open: dict[str, list[tuple[str, Link]]] = {}
         self._handlers: dict[str, Callable[[str, bytes], Awaitable[bytes]]] = {}
         self._told_addresses: dict[str, str] = {}
+        self._path = directory.rank.path
         # Where peers are told that this node listens. Empty if it only dials out.
         self.address = ""
         self.faults: dict[str, str] = {}
@@ -44,7 +48,8 @@ class Links:
         self.may_be_relayed: Callable[[str], bool] = lambda peer: False
         self.clock_offsets_s: dict[str, float] = {}
         # Told a peer's name whenever the link to send on has changed, or is gone.
-        self.on_switched: list[Callable[[str], None]] = []
+        self.on_switched: list[Callable[[str], None]] = [self.spreading.switched]
+        self.on_refused: list[Callable[[CoveyError], None]] = []
         self.on_frame: list[Callable[[Link, Frame], None]] = []
         self.on_greeted: list[Callable[[str], None]] = []
         self.on_closed: list[Callable[[Link], None]] = []
@@ -87,7 +92,9 @@ class Links:
         if address != self.address:
             self.address = address
             self.broadcast(self.greeting)
-        self._record_address(self._identity.name, address)
+        # A restored founder must hear from a peer before it writes of its own accord.
+        if self._open or not self.peers():
+            self._record(self._identity.name, self._public_key)
 
     def answer(self, method: str, request: type[R], handle: Callable[[str, R], Awaitable[Message]]) -> None:
         """Serves a direct call. The handler is given the calling peer's name."""
@@ -110,10 +117,16 @@ class Links:
             raise PermissionDenied(
                 f"{self._identity.name} does not count this certificate as a member of its mesh",
                 "It was removed or never joined. Join with a new invite.",
+                **proof_for(self._directory, key_id),
             )
         return member
 
-    def greeting(self) -> Frame:
+    def refused(self, error: CoveyError) -> None:
+        """A peer that was dialed does not count this node as a member."""
+        for listener in self.on_refused:
+            listener(error)
+
+    def greeting(self, peer: str = "", *, with_list: bool = False) -> Frame:
         hello = Hello(
             protocol=PROTOCOL,
             oldest_protocol=OLDEST_PROTOCOL,
@@ -121,8 +134,10 @@ class Links:
             epoch=self._identity.epoch,
             address=self.address,
             time=self._clock.now(),
+            public_key=self._public_key,
         )
-        return Frame(hello=hello, roster=self._directory.signed)
+        (frame := self.spreading.greeting(peer, with_list=with_list)).hello.CopyFrom(hello)
+        return frame
 
     def open(self, key_id: str, greeting: Frame, *, dialed_here: bool, relay: str = "") -> Link:
         """Opens a link to the holder of a key, which has just greeted, or refuses."""
@@ -135,8 +150,13 @@ class Links:
                 f"{self._identity.name} speaks {OLDEST_PROTOCOL} to {PROTOCOL}",
                 "Upgrade the older node.",
             )
+        if self._directory.roster.successions and not greeting.HasField("news") and not self.member(key_id).external:
+            raise WrongState(
+                f"the mesh has changed its founder, which the Covey of {peer} cannot follow", "Upgrade it."
+            )
         link = Link(peer, hello, dialed_here=dialed_here, answer=self._answer, on_frame=self._received, relay=relay)
-        link.send(Frame(roster=self._directory.signed) if dialed_here else self.greeting())
+        if not dialed_here:
+            link.send(self.greeting(peer))
         for _, old in list(self._open.get(peer, ())):
             if old.hello.boot_id != hello.boot_id or (old.dialed_here, bool(old.relay)) == (dialed_here, bool(relay)):
                 self.close(old)
@@ -144,6 +164,7 @@ class Links:
         self._open[peer].sort(key=lambda entry: bool(entry[1].relay))
         self.faults.pop(peer, None)
         self._greeted(peer, hello)
+        self.spreading.note_rank(peer, greeting)
         if self.get(peer) is link:
             log.info("Linked to %s%s", peer, relay and f" through {relay}")
             self._switched(peer)
@@ -181,19 +202,23 @@ class Links:
     def _greeted(self, peer: str, hello: Hello) -> None:
         self._told_addresses[peer] = hello.address
         self.clock_offsets_s[peer] = hello.time - self._clock.now()
-        self._record_address(peer, hello.address)
+        self._record(peer, hello.public_key)
+        self._record(self._identity.name, self._public_key)
         for listener in self.on_greeted:
             listener(peer)
 
-    def _record_address(self, name: str, address: str) -> None:
-        if self._identity.ca_key is not None and self._directory.members[name].address != address:
-            self._store.post(lambda tx: self._founder.move_member(tx, name, address))
+    def _record(self, name: str, public_key: bytes = b"") -> None:
+        def address() -> str:
+            return self.address if name == self._identity.name else self.address_of(name)
+
+        if self._founder.would_record(name, address(), public_key):
+            self._store.post(lambda tx: self._founder.record(tx, name, address(), public_key))
 
     def _received(self, link: Link, frame: Frame) -> None:
         if frame.HasField("hello"):
             self._greeted(link.peer, frame.hello)
-        if frame.HasField("roster"):
-            self._directory.learn(frame.roster, self._identity.ca_certificate)
+        if frame.HasField("roster") or frame.HasField("news"):
+            self.spreading.received(link.peer, frame)
         for listener in self.on_frame:
             listener(link, frame)
 
@@ -210,4 +235,9 @@ class Links:
             if not self._directory.holders.is_member(peer_key):
                 self.close(link)
         self._told_addresses = {peer: at for peer, at in self._told_addresses.items() if peer in self._open}
-        self.broadcast(lambda: Frame(roster=self._directory.signed))
+        self.spreading.changed()
+        if self._directory.rank.path != self._path:
+            # A new founder knows where its peers are, which the one before may not have heard.
+            self._path = self._directory.rank.path
+            for name in (*self._open, self._identity.name):
+                self._record(name)

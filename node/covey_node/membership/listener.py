@@ -101,7 +101,8 @@ class Listener:
 
         def configuration() -> grpc.ServerCertificateConfiguration:
             roots = certificate_pem(identity.ca_certificate) if self._mutual else None
-            return grpc.ssl_server_certificate_configuration([identity.key_pair_pem], roots)
+            pairs = identity.key_pairs_for_peers if self._mutual else [identity.key_pair_pem]
+            return grpc.ssl_server_certificate_configuration(pairs, roots)
 
         def if_changed() -> grpc.ServerCertificateConfiguration | None:
             nonlocal shown

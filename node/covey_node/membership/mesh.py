@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import replace
 
 from cryptography import x509
@@ -20,12 +20,14 @@ from covey_node.membership.dialing import Dialer
 from covey_node.membership.founder import Founder
 from covey_node.membership.identity import Identity
 from covey_node.membership.links import Links
+from covey_node.membership.promotion import Promotion
 from covey_node.membership.reach import Reach
 from covey_node.membership.relays.carrying import Relay
 from covey_node.membership.relays.circuits import Circuits
 from covey_node.membership.relays.linking import RelayedLinks
 from covey_node.membership.relays.search import RelaySearch
 from covey_node.membership.relays.sockets import CircuitSockets
+from covey_node.membership.stepping_down import SteppingDown
 from covey_node.membership.versions import Versions
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
@@ -54,6 +56,11 @@ class Mesh:
         self.relayed = RelayedLinks(identity.name, directory, self.links, search, self.versions)
         sockets = CircuitSockets(identity.name, home.sockets, circuits, self.reach.mesh)
         self.dialer = Dialer(identity, directory, self.links, self.relayed, sockets)
+        self.promotion = Promotion(identity, directory, self.founder, self.links, store, cluster)
+        self.stepping_down = SteppingDown(identity, directory, store)
+        directory.on_learned += [self.stepping_down.learned, self.promotion.learned]
+        self.links.on_refused.append(self.stepping_down.refused)
+        self.on_joined.append(self.stepping_down.joined)
         self.links.answer("Ping", Empty, self._pong)
 
     async def catch_up_peers(self, timeout_s: float = _SPREAD_S) -> set[str]:
@@ -71,7 +78,7 @@ class Mesh:
     def require_free_to_join(self, invite: Invite) -> None:
         """A member may use a new invite of its own mesh, which is how a removed node comes back."""
         if invite.ca_certificate == self.identity.ca_certificate:
-            if self.identity.ca_key is not None:
+            if invite.server_name == certificates.server_name(self.identity.key_id):
                 raise InvalidInvite("this node made that invite", "Use it on the node that is to join.")
         elif len(self.directory.members) > 1 or self.directory.accounts:
             raise WrongState(
@@ -84,9 +91,11 @@ class Mesh:
             self.require_free_to_join(invite)
             own = self.identity
             csr = certificates.signing_request(certificates.load_key(own.key), own.name)
-            request = JoinRequest(name=own.name, csr=csr, address=self.reach.advertised(invite.address))
+            address = self.reach.advertised(invite.address)
+            request = JoinRequest(name=own.name, csr=csr, address=address, public_key=own.public_key)
             response = await ask_to_join(invite, request)
-            certificate = x509.load_pem_x509_certificate(response.certificate.encode()).public_bytes(Encoding.DER)
+            chain = x509.load_pem_x509_certificates(response.certificate.encode())
+            certificate = b"".join(each.public_bytes(Encoding.DER) for each in chain)
 
             def adopt(tx: Tx) -> None:
                 replace(own, certificate=certificate, ca_certificate=invite.ca_certificate, ca_key=None).store(tx)
@@ -96,25 +105,36 @@ class Mesh:
 
             await self._store.write(adopt)
             own.ca_certificate, own.ca_key, own.certificate = invite.ca_certificate, None, certificate
+            self.directory.superseded_by = ""
             self.directory.show(response.roster)
             self.reach.publish()
-        await self._await_links()
+        # So that the command after `peer join` finds the peers and their workers.
+        await self._await_links(but=())
+        await self.catch_up_peers()
 
-    async def _await_links(self) -> None:
-        """So that the command after `peer join` finds the peers and their workers."""
+    async def hear_all(self) -> None:
+        """Returns with the newest list that any peer within reach has."""
+        await self._await_links(but=self.links.faults)
+        await self.catch_up_peers(_FIRST_LINKS_S)
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self.links.spreading.settled.wait(), _FIRST_LINKS_S)
+
+    async def _await_links(self, but: Container[str]) -> None:
         links, switched = self.links, asyncio.Event()
 
         def wake(peer: str) -> None:
             switched.set()
 
+        def is_awaited(peer: str) -> bool:
+            return not links.get(peer) and links.has_route(peer) and peer not in but
+
         links.on_switched.append(wake)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_FIRST_LINKS_S):
-                while any(not links.get(peer) and links.has_route(peer) for peer in links.peers()):
+                while any(map(is_awaited, links.peers())):
                     await switched.wait()
                     switched.clear()
         links.on_switched.remove(wake)
-        await self.catch_up_peers()
 
     async def _pong(self, peer: str, request: Empty) -> Empty:
         await self.directory.on_disk()

@@ -50,7 +50,7 @@ class Reach:
 
     def publish(self) -> None:
         """Call it when the listeners or the mesh have changed."""
-        founder = self._directory.members[self._directory.founder]
+        founder = self._directory.members[self._directory.roster.founder]
         self._links.advertise(self.advertised("" if founder.name == self._identity.name else founder.address))
         for file, text in (
             (self._home.ca_file, certificate_pem(self._identity.ca_certificate).decode()),

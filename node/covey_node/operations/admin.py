@@ -60,7 +60,13 @@ class Admin:
             address,
             lambda tx: self._founder.invite(tx, address, request.valid_s or _INVITE_VALID_S),
         )
-        return wire.NewInvite(invite=encode_invite(invite), expires_at=invite.expires_at, address=address)
+        roster = self._mesh.directory.roster
+        return wire.NewInvite(
+            invite=encode_invite(invite),
+            expires_at=invite.expires_at,
+            address=address,
+            needs_upgraded_joiner=bool(roster.successions or roster.HasField("successor")),
+        )
 
     @operation("JoinMesh", at=Where.HERE)
     async def join(self, caller: Caller, request: wire.JoinMeshRequest) -> wire.PeerList:

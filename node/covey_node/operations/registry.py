@@ -100,6 +100,10 @@ class Operations:
         serving.set(caller.scope)
         return run(caller, request)
 
+    def at_founder(self, caller: Caller, method: str, request: Message) -> Awaitable[Message]:
+        """Passes a named user's call on, for an operation that decides for itself where it is answered."""
+        return self._call_at(caller, self._founder(), method, request)
+
     async def ask(self, caller: Caller, method: str, request: Message, response: type[M]) -> M:
         """`call`, for one who reads the answer."""
         answer = await self.call(caller, method, request)

@@ -340,6 +340,8 @@ CREATE TABLE outlived (
 ) STRICT;
 CREATE INDEX outlived_by_parent ON outlived (parent);
 
+CREATE TABLE own_changes (subject TEXT PRIMARY KEY, version INTEGER NOT NULL, text TEXT NOT NULL) STRICT;
+
 CREATE TABLE pauses (worker TEXT PRIMARY KEY) STRICT;
 
 CREATE TABLE peer_protocols (peer TEXT PRIMARY KEY, protocol INTEGER NOT NULL) STRICT;
@@ -471,6 +473,11 @@ CREATE TABLE standing_notes (
     text TEXT NOT NULL,
     updated_at REAL NOT NULL,
     PRIMARY KEY (scope, worker)
+) STRICT;
+
+CREATE TABLE superseded (
+    only_row INTEGER PRIMARY KEY CHECK (only_row = 1),
+    founder TEXT NOT NULL
 ) STRICT;
 
 CREATE TABLE tampering (

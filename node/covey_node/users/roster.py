@@ -1,16 +1,15 @@
 """This node's copy of the signed list of members and users."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from google.protobuf.message import DecodeError
 
 from covey.errors import StorageFailed
-from covey.mesh.certificates import is_signed
 from covey.v1.mesh_pb2 import Account, Member, Roster, SignedRoster
 from covey_node.store.database import Store
 from covey_node.store.transaction import Reader, Tx
+from covey_node.users import lineage
 from covey_node.users.callers import OWNER_AT
 from covey_node.users.holders import Holders, ids_in, note_arrivals
 
@@ -29,12 +28,6 @@ def stored_roster(db: Reader) -> SignedRoster:
     return SignedRoster.FromString(found[0]) if found else SignedRoster()
 
 
-def _rank(signed: SignedRoster) -> tuple[float, int, bytes]:
-    """The bytes decide between two lists of one version, which only a restored founder can write."""
-    roster = Roster.FromString(signed.roster)
-    return -roster.begun_at if roster.version else -math.inf, roster.version, signed.roster
-
-
 class Directory:
     """The newest roster that this node has seen, indexed."""
 
@@ -43,6 +36,10 @@ class Directory:
         self.holders = Holders(store.reader)
         self.on_removed: list[Callable[[Tx, Removals], None]] = []
         self.on_changed: list[Callable[[], None]] = []
+        # Told the stored list, and one from a peer that has just taken its place.
+        self.on_learned: list[Callable[[Tx, Roster, Roster], None]] = []
+        # Who took the place of this node, if that was removed before it got a list that says so.
+        self.superseded_by: str = (store.reader.one("SELECT founder FROM superseded") or [""])[0]
         try:
             self.show(stored_roster(store.reader))
         except DecodeError:
@@ -53,7 +50,14 @@ class Directory:
 
     def show(self, signed: SignedRoster) -> None:
         roster = Roster.FromString(signed.roster)
-        self.signed, self.version, self.founder = signed, roster.version, roster.founder
+        self.signed, self.roster, self.version, self.rank = signed, roster, roster.version, lineage.rank_of(roster)
+        self._mandates = [lineage.mandate_of(each) for each in roster.successions]
+        self.founder: str = self.superseded_by or roster.founder
+        self.founders = {self.founder, *(mandate.predecessor for mandate in self._mandates)}
+        successor = lineage.mandate_of(roster.successor)
+        self.standby = "" if successor.at_once or self.superseded_by else successor.founder
+        # Whether any node but the founder has been given the key of a CA.
+        self.has_other_authorities = bool(lineage.term_of(roster) or successor.founder)
         self.members: dict[str, Member] = {member.name: member for member in roster.members}
         self.member_by_key: dict[str, Member] = {member.key_id: member for member in roster.members}
         self.accounts: dict[str, Account] = {account.user.name: account for account in roster.accounts}
@@ -68,30 +72,43 @@ class Directory:
         """Of a named user who has not been removed."""
         return self.accounts.get(scope.partition(".")[0]) if self.holders.is_current(scope) else None
 
+    def supersede(self, founder: str) -> None:
+        self.superseded_by = founder
+        self.show(self.signed)
+
+    def was_given(self, user: str, program: Member) -> bool:
+        """Whether an earlier founder left this program enrolled for its owner."""
+        return any(user == OWNER_AT + each.predecessor and program.key_id in each.programs for each in self._mandates)
+
     def learn(self, signed: SignedRoster, ca_certificate: bytes) -> None:
         """Takes a roster that a peer passed on. It holds at once: the founder has it on disk."""
-        if signed == self.signed or not is_signed(ca_certificate, signed.roster, signed.signature):
+        try:
+            roster = Roster.FromString(signed.roster)
+            if not (lineage.may_replace(roster, self.roster) and lineage.is_genuine(signed, roster, ca_certificate)):
+                return
+        except DecodeError:
             return
-        if _rank(signed) > _rank(self.signed):
-            self._is_unstored = True
-            self._store.post(self._store_shown)
-            self.show(signed)
+        self._is_unstored = True
+        self._store.post(self.store_shown)
+        self.show(signed)
 
     def show_unless_outranked(self, signed: SignedRoster) -> None:
         """For the founder's own edit, during whose commit it may have learned of a list that it had lost."""
-        if _rank(signed) > _rank(self.signed):
+        if lineage.rank_of(Roster.FromString(signed.roster)) > self.rank:
             self.show(signed)
 
     async def on_disk(self) -> None:
         """Returns once a crash could no longer bring back an earlier roster, and with it a replaced token."""
         if self._is_unstored:
             shown = self.signed
-            await self._store.write(self._store_shown)
+            await self._store.write(self.store_shown)
             self._is_unstored = self.signed is not shown
 
-    def _store_shown(self, tx: Tx) -> None:
-        if _rank(self.signed) > _rank(stored_roster(tx)):
+    def store_shown(self, tx: Tx) -> None:
+        if self.rank > lineage.rank_of(old := Roster.FromString(stored_roster(tx).roster)):
             self.store(tx, self.signed)
+            for listener in self.on_learned:
+                listener(tx, old, self.roster)
 
     def store(self, tx: Tx, signed: SignedRoster) -> None:
         old, new = (ids_in(Roster.FromString(each.roster)) for each in (stored_roster(tx), signed))

@@ -19,7 +19,7 @@ from cryptography.hazmat.primitives.serialization import (
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from covey.errors import InvalidArgument
-from covey.transport import ANY_NODE
+from covey.transport import ANY_NODE, split_chain
 
 Key = ec.EllipticCurvePrivateKey
 
@@ -52,6 +52,19 @@ def key_id(key: CertificatePublicKeyTypes) -> str:
     return hashlib.sha256(key.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)).hexdigest()[:40]
 
 
+def public_bytes(key: ec.EllipticCurvePublicKey) -> bytes:
+    return key.public_bytes(Encoding.X962, PublicFormat.CompressedPoint)
+
+
+def load_public(point: bytes) -> ec.EllipticCurvePublicKey:
+    return ec.EllipticCurvePublicKey.from_encoded_point(ec.SECP256R1(), point)
+
+
+def load(der: bytes) -> x509.Certificate:
+    """The first of a chain."""
+    return x509.load_der_x509_certificate(split_chain(der)[0])
+
+
 def server_name(member_key_id: str) -> str:
     """A channel cannot pin a key, but it can demand a name that only this key was certified for."""
     return f"{member_key_id}.covey"
@@ -65,7 +78,7 @@ def _draft(name: str, issuer: x509.Name, key: CertificatePublicKeyTypes, *, ca: 
     now = datetime.now(UTC)
     return x509.CertificateBuilder(
         issuer, _subject(name), key, x509.random_serial_number(), now - _CLOCK_SLACK, now + _LIFETIME
-    ).add_extension(x509.BasicConstraints(ca=ca, path_length=0 if ca else None), critical=True)
+    ).add_extension(x509.BasicConstraints(ca=ca, path_length=None), critical=True)
 
 
 def new_authority(key: Key) -> bytes:
@@ -75,9 +88,49 @@ def new_authority(key: Key) -> bytes:
     return draft.sign(key, hashes.SHA256()).public_bytes(Encoding.DER)
 
 
+def _issued(name: str, ca_certificate: bytes, key: CertificatePublicKeyTypes, *, ca: bool) -> x509.CertificateBuilder:
+    """All founders' CAs have one name, so what they issue says which it was. The first has no key id, only a serial."""
+    issuer = load(ca_certificate)
+    draft = _draft(name, issuer.subject, key, ca=ca)
+    issuer_id = x509.SubjectKeyIdentifier.from_public_key(issuer.public_key()).digest
+    which = x509.AuthorityKeyIdentifier(issuer_id, [x509.DirectoryName(issuer.issuer)], issuer.serial_number)
+    is_first = all(each.oid != x509.SubjectKeyIdentifier.oid for each in issuer.extensions)
+    return draft if is_first and not ca else draft.add_extension(which, critical=False)
+
+
+def next_authority(ca_key: Key, ca_certificate: bytes, key: ec.EllipticCurvePublicKey) -> bytes:
+    """The CA of a later founder. Under the name of the first, it does not count against that one's path length."""
+    name = str(load(ca_certificate).subject.get_attributes_for_oid(NameOID.COMMON_NAME)[0].value)
+    draft = _issued(name, ca_certificate, key, ca=True)
+    draft = draft.add_extension(x509.SubjectKeyIdentifier.from_public_key(key), critical=False)
+    return draft.sign(ca_key, hashes.SHA256()).public_bytes(Encoding.DER)
+
+
+def own_name(member_key_id: str) -> str:
+    """The name that a member certifies for itself, so that a dialer need believe no CA."""
+    return f"{member_key_id}.own.covey"
+
+
+def own_certificate(key: Key) -> bytes:
+    own_id = key_id(key.public_key())
+    draft = _draft(own_name(own_id), _subject(own_id), key.public_key(), ca=False)
+    draft = draft.add_extension(x509.SubjectAlternativeName([x509.DNSName(own_name(own_id))]), critical=False)
+    return draft.sign(key, hashes.SHA256()).public_bytes(Encoding.DER)
+
+
+def pin(public_key: bytes) -> tuple[bytes, str]:
+    """The trust root and the server name that only `own_certificate` of this key meets.
+
+    A root is a name and a key. TLS wants it as a certificate, and does not look at who signed that.
+    """
+    name = key_id(key := load_public(public_key))
+    root = _draft(name, _subject(name), key, ca=True).sign(new_key(), hashes.SHA256())
+    return root.public_bytes(Encoding.DER), own_name(name)
+
+
 def certify(ca_key: Key, ca_certificate: bytes, name: str, key: CertificatePublicKeyTypes, *, serves: bool) -> bytes:
     """A certificate as DER. Only one that `serves` can stand behind a listener."""
-    draft = _draft(name, x509.load_der_x509_certificate(ca_certificate).subject, key, ca=False)
+    draft = _issued(name, ca_certificate, key, ca=False)
     uses = [ExtendedKeyUsageOID.CLIENT_AUTH]
     if serves:
         uses.append(ExtendedKeyUsageOID.SERVER_AUTH)
@@ -112,10 +165,10 @@ def sign(ca_key: Key, data: bytes) -> bytes:
 
 
 def is_signed(ca_certificate: bytes, data: bytes, signature: bytes) -> bool:
-    key = x509.load_der_x509_certificate(ca_certificate).public_key()
-    assert isinstance(key, ec.EllipticCurvePublicKey)
     try:
+        if not isinstance(key := load(ca_certificate).public_key(), ec.EllipticCurvePublicKey):
+            return False
         key.verify(signature, data, ec.ECDSA(hashes.SHA256()))
-    except InvalidSignature:
+    except (InvalidSignature, ValueError, UnsupportedAlgorithm, x509.InvalidVersion):
         return False
     return True

@@ -1,12 +1,11 @@
 """The joiner's side of an invite."""
 
 import grpc
-from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from covey.credentials import pack, unpack
 from covey.errors import InvalidInvite, Unavailable
-from covey.mesh.certificates import key_bytes, load_key
+from covey.mesh.certificates import key_bytes, load, load_key, load_public, pin
 from covey.transport import certificate_pem, open_channel, refusal_of
 from covey.v1.mesh_pb2 import Invite, JoinRequest, JoinResponse
 
@@ -21,9 +20,11 @@ def encode_invite(invite: Invite) -> str:
 def decode_invite(text: str) -> Invite:
     invite = unpack(_PREFIX, text, Invite) or Invite()
     try:
-        x509.load_der_x509_certificate(invite.ca_certificate)
-        x509.load_der_x509_certificate(invite.certificate)
+        load(invite.ca_certificate)
+        load(invite.certificate)
         load_key(invite.key)
+        if invite.founder_key:
+            load_public(invite.founder_key)
     except ValueError:
         raise InvalidInvite(
             "this is not a whole invite", f"Copy all of it: it is one long word that starts with {_PREFIX!r}."
@@ -38,8 +39,8 @@ def mutual_tls(ca_certificate: bytes, certificate: bytes, key: bytes) -> grpc.Ch
 
 
 async def ask_to_join(invite: Invite, request: JoinRequest) -> JoinResponse:
-    credentials = mutual_tls(invite.ca_certificate, invite.certificate, invite.key)
-    async with open_channel(invite.address, credentials, invite.server_name) as channel:
+    root, name = pin(invite.founder_key) if invite.founder_key else (invite.ca_certificate, invite.server_name)
+    async with open_channel(invite.address, mutual_tls(root, invite.certificate, invite.key), name) as channel:
         join: grpc.aio.UnaryUnaryMultiCallable[JoinRequest, JoinResponse] = channel.unary_unary(
             "/covey.v1.MeshService/Join", JoinRequest.SerializeToString, JoinResponse.FromString
         )

@@ -35,6 +35,8 @@ class Link:
         self.relay = relay
         self.protocol = min(PROTOCOL, hello.protocol)
         self.closed = asyncio.Event()
+        # Called once, ahead of the next delivery, call or answer.
+        self.before_work: Callable[[], None] | None = None
         self._on_frame = on_frame
         self._outgoing: Batcher[Frame | Callable[[], Frame]] = Batcher()
         self._ids = itertools.count(1)
@@ -42,6 +44,9 @@ class Link:
         self._answering = OpenCalls(lambda call: answer(peer, call), lambda a: self.send(Frame(answers=[a])))
 
     def send(self, frame: Frame) -> None:
+        if (first := self.before_work) and (frame.HasField("delivery") or frame.HasField("calls") or frame.answers):
+            self.before_work = None
+            first()
         if not self.closed.is_set():
             self._outgoing.put(frame, frame.ByteSize())
 
@@ -109,4 +114,4 @@ def _may_merge(first: Frame, second: Frame) -> bool:
     if second.HasField("delivery") and first.HasField("delivery"):
         return False
     # These replace what came before them, and merging would add to it.
-    return not any(second.HasField(part) for part in ("hello", "roster", "catalog", "load"))
+    return not any(second.HasField(part) for part in ("hello", "roster", "news", "catalog", "load"))

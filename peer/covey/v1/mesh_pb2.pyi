@@ -13,6 +13,7 @@ from covey.v1 import watcher_pb2 as _watcher_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -36,14 +37,17 @@ class Invite(_message.Message):
     CERTIFICATE_FIELD_NUMBER: _builtins.int
     KEY_FIELD_NUMBER: _builtins.int
     EXPIRES_AT_FIELD_NUMBER: _builtins.int
+    FOUNDER_KEY_FIELD_NUMBER: _builtins.int
     address: _builtins.str
     server_name: _builtins.str
     """The name that only the founder's certificate has."""
     ca_certificate: _builtins.bytes
-    """All three are DER. The certificate and its key are good only for Join."""
+    """All three are DER. The certificate, which its issuers may follow, and its key are good only for Join."""
     certificate: _builtins.bytes
     key: _builtins.bytes
     expires_at: _builtins.float
+    founder_key: _builtins.bytes
+    """The founder's own public key. The joiner believes that, and not the CA, whose key an earlier founder may have."""
     def __init__(
         self,
         *,
@@ -53,10 +57,11 @@ class Invite(_message.Message):
         certificate: _builtins.bytes = ...,
         key: _builtins.bytes = ...,
         expires_at: _builtins.float = ...,
+        founder_key: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "ca_certificate", b"ca_certificate", "certificate", b"certificate", "expires_at", b"expires_at", "key", b"key", "server_name", b"server_name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "ca_certificate", b"ca_certificate", "certificate", b"certificate", "expires_at", b"expires_at", "founder_key", b"founder_key", "key", b"key", "server_name", b"server_name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -72,10 +77,13 @@ class JoinRequest(_message.Message):
     CSR_FIELD_NUMBER: _builtins.int
     ADDRESS_FIELD_NUMBER: _builtins.int
     ROSTER_FIELD_NUMBER: _builtins.int
+    PUBLIC_KEY_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     csr: _builtins.str
     """A certificate signing request, as PEM. The key stays with the joiner."""
     address: _builtins.str
+    public_key: _builtins.bytes
+    """As in Hello."""
     @_builtins.property
     def roster(self) -> Global___SignedRoster:
         """In a cluster: the newest that the joiner has, in case the founder has lost its own."""
@@ -87,10 +95,11 @@ class JoinRequest(_message.Message):
         csr: _builtins.str = ...,
         address: _builtins.str = ...,
         roster: Global___SignedRoster | None = ...,
+        public_key: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["roster", b"roster"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "csr", b"csr", "name", b"name", "roster", b"roster"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "csr", b"csr", "name", b"name", "public_key", b"public_key", "roster", b"roster"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -133,16 +142,27 @@ class Roster(_message.Message):
     MEMBERS_FIELD_NUMBER: _builtins.int
     ACCOUNTS_FIELD_NUMBER: _builtins.int
     BEGUN_AT_FIELD_NUMBER: _builtins.int
+    SUCCESSIONS_FIELD_NUMBER: _builtins.int
+    SUCCESSOR_FIELD_NUMBER: _builtins.int
     version: _builtins.int
+    """Its high 16 bits are the founder's term. No two lists have the same."""
     founder: _builtins.str
     begun_at: _builtins.float
-    """Of two lists the one begun earlier counts, and then the higher version. So a founder that was
+    """Of two lists of one term the one begun earlier counts, and then the higher version. So a founder that was
     reborn empty takes its old list back from its peers.
     """
     @_builtins.property
     def members(self) -> _containers.RepeatedCompositeFieldContainer[Global___Member]: ...
     @_builtins.property
     def accounts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Account]: ...
+    @_builtins.property
+    def successions(self) -> _containers.RepeatedCompositeFieldContainer[Global___Succession]:
+        """Each change of founder, the earliest first."""
+
+    @_builtins.property
+    def successor(self) -> Global___Succession:
+        """The standby, or the member that is being promoted."""
+
     def __init__(
         self,
         *,
@@ -151,14 +171,227 @@ class Roster(_message.Message):
         members: _abc.Iterable[Global___Member] | None = ...,
         accounts: _abc.Iterable[Global___Account] | None = ...,
         begun_at: _builtins.float = ...,
+        successions: _abc.Iterable[Global___Succession] | None = ...,
+        successor: Global___Succession | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["successor", b"successor"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accounts", b"accounts", "begun_at", b"begun_at", "founder", b"founder", "members", b"members", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accounts", b"accounts", "begun_at", b"begun_at", "founder", b"founder", "members", b"members", "successions", b"successions", "successor", b"successor", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Roster: _TypeAlias = Roster  # noqa: Y015
+
+@_typing.final
+class Mandate(_message.Message):
+    """A founder's word on who may follow it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TERM_FIELD_NUMBER: _builtins.int
+    FOUNDER_FIELD_NUMBER: _builtins.int
+    AUTHORITY_FIELD_NUMBER: _builtins.int
+    AT_ONCE_FIELD_NUMBER: _builtins.int
+    PREDECESSOR_FIELD_NUMBER: _builtins.int
+    PREDECESSOR_KEY_ID_FIELD_NUMBER: _builtins.int
+    PROGRAMS_FIELD_NUMBER: _builtins.int
+    term: _builtins.int
+    founder: _builtins.str
+    authority: _builtins.bytes
+    """A CA certificate, as DER, for the key with which that member will sign lists and certificates."""
+    at_once: _builtins.bool
+    """Not a standby: the predecessor writes no more."""
+    predecessor: _builtins.str
+    predecessor_key_id: _builtins.str
+    @_builtins.property
+    def programs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The key ids of the programs that are enrolled for the predecessor's owner, and may stay so."""
+
+    def __init__(
+        self,
+        *,
+        term: _builtins.int = ...,
+        founder: _builtins.str = ...,
+        authority: _builtins.bytes = ...,
+        at_once: _builtins.bool = ...,
+        predecessor: _builtins.str = ...,
+        predecessor_key_id: _builtins.str = ...,
+        programs: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at_once", b"at_once", "authority", b"authority", "founder", b"founder", "predecessor", b"predecessor", "predecessor_key_id", b"predecessor_key_id", "programs", b"programs", "term", b"term"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Mandate: _TypeAlias = Mandate  # noqa: Y015
+
+@_typing.final
+class Succession(_message.Message):
+    """A mandate as a list carries it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MANDATE_FIELD_NUMBER: _builtins.int
+    SIGNATURE_FIELD_NUMBER: _builtins.int
+    BEGUN_FROM_FIELD_NUMBER: _builtins.int
+    ACCEPTANCE_FIELD_NUMBER: _builtins.int
+    FINAL_FIELD_NUMBER: _builtins.int
+    mandate: _builtins.bytes
+    """A serialized Mandate, and the predecessor's signature of it."""
+    signature: _builtins.bytes
+    begun_from: _builtins.int
+    """The version that the successor went on from, and its signature of that and the mandate."""
+    acceptance: _builtins.bytes
+    final: _builtins.bool
+    """The predecessor has been removed, so no list without this step is accepted any more."""
+    def __init__(
+        self,
+        *,
+        mandate: _builtins.bytes = ...,
+        signature: _builtins.bytes = ...,
+        begun_from: _builtins.int = ...,
+        acceptance: _builtins.bytes = ...,
+        final: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acceptance", b"acceptance", "begun_from", b"begun_from", "final", b"final", "mandate", b"mandate", "signature", b"signature"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Succession: _TypeAlias = Succession  # noqa: Y015
+
+@_typing.final
+class SigningKey(_message.Message):
+    """The direct call `OfferSigningKey` asks for, and answers with, the key with which a member would sign in a term."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TERM_FIELD_NUMBER: _builtins.int
+    PUBLIC_KEY_FIELD_NUMBER: _builtins.int
+    term: _builtins.int
+    public_key: _builtins.bytes
+    def __init__(
+        self,
+        *,
+        term: _builtins.int = ...,
+        public_key: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["public_key", b"public_key", "term", b"term"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SigningKey: _TypeAlias = SigningKey  # noqa: Y015
+
+@_typing.final
+class RosterNews(_message.Message):
+    """The rank of the sender's list."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    class _Wants:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _WantsEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[RosterNews._Wants.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        WANTS_UNSPECIFIED: RosterNews._Wants.ValueType  # 0
+        WANTS_PATCHES: RosterNews._Wants.ValueType  # 1
+        WANTS_WHOLE: RosterNews._Wants.ValueType  # 2
+
+    class Wants(_Wants, metaclass=_WantsEnumTypeWrapper):
+        """What the sender asks for."""
+
+    WANTS_UNSPECIFIED: RosterNews.Wants.ValueType  # 0
+    WANTS_PATCHES: RosterNews.Wants.ValueType  # 1
+    WANTS_WHOLE: RosterNews.Wants.ValueType  # 2
+
+    PATH_FIELD_NUMBER: _builtins.int
+    BEGUN_AT_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    WANTS_FIELD_NUMBER: _builtins.int
+    PATCHES_FIELD_NUMBER: _builtins.int
+    SIGNATURE_FIELD_NUMBER: _builtins.int
+    begun_at: _builtins.float
+    version: _builtins.int
+    wants: Global___RosterNews.Wants.ValueType
+    signature: _builtins.bytes
+    @_builtins.property
+    def path(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def patches(self) -> _containers.RepeatedCompositeFieldContainer[Global___RosterPatch]:
+        """One after the other, they make the sender's list, which has this signature."""
+
+    def __init__(
+        self,
+        *,
+        path: _abc.Iterable[_builtins.int] | None = ...,
+        begun_at: _builtins.float = ...,
+        version: _builtins.int = ...,
+        wants: Global___RosterNews.Wants.ValueType = ...,
+        patches: _abc.Iterable[Global___RosterPatch] | None = ...,
+        signature: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["begun_at", b"begun_at", "patches", b"patches", "path", b"path", "signature", b"signature", "version", b"version", "wants", b"wants"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RosterNews: _TypeAlias = RosterNews  # noqa: Y015
+
+@_typing.final
+class RosterPatch(_message.Message):
+    """Makes one serialized Roster from another."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Piece(_message.Message):
+        """A stretch of the old one, and the new bytes after it."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        START_FIELD_NUMBER: _builtins.int
+        LENGTH_FIELD_NUMBER: _builtins.int
+        ADDED_FIELD_NUMBER: _builtins.int
+        start: _builtins.int
+        length: _builtins.int
+        added: _builtins.bytes
+        def __init__(
+            self,
+            *,
+            start: _builtins.int = ...,
+            length: _builtins.int = ...,
+            added: _builtins.bytes = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["added", b"added", "length", b"length", "start", b"start"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    BASE_VERSION_FIELD_NUMBER: _builtins.int
+    PIECES_FIELD_NUMBER: _builtins.int
+    base_version: _builtins.int
+    @_builtins.property
+    def pieces(self) -> _containers.RepeatedCompositeFieldContainer[Global___RosterPatch.Piece]: ...
+    def __init__(
+        self,
+        *,
+        base_version: _builtins.int = ...,
+        pieces: _abc.Iterable[Global___RosterPatch.Piece] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_version", b"base_version", "pieces", b"pieces"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RosterPatch: _TypeAlias = RosterPatch  # noqa: Y015
 
 @_typing.final
 class SignedRoster(_message.Message):
@@ -171,7 +404,7 @@ class SignedRoster(_message.Message):
     roster: _builtins.bytes
     """A serialized Roster."""
     signature: _builtins.bytes
-    """By the key of the mesh's CA."""
+    """By the key of its last succession, or else of the mesh's CA."""
     def __init__(
         self,
         *,
@@ -198,6 +431,7 @@ class Member(_message.Message):
     EXTERNAL_FIELD_NUMBER: _builtins.int
     ACTS_FOR_FIELD_NUMBER: _builtins.int
     INHERITED_AT_FIELD_NUMBER: _builtins.int
+    PUBLIC_KEY_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     key_id: _builtins.str
     """A digest of its public key."""
@@ -206,6 +440,8 @@ class Member(_message.Message):
     external: _builtins.bool
     inherited_at: _builtins.float
     """In a cluster, where a name always has the same key: when it took the name of a member that was removed."""
+    public_key: _builtins.bytes
+    """As in Hello, once it has shown the founder a version that can follow a promotion. Not in a cluster."""
     @_builtins.property
     def acts_for(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Of an external one: the users that it was enrolled for. Of the owners, only the founder's counts."""
@@ -219,10 +455,11 @@ class Member(_message.Message):
         external: _builtins.bool = ...,
         acts_for: _abc.Iterable[_builtins.str] | None = ...,
         inherited_at: _builtins.float = ...,
+        public_key: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["acts_for", b"acts_for", "address", b"address", "external", b"external", "inherited_at", b"inherited_at", "key_id", b"key_id", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acts_for", b"acts_for", "address", b"address", "external", b"external", "inherited_at", b"inherited_at", "key_id", b"key_id", "name", b"name", "public_key", b"public_key"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -295,6 +532,7 @@ class Frame(_message.Message):
     CALLS_FIELD_NUMBER: _builtins.int
     ANSWERS_FIELD_NUMBER: _builtins.int
     CIRCUITS_FIELD_NUMBER: _builtins.int
+    NEWS_FIELD_NUMBER: _builtins.int
     acknowledged: _builtins.int
     """Everything up to this `seq` is on the sender's disk."""
     @_builtins.property
@@ -319,6 +557,10 @@ class Frame(_message.Message):
     def circuits(self) -> _containers.RepeatedCompositeFieldContainer[_relay_pb2.CircuitPart]:
         """Only on a direct link."""
 
+    @_builtins.property
+    def news(self) -> Global___RosterNews:
+        """Handled with `roster`. A peer that greets without it is sent the whole list at each change."""
+
     def __init__(
         self,
         *,
@@ -331,10 +573,11 @@ class Frame(_message.Message):
         calls: _batch_pb2.CallBatch | None = ...,
         answers: _abc.Iterable[_batch_pb2.Answer] | None = ...,
         circuits: _abc.Iterable[_relay_pb2.CircuitPart] | None = ...,
+        news: Global___RosterNews | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "catalog", b"catalog", "delivery", b"delivery", "hello", b"hello", "load", b"load", "roster", b"roster"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "catalog", b"catalog", "delivery", b"delivery", "hello", b"hello", "load", b"load", "news", b"news", "roster", b"roster"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["acknowledged", b"acknowledged", "answers", b"answers", "calls", b"calls", "catalog", b"catalog", "circuits", b"circuits", "delivery", b"delivery", "hello", b"hello", "load", b"load", "roster", b"roster"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acknowledged", b"acknowledged", "answers", b"answers", "calls", b"calls", "catalog", b"catalog", "circuits", b"circuits", "delivery", b"delivery", "hello", b"hello", "load", b"load", "news", b"news", "roster", b"roster"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -353,6 +596,7 @@ class Hello(_message.Message):
     ADDRESS_FIELD_NUMBER: _builtins.int
     TIME_FIELD_NUMBER: _builtins.int
     RELAY_FIELD_NUMBER: _builtins.int
+    PUBLIC_KEY_FIELD_NUMBER: _builtins.int
     protocol: _builtins.int
     """The newest and the oldest protocol version that the sender speaks."""
     oldest_protocol: _builtins.int
@@ -365,6 +609,8 @@ class Hello(_message.Message):
     time: _builtins.float
     relay: _builtins.str
     """From the side that dials: the member through which it does, if any."""
+    public_key: _builtins.bytes
+    """The sender's, as a compressed point of P-256."""
     def __init__(
         self,
         *,
@@ -375,10 +621,11 @@ class Hello(_message.Message):
         address: _builtins.str = ...,
         time: _builtins.float = ...,
         relay: _builtins.str = ...,
+        public_key: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "boot_id", b"boot_id", "epoch", b"epoch", "oldest_protocol", b"oldest_protocol", "protocol", b"protocol", "relay", b"relay", "time", b"time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "boot_id", b"boot_id", "epoch", b"epoch", "oldest_protocol", b"oldest_protocol", "protocol", b"protocol", "public_key", b"public_key", "relay", b"relay", "time", b"time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -90,6 +90,7 @@ class Status(_message.Message):
     USER_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
     FOUNDER_FIELD_NUMBER: _builtins.int
+    STANDBY_FIELD_NUMBER: _builtins.int
     LISTENERS_FIELD_NUMBER: _builtins.int
     OPEN_TASKS_FIELD_NUMBER: _builtins.int
     ATTENTION_FIELD_NUMBER: _builtins.int
@@ -110,6 +111,7 @@ class Status(_message.Message):
     version: _builtins.str
     founder: _builtins.str
     """The node that founded the mesh."""
+    standby: _builtins.str
     open_watchers: _builtins.int
     """The caller's watchers on this node that are not done."""
     set_aside_count: _builtins.int
@@ -165,6 +167,7 @@ class Status(_message.Message):
         user: _builtins.str = ...,
         version: _builtins.str = ...,
         founder: _builtins.str = ...,
+        standby: _builtins.str = ...,
         listeners: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         open_tasks: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         attention: _abc.Iterable[_task_pb2.Attention] | None = ...,
@@ -182,7 +185,7 @@ class Status(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attention", b"attention", "founder", b"founder", "listeners", b"listeners", "node", b"node", "notifications", b"notifications", "occupant_count", b"occupant_count", "occupants", b"occupants", "open_tasks", b"open_tasks", "open_watchers", b"open_watchers", "paused_workers", b"paused_workers", "peers", b"peers", "recent", b"recent", "set_aside", b"set_aside", "set_aside_count", b"set_aside_count", "short_of", b"short_of", "user", b"user", "version", b"version", "workers", b"workers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attention", b"attention", "founder", b"founder", "listeners", b"listeners", "node", b"node", "notifications", b"notifications", "occupant_count", b"occupant_count", "occupants", b"occupants", "open_tasks", b"open_tasks", "open_watchers", b"open_watchers", "paused_workers", b"paused_workers", "peers", b"peers", "recent", b"recent", "set_aside", b"set_aside", "set_aside_count", b"set_aside_count", "short_of", b"short_of", "standby", b"standby", "user", b"user", "version", b"version", "workers", b"workers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -735,6 +738,7 @@ class Peer(_message.Message):
     CONNECTED_FIELD_NUMBER: _builtins.int
     ADDRESS_FIELD_NUMBER: _builtins.int
     FOUNDER_FIELD_NUMBER: _builtins.int
+    STANDBY_FIELD_NUMBER: _builtins.int
     EXTERNAL_FIELD_NUMBER: _builtins.int
     OUTBOX_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
@@ -749,6 +753,7 @@ class Peer(_message.Message):
     address: _builtins.str
     """Empty for one that only dials out."""
     founder: _builtins.bool
+    standby: _builtins.bool
     external: _builtins.bool
     """Not a Covey node: it only makes unary calls."""
     outbox: _builtins.int
@@ -778,6 +783,7 @@ class Peer(_message.Message):
         connected: _builtins.bool = ...,
         address: _builtins.str = ...,
         founder: _builtins.bool = ...,
+        standby: _builtins.bool = ...,
         external: _builtins.bool = ...,
         outbox: _builtins.int = ...,
         reason: _builtins.str = ...,
@@ -788,7 +794,7 @@ class Peer(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["acts_for", b"acts_for", "address", b"address", "clock_offset_s", b"clock_offset_s", "connected", b"connected", "external", b"external", "founder", b"founder", "id", b"id", "knows_no_grants", b"knows_no_grants", "name", b"name", "named_in", b"named_in", "outbox", b"outbox", "reason", b"reason", "relay", b"relay"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acts_for", b"acts_for", "address", b"address", "clock_offset_s", b"clock_offset_s", "connected", b"connected", "external", b"external", "founder", b"founder", "id", b"id", "knows_no_grants", b"knows_no_grants", "name", b"name", "named_in", b"named_in", "outbox", b"outbox", "reason", b"reason", "relay", b"relay", "standby", b"standby"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -815,6 +821,50 @@ class PeerList(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___PeerList: _TypeAlias = PeerList  # noqa: Y015
+
+@_typing.final
+class Founding(_message.Message):
+    """Who the founder and the standby are, after a change of one of them."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FOUNDER_FIELD_NUMBER: _builtins.int
+    STANDBY_FIELD_NUMBER: _builtins.int
+    REPLACED_FIELD_NUMBER: _builtins.int
+    USERS_AT_REPLACED_FIELD_NUMBER: _builtins.int
+    NOT_REACHED_FIELD_NUMBER: _builtins.int
+    LISTENS_FIELD_NUMBER: _builtins.int
+    founder: _builtins.str
+    standby: _builtins.str
+    replaced: _builtins.str
+    """The member that had that place before."""
+    listens: _builtins.bool
+    """Whether the member that was named listens for peers."""
+    @_builtins.property
+    def users_at_replaced(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """After a promotion: the named users whose home that is."""
+
+    @_builtins.property
+    def not_reached(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The members that have yet to hear of it."""
+
+    def __init__(
+        self,
+        *,
+        founder: _builtins.str = ...,
+        standby: _builtins.str = ...,
+        replaced: _builtins.str = ...,
+        users_at_replaced: _abc.Iterable[_builtins.str] | None = ...,
+        not_reached: _abc.Iterable[_builtins.str] | None = ...,
+        listens: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["founder", b"founder", "listens", b"listens", "not_reached", b"not_reached", "replaced", b"replaced", "standby", b"standby", "users_at_replaced", b"users_at_replaced"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Founding: _TypeAlias = Founding  # noqa: Y015
 
 @_typing.final
 class InvitePeerRequest(_message.Message):
@@ -851,20 +901,24 @@ class NewInvite(_message.Message):
     INVITE_FIELD_NUMBER: _builtins.int
     EXPIRES_AT_FIELD_NUMBER: _builtins.int
     ADDRESS_FIELD_NUMBER: _builtins.int
+    NEEDS_UPGRADED_JOINER_FIELD_NUMBER: _builtins.int
     invite: _builtins.str
     expires_at: _builtins.float
     address: _builtins.str
     """Where the joiner will dial."""
+    needs_upgraded_joiner: _builtins.bool
+    """The mesh has a standby or has changed its founder, which the earlier release cannot follow."""
     def __init__(
         self,
         *,
         invite: _builtins.str = ...,
         expires_at: _builtins.float = ...,
         address: _builtins.str = ...,
+        needs_upgraded_joiner: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "expires_at", b"expires_at", "invite", b"invite"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "expires_at", b"expires_at", "invite", b"invite", "needs_upgraded_joiner", b"needs_upgraded_joiner"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

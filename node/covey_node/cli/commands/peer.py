@@ -12,7 +12,7 @@ from covey_node.cli.inputs import span, text_or_stdin
 from covey_node.cli.kit import Group, connected
 from covey_node.cli.printing import advise, answer
 from covey_node.cli.text import Styled, dim, fields, moment
-from covey_node.cli.views.peer import acts_for, peer_table
+from covey_node.cli.views.peer import acts_for, after_promotion, after_standby, peer_table
 
 _MAX_CSR_BYTES = 64 * KIB
 
@@ -39,6 +39,8 @@ async def invite(client: Client, address: str, valid_s: float | None) -> None:
     )
     if made.address.startswith(("127.", "localhost:", "[::1]")):
         advise(Styled("Only this machine can reach that address. For another, add --address HOST.", "yellow"))
+    if made.needs_upgraded_joiner:
+        advise(dim("A node of the earlier release cannot use it, since it could not follow a change of founder."))
 
 
 @command.command()
@@ -69,6 +71,29 @@ async def remove(client: Client, name: str) -> None:
     if peer.named_in:
         heading = f"These settings still name {peer.name}, and will apply to whoever gets that name:"
         advise(heading, *(f"  {key}" for key in peer.named_in))
+
+
+@command.command()
+@click.argument("name")
+@connected
+async def promote(client: Client, name: str) -> None:
+    """Make a member the founder. Run it on the founder, or if that is lost, on the standby."""
+    founding = await client.promote_peer(name)
+    answer(founding, lambda: [f"{founding.founder} is the founder."])
+    advise(*after_promotion(founding))
+
+
+@command.command()
+@click.argument("name", required=False)
+@click.option("--none", is_flag=True, help="Have no standby.")
+@connected
+async def standby(client: Client, name: str | None, none: bool) -> None:
+    """Name the member that can be promoted if the founder is lost, on the founding node."""
+    if bool(name) == none:
+        raise click.UsageError("Give a member's name, or --none.")
+    founding = await client.set_standby(name)
+    answer(founding, lambda: [f"{founding.standby} is the standby." if name else "The mesh has no standby."])
+    advise(*after_standby(founding))
 
 
 @command.command()

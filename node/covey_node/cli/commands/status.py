@@ -44,6 +44,7 @@ def _view(status: Status) -> list[Line]:
                 "watchers": f"{status.open_watchers:,} open" if status.open_watchers else "",
                 "peers": peers or dim("none"),
                 "founder": status.founder if status.peers else "",
+                "standby": status.standby,
                 "listens": listeners,
             }
         ),

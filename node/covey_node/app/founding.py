@@ -1,0 +1,21 @@
+"""Wires the replacing of the founder."""
+
+from covey.v1.watcher_pb2 import Notification
+from covey_node.app.core import Core
+from covey_node.membership import own_changes
+from covey_node.operations.promoting import Promoting
+from covey_node.store.transaction import Tx
+from covey_node.users.callers import OWNER
+
+_SUBJECT = "the founder"
+
+
+def install(core: Core) -> None:
+    def notify(tx: Tx, notification: Notification, needs_owner: bool) -> None:
+        core.notifications.add(tx, OWNER, _SUBJECT if needs_owner else None, notification)
+
+    core.mesh.stepping_down.notify = notify
+    core.mesh.stepping_down.resolve = lambda tx: core.notifications.resolve(tx, OWNER, _SUBJECT)
+    # What was changed before the copy was made is no loss, whatever became of it afterwards.
+    core.on_restored.append(own_changes.forget)
+    core.operations.add(Promoting(core.mesh, core.operations))
