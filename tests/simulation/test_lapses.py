@@ -44,6 +44,7 @@ class Accounts(Workload):
         core.lifecycle.moved.all.append(moved)
         core.lifecycle.moved.for_plain.append(moved)
         core.pauses.on_changed.append(partial(self._note_lapses, core))
+        self._note_lapses(core)  # Its last life may have ended right after a commit.
         for part in (core.lapses, core.lapse_news):
             self.world.spawn(part.start())
 
