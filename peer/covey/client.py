@@ -72,6 +72,8 @@ class TaskOptions(TypedDict, total=False):
     repository: Path | str | None
     # Nor this: a file that holds the prompt, which is then left out.
     prompt_file: Path | str | None
+    # Nor this: the node to hand the task over to, as `SendTaskRequest` describes it.
+    origin: str
 
 
 class Client:
@@ -172,7 +174,7 @@ class Client:
             if isinstance(options.get(name), str):
                 raise TypeError(f"{name} takes a list of ids, not one string")
         fields: dict[str, Any] = dict(options)
-        repository = fields.pop("repository", None)
+        repository, origin = fields.pop("repository", None), fields.pop("origin", None) or ""
         if (prompt_file := fields.pop("prompt_file", None)) is not None:
             if prompt:
                 raise InvalidArgument("a task has a prompt or a prompt file, not both")
@@ -180,10 +182,10 @@ class Client:
         elif prompt is None:
             raise TypeError("a task needs a prompt or a prompt_file")
         spec = TaskSpec(worker=worker, prompt=prompt, **fields)
-        if spec.follows and spec.review:
-            await self._require_upgraded("a review")
+        if origin or (spec.follows and spec.review):
+            await self._require_upgraded("another origin" if origin else "a review")
         base = next(iter(await self.worktrees.offer_all([spec], repository)), None) if imply_worktree(spec) else None
-        request = tasks.SendTaskRequest(task_id=task_id or new_id(), spec=spec, base=base, wait=wait)
+        request = tasks.SendTaskRequest(task_id=task_id or new_id(), spec=spec, base=base, wait=wait, origin=origin)
         if spec.land:
             request.base.branch = await self.landings.open(repository)
         return await self.call("SendTask", request, tasks.TaskReply)
@@ -303,10 +305,14 @@ class Client:
         *,
         revise: bool = False,
         land: bool = False,
+        origin: str = "",
         repository: Path | str | None = None,
     ) -> tasks.PlanReply:
         """Sends a plan, such as one from `covey.plans.read_plan`. With `land`, `to_land` says which tasks do."""
         request = tasks.SendPlanRequest(plan_id=plan.plan_id, tasks=plan.tasks, revise=revise or plan.revise)
+        if origin := origin or plan.origin:
+            request.origin = origin
+            await self._require_upgraded("another origin")
         for task in to_land(request) if land else ():
             task.spec.land = True
         specs = [task.spec for task in request.tasks if imply_worktree(task.spec)]

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from covey.errors import GitFailed, InvalidArgument, NotFound
+from covey.errors import GitFailed, InvalidArgument, NotFound, Unavailable
 from covey.git import Repository
 from covey.parts import Part, Twin, blocking, several
 from covey.v1 import landing_pb2 as wire
@@ -66,7 +66,7 @@ class Landings(Part):
         listed = await self._call("ListLandings", request, wire.LandingList)
         # A command that was killed may have moved the branch without a word.
         for queue in listed.queues:
-            if not queue.tip.deliver and queue.passed != queue.tip.commit:
+            if moves_by_command(queue) and queue.passed != queue.tip.commit:
                 await moving.catch_up(self._call, queue.id, move=False)
         return await self._call("CancelLandings", request, wire.LandingList)
 
@@ -91,6 +91,8 @@ class Landings(Part):
             listed = await self._call("ListLandings", request, wire.LandingList)
             if on_change:
                 on_change(listed)
+            if listed.unreachable and not listed.landings:
+                raise Unavailable(f"the origin {listed.unreachable[0]} is not reachable", node=listed.unreachable[0])
             if not (at_work := {entry.queue_id for entry in listed.landings if not entry.ended_at}):
                 return listed
             # No other change is a reason to try again, or two who wait would keep waking each other.
@@ -100,7 +102,7 @@ class Landings(Part):
             for queue in listed.queues:
                 is_due = queue.id not in seen or queue.id in passed or queue.passed != queue.tip.commit
                 place = queue.id, queue.version, queue.passed
-                if queue.id in at_work and is_due and not queue.tip.deliver and place not in held_up:
+                if queue.id in at_work and is_due and moves_by_command(queue) and place not in held_up:
                     seen.add(queue.id)
                     if (await moving.catch_up(self._call, queue.id)).obstacle:
                         held_up.add(place)
@@ -119,6 +121,11 @@ class Landings(Part):
                         f"the work is on {queue.tip.branch}, but git could not push it to {remote}",
                         "Mend what git names, and push.",
                     )
+
+
+def moves_by_command(queue: wire.LandingQueue) -> bool:
+    """Whether no node can write its branch."""
+    return not (queue.tip.deliver or queue.mover)
 
 
 def to_land(plan: SendPlanRequest) -> list[PlannedTask]:

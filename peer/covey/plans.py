@@ -194,6 +194,7 @@ class _PlanReader:
         top = self.mapping(root, "the plan", _PLAN_KEYS) if root.is_mapping else {"tasks": root}
         plan_id = self.id(top["id"], "the plan's id") if "id" in top else default_id
         request = SendPlanRequest(plan_id=self._prefix + plan_id)
+        request.origin = self.word(top["origin"], "origin").strip() if "origin" in top else ""
         shared = self.mapping(top["defaults"], "defaults", _SPEC_KEYS) if "defaults" in top else {}
         defaults = self._spec_fields(shared)
         with_no_start = {key: value for key, value in defaults.items() if key not in ("base", "dirty")}
@@ -252,4 +253,4 @@ _SPEC_KEYS: dict[str, tuple[str, Callable[[_PlanReader, Node, str], object]]] = 
 _PROMPT_KEYS = ("prompt", "prompt_file")
 _DEPENDENCY_KEYS = ("after", "after_any")
 TASK_KEYS = ("id", *_SPEC_KEYS)
-_PLAN_KEYS = ("id", "defaults", "tasks")
+_PLAN_KEYS = ("id", "origin", "defaults", "tasks")

@@ -46,7 +46,7 @@ def install(core: Core, worktrees: Worktrees) -> Checks:
     shelf = Shelf(core.host)
     examiner = Examiner(store, core.host, profiles, line, worktrees.stores, transfers, checkouts, shelf)
     inquiry = Inquiry(examiner)
-    venues = Venues(store.reader, core.host, core.mesh, core.workers, transfers, examiner, inquiry)
+    venues = Venues(store.reader, core.host, core.mesh, core.workers, transfers, examiner, inquiry, core.vouching.seals)
     links, stores = core.mesh.links, worktrees.stores
     Hosting(store.reader, core.host, links, core.vouching, core.executor, stores, transfers, examiner, inquiry)
     trials = Trials(core.name, core.host.clock, venues)

@@ -196,7 +196,7 @@ class Core:
         live, store, links, directory = self.settings, self.store, self.mesh.links, self.mesh.directory
         local = LocalWorkers(self.catalog.get, self.catalog.all, self.dispatcher.load, self.dispatcher.tasks_held_by)
         self.workers = MeshWorkers(self.name, local, links, store, self.clock)
-        seals, versions = Seals(self.mesh.identity, directory, self.clock), self.mesh.versions
+        seals, versions = Seals(store.reader, self.mesh.identity, directory, self.clock), self.mesh.versions
         issuing = Issuing(store.reader, links, directory.holders, seals, versions, self.clock)
         self.vouching = vouching = Vouching(
             directory, links, versions, seals, issuing, self.clock, lambda: live.current.mesh
@@ -287,6 +287,7 @@ class Core:
             *(self.occupancy, mesh.versions),
         )
         self.overview.status_parts.append(self.lapse_news.add_to_status)
+        self.reading = Reading(store, self.clock, finder, changes)
         self.mentions = Mentions(self.home, store.reader, self.settings, mesh)
         self.draining = Draining(store, self.catalog, self.workers, mesh)
         self.operating_plans = OperatingPlans(
@@ -297,7 +298,7 @@ class Core:
             Owning(store, mesh, self.workers, self.occupancy, self.pauses, self.lapses),
             self.sending,
             self.overview,
-            Reading(store, self.clock, finder, changes),
+            self.reading,
             Steering(self.arrears, finder, self.intake, self.placement, self.stopping, self.resuming, self.retrying),
             self.operating_plans,
             Admin(store, self.settings, mesh, self.tokens, self.overview, self.mentions),

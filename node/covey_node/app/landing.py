@@ -2,7 +2,8 @@
 
 from functools import partial
 
-from covey.v1.worktree_pb2 import Checkout
+from covey.errors import Unavailable
+from covey.v1.worktree_pb2 import Checkout, PruneWorktreeRequest
 from covey.words import CancelCause
 from covey_node.app.checks import Checks
 from covey_node.app.core import Core
@@ -28,12 +29,18 @@ def install(core: Core, worktrees: Worktrees, checks: Checks) -> Entering:
     testing = Testing(core.catalog, stores, checks.profiles, checks.trials)
     lander = Lander(
         *(store, stores, core.shortages, kept, Needs(store, core.clock, kept, entering)),
-        Repairs(store, stores, bases, core.intake, kept),
+        Repairs(store, stores, bases, core.intake, kept, core.vouching.seals),
         test=testing.objection,
         call_as_owner=partial(ask, Caller(OWNER, in_person=True)),
         is_current=core.mesh.directory.holders.is_current,
     )
-    tidying = Tidying(store, lambda scope, asked: ask(Caller(scope, in_person=True), "PruneWorktree", asked, Checkout))
+
+    async def prune(scope: str, asked: PruneWorktreeRequest) -> Checkout:
+        if asked.node != core.name and core.vouching.seals.home_of(scope) not in ("", core.name):
+            raise Unavailable("only the user's home may prune on other nodes, and does so when it is linked")
+        return await ask(Caller(scope, in_person=True), "PruneWorktree", asked, Checkout)
+
+    tidying = Tidying(store, prune)
     operations = LandingOperations(
         store, core.clock, stores, worktrees.spool, bases, entering, Tips(store, stores, kept), lander, testing.covers
     )

@@ -9,6 +9,7 @@ from functools import partial
 from covey_node.api.http.feeds import Feeds
 from covey_node.app.checks import Checks
 from covey_node.app.core import Core
+from covey_node.app.handover import Handovers
 from covey_node.app.memory import Memory
 from covey_node.app.orders import OrderParts
 from covey_node.app.reviews import Reviews
@@ -37,11 +38,13 @@ def wire(
     checks: Checks,
     reviews: Reviews,
     landing: Entering,
+    handovers: Handovers,
 ) -> None:
     life, meters, spans = core.lifecycle, telemetry.meters, [telemetry.spans] if telemetry.spans else []
 
     # It is stored: at its origin, and again at an executor on another node. A refusal here stores nothing.
     life.accepted.are(
+        handovers.handing.accepted,  # refuses an id that is at another origin
         UnlessPlain(inbox.accepted),
         UnlessPlain(core.family.accepted),
         core.placement.accepted,
@@ -120,6 +123,7 @@ def wire(
         UnlessPlain(core.family.attempt_changed),
         UnlessPlain(core.resuming.ended),  # whoever waits for it gets another turn
         UnlessPlain(landing.ended),  # its work is tested as merged, or left out: see `landing/lander.py`
+        UnlessPlain(handovers.taking.ended),  # its branch is kept for the home that has handed it over
         core.plan_endings.task_ended,  # a plan's task may be plain
         core.pruning.ended,
         core.dispatcher.ended,

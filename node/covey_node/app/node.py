@@ -16,6 +16,7 @@ from covey_node.app import (
     checks,
     dashboard,
     founding,
+    handover,
     http,
     landing,
     lifecycle,
@@ -78,7 +79,8 @@ def _install_features(core: Core) -> None:
     a2a.install(core)
     probing.install(core)
     reviewing, entering = reviews.install(core, branches), landing.install(core, branches, judging)
-    lifecycle.wire(core, observers, feeds, watching, runs, upkeep, branches, judging, reviewing, entering)
+    handovers = handover.install(core, branches, judging)
+    lifecycle.wire(core, observers, feeds, watching, runs, upkeep, branches, judging, reviewing, entering, handovers)
 
 
 @contextlib.asynccontextmanager

@@ -15,6 +15,7 @@ from covey_node.checks.decisions import Finding, Status
 from covey_node.checks.declared import EXECUTOR, FILE, Declared
 from covey_node.checks.examiner import Examiner
 from covey_node.checks.inquiry import OLD_TESTS, Inquiry
+from covey_node.delegation.grants import Seals
 from covey_node.delegation.workers import MeshWorkers
 from covey_node.membership.mesh import Mesh
 from covey_node.shortages import Say
@@ -40,7 +41,9 @@ class Venues:
         transfers: Transfers,
         examiner: Examiner,
         inquiry: Inquiry,
+        seals: Seals,
     ) -> None:
+        self._seals = seals
         self._db, self._host, self._mesh, self._workers = db, host, mesh, workers
         self._node, self._transfers, self._examiner, self._inquiry = host.catalog.node, transfers, examiner, inquiry
         self._asked = Counter[str]()
@@ -109,7 +112,7 @@ class Venues:
     async def _labelled(self, case: Case, name: str, labels: dict[str, str]) -> list[tuple[str, str]]:
         """The best first. Only where the user may use a worker, so that a check opens no node to anyone."""
         task, user = case.row.task, user_name(case.row.scope, self._node)
-        came_by_a_peer = task.root_node not in ("", self._node)
+        came_by_a_peer = (task.root_node or case.base.node) not in ("", self._node)
 
         def matching() -> list[Worker]:
             return [each for each in self._workers.known_as("") if labels.items() <= dict(each.labels).items()]
@@ -140,7 +143,8 @@ class Venues:
         request = RunCheckRequest(decision=decision, base=case.base, guard=guard, worker=worker, trial=bool(case.trial))
         request.acting_user = acting_user(row.scope, self._node)
         request.acting_user_id = self._mesh.directory.holders.id_of(row.scope)
-        request.task_id, request.grant = row.task.task_id, row.assignment(self._db).grant if row.seq else ""
+        grant = row.assignment(self._db).grant if row.seq else self._seals.of_queue(row.scope, case.base)
+        request.task_id, request.grant = row.task.task_id, self._seals.renewed(row.scope, grant)
         self._asked[node] += 1
         say(f"the check {decision.profile} runs on {node}")
         try:

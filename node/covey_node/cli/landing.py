@@ -8,6 +8,7 @@ from covey.client import Client
 from covey.v1.landing_pb2 import LandingList
 from covey.words import LandingState
 from covey_node.cli.kit import fail
+from covey_node.cli.paging import note_unreachable
 from covey_node.cli.printing import advise, answer, note
 from covey_node.cli.text import Line, Styled, dim, table, word
 
@@ -40,6 +41,7 @@ class Telling:
 
 def show_landings(listed: LandingList) -> None:
     answer(listed, lambda: landing_table(listed), empty="Nothing is on its way to a branch.")
+    note_unreachable(listed.unreachable)
 
 
 async def wait_for_landings(client: Client, names: Sequence[str], queue_id: int, push: str) -> None:

@@ -8,7 +8,7 @@ from covey_node.delegation.grants import SEAL_LIFE_S, Hop, Seals, hops_of
 from covey_node.membership.links import Links
 from covey_node.membership.versions import Versions
 from covey_node.store.transaction import Reader
-from covey_node.tasks import rows
+from covey_node.tasks import handed, rows
 from covey_node.tasks.rows import Row
 from covey_node.users.holders import Holders
 
@@ -27,6 +27,8 @@ class Issuing:
             sql = """SELECT seq FROM sent_without_grant AS sent CROSS JOIN tasks ON seq = task
                      WHERE scope = ? AND executor = ? AND tasks.attempt = sent.attempt"""
             return any(self._is_granted(rows.get(db, seq)) for seq in db.column(sql, scope, hop.holder))
+        if not hop.attempt and handed.is_open(db, scope, hop.holder, hop.task_id):
+            return True
         row = rows.find(db, scope, hop.task_id)
         # What was sent in the name of a later attempt would escape a revocation.
         if (

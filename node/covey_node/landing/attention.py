@@ -2,6 +2,7 @@
 
 import shlex
 
+from covey.landings import moves_by_command
 from covey.limits import MAX_ATTENTION
 from covey.v1.node_pb2 import Status
 from covey.v1.task_pb2 import Attention
@@ -16,7 +17,7 @@ def add_to_status(db: Reader, caller: Caller, status: Status) -> None:
     for queue in listed.queues:
         entries = [entry for entry in listed.landings if entry.queue_id == queue.id]
         branch, passed = queue.tip.branch, any(entry.state == State.PASSED for entry in entries)
-        if passed and (queue.obstacle or not queue.tip.deliver):
+        if passed and (queue.obstacle or moves_by_command(queue)):
             text = f"tested work waits for {branch} in {queue.tip.path} to move" + (queue.obstacle and ": ")
             needs.append(Attention(kind="landing", text=text + queue.obstacle, action=records.move_command(queue)))
         needs += [

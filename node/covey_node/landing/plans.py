@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from covey.landings import moves_by_command
 from covey.v1.landing_pb2 import Landing, ListLandingsRequest
 from covey.v1.plan_pb2 import PlanRow
 from covey.v1.task_pb2 import Attention
@@ -31,7 +32,7 @@ def for_table(db: Reader, plan: StoredPlan) -> Callable[[PlanRow], None]:
         if entry.state == State.LANDED:
             line.commit, line.delivered = entry.landed_as, True
         line.note = brief(entry.reason) or line.note
-        if entry.state == State.PASSED and entry.reason and (queue.obstacle or not queue.tip.deliver):
+        if entry.state == State.PASSED and entry.reason and (queue.obstacle or moves_by_command(queue)):
             _needs(line, entry, records.move_command(queue))
         elif entry.action:
             _needs(line, entry, entry.action)

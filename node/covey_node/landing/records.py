@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from covey.errors import NotFound
+from covey.landings import moves_by_command
 from covey.v1.coding_pb2 import Base
 from covey.v1.landing_pb2 import Landing, LandingList, LandingQueue, ListLandingsRequest
 from covey.words import LandingState as State
@@ -140,7 +141,9 @@ def listed(db: Reader, scope: str, entries: Iterable[Landing], also_queue: int =
         record = queues[entry.queue_id]
         if record.obstacle and entry.state in (State.QUEUED, State.PASSED):
             entry.reason = record.obstacle
-        elif entry.state == State.PASSED and not record.tip.deliver:
+        elif entry.state == State.PASSED and record.mover:
+            entry.reason = f"it is on its origin's copy only; {record.tip.branch} moves when {record.mover} is linked"
+        elif entry.state == State.PASSED and moves_by_command(record):
             entry.reason = f"run `{move_command(record)}` in {record.tip.path} to move the branch"
     return answer
 
@@ -171,7 +174,7 @@ class Records:
         sql = """INSERT INTO landing_queues VALUES (?1, ?2, ?3, ?4, ?5, ?6)
                  ON CONFLICT (seq) DO UPDATE SET is_moving = ?5, record = ?6 RETURNING seq"""
         tip, stored = record.tip, record.SerializeToString()
-        is_moving = tip.deliver and not record.obstacle
+        is_moving = not (moves_by_command(record) or record.obstacle)
         (record.id,) = tx.column(sql, record.id or None, scope, tip.path, tip.branch, is_moving, stored)
         self._changes.touch(tx, scope)
         for plan_id in tx.column(

@@ -9,6 +9,7 @@ from covey.v1.landing_pb2 import Landing
 from covey.v1.task_pb2 import TaskSpec
 from covey.words import LandingState as State
 from covey_node.checks.decisions import MAX_REASON_CHARS, Finding, Status
+from covey_node.delegation.grants import Seals
 from covey_node.landing import records
 from covey_node.landing.records import Queue, Records, land_again
 from covey_node.store.database import Store
@@ -34,7 +35,8 @@ def repair_id(entry: Landing, number: int) -> str:
 
 
 class Repairs:
-    def __init__(self, store: Store, stores: Stores, bases: Bases, intake: Intake, kept: Records) -> None:
+    def __init__(self, store: Store, stores: Stores, bases: Bases, intake: Intake, kept: Records, seals: Seals) -> None:
+        self._seals = seals
         self._store, self._stores, self._bases, self._intake, self._records = store, stores, bases, intake, kept
 
     async def of_conflict(self, queue: Queue, entry: Landing, onto: str, merged: Merged) -> None:
@@ -91,10 +93,11 @@ class Repairs:
             notes = [f"Your work could not land: {why}{more}", *[conflicts.note_on(base)] * bool(base.conflicts)]
             spec = TaskSpec(follows=entry.task_id, prompt=_PROMPT.format(branch=queue.branch))
             task_id = repair_id(entry, entry.rounds + 1)
+            caller, home = Caller(queue.scope), queue.record.tip.node
+            if grant := self._seals.of_queue(queue.scope, queue.record.tip):
+                caller = Caller(queue.scope, via_peer=True, forwarded_by=home, grant=grant)
             try:
-                tx.attempt(
-                    lambda tx: self._intake.accept(tx, Caller(queue.scope), task_id, spec, base=base, notes=notes)
-                )
+                tx.attempt(lambda tx: self._intake.accept(tx, caller, task_id, spec, base=base, notes=notes))
             except CoveyError as error:
                 why = f"{why}, and could not be sent back: {error.message}"
             else:

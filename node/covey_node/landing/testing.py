@@ -40,8 +40,12 @@ class Testing:
         return None
 
     def _profiles_for(self, tip: Base) -> list[Placed]:
-        """One that is for all repositories counts only where there is nothing else."""
-        site = Site.of_base(tip, self._catalog.node)
-        if (named := self._profiles.naming(site)) or tip.checks:
-            return named
-        return [(general, PurePosixPath())] if (general := self._profiles.covering(DEFAULT_ROLE, site)) else []
+        return profiles_for(self._profiles, tip, self._catalog.node)
+
+
+def profiles_for(profiles: Profiles, tip: Base, node: str) -> list[Placed]:
+    """One that is for all repositories counts only where there is nothing else."""
+    site = Site.of_base(tip, node)
+    if (named := profiles.naming(site)) or tip.checks:
+        return named
+    return [(general, PurePosixPath())] if (general := profiles.covering(DEFAULT_ROLE, site)) else []

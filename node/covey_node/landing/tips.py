@@ -56,12 +56,12 @@ class Tips:
         arrived = {number: commit for number, each in passed.items() for commit in each if commit in held}
         return Sighting(tip, arrived, {number for number, commit in landed.items() if commit not in held})
 
-    def open(self, tx: Tx, scope: str, seen: Sighting) -> Queue:
+    def open(self, tx: Tx, scope: str, seen: Sighting, mover: str = "") -> Queue:
         """A queue that is at work does not start over for a tip that may be older than its own."""
         queue = records.queue_for(tx, scope, seen.tip) or Queue(scope, LandingQueue())
         is_at_work = records.has_any(tx, queue.record.id, State.PASSED, State.TESTING)
         if not is_at_work:
-            queue.record.tip.deliver = seen.tip.deliver
+            queue.record.tip.deliver, queue.record.mover = seen.tip.deliver, mover
         self._take(tx, queue, seen, is_newest=not is_at_work)
         return queue
 

@@ -16,7 +16,7 @@ from covey_node.membership.links import Links
 from covey_node.operations.homes import no_such_node
 from covey_node.shortages import Shortages, waiting_for
 from covey_node.store.database import Store
-from covey_node.tasks import blocked, kin, rows
+from covey_node.tasks import blocked, handed, kin, rows
 from covey_node.tasks.rows import Row
 from covey_node.users.callers import Caller
 
@@ -79,12 +79,17 @@ class Finder:
     async def _ask_peers(self, caller: Caller, given: str) -> Task:
         if (home := node_of_run_task(given)) and home in self._links.peers():
             return await self.ask(caller, home, "GetTask", GetTaskRequest(task_id=given), Task)
+        origins = [origin.node for origin in handed.origins_of(self._store.reader, caller.scope)]
         sql = "SELECT DISTINCT executor FROM tasks WHERE scope = ? AND has_children AND executor != ''"
-        holders = [] if caller.forwarded_by else self._store.reader.column(sql, caller.scope)
+        holders = [] if caller.forwarded_by else self._store.reader.column(sql, caller.scope) + origins
         if not holders:
             raise rows.no_such_task(given)
         answers = await self._answers(caller, given)
-        found = [a for a in answers.values() if isinstance(a, Task) and (a.depth or a.root_node == self.node)]
+        found = [
+            a
+            for a in answers.values()
+            if isinstance(a, Task) and (a.depth or a.root_node == self.node or a.origin in origins)
+        ]
         exact = [task for task in found if task.task_id == given]
         if not exact and (
             len({task.task_id for task in found}) > 1 or any(isinstance(a, AmbiguousId) for a in answers.values())
@@ -92,7 +97,7 @@ class Finder:
             raise AmbiguousId(f"{given} is the start of more than one id")
         if found:
             return max(exact or found, key=lambda task: (task.root_node == self.node, task.HasField("requirement")))
-        if silent := [peer for peer in holders if isinstance(answers.get(peer), Unavailable)]:
+        if silent := [peer for peer in dict.fromkeys(holders) if isinstance(answers.get(peer), Unavailable)]:
             raise Unavailable(f"there is no task {given!r} here, and {', '.join(silent)} could not be asked")
         raise rows.no_such_task(given)
 

@@ -63,7 +63,8 @@ class LandingOperations:
 
         await self._store.scan(lambda db: self._entering.vet(db, caller.scope, tip, request.sources))
         seen = await self._tips.sighting(caller.scope, tip, request.landed[:MAX_OPEN])
-        queue = await self._store.write(lambda tx: self._tips.open(tx, caller.scope, seen))
+        mover = caller.forwarded_by * request.into.deliver
+        queue = await self._store.write(lambda tx: self._tips.open(tx, caller.scope, seen, mover))
         entries: dict[str, wire.Landing] = {}
 
         def add(tx: Tx, source: wire.LandingSource) -> None:

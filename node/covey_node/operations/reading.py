@@ -92,6 +92,16 @@ class Reading:
         else:
             deque(growing.add([await self.get(caller, wire.GetTaskRequest(task_id=request.task_id))]))
         growing.tree.truncated |= bool(cut_at)
+        return await self._with_descendants(caller, growing)
+
+    async def grown(self, caller: Caller, tree: wire.TaskTree) -> wire.TaskTree:
+        """Another origin's tree, with the descendants that only the user's home may ask for."""
+        growing = _GrowingTree()
+        await in_stints(self._clock, growing.add(tree.tasks))
+        growing.tree.truncated |= tree.truncated
+        return await self._with_descendants(caller, growing)
+
+    async def _with_descendants(self, caller: Caller, growing: "_GrowingTree") -> wire.TaskTree:
         while parents := growing.next_parents():
             await self._add_children(caller, parents, growing)
         return growing.tree

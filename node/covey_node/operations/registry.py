@@ -74,6 +74,8 @@ class Operations:
     ) -> None:
         self._node, self._founder, self._call_at, self._while_good = node, founder, call_at, tokens.while_good
         self._bound: dict[str, tuple[Callable[[Caller, Any], Awaitable[Message]], bool, Where]] = {}
+        # Takes a call about work that was handed over to another origin: see handover/routing.py.
+        self.detour: Callable[[Caller, str, Message], Awaitable[Message] | None] = lambda *_: None
 
     def add(self, group: object) -> None:
         for name, function in vars(type(group)).items():
@@ -98,7 +100,14 @@ class Operations:
             if node != self._node:
                 return self._call_at(caller, node, method, request)
         serving.set(caller.scope)
-        return run(caller, request)
+        return self.detour(caller, method, request) or run(caller, request)
+
+    async def here(self, caller: Caller, method: str, request: Message, response: type[M]) -> M:
+        """For a call that has been let in, and has come to the node that is to answer it."""
+        serving.set(caller.scope)
+        answer = await self._bound[method][0](caller, request)
+        assert isinstance(answer, response)
+        return answer
 
     def at_founder(self, caller: Caller, method: str, request: Message) -> Awaitable[Message]:
         """Passes a named user's call on, for an operation that decides for itself where it is answered."""

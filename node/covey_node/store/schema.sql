@@ -156,6 +156,35 @@ CREATE TABLE free_time_turns (
     began_at REAL NOT NULL
 ) STRICT;
 
+CREATE TABLE handed_tasks (
+    scope TEXT NOT NULL,
+    task_id TEXT NOT NULL,
+    handover INTEGER NOT NULL REFERENCES handovers ON DELETE CASCADE,
+    PRIMARY KEY (scope, task_id)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX handed_tasks_by_handover ON handed_tasks (handover);
+
+CREATE TABLE handover_grants (scope TEXT PRIMARY KEY, hop TEXT NOT NULL) STRICT;
+
+CREATE TABLE handovers (
+    seq INTEGER PRIMARY KEY AUTOINCREMENT,
+    origin INTEGER NOT NULL REFERENCES origins ON DELETE CASCADE,
+    key TEXT NOT NULL, -- what its grant calls it
+    kind TEXT NOT NULL,
+    name TEXT NOT NULL, -- a task's or a plan's id, or a queue's branch
+    path TEXT NOT NULL, -- the user's repository, or ''
+    is_written_here INTEGER NOT NULL, -- this node puts branches in that repository, and moves a queue's
+    is_tied INTEGER NOT NULL, -- a retry of other work can bring it back
+    prefix TEXT NOT NULL, -- of a plan's ids
+    queue_id INTEGER NOT NULL, -- a queue's at the origin, once that is known
+    state TEXT NOT NULL, -- 'open' while its grant holds, then 'ended' or 'cancelled'
+    ask_at REAL NOT NULL, -- when the origin is next asked whether it still has it, or 0 while it is open
+    UNIQUE (origin, key)
+) STRICT;
+CREATE INDEX handovers_by_path ON handovers (origin, path) WHERE is_written_here;
+CREATE INDEX handovers_due ON handovers (origin, ask_at);
+CREATE INDEX handovers_tied ON handovers (origin) WHERE is_tied AND state = 'ended';
+
 CREATE TABLE holders (
     name TEXT NOT NULL, -- a user's, or owner@NODE for a member
     id TEXT NOT NULL,
@@ -322,6 +351,13 @@ CREATE TABLE orders (
     text             TEXT NOT NULL
 ) STRICT;
 CREATE INDEX orders_by_age ON orders (added_at);
+
+CREATE TABLE origins (
+    seq INTEGER PRIMARY KEY AUTOINCREMENT, -- never reused, since the ids of landing queues hold it
+    scope TEXT NOT NULL,
+    node TEXT NOT NULL,
+    UNIQUE (scope, node)
+) STRICT;
 
 CREATE TABLE outbox (
     seq INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -531,6 +567,13 @@ CREATE TABLE unconfirmed (
     UNIQUE (peer, scope, task_id)
 ) STRICT;
 CREATE INDEX unconfirmed_in_order ON unconfirmed (peer, scope);
+
+CREATE TABLE undelivered (
+    seq INTEGER PRIMARY KEY,
+    task INTEGER NOT NULL UNIQUE REFERENCES tasks ON DELETE CASCADE,
+    scope TEXT NOT NULL
+) STRICT;
+CREATE INDEX undelivered_by_scope ON undelivered (scope);
 
 CREATE TABLE waits (
     waiter INTEGER NOT NULL REFERENCES tasks ON DELETE CASCADE,

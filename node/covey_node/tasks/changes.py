@@ -53,7 +53,7 @@ class Changes:
 
     def touch(self, tx: Tx, scope: str) -> None:
         """For a change to another record of the user's than a task."""
-        tx.after_commit(lambda: self._touched(scope))
+        tx.after_commit(lambda: self.touched(scope))
 
     def touch_everyone(self) -> None:
         """For a change to what all users see: workers, peers and settings."""
@@ -86,14 +86,14 @@ class Changes:
     def _committed(self, tx: Tx) -> None:
         saved, self._saved = self._saved, {}
         for scope in set(saved.values()):
-            self._touched(scope)
+            self.touched(scope)
         for seq in saved:
             if seq in self._waiting:
                 self._wake(saved[seq], seq, rows.get(tx, seq))
             if (key := ("ending", seq)) in self._waiting and (row := rows.get(tx, seq)).ended:
                 self._wake(row.scope, key, row)
 
-    def _touched(self, scope: str) -> None:
+    def touched(self, scope: str) -> None:
         self._revisions[scope] = self._revisions.get(scope, 0) + 1
         self._wake(scope, scope, None)
 

@@ -15,15 +15,18 @@ from covey_node.tasks.plan_order import about
 
 Bases = Mapping[str, Base | None]
 
-_TAKEN = "SELECT 1 FROM json_each(?) CROSS JOIN tasks WHERE scope = ? AND task_id = value AND plan_id IS NOT ?"
+_TAKEN = """SELECT 1 FROM json_each(?1) CROSS JOIN tasks WHERE scope = ?2 AND task_id = value AND plan_id IS NOT ?3
+            UNION ALL SELECT 1 FROM json_each(?1) CROSS JOIN handed_tasks WHERE scope = ?2 AND task_id = value"""
 _IS_MEMBER = "SELECT 1 FROM tasks WHERE scope = ? AND task_id = ? AND plan_id = ?"
 
 
-async def prefix_for(db: Reader, clock: Clock, scope: str, plan_id: str, task_ids: Iterable[str]) -> str:
+async def prefix_for(
+    db: Reader, clock: Clock, scope: str, plan_id: str, task_ids: Iterable[str], *, asked: bool = False
+) -> str:
     """What goes before each id. The write that accepts the plan stores it, and from then on it stands."""
     if plan := plan_records.find(db, scope, plan_id):
         return plan.prefix
-    rest, taken = iter(task_ids), list[object]()
+    rest, taken = iter(task_ids), list[object]([asked] * asked)
 
     def look() -> Iterator[None]:
         while not taken and (page := list(islice(rest, PAGE))):

@@ -51,8 +51,12 @@ def require(db: Reader, scope: str, plan_id: str) -> StoredPlan:
     raise NotFound(f"there is no plan {plan_id[:200]!r}", "`covey plan list` shows your plans.")
 
 
+def is_arriving(db: Reader, scope: str, plan_id: str) -> bool:
+    return bool(db.one("SELECT 1 FROM arriving_plans WHERE scope = ? AND plan_id = ?", scope, plan_id))
+
+
 def require_not_arriving(db: Reader, scope: str, plan_id: str) -> None:
-    if db.one("SELECT 1 FROM arriving_plans WHERE scope = ? AND plan_id = ?", scope, plan_id):
+    if is_arriving(db, scope, plan_id):
         raise NotYet(f"plan {plan_id} is being accepted")
 
 

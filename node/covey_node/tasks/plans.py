@@ -88,13 +88,13 @@ class Plans:
         self, caller: Caller, plan: SendPlanRequest, written: dict[str, TaskSpec], bases: Bases
     ) -> PlanReply:
         which = (self._store.reader, self._clock, caller.scope, plan.plan_id)
-        prefix = await plan_names.prefix_for(*which, written)
+        prefix = await plan_names.prefix_for(*which, written, asked=plan.prefixed)
         while True:
             try:
                 return await self._send(caller, plan, prefix, *await plan_names.renamed(*which, prefix, written, bases))
             except TaskIdConflict:
                 # Other work may have taken an id since the prefix was chosen.
-                tried, prefix = prefix, await plan_names.prefix_for(*which, written)
+                tried, prefix = prefix, await plan_names.prefix_for(*which, written, asked=plan.prefixed)
                 if prefix == tried:
                     raise
 

@@ -22,7 +22,7 @@ _SELECT = "SELECT seq, scope, sender, executor, via_peer, pulled, plain, parent,
 _BY_SEQ = f"{_SELECT} WHERE seq = ?"
 _BY_ID = f"{_SELECT} WHERE scope = ? AND task_id = ?"
 _IN_EITHER = " UNION ALL ".join(f"SELECT 1 FROM tasks WHERE scope = ?{at} AND task_id = ?3" for at in (1, 2))
-_SHORTEST_PREFIX = 4
+SHORTEST_PREFIX = 4
 _decode = Task.FromString
 
 
@@ -185,7 +185,7 @@ def find_repeats(db: Reader, scopes: tuple[str, str], task_id: str) -> list[Row]
 def resolve(db: Reader, scope: str, given: str) -> Row | None:
     """Finds a task by its id, as `PLAN/ID`, or by the start of an id that Covey generated."""
     row = find(db, scope, given) or _in_plan(db, scope, given)
-    if row or not _SHORTEST_PREFIX <= len(given) < ID_CHARS:
+    if row or not SHORTEST_PREFIX <= len(given) < ID_CHARS:
         return row
     where = "WHERE scope = ? AND task_id > ? AND task_id < ? AND task_id GLOB ? LIMIT 2"
     matches = select(db, where, scope, given, given + "~", ID_GLOB)

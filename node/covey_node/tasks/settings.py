@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from covey.limits import MAX_TIMEOUT_S
+from covey.limits import MAX_ID_CHARS, MAX_TIMEOUT_S
 from covey_node.settings.section import Section
 
 
@@ -15,6 +15,8 @@ class TaskSettings(Section):
     """The most open tasks that one user may have on this node."""
     review_rounds: int = Field(default=3, ge=1, le=100)
     """How many reviews by a worker an attempt may have. If the last asks for changes, the task fails."""
+    default_origin: str = Field(default="", max_length=MAX_ID_CHARS)
+    """The node to which this one hands over what its users send, unless `--origin` names another. Empty keeps it."""
 
 
 class DelegationSettings(Section):

@@ -7,6 +7,7 @@ from covey_node.delegation.outbox import Outbox
 from covey_node.delegation.receiving import Receiver
 from covey_node.delegation.vouching import Vouching
 from covey_node.store.transaction import Tx
+from covey_node.tasks import handed
 from covey_node.tasks.rows import Row
 from covey_node.users.callers import claimed_name, is_nobody
 from covey_node.users.roster import Directory
@@ -36,8 +37,9 @@ class FarNotifications:
             return False
         if not self._is_still_theirs(row.scope, root):
             return False
+        grant = self._vouching.seals.renewed(row.scope, row.assignment(tx).grant)
         far = RelayedNotification(
-            acting_user=claimed_name(row.scope, self._node), grant=row.assignment(tx).grant, notification=notification
+            acting_user=claimed_name(row.scope, self._node), grant=grant, notification=notification
         )
         far.acting_user_id = self._directory.holders.id_of(row.scope)
         self._outbox.put(tx, root, Envelope(notification=far))
@@ -55,9 +57,11 @@ class FarNotifications:
         scope, objection, _ = self._vouching.for_news(peer, far)
         if objection:
             raise PermissionDenied(f"{self._node} does not let {peer} speak for its user: {objection}")
-        if notification.ByteSize() > _MAX_BYTES or not notification.watcher_id.endswith(f"@{peer}"):
-            raise InvalidArgument(f"it is too long, or not about a watcher of {peer}")
+        plan = None if notification.watcher_id else handed.of_plan(tx, scope, notification.plan_id)
+        is_its_own = plan.origin.node == peer if plan else notification.watcher_id.endswith(f"@{peer}")
+        if notification.ByteSize() > _MAX_BYTES or not is_its_own:
+            raise InvalidArgument(f"it is too long, or not about a watcher or a plan of {peer}")
         if notification.resolved:
             self._notifications.resolve(tx, scope, notification.watcher_id)
         else:
-            self._notifications.add(tx, scope, notification.watcher_id, notification)
+            self._notifications.add(tx, scope, notification.watcher_id or None, notification)

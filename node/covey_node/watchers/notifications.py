@@ -21,11 +21,11 @@ class Notifications:
         self.send_to_root: Callable[[Tx, Row, Notification], bool] = lambda tx, row, notification: False
 
     def add_for(self, tx: Tx, row: Row, notification: Notification) -> None:
-        if not self.send_to_root(tx, row, notification):
+        if not self.send_to_root(tx, row, notification) or _was_handed_over(row):
             self.add(tx, row.scope, notification.watcher_id, notification)
 
     def resolve_for(self, tx: Tx, row: Row, watcher_id: str) -> None:
-        if not self.send_to_root(tx, row, Notification(watcher_id=watcher_id, resolved=True)):
+        if not self.send_to_root(tx, row, Notification(watcher_id=watcher_id, resolved=True)) or _was_handed_over(row):
             self.resolve(tx, row.scope, watcher_id)
 
     def add(self, tx: Tx, scope: str, subject: str | None, notification: Notification) -> None:
@@ -42,6 +42,11 @@ class Notifications:
     def resolve(self, tx: Tx, scope: str, subject: str) -> None:
         if tx.run("UPDATE notifications SET subject = NULL WHERE subject = ? AND scope = ?", subject, scope).rowcount:
             self._changes.touch(tx, scope)
+
+
+def _was_handed_over(row: Row) -> bool:
+    """Then this node's targets are told too, since the user's home may be asleep."""
+    return not (row.sender or row.task.parent_id) and row.task.origin != row.task.root_node
 
 
 def unresolved(db: Reader, scope: str, limit: int) -> list[Notification]:

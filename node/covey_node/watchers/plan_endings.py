@@ -15,7 +15,7 @@ from covey.words import Outcome
 from covey_node.store.database import Store
 from covey_node.store.lines import serving
 from covey_node.store.transaction import Tx
-from covey_node.tasks import plan_records
+from covey_node.tasks import plan_records, rows
 from covey_node.tasks.arrears import Arrears
 from covey_node.tasks.jobs import Jobs
 from covey_node.tasks.plan_records import StoredPlan
@@ -69,6 +69,8 @@ class PlanEndings:
         if plan_records.has_ended(tx, plan.scope, plan.plan_id) and plan_records.mark_told(tx, plan):
             # What needs the user stays before them by its own task, so this one has nothing to resolve.
             self._notifications.add(tx, plan.scope, None, notification)
+            for first in rows.select(tx, f"{plan_records.IN_PLAN} LIMIT 1", plan.scope, plan.plan_id):
+                self._notifications.send_to_root(tx, first, notification)
 
 
 def _in_short(plan: Plan) -> Notification:

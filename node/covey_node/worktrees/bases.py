@@ -154,10 +154,8 @@ class Bases:
     def _stamped(self, caller: Caller, given: Base) -> Base:
         if not given.path.startswith("/") or "\0" in given.path or len(given.path) > _MAX_PATH_CHARS:
             raise InvalidArgument("a base needs the absolute path of its repository")
-        deliver = caller.scope == OWNER and caller.in_person
-        base = Base(
-            path=given.path, commit=given.commit, uncommitted=given.uncommitted, node=self._node, deliver=deliver
-        )
+        deliver, node = caller.scope == OWNER and caller.in_person, caller.forwarded_by or self._node
+        base = Base(path=given.path, commit=given.commit, uncommitted=given.uncommitted, node=node, deliver=deliver)
         base.folder, base.outline, base.cut = given.folder, given.outline, given.cut
         base.ref, base.dirty, base.sent = given.ref, given.dirty, given.sent
         base.branch = given.branch if caller.in_person else ""

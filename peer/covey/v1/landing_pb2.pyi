@@ -171,6 +171,7 @@ class LandingQueue(_message.Message):
     OBSTACLE_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
     TEST_RUNS_FIELD_NUMBER: _builtins.int
+    MOVER_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     passed: _builtins.str
     """The newest commit on which the checks have passed, where the branch is to go. `tip.commit` if there is none."""
@@ -180,6 +181,8 @@ class LandingQueue(_message.Message):
     """Grows with each change of `tip`."""
     test_runs: _builtins.int
     """How often the checks have run for it."""
+    mover: _builtins.str
+    """If it was handed over by a node that has the repository: that node, which moves the branch while it is linked."""
     @_builtins.property
     def tip(self) -> _coding_pb2.Base:
         """The branch as it was last seen: `tip.branch` of `tip.path`, at `tip.commit`. With `tip.deliver` the node moves it."""
@@ -193,10 +196,11 @@ class LandingQueue(_message.Message):
         obstacle: _builtins.str = ...,
         version: _builtins.int = ...,
         test_runs: _builtins.int = ...,
+        mover: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["tip", b"tip"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "obstacle", b"obstacle", "passed", b"passed", "test_runs", b"test_runs", "tip", b"tip", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "mover", b"mover", "obstacle", b"obstacle", "passed", b"passed", "test_runs", b"test_runs", "tip", b"tip", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -210,19 +214,25 @@ class LandingList(_message.Message):
 
     LANDINGS_FIELD_NUMBER: _builtins.int
     QUEUES_FIELD_NUMBER: _builtins.int
+    UNREACHABLE_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def landings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Landing]: ...
     @_builtins.property
     def queues(self) -> _containers.RepeatedCompositeFieldContainer[Global___LandingQueue]: ...
+    @_builtins.property
+    def unreachable(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Origins of handed-over work that could not be asked, and whose part is missing."""
+
     def __init__(
         self,
         *,
         landings: _abc.Iterable[Global___Landing] | None = ...,
         queues: _abc.Iterable[Global___LandingQueue] | None = ...,
+        unreachable: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["landings", b"landings", "queues", b"queues"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["landings", b"landings", "queues", b"queues", "unreachable", b"unreachable"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -26,7 +26,7 @@ from covey.v1 import coding_pb2 as covey_dot_v1_dot_coding__pb2
 from covey.v1 import task_pb2 as covey_dot_v1_dot_task__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x63ovey/v1/task_service.proto\x12\x08\x63ovey.v1\x1a\x15\x63ovey/v1/coding.proto\x1a\x13\x63ovey/v1/task.proto\"\x97\x01\n\x0fSendTaskRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12 \n\x04spec\x18\x02 \x01(\x0b\x32\x12.covey.v1.TaskSpec\x12\x0c\n\x04wait\x18\x03 \x01(\x08\x12\x1c\n\x04\x62\x61se\x18\x04 \x01(\x0b\x32\x0e.covey.v1.Base\x12%\n\x05trace\x18\x0f \x01(\x0b\x32\x16.covey.v1.TraceContext\"B\n\tTaskReply\x12\x1c\n\x04task\x18\x01 \x01(\x0b\x32\x0e.covey.v1.Task\x12\x17\n\x0fwait_registered\x18\x02 \x01(\x08\"/\n\x0bTaskRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\r\"^\n\x0eGetTaskRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x13\n\x0bwith_prompt\x18\x02 \x01(\x08\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\r\x12\x15\n\rwith_attempts\x18\x04 \x01(\x08\"E\n\x0e\x41ttemptRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\r\x12\x11\n\ttimeout_s\x18\x03 \x01(\x01\"\xc3\x01\n\x10ListTasksRequest\x12\x0e\n\x06states\x18\x01 \x03(\t\x12\x0e\n\x06worker\x18\x02 \x01(\t\x12\x0c\n\x04node\x18\x03 \x01(\t\x12\x11\n\tparent_id\x18\x04 \x01(\t\x12\x0f\n\x07plan_id\x18\x05 \x01(\t\x12\x11\n\tpage_size\x18\x06 \x01(\r\x12\x12\n\npage_token\x18\x07 \x01(\t\x12\x0f\n\x07\x63ontext\x18\x0c \x01(\t\x12%\n\tby_change\x18\r \x01(\x0b\x32\x12.covey.v1.ByChange\"e\n\x08\x42yChange\x12\r\n\x05since\x18\x01 \x01(\x01\x12\x16\n\tsucceeded\x18\x02 \x01(\x08H\x00\x88\x01\x01\x12\x16\n\tunstarted\x18\x03 \x01(\x08H\x01\x88\x01\x01\x42\x0c\n\n_succeededB\x0c\n\n_unstarted\"`\n\x08TaskPage\x12\x1d\n\x05tasks\x18\x01 \x03(\x0b\x32\x0e.covey.v1.Task\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x12\n\x05total\x18\x03 \x01(\rH\x00\x88\x01\x01\x42\x08\n\x06_total\"5\n\x0fWaitTaskRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x11\n\ttimeout_s\x18\x02 \x01(\x01\"g\n\x11ReadOutputRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0e\n\x06offset\x18\x02 \x01(\r\x12\x0c\n\x04wait\x18\x03 \x01(\x08\x12\x12\n\nseen_state\x18\x04 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x05 \x01(\r\"\x83\x01\n\nOutputPage\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x13\n\x0bnext_offset\x18\x02 \x01(\r\x12\x13\n\x0btotal_chars\x18\x03 \x01(\r\x12\x0c\n\x04\x64one\x18\x04 \x01(\x08\x12\x0f\n\x07\x61ttempt\x18\x05 \x01(\r\x12\x0f\n\x07task_id\x18\x06 \x01(\t\x12\r\n\x05state\x18\x07 \x01(\t\"O\n\x0bPlannedTask\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12 \n\x04spec\x18\x02 \x01(\x0b\x32\x12.covey.v1.TaskSpec\x12\r\n\x05stays\x18\x03 \x01(\x08\"\x95\x01\n\x0fSendPlanRequest\x12\x0f\n\x07plan_id\x18\x01 \x01(\t\x12$\n\x05tasks\x18\x02 \x03(\x0b\x32\x15.covey.v1.PlannedTask\x12\x0e\n\x06revise\x18\x03 \x01(\x08\x12\x1c\n\x04\x62\x61se\x18\x04 \x01(\x0b\x32\x0e.covey.v1.Base\x12\x1d\n\x05\x62\x61ses\x18# \x03(\x0b\x32\x0e.covey.v1.Base\"k\n\tPlanReply\x12\x0f\n\x07plan_id\x18\x01 \x01(\t\x12\x1d\n\x05tasks\x18\x02 \x03(\x0b\x32\x0e.covey.v1.Task\x12\r\n\x05\x61\x64\x64\x65\x64\x18\x03 \x03(\t\x12\x0f\n\x07\x64ropped\x18\x04 \x03(\t\x12\x0e\n\x06prefix\x18\x05 \x01(\t\"Q\n\x08TaskTree\x12\x1d\n\x05tasks\x18\x01 \x03(\x0b\x32\x0e.covey.v1.Task\x12\x13\n\x0bunreachable\x18\x02 \x03(\t\x12\x11\n\ttruncated\x18\x03 \x01(\x08\".\n\x05Inbox\x12%\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x14.covey.v1.InboxEntry2\xb9\x05\n\x0bTaskService\x12?\n\x08SendTask\x12\x19.covey.v1.SendTaskRequest\x1a\x13.covey.v1.TaskReply\"\x03\x90\x02\x02\x12\x38\n\x07GetTask\x12\x18.covey.v1.GetTaskRequest\x1a\x0e.covey.v1.Task\"\x03\x90\x02\x01\x12@\n\tListTasks\x12\x1a.covey.v1.ListTasksRequest\x1a\x12.covey.v1.TaskPage\"\x03\x90\x02\x01\x12?\n\x08WaitTask\x12\x19.covey.v1.WaitTaskRequest\x1a\x13.covey.v1.TaskReply\"\x03\x90\x02\x02\x12\x44\n\nReadOutput\x12\x1b.covey.v1.ReadOutputRequest\x1a\x14.covey.v1.OutputPage\"\x03\x90\x02\x01\x12;\n\nCancelTask\x12\x18.covey.v1.AttemptRequest\x1a\x0e.covey.v1.Task\"\x03\x90\x02\x02\x12:\n\tRetryTask\x12\x18.covey.v1.AttemptRequest\x1a\x0e.covey.v1.Task\"\x03\x90\x02\x02\x12\x37\n\tWaiveTask\x12\x15.covey.v1.TaskRequest\x1a\x0e.covey.v1.Task\"\x03\x90\x02\x02\x12?\n\x08SendPlan\x12\x19.covey.v1.SendPlanRequest\x1a\x13.covey.v1.PlanReply\"\x03\x90\x02\x02\x12\x39\n\x07GetTree\x12\x15.covey.v1.TaskRequest\x1a\x12.covey.v1.TaskTree\"\x03\x90\x02\x01\x12\x38\n\tListInbox\x12\x15.covey.v1.TaskRequest\x1a\x0f.covey.v1.Inbox\"\x03\x90\x02\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x63ovey/v1/task_service.proto\x12\x08\x63ovey.v1\x1a\x15\x63ovey/v1/coding.proto\x1a\x13\x63ovey/v1/task.proto\"\xa7\x01\n\x0fSendTaskRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12 \n\x04spec\x18\x02 \x01(\x0b\x32\x12.covey.v1.TaskSpec\x12\x0c\n\x04wait\x18\x03 \x01(\x08\x12\x1c\n\x04\x62\x61se\x18\x04 \x01(\x0b\x32\x0e.covey.v1.Base\x12%\n\x05trace\x18\x0f \x01(\x0b\x32\x16.covey.v1.TraceContext\x12\x0e\n\x06origin\x18\x37 \x01(\t\"B\n\tTaskReply\x12\x1c\n\x04task\x18\x01 \x01(\x0b\x32\x0e.covey.v1.Task\x12\x17\n\x0fwait_registered\x18\x02 \x01(\x08\"/\n\x0bTaskRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\r\"^\n\x0eGetTaskRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x13\n\x0bwith_prompt\x18\x02 \x01(\x08\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\r\x12\x15\n\rwith_attempts\x18\x04 \x01(\x08\"E\n\x0e\x41ttemptRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\r\x12\x11\n\ttimeout_s\x18\x03 \x01(\x01\"\xc3\x01\n\x10ListTasksRequest\x12\x0e\n\x06states\x18\x01 \x03(\t\x12\x0e\n\x06worker\x18\x02 \x01(\t\x12\x0c\n\x04node\x18\x03 \x01(\t\x12\x11\n\tparent_id\x18\x04 \x01(\t\x12\x0f\n\x07plan_id\x18\x05 \x01(\t\x12\x11\n\tpage_size\x18\x06 \x01(\r\x12\x12\n\npage_token\x18\x07 \x01(\t\x12\x0f\n\x07\x63ontext\x18\x0c \x01(\t\x12%\n\tby_change\x18\r \x01(\x0b\x32\x12.covey.v1.ByChange\"e\n\x08\x42yChange\x12\r\n\x05since\x18\x01 \x01(\x01\x12\x16\n\tsucceeded\x18\x02 \x01(\x08H\x00\x88\x01\x01\x12\x16\n\tunstarted\x18\x03 \x01(\x08H\x01\x88\x01\x01\x42\x0c\n\n_succeededB\x0c\n\n_unstarted\"u\n\x08TaskPage\x12\x1d\n\x05tasks\x18\x01 \x03(\x0b\x32\x0e.covey.v1.Task\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x12\n\x05total\x18\x03 \x01(\rH\x00\x88\x01\x01\x12\x13\n\x0bunreachable\x18\x37 \x03(\tB\x08\n\x06_total\"5\n\x0fWaitTaskRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x11\n\ttimeout_s\x18\x02 \x01(\x01\"g\n\x11ReadOutputRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0e\n\x06offset\x18\x02 \x01(\r\x12\x0c\n\x04wait\x18\x03 \x01(\x08\x12\x12\n\nseen_state\x18\x04 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x05 \x01(\r\"\x83\x01\n\nOutputPage\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x13\n\x0bnext_offset\x18\x02 \x01(\r\x12\x13\n\x0btotal_chars\x18\x03 \x01(\r\x12\x0c\n\x04\x64one\x18\x04 \x01(\x08\x12\x0f\n\x07\x61ttempt\x18\x05 \x01(\r\x12\x0f\n\x07task_id\x18\x06 \x01(\t\x12\r\n\x05state\x18\x07 \x01(\t\"O\n\x0bPlannedTask\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12 \n\x04spec\x18\x02 \x01(\x0b\x32\x12.covey.v1.TaskSpec\x12\r\n\x05stays\x18\x03 \x01(\x08\"\xb7\x01\n\x0fSendPlanRequest\x12\x0f\n\x07plan_id\x18\x01 \x01(\t\x12$\n\x05tasks\x18\x02 \x03(\x0b\x32\x15.covey.v1.PlannedTask\x12\x0e\n\x06revise\x18\x03 \x01(\x08\x12\x1c\n\x04\x62\x61se\x18\x04 \x01(\x0b\x32\x0e.covey.v1.Base\x12\x1d\n\x05\x62\x61ses\x18# \x03(\x0b\x32\x0e.covey.v1.Base\x12\x0e\n\x06origin\x18\x37 \x01(\t\x12\x10\n\x08prefixed\x18\x38 \x01(\x08\"k\n\tPlanReply\x12\x0f\n\x07plan_id\x18\x01 \x01(\t\x12\x1d\n\x05tasks\x18\x02 \x03(\x0b\x32\x0e.covey.v1.Task\x12\r\n\x05\x61\x64\x64\x65\x64\x18\x03 \x03(\t\x12\x0f\n\x07\x64ropped\x18\x04 \x03(\t\x12\x0e\n\x06prefix\x18\x05 \x01(\t\"Q\n\x08TaskTree\x12\x1d\n\x05tasks\x18\x01 \x03(\x0b\x32\x0e.covey.v1.Task\x12\x13\n\x0bunreachable\x18\x02 \x03(\t\x12\x11\n\ttruncated\x18\x03 \x01(\x08\".\n\x05Inbox\x12%\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x14.covey.v1.InboxEntry2\xb9\x05\n\x0bTaskService\x12?\n\x08SendTask\x12\x19.covey.v1.SendTaskRequest\x1a\x13.covey.v1.TaskReply\"\x03\x90\x02\x02\x12\x38\n\x07GetTask\x12\x18.covey.v1.GetTaskRequest\x1a\x0e.covey.v1.Task\"\x03\x90\x02\x01\x12@\n\tListTasks\x12\x1a.covey.v1.ListTasksRequest\x1a\x12.covey.v1.TaskPage\"\x03\x90\x02\x01\x12?\n\x08WaitTask\x12\x19.covey.v1.WaitTaskRequest\x1a\x13.covey.v1.TaskReply\"\x03\x90\x02\x02\x12\x44\n\nReadOutput\x12\x1b.covey.v1.ReadOutputRequest\x1a\x14.covey.v1.OutputPage\"\x03\x90\x02\x01\x12;\n\nCancelTask\x12\x18.covey.v1.AttemptRequest\x1a\x0e.covey.v1.Task\"\x03\x90\x02\x02\x12:\n\tRetryTask\x12\x18.covey.v1.AttemptRequest\x1a\x0e.covey.v1.Task\"\x03\x90\x02\x02\x12\x37\n\tWaiveTask\x12\x15.covey.v1.TaskRequest\x1a\x0e.covey.v1.Task\"\x03\x90\x02\x02\x12?\n\x08SendPlan\x12\x19.covey.v1.SendPlanRequest\x1a\x13.covey.v1.PlanReply\"\x03\x90\x02\x02\x12\x39\n\x07GetTree\x12\x15.covey.v1.TaskRequest\x1a\x12.covey.v1.TaskTree\"\x03\x90\x02\x01\x12\x38\n\tListInbox\x12\x15.covey.v1.TaskRequest\x1a\x0f.covey.v1.Inbox\"\x03\x90\x02\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -56,37 +56,37 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_TASKSERVICE'].methods_by_name['ListInbox']._loaded_options = None
   _globals['_TASKSERVICE'].methods_by_name['ListInbox']._serialized_options = b'\220\002\001'
   _globals['_SENDTASKREQUEST']._serialized_start=86
-  _globals['_SENDTASKREQUEST']._serialized_end=237
-  _globals['_TASKREPLY']._serialized_start=239
-  _globals['_TASKREPLY']._serialized_end=305
-  _globals['_TASKREQUEST']._serialized_start=307
-  _globals['_TASKREQUEST']._serialized_end=354
-  _globals['_GETTASKREQUEST']._serialized_start=356
-  _globals['_GETTASKREQUEST']._serialized_end=450
-  _globals['_ATTEMPTREQUEST']._serialized_start=452
-  _globals['_ATTEMPTREQUEST']._serialized_end=521
-  _globals['_LISTTASKSREQUEST']._serialized_start=524
-  _globals['_LISTTASKSREQUEST']._serialized_end=719
-  _globals['_BYCHANGE']._serialized_start=721
-  _globals['_BYCHANGE']._serialized_end=822
-  _globals['_TASKPAGE']._serialized_start=824
-  _globals['_TASKPAGE']._serialized_end=920
-  _globals['_WAITTASKREQUEST']._serialized_start=922
-  _globals['_WAITTASKREQUEST']._serialized_end=975
-  _globals['_READOUTPUTREQUEST']._serialized_start=977
-  _globals['_READOUTPUTREQUEST']._serialized_end=1080
-  _globals['_OUTPUTPAGE']._serialized_start=1083
-  _globals['_OUTPUTPAGE']._serialized_end=1214
-  _globals['_PLANNEDTASK']._serialized_start=1216
-  _globals['_PLANNEDTASK']._serialized_end=1295
-  _globals['_SENDPLANREQUEST']._serialized_start=1298
-  _globals['_SENDPLANREQUEST']._serialized_end=1447
-  _globals['_PLANREPLY']._serialized_start=1449
-  _globals['_PLANREPLY']._serialized_end=1556
-  _globals['_TASKTREE']._serialized_start=1558
-  _globals['_TASKTREE']._serialized_end=1639
-  _globals['_INBOX']._serialized_start=1641
-  _globals['_INBOX']._serialized_end=1687
-  _globals['_TASKSERVICE']._serialized_start=1690
-  _globals['_TASKSERVICE']._serialized_end=2387
+  _globals['_SENDTASKREQUEST']._serialized_end=253
+  _globals['_TASKREPLY']._serialized_start=255
+  _globals['_TASKREPLY']._serialized_end=321
+  _globals['_TASKREQUEST']._serialized_start=323
+  _globals['_TASKREQUEST']._serialized_end=370
+  _globals['_GETTASKREQUEST']._serialized_start=372
+  _globals['_GETTASKREQUEST']._serialized_end=466
+  _globals['_ATTEMPTREQUEST']._serialized_start=468
+  _globals['_ATTEMPTREQUEST']._serialized_end=537
+  _globals['_LISTTASKSREQUEST']._serialized_start=540
+  _globals['_LISTTASKSREQUEST']._serialized_end=735
+  _globals['_BYCHANGE']._serialized_start=737
+  _globals['_BYCHANGE']._serialized_end=838
+  _globals['_TASKPAGE']._serialized_start=840
+  _globals['_TASKPAGE']._serialized_end=957
+  _globals['_WAITTASKREQUEST']._serialized_start=959
+  _globals['_WAITTASKREQUEST']._serialized_end=1012
+  _globals['_READOUTPUTREQUEST']._serialized_start=1014
+  _globals['_READOUTPUTREQUEST']._serialized_end=1117
+  _globals['_OUTPUTPAGE']._serialized_start=1120
+  _globals['_OUTPUTPAGE']._serialized_end=1251
+  _globals['_PLANNEDTASK']._serialized_start=1253
+  _globals['_PLANNEDTASK']._serialized_end=1332
+  _globals['_SENDPLANREQUEST']._serialized_start=1335
+  _globals['_SENDPLANREQUEST']._serialized_end=1518
+  _globals['_PLANREPLY']._serialized_start=1520
+  _globals['_PLANREPLY']._serialized_end=1627
+  _globals['_TASKTREE']._serialized_start=1629
+  _globals['_TASKTREE']._serialized_end=1710
+  _globals['_INBOX']._serialized_start=1712
+  _globals['_INBOX']._serialized_end=1758
+  _globals['_TASKSERVICE']._serialized_start=1761
+  _globals['_TASKSERVICE']._serialized_end=2458
 # @@protoc_insertion_point(module_scope)

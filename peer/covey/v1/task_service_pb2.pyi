@@ -33,10 +33,15 @@ class SendTaskRequest(_message.Message):
     WAIT_FIELD_NUMBER: _builtins.int
     BASE_FIELD_NUMBER: _builtins.int
     TRACE_FIELD_NUMBER: _builtins.int
+    ORIGIN_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     """Make one before the first try, and repeats are safe. If empty, the node makes one."""
     wait: _builtins.bool
     """Go on as WaitTask does."""
+    origin: _builtins.str
+    """Hands it over to this node, which becomes its origin. The name of the user's home keeps it there. If empty, it goes
+    where it is already, or where the work that it builds on is, or else by the setting `tasks.default_origin`.
+    """
     @_builtins.property
     def spec(self) -> _task_pb2.TaskSpec: ...
     @_builtins.property
@@ -55,10 +60,11 @@ class SendTaskRequest(_message.Message):
         wait: _builtins.bool = ...,
         base: _coding_pb2.Base | None = ...,
         trace: _task_pb2.TraceContext | None = ...,
+        origin: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "spec", b"spec", "trace", b"trace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "spec", b"spec", "task_id", b"task_id", "trace", b"trace", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "origin", b"origin", "spec", b"spec", "task_id", b"task_id", "trace", b"trace", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -275,22 +281,28 @@ class TaskPage(_message.Message):
     TASKS_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     TOTAL_FIELD_NUMBER: _builtins.int
+    UNREACHABLE_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
     """Empty on the last page."""
     total: _builtins.int
     """With `by_change`: how many tasks all the pages hold."""
     @_builtins.property
     def tasks(self) -> _containers.RepeatedCompositeFieldContainer[_task_pb2.Task]: ...
+    @_builtins.property
+    def unreachable(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Origins of handed-over work that could not be asked, and whose part is missing."""
+
     def __init__(
         self,
         *,
         tasks: _abc.Iterable[_task_pb2.Task] | None = ...,
         next_page_token: _builtins.str = ...,
         total: _builtins.int | None = ...,
+        unreachable: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_total", b"_total", "total", b"total"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_total", b"_total", "next_page_token", b"next_page_token", "tasks", b"tasks", "total", b"total"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_total", b"_total", "next_page_token", b"next_page_token", "tasks", b"tasks", "total", b"total", "unreachable", b"unreachable"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__total: _TypeAlias = _typing.Literal["total"]  # noqa: Y015
     _WhichOneofArgType__total: _TypeAlias = _typing.Literal["_total", b"_total"]  # noqa: Y015
@@ -442,9 +454,15 @@ class SendPlanRequest(_message.Message):
     REVISE_FIELD_NUMBER: _builtins.int
     BASE_FIELD_NUMBER: _builtins.int
     BASES_FIELD_NUMBER: _builtins.int
+    ORIGIN_FIELD_NUMBER: _builtins.int
+    PREFIXED_FIELD_NUMBER: _builtins.int
     plan_id: _builtins.str
     revise: _builtins.bool
     """The plan may differ from the stored one: new tasks are added, and open ones left out are dropped."""
+    origin: _builtins.str
+    """As in SendTaskRequest."""
+    prefixed: _builtins.bool
+    """Its tasks are named `PLAN/ID`, also if none of their ids is taken. It counts when the plan is first accepted."""
     @_builtins.property
     def tasks(self) -> _containers.RepeatedCompositeFieldContainer[Global___PlannedTask]: ...
     @_builtins.property
@@ -461,10 +479,12 @@ class SendPlanRequest(_message.Message):
         revise: _builtins.bool = ...,
         base: _coding_pb2.Base | None = ...,
         bases: _abc.Iterable[_coding_pb2.Base] | None = ...,
+        origin: _builtins.str = ...,
+        prefixed: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["base", b"base"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "bases", b"bases", "plan_id", b"plan_id", "revise", b"revise", "tasks", b"tasks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "bases", b"bases", "origin", b"origin", "plan_id", b"plan_id", "prefixed", b"prefixed", "revise", b"revise", "tasks", b"tasks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -27,7 +27,7 @@ from covey_node.operations.finding import Finder
 from covey_node.operations.registry import Operations, beyond_the_grant
 from covey_node.pacing import one_slice
 from covey_node.store.transaction import Reader
-from covey_node.tasks import kin, rows
+from covey_node.tasks import handed, kin, rows
 from covey_node.tasks.changes import Changes
 from covey_node.users.callers import Caller
 
@@ -89,9 +89,8 @@ class Events:
         if caller.families:
             raise beyond_the_grant("a stream of all tasks", self._finder.node)
         await self._changes.turnstile.wait(caller.scope)
-        return await _stream(
-            request, self._of_all_at_home(caller) if self._is_away(caller) else self._of_all(caller.scope)
-        )
+        is_far = self._is_away(caller) or handed.origins_of(self._db, caller.scope)
+        return await _stream(request, self._of_all_at_home(caller) if is_far else self._of_all(caller.scope))
 
     async def _serve_one(self, request: web.Request) -> web.StreamResponse:
         place = _PLACE.fullmatch(request.headers.get(hdrs.LAST_EVENT_ID, ""))
@@ -145,7 +144,11 @@ class Events:
     async def _of_one(self, caller: Caller, task_id: str, attempt: int, offset: int) -> _Events:
         told = None
         while True:
-            row = None if self._is_away(caller) else kin.resolve(self._db, caller, task_id)
+            row = (
+                None
+                if self._is_away(caller) or handed.of_task(self._db, caller.scope, task_id)
+                else kin.resolve(self._db, caller, task_id)
+            )
             # The next change is asked for before anything is written, so that none can be missed.
             wakes: list[asyncio.Future[Any]]
             if row:

@@ -17,6 +17,7 @@ from covey.worktrees import imply_worktree
 from covey_node.cli.inputs import span
 from covey_node.cli.kit import Group, connected
 from covey_node.cli.landing import push_option, require_landing
+from covey_node.cli.origins import origin_option, tell_of_handover
 from covey_node.cli.paging import paged, print_list
 from covey_node.cli.printing import advise, answer
 from covey_node.cli.text import Line, Styled, bold, count, dim, some, table
@@ -38,17 +39,20 @@ _prefix = click.option(
 @click.argument("file")
 @click.option("--revise", is_flag=True, help="Add the file's new tasks, and drop open ones that it lacks.")
 @click.option("--land", is_flag=True, help="Test the finished work as merged, and move this branch to it.")
+@origin_option
 @push_option
 @_wait
 @_prefix
 @connected
-async def send(client: Client, file: str, revise: bool, land: bool, push: str, wait: bool, prefix: str) -> None:
+async def send(
+    client: Client, file: str, revise: bool, land: bool, origin: str, push: str, wait: bool, prefix: str
+) -> None:
     """Send all tasks of a YAML or JSON file, or none."""
     plan = read_plan(file, prefix=prefix)
     lands = land or any(task.spec.land for task in plan.tasks)
     require_landing(push, lands)
     landing = {task.task_id for task in to_land(plan)} if land else set()
-    reply = await client.send_plan(plan, revise=revise, land=land)
+    reply = await client.send_plan(plan, revise=revise, land=land, origin=origin)
     dropped = f", dropped {some(reply.dropped)}" if reply.dropped else ""
     news = f"{len(reply.added):,} new" if reply.added else "none new"
     advise(["Plan ", bold(reply.plan_id), f": {count(len(reply.tasks), 'task')}, {news}{dropped}"])
@@ -56,6 +60,7 @@ async def send(client: Client, file: str, revise: bool, land: bool, push: str, w
         advise(dim(f"Other work had one of its ids, so its tasks are named {reply.prefix}ID."))
     if land and (staying := [task.task_id for task in plan.tasks if task.task_id not in landing]):
         advise(Styled(f"Not to land, as the file has it: {some(staying)}", "yellow"))
+    tell_of_handover(reply.tasks)
     if lands and (wait or push):
         await wait_for_plan(client, reply.plan_id, push=push)
         return

@@ -96,7 +96,8 @@ async def task_status(call: Call, given: WhichTasks) -> str:
         page_token=given.page_token,
     )
     page = await call.ask("ListTasks", request, TaskPage)
-    return as_json(tasks=[standing(task) for task in page.tasks], next_page_token=page.next_page_token)
+    missing = {"unreachable": list(page.unreachable)} if page.unreachable else {}
+    return as_json(tasks=[standing(task) for task in page.tasks], next_page_token=page.next_page_token, **missing)
 
 
 class WhichPage(Arguments):

@@ -9,6 +9,7 @@ from covey_node.cli.commands.task import task_ids_argument, wait_option
 from covey_node.cli.inputs import EFFORT, POSITIVE, pairs, span, text_or_stdin
 from covey_node.cli.kit import Group, connected, stacked
 from covey_node.cli.landing import push_option, require_landing, see_through
+from covey_node.cli.origins import origin_option, tell_of_handover
 from covey_node.cli.printing import answer
 from covey_node.cli.views.watcher import waiting_text
 from covey_node.cli.waiting import acknowledge, wait_for_many, wait_for_one
@@ -32,6 +33,7 @@ _send_options = stacked(
     click.option("--base", metavar="REF|TASK", help="A worktree from this commit, or from that task's work."),
     click.option("--dirty", is_flag=True, help="A worktree that has your uncommitted changes."),
     click.option("--land", is_flag=True, help="Test the finished work as merged, and move this branch to it."),
+    origin_option,
     click.option("--due", metavar="TIME", help="When a result is due: 30m, or ISO 8601 with a zone."),
     click.option("--type", metavar="TYPE", help="Your word for the sort of work, such as review."),
     click.option("--model", metavar="NAME", help="For an agent: a named model of its node, or one of its own."),
@@ -57,6 +59,7 @@ async def _send(
         raise click.UsageError("Give either PROMPT or --prompt-file.")
     require_landing(push, lands := options.get("land"))
     task = await client.send(worker, text_or_stdin(typed or ""), task_id=task_id, **options)
+    tell_of_handover([task])
     await acknowledge(client, task, wait=(wait := wait or bool(push)), follow=follow)
     if lands and (wait or follow):
         await see_through(client, task.task_id, push)
