@@ -191,7 +191,7 @@ async def test_a_named_users_command_moves_their_branch(mesh, ada, app):
 
 async def test_the_default_origin_takes_a_users_work_but_no_turns_and_a_profile_is_not_shed_in_silence(mesh, me, app):
     profile = {"name": "mine", "command": ["true"], "repository": str(app.path), "roles": ["coder"]}
-    await me.configure({"tasks.default_origin": "hub", "task_acceptance.profiles": [profile]})
+    await me.configure({"tasks.default_origin": "hub", "task_acceptance": {"enabled": True, "profiles": [profile]}})
     try:
         assert (await me.run("author", "true")).origin == "hub"
         assert (await me.run("author", "true", origin="laptop")).origin == "laptop"
@@ -202,7 +202,7 @@ async def test_the_default_origin_takes_a_users_work_but_no_turns_and_a_profile_
         with pytest.raises(WrongState, match="profile mine of laptop guards main"):
             await me.send("author", "true", land=True, repository=app.path)
     finally:
-        await me.configure({"tasks.default_origin": None, "task_acceptance.profiles": None})
+        await me.configure({"tasks.default_origin": None, "task_acceptance": None})
 
 
 async def test_while_the_origin_is_down_nothing_runs_in_its_place_and_lists_say_so(mesh, me):

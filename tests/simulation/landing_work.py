@@ -39,6 +39,9 @@ class Job:
 
 
 class LandingWork:
+    # The node that has the queue.
+    origin = NODE
+
     def __init__(self, is_owner):
         self.world = self.git = None
         self.is_owner, self.landings = is_owner, Landings(self.call)
@@ -60,7 +63,7 @@ class LandingWork:
         self.world.spawn(lander.start())
 
     def entries(self):
-        return records.select(self.world.stores[NODE].reader, "1 ORDER BY seq")
+        return records.select(self.world.stores[self.origin].reader, "1 ORDER BY seq")
 
     def committed(self, name):
         self._hold_to(landing_promises.of_each_commit)
@@ -136,7 +139,7 @@ class LandingWork:
             git.refs[MAIN] = git.commit(files, [git.refs[MAIN]], "Mine")
 
     async def run_check(self, commit, output):
-        store = self.world.stores[NODE]
+        store = self.world.stores[self.origin]
         output.write_text("")
         await self.git.pause(1.5)
         await store.live(crash=True)

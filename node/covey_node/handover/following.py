@@ -45,6 +45,8 @@ M = TypeVar("M", bound=Message)
 
 _BACKOFF = Backoff.doubling(0.1, 10.0)
 _PAGE = 200
+# A round also renews the seal, so there is one this often even if nothing happens.
+_RENEW_S = 3600
 # Between two rounds it rests for this many times as long as the origin took to say how all stands, and a little more.
 _REST, _LEAST_REST_S = 4, 0.05
 # How long after its end an origin is asked whether it still keeps the work, and how long work that it has not heard of
@@ -110,7 +112,7 @@ class Following:
                 if not (is_held_up := await self._is_held_up_after(partial(self._round, origin, marks))):
                     pauses.reset()
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(stirred.wait(), pauses.next_s() if is_held_up else MAX_WAIT_S)
+                    await asyncio.wait_for(stirred.wait(), pauses.next_s() if is_held_up else _RENEW_S)
         finally:
             listening.cancel()
             del self._stirred[origin]
@@ -152,7 +154,7 @@ class Following:
             query = HandoverQuery(asked=[Handover(kind=each.kind, name=each.name, path=each.path) for each in asked])
             answers = list(zip(asked, (news := await self._read(origin, query)).handovers, strict=False))
             standings |= {record.seq: standing for record, standing in answers if standing.queue_id}
-            if changed := [answer for answer in answers if _has_changed(*answer)]:
+            if changed := [answer for answer in answers if _has_changed(*answer, marks)]:
                 await self._store.write(partial(_note, changed, has_started))
         took_s, is_held_up = self._clock.now() - began, False
         news = news or await self._read(origin, HandoverQuery())
@@ -162,6 +164,7 @@ class Following:
             if (standing := standings.get(record.seq)) and marks.get(record.seq) != standing.mark:
                 if await self._move(record):
                     marks[record.seq] = standing.mark
+                    self._stirred[origin].set()
                 else:
                     is_held_up = True
         if tidied := [entry.id for entry in news.untidy if await self._tidy(origin, entry)]:
@@ -218,7 +221,10 @@ class Following:
         return await self._calling.read(origin, query, next(iter(still_open), None))
 
 
-def _has_changed(record: Record, standing: Handover) -> bool:
+def _has_changed(record: Record, standing: Handover, marks: dict[int, str]) -> bool:
+    """A queue stays open until it has heard of the last move, also if all was taken out of it meanwhile."""
+    if standing.queue_id and record.is_written_here and marks.get(record.seq) != standing.mark:
+        standing.is_at_work = True
     return not (standing.is_at_work and record.state == Standing.OPEN and standing.queue_id == record.queue_id)
 
 

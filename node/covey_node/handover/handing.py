@@ -166,7 +166,7 @@ class Handing:
                 await self._reserve(record, ids[_IDS_AT_ONCE:], reserved)
                 yield record
             except CoveyError as error:
-                if not (isinstance(error, Unavailable | StorageFailed) or type(error) is CoveyError):
+                if not _may_have_acted(error):
                     await self._release(record, reserved)
                     if is_new:
                         await self._store.write(partial(handed.forget, record=record))
@@ -187,3 +187,8 @@ class Handing:
     async def _release(self, record: Record, ids: list[str]) -> None:
         for at in range(0, len(ids), _IDS_AT_ONCE):
             await self._store.write(partial(handed.release, record=record, task_ids=ids[at : at + _IDS_AT_ONCE]))
+
+
+def _may_have_acted(error: CoveyError) -> bool:
+    """Any other error is a refusal, which stores nothing."""
+    return isinstance(error, Unavailable | StorageFailed) or type(error) is CoveyError

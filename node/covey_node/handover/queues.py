@@ -4,6 +4,7 @@ Such a queue is that of a named user: the origin tests, and another moves the br
 shown with the origin's number before them, so that each says where it is.
 """
 
+import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -65,12 +66,20 @@ class Queues:
             return await self._land(caller, node, request)
         request.landed[:] = [each for each in request.landed if each < _OWN_IDS]
         listed = await self._operations.here(caller, method, request, wire.LandingList)
-        if not (request.sources or records.open_in(self._store.reader, listed.queues[0].id)):
-            # Whoever goes on to wait for the branch's queue means the one that has work.
-            key, tip = handed.key_of(Kind.QUEUE, request.into.branch, request.into.path), listed.queues[0].tip
-            for record in handed.by_key(self._store.reader, caller.scope, key):
-                if record.state == handed.Standing.OPEN and record.queue_id:
-                    listed.queues.insert(0, wire.LandingQueue(id=shown_id(record.origin, record.queue_id), tip=tip))
+        ours, key = listed.queues[0], handed.key_of(Kind.QUEUE, request.into.branch, request.into.path)
+        is_idle = not records.open_in(self._store.reader, ours.id)
+        for record in [] if request.sources else handed.by_key(self._store.reader, caller.scope, key):
+            queue_id = shown_id(record.origin, record.queue_id)
+            if queue_id and not record.is_written_here:
+                # A command that was killed may have moved the branch without a word.
+                with contextlib.suppress(Unavailable, NotFound, TimeoutError):
+                    async with asyncio.timeout(GATHERING_S):
+                        await self.report(
+                            caller, "ReportBranch", wire.BranchReport(queue_id=queue_id, tip=request.into)
+                        )
+            if queue_id and is_idle and record.state == handed.Standing.OPEN:
+                # Whoever goes on to wait for the branch's queue means the one that has work.
+                listed.queues.insert(0, wire.LandingQueue(id=queue_id, tip=ours.tip))
         return listed
 
     async def list(self, caller: Caller, method: str, request: wire.ListLandingsRequest) -> wire.LandingList:
