@@ -29,6 +29,7 @@ class Sizes:
     # Another checkout of Covey, whose nodes are flooded in place of this one's, or measured beside them.
     checkout: str = ""
     landings: int = 20
+    bundle_mb: int = 100
     # The rounds of `against`.
     new_nodes: int = 20
 
@@ -64,5 +65,6 @@ SMOKE = Sizes(
     soak_s=0.3,
     flood_scale=0.01,
     landings=3,
+    bundle_mb=1,
     new_nodes=1,
 )

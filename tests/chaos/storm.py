@@ -14,6 +14,8 @@ from tests.cluster import Node, python_worker, until, until_linked
 CONCURRENCY = 64
 FAULTS_AT_ONCE = 4
 SETTLING_S = 240
+# These accept no connection, so all between them goes through one of the others.
+RELAYED = "de"
 
 
 class Storm:
@@ -30,7 +32,7 @@ class Storm:
             self.folder / name,
             name,
             env={"CHAOS_RUNS": str(runs), "CHAOS_NODE": name},
-            listen={"api": f"{address}:7400", "mesh": f"{address}:7401"},
+            listen={"api": f"{address}:7400", "mesh": "off" if name in RELAYED else f"{address}:7401"},
             workers={"work": python_worker("chaos.work:work", concurrency=CONCURRENCY)},
         )
         node.wrapper = self.network.inside(name)
@@ -117,6 +119,8 @@ class Storm:
         print(f"{len(self.struck)} faults: {_tally(fault.kind for fault in self.struck)}")
         print(f"{statistics.median(self.open_at_strikes or [0]):.0f} tasks were open at the median fault")
         print(f"{self.dropped:,} packets dropped, {sum(runs.total() for runs in evidence.runs.values()):,} runs")
+        links = sum(node.log().count(f"Linked to {RELAYED[1]} through") for node in self.nodes.values())
+        print(f"{links} links through a relay")
         return wrong
 
 

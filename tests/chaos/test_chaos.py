@@ -29,6 +29,7 @@ def test_five_nodes_lose_nothing_and_repeat_nothing_through_each_kind_of_fault()
     assert run.returncode == 0, said
     assert all(f"1 {kind}" in said for kind in faults.KINDS)
     assert "\n0 packets dropped" not in said
+    assert "\n0 links through a relay" not in said
     assert f"covey-chaos-{run.pid}-" not in subprocess.check_output(["ip", "netns"], text=True)
 
 

@@ -34,6 +34,11 @@ async def test_tasks_that_seem_to_wait_for_each_other_are_still_drawn():
     assert len((await task_graph(tasks, tasks[0])).boxes) == 2
 
 
+def test_the_map_tells_a_relayed_link_from_a_direct_one():
+    peers = [Peer(name="hub", connected=True), Peer(name="laptop", connected=True, relay="hub")]
+    assert [line.kind for line in mesh_map(Status(node="a", peers=peers), []).lines] == ["linked", "linked relayed"]
+
+
 def test_a_big_mesh_still_shows_the_peer_that_is_down():
     drawn = mesh_map(Status(node="a", peers=[Peer(name=f"n{n}", connected=n != 99) for n in range(100)]), [])
     assert "n99" in [box.of.name for box in drawn.boxes] and drawn.left_out == 100 - MAX_MAP_PEERS

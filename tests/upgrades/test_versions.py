@@ -7,14 +7,14 @@ import sqlite3
 
 import pytest
 
-from covey.errors import PermissionDenied, WrongState
+from covey.errors import NoRoute, PermissionDenied, WrongState
 from covey.mesh import link
 from covey_node.clock import Clock
 from covey_node.membership import links
 from covey_node.store.migrate import FORMAT_VERSION
 from tests.app.in_process import serving
 from tests.app.kit import PlainPeer
-from tests.cluster import Node, python_worker, until, until_task
+from tests.cluster import Node, python_worker, until, until_linked, until_task
 from tests.delegation.test_grants import after, delegating, leaving
 from tests.upgrades.test_work_in_flight import released  # noqa: F401
 
@@ -153,6 +153,27 @@ async def test_a_node_gives_the_leave_of_a_released_one_only_to_those_whose_upgr
     await laptop.restart()
     async with laptop.client() as owner:
         assert {peer.name: peer.knows_no_grants for peer in await owner.peers()} == {"hub": True, "other": False}
+
+
+@pytest.mark.system
+async def test_a_released_node_is_no_relay_and_no_end_until_it_is_upgraded(cluster, released):  # noqa: F811
+    old, dials_out = {"env": {"PYTHONPATH": released}}, ECHO | {"listen": {"mesh": "off"}}
+    _, hub, new, laptop = cluster.mesh(first=old, hub={}, new=dials_out, laptop=dials_out | old)
+
+    async def is_refused():
+        return any(peer.name == "laptop" and peer.reason.startswith("no_route") for peer in await client.peers())
+
+    async with new.client() as client:
+        await until(client, is_refused)
+        with pytest.raises(NoRoute):
+            await client.send("echo@laptop", "not yet")
+        laptop.env = {}
+        await laptop.restart()
+        await until_linked(client, "laptop")
+        assert (await client.run("echo@laptop", "now")).report == "now"
+        hub.kill()
+        await until_linked(client, "laptop", connected=False)
+        assert [peer.name for peer in await client.peers() if peer.connected] == ["first"]
 
 
 async def knows_grants(client, name):

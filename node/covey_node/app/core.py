@@ -245,7 +245,7 @@ class Core:
         self.dispatcher.on_load_changed.append(self.workers.load_changed)
         self.workers.on_changed.append(self.changes.touch_everyone)
         directory.on_changed.append(self.changes.touch_everyone)
-        self.mesh.relayed.faults_changed = self.changes.touch_everyone
+        self.mesh.relay_search.faults_changed = self.changes.touch_everyone
         live.on_changed.append(self.workers.settings_changed)
         self.pauses.on_changed.append(self.workers.settings_changed)
         self.catalog.on_changed.append(self.workers.settings_changed)

@@ -52,7 +52,7 @@ class Mesh:
         self.reach = Reach(home, identity, directory, self.links)
         self.circuits = circuits = Circuits(identity.name, self.links)
         self.relay = Relay(identity.name, self.links, circuits)
-        search = RelaySearch(identity.name, self.links, circuits)
+        self.relay_search = search = RelaySearch(identity.name, self.links, circuits)
         self.relayed = RelayedLinks(identity.name, directory, self.links, search, self.versions)
         sockets = CircuitSockets(identity.name, home.sockets, circuits, self.reach.mesh)
         self.dialer = Dialer(identity, directory, self.links, self.relayed, sockets)

@@ -41,7 +41,6 @@ class RelayedLinks:
         self._retiring: dict[Link, asyncio.Task[None]] = {}
         # Set once it is no use to wait for a direct link.
         self._no_direct = defaultdict[str, asyncio.Event](asyncio.Event)
-        self.faults_changed: Callable[[], None] = lambda: None
         links.may_be_relayed = self._is_possible
         links.on_switched.append(self._switched)
         links.on_overtaken.append(self._overtaken)
@@ -94,7 +93,7 @@ class RelayedLinks:
             del self._no_direct[peer]
 
     async def _keep_linked(self, peer: str) -> None:
-        pauses, pause_s = _BACKOFF.pauses(), 0.0
+        pauses, pause_s, said = _BACKOFF.pauses(), 0.0, set[str]()
         while self._is_wanted(peer) and (dial := self._dial):
             if (self._links.address or self._links.address_of(peer)) and not self._no_direct[peer].is_set():
                 with contextlib.suppress(TimeoutError):
@@ -110,11 +109,13 @@ class RelayedLinks:
                 if self._is_wanted(peer):
                     await dial(peer, relay)
                     pauses.reset()
+                    said.clear()
             except CoveyError as error:
-                if self._links.relay_faults.get(peer) != error.message and not self._links.get(peer):
+                if error.message not in said and not self._links.get(peer):
+                    said.add(error.message)
                     self._links.relay_faults[peer] = error.message
                     log.info("No link to %s through %s: %s", peer, relay, error.message)
-                    self.faults_changed()
+                    self._search.faults_changed()
             pause_s = pauses.next_s()
 
     def _overtaken(self, link: Link) -> None:

@@ -9,7 +9,7 @@ So a member that is simply down costs each of the others a few questions, once, 
 import asyncio
 import contextlib
 import zlib
-from collections.abc import Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -39,6 +39,8 @@ class RelaySearch:
         self._is_round_due = False
         # Peers of which a neighbour has said that they run a release without relays.
         self.too_old: set[str] = set()
+        # Told when there is more to say on why a peer has no link.
+        self.faults_changed: Callable[[], None] = lambda: None
         links.on_switched.append(self._switched)
 
     async def next_relay(self, peer: str, ask_after_s: float) -> str | None:
@@ -102,7 +104,9 @@ class RelaySearch:
 
     def _note(self, neighbour: str, offer: RelayOffer) -> None:
         """One that would decline is tried all the same: it says why, and may have changed its mind."""
-        self.too_old.update(self._sought.keys() & offer.too_old)
+        if found := (self._sought.keys() & offer.too_old) - self.too_old:
+            self.too_old |= found
+            self.faults_changed()
         for peer in offer.peers:
             if sought := self._sought.get(peer):
                 self.too_old.discard(peer)
