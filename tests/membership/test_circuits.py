@@ -39,8 +39,9 @@ class Member:
     def __init__(self, name):
         self.name, self.links, self.on_frame, self.on_closed, self.taken = name, {}, [], [], []
         self.get, self.answer = self.links.get, lambda *_: None
+        self.on_switched = []
         self.circuits = Circuits(name, self)
-        self.relay = Relay(name, self, self.circuits)
+        self.relay = Relay(name, self, self.circuits, None)
         self.circuits.takers["source"] = self._take
 
     def _take(self, circuit, source):
@@ -208,7 +209,9 @@ def searched(count, is_linked, pairs, declines=lambda name: False):
             asked[node] += 1
             return RelayOffer(peers=[p for p in query.peers if is_linked(neighbour, p)], declines=declines(neighbour))
 
-        links = SimpleNamespace(on_switched=[], get=link_to, call=call, peers=lambda: [n for n in names if n != node])
+        links = SimpleNamespace(
+            on_switched=[], on_frame=[], get=link_to, call=call, peers=lambda: [n for n in names if n != node]
+        )
         search = RelaySearch(node, links, SimpleNamespace(link_to=link_to))
         while declines(relay := await search.next_relay(peer, 0 if node not in asked else 7200)):
             pass

@@ -51,7 +51,7 @@ class Mesh:
         self.versions = Versions(store, self.links, directory.holders)
         self.reach = Reach(home, identity, directory, self.links)
         self.circuits = circuits = Circuits(identity.name, self.links)
-        self.relay = Relay(identity.name, self.links, circuits)
+        self.relay = Relay(identity.name, self.links, circuits, self.versions.knows_no_grants)
         self.relay_search = search = RelaySearch(identity.name, self.links, circuits)
         self.relayed = RelayedLinks(identity.name, directory, self.links, search, self.versions)
         sockets = CircuitSockets(identity.name, home.sockets, circuits, self.reach.mesh)

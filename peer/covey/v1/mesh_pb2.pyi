@@ -533,6 +533,7 @@ class Frame(_message.Message):
     ANSWERS_FIELD_NUMBER: _builtins.int
     CIRCUITS_FIELD_NUMBER: _builtins.int
     NEWS_FIELD_NUMBER: _builtins.int
+    OFFER_FIELD_NUMBER: _builtins.int
     acknowledged: _builtins.int
     """Everything up to this `seq` is on the sender's disk."""
     @_builtins.property
@@ -561,6 +562,10 @@ class Frame(_message.Message):
     def news(self) -> Global___RosterNews:
         """Handled with `roster`. A peer that greets without it is sent the whole list at each change."""
 
+    @_builtins.property
+    def offer(self) -> _relay_pb2.RelayOffer:
+        """Unasked, about a released node that has just linked to the sender, since that will look for no relay itself."""
+
     def __init__(
         self,
         *,
@@ -574,10 +579,11 @@ class Frame(_message.Message):
         answers: _abc.Iterable[_batch_pb2.Answer] | None = ...,
         circuits: _abc.Iterable[_relay_pb2.CircuitPart] | None = ...,
         news: Global___RosterNews | None = ...,
+        offer: _relay_pb2.RelayOffer | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "catalog", b"catalog", "delivery", b"delivery", "hello", b"hello", "load", b"load", "news", b"news", "roster", b"roster"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "catalog", b"catalog", "delivery", b"delivery", "hello", b"hello", "load", b"load", "news", b"news", "offer", b"offer", "roster", b"roster"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["acknowledged", b"acknowledged", "answers", b"answers", "calls", b"calls", "catalog", b"catalog", "circuits", b"circuits", "delivery", b"delivery", "hello", b"hello", "load", b"load", "news", b"news", "roster", b"roster"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acknowledged", b"acknowledged", "answers", b"answers", "calls", b"calls", "catalog", b"catalog", "circuits", b"circuits", "delivery", b"delivery", "hello", b"hello", "load", b"load", "news", b"news", "offer", b"offer", "roster", b"roster"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

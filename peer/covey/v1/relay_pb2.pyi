@@ -127,7 +127,7 @@ class RelayOffer(_message.Message):
     def peers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def too_old(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Those that run a release which cannot be the end of a circuit."""
+        """Those, linked or not, that run a release which cannot be the end of a circuit."""
 
     def __init__(
         self,

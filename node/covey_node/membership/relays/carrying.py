@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import partial
 
 from covey.errors import Unavailable
+from covey.v1.mesh_pb2 import Frame
 from covey.v1.relay_pb2 import CircuitOpening, RelayOffer, RelayQuery
 from covey_node.membership.links import Links
 from covey_node.membership.relays.circuits import SINCE_PROTOCOL, Circuit, Circuits, End
@@ -35,8 +36,8 @@ class _Passage:
 
 
 class Relay:
-    def __init__(self, node: str, links: Links, circuits: Circuits) -> None:
-        self._node, self._links, self._circuits = node, links, circuits
+    def __init__(self, node: str, links: Links, circuits: Circuits, is_released: Callable[[str], bool]) -> None:
+        self._node, self._links, self._circuits, self._is_released = node, links, circuits, is_released
         # The circuit that goes on, by the one that came in.
         self.carried: dict[Circuit, Circuit] = {}
         # By whether they are for bundles, and by who began them. All count under "" too.
@@ -44,6 +45,7 @@ class Relay:
         self.is_on: Callable[[], bool] = lambda: True
         self.is_short_of_memory: Callable[[], bool] = lambda: False
         circuits.takers["target"] = self._take
+        links.on_switched.append(self._switched)
         links.answer("FindRelay", RelayQuery, self._offer)
 
     def settings_changed(self) -> None:
@@ -64,9 +66,16 @@ class Relay:
     async def _offer(self, asker: str, query: RelayQuery) -> RelayOffer:
         offer = RelayOffer(declines=bool(self._objection(asker, bulk=False)))
         for peer in query.peers:
-            if (link := self._links.get(peer)) and not link.relay:
-                (offer.peers if link.protocol >= SINCE_PROTOCOL else offer.too_old).append(peer)
+            if self._circuits.link_to(peer):
+                offer.peers.append(peer)
+            elif self._links.is_peer(peer) and self._is_released(peer):
+                offer.too_old.append(peer)
         return offer
+
+    def _switched(self, peer: str) -> None:
+        """So that those who cannot dial it refuse work for it, which could never get there."""
+        if (link := self._links.get(peer)) and link.protocol < SINCE_PROTOCOL and not self._links.address_of(peer):
+            self._links.broadcast(lambda: Frame(offer=RelayOffer(too_old=[peer])))
 
     def _take(self, inward: Circuit, target: str) -> End:
         """Only members have links, and a removal closes them, so only members are relayed for."""

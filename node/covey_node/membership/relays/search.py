@@ -14,6 +14,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from covey.errors import CoveyError
+from covey.mesh.link import Link
+from covey.v1.mesh_pb2 import Frame
 from covey.v1.relay_pb2 import RelayOffer, RelayQuery
 from covey_node.membership.links import Links
 from covey_node.membership.relays.circuits import Circuits
@@ -42,6 +44,7 @@ class RelaySearch:
         # Told when there is more to say on why a peer has no link.
         self.faults_changed: Callable[[], None] = lambda: None
         links.on_switched.append(self._switched)
+        links.on_frame.append(self._received)
 
     async def next_relay(self, peer: str, ask_after_s: float) -> str | None:
         """Waits for an offer, and begins one round of questions if none has come in time. None after `forget`."""
@@ -74,6 +77,10 @@ class RelaySearch:
             self.forget(peer)
         if self._sought and self._circuits.link_to(peer):
             self._spawn(self._ask_until_answered(iter([peer])))
+
+    def _received(self, link: Link, frame: Frame) -> None:
+        if frame.HasField("offer"):
+            self._note(link.peer, frame.offer)
 
     def _begin_round(self) -> None:
         if not self._is_round_due:
