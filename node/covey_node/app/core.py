@@ -212,7 +212,7 @@ class Core:
         shared = (self.outbox, self.receiver, vouching, directory)
         self.origin = Origin(self.name, self.lifecycle, self.stages, self.stopping, *shared)
         self.executor = Executor(
-            self.name, self.intake, self.stopping, self.reports, self.outbox, vouching, directory, local
+            self.name, store, self.intake, self.stopping, self.reports, self.outbox, vouching, directory, local
         )
         self.confirming = Confirming(store, self.clock, links, self.outbox, self.receiver, vouching, self.executor)
         self.revoking = Revoking(store, self.clock, links, directory.holders, versions, self.arrears, self.stopping)

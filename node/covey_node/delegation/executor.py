@@ -8,10 +8,12 @@ from covey.v1.mesh_pb2 import Assignment, CancelRequest, Envelope, Inquiry, Reje
 from covey.v1.node_pb2 import Worker
 from covey.v1.task_pb2 import Task
 from covey.words import CancelCause, State
+from covey_node.delegation.lingering import Lingering
 from covey_node.delegation.outbox import Outbox
 from covey_node.delegation.vouching import Standing, Vouching
 from covey_node.delegation.workers import LocalWorkers
 from covey_node.store import culprits
+from covey_node.store.database import Store
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks import attempts, kin, reports, rows, specs
 from covey_node.tasks.intake import Intake, conflict, peer_fingerprint
@@ -25,7 +27,7 @@ from covey_node.users.roster import Directory
 _CAUSES_OF_PEERS = (CancelCause.ASKED, CancelCause.PARENT_STOPPED, CancelCause.DROPPED, CancelCause.REMOVED)
 _MAX_USER_CHARS = 4000
 _MOST_FAMILIES = 64
-_FLEETING = (State.QUEUED, State.RUNNING)
+_FLEETING = frozenset({State.QUEUED, State.RUNNING})
 
 
 def answer_lost(node: str, task_id: str) -> WrongState:
@@ -37,6 +39,7 @@ class Executor:
     def __init__(
         self,
         node: str,
+        store: Store,
         intake: Intake,
         stopping: Stopping,
         task_reports: reports.Reports,
@@ -48,6 +51,7 @@ class Executor:
         self._node, self._intake, self._stopping, self._outbox = node, intake, stopping, outbox
         self._vouching, self._holders, self._workers = vouching, directory.holders, workers
         self._changed: dict[int, None] = {}
+        self._lingering = Lingering(store, self._tell_with_this_commit)
         task_reports.on_piece.append(self._send_piece)
 
     def key(self, row: Row) -> TaskKey:
@@ -151,7 +155,7 @@ class Executor:
                 culprits.as_step(tx, partial(self._send_loss, seq))
 
     def _send_change(self, seq: int, tx: Tx) -> Row:
-        self.send_update(tx, row := rows.get(tx, seq), fleeting=row.task.state in _FLEETING)
+        self.send_update(tx, row := rows.get(tx, seq))
         return row
 
     def _send_loss(self, seq: int, tx: Tx) -> None:
@@ -159,7 +163,7 @@ class Executor:
         row = rows.get(tx, seq)
         self._send(tx, row, Envelope(rejection=Rejection(key=self.key(row), attempt=row.task.attempt, lost=True)))
 
-    def send_update(self, tx: Tx, row: Row, *, fleeting: bool = False) -> None:
+    def send_update(self, tx: Tx, row: Row) -> None:
         if self._holders.is_member(row.peer_key):
             # Filled in place, since a message that is given to a constructor is encoded and decoded again.
             update = (envelope := Envelope()).update
@@ -169,7 +173,7 @@ class Executor:
             key.acting_user_id = self._holders.id_of(row.scope)
             if not row.plain and row.task.state == State.CHECKING:
                 update.recheck = row.assignment(tx).recheck
-            self._outbox.put_update(tx, row.sender, envelope, row.seq, fleeting=fleeting)
+            self._outbox.put_update(tx, row.sender, envelope, row.seq)
 
     def _namesakes(self, db: Reader, peer: str, key: TaskKey | Assignment) -> list[Row]:
         """Whether the name was accepted was decided when the attempt came, so both scopes are looked in."""
@@ -234,7 +238,8 @@ class Executor:
                 self._send(tx, row, Envelope(piece=self._piece(row, earlier, start, text)))
             self._send(tx, row, Envelope(earlier_attempt=TaskUpdate(key=self.key(row), task=earlier)))
         self.send_report(tx, row)
-        self.saved(tx, row)
+        if not row.pulled:
+            self._tell_with_this_commit(tx, row.seq)
 
     def send_report(self, tx: Tx, row: Row) -> None:
         """All past its first page. An origin that keeps no attempts drops that when another attempt begins."""
@@ -242,9 +247,17 @@ class Executor:
             self._send_piece(tx, row, start, text)
 
     def saved(self, tx: Tx, row: Row) -> None:
-        if row.sender and not row.pulled and row.seq not in self._changed:
-            self._changed[row.seq] = None
-            tx.on_rollback(partial(self._changed.pop, row.seq, None))
+        if not row.sender or row.pulled:
+            return
+        if row.plain and row.stored[0] in _FLEETING and not row.task.reason:
+            self._lingering.add(row.seq)
+        else:
+            self._tell_with_this_commit(tx, row.seq)
+
+    def _tell_with_this_commit(self, tx: Tx, seq: int) -> None:
+        if seq not in self._changed:
+            self._changed[seq] = None
+            tx.on_rollback(partial(self._changed.pop, seq, None))
 
     def _send_piece(self, tx: Tx, row: Row, start: int, text: str) -> None:
         if row.sender:

@@ -6,7 +6,6 @@ sent before it first is. Below that mark nothing can be taken back.
 The tables go by `Holders.peer`, so what was meant for a removed member is never sent to the next of its name.
 """
 
-import asyncio
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -30,7 +29,6 @@ from covey_node.users.holders import Holders
 _WINDOW_BYTES, _WINDOW_MESSAGES = 4 * MIB, 2000
 _MOST_IN_DELIVERY = 500
 _TIDY_AFTER_S = 1.0
-_LINGER_S = 0.05
 _INSERT = "INSERT INTO outbox VALUES (NULL, ?, ?, ?, ?, ?)"
 
 
@@ -55,9 +53,6 @@ class Outbox:
         self._key_of, self._is_member = holders.peer, holders.is_member
         self._streams: dict[str, _Stream] = {}
         self._unsent: set[str] = set()
-        # Updates that are stored behind all that this transaction sends, and when each peer is sent them anyway.
-        self._fleeting: list[tuple[str, str, int, Envelope]] = []
-        self._lingering: dict[str, asyncio.TimerHandle] = {}
         # Acknowledged messages are deleted with the next commit, which spares them a sync of their own.
         self._acknowledged: dict[str, int] = {}
         self._tidy = Alarm(clock, store.stir)
@@ -78,19 +73,11 @@ class Outbox:
         if self._is_member(row.peer_key):
             self.put(tx, row.sender or row.executor, envelope, row.seq)
 
-    def put_update(self, tx: Tx, peer: str, envelope: Envelope, task: int, *, fleeting: bool) -> None:
-        """Each update holds the whole record, so of those that have not left only the newest needs to.
-
-        A `fleeting` one is stored like any other, but waits a moment for that chance, unless the peer is sent more.
-        It must be the task's last in this transaction.
-        """
+    def put_update(self, tx: Tx, peer: str, envelope: Envelope, task: int) -> None:
+        """Each update holds the whole record, so of those that have not left only the newest needs to."""
         if peer not in self._streams:
             tx.defer("DELETE FROM outbox INDEXED BY outbox_by_task WHERE task = ? AND kind = 'update'", task)
-        if fleeting:
-            self._fleeting.append((peer, self._key_of(peer), task, envelope))
-            tx.on_rollback(self._fleeting.pop)
-        else:
-            self.put(tx, peer, envelope, task)
+        self.put(tx, peer, envelope, task)
 
     def withdraw_assignment(self, tx: Tx, peer_key: str, task: int) -> bool:
         """Succeeds only if the task's newest assignment cannot have left this node."""
@@ -141,20 +128,10 @@ class Outbox:
         """The last step before each commit."""
         if self._acknowledged or self._unsent:
             self._send(tx)
-        fleeting, self._fleeting = self._fleeting, []
-        for peer, peer_key, task, envelope in fleeting:
-            tx.defer(_INSERT, peer_key, task, "update", tx.now, envelope.SerializeToString())
-            if peer not in self._lingering:
-                self._lingering[peer] = asyncio.get_running_loop().call_later(_LINGER_S, self._wake, peer)
 
     def _wake(self, peer: str) -> None:
-        self._stop_lingering(peer)
         self._unsent.add(peer)
         self._store.stir()
-
-    def _stop_lingering(self, peer: str) -> None:
-        if timer := self._lingering.pop(peer, None):
-            timer.cancel()
 
     def _send(self, tx: Tx) -> None:
         acknowledged, self._acknowledged, unsent, self._unsent = self._acknowledged, {}, self._unsent, set()
@@ -172,7 +149,6 @@ class Outbox:
             )
             tx.run("DELETE FROM outbox WHERE peer = ? AND seq <= ?", self._key_of(peer), seq)
         for peer in unsent:
-            self._stop_lingering(peer)
             if stream := self._streams.get(peer):
                 if not stream.epoch_checked:
                     self._check_epoch(tx, peer, stream)
