@@ -29,6 +29,15 @@ def check_timeout(timeout_s: float) -> None:
         raise InvalidArgument(f"timeout_s must be from 0 to {limits.MAX_TIMEOUT_S:,} (30 days)")
 
 
+def check_prompt(prompt: str) -> None:
+    if (size := len(prompt if prompt.isascii() else prompt.encode(errors="replace"))) > limits.MAX_PROMPT_BYTES:
+        raise LimitExceeded(
+            f"the prompt has {size:,} bytes; the limit is 1 MiB ({limits.MAX_PROMPT_BYTES:,} bytes)",
+            "Put the material in a file that the worker can read.",
+            limit="max_prompt_bytes",
+        )
+
+
 def both_ref_and_task(word: str) -> InvalidArgument:
     return InvalidArgument(
         f"the base {word} is both a ref of your repository and a task",
@@ -41,13 +50,7 @@ def check(task_id: str, spec: TaskSpec) -> None:
         raise InvalidArgument("task_id is missing")
     check_word("task_id", task_id)
     given = {field.name: value for field, value in spec.ListFields()}
-    prompt = given.pop("prompt", "")
-    if (size := len(prompt if prompt.isascii() else prompt.encode())) > limits.MAX_PROMPT_BYTES:
-        raise LimitExceeded(
-            f"the prompt has {size:,} bytes; the limit is 1 MiB ({limits.MAX_PROMPT_BYTES:,} bytes)",
-            "Put the material in a file that the worker can read.",
-            limit="max_prompt_bytes",
-        )
+    check_prompt(given.pop("prompt", ""))
     placed = "worker" in given or "labels" in given
     if not (placed or "follows" in given):
         raise InvalidArgument("the task names no worker, role or labels")

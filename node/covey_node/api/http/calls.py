@@ -14,6 +14,7 @@ from covey_node.api.http.access import caller_of
 from covey_node.api.http.answers import answer_record
 from covey_node.operations.registry import Operations
 from covey_node.pacing import in_one_go
+from covey_node.tasks import specs
 
 # The field that the Idempotency-Key header stands for.
 KEYED = {"SendTask": "task_id", "SendPlan": "plan_id", "CallTool": "call_id"} | dict.fromkeys(
@@ -90,6 +91,10 @@ async def _filled(request: web.Request, method: Method, data: dict[str, Any]) ->
         data[keyed] = inputs.chosen_id(request, keyed, data.get(keyed))
     message = method.request()
     if request.content.total_bytes > inputs.LARGE_BYTES:
+        match data:
+            case {"spec": {"prompt": str(prompt)}}:
+                # Before it is copied twice more, which holds the loop.
+                specs.check_prompt(prompt)
         await in_one_go(fields.fill, message, data)
     else:
         fields.fill(message, data)
