@@ -2,17 +2,18 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import Any
 
 import grpc
+from google.protobuf.message import Message
 
 from covey.batching import Batcher
 from covey.calls import OpenCalls
 from covey.errors import CoveyError, Unauthenticated
 from covey.limits import MIB
 from covey.methods import METHODS
-from covey.v1.batch_pb2 import Answer, AnswerBatch, Call, CallBatch
+from covey.v1.batch_pb2 import AnswerBatch, Call, CallBatch, Refusal
 from covey_node.api.grpc_common import Context, StandardServices, refuse
 from covey_node.membership.listener import Listener
 from covey_node.operations.registry import Operations
@@ -21,6 +22,10 @@ from covey_node.users.tokens import Tokens
 _BATCH_SERVICE = "covey.v1.BatchService"
 _MAX_UNREAD_BYTES = 4 * MIB
 _BEGUN_AT_ONCE, _BETWEEN_PARTS_S = 64, 0.005
+_ID_BYTES = 16
+
+# A call's id, and its response or its refusal.
+_Answer = tuple[int, bytes, Refusal | None]
 
 
 class ClientDoor:
@@ -57,7 +62,7 @@ class ClientDoor:
             self._listener.admit(context, (opener := caller()).scope)
         except CoveyError as error:
             await refuse(context, error)
-        answers, written, turnstile = Batcher[Answer | None](), asyncio.Event(), asyncio.Lock()
+        answers, written, turnstile = Batcher[_Answer | None](), asyncio.Event(), asyncio.Lock()
 
         async def until_room() -> None:
             """A client that does not read its answers is neither listened to nor served."""
@@ -66,12 +71,19 @@ class ClientDoor:
                     written.clear()
                     await written.wait()
 
-        async def serve(call: Call) -> bytes:
+        def serve(call: Call) -> Awaitable[Message]:
             if answers.queued_bytes > _MAX_UNREAD_BYTES or turnstile.locked():
-                await until_room()
-            return (await self._operations.serve(caller(), call.method, call.request)).SerializeToString()
+                return serve_with_room(call)
+            return self._operations.serve(caller(), call.method, call.request)
 
-        calls = OpenCalls(serve, lambda answer: answers.put(answer, answer.ByteSize()))
+        async def serve_with_room(call: Call) -> Message:
+            await until_room()
+            return await self._operations.serve(caller(), call.method, call.request)
+
+        def answer(call_id: int, response: bytes, refusal: Refusal | None) -> None:
+            answers.put((call_id, response, refusal), _ID_BYTES + (refusal.ByteSize() if refusal else len(response)))
+
+        calls = OpenCalls(serve, answer)
 
         async def take_calls() -> None:
             while isinstance(batch := await context.read(), CallBatch):
@@ -89,10 +101,10 @@ class ClientDoor:
             finally:
                 answers.put(None, 0)
 
-        reader, taken = asyncio.create_task(read()), list[Answer | None]()
+        reader, taken = asyncio.create_task(read()), list[_Answer | None]()
         try:
             while True:
-                await context.write(AnswerBatch(answers=[answer for answer in taken if answer is not None]))
+                await context.write(_batch_of(filter(None, taken)))
                 written.set()
                 if taken and taken[-1] is None:
                     return
@@ -101,6 +113,16 @@ class ClientDoor:
             reader.cancel()
             calls.abandon_all()
             await asyncio.gather(reader, return_exceptions=True)
+
+
+def _batch_of(answers: Iterable[_Answer]) -> AnswerBatch:
+    add = (batch := AnswerBatch()).answers.add
+    for call_id, response, refusal in answers:
+        if refusal:
+            add(id=call_id, refusal=refusal)
+        else:
+            add(id=call_id, response=response)
+    return batch
 
 
 def _parts(batch: CallBatch) -> Iterator[CallBatch]:

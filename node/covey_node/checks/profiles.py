@@ -97,7 +97,8 @@ class Profiles:
         return self.enabled and any(profile.repository for profile in self._for(role))
 
     def protects_for(self, role: str) -> bool:
-        return self.enabled and any(profile.protected for profile in self._for(role))
+        settings = self._settings()
+        return bool(settings.profiles and settings.enabled and any(profile.protected for profile in self._for(role)))
 
     def covering(self, role: str, site: Site) -> Profile | None:
         """The profile of the nearest folder wins and, among those, the one of the nearest checkout."""

@@ -38,7 +38,7 @@ class Links:
         self._boot_id, self._public_key = new_id(), identity.public_key
         self.spreading = Spreading(identity, directory, clock, self.get, self.connected)
         self._open: dict[str, list[tuple[str, Link]]] = {}
-        self._handlers: dict[str, Callable[[str, bytes], Awaitable[bytes]]] = {}
+        self._handlers: dict[str, Callable[[str, bytes], Awaitable[Message]]] = {}
         self._told_addresses: dict[str, str] = {}
         self._path = directory.rank.path
         # Where peers are told that this node listens. Empty if it only dials out.
@@ -98,11 +98,7 @@ class Links:
 
     def answer(self, method: str, request: type[R], handle: Callable[[str, R], Awaitable[Message]]) -> None:
         """Serves a direct call. The handler is given the calling peer's name."""
-
-        async def handler(peer: str, data: bytes) -> bytes:
-            return (await handle(peer, request.FromString(data))).SerializeToString()
-
-        self._handlers[method] = handler
+        self._handlers[method] = lambda peer, data: handle(peer, request.FromString(data))
 
     async def call(
         self, peer: str, method: str, request: Message, response: type[M], timeout_s: float = CALL_TIMEOUT_S
@@ -222,7 +218,7 @@ class Links:
         for listener in self.on_frame:
             listener(link, frame)
 
-    async def _answer(self, peer: str, call: Call) -> bytes:
+    async def _answer(self, peer: str, call: Call) -> Message:
         if not (handler := self._handlers.get(call.method)):
             raise InvalidArgument(f"{self._identity.name} does not know the call {call.method}", "Upgrade it.")
         try:

@@ -6,6 +6,7 @@ import itertools
 import time
 from collections.abc import Callable
 from contextvars import ContextVar
+from operator import itemgetter
 from typing import Any
 
 from covey_node.store.transaction import Tx
@@ -16,6 +17,7 @@ _LATELY_S = 5.0
 serving = ContextVar("serving", default="")
 # Its round, its number in order of arrival, its work, and its answer, which is None if it was posted.
 Write = tuple[int, int, Callable[[Tx], Any], asyncio.Future[Any] | None]
+_ANSWER = itemgetter(3)
 
 
 class Lines:
@@ -38,7 +40,8 @@ class Lines:
     def add(self, work: Callable[[Tx], Any], done: asyncio.Future[Any] | None, line: str = "") -> None:
         its_round = self._round
         if line:
-            its_round = max(its_round, self._next_rounds.get(line, 0))
+            if (next_round := self._next_rounds.get(line, 0)) > its_round:
+                its_round = next_round
             self._next_rounds[line] = its_round + 1
             if line != self._last_line:
                 self._last_line, self._changed_at = line, time.monotonic() if self._last_line else -_LATELY_S
@@ -52,8 +55,8 @@ class Lines:
         self._push((max([self._round, *self._next_rounds.values()]), next(self._arrivals), work, done))
 
     def take(self, count: int) -> list[Write]:
-        group = [heapq.heappop(self._heap) for _ in range(count)]
-        self.calls -= sum([done is not None for _, _, _, done in group])
+        group = [*map(heapq.heappop, itertools.repeat(self._heap, count))]
+        self.calls -= count - [*map(_ANSWER, group)].count(None)
         return group
 
     def cut(self, group: list[Write], kept: int) -> None:

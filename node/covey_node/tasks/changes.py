@@ -1,12 +1,11 @@
 """Wakes callers that wait for a task, or for anything of a user's, to change."""
 
 import asyncio
-from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
 
 from covey.ids import new_id
-from covey_node.clock import Clock
+from covey_node.clock import Clock, Timer
 from covey_node.pacing import AT_ONCE, Turnstile
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
@@ -21,7 +20,8 @@ class Changes:
         self._clock = clock
         # A user may have thousands of readers. Those that wait their turn then learn of many changes at once.
         self.turnstile = Turnstile()
-        self._waiting: dict[Hashable, set[asyncio.Future[Any]]] = {}
+        # By a user's scope, by a task's seq for any change of it, and by minus that for its ending.
+        self._waiting: dict[str | int, set[asyncio.Future[Any]]] = {}
         self._boot = new_id()
         self._revisions: dict[str, int] = {}
         self._shared_revision = 0
@@ -31,11 +31,11 @@ class Changes:
 
     async def ending(self, seq: int, timeout_s: float) -> Row | None:
         """The ended task, or None when the time is up."""
-        waiter, forget = self._expect(("ending", seq), timeout_s)
+        waiter, timer = self._expect(-seq, timeout_s)
         try:
             return await waiter
         finally:
-            forget()
+            self._forget(-seq, timer, waiter)
 
     def change(self, seq: int, timeout_s: float) -> asyncio.Future[Row | None]:
         """It counts from this call, not from when it is awaited. The task may have changed again by then."""
@@ -61,24 +61,22 @@ class Changes:
         for scope in [key for key in self._waiting if isinstance(key, str)]:
             self._wake(scope, scope, None)
 
-    def _future(self, key: Hashable, timeout_s: float) -> asyncio.Future[Row | None]:
-        waiter, forget = self._expect(key, timeout_s)
-        waiter.add_done_callback(lambda _: forget())
+    def _future(self, key: str | int, timeout_s: float) -> asyncio.Future[Row | None]:
+        waiter, timer = self._expect(key, timeout_s)
+        waiter.add_done_callback(partial(self._forget, key, timer))
         return waiter
 
-    def _expect(self, key: Hashable, timeout_s: float) -> tuple[asyncio.Future[Row | None], Callable[[], None]]:
+    def _expect(self, key: str | int, timeout_s: float) -> tuple[asyncio.Future[Row | None], Timer]:
         waiter: asyncio.Future[Row | None] = asyncio.Future()
-        waiters = self._waiting.setdefault(key, set())
-        waiters.add(waiter)
-        timer = self._clock.call_later(timeout_s, lambda: _settle(waiter, None))
+        self._waiting.setdefault(key, set()).add(waiter)
+        return waiter, self._clock.call_later(timeout_s, partial(_settle, waiter, None))
 
-        def forget() -> None:
-            timer.cancel()
+    def _forget(self, key: str | int, timer: Timer, waiter: asyncio.Future[Row | None]) -> None:
+        timer.cancel()
+        if waiters := self._waiting.get(key):
             waiters.discard(waiter)
-            if not waiters and self._waiting.get(key) is waiters:
+            if not waiters:
                 del self._waiting[key]
-
-        return waiter, forget
 
     def saved(self, tx: Tx, row: Row) -> None:
         self._saved[row.seq] = row.scope
@@ -90,16 +88,16 @@ class Changes:
         for seq in saved:
             if seq in self._waiting:
                 self._wake(saved[seq], seq, rows.get(tx, seq))
-            if (key := ("ending", seq)) in self._waiting and (row := rows.get(tx, seq)).ended:
-                self._wake(row.scope, key, row)
+            if -seq in self._waiting and (row := rows.get(tx, seq)).ended:
+                self._wake(row.scope, -seq, row)
 
     def touched(self, scope: str) -> None:
         self._revisions[scope] = self._revisions.get(scope, 0) + 1
         self._wake(scope, scope, None)
 
-    def _wake(self, scope: str, key: Hashable, row: Row | None) -> None:
+    def _wake(self, scope: str, key: str | int, row: Row | None) -> None:
         waiters = self._waiting.pop(key, ())
-        for waiter in [*waiters]:
+        for waiter in waiters:
             # The few who wait for one task are part of that task's cost.
             if key == scope or len(waiters) > AT_ONCE:
                 self.turnstile.let(scope, partial(_settle, waiter, row))

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Awaitable
 from functools import partial
 
+from covey.v1.task_pb2 import Usage
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.tasks.rows import Row
@@ -23,7 +24,7 @@ class Histogram:
 
     def observe(self, took_s: float) -> None:
         # The wall clock can be set back.
-        took_s = max(took_s, 0)
+        took_s = took_s if took_s > 0 else 0
         self.counts[bisect_left(self.bounds_s, took_s)] += 1
         self.sum_s += took_s
 
@@ -47,15 +48,13 @@ class Meters:
         return run(turn)
 
     def _turn_ends(self, began_at: float, begun: Row, tx: Tx, row: Row) -> None:
-        def count() -> None:
-            self.turn_time.observe(tx.now - began_at)
-            after = row.task.usage
-            if after.input_tokens or after.output_tokens:
-                before = begun.task.usage
-                self.tokens["input"] += max(after.input_tokens - before.input_tokens, 0)
-                self.tokens["output"] += max(after.output_tokens - before.output_tokens, 0)
+        tx.after_commit(partial(self.turn_time.observe, tx.now - began_at))
+        if (after := row.task.usage).input_tokens or after.output_tokens:
+            tx.after_commit(partial(self._count_tokens, begun.task.usage, after))
 
-        tx.after_commit(count)
+    def _count_tokens(self, before: Usage, after: Usage) -> None:
+        self.tokens["input"] += max(after.input_tokens - before.input_tokens, 0)
+        self.tokens["output"] += max(after.output_tokens - before.output_tokens, 0)
 
     def _count_accepted(self) -> None:
         self.accepted += 1

@@ -5,6 +5,7 @@ node's, or `nobody:SENDER:NAME` for a name that a peer gave and this node did no
 holder of the name is meant, so only holders.py makes one, and only the functions here turn one into a name.
 """
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -68,6 +69,7 @@ def claimed_name(scope: str, node: str) -> str:
     return scope.split(":", 2)[2] if is_nobody(scope) else acting_user(scope, node)
 
 
+@functools.lru_cache(maxsize=256)
 def user_name(scope: str, node: str) -> str:
     return "" if is_nobody(scope) else acting_user(scope, node)
 

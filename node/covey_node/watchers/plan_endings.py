@@ -44,7 +44,8 @@ class PlanEndings:
         await self._jobs.stop()
 
     def task_ended(self, tx: Tx, row: Row) -> None:
-        self.may_have_ended(row.scope, row.task.plan_id)
+        if plan_id := row.task.plan_id:
+            self.may_have_ended(row.scope, plan_id)
 
     def may_have_ended(self, scope: str, plan_id: str) -> None:
         """For whatever can make `plan_records.has_ended` true."""

@@ -78,4 +78,4 @@ class WatcherSettings(Section):
         return (self.evidence.get(task.type) or self.evidence.get(task.kind)) if self.evidence else None
 
     def needs_signal(self, task: Task) -> bool:
-        return self.done_signal == "explicit" or self.rule_for(task) is not None
+        return self.done_signal == "explicit" or (bool(self.evidence) and self.rule_for(task) is not None)

@@ -4,10 +4,12 @@ import asyncio
 import itertools
 from collections.abc import Awaitable, Callable
 
+from google.protobuf.message import Message
+
 from covey.batching import Batcher
 from covey.calls import OpenCalls
 from covey.errors import CoveyError, Unavailable
-from covey.v1.batch_pb2 import Answer, Call, CallBatch
+from covey.v1.batch_pb2 import Answer, Call, CallBatch, Refusal
 from covey.v1.mesh_pb2 import Frame, Hello
 
 # Since 2, a worktree is made from the outline of its base.
@@ -24,7 +26,7 @@ class Link:
         hello: Hello,
         *,
         dialed_here: bool,
-        answer: Callable[[str, Call], Awaitable[bytes]],
+        answer: Callable[[str, Call], Awaitable[Message]],
         on_frame: Callable[["Link", Frame], None],
         relay: str = "",
     ) -> None:
@@ -41,7 +43,7 @@ class Link:
         self._outgoing: Batcher[Frame | Callable[[], Frame]] = Batcher()
         self._ids = itertools.count(1)
         self._asked: dict[int, asyncio.Future[Answer]] = {}
-        self._answering = OpenCalls(lambda call: answer(peer, call), lambda a: self.send(Frame(answers=[a])))
+        self._answering = OpenCalls(lambda call: answer(peer, call), self._send_answer)
 
     def send(self, frame: Frame) -> None:
         if (first := self.before_work) and (frame.HasField("delivery") or frame.HasField("calls") or frame.answers):
@@ -54,6 +56,10 @@ class Link:
         """The frame is made when its turn has come, so it can be of all that there is to say by then."""
         if not self.closed.is_set():
             self._outgoing.put(make, most_bytes)
+
+    def _send_answer(self, call_id: int, response: bytes, refusal: Refusal | None) -> None:
+        (frame := Frame()).answers.add(id=call_id, response=None if refusal else response, refusal=refusal)
+        self.send(frame)
 
     async def next_frames(self) -> list[Frame]:
         """What is to be written, with neighbours merged where that keeps their meaning."""
