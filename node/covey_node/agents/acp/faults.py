@@ -15,7 +15,7 @@ AGENT_ERROR = "agent_error"
 TYPED_FAILURES = {"jetbrains": {"air": {"version": 1, "capabilities": ["sessionFailure"]}}}
 
 _AUTH_REQUIRED = (-32000, 401)
-_MOST_CHARS = 4000
+_MOST_CHARS, _LONGEST_ERROR_CHARS = 4000, 1000
 # Most agents pass on no status, only the provider's words.
 _PASSING = re.compile(
     r"\b(?:429|50[0234]|529)\b|overloaded|rate.?limit|too many requests|at capacity|high demand|resource.exhausted"
@@ -37,6 +37,7 @@ _BAD_KEY = re.compile(
     r"|ProviderAuthError|token refresh failed: 40[01]|invalid_grant|(?:oauth|authentication) token (?:has|is) expired",
     re.IGNORECASE,
 )
+_SAID_ERROR = re.compile(r"^(?:API Error|Failed to authenticate)|run /login", re.IGNORECASE)
 _RETRY_SOON = re.compile(r"(?:retry|try again) in [\d.]+ ?m?s", re.IGNORECASE)
 _QUOTA_EXCEEDED = -32003
 _CUT_OFF = "max_output_tokens"
@@ -52,7 +53,7 @@ def of_error(method: str, code: object, message: str, data: object) -> TurnFaile
     if code in _AUTH_REQUIRED or _BAD_KEY.search(said):
         return _not_logged_in(said)
     reason = f"the agent refused {method}: {said}"
-    if code in (_QUOTA_EXCEEDED, 402) or tells_of_a_limit(said):
+    if code in (_QUOTA_EXCEEDED, 402) or _tells_of_a_limit(said):
         return _at_its_limit(message or said, said)
     if method != "session/prompt" or code in (400, 403, 404, 413):
         return TurnFailed(AGENT_ERROR, reason)
@@ -71,15 +72,20 @@ def in_meta(meta: Any) -> TurnFailed | None:
             return _not_logged_in(said)
         case {"category": "limit", "actions": []}:
             return _at_its_limit(said, said)
-        case _ if tells_of_a_limit(said):
+        case _ if _tells_of_a_limit(said):
             return _at_its_limit(said, said)
         case {"actions": [*actions]} if "retry" in actions:
             return _sorted(reason, passing=failure.get("category") == "limit")
     return TurnFailed(AGENT_ERROR, reason)
 
 
-def tells_of_a_limit(said: str) -> bool:
+def _tells_of_a_limit(said: str) -> bool:
     return bool(_SPENT.search(said) or ("billing details" in said and not _RETRY_SOON.search(said)))
+
+
+def may_be_an_error(message: str) -> bool:
+    """For the first words of an answer, which Claude also uses for its errors."""
+    return len(message) < _LONGEST_ERROR_CHARS and bool(_SAID_ERROR.search(message) or _tells_of_a_limit(message))
 
 
 def _sorted(reason: str, *, passing: bool) -> TurnFailed:

@@ -13,7 +13,6 @@ from covey_node.workers.turn import TurnFailed
 Permits = Callable[[str], Awaitable[bool]]
 
 _MOST_TOKENS = 2**32 - 1
-_LONGEST_ERROR_CHARS = 1000
 
 
 class Listener:
@@ -41,7 +40,7 @@ class Listener:
         self.has_spoken, self.silenced_by_denial, self.failure, self._held = False, False, None, None
 
     async def write_held(self) -> None:
-        """For words about a limit that have turned out to be the model's own."""
+        """For words like an error that have turned out to be the model's own."""
         if held := self._held:
             self._held = None
             await self._write(*held)
@@ -59,7 +58,7 @@ class Listener:
             case {"sessionUpdate": "agent_message_chunk", "content": {"text": str(text)}} if text:
                 is_first, self.has_spoken, self.silenced_by_denial = not self.has_spoken, True, False
                 await self.write_held()
-                if is_first and len(text) < _LONGEST_ERROR_CHARS and faults.tells_of_a_limit(text):
+                if is_first and faults.may_be_an_error(text):
                     self._held = text, update.get("messageId")
                 else:
                     await self._write(text, update.get("messageId"))
