@@ -1,59 +1,19 @@
 """Two nodes behind firewalls, each in a network namespace, and driven by the `covey` command. It needs root."""
 
 import contextlib
-import json
 import random
 import re
-import subprocess
-import sys
-import time
 
 import pytest
 
 from covey.limits import MIB
+from tests.chaos.hosts import Host, eventually
 from tests.chaos.network import namespaces
-from tests.cluster import Node, clean_environment
 from tests.worktrees.repos import Repo
 
 pytestmark = pytest.mark.system
 
 NO_WAY_IN = "iifname eth0 tcp flags & (syn | ack) == syn counter drop"
-SH = {"command": ["sh"], "empty_ok": True, "users": ["*"], "sandbox": "off"}
-
-
-class Host(Node):
-    def __init__(self, network, folder, name):
-        listen = {"api": "127.0.0.1:7400", "mesh": f"{network.address(name)}:7401"}
-        super().__init__(folder / name, name, listen=listen, workers={"sh": SH})
-        self.wrapper = network.inside(name)
-
-    def run(self, *command, **options):
-        done = subprocess.run([*self.wrapper, *command], capture_output=True, text=True, **options)
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout
-
-    def ask(self, *words, cwd=None):
-        command = (sys.executable, "-m", "covey_node", "--home", self.home, *words, "--json")
-        return json.loads(self.run(*command, cwd=cwd, env=clean_environment()))
-
-    def filter(self, table, rule):
-        rules = f"table ip {table} {{\nchain input {{\ntype filter hook input priority 0\n{rule}\n}}\n}}\n"
-        self.run("nft", "-f", "-", input=rules)
-
-    def has_dropped(self, table):
-        return "packets 0 " not in self.run("nft", "list", "table", "ip", table)
-
-    def relay_to(self, name):
-        return next(peer.get("relay") for peer in self.ask("peer", "list") if peer["name"] == name)
-
-
-def eventually(condition):
-    """Neither nftables nor a file tells of a change."""
-    for _ in range(1200):
-        if answer := condition():
-            return answer
-        time.sleep(0.05)
-    raise TimeoutError
 
 
 def test_two_nodes_that_accept_no_connection_exchange_a_worktree_task_while_their_relays_are_killed(tmp_path):

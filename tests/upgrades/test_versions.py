@@ -95,6 +95,10 @@ async def test_a_mesh_with_a_released_node_shares_work_and_goes_on_when_that_is_
         async with home.client(user) as covey:
             for way in (["old"], ["c", "old"], ["old", "c", "a"], ["c", "old", "a"], ["c", "a", "old"]):
                 assert (way, (await covey.run(*by_way_of(*way))).report) == (way, name)
+    async with a.client() as covey:
+        with pytest.raises(WrongState, match="old is too old to be the origin"):
+            await covey.send(*by_way_of("c"), origin="old")
+        assert (await covey.run(*by_way_of("old", "a"), origin="c")).report == "owner@a"
     for peer, name in ((PlainPeer.of(old), "ann"), (PlainPeer.enrolled(a, "ci"), "otto")):
         with pytest.raises(PermissionDenied):
             await peer.enqueue(c, name, "return 'x'", worker="script")
