@@ -276,11 +276,17 @@ class Client:
         """Asks a task and its descendants to stop. `wait` tells how it ended."""
         return await self.call("CancelTask", await self._attempt(task_id, attempt), Task)
 
-    async def retry(self, task_id: str, *, attempt: int = 0, timeout_s: float = 0) -> Task:
-        """Replaces the given attempt, by default the current one. `timeout_s` is a new limit for each turn."""
-        if timeout_s:
-            await self._require_upgraded("a new time limit")
-        (request := await self._attempt(task_id, attempt)).timeout_s = timeout_s
+    async def retry(
+        self, task_id: str, *, attempt: int = 0, timeout_s: float = 0, on: str = "", abandon: bool = False
+    ) -> Task:
+        """Replaces the given attempt, by default the current one. `timeout_s` is a new limit for each turn.
+
+        `on` names another worker. `abandon` gives up an open attempt on an unreachable node, which may have acted.
+        """
+        if timeout_s or on or abandon:
+            await self._require_upgraded("a new time limit" if timeout_s else "moving a task")
+        request = await self._attempt(task_id, attempt)
+        request.timeout_s, request.on, request.abandon = timeout_s, on, abandon
         return await self.call("RetryTask", request, Task)
 
     async def _attempt(self, task_id: str, attempt: int) -> tasks.AttemptRequest:

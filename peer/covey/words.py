@@ -38,6 +38,8 @@ UPKEEP = frozenset(Upkeep)
 ORDER = "order"
 # The kind of the task in which a worker reviews another's, and of the `Attention` entry of work that its user reviews.
 REVIEW = "review"
+# The kind of the `Attention` entry of an open task whose executor cannot be reached.
+UNREACHABLE = "unreachable"
 # The label of work that passes its checks, at a cost to old tests which its user has not allowed.
 NEEDS_APPROVAL = "needs_approval"
 # As a reviewer: the task's user.

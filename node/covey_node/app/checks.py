@@ -78,4 +78,4 @@ def install(core: Core, worktrees: Worktrees) -> Checks:
         )
     )
     remote = RemoteChecks(core.lifecycle, core.catalog, core.workers, profiles)
-    return Checks(Sealing(store, profiles, line, sourcing), judge, remote, trials, profiles)
+    return Checks(Sealing(store, core.host, profiles, line, sourcing), judge, remote, trials, profiles)

@@ -9,6 +9,7 @@ from covey.words import CancelCause
 from covey_node.api.http.listener import HttpListener
 from covey_node.clock import Clock
 from covey_node.config import LiveSettings
+from covey_node.delegation.abandoned import Abandoned
 from covey_node.delegation.confirming import Confirming
 from covey_node.delegation.errands import Errands
 from covey_node.delegation.executor import Executor
@@ -16,6 +17,7 @@ from covey_node.delegation.forwarding import Forwarding
 from covey_node.delegation.grants import Seals
 from covey_node.delegation.homeward import Homeward
 from covey_node.delegation.issuing import Issuing
+from covey_node.delegation.moves import Moves
 from covey_node.delegation.origin import Origin
 from covey_node.delegation.outbox import Outbox
 from covey_node.delegation.placement import Placement
@@ -209,7 +211,13 @@ class Core:
         )
         self.outbox = Outbox(store, links, directory.holders, self.clock)
         self.receiver = Receiver(store, links, directory, self.clock)
-        shared = (self.outbox, self.receiver, vouching, directory)
+        shared = (
+            self.outbox,
+            self.receiver,
+            vouching,
+            directory,
+            Abandoned(self.changes, self.outbox, directory.holders),
+        )
         self.origin = Origin(self.name, self.lifecycle, self.stages, self.stopping, *shared)
         self.executor = Executor(
             self.name, store, self.intake, self.stopping, self.reports, self.outbox, vouching, directory, local
@@ -231,7 +239,11 @@ class Core:
             self.mesh.identity, self.lifecycle, self.arrears, self.outbox, self.origin, self.executor
         )
         self.mesh.on_joined.append(resyncing.rejoined)
-        self.on_restored.append(resyncing.restored)
+        self.on_restored += [resyncing.restored, self.origin.abandoned.restored]
+        self.moves = Moves(
+            *(self.name, self.lifecycle, self.intake, self.placement, self.workers, versions),
+            *(self.outbox, self.origin, self.revoking),
+        )
         self.forwarding = Forwarding(links, self.tokens, vouching, self.errands, self.operations.serve)
         # Each step passes on what the one before it has changed.
         store.before_commit += [
@@ -299,7 +311,16 @@ class Core:
             self.sending,
             self.overview,
             self.reading,
-            Steering(self.arrears, finder, self.intake, self.placement, self.stopping, self.resuming, self.retrying),
+            Steering(
+                self.arrears,
+                finder,
+                self.intake,
+                self.placement,
+                self.stopping,
+                self.resuming,
+                self.retrying,
+                self.moves,
+            ),
             self.operating_plans,
             Admin(store, self.settings, mesh, self.tokens, self.overview, self.mentions),
         ):
@@ -331,6 +352,7 @@ class Core:
                 self.resyncing.rejoined(tx)
                 continue
             self.removing.peer_removed(tx, peer, peer_key)
+            self.origin.abandoned.forget(tx, peer)
             for part in (self.receiver, self.workers, self.placement, self.confirming, self.errands):
                 part.forget(tx, peer)
         for user in removals.users:

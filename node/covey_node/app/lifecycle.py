@@ -24,7 +24,7 @@ from covey_node.tasks.arrears import Chore
 from covey_node.tasks.hooks import UnlessPlain
 from covey_node.telemetry import task_log
 from covey_node.watchers.watching import Watching
-from covey_node.worktrees import bases, conflicts
+from covey_node.worktrees import bases, conflicts, generations
 
 
 def wire(
@@ -138,6 +138,18 @@ def wire(
         UnlessPlain(reviews.throwaways.ended),
         UnlessPlain(reviews.contests.ended),  # a candidate's verdict and cost; the losers' checkouts go
     )
+
+    # Its user moves it. An open attempt ends on the way, and only those hear of that who would hold on to it.
+    core.moves.leaving.are(checks.remote.leaving, worktrees.generations.leaving)
+    life.gave_way.are(
+        core.dispatcher.ended,
+        core.draining.task_ended,
+        task_log.ended,
+        meters.task_ended,
+        *(span.ended for span in spans),
+        worktrees.stacking.ended,
+    )
+    life.arrived.are(checks.sealing.arrived, generations.arrived)
 
     # Another attempt.
     life.superseded.are(attempts.keep)

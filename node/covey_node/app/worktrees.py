@@ -10,6 +10,7 @@ from covey_node.spool import Spool
 from covey_node.worktrees.arriving import Delivering, Fetching
 from covey_node.worktrees.bases import Bases
 from covey_node.worktrees.checkouts import Checkouts
+from covey_node.worktrees.generations import Generations
 from covey_node.worktrees.prefetch import Prefetching
 from covey_node.worktrees.stacking import Stacking
 from covey_node.worktrees.stores import Stores
@@ -28,6 +29,7 @@ class Worktrees(NamedTuple):
     stacking: Stacking
     stores: Stores
     spool: Spool
+    generations: Generations
 
 
 def install(core: Core) -> Worktrees:
@@ -52,5 +54,6 @@ def install(core: Core) -> Worktrees:
     homes = Homes(core.name, mesh.links, core.forwarding)
     core.operations.add(WorktreeOperations(core.finder, homes, stores, spool, bases, checkouts, transfers))
     return Worktrees(
-        bases, prefetching, turns, Fetching(transfers), delivering, transfers, checkouts, stacking, stores, spool
+        *(bases, prefetching, turns, Fetching(transfers), delivering, transfers, checkouts, stacking, stores, spool),
+        Generations(stores, mesh.versions.knows_no_grants),
     )

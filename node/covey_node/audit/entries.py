@@ -30,6 +30,7 @@ class Action(StrEnum):
     STANDBY_DROPPED = "peer.standby_dropped"
     MESH_JOINED = "mesh.joined"
     REQUIREMENT_WAIVED = "requirement.waived"
+    ATTEMPT_ABANDONED = "attempt.abandoned"
     WORK_APPROVED = "review.approved"
     WORK_DENIED = "review.denied"
     WORKER_EVICTED = "worker.evicted"

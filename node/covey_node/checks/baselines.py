@@ -53,6 +53,10 @@ async def kept(store: Store, turn: ActiveTurn, profile: Profile) -> AsyncIterato
                 await store.write_until_stored(lambda tx: _end(tx, turn, profile, baseline, files, head))
 
 
+def forget(tx: Tx, row: Row) -> None:
+    tx.run("DELETE FROM baselines WHERE task = ?", row.seq)
+
+
 def of_task(db: Reader, row: Row) -> Files | None:
     stored = db.one("SELECT files FROM baselines WHERE task = ?", row.seq)
     return dict(json.loads(stored[0])) if stored else None

@@ -108,6 +108,9 @@ class Profiles:
             return max(near, key=lambda entry: entry[0])[1]
         return next((profile for profile in profiles if not profile.repository), None)
 
+    def covering_first(self, roles: Iterable[str], site: Site) -> Profile | None:
+        return next(filter(None, (self.covering(role, site) for role in roles)), None)
+
     def naming(self, site: Site) -> list[tuple[Profile, PurePosixPath]]:
         """All that name the site's repository, for any role and any folder of it, and where each starts."""
         named = [(p, there) for p in self._settings().profiles if (there := self._site_of(p))]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from covey.errors import WrongState
 from covey.v1.check_pb2 import Decision
 from covey.v1.coding_pb2 import Verification
 from covey.v1.task_pb2 import Task
@@ -15,6 +16,7 @@ from covey_node.delegation.workers import MeshWorkers
 from covey_node.store.transaction import Tx
 from covey_node.tasks import stage_rows
 from covey_node.tasks.lifecycle import Lifecycle
+from covey_node.tasks.places import Place
 from covey_node.tasks.rows import Row
 from covey_node.tasks.stage_rows import Interrupted
 from covey_node.users.callers import is_nobody
@@ -30,7 +32,7 @@ class RemoteChecks:
     def bind(self, tx: Tx, row: Row) -> None:
         if not (row.executor and row.task.worktree.branch) or row.task.kind == REVIEW:
             return
-        assignment, worker = row.assignment(tx), self._workers.get(row.executor, row.task.worker)
+        assignment = row.assignment(tx)
         if (
             assignment.origin_profile
             and _keeps_its_answer(tx, row)
@@ -38,9 +40,8 @@ class RemoteChecks:
         ):
             return
         site = Site.of_base(assignment.base, row.task.origin)
-        # A peer that is out of reach may have a worker of which this node has not heard, and that must not slip by.
-        roles = [worker.role] if worker else [row.task.worker, DEFAULT_ROLE]
-        profile = next(filter(None, (self._profiles.covering(role, site) for role in roles)), None)
+        roles = self._roles_of(tx, row)
+        profile = self._profiles.covering_first(roles, site)
         if profile or assignment.base.checks:
             excuse = self._excuse(tx, row, name := profile.name if profile else declared.FILE)
         else:
@@ -50,6 +51,34 @@ class RemoteChecks:
         if excuse:
             labels.skip(tx, row, excuse, name)
             self._lifecycle.save(tx, row)
+
+    def leaving(self, tx: Tx, moving: Sequence[Row], place: Place) -> None:
+        """A move sheds no check."""
+        for row in moving:
+            assignment, task = row.assignment(tx), row.task
+            assignment.earlier_roles[:] = dict.fromkeys(self._roles_of(tx, row))
+            assignment.origin_profile = ""
+            row.store_assignment(tx, assignment)
+            if not task.worktree.branch:
+                continue
+            profile = self._profiles.covering_first(
+                assignment.earlier_roles, Site.of_base(assignment.base, task.origin)
+            )
+            if name := profile.name if profile else assignment.base.checks and declared.FILE:
+                excuse = self._excuse_at(tx, row, name, place.executor, place.worker)
+                if excuse and not self._excuse_at(tx, row, name, row.executor, task.worker):
+                    raise WrongState(f"{task.task_id} would go unchecked there: {excuse}", "Name another worker.")
+
+    def _roles_of(self, tx: Tx, row: Row) -> list[str]:
+        # A peer that is out of reach may have a worker of which this node has not heard, and that must not slip by.
+        worker = self._workers.get(row.task.node, row.task.worker)
+        return [*row.assignment(tx).earlier_roles, *([worker.role] if worker else [row.task.worker, DEFAULT_ROLE])]
+
+    def _excuse_at(self, tx: Tx, row: Row, profile: str, executor: str, worker: str) -> str:
+        if executor:
+            return self._excuse(tx, row, profile)
+        excuse = excuses.of_declared if row.assignment(tx).base.checks else excuses.of_profile
+        return excuse(self._catalog, row.scope, self._catalog.worker_settings().get(worker))
 
     def _excuse(self, tx: Tx, row: Row, profile: str) -> str:
         checks = declared.parse(row.assignment(tx).base.checks)

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Awaitable
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from covey_node.checks import baselines, borrowing, decisions, excuses, labels, seals, snapshots
 from covey_node.checks.declared import FILE
@@ -15,17 +16,18 @@ from covey_node.checks.snapshots import NotCheckable
 from covey_node.checks.sourcing import Sourcing
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
-from covey_node.tasks import kinds
+from covey_node.tasks import attempts, kinds
 from covey_node.tasks.kinds import Kind, Trait
 from covey_node.tasks.rows import Row
 from covey_node.workers.surroundings import confinement
-from covey_node.workers.turn import ActiveTurn, Runner
+from covey_node.workers.turn import ActiveTurn, Host, Runner
 from covey_node.worktrees import checkouts
 from covey_node.worktrees.touched import Touched
 
 
 class Sealing:
-    def __init__(self, store: Store, profiles: Profiles, line: Line, sourcing: Sourcing) -> None:
+    def __init__(self, store: Store, host: Host, profiles: Profiles, line: Line, sourcing: Sourcing) -> None:
+        self._host = host
         self._store, self._profiles, self._line, self._sourcing = store, profiles, line, sourcing
 
     def around(self, turn: ActiveTurn, run: Runner) -> Awaitable[None]:
@@ -37,10 +39,23 @@ class Sealing:
             return self._in_passing(turn, run)
         return run(turn)
 
+    def arrived(self, tx: Tx, row: Row) -> None:
+        """What was noted of one workspace says nothing about another."""
+        before = attempts.last_worker_here(tx, row)
+        if before and self._workspace_of(before) != self._workspace_of(row.task.worker):
+            seals.forget(tx, row)
+            baselines.forget(tx, row)
+
+    def _workspace_of(self, worker: str) -> Path | str:
+        settings = self._host.catalog.worker_settings().get(worker)
+        return self._host.folders.path(settings.workspace) if settings and settings.workspace else worker
+
     def _is_coding(self, turn: ActiveTurn) -> bool:
         """Whether its ending has to say what was checked."""
         settings, task = turn.settings, turn.row.task
         is_for_code = settings.runner == "acp" or self._profiles.is_for_code(settings.role)
+        if not (is_for_code or turn.row.plain):
+            is_for_code = any(map(self._profiles.is_for_code, turn.assignment.earlier_roles))
         if not ((is_for_code or settings.workspace) and (kinds.has(task, Trait.CHECKED) or task.follows)):
             return False
         return is_for_code or bool(Site.of_folder(turn.host.folders.path(settings.workspace)).checkout)
@@ -49,8 +64,11 @@ class Sealing:
         """A checkout's work is judged, whoever asked for it."""
         row, assignment = turn.row, turn.assignment
         kept = checkouts.find(self._store.reader, row.scope, assignment.base.name)
+        if kept and kept.checkout.base.generation < assignment.base.generation:
+            kept = None
         # A task's follow-up may have worked here before the task's own first turn.
         left = kept.checkout.commit if kept and (assignment.follows or kept.checkout.task_id != turn.task_id) else ""
+        left = left or assignment.base.resumes_at * (not assignment.moved_in)
         start = row.task.worktree.start or left or assignment.base.commit
         lender = None if assignment.origin_profile else borrowing.lender_of(self._store.reader, row)
         if lender:
@@ -144,7 +162,8 @@ class Sealing:
         task, role = turn.row.task, turn.settings.role
         # What a worker does to its workspace after a rejection must not change who judges it.
         judged_by = decisions.nodes_profile(self._store.reader, turn.row) if task.verification.decision_id else ""
-        if profile := self._profiles.named(judged_by) or self._profiles.covering(role, site):
+        roles = [*turn.assignment.earlier_roles, role]
+        if profile := self._profiles.named(judged_by) or self._profiles.covering_first(roles, site):
             return profile, _excuse(turn)
         return None, self._profiles.why_uncovered(task.node, task.worker, role, site)
 

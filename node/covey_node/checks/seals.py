@@ -35,6 +35,10 @@ def put_start(tx: Tx, row: Row, digest: str) -> None:
     tx.run("INSERT OR IGNORE INTO seals VALUES (?, ?, 0, '', '', '')", row.seq, digest)
 
 
+def forget(tx: Tx, row: Row) -> None:
+    tx.run("DELETE FROM seals WHERE task = ?", row.seq)
+
+
 def start_of(db: Reader, row: Row) -> str | None:
     """The digest of a workspace that is no worktree, before the task's first turn."""
     stored = db.one("SELECT start FROM seals WHERE task = ?", row.seq)

@@ -44,7 +44,7 @@ class Sourcing:
     async def note(self, turn: ActiveTurn) -> None:
         """Before a user's task begins in a workspace that is no worktree: the checks for the worktrees sent from it."""
         row, workspace = turn.row, os.path.realpath(turn.workspace)
-        is_first = (turn.attempt, turn.number) == (1, 1) and not row.task.parent_id
+        is_first = turn.attempt in (1, turn.assignment.moved_in) and turn.number == 1 and not row.task.parent_id
         if not (is_first and os.path.lexists(Path(workspace, FILE))):
             return
         text = fault = ""

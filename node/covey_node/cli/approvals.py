@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import sys
 import termios
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 
 import click
 
@@ -14,6 +14,7 @@ from covey.v1.task_pb2 import Attention, Task
 from covey.words import ENDINGS, REVIEW
 from covey_node.cli.live import changes
 from covey_node.cli.printing import is_terminal, note
+from covey_node.cli.text import Line
 from covey_node.cli.views.task import attention_lines
 
 _SHORT_COMMIT_CHARS = 7
@@ -49,11 +50,17 @@ def _names(given: str, entry: Attention) -> bool:
 
 def confirm(request: Attention) -> None:
     """For a request that was not named: it may not be the one that a person has read. A script is not asked."""
-    if is_terminal(sys.stdin) and is_terminal(sys.stderr):
-        note(*attention_lines([request]))
-        # What was typed before it showed is no answer to it.
-        termios.tcflush(sys.stdin, termios.TCIFLUSH)
-        click.confirm("Approve this?", abort=True, err=True)
+    agrees(attention_lines([request]), "Approve this?")
+
+
+def agrees(shown: Sequence[Line], question: str) -> bool:
+    """False if there is no terminal to ask. A no ends the command."""
+    if not (is_terminal(sys.stdin) and is_terminal(sys.stderr)):
+        return False
+    note(*shown)
+    # What was typed before it showed is no answer to it.
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)
+    return click.confirm(question, abort=True, err=True)
 
 
 @contextlib.asynccontextmanager

@@ -93,18 +93,19 @@ class Executor:
             raise answer_lost(self._node, assignment.task_id)
         if any(row.scope == scope for row in namesakes):
             raise conflict(assignment.task_id)
-        name = assignment.worker or assignment.spec.worker.removesuffix(f"@{self._node}")
-        if not (worker := self._workers.get(name)):
-            raise UnknownWorker(f"{self._node} has no worker {name!r}")
-        self._require_use(worker, standing)
-        place, notice = (
-            Place("", name, worker.persistent),
-            why_nobody and f"it runs for nobody on {self._node}: {why_nobody}",
-        )
+        place = self._place_of(assignment, standing)
+        notice = why_nobody and f"it runs for nobody on {self._node}: {why_nobody}"
         followed = rows.find(tx, scope, assignment.follows) if assignment.follows else None
         if standing.hops or assignment.families:
             followed = self._confine(tx, peer, assignment, standing, followed)
         return self._intake.take_on(tx, scope, peer, assignment, place, followed, notice=notice, pulled=pulled)
+
+    def _place_of(self, assignment: Assignment, standing: Standing) -> Place:
+        name = assignment.worker or assignment.spec.worker.removesuffix(f"@{self._node}")
+        if not (worker := self._workers.get(name)):
+            raise UnknownWorker(f"{self._node} has no worker {name!r}")
+        self._require_use(worker, standing)
+        return Place("", name, worker.persistent)
 
     def _confine(self, db: Reader, peer: str, sent: Assignment, standing: Standing, followed: Row | None) -> Row | None:
         """Its turns reach what its sender does, and its own session's families. Returns the task that it may follow."""
@@ -219,13 +220,17 @@ class Executor:
         if standing.scope != row.scope:
             # It cannot go on as nobody's, since its session is the user's.
             raise PermissionDenied(f"a retry is decided anew, and {standing.objection}")
-        if standing.objection and (worker := self._workers.get(row.task.worker)):
+        place = self._place_of(assignment, standing) if assignment.moved_in > row.task.attempt else None
+        if not place and standing.objection and (worker := self._workers.get(row.task.worker)):
             self._require_use(worker, standing)
         if standing.hops or assignment.families:
             self._confine(tx, row.sender, assignment, standing, row)
         assignment.root_node = assignment.root_node or row.sender
         row.store_assignment(tx, assignment)
-        self._intake.retry(tx, row, assignment.attempt)
+        if place:
+            self._intake.move(tx, row, assignment.attempt, place)
+        else:
+            self._intake.retry(tx, row, assignment.attempt)
         return row
 
     def inquire(self, tx: Tx, peer: str, inquiry: Inquiry) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from covey.v1.mesh_pb2 import CancelRequest, Envelope, TaskKey
 from covey.v1.task_pb2 import Attention, Task
 from covey.words import CancelCause, State
+from covey_node.delegation.abandoned import Abandoned
 from covey_node.delegation.outbox import Outbox
 from covey_node.delegation.receiving import Receiver
 from covey_node.delegation.vouching import Vouching
@@ -36,9 +37,11 @@ class Origin:
         receiver: Receiver,
         vouching: Vouching,
         directory: Directory,
+        abandoned: Abandoned,
     ) -> None:
         self._node, self._lifecycle, self._stages, self._stopping = node, lifecycle, stages, stopping
         self._outbox, self._vouching, self._holders = outbox, vouching, directory.holders
+        self.abandoned = abandoned
         # Each may correct what an executor says of a task.
         self.vetting = Hooks[Callable[[Tx, Row, Task], None]]()
         receiver.handlers.update(
@@ -110,6 +113,7 @@ class Origin:
             self._outbox.put(tx, peer, Envelope(cancel=cancel))
         # A later attempt is one that this node has forgotten, and was asked for again under the same id.
         if not row or run.attempt < row.task.attempt or run.state not in _STATES:
+            self.abandoned.updated(tx, peer, envelope.update.key, run)
             return
         if not row.ended:
             if not row.plain:
@@ -154,6 +158,8 @@ class Origin:
             # A restored origin may hear of an ending first, and only then of the pieces that it has forgotten.
             is_open = not row.ended and piece.attempt >= row.task.attempt
             reports.store_piece(tx, row, piece.report_of or piece.attempt, piece.offset, piece.text, replace=is_open)
+        else:
+            self.abandoned.piece(tx, peer, piece)
 
     def _rejection(self, tx: Tx, peer: str, envelope: Envelope) -> None:
         rejection = envelope.rejection
@@ -166,6 +172,8 @@ class Origin:
             else:
                 refusal = rejection.refusal
                 self._lifecycle.apply(tx, row, Event.FAIL, refusal.code, f"{peer} refused it: {refusal.message}")
+        else:
+            self.abandoned.rejected(tx, peer, rejection.key, rejection.attempt)
 
     def _delay(self, tx: Tx, peer: str, envelope: Envelope) -> None:
         delay = envelope.delay

@@ -85,6 +85,10 @@ class Outbox:
                  AND seq > ifnull((SELECT seq FROM sent WHERE peer = ?2), 0)"""
         return tx.run(sql, task, peer_key).rowcount > 0
 
+    def drop_assignment(self, tx: Tx, task: int) -> None:
+        """Also one that may have arrived: it is not sent again."""
+        tx.run("DELETE FROM outbox INDEXED BY outbox_by_task WHERE task = ? AND kind = 'assignment'", task)
+
     def withdraw_updates_past_pieces(self, tx: Tx, peer: str) -> set[int]:
         """Those that count pieces of a report which are no longer here to go ahead of them. Returns their tasks."""
         sql = """DELETE FROM outbox AS due WHERE peer = ? AND kind = 'update'

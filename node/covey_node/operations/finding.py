@@ -10,6 +10,7 @@ from covey.ids import node_of_run_task
 from covey.v1.task_pb2 import Task
 from covey.v1.task_service_pb2 import GetTaskRequest
 from covey.words import State
+from covey_node.delegation import moves
 from covey_node.delegation.forwarding import Forwarding
 from covey_node.delegation.outbox import Outbox
 from covey_node.membership.links import Links
@@ -74,6 +75,8 @@ class Finder:
         else:
             task.reason_code = "peer_unreachable"
             task.reason = f"{row.executor} is unreachable; this is how the task stood at updated_at"
+        if not is_stuck and moves.is_movable(task):
+            task.attention.append(moves.attention(task))
         return task
 
     async def _ask_peers(self, caller: Caller, given: str) -> Task:

@@ -1,6 +1,7 @@
 """Looking at the node and its mesh."""
 
 import importlib.metadata
+import json
 import shlex
 from collections import Counter
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from covey.v1.node_pb2 import Peer, PeerList, Revision, Status, WorkerList
 from covey.v1.task_pb2 import Attention
 from covey.v1.task_service_pb2 import ListTasksRequest
 from covey.words import CancelCause, ReviewStatus, State
+from covey_node.delegation import moves
 from covey_node.delegation.outbox import Outbox
 from covey_node.delegation.workers import MeshWorkers
 from covey_node.membership.links import Links
@@ -77,9 +79,11 @@ class Overview:
         if caller.families:
             return status
 
+        away = [peer.name for peer in status.peers if not self._workers.is_reachable(peer.name)]
+
         def read(db: Reader) -> list[Row]:
             status.open_tasks.update(listing.open_counts(db, caller.scope))
-            status.attention.extend(_attention(db, caller.scope, node))
+            status.attention.extend(_attention(db, caller.scope, node, away))
             for add_part in self.status_parts:
                 add_part(db, caller, status)
             return listing.page(db, caller.scope, node, ListTasksRequest(page_size=_RECENT))[0]
@@ -146,7 +150,7 @@ class Overview:
         return f"{direct}, and {relayed}" if relayed else direct
 
 
-def _attention(db: Reader, scope: str, node: str) -> list[Attention]:
+def _attention(db: Reader, scope: str, node: str, away: list[str]) -> list[Attention]:
     # A parent repeats what its descendants need.
     needs = {
         (a.kind, a.task_id, a.request_id): a
@@ -156,7 +160,16 @@ def _attention(db: Reader, scope: str, node: str) -> list[Attention]:
     wanted = ListTasksRequest(states=[State.INTERRUPTED], page_size=_INTERRUPTED_READ)
     cut_off = [row for row in listing.page(db, scope, node, wanted)[0] if _is_left_to_the_user(db, row)]
     stuck = (blocked.attention(row.task) for row in blocked.newest(db, scope, MAX_ATTENTION))
-    return [*needs.values(), *map(_interruption, cut_off[:_INTERRUPTED_SHOWN]), *stuck][:MAX_ATTENTION]
+    return [*needs.values(), *map(_interruption, cut_off[:_INTERRUPTED_SHOWN]), *stuck, *_stranded(db, scope, away)][
+        :MAX_ATTENTION
+    ]
+
+
+def _stranded(db: Reader, scope: str, away: list[str]) -> list[Attention]:
+    where = f"""INDEXED BY tasks_by_state WHERE {rows.OPEN_SQL} AND scope = ? AND hold = ''
+                AND executor IN (SELECT value FROM json_each(?)) LIMIT {_INTERRUPTED_READ}"""
+    found = rows.select(db, where, scope, json.dumps(away)) if away else []
+    return [moves.attention(row.task) for row in found if moves.is_movable(row.task)][:_INTERRUPTED_SHOWN]
 
 
 def _is_left_to_the_user(db: Reader, row: Row) -> bool:

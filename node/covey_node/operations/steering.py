@@ -1,10 +1,11 @@
 """Cancelling, retrying and waiving. Each is done by the task's origin, and a cancel by its executor if that is away."""
 
 from covey.errors import InvalidArgument, PermissionDenied, Unavailable, WrongState
-from covey.v1.task_pb2 import Task
+from covey.v1.task_pb2 import Task, TaskSpec
 from covey.v1.task_service_pb2 import AttemptRequest, TaskRequest
 from covey.words import CancelCause, Outcome
 from covey_node.audit.entries import Action, append
+from covey_node.delegation.moves import Moves
 from covey_node.delegation.placement import Placement
 from covey_node.operations.finding import Finder
 from covey_node.operations.registry import operation
@@ -30,9 +31,10 @@ class Steering:
         stopping: Stopping,
         resuming: Resuming,
         retrying: Retrying,
+        moves: Moves,
     ) -> None:
         self._arrears, self._finder, self._intake, self._placement = arrears, finder, intake, placement
-        self._stopping, self._resuming, self._retrying = stopping, resuming, retrying
+        self._stopping, self._resuming, self._retrying, self._moves = stopping, resuming, retrying, moves
 
     @operation("CancelTask", forwardable=True)
     async def cancel(self, caller: Caller, request: AttemptRequest) -> Task:
@@ -70,9 +72,19 @@ class Steering:
         if not request.attempt:
             raise InvalidArgument("a retry must name the attempt that it replaces")
         specs.check_timeout(request.timeout_s)
+        if (is_move := request.on or request.abandon) and not caller.in_person:
+            raise PermissionDenied("only the user may move or abandon work, never a worker", "Ask the user.")
         found = await self._at_origin(caller, request)
         if isinstance(found, str):
+            if is_move:
+                self._moves.require_able(found, "move a task")
             return await self._finder.ask(caller, found, "RetryTask", request, Task)
+        if is_move and not self._as_trusted(caller, found).in_person:
+            root = found.task.root_node
+            raise PermissionDenied(f"this work was sent at {root}", f"Move it on {root} or {self._finder.node}.")
+        if request.on:
+            specs.check(request.task_id, TaskSpec(worker=request.on, prompt="-"))
+            await self._placement.prepare(caller, [request.on])
 
         owed_to = 0
 
@@ -83,13 +95,7 @@ class Steering:
             row = rows.get(tx, found.seq)
             _require_known(row, request.attempt)
             if request.attempt == row.task.attempt:
-                _require_retryable(row)
-                self._arrears.require_paid(tx, row)
-                requirements.require_may_redo(self._as_trusted(caller, row), row)
-                self._placement.place_again(caller, row)
-                if request.timeout_s:
-                    self._retrying.set_time_limit(tx, row, request.timeout_s)
-                self._intake.retry(tx, row, request.attempt + 1, grant=caller.grant)
+                self._retry(tx, caller, row, request)
             owed_to = self._arrears.last_seq if self._arrears.last_seq > before else 0
             return row
 
@@ -98,6 +104,18 @@ class Steering:
         if owed_to:
             await self._arrears.paid(caller.scope, owed_to)
         return self._finder.shown(row)
+
+    def _retry(self, tx: Tx, caller: Caller, row: Row, request: AttemptRequest) -> None:
+        is_move = bool(request.on or (request.abandon and not row.ended))
+        _require_retryable(row, may_be_open=is_move)
+        self._arrears.require_paid(tx, row)
+        if is_move and self._moves.move(tx, caller, row, request):
+            return
+        requirements.require_may_redo(self._as_trusted(caller, row), row)
+        self._placement.place_again(caller, row)
+        if request.timeout_s:
+            self._retrying.set_time_limit(tx, row, request.timeout_s)
+        self._intake.retry(tx, row, request.attempt + 1, grant=caller.grant)
 
     @operation("WaiveTask", forwardable=True)
     async def waive(self, caller: Caller, request: TaskRequest) -> Task:
@@ -138,15 +156,16 @@ def _require_known(row: Row, attempt: int) -> None:
         raise InvalidArgument(f"{row.task.task_id} has no attempt {attempt}; its last is {row.task.attempt}")
 
 
-def _require_retryable(row: Row) -> None:
+def _require_retryable(row: Row, *, may_be_open: bool) -> None:
     task = row.task
     if task.kind in kinds.SIDE_KINDS:
         raise WrongState(f"{task.task_id} is a {task.kind} of another task", "Retry that task.")
     if not kinds.has(task, Trait.RETRYABLE):
         raise WrongState(f"{task.task_id} is a run of a work order", "Start another with `covey order start`.")
-    if not row.ended:
+    if not (row.ended or may_be_open):
         raise WrongState(
-            f"{task.task_id} is {task.state}, and only an ended task can be retried", "Wait, or cancel it."
+            f"{task.task_id} is {task.state}, and only an ended task can be retried",
+            "Wait, or cancel it. If its node is unreachable, move it with --on.",
         )
     if task.outcome == Outcome.COMPLETED:
         raise WrongState(f"{task.task_id} has completed", "To do the work again, send it under a new id.")

@@ -1,5 +1,12 @@
 -- Today's schema. Written by `make generate` from migrations/, whose files say more about each table.
 
+CREATE TABLE abandoned (
+    task INTEGER NOT NULL REFERENCES tasks ON DELETE CASCADE,
+    attempt INTEGER NOT NULL,
+    peer TEXT NOT NULL,
+    PRIMARY KEY (task, attempt)
+) STRICT, WITHOUT ROWID;
+
 CREATE TABLE applied (peer TEXT PRIMARY KEY, epoch TEXT NOT NULL, seq INTEGER NOT NULL) STRICT;
 
 CREATE TABLE arrears (
@@ -510,6 +517,12 @@ CREATE TABLE standing_notes (
     updated_at REAL NOT NULL,
     PRIMARY KEY (scope, worker)
 ) STRICT;
+
+CREATE TABLE successors (
+    task INTEGER PRIMARY KEY REFERENCES tasks ON DELETE CASCADE,
+    successor INTEGER NOT NULL REFERENCES tasks ON DELETE CASCADE
+) STRICT;
+CREATE INDEX successors_by_successor ON successors (successor);
 
 CREATE TABLE superseded (
     only_row INTEGER PRIMARY KEY CHECK (only_row = 1),

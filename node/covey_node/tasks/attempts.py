@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from covey.errors import NotFound
-from covey.v1.task_pb2 import Attempt, Task, Usage
+from covey.git import COMMIT
+from covey.v1.task_pb2 import Attempt, LateResult, Task, Usage
 from covey.words import ENDINGS, Outcome, State
 from covey_node.store import aside
 from covey_node.store.transaction import Reader, Tx
@@ -52,6 +53,19 @@ def learn(tx: Tx, row: Row, run: Task) -> None:
     _store(tx, row, record, ending_known=True)
 
 
+def add_late_result(tx: Tx, row: Row, run: Task) -> None:
+    """To an abandoned attempt, whose own ending stands."""
+    record = get(tx, row, run.attempt)
+    late = LateResult(state=run.state, outcome=run.outcome, reason=run.reason, summary=run.summary, heard_at=tx.now)
+    late.commit = run.worktree.commit if COMMIT.fullmatch(run.worktree.commit) else ""
+    record.late.CopyFrom(late)
+    record.usage.CopyFrom(run.usage)
+    if run.report_of <= run.attempt:
+        record.report, record.report_chars, record.report_of = run.report, run.report_chars, run.report_of
+    tx.run("UPDATE attempts SET ending_known = 0 WHERE task = ? AND attempt = ?", row.seq, run.attempt)
+    _store(tx, row, record, ending_known=True)
+
+
 def _unjudged(record: Task) -> None:
     if record.verification.label in ("pending", "verified", "nothing_changed", "no_new_failures"):
         record.verification.label = "evidence_unavailable"
@@ -91,6 +105,13 @@ def since(db: Reader, row: Row, attempt: int) -> Iterator[Task]:
     return (get(db, row, number) for number in db.column(sql, row.seq, attempt, row.task.attempt))
 
 
+def last_worker_here(db: Reader, row: Row) -> str:
+    """Of the earlier attempts that had a turn on this node."""
+    sql = f"SELECT attempt FROM attempts WHERE task = ? AND executor = '' ORDER BY attempt DESC LIMIT {MAX_LISTED}"
+    records = (get(db, row, number) for number in db.column(sql, row.seq))
+    return next((record.worker for record in records if record.turns), "")
+
+
 def add_earlier(db: Reader, row: Row, task: Task) -> None:
     """Fills in what `with_attempts` asks for. `task` is the record of any attempt of the row's."""
     sql = "SELECT attempt, record FROM attempts WHERE task = ? AND attempt < ? ORDER BY attempt DESC LIMIT ?"
@@ -113,5 +134,9 @@ def _record_in(db: Reader, row: Row, attempt: int, stored: bytes) -> Task:
 
 def _in_short(record: Task) -> Attempt:
     task = rows.listed(record)
-    same = {name: getattr(task, name) for name in Attempt.DESCRIPTOR.fields_by_name if name != "commit"}
-    return Attempt(commit=task.worktree.commit, **same)
+    same = {name: getattr(task, name) for name in Attempt.DESCRIPTOR.fields_by_name if name not in ("commit", "late")}
+    brief = Attempt(commit=task.worktree.commit, **same)
+    if task.HasField("late"):
+        brief.late.CopyFrom(task.late)
+        brief.late.summary, brief.late.reason = task.late.summary[:400], task.late.reason[:400]
+    return brief

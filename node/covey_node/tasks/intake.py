@@ -1,5 +1,6 @@
 """Accepting tasks and retries: from a caller, at the origin, and from a peer, at the executor."""
 
+import shlex
 from collections.abc import Callable, Sequence
 from pathlib import PurePosixPath
 
@@ -10,7 +11,7 @@ from covey.v1.mesh_pb2 import Assignment
 from covey.v1.task_pb2 import Task, TaskSpec, TraceContext
 from covey.words import RequirementState, State
 from covey_node.store.transaction import Reader, Tx
-from covey_node.tasks import contexts, dependencies, kin, kinds, requirements, rows, specs, starts
+from covey_node.tasks import contexts, conversations, dependencies, kin, kinds, requirements, rows, specs, starts
 from covey_node.tasks.arrears import NotYet
 from covey_node.tasks.dependencies import Need, Upstream
 from covey_node.tasks.kinds import Kind, Trait
@@ -56,6 +57,8 @@ def _repeated(tx: Tx, caller: Caller, existing: Row, fingerprint: bytes, spec: T
 
 
 def _holder_of_session(db: Reader, followed: Row) -> Row:
+    if successor := conversations.successor_of(db, followed):
+        return successor
     if followed.plain or not followed.assignment(db).spec.best_of:
         return followed
     if winner := rows.find(db, followed.scope, endings.winner_of(followed.task)):
@@ -176,6 +179,7 @@ class Intake:
         row = self._draft(caller.scope, assignment, place, holder, origin=self._node)
         if holder:
             assignment.follows = holder.task.task_id
+            assignment.earlier_roles.extend(holder.assignment(tx).earlier_roles)
         if plan_id:
             row.task.plan_id = plan_id
         if kind or session:
@@ -271,6 +275,12 @@ class Intake:
         """Starts the given attempt of an ended task, in its old place. A recheck keeps the answer, and has no turn."""
         if row.sender or row.task.kind not in kinds.SIDE_KINDS:
             self.require_room(row.scope)
+        if not recheck and (successor := conversations.successor_of(tx, row)):
+            there = f"{successor.task.worker}@{successor.task.node}"
+            raise WrongState(
+                f"the work of {row.task.task_id} has moved to {there}, with {successor.task.task_id}",
+                f"Retry it there: covey task retry {shlex.quote(row.task.task_id)} --on {there}",
+            )
         if row.executor and row.peer_key != (peer_key := self._peer_key(row.executor)):
             # Its user asks for whichever node has that name now.
             row.peer_key = peer_key
@@ -288,6 +298,14 @@ class Intake:
             raise WrongState(f"{row.task.task_id} has left no answer to judge", "Follow it up.")
         hold = Hold.NONE if row.sender or assignment.recheck else Hold.DEPENDENCIES
         self._lifecycle.begin_attempt(tx, row, Event.RETRY, attempt, hold)
+        self._readiness.advance(tx, row)
+
+    def move(self, tx: Tx, row: Row, attempt: int, place: Place) -> None:
+        """`retry` at another place. One that comes along with the task that it follows shares the new session."""
+        self.require_room(row.scope)
+        followed = rows.find(tx, row.scope, row.task.follows) if row.task.follows else None
+        is_ahead = followed and not followed.ended and (followed.executor, followed.task.worker) == place[:2]
+        self._lifecycle.begin_elsewhere(tx, row, attempt, place, followed.task.session if followed and is_ahead else "")
         self._readiness.advance(tx, row)
 
     def _draft(self, scope: str, assignment: Assignment, place: Place, followed: Row | None, *, origin: str) -> Row:

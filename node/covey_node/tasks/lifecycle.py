@@ -74,6 +74,7 @@ MAX_REASON_CHARS = 2000
 _FIRST_RUN_FIELD = 30
 _ORIGIN_FIELDS = [field.name for field in Task.DESCRIPTOR.fields if field.number < _FIRST_RUN_FIELD]
 _RUN_FIELDS = [field.name for field in Task.DESCRIPTOR.fields if field.number >= _FIRST_RUN_FIELD]
+_OF_ITS_NODE = ("children", "family_revision", "open_descendants", "notices", "attention")
 _OF_EVERY_ATTEMPT = {"session", "children", "family_revision", "open_descendants", "notices", "worktree"}
 _OF_THE_ANSWER = {
     *("summary", "report", "report_chars", "report_of", "evidence", "open_points", "more_evidence", "more_open_points"),
@@ -97,6 +98,10 @@ class Lifecycle:
         # Its ending is about to be stored, and may still be added to.
         self.ending = Hooks[Listener]()
         self.ended = Hooks[Listener]()
+        # In place of `ended`, if its user moves it while it is open.
+        self.gave_way = Hooks[Listener]()
+        # Its user has moved it, and its next attempt is about to be stored at the new place.
+        self.arrived = Hooks[Listener]()
         # Another attempt is about to take the place of the one in the record.
         self.superseded = Hooks[Listener]()
         self.reopened = Hooks[Listener]()
@@ -140,6 +145,28 @@ class Lifecycle:
         self.save(tx, row, moved=True)
         if was in ENDINGS:
             _tell(self.reopened, tx, row)
+
+    def give_way(self, tx: Tx, row: Row, event: Event, code: str, reason: str) -> None:
+        """Ends an open attempt, but not for those who wait for the task: the caller begins the next one at once."""
+        task = row.task
+        task.state, task.reason_code, task.reason = TABLE[task.state, event], code, reason
+        task.outcome, task.ended_at, row.hold = outcome_of(task.state, ""), tx.now, Hold.NONE
+        _tell(self.ending, tx, row)
+        self._ledger.count(tx, row, -1)
+        _tell(self.gave_way, tx, row)
+
+    def begin_elsewhere(self, tx: Tx, row: Row, attempt: int, place: Place, session: str) -> None:
+        """A retry at another place, in that `session` or else a new one. The caller advances it."""
+        rows.tie(tx, row)
+        task, is_other_node = row.task, place.executor != row.executor
+        self.begin_attempt(tx, row, Event.RETRY, attempt, Hold.DEPENDENCIES)
+        self.place(tx, row, place)
+        task.session, row.hold = session or task.session, Hold.NONE if row.sender else row.hold
+        if is_other_node:
+            for field in _OF_ITS_NODE:
+                _clear(task, field)
+        _tell(self.arrived, tx, row)
+        self.save(tx, row, moved=True)
 
     def begin_attempt(self, tx: Tx, row: Row, event: Event, attempt: int, hold: Hold = Hold.NONE) -> None:
         """`apply` for a retry or a recheck, which first clears the record for that attempt."""
@@ -186,12 +213,13 @@ class Lifecycle:
     def place(self, tx: Tx, row: Row, place: Place) -> None:
         """The only way to change where a task runs. It gets the session that a new task would get there.
 
-        At its origin, for one that has ended or is in no queue and no outbox. The caller saves it.
+        For one that has ended or is in no queue and no outbox. The caller saves it.
         """
         task, assignment = row.task, row.assignment(tx)
         if task.kind in kinds.SIDE_KINDS:
             place = place._replace(persistent=False)
-        self._ledger.move(tx, row, place.executor, place.executor and self._peer_key(place.executor), place.worker)
+        peer_key = row.peer_key if row.sender else place.executor and self._peer_key(place.executor)
+        self._ledger.move(tx, row, place.executor, peer_key, place.worker)
         task.node = place.executor or self._node
         task.session = session_at(place, is_message=assignment.spec.message)
         if task.session in SHARED_SESSIONS:

@@ -151,6 +151,16 @@ def tie(tx: Tx, row: Row) -> None:
         tx.defer("UPDATE tasks SET plain = 0 WHERE seq = ?", row.seq)
 
 
+def disown_children(tx: Tx, row: Row) -> None:
+    """For one that leaves this node. They have all ended, and stay as tasks of their own."""
+    tx.run("DELETE FROM inbox WHERE reader = ?", row.seq)
+    if row.task.children:
+        tx.run("UPDATE tasks SET parent = NULL, unmet = NULL WHERE parent = ?", row.seq)
+        for other in tx.rows.values():
+            if other.parent == row.seq:
+                other.parent = None
+
+
 async def written(store: Store, work: Callable[[Tx], Row], line: str = "") -> Row:
     """The row as it was committed. After a refusal in the same group, the object that `work` had is stale."""
     tx, row = await store.write(lambda tx: (tx, work(tx)), line)

@@ -5,7 +5,7 @@ from covey.v1.coding_pb2 import Base
 from covey.v1.mesh_pb2 import Assignment
 from covey.words import TASK
 from covey_node.store.transaction import Reader
-from covey_node.tasks import kin, rows, specs
+from covey_node.tasks import conversations, kin, rows, specs
 from covey_node.tasks.rows import Row
 from covey_node.users.callers import OWNER, Caller
 
@@ -51,13 +51,23 @@ def _begin_after(db: Reader, caller: Caller, assignment: Assignment) -> None:
     base.uncommitted = False
 
 
-def settled(db: Reader, row: Row) -> Base | None:
-    """The newest base of the task's checkout. None while all of its tasks still wait for theirs."""
+def sharing(db: Reader, row: Row) -> list[Row]:
+    """The task, and the last ones in its checkout."""
     where = f"""WHERE seq IN (SELECT task FROM checkout_tasks WHERE name = ? ORDER BY task DESC LIMIT {_MOST_ASKED})
                 AND +scope = ?"""
-    sharing = [row, *rows.select(db, where, row.assignment(db).base.name, row.scope)]
-    bases = [other.assignment(db).base for other in sharing if not other.assignment(db).awaits_base]
-    return max(bases, key=lambda base: base.move.number, default=None)
+    last = rows.select(db, where, row.assignment(db).base.name, row.scope)
+    return [row, *last, *filter(None, [conversations.successor_of(db, row)])]
+
+
+def era_of(base: Base) -> tuple[int, int]:
+    """It grows whenever the checkout is made anew: on another base, or at another place."""
+    return base.move.number, base.generation
+
+
+def settled(db: Reader, row: Row) -> Base | None:
+    """The newest base of the task's checkout. None while all of its tasks still wait for theirs."""
+    bases = [other.assignment(db).base for other in sharing(db, row) if not other.assignment(db).awaits_base]
+    return max(bases, key=era_of, default=None)
 
 
 def follow(db: Reader, assignment: Assignment, followed: Row, given: Base | None) -> None:
@@ -71,4 +81,4 @@ def follow(db: Reader, assignment: Assignment, followed: Row, given: Base | None
         if not current or given.name != current.name:
             raise InvalidArgument(f"{followed.task.task_id} has no checkout {given.name} to move")
         assignment.base.CopyFrom(given)
-        assignment.base.move.number = current.move.number + 1
+        assignment.base.move.number, assignment.base.generation = current.move.number + 1, current.generation

@@ -51,7 +51,10 @@ class Fetching(Stage):
         show(work, base)
         work.delivered = False
         work.commit, work.start = (commit if COMMIT.fullmatch(commit) else "" for commit in (work.commit, work.start))
-        if work.commit and row.task.worktree.commit and row.task.worktree.start:
+        if base.resumes_at and not work.commit:
+            # Its new executor has left nothing yet.
+            work.CopyFrom(row.task.worktree)
+        elif work.commit and (row.task.worktree.commit or base.resumes_at) and row.task.worktree.start:
             work.start = row.task.worktree.start
         elif work.commit and not (work.start and kinds.has(row.task, Trait.CHECKED)):
             # An older executor does not say, and by its word on a message it could spare a change the check.

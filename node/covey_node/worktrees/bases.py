@@ -114,6 +114,7 @@ class Bases:
         store, moved = await self._stores.open(scope, base), Base.FromString(base.SerializeToString())
         moved.commit, moved.name, moved.uncommitted = commit, "", False
         moved.sent, moved.conflicts, moved.needs = base.sent or base.commit, conflicts.named(conflicting), ""
+        moved.generation, moved.resumes_at = 0, ""
         moved.ClearField("move")
         if base.outline:
             outline = store.outline(base)
@@ -278,7 +279,8 @@ def notices_of(base: Base) -> list[str]:
 
 
 def require_sound(base: Base) -> None:
-    moved = (base.move.start, base.move.replaces) if base.HasField("move") else ()
+    moved = [base.move.start, base.move.replaces] if base.HasField("move") else []
+    moved.append(base.resumes_at or base.commit)
     for commit in (base.commit, base.sent or base.commit, base.tests_from or base.commit, *moved):
         require_commit_id(commit)
     names = base.folder.split("/") if base.folder else []

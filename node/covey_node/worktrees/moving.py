@@ -1,4 +1,4 @@
-"""At an executor: clears a checkout's folder for a new base. It is then made anew, and its `setup` runs again.
+"""At an executor: clears a checkout's folder for a new base or generation. It is made anew, and `setup` runs again.
 
 A kill before the record is saved repeats all of this, and loses nothing.
 """
@@ -9,7 +9,9 @@ from functools import partial
 from covey.errors import CoveyError
 from covey.shortage import raise_if_shortage
 from covey.v1.coding_pb2 import Base
+from covey.v1.worktree_pb2 import Checkout
 from covey_node.store.transaction import Tx
+from covey_node.tasks import starts
 from covey_node.tasks.rows import Row
 from covey_node.workers.turn import ActiveTurn, TurnFailed
 from covey_node.worktrees import conflicts, merging
@@ -28,14 +30,26 @@ async def move(turn: ActiveTurn, store: ObjectStore, checkouts: Checkouts, kept:
         # That one may have left the markers which it was handed.
         base.conflicts = conflicts.named(merged.conflicts) or checkout.base.conflicts
         await store.keep([base.move.start])
-    aside = Sidecar(turn.workspace).earlier_folder(base.move.number)
+    await _put_aside(turn, checkouts, kept)
+    checkout.base.CopyFrom(base)
+    checkout.commit = base.move.start
+    await checkouts.save(kept, Stage.NEW)
+
+
+async def begin_anew(turn: ActiveTurn, checkouts: Checkouts, kept: Kept, fresh: Checkout) -> None:
+    """The work has been at another place since, so what it had come to here counts for nothing."""
+    await _put_aside(turn, checkouts, kept)
+    kept.checkout.CopyFrom(fresh)
+    kept.checkout.task_id = turn.task_id
+    await checkouts.save(kept, Stage.NEW)
+
+
+async def _put_aside(turn: ActiveTurn, checkouts: Checkouts, kept: Kept) -> None:
+    aside = Sidecar(turn.workspace).earlier_folder(sum(starts.era_of(turn.assignment.base)))
     if await _holds_more(checkouts, kept):
         turn.workspace.rename(aside)
     if os.path.lexists(aside):
         turn.findings.append(partial(_note, f"what its checkout had beside the branch before it moved is in {aside}"))
-    checkout.base.CopyFrom(base)
-    checkout.commit = base.move.start
-    await checkouts.save(kept, Stage.NEW)
 
 
 async def _holds_more(checkouts: Checkouts, kept: Kept) -> bool:

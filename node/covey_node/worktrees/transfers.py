@@ -49,6 +49,10 @@ def too_old(peer: str, base: Base) -> WrongState:
     )
 
 
+def _has_start(store: ObjectStore, base: Base) -> bool:
+    return not base.resumes_at or store.has_kept(base.resumes_at)
+
+
 class Transfers:
     def __init__(
         self, db: Reader, mesh: Mesh, origin: Origin, executor: Executor, stores: Stores, files: spool.Spool
@@ -73,6 +77,9 @@ class Transfers:
         store = await self._stores.open(row.scope, base)
         if row.sender and not lacks.is_none(store, base):
             await self._bring_base(row.sender, store, base, BundleRequest(key=self._executor.key(row)))
+        if row.sender and not _has_start(store, base):
+            title = BundleRequest(key=self._executor.key(row))
+            await self._bring_commit(row.sender, store, base, base.resumes_at, title)
         return store
 
     async def result_of(self, row: Row, commit: str, *, patient: bool = True) -> ObjectStore:
@@ -103,7 +110,8 @@ class Transfers:
     def has_base(self, db: Reader, row: Row) -> bool:
         """Without asking git."""
         base = row.assignment(db).base
-        return lacks.is_none(ObjectStore(self._stores.path_of(row.scope, base)), base)
+        store = ObjectStore(self._stores.path_of(row.scope, base))
+        return lacks.is_none(store, base) and _has_start(store, base)
 
     def knows_no_outlines(self, peer: str) -> bool:
         link = self._mesh.links.get(peer)
@@ -223,13 +231,14 @@ class Transfers:
         return BundlePlace(name=name, total_bytes=spool.size_of(file))
 
     def _of_task(self, peer: str, request: BundleRequest) -> tuple[str, Base]:
-        """A peer gets only the base of a task that it is running, or a commit of the checkout that it began."""
+        """A peer gets only what a task that it is running starts from, or a commit of the checkout that it began."""
         key, commit = request.key, request.commit
-        row = self._origin.row_of(self._db, peer, key) if request.base else self._executor.find(self._db, peer, key)
-        if not row or (request.base and not row.is_at_work):
+        row = None if request.base else self._executor.find(self._db, peer, key)
+        if not row and not ((row := self._origin.row_of(self._db, peer, key)) and row.is_at_work):
             raise rows.no_such_task(key.task_id)
         base = row.assignment(self._db).base
-        if not (commit == base.commit if request.base else self._was_left_by(row, base, commit)):
+        start = base.commit if request.base else base.resumes_at
+        if not (self._was_left_by(row, base, commit) if row.sender else start and commit == start):
             raise NotFound(f"{commit[:12]} is not that task's commit")
         return row.scope, base
 

@@ -94,14 +94,16 @@ class WorktreeTurns:
 
     async def _enter(self, turn: ActiveTurn, store: ObjectStore) -> Kept:
         row, base = turn.row, turn.assignment.base
-        start = base.move.start or base.commit
+        start = base.resumes_at or base.move.start or base.commit
         fresh = Checkout(name=base.name, node=row.task.node, worker=row.task.worker, base=base, commit=start)
         kept = checkouts.find(self._store.reader, row.scope, base.name) or Kept(row.scope, Stage.NEW, fresh)
         _require_own(kept.checkout, fresh)
         kept.checkout.task_id = turn.task_id
         turn.checkout = folder = self._checkouts.folder(row.scope, base)
         reopen(folder)
-        if base.move.number > kept.checkout.base.move.number:
+        if base.generation > kept.checkout.base.generation:
+            await moving.begin_anew(turn, self._checkouts, kept, fresh)
+        elif base.move.number > kept.checkout.base.move.number:
             await moving.move(turn, store, self._checkouts, kept)
         if kept.stage in (Stage.NEW, Stage.PRUNED) or not os.path.isdir(folder):
             await self._checkouts.save(kept, Stage.NEW)
@@ -185,7 +187,10 @@ def _require_own(kept: Checkout, fresh: Checkout) -> None:
     old, new = kept.base, fresh.base
     if old.move.number > new.move.number:
         raise TurnFailed("worktree_conflict", f"the worktree {new.name} has since moved to a new base: follow it up")
-    is_same = (kept.worker, old.node, old.path) == (fresh.worker, new.node, new.path)
+    if old.generation > new.generation:
+        raise TurnFailed("worktree_conflict", f"the worktree {new.name} has since gone to {kept.worker}")
+    is_its_worker = kept.worker == fresh.worker or old.generation < new.generation
+    is_same = is_its_worker and (old.node, old.path) == (new.node, new.path)
     if not (is_same and (old.commit == new.commit or old.move.number < new.move.number)):
         raise TurnFailed("worktree_conflict", f"the worktree {new.name} belongs to other work")
 

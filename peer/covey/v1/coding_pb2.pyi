@@ -201,6 +201,8 @@ class Base(_message.Message):
     MOVE_FIELD_NUMBER: _builtins.int
     CHECKS_FIELD_NUMBER: _builtins.int
     TESTS_FROM_FIELD_NUMBER: _builtins.int
+    GENERATION_FIELD_NUMBER: _builtins.int
+    RESUMES_AT_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     """The caller's repository, as a path on the caller's machine."""
     commit: _builtins.str
@@ -239,6 +241,10 @@ class Base(_message.Message):
     """The text of `.covey.toml` in the commit that the user sent, if it declares checks. Later work inherits it."""
     tests_from: _builtins.str
     """If `commit` has a worker's changes that no check has accepted: the commit before those, whose `base_tests` count."""
+    generation: _builtins.int
+    """How often the work has gone to another worker. What a checkout has of an earlier generation is put aside."""
+    resumes_at: _builtins.str
+    """If it took a commit along the last time: where the checkout starts. The change is still all since `commit`."""
     @_builtins.property
     def habits(self) -> _habits_pb2.Habits: ...
     @_builtins.property
@@ -278,10 +284,12 @@ class Base(_message.Message):
         move: Global___Move | None = ...,
         checks: _builtins.str = ...,
         tests_from: _builtins.str = ...,
+        generation: _builtins.int = ...,
+        resumes_at: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["habits", b"habits", "move", b"move"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["branch", b"branch", "checks", b"checks", "commit", b"commit", "conflicts", b"conflicts", "cut", b"cut", "deliver", b"deliver", "dirty", b"dirty", "folder", b"folder", "habits", b"habits", "max_bundle_bytes", b"max_bundle_bytes", "move", b"move", "name", b"name", "needs", b"needs", "node", b"node", "notices", b"notices", "outline", b"outline", "path", b"path", "ref", b"ref", "roots", b"roots", "sent", b"sent", "tests_from", b"tests_from", "uncommitted", b"uncommitted"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["branch", b"branch", "checks", b"checks", "commit", b"commit", "conflicts", b"conflicts", "cut", b"cut", "deliver", b"deliver", "dirty", b"dirty", "folder", b"folder", "generation", b"generation", "habits", b"habits", "max_bundle_bytes", b"max_bundle_bytes", "move", b"move", "name", b"name", "needs", b"needs", "node", b"node", "notices", b"notices", "outline", b"outline", "path", b"path", "ref", b"ref", "resumes_at", b"resumes_at", "roots", b"roots", "sent", b"sent", "tests_from", b"tests_from", "uncommitted", b"uncommitted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

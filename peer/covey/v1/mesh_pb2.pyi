@@ -898,6 +898,8 @@ class Assignment(_message.Message):
     TIMEOUT_S_FIELD_NUMBER: _builtins.int
     KIND_FIELD_NUMBER: _builtins.int
     REVIEW_FIELD_NUMBER: _builtins.int
+    MOVED_IN_FIELD_NUMBER: _builtins.int
+    EARLIER_ROLES_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     acting_user: _builtins.str
     """A named user, or `owner@NODE`. A name that the executor does not accept runs for nobody."""
@@ -932,6 +934,8 @@ class Assignment(_message.Message):
     """Who is to approve its work, so the executor holds the task in `checking` for a Verdict. If no profile of the
     origin's judges it, `origin_profile` is `(review)`.
     """
+    moved_in: _builtins.int
+    """If its user has moved it: the attempt with which it came to this worker, and which starts afresh."""
     @_builtins.property
     def spec(self) -> _task_pb2.TaskSpec:
         """As the caller wrote it."""
@@ -962,6 +966,10 @@ class Assignment(_message.Message):
         only narrow with it.
         """
 
+    @_builtins.property
+    def earlier_roles(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those of the workers that it was moved from. A profile that covers one of them still judges it."""
+
     def __init__(
         self,
         *,
@@ -988,10 +996,12 @@ class Assignment(_message.Message):
         timeout_s: _builtins.float = ...,
         kind: _builtins.str = ...,
         review: _builtins.str = ...,
+        moved_in: _builtins.int = ...,
+        earlier_roles: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "spec", b"spec", "trace", b"trace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["acting_user", b"acting_user", "acting_user_id", b"acting_user_id", "ancestors", b"ancestors", "attempt", b"attempt", "awaits_base", b"awaits_base", "base", b"base", "base_task", b"base_task", "due_at", b"due_at", "families", b"families", "follows", b"follows", "grant", b"grant", "handoffs", b"handoffs", "kind", b"kind", "notes", b"notes", "origin_profile", b"origin_profile", "recheck", b"recheck", "review", b"review", "root_node", b"root_node", "spec", b"spec", "task_id", b"task_id", "timeout_s", b"timeout_s", "trace", b"trace", "worker", b"worker"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acting_user", b"acting_user", "acting_user_id", b"acting_user_id", "ancestors", b"ancestors", "attempt", b"attempt", "awaits_base", b"awaits_base", "base", b"base", "base_task", b"base_task", "due_at", b"due_at", "earlier_roles", b"earlier_roles", "families", b"families", "follows", b"follows", "grant", b"grant", "handoffs", b"handoffs", "kind", b"kind", "moved_in", b"moved_in", "notes", b"notes", "origin_profile", b"origin_profile", "recheck", b"recheck", "review", b"review", "root_node", b"root_node", "spec", b"spec", "task_id", b"task_id", "timeout_s", b"timeout_s", "trace", b"trace", "worker", b"worker"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -254,6 +254,7 @@ class Task(_message.Message):
     WAITING_FIELD_NUMBER: _builtins.int
     CANDIDATES_FIELD_NUMBER: _builtins.int
     AWAITS_VERDICT_FIELD_NUMBER: _builtins.int
+    LATE_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     user: _builtins.str
     """Empty for nobody."""
@@ -395,6 +396,10 @@ class Task(_message.Message):
     def candidates(self) -> _containers.RepeatedCompositeFieldContainer[Global___Candidate]:
         """With `best_of`. `usage` is their sum, and `worker`, `node`, `session` and the result become the chosen one's."""
 
+    @_builtins.property
+    def late(self) -> Global___LateResult:
+        """Only in an abandoned attempt. Its `report` and `usage` are then the executor's last, too."""
+
     def __init__(
         self,
         *,
@@ -458,14 +463,52 @@ class Task(_message.Message):
         waiting: Global___Waiting | None = ...,
         candidates: _abc.Iterable[Global___Candidate] | None = ...,
         awaits_verdict: _builtins.bool = ...,
+        late: Global___LateResult | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["earlier_usage", b"earlier_usage", "requirement", b"requirement", "review", b"review", "usage", b"usage", "verification", b"verification", "waiting", b"waiting", "watch_decision", b"watch_decision", "worktree", b"worktree"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["earlier_usage", b"earlier_usage", "late", b"late", "requirement", b"requirement", "review", b"review", "usage", b"usage", "verification", b"verification", "waiting", b"waiting", "watch_decision", b"watch_decision", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "after_any", b"after_any", "attempt", b"attempt", "attention", b"attention", "awaits_verdict", b"awaits_verdict", "cancel_cause", b"cancel_cause", "cancel_requested", b"cancel_requested", "candidates", b"candidates", "caused_by", b"caused_by", "children", b"children", "context", b"context", "created_at", b"created_at", "depth", b"depth", "due_at", b"due_at", "earlier_attempts", b"earlier_attempts", "earlier_usage", b"earlier_usage", "ended_at", b"ended_at", "evidence", b"evidence", "family_revision", b"family_revision", "follows", b"follows", "kind", b"kind", "more_evidence", b"more_evidence", "more_open_points", b"more_open_points", "node", b"node", "notices", b"notices", "open_descendants", b"open_descendants", "open_points", b"open_points", "origin", b"origin", "origin_notices", b"origin_notices", "outcome", b"outcome", "parent_id", b"parent_id", "plan_id", b"plan_id", "prompt", b"prompt", "queued_at", b"queued_at", "reason", b"reason", "reason_code", b"reason_code", "reminders", b"reminders", "report", b"report", "report_chars", b"report_chars", "report_of", b"report_of", "reported_outcome", b"reported_outcome", "requirement", b"requirement", "review", b"review", "root_node", b"root_node", "session", b"session", "started_at", b"started_at", "state", b"state", "summary", b"summary", "task_id", b"task_id", "title", b"title", "turns", b"turns", "type", b"type", "updated_at", b"updated_at", "usage", b"usage", "user", b"user", "verification", b"verification", "waiting", b"waiting", "watch_decision", b"watch_decision", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "after_any", b"after_any", "attempt", b"attempt", "attention", b"attention", "awaits_verdict", b"awaits_verdict", "cancel_cause", b"cancel_cause", "cancel_requested", b"cancel_requested", "candidates", b"candidates", "caused_by", b"caused_by", "children", b"children", "context", b"context", "created_at", b"created_at", "depth", b"depth", "due_at", b"due_at", "earlier_attempts", b"earlier_attempts", "earlier_usage", b"earlier_usage", "ended_at", b"ended_at", "evidence", b"evidence", "family_revision", b"family_revision", "follows", b"follows", "kind", b"kind", "late", b"late", "more_evidence", b"more_evidence", "more_open_points", b"more_open_points", "node", b"node", "notices", b"notices", "open_descendants", b"open_descendants", "open_points", b"open_points", "origin", b"origin", "origin_notices", b"origin_notices", "outcome", b"outcome", "parent_id", b"parent_id", "plan_id", b"plan_id", "prompt", b"prompt", "queued_at", b"queued_at", "reason", b"reason", "reason_code", b"reason_code", "reminders", b"reminders", "report", b"report", "report_chars", b"report_chars", "report_of", b"report_of", "reported_outcome", b"reported_outcome", "requirement", b"requirement", "review", b"review", "root_node", b"root_node", "session", b"session", "started_at", b"started_at", "state", b"state", "summary", b"summary", "task_id", b"task_id", "title", b"title", "turns", b"turns", "type", b"type", "updated_at", b"updated_at", "usage", b"usage", "user", b"user", "verification", b"verification", "waiting", b"waiting", "watch_decision", b"watch_decision", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Task: _TypeAlias = Task  # noqa: Y015
+
+@_typing.final
+class LateResult(_message.Message):
+    """How an attempt ended on its executor after its user had abandoned it. It counts for nothing."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STATE_FIELD_NUMBER: _builtins.int
+    OUTCOME_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    SUMMARY_FIELD_NUMBER: _builtins.int
+    COMMIT_FIELD_NUMBER: _builtins.int
+    HEARD_AT_FIELD_NUMBER: _builtins.int
+    state: _builtins.str
+    outcome: _builtins.str
+    reason: _builtins.str
+    summary: _builtins.str
+    commit: _builtins.str
+    """It stays in the checkout on that node."""
+    heard_at: _builtins.float
+    def __init__(
+        self,
+        *,
+        state: _builtins.str = ...,
+        outcome: _builtins.str = ...,
+        reason: _builtins.str = ...,
+        summary: _builtins.str = ...,
+        commit: _builtins.str = ...,
+        heard_at: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "heard_at", b"heard_at", "outcome", b"outcome", "reason", b"reason", "state", b"state", "summary", b"summary"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LateResult: _TypeAlias = LateResult  # noqa: Y015
 
 @_typing.final
 class Candidate(_message.Message):
@@ -585,6 +628,7 @@ class Attempt(_message.Message):
     COMMIT_FIELD_NUMBER: _builtins.int
     STARTED_AT_FIELD_NUMBER: _builtins.int
     ENDED_AT_FIELD_NUMBER: _builtins.int
+    LATE_FIELD_NUMBER: _builtins.int
     attempt: _builtins.int
     worker: _builtins.str
     node: _builtins.str
@@ -604,6 +648,8 @@ class Attempt(_message.Message):
     def usage(self) -> Global___Usage: ...
     @_builtins.property
     def verification(self) -> _coding_pb2.Verification: ...
+    @_builtins.property
+    def late(self) -> Global___LateResult: ...
     def __init__(
         self,
         *,
@@ -621,10 +667,11 @@ class Attempt(_message.Message):
         commit: _builtins.str = ...,
         started_at: _builtins.float = ...,
         ended_at: _builtins.float = ...,
+        late: Global___LateResult | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["usage", b"usage", "verification", b"verification"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["late", b"late", "usage", b"usage", "verification", b"verification"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "commit", b"commit", "ended_at", b"ended_at", "node", b"node", "outcome", b"outcome", "reason", b"reason", "reason_code", b"reason_code", "report_chars", b"report_chars", "started_at", b"started_at", "state", b"state", "summary", b"summary", "usage", b"usage", "verification", b"verification", "worker", b"worker"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "commit", b"commit", "ended_at", b"ended_at", "late", b"late", "node", b"node", "outcome", b"outcome", "reason", b"reason", "reason_code", b"reason_code", "report_chars", b"report_chars", "started_at", b"started_at", "state", b"state", "summary", b"summary", "usage", b"usage", "verification", b"verification", "worker", b"worker"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -782,7 +829,9 @@ class Attention(_message.Message):
     ACTION_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     kind: _builtins.str
-    """`approval`, `review`, `unmet_requirement`, `interrupted` or `blocked`. With no task: `landing` or `lapse`."""
+    """`approval`, `review`, `unmet_requirement`, `interrupted`, `blocked` or `unreachable`.
+    With no task: `landing` or `lapse`.
+    """
     task_id: _builtins.str
     """The task to act on."""
     text: _builtins.str

@@ -162,21 +162,31 @@ class AttemptRequest(_message.Message):
     TASK_ID_FIELD_NUMBER: _builtins.int
     ATTEMPT_FIELD_NUMBER: _builtins.int
     TIMEOUT_S_FIELD_NUMBER: _builtins.int
+    ON_FIELD_NUMBER: _builtins.int
+    ABANDON_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     attempt: _builtins.int
     """A retry needs it. For a cancel, 0 is the current attempt."""
     timeout_s: _builtins.float
     """For a retry: the time limit of each turn from now on. 0 leaves it as it is."""
+    on: _builtins.str
+    """For a retry, by the user in person: where the next attempt runs, as `TaskSpec.worker` words it."""
+    abandon: _builtins.bool
+    """For a retry: gives up an open attempt whose executor is unreachable, and may have acted. With no `on`, the next
+    goes to another of the workers that the task was sent to.
+    """
     def __init__(
         self,
         *,
         task_id: _builtins.str = ...,
         attempt: _builtins.int = ...,
         timeout_s: _builtins.float = ...,
+        on: _builtins.str = ...,
+        abandon: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "task_id", b"task_id", "timeout_s", b"timeout_s"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["abandon", b"abandon", "attempt", b"attempt", "on", b"on", "task_id", b"task_id", "timeout_s", b"timeout_s"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

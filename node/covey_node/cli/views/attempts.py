@@ -1,8 +1,8 @@
 """How a task's earlier attempts, and what its attempts have spent, look to people."""
 
-from covey.v1.task_pb2 import Attempt, Task, Usage
+from covey.v1.task_pb2 import Attempt, LateResult, Task, Usage
 from covey.words import State
-from covey_node.cli.text import Line, Styled, count, dim, duration, table, word
+from covey_node.cli.text import Line, Styled, count, dim, duration, moment, table, word
 
 
 def usage_lines(usage: Usage) -> list[Line]:
@@ -33,17 +33,29 @@ def earlier_lines(task: Task) -> list[Line]:
     if not task.earlier_attempts:
         return []
     how = f"read one with `covey task show {task.task_id} --attempt N`, and its report with `output`"
-    return [*table(map(_cells, task.earlier_attempts)), dim(how)]
+    return [*table(_cells(attempt, task.worker) for attempt in task.earlier_attempts), dim(how)]
 
 
-def _cells(attempt: Attempt) -> list[Line]:
+def _cells(attempt: Attempt, worker_now: str) -> list[Line]:
     tokens, label = attempt.usage.input_tokens + attempt.usage.output_tokens, attempt.verification.label
     return [
         str(attempt.attempt),
         word(attempt.outcome if attempt.state == State.COMPLETED else attempt.state),
         word(label) if label != "unchecked" else "",
-        dim(f"on {attempt.node}"),
+        dim(f"on {attempt.node}" if attempt.worker == worker_now else f"on {attempt.worker}@{attempt.node}"),
         dim(attempt.commit[:12]),
         dim(count(tokens, "token") if tokens else ""),
-        Styled(attempt.reason or attempt.summary, elastic=True),
+        Styled(_late(attempt.late) if attempt.HasField("late") else attempt.reason or attempt.summary, elastic=True),
     ]
+
+
+def late_lines(task: Task) -> list[Line]:
+    if not task.HasField("late"):
+        return []
+    commit = task.late.commit and f"its commit {task.late.commit} is in the checkout on {task.node}"
+    return [Styled(_late(task.late), "yellow"), *filter(None, [commit]), dim(f"heard {moment(task.late.heard_at)}")]
+
+
+def _late(late: LateResult) -> str:
+    said = late.summary or late.reason
+    return f"late, and not counted: {late.state}" + (said and f": {said}")

@@ -23,7 +23,7 @@ from covey_node.cli.text import (
     with_asides,
     word,
 )
-from covey_node.cli.views.attempts import earlier_lines, total_usage_lines, usage_lines
+from covey_node.cli.views.attempts import earlier_lines, late_lines, total_usage_lines, usage_lines
 from covey_node.cli.views.coding import candidate_lines, code_aside, result_lines, review_lines, verification_lines
 from covey_node.cli.views.watcher import decision_text, waiting_text
 
@@ -112,6 +112,7 @@ def task_details(task: Task, *, by_attempt: bool = False) -> list[Line]:
         "review": review_lines(task),
         "candidates": candidate_lines(task),
         "reason": task.reason,
+        "late result": late_lines(task),
         "caused by": task.caused_by,
         "summary": task.summary,
         "evidence": evidence + _more(task.more_evidence),

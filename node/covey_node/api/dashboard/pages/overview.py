@@ -10,7 +10,7 @@ from covey.v1.landing_pb2 import LandingList, ListLandingsRequest
 from covey.v1.node_pb2 import Eviction, EvictWorkerRequest, NameRequest, Status, Worker
 from covey.v1.task_pb2 import Attention, Task
 from covey.v1.task_service_pb2 import GetTaskRequest
-from covey.words import ENDINGS
+from covey.words import ENDINGS, UNREACHABLE
 from covey_node.api.dashboard.drawing import mesh_map
 from covey_node.api.dashboard.visit import Form, Visit, optional
 
@@ -43,7 +43,7 @@ async def with_tasks(visit: Visit, needs: list[Attention]) -> list[tuple[Attenti
     asked = (optional(visit.call("GetTask", GetTaskRequest(task_id=need.task_id), Task)) for need in needs)
     # One that has been retried meanwhile is no longer the attempt that its entry tells of.
     return [
-        (need, task if task and (need.request_id or task.state in ENDINGS) else None)
+        (need, task if task and (need.request_id or (task.state in ENDINGS) != (need.kind == UNREACHABLE)) else None)
         for need, task in zip(needs, await asyncio.gather(*asked), strict=True)
     ]
 

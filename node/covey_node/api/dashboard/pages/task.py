@@ -44,6 +44,7 @@ async def task_page(visit: Visit) -> web.Response:
         task=task,
         current=current,
         needs=needs,
+        workers=await visit.workers(),
         output=output,
         skipped_chars=tail.offset,
         tree=tree,

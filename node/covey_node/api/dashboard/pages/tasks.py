@@ -4,6 +4,7 @@ import re
 
 from aiohttp import web
 
+from covey.errors import InvalidArgument
 from covey.v1 import task_service_pb2 as wire
 from covey.v1.approval_pb2 import ApprovalRequest
 from covey.v1.task_pb2 import Task, TaskSpec
@@ -52,6 +53,14 @@ async def retry(visit: Visit, form: Form) -> None:
     await visit.call("RetryTask", _attempt(form), Task)
 
 
+async def move(visit: Visit, form: Form) -> None:
+    request = _attempt(form)
+    request.on, request.abandon = form.word("on"), bool(form.word("abandon"))
+    if not request.on:
+        raise InvalidArgument("a move needs a worker")
+    await visit.call("RetryTask", request, Task)
+
+
 async def waive(visit: Visit, form: Form) -> None:
     await visit.call("WaiveTask", wire.TaskRequest(task_id=form.text("id"), attempt=form.number("attempt")), Task)
 
@@ -73,4 +82,4 @@ def _request(form: Form) -> ApprovalRequest:
 
 
 PAGES = {"tasks": tasks, "send": send_form}
-ACTIONS = {f"task/{action.__name__}": action for action in (send, cancel, retry, waive, approve, deny)}
+ACTIONS = {f"task/{action.__name__}": action for action in (send, cancel, retry, move, waive, approve, deny)}

@@ -1,13 +1,15 @@
 """The commands of `covey task` that change the course of a task."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 import click
 
 from covey.client import Client
+from covey.errors import WrongState
 from covey.v1.task_pb2 import Attention, Task
 from covey.words import ENDINGS, REVIEW, State
-from covey_node.cli.approvals import chosen_request, confirm, request_of
+from covey_node.cli.approvals import agrees, chosen_request, confirm, request_of
 from covey_node.cli.commands.task import task_ids_argument, wait_option
 from covey_node.cli.inputs import POSITIVE, span, text_or_stdin
 from covey_node.cli.kit import Group, connected
@@ -58,14 +60,36 @@ async def cancel(client: Client, task_ids: tuple[str, ...], attempt: int | None,
 @_attempt
 @wait_option
 @click.option("--timeout", "timeout_s", type=span, metavar="SPAN", help="A new limit for each turn.")
+@click.option("--on", metavar="WORKER[@NODE]", help="Move to this worker or role, in a new session.")
+@click.option("--abandon", is_flag=True, help="Give up an open attempt on an unreachable node, which may have acted.")
 @connected
 async def retry(
-    client: Client, task_ids: tuple[str, ...], attempt: int | None, wait: bool, timeout_s: float | None
+    client: Client,
+    task_ids: tuple[str, ...],
+    attempt: int | None,
+    wait: bool,
+    timeout_s: float | None,
+    on: str | None,
+    abandon: bool,
 ) -> None:
-    """Run ended tasks again, in the same session, and then all that failed only because of them."""
+    """Run ended tasks again, in the same session, and then all that failed only because of them.
+
+    With --on, the work goes on elsewhere from its last commit that came home. That also takes an open task, if it has
+    not begun or its node is unreachable.
+    """
+    if on is not None and not on.strip():
+        raise click.BadParameter("it names no worker", param_hint="--on")
 
     async def again(task_id: str, seen: int = 0) -> Task:
-        return await client.retry(task_id, attempt=attempt or seen, timeout_s=timeout_s or 0)
+        # The answer to the question is for the attempt that it was asked about.
+        seen = attempt or seen or (await client.get(task_id)).attempt
+        ask = partial(client.retry, task_id, attempt=seen, timeout_s=timeout_s or 0, on=(on or "").strip())
+        try:
+            return await ask(abandon=abandon)
+        except WrongState as refusal:
+            if "may_abandon" not in refusal.details or not agrees([refusal.message], "Abandon it there?"):
+                raise
+        return await ask(abandon=True)
 
     if len(task_ids) > 1:
         await acknowledge_each(client, task_ids, lambda task: again(task.task_id, task.attempt), wait=wait)
