@@ -53,6 +53,7 @@ def _write_docs(found: Results) -> None:
 @click.option(
     "--rounds", type=click.IntRange(1, 100), help="By default 5, 3 in the slow sections, 1 in floods and 20 in against."
 )
+@click.option("--members", type=click.IntRange(2, 500), help="How many nodes `members` starts. By default 50.")
 @click.option("--system", "words", metavar="WORD", multiple=True, help="In peers, only systems so named. Repeatable.")
 @click.option("--flood", "floods", type=click.Choice(list(FLOODS)), multiple=True, help="Only this flood. Repeatable.")
 @click.option(
@@ -72,6 +73,7 @@ def _write_docs(found: Results) -> None:
 def main(
     sections: Sequence[str],
     rounds: int | None,
+    members: int | None,
     words: tuple[str, ...],
     floods: tuple[str, ...],
     checkout: str | None,
@@ -91,6 +93,7 @@ def main(
             raise click.UsageError("--report and --docs take no section, and need the results of an earlier run.")
     else:
         sizes = dataclasses.replace(SMOKE if smoke else FULL, systems=words, floods=floods, checkout=checkout or "")
+        sizes = dataclasses.replace(sizes, members=members or sizes.members)
         if rounds:
             sizes = dataclasses.replace(sizes, rounds=rounds, long_rounds=rounds, flood_rounds=rounds, new_nodes=rounds)
         names = sections or [name for name, section in SECTIONS.items() if section.by_default or smoke]

@@ -30,6 +30,8 @@ class Sizes:
     checkout: str = ""
     landings: int = 20
     bundle_mb: int = 100
+    # The nodes of `members`.
+    members: int = 50
     # The rounds of `against`.
     new_nodes: int = 20
 
@@ -66,5 +68,6 @@ SMOKE = Sizes(
     flood_scale=0.01,
     landings=3,
     bundle_mb=1,
+    members=3,
     new_nodes=1,
 )

@@ -42,6 +42,7 @@ SECTIONS = {
     "landing": Section("Runs of the tests for a landing", landing.measure),
     "mesh": Section("A mesh", mesh.measure),
     "relay": Section("A relay", relay.measure),
+    "members": Section("The list of members", mesh.measure_list),
     "floods": Section("Floods", floods.measure),
     "against": Section("Against the last release", against.measure, by_default=False),
     "soak": Section("A long run", soak.measure, by_default=False),

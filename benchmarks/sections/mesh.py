@@ -15,6 +15,8 @@ from benchmarks.servers import fresh_servers
 from benchmarks.sizes import Sizes
 from covey import Client
 
+_CHANGES = 5
+
 
 @dataclass(frozen=True)
 class Usage:
@@ -31,6 +33,42 @@ async def measure(sizes: Sizes) -> AsyncIterator[Reading]:
             nodes = [Node(servers, f"n{number}", python_workers("echo")) for number in range(sizes.nodes)]
             async for subject, value in _figures(nodes, sizes):
                 yield Reading(subject, f"{sizes.nodes} nodes", value)
+
+
+async def measure_list(sizes: Sizes) -> AsyncIterator[Reading]:
+    """What the list of members and users costs. The bytes are those of all links, with the calls that go with it."""
+    for _ in range(sizes.long_rounds):
+        with fresh_servers() as servers:
+            nodes = [Node(servers, f"n{number}", python_workers("echo")) for number in range(sizes.members)]
+            async with clients_of(nodes) as clients:
+                async for subject, value in _list_figures(clients, sizes):
+                    yield Reading(subject, f"{sizes.members} nodes", value)
+
+
+async def _list_figures(clients: Sequence[Client], sizes: Sizes) -> AsyncIterator[tuple[str, float]]:
+    founder, pairs = clients[0], len(clients) * (len(clients) - 1) // 2
+    ports = [int((await client.status()).listeners["mesh"].rpartition(":")[2]) for client in clients]
+
+    async def sent_bytes() -> int:
+        await asyncio.sleep(sizes.settle_s)
+        require(len(ends := traffic.ends_at(ports)) >= 2 * pairs, "a node lacks a connection to a peer")
+        return sum(end.sent_bytes for end in ends)
+
+    began_at = time.perf_counter()
+    await join(clients)
+    yield "Forming by joins: s", time.perf_counter() - began_at
+    yield "Forming: kB on all links, with their handshakes", (before := await sent_bytes()) / 1000
+    costs, times = [], []
+    for number in range(_CHANGES):
+        began_at = time.perf_counter()
+        require(not (await founder.add_user(f"user{number}")).not_reached, "a change did not reach every node")
+        times.append(time.perf_counter() - began_at)
+        costs.append((after := await sent_bytes()) - before)
+        before = after
+    require(all([len(await client.users()) == _CHANGES for client in clients]), "a node lacks a user")
+    yield "One change: ms until all have it on disk", statistics.median(times) * 1000
+    yield "One change: kB on all links", statistics.median(costs) / 1000
+    yield "One change: bytes on each link, both ways", statistics.median(costs) / pairs
 
 
 async def _figures(nodes: Sequence[Node], sizes: Sizes) -> AsyncIterator[tuple[str, float]]:

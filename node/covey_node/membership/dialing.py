@@ -130,7 +130,8 @@ class Dialer:
 
     async def _dial(self, peer: str, relay: str = "") -> None:
         try:
-            return await self._greet(peer, relay, with_list=False)
+            await self._greet(peer, relay, with_list=False)
+            return
         except PermissionDenied as refusal:
             self._links.refused(refusal)
             if peer not in self._directory.members:
