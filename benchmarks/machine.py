@@ -37,8 +37,8 @@ def lacks(sections: Sequence[str], systems: Sequence[System]) -> Iterator[str]:
                 yield f"{system.name} needs `{program}` on PATH: `make bench` installs it if `micromamba` is on PATH."
     if "wake" in sections and (fault := bubblewrap_fault()):
         yield f"`wake` needs the sandbox (Debian's package `bubblewrap`). {fault}"
-    if "mesh" in sections and not shutil.which("ss"):
-        yield "`mesh` needs Linux's `ss` (Debian's package `iproute2`)."
+    if (counting := [name for name in ("mesh", "members") if name in sections]) and not shutil.which("ss"):
+        yield f"`{counting[0]}` needs Linux's `ss` (Debian's package `iproute2`)."
 
 
 def conditions(systems: Sequence[System]) -> str:

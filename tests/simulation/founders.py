@@ -97,7 +97,7 @@ class Founders(World):
 
     async def _link(self, dialer, acceptor, dice):
         if {dialer.name, acceptor.name} in self.apart or acceptor.name not in dialer.mesh.directory.members:
-            return None
+            return
         near, far = dialer.mesh.links, acceptor.mesh.links
         # As the dialer does it.
         for with_list in (False, True):

@@ -66,6 +66,8 @@ async def change_things(world, odds):
                 world.spawn(world.try_to(node, "SetStandby", other))
             case "take over":
                 for name in [name for name, each in sorted(world.directories().items()) if each.standby == name]:
+                    if dice.random() < 0.7:
+                        world.isolate(world.cores[name].mesh.directory.founder)
                     world.spawn(world.try_to(name, "PromotePeer", name))
             case "part":
                 world.isolate(dice.choice([node, other])) if dice.random() < 0.6 else world.part()
@@ -105,7 +107,7 @@ async def rough(world):
         first.identity.ca_certificate,
     )
     restored = await change_things(
-        world, {"add": 6, "promote": 1, "standby": 3, "take over": 3, "part": 3, "restore": 2}
+        world, {"add": 6, "promote": 1, "standby": 3, "take over": 3, "part": 2, "restore": 2}
     )
     final = the_list(world)
     assert world.writers() == [final.founder]
@@ -150,7 +152,10 @@ async def restored_founder_writes_alone(world):
     world.part()
     await asyncio.sleep(10)
     assert list(the_list(world).accounts) == ["ann", "bob"]
-    assert "are lost: added the user cat." in await world.told("a")
+    (need,) = (await world.ask("a", "GetStatus", "")).notifications
+    assert need.text.endswith("are lost: added the user cat.")
+    await world.ask("a", "AddUser", "cat")
+    assert not (await world.ask("a", "GetStatus", "")).notifications
 
 
 def test_a_restored_founder_repeats_no_version_and_tells_what_it_lost(play, monkeypatch):

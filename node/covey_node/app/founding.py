@@ -14,8 +14,11 @@ def install(core: Core) -> None:
     def notify(tx: Tx, notification: Notification, needs_owner: bool) -> None:
         core.notifications.add(tx, OWNER, _SUBJECT if needs_owner else None, notification)
 
-    core.mesh.stepping_down.notify = notify
-    core.mesh.stepping_down.resolve = lambda tx: core.notifications.resolve(tx, OWNER, _SUBJECT)
+    def resolve(tx: Tx) -> None:
+        core.notifications.resolve(tx, OWNER, _SUBJECT)
+
+    core.mesh.stepping_down.notify, core.mesh.stepping_down.resolve = notify, resolve
+    core.mesh.founder.on_changed.append(resolve)
     # What was changed before the copy was made is no loss, whatever became of it afterwards.
     core.on_restored.append(own_changes.forget)
     core.operations.add(Promoting(core.mesh, core.operations))

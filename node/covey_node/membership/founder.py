@@ -3,7 +3,7 @@
 import contextlib
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePublicKey
 from cryptography.hazmat.primitives.asymmetric.types import CertificatePublicKeyTypes
@@ -60,6 +60,8 @@ class Founder:
         self._cluster = cluster
         self._identity = identity
         self._directory = directory
+        # Told when it changes a member or a user.
+        self.on_changed: list[Callable[[Tx], None]] = []
 
     def require_here(self) -> None:
         self._require_writer(self._directory.roster)
@@ -302,7 +304,8 @@ class Founder:
             roster.successor.CopyFrom(lineage.issue(mandate, self._key(roster)))
         if roster != before:
             self._write(tx, roster)
-            own_changes.record(tx, before, roster)
+            for listener in self.on_changed if own_changes.record(tx, before, roster) else ():
+                listener(tx)
 
     def _write(self, tx: Tx, roster: Roster) -> None:
         signed = lineage.sign(roster, self._key(roster), tx.now)

@@ -24,10 +24,12 @@ def differences(old: Roster, new: Roster) -> dict[str, str]:
     return found
 
 
-def record(tx: Tx, old: Roster, new: Roster) -> None:
+def record(tx: Tx, old: Roster, new: Roster) -> bool:
+    """Returns whether there was anything to record."""
     rows = [(subject, new.version, text) for subject, text in differences(old, new).items()]
     tx.execute_many("REPLACE INTO own_changes VALUES (?, ?, ?)", rows)
     tx.run("DELETE FROM own_changes WHERE rowid <= (SELECT max(rowid) FROM own_changes) - ?", _KEPT)
+    return bool(rows)
 
 
 def take(tx: Tx, after_version: int) -> dict[str, str]:

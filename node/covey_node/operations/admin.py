@@ -117,11 +117,13 @@ class Admin:
     @operation("RemovePeer", at=Where.FOUNDER)
     async def remove_peer(self, caller: Caller, request: wire.NameRequest) -> wire.Peer:
         caller.require_admin("remove peers")
+        was_standby = request.name == self._mesh.directory.standby
         member = await self._audited(
             caller, Action.PEER_REMOVED, request.name, lambda tx: self._founder.remove_member(tx, request.name)
         )
         await self._mesh.catch_up_peers()
         peer = wire.Peer(name=member.name, id=member_id(member), address=member.address, external=member.external)
+        peer.standby = was_standby
         peer.named_in.extend(await self._mentions.of(OWNER_AT + member.name))
         return peer
 

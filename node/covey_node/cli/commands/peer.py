@@ -68,6 +68,8 @@ async def remove(client: Client, name: str) -> None:
     """Shut a member out, on the founding node."""
     peer = await client.remove_peer(name)
     answer(peer, lambda: [f"Removed {peer.name}. Each member shuts it out as it learns of this."])
+    if peer.standby:
+        advise("It was the standby. Name another with `covey peer standby NAME`.")
     if peer.named_in:
         heading = f"These settings still name {peer.name}, and will apply to whoever gets that name:"
         advise(heading, *(f"  {key}" for key in peer.named_in))
