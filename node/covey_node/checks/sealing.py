@@ -1,7 +1,7 @@
 """Around a coding turn: chooses the profile that judges it, and notes what it left, or why that goes unchecked."""
 
 import contextlib
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -55,7 +55,7 @@ class Sealing:
         settings, task = turn.settings, turn.row.task
         is_for_code = settings.runner == "acp" or self._profiles.is_for_code(settings.role)
         if not (is_for_code or turn.row.plain):
-            is_for_code = any(map(self._profiles.is_for_code, turn.assignment.earlier_roles))
+            is_for_code = any(map(self._profiles.is_for_code, _earlier_roles(turn)))
         if not ((is_for_code or settings.workspace) and (kinds.has(task, Trait.CHECKED) or task.follows)):
             return False
         return is_for_code or bool(Site.of_folder(turn.host.folders.path(settings.workspace)).checkout)
@@ -162,10 +162,15 @@ class Sealing:
         task, role = turn.row.task, turn.settings.role
         # What a worker does to its workspace after a rejection must not change who judges it.
         judged_by = decisions.nodes_profile(self._store.reader, turn.row) if task.verification.decision_id else ""
-        roles = [*turn.assignment.earlier_roles, role]
+        roles = [*_earlier_roles(turn), role]
         if profile := self._profiles.named(judged_by) or self._profiles.covering_first(roles, site):
             return profile, _excuse(turn)
         return None, self._profiles.why_uncovered(task.node, task.worker, role, site)
+
+
+def _earlier_roles(turn: ActiveTurn) -> Sequence[str]:
+    """No peer chooses among this node's profiles."""
+    return () if turn.row.sender else turn.assignment.earlier_roles
 
 
 async def _seal_of(turn: ActiveTurn, profile: str) -> Seal:

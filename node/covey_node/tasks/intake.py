@@ -179,7 +179,7 @@ class Intake:
         row = self._draft(caller.scope, assignment, place, holder, origin=self._node)
         if holder:
             assignment.follows = holder.task.task_id
-            assignment.earlier_roles.extend(holder.assignment(tx).earlier_roles)
+            assignment.earlier_roles.extend(() if holder.sender else holder.assignment(tx).earlier_roles)
         if plan_id:
             row.task.plan_id = plan_id
         if kind or session:
