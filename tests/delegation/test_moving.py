@@ -1,8 +1,9 @@
-"""`retry --on` and abandoning, on three nodes of which b is killed."""
+"""`retry --on` and abandoning, on three nodes of which b is killed and frozen."""
 
 import asyncio
 import os
 import pty
+import signal
 
 import pytest
 
@@ -201,6 +202,17 @@ async def test_a_dead_nodes_work_is_abandoned_only_on_the_users_word(client, nod
     assert await client.get("stuck") == ended["stuck"]
     assert sorted(marks.read_text().split()) == ["after", "any"]
     assert not (await client.status()).attention
+
+
+async def test_a_frozen_node_counts_as_unreachable_and_its_turn_is_stopped_when_it_thaws(client, nodes, gate):
+    task = await client.send("sh@b", f"[ $HERE != b ] || read _ < {gate}")
+    await until_task(client, task.task_id, "running")
+    nodes[1].process.send_signal(signal.SIGSTOP)
+    try:
+        assert (await moved(client, task, "sh@a", abandon=True)).outcome == "completed"
+    finally:
+        nodes[1].process.send_signal(signal.SIGCONT)
+    assert (await late_result(client, task.task_id)).late.state == "cancelled"
 
 
 async def test_a_late_result_is_kept_for_reading_and_counts_for_nothing(client, nodes, repo, gate):

@@ -16,6 +16,7 @@ from covey_node.delegation.outbox import Outbox
 from covey_node.delegation.placement import Placement
 from covey_node.delegation.revoking import Revoking
 from covey_node.delegation.workers import MeshWorkers
+from covey_node.membership.links import Links
 from covey_node.membership.versions import Versions
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks import conversations, kinds, predecessors, rows
@@ -26,6 +27,8 @@ from covey_node.tasks.lifecycle import Event, Lifecycle
 from covey_node.tasks.places import Place
 from covey_node.tasks.rows import Row
 from covey_node.users.callers import Caller, may_use, user_name
+
+_SILENT_AFTER_S = 5
 
 
 def is_movable(task: Task) -> bool:
@@ -50,6 +53,7 @@ class Moves:
         intake: Intake,
         placement: Placement,
         workers: MeshWorkers,
+        links: Links,
         versions: Versions,
         outbox: Outbox,
         origin: Origin,
@@ -57,9 +61,14 @@ class Moves:
     ) -> None:
         self._node, self._lifecycle, self._intake, self._placement = node, lifecycle, intake, placement
         self._workers, self._versions, self._outbox, self._origin = workers, versions, outbox, origin
-        self._revoking, self._abandoned = revoking, origin.abandoned
+        self._links, self._revoking, self._abandoned = links, revoking, origin.abandoned
         # Each sees to what must go along with the tasks of one conversation, or refuses the place.
         self.leaving = Hooks[Callable[[Tx, Sequence[Row], Place], None]]()
+
+    async def prepare(self, caller: Caller, row: Row, on: str) -> None:
+        """Finds out whether the executor is really there, and what `on` may name."""
+        await self._links.close_if_silent(row.executor, _SILENT_AFTER_S)
+        await self._placement.prepare(caller, filter(None, [on]))
 
     def move(self, tx: Tx, caller: Caller, row: Row, request: AttemptRequest) -> bool:
         """False if the task has ended at the place that is asked for, so that a plain retry is all it takes."""

@@ -1,5 +1,6 @@
 """The links that are open now, and the greeting that opens one. How frames travel is not its concern."""
 
+import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
@@ -180,6 +181,17 @@ class Links:
             listener(link)
         if was_in_use:
             self._switched(link.peer)
+
+    async def close_if_silent(self, peer: str, timeout_s: float) -> None:
+        """A machine that has gone to sleep closes nothing, and the keepalive takes half a minute to tell."""
+
+        async def ask(link: Link) -> None:
+            try:
+                await link.call("Describe", b"", timeout_s)
+            except Unavailable:
+                self.close(link)
+
+        await asyncio.gather(*(ask(link) for _, link in self._open.get(peer, ())))
 
     def close_all(self) -> None:
         for _, link in [entry for links in self._open.values() for entry in reversed(links)]:

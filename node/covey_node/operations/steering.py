@@ -84,7 +84,8 @@ class Steering:
             raise PermissionDenied(f"this work was sent at {root}", f"Move it on {root} or {self._finder.node}.")
         if request.on:
             specs.check(request.task_id, TaskSpec(worker=request.on, prompt="-"))
-            await self._placement.prepare(caller, [request.on])
+        if is_move and request.attempt == found.task.attempt:
+            await self._moves.prepare(caller, found, request.on)
 
         owed_to = 0
 

@@ -968,7 +968,7 @@ class Assignment(_message.Message):
 
     @_builtins.property
     def earlier_roles(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Those of the workers that it was moved from. A profile that covers one of them still judges it."""
+        """Only for the origin: those of the workers that it was moved from. Its profile for one of them still judges it."""
 
     def __init__(
         self,
