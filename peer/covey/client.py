@@ -65,6 +65,7 @@ class TaskOptions(TypedDict, total=False):
     worktree: bool
     review: str
     best_of: int
+    priority: int
     base: str
     dirty: bool
     land: bool

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import Protocol
 
 from covey.v1.plan_pb2 import Plan, PlanRow
 from covey.v1.task_pb2 import Task, Usage
@@ -13,9 +14,19 @@ NOT_ON_THE_BRANCH = "not on the branch: "
 _LEFT_OUT_CHARS = 200
 
 
+class _Placed(Protocol):
+    worker: str
+    node: str
+
+
 def word_of(task: Task) -> str:
     """What a task counts as. The state `completed` only says that its worker answered, so there the outcome counts."""
     return task.outcome if task.state == State.COMPLETED or task.outcome == Outcome.BLOCKED else task.state
+
+
+def place_of(task: _Placed) -> str:
+    """`WORKER@NODE`, or what it asks for while it has no place."""
+    return f"{task.worker}@{task.node}" if task.node else task.worker or "any worker"
 
 
 def succeeded(task: Task) -> bool:

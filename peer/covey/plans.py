@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from covey.errors import CoveyError, InvalidArgument
-from covey.limits import MAX_CANDIDATES, MAX_REQUEST_BYTES
+from covey.limits import MAX_CANDIDATES, MAX_PRIORITY, MAX_REQUEST_BYTES
 from covey.plan_tree import Node, check_size, compose, refusal
 from covey.prompts import read_prompt
 from covey.spans import time_limit_s
@@ -125,6 +125,13 @@ class _PlanReader:
             return 0
         return int(digits)
 
+    def priority(self, node: Node, name: str) -> int:
+        digits = "0" if node.null else (node.text or "").strip()
+        if not re.fullmatch(r"[-+]?[0-9]{1,10}", digits) or abs(int(digits)) > MAX_PRIORITY:
+            self.fault(node, f"{name} must be a whole number from -{MAX_PRIORITY} to {MAX_PRIORITY}, such as 10")
+            return 0
+        return int(digits)
+
     def effort(self, node: Node, name: str) -> str:
         if (word := self.word(node, name).lower()) not in ("", "low", "medium", "high"):
             self.fault(node, f"{name} must be low, medium or high")
@@ -239,6 +246,7 @@ _SPEC_KEYS: dict[str, tuple[str, Callable[[_PlanReader, Node, str], object]]] = 
     "base": ("base", _PlanReader.word),
     "dirty": ("dirty", _PlanReader.flag),
     "best_of": ("best_of", _PlanReader.best_of),
+    "priority": ("priority", _PlanReader.priority),
     "land": ("land", _PlanReader.flag),
     "labels": ("labels", _PlanReader.labels),
     "timeout": ("timeout_s", _PlanReader.seconds),

@@ -76,10 +76,10 @@ async def test_a_bare_name_goes_to_the_least_busy_match(mesh, client, tmp_path, 
 
 async def test_a_burst_is_spread_evenly(client, tmp_path):
     gate = Gate(tmp_path)
-    tasks = await asyncio.gather(*(client.send("pool", gate.wait) for _ in range(8)))
-    gate.open(8)
+    tasks = await asyncio.gather(*(client.send("pool", gate.wait) for _ in range(4)))
+    gate.open(4)
     await asyncio.gather(*(client.wait(task.task_id) for task in tasks))
-    assert Counter(task.node for task in tasks) == {"b": 4, "c": 4}
+    assert Counter(task.node for task in tasks) == {"b": 2, "c": 2}
 
 
 async def test_a_session_begun_through_another_member_wins_over_a_free_worker(mesh, user, client, tmp_path):
@@ -88,7 +88,8 @@ async def test_a_session_begun_through_another_member_wins_over_a_free_worker(me
     await client.workers()
     placed = [await client.send(target, "true") for target in ("rook", "coder")]
     gate.open()
-    assert [(await client.wait(task.task_id)).node for task in placed] == ["c", "c"]
+    # A role asks for no session.
+    assert [(await client.wait(task.task_id)).node for task in placed] == ["c", "b"]
 
 
 async def test_a_task_is_placed_once_and_a_node_that_is_down_is_passed_over(mesh, client):

@@ -203,7 +203,7 @@ class Core:
         self.vouching = vouching = Vouching(
             directory, links, versions, seals, issuing, self.clock, lambda: live.current.mesh
         )
-        self.placement = Placement(self.name, store, self.lifecycle, self.workers, links, vouching)
+        self.placement = Placement(self.name, store, self.workers, links, vouching)
         self.intake = Intake(
             *(self.name, self.lifecycle, self.readiness, self.stages, self.placement.place, directory.holders.peer),
             task_settings=lambda: live.current.tasks,

@@ -12,12 +12,14 @@ from covey_node.app.core import Core
 from covey_node.app.handover import Handovers
 from covey_node.app.memory import Memory
 from covey_node.app.orders import OrderParts
+from covey_node.app.placing import Placing
 from covey_node.app.reviews import Reviews
 from covey_node.app.telemetry import Telemetry
 from covey_node.app.worktrees import Worktrees
 from covey_node.checks import labels, preparing, remote
 from covey_node.landing.entering import Entering
 from covey_node.memory import entries
+from covey_node.placing import repositories
 from covey_node.reviews import records
 from covey_node.tasks import attempts, inbox, plan_records
 from covey_node.tasks.arrears import Chore
@@ -29,6 +31,7 @@ from covey_node.worktrees import bases, conflicts, generations
 
 def wire(
     core: Core,
+    placing: Placing,
     telemetry: Telemetry,
     feeds: Feeds,
     watching: Watching,
@@ -60,6 +63,20 @@ def wire(
         feeds.moved,
     )
 
+    # One for a role, labels or a shared name gets its place only when a worker has room, and may lose it until it acts.
+    life.lined_up.are(watching.released, placing.matching.waits)
+    life.placed.are(inbox.accepted, core.placement.accepted, reviews.contests.placed)
+    life.vacated.are(
+        core.dispatcher.ended,
+        placing.room.left,
+        worktrees.prefetching.ended,
+        worktrees.checkouts.vacated,
+        inbox.vacated,
+        core.executor.vacated,
+        core.changes.vacated,
+        core.draining.task_ended,
+    )
+
     # Its dependencies allow it to run. The first two add to the assignment, so they come before it is sent.
     life.released.are(
         UnlessPlain(checks.remote.bind),  # chooses the origin's profile
@@ -67,6 +84,7 @@ def wire(
         UnlessPlain(worktrees.prefetching.released),  # keeps it from its worker until its base is here
         UnlessPlain(reviews.contests.released),  # one that has candidates goes to no worker
         core.dispatcher.released,  # queues it for a worker here
+        UnlessPlain(placing.room.moved),
         core.origin.released,  # or puts it in the outbox for a peer
         core.pauses.released,  # says so if that worker is paused
         core.lapse_news.released,  # and tells its user if that worker cannot work
@@ -127,6 +145,7 @@ def wire(
         core.plan_endings.task_ended,  # a plan's task may be plain
         core.pruning.ended,
         core.dispatcher.ended,
+        UnlessPlain(placing.matching.left),
         core.draining.task_ended,
         task_log.ended,
         meters.task_ended,
@@ -143,6 +162,8 @@ def wire(
     core.moves.leaving.are(checks.remote.leaving, worktrees.generations.leaving)
     life.gave_way.are(
         core.dispatcher.ended,
+        placing.matching.left,
+        core.readiness.gave_way,
         core.draining.task_ended,
         task_log.ended,
         meters.task_ended,
@@ -174,6 +195,10 @@ def wire(
         UnlessPlain(orders.runs.task_saved),
     )
     life.moved.are(
+        UnlessPlain(core.readiness.moved),
+        UnlessPlain(core.placement.moved),
+        UnlessPlain(placing.room.moved),
+        UnlessPlain(repositories.moved),
         UnlessPlain(core.family.moved),
         UnlessPlain(reviews.records.side_moved),
         task_log.step,

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from covey.words import Upkeep
 from covey_node.agents.roles import DELEGATING
 from covey_node.app.core import Core
+from covey_node.app.placing import Placing
 from covey_node.memory import closing, entries, notes
 from covey_node.memory.free_time import FreeTime
 from covey_node.memory.upkeep import UpkeepTurns
@@ -23,7 +24,7 @@ class Memory(NamedTuple):
     free_time: FreeTime
 
 
-def install(core: Core) -> Memory:
+def install(core: Core, placing: Placing) -> Memory:
     store, lifecycle, directory = core.store, core.lifecycle, core.mesh.directory
     core.operations.add(Remembering(store, core.finder, core.catalog, core.dispatcher.active))
     core.tools.add(*remembering.TOOLS)
@@ -37,6 +38,7 @@ def install(core: Core) -> Memory:
     closing_turns = closing.ClosingTurns(store, core.catalog, core.dispatcher, upkeep)
     free_time = FreeTime(store, core.clock, core.catalog, directory, core.dispatcher, core.stopping, upkeep)
 
+    placing.offering.on_unused.append(lambda: store.post(closing_turns.start_owed))
     core.settings.on_changed.append(free_time.settings_changed)
 
     async def start() -> None:

@@ -23,6 +23,7 @@ from covey_node.app import (
     memory,
     model,
     orders,
+    placing,
     probing,
     recovery,
     reviews,
@@ -69,18 +70,21 @@ def _install_features(core: Core) -> None:
     observers, feeds = telemetry.install(core), http.install(core)
     for feature in (dashboard, checklist, acp, tools, model):
         feature.install(core)
-    watching, runs = watchers.install(core), orders.install(core)
+    placer = placing.install(core)
+    watching, runs = watchers.install(core, placer), orders.install(core)
     audit.install(core)
     accounts.install(core)
     founding.install(core)
     schedules.install(core)
-    upkeep, branches = memory.install(core), worktrees.install(core)
+    upkeep, branches = memory.install(core, placer), worktrees.install(core)
     judging = checks.install(core, branches)
     a2a.install(core)
     probing.install(core)
     reviewing, entering = reviews.install(core, branches), landing.install(core, branches, judging)
     handovers = handover.install(core, branches, judging)
-    lifecycle.wire(core, observers, feeds, watching, runs, upkeep, branches, judging, reviewing, entering, handovers)
+    lifecycle.wire(
+        core, placer, observers, feeds, watching, runs, upkeep, branches, judging, reviewing, entering, handovers
+    )
 
 
 @contextlib.asynccontextmanager

@@ -3,6 +3,7 @@
 from covey.v1.task_pb2 import WatchDecision
 from covey_node.app.core import Core
 from covey_node.app.model import models_of
+from covey_node.app.placing import Placing
 from covey_node.operations.draining import counted
 from covey_node.operations.tools.watching import waiting, watcher_done
 from covey_node.operations.watchers import Watchers, add_to_status
@@ -17,7 +18,7 @@ from covey_node.watchers.settings import WatcherSettings
 from covey_node.watchers.watching import Watching
 
 
-def install(core: Core) -> Watching:
+def install(core: Core, placing: Placing) -> Watching:
     def settings() -> WatcherSettings:
         return core.settings.current.watchers
 
@@ -37,6 +38,7 @@ def install(core: Core) -> Watching:
         *(store, core.clock, lifecycle, core.intake, core.stopping, core.changes, notifications, settings),
         is_linked=lambda peer: core.mesh.links.get(peer) is not None,
         shortened_at=core.workers.queue_shortened_at,
+        prospects=placing.prospects.of_task,
     )
     deciding = Deciding(store, lifecycle, models_of(core).ask, settings)
     deciding.on_decided.append(trace_decision)

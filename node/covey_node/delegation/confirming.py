@@ -46,6 +46,10 @@ class _Line:
 
 
 class Confirming:
+    # For an assignment that was placed late: whether it is to be taken, and that it is kept here. See placing/.
+    admit: Callable[[Tx, str, Assignment], bool]
+    kept: Callable[[str, Assignment], None]
+
     def __init__(
         self,
         store: Store,
@@ -79,14 +83,21 @@ class Confirming:
         tx.run("DELETE FROM unconfirmed WHERE peer = ?", peer)
 
     def _assigned(self, tx: Tx, peer: str, envelope: Envelope) -> None:
-        if not isinstance(standing := self._executor.take(tx, peer, sent := envelope.assignment), Standing):
+        if not isinstance(standing := self._take_on(peer, sent := envelope.assignment, None, tx), Standing):
             return
+        if sent.HasField("wish"):
+            self.kept(peer, sent)
         if tx.one("SELECT count(*) FROM unconfirmed WHERE peer = ?", peer)[0] >= MAX_UNCONFIRMED:
             raise QueueFull(f"{MAX_UNCONFIRMED:,} tasks of {peer} wait here for a grant", limit="max_unconfirmed")
         sql = """INSERT INTO unconfirmed VALUES (NULL, ?1, ?2, ?3, ?4, ?5)
                  ON CONFLICT DO UPDATE SET attempt = ?4, envelope = ?5 WHERE attempt <= ?4 RETURNING seq"""
         for seq in tx.column(sql, peer, standing.scope, sent.task_id, sent.attempt or 1, envelope.SerializeToString()):
             tx.after_commit(partial(self._stir, peer, standing.scope, seq))
+
+    def _take_on(self, peer: str, sent: Assignment, objection: str | None, tx: Tx) -> object:
+        if sent.HasField("wish") and not self.admit(tx, peer, sent):
+            return None
+        return self._executor.take(tx, peer, sent, objection=objection)
 
     def _cancel(self, tx: Tx, peer: str, envelope: Envelope) -> None:
         request = envelope.cancel
@@ -171,8 +182,7 @@ class Confirming:
         if sent.follows and tx.one(ahead, line.peer, line.scope, sent.follows, seq):
             return
         if tx.run("DELETE FROM unconfirmed WHERE seq = ? AND attempt = ?", seq, sent.attempt or 1).rowcount:
-            take = partial(self._executor.take, peer=line.peer, assignment=sent, objection=objection)
-            self._receiver.apply_or_refuse(tx, line.peer, envelope, take)
+            self._receiver.apply_or_refuse(tx, line.peer, envelope, partial(self._take_on, line.peer, sent, objection))
 
     def _tell_delay(self, peer: str, sent: Assignment, why: str, tx: Tx) -> None:
         if not self._vouching.versions.knows_no_grants(peer):

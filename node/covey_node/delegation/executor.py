@@ -25,6 +25,7 @@ from covey_node.users.holders import UNKNOWN
 from covey_node.users.roster import Directory
 
 _CAUSES_OF_PEERS = (CancelCause.ASKED, CancelCause.PARENT_STOPPED, CancelCause.DROPPED, CancelCause.REMOVED)
+FOR_NOBODY = "it runs for nobody on"
 _MAX_USER_CHARS = 4000
 _MOST_FAMILIES = 64
 _FLEETING = frozenset({State.QUEUED, State.RUNNING})
@@ -74,6 +75,8 @@ class Executor:
         Without that, nothing is stored, and the standing that is to be confirmed is returned.
         """
         specs.check(assignment.task_id, assignment.spec)
+        if pulled:
+            assignment.ClearField("wish")  # Nothing can be handed back to one that is sent nothing.
         if assignment.timeout_s:
             specs.check_timeout(assignment.timeout_s)
         if len(assignment.acting_user) > _MAX_USER_CHARS:
@@ -94,7 +97,7 @@ class Executor:
         if any(row.scope == scope for row in namesakes):
             raise conflict(assignment.task_id)
         place = self._place_of(assignment, standing)
-        notice = why_nobody and f"it runs for nobody on {self._node}: {why_nobody}"
+        notice = why_nobody and f"{FOR_NOBODY} {self._node}: {why_nobody}"
         followed = rows.find(tx, scope, assignment.follows) if assignment.follows else None
         if standing.hops or assignment.families:
             followed = self._confine(tx, peer, assignment, standing, followed)
@@ -105,7 +108,7 @@ class Executor:
         if not (worker := self._workers.get(name)):
             raise UnknownWorker(f"{self._node} has no worker {name!r}")
         self._require_use(worker, standing)
-        return Place("", name, worker.persistent)
+        return Place("", name, worker.persistent, assignment.wish if assignment.HasField("wish") else None)
 
     def _confine(self, db: Reader, peer: str, sent: Assignment, standing: Standing, followed: Row | None) -> Row | None:
         """Its turns reach what its sender does, and its own session's families. Returns the task that it may follow."""
@@ -220,7 +223,9 @@ class Executor:
         if standing.scope != row.scope:
             # It cannot go on as nobody's, since its session is the user's.
             raise PermissionDenied(f"a retry is decided anew, and {standing.objection}")
-        place = self._place_of(assignment, standing) if assignment.moved_in > row.task.attempt else None
+        # A restored origin may not know that it has run here, and have placed it anew.
+        is_elsewhere = assignment.HasField("wish") and assignment.worker != row.task.worker
+        place = self._place_of(assignment, standing) if is_elsewhere or assignment.moved_in > row.task.attempt else None
         if not place and standing.objection and (worker := self._workers.get(row.task.worker)):
             self._require_use(worker, standing)
         if standing.hops or assignment.families:
@@ -263,6 +268,11 @@ class Executor:
         if seq not in self._changed:
             self._changed[seq] = None
             tx.on_rollback(partial(self._changed.pop, seq, None))
+
+    def vacated(self, tx: Tx, row: Row) -> None:
+        if row.seq in self._changed:
+            del self._changed[row.seq]
+            tx.on_rollback(partial(self._changed.setdefault, row.seq))
 
     def _send_piece(self, tx: Tx, row: Row, start: int, text: str) -> None:
         if row.sender:

@@ -19,7 +19,7 @@ from covey_node.delegation.workers import MeshWorkers
 from covey_node.membership.links import Links
 from covey_node.membership.versions import Versions
 from covey_node.store.transaction import Reader, Tx
-from covey_node.tasks import conversations, kinds, predecessors, rows
+from covey_node.tasks import conversations, kinds, predecessors, provisional, rows
 from covey_node.tasks.hooks import Hooks
 from covey_node.tasks.intake import Intake, require_accepted
 from covey_node.tasks.kinds import Trait
@@ -74,7 +74,8 @@ class Moves:
         """False if the task has ended at the place that is asked for, so that a plain retry is all it takes."""
         if not (place := self._choose(tx, caller, row, request.on)):
             return True
-        if row.ended and place[:2] == (row.executor, row.task.worker) and not conversations.successor_of(tx, row):
+        is_there = row.ended and place[:2] == (row.executor, row.task.worker)
+        if is_there and not (conversations.successor_of(tx, row) or provisional.may_be_placed_anew(tx, row)):
             return False
         if request.timeout_s:
             self.require_able(place.executor, "change a time limit")

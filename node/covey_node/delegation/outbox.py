@@ -89,6 +89,9 @@ class Outbox:
         """Also one that may have arrived: it is not sent again."""
         tx.run("DELETE FROM outbox INDEXED BY outbox_by_task WHERE task = ? AND kind = 'assignment'", task)
 
+    def withdraw_updates(self, tx: Tx, task: int) -> None:
+        tx.run("DELETE FROM outbox INDEXED BY outbox_by_task WHERE task = ? AND kind = 'update'", task)
+
     def withdraw_updates_past_pieces(self, tx: Tx, peer: str) -> set[int]:
         """Those that count pieces of a report which are no longer here to go ahead of them. Returns their tasks."""
         sql = """DELETE FROM outbox AS due WHERE peer = ? AND kind = 'update'

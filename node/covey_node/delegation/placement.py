@@ -1,13 +1,12 @@
-"""Chooses the worker and the node for a task, once, when it is accepted."""
+"""Binds a task that names its worker when it is accepted. Any other is left to wait for one: see placing/."""
 
 import asyncio
 import contextlib
 import difflib
-from collections.abc import Iterable, Mapping
-from itertools import cycle, islice
+from collections.abc import Callable, Iterable, Mapping
 
 from covey.errors import CoveyError, Draining, UnknownWorker, WrongState
-from covey.v1.mesh_pb2 import SessionQuery
+from covey.v1.mesh_pb2 import SessionQuery, Wish
 from covey.v1.node_pb2 import Worker
 from covey.v1.task_pb2 import TaskSpec
 from covey_node.delegation.vouching import Vouching
@@ -15,8 +14,8 @@ from covey_node.delegation.workers import MeshWorkers
 from covey_node.membership.links import Links
 from covey_node.store.database import Store
 from covey_node.store.transaction import Reader, Tx
+from covey_node.tasks import provisional
 from covey_node.tasks.kinds import SIDE_KINDS
-from covey_node.tasks.lifecycle import Lifecycle
 from covey_node.tasks.places import Place
 from covey_node.tasks.rows import Row
 from covey_node.users.callers import Caller, acting_user, may_use, require_use, user_name
@@ -25,10 +24,11 @@ _SESSION_QUERY_TIMEOUT_S = 2
 
 
 class Placement:
-    def __init__(
-        self, node: str, store: Store, lifecycle: Lifecycle, workers: MeshWorkers, links: Links, vouching: Vouching
-    ) -> None:
-        self._node, self._store, self._lifecycle = node, store, lifecycle
+    # Whether a user has tasks waiting that are to continue a session with a worker of that name.
+    is_in_line: Callable[[str, str], bool]
+
+    def __init__(self, node: str, store: Store, workers: MeshWorkers, links: Links, vouching: Vouching) -> None:
+        self._node, self._store = node, store
         self._workers, self._links, self._vouching = workers, links, vouching
         links.answer("FindSessions", SessionQuery, self._find_sessions)
 
@@ -42,13 +42,16 @@ class Placement:
             if not matches:
                 await (self._workers.refresh(node) if at else self._workers.refresh_all())
             elif len(matches) > 1:
-                persistent = [worker for worker in matches if worker.persistent]
-                if persistent and not self._with_session(self._store.reader, caller.scope, persistent):
+                persistent = [worker for worker in matches if worker.persistent and worker.name == word]
+                if persistent and not self.with_session(self._store.reader, caller.scope, persistent):
                     await asyncio.gather(*(self._learn_sessions(caller, worker) for worker in persistent))
 
     def place(self, tx: Tx, caller: Caller, spec: TaskSpec, followed: Row | None) -> Place:
+        if followed and (followed.is_unplaced or (not followed.sender and provisional.has(tx, followed))):
+            # It learns its place when that of the other is certain.
+            return self._place_late(caller, followed.assignment(tx).wish)
         if followed:
-            return self.place_again(caller, followed)
+            return self._place_with(caller, followed)
         if spec.best_of:
             return self._place_contest(caller, spec)
         word, at, node = spec.worker.partition("@")
@@ -56,39 +59,71 @@ class Placement:
             return self._place_at(caller, node, word)
         matches = self._workers.known_as(word)
         if at or spec.labels:
-            matches = [worker for worker in matches if (not at or worker.node == node) and _has(worker, spec.labels)]
+            matches = self._matches(spec.worker, spec.labels)
         if not matches:
             raise self._unknown(spec)
-        chosen = matches[0] if len(matches) == 1 else self._choose(tx, caller, matches)
-        return self._place_at(caller, chosen.node, chosen.name)
+        if self._is_one_name(word, matches):
+            return self._place_at(caller, matches[0].node, word)
+        usable = self._require_usable(caller, matches)
+        continues = not spec.worktree and matches[0].name == word and any(worker.persistent for worker in usable)
+        if continues and not self.is_in_line(caller.scope, spec.worker):
+            known = self.with_session(tx, caller.scope, usable)
+            if len(known) == 1 and not known[0].draining:
+                return self._place_at(caller, known[0].node, word)
+        return Place.waiting_for(Wish(worker=spec.worker, labels=spec.labels, continues=continues))
 
     def spread(self, caller: Caller, spec: TaskSpec, count: int) -> list[Place]:
-        """For tasks that need sessions of their own. Workers take turns, the least busy first."""
-        word, at, node = spec.worker.partition("@")
-        named = self._workers.get(node, word) if at else None
-        known = [named] if named else self._workers.known_as(word)
-        matches = [w for w in known if (not at or w.node == node) and _has(w, spec.labels)]
-        if not matches:
+        """For reviews and candidates, which need sessions of their own."""
+        if not (matches := self._matches(spec.worker, spec.labels)):
             raise self._unknown(spec)
-        user = user_name(caller.scope, self._node)
-        if not (usable := [w for w in matches if may_use(w, user, via_peer=caller.via_peer or w.node != self._node)]):
-            require_use(matches[0], user, via_peer=caller.via_peer or matches[0].node != self._node)
-        if not (fit := [worker for worker in usable if not self._vouching.versions.knows_no_grants(worker.node)]):
+        usable = self._require_usable(caller, matches)
+        if all(self._vouching.versions.knows_no_grants(worker.node) for worker in usable):
             raise WrongState(
                 f"the Covey on {usable[0].node} is too old to run a review or a candidate",
                 "Upgrade it, or name a worker on another node.",
             )
-        fit = [worker for worker in fit if not worker.draining] or fit
-        fit = [worker for worker in fit if not worker.paused] or fit
-        fit = [worker for worker in fit if self._workers.is_reachable(worker.node)] or fit
-        chosen = islice(cycle(sorted(fit, key=self._busyness)), count)
-        return [self._place_at(caller, worker.node, worker.name) for worker in chosen]
+        if spec.worker == matches[0].handle or self._is_one_name(spec.worker, matches):
+            return [self._place_at(caller, matches[0].node, matches[0].name)] * count
+        return [Place.waiting_for(Wish(worker=spec.worker, labels=spec.labels))] * count
+
+    def usable(self, scope: str, target: str, labels: Mapping[str, str], *, via_peer: bool) -> list[Worker]:
+        return self._for_user(scope, self._matches(target, labels), via_peer=via_peer)
 
     def place_again(self, caller: Caller, row: Row) -> Place:
-        """For a retry or a follow-up, which must be allowed as a new task would be."""
+        """For a retry, which must be allowed as a new task would be."""
+        if provisional.may_be_placed_anew(self._store.reader, row):
+            return self._place_late(caller, row.assignment(self._store.reader).wish)
+        return self._place_with(caller, row)
+
+    def _place_with(self, caller: Caller, row: Row) -> Place:
         if self._has_candidates(self._store.reader, row):
             return self._place_contest(caller, row.assignment(self._store.reader).spec)
         return self._place_at(caller, row.executor or self._node, row.task.worker)
+
+    def _place_late(self, caller: Caller, wish: Wish) -> Place:
+        if not (matches := self._matches(wish.worker, wish.labels)):
+            raise self._unknown(TaskSpec(worker=wish.worker, labels=wish.labels))
+        self._require_usable(caller, matches)
+        return Place.waiting_for(wish)
+
+    def _matches(self, target: str, labels: Mapping[str, str]) -> list[Worker]:
+        word, at, node = target.partition("@")
+        known = [named] if at and (named := self._workers.get(node, word)) else self._workers.known_as(word)
+        return [worker for worker in known if (not at or worker.node == node) and _has(worker, labels)]
+
+    @staticmethod
+    def _is_one_name(word: str, matches: list[Worker]) -> bool:
+        return len(matches) == 1 and matches[0].name == word
+
+    def _for_user(self, scope: str, workers: list[Worker], *, via_peer: bool) -> list[Worker]:
+        user = user_name(scope, self._node)
+        return [worker for worker in workers if may_use(worker, user, via_peer=via_peer or worker.node != self._node)]
+
+    def _require_usable(self, caller: Caller, matches: list[Worker]) -> list[Worker]:
+        if not (usable := self._for_user(caller.scope, matches, via_peer=caller.via_peer)):
+            via_peer = caller.via_peer or matches[0].node != self._node
+            require_use(matches[0], user_name(caller.scope, self._node), via_peer=via_peer)
+        return usable
 
     def _place_contest(self, caller: Caller, spec: TaskSpec) -> Place:
         """It stays here, and is no worker's until one has won. Its candidates are placed when it is ready to run."""
@@ -124,27 +159,10 @@ class Placement:
         # Whether this user may use it is the executor's decision.
         return Place(node, name, bool(worker and worker.persistent))
 
-    def _choose(self, db: Reader, caller: Caller, matches: list[Worker]) -> Worker:
-        user = user_name(caller.scope, self._node)
-        usable = [w for w in matches if may_use(w, user, via_peer=caller.via_peer or w.node != self._node)]
-        if not usable:
-            require_use(matches[0], user, via_peer=caller.via_peer or matches[0].node != self._node)
-        usable = [worker for worker in usable if not worker.draining] or usable
-        usable = [worker for worker in usable if not worker.paused] or usable
-        candidates = self._with_session(db, caller.scope, usable) or usable
-        reachable = [worker for worker in candidates if self._workers.is_reachable(worker.node)]
-        routable = reachable or [worker for worker in candidates if self._links.has_route(worker.node)]
-        return min(routable or candidates, key=self._busyness)
-
-    def _busyness(self, worker: Worker) -> float:
-        # A peer's word on its load comes late, so a burst is spread by what this node has sent it.
-        sent = self._lifecycle.open_counts.get((self._executor(worker), worker.name), 0)
-        return max(sent, self._workers.reported_tasks(worker)) / max(worker.concurrency, 1)
-
     def _executor(self, worker: Worker) -> str:
         return "" if worker.node == self._node else worker.node
 
-    def _with_session(self, db: Reader, scope: str, workers: list[Worker]) -> list[Worker]:
+    def with_session(self, db: Reader, scope: str, workers: list[Worker]) -> list[Worker]:
         sql = "SELECT 1 FROM sessions WHERE scope = ? AND worker = ? AND executor = ?"
         return [w for w in workers if w.persistent and db.one(sql, scope, w.name, self._executor(w))]
 
@@ -161,9 +179,18 @@ class Placement:
     async def _find_sessions(self, peer: str, query: SessionQuery) -> SessionQuery:
         scope = (await self._vouching.settle(peer, query)).scope
         asked = [worker for name in query.workers if (worker := self._workers.local.get(name))]
-        return SessionQuery(workers=[worker.name for worker in self._with_session(self._store.reader, scope, asked)])
+        return SessionQuery(workers=[worker.name for worker in self.with_session(self._store.reader, scope, asked)])
 
     def accepted(self, tx: Tx, row: Row) -> None:
+        if row.plain or not row.assignment(tx).HasField("wish"):
+            self._note_session(tx, row)
+
+    def moved(self, tx: Tx, row: Row) -> None:
+        """A task that was placed late begins no session for as long as it may be handed back."""
+        if row.task.turns and not provisional.is_before_first_answer(row) and row.assignment(tx).HasField("wish"):
+            self._note_session(tx, row)
+
+    def _note_session(self, tx: Tx, row: Row) -> None:
         worker = self._workers.get(row.task.node, row.task.worker)
         if worker and worker.persistent and row.task.kind not in SIDE_KINDS and not self._has_candidates(tx, row):
             _note_session(tx, row.scope, worker.name, row.executor)

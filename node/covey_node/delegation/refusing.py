@@ -19,7 +19,7 @@ from covey_node.store.faults import described
 from covey_node.store.transaction import Tx
 from covey_node.tasks import rows
 
-_FOR_THE_ORIGIN = ("update", "earlier_attempt", "piece", "rejection", "delay")
+_FOR_THE_ORIGIN = ("update", "earlier_attempt", "piece", "rejection", "delay", "hand_back")
 _REMEDY = f"Give both nodes the same version of Covey, or report it with their logs. Then run {aside.DISMISS}."
 
 

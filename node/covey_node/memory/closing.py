@@ -40,9 +40,12 @@ class ClosingTurns:
     def start_owed(self, tx: Tx) -> None:
         for worker in tx.column("SELECT DISTINCT worker FROM closings_owed"):
             # One at a time, so that new work never waits behind more than one.
-            while not self._dispatcher.tasks_held_by(worker) and (seq := _take_oldest(tx, worker)):
+            while self._is_idle(worker) and (seq := _take_oldest(tx, worker)):
                 if self._has_one(worker):
                     self._start(tx, rows.get(tx, seq))
+
+    def _is_idle(self, worker: str) -> bool:
+        return not (self._dispatcher.tasks_held_by(worker) or worker in self._dispatcher.reserved)
 
     def _has_one(self, worker: str) -> bool:
         settings = self._catalog.worker_settings().get(worker)

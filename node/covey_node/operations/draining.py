@@ -12,11 +12,12 @@ from covey_node.membership.mesh import Mesh
 from covey_node.operations.registry import Where, operation
 from covey_node.store.database import Store
 from covey_node.store.transaction import Reader, Tx
+from covey_node.tasks.places import NOWHERE
 from covey_node.tasks.rows import OPEN_SQL, Row
 from covey_node.users.callers import Caller
 from covey_node.workers.catalog import Catalog
 
-_HELD = f"FROM tasks WHERE {OPEN_SQL} AND executor = ''"
+_HELD = f"FROM tasks WHERE {OPEN_SQL} AND executor = '' AND peer_key != '{NOWHERE}'"
 
 
 class Draining:
@@ -25,7 +26,7 @@ class Draining:
         self._ended = asyncio.Event()
         # What would go with this node's disk, by its name in the reply.
         self.residents: dict[str, Callable[[Reader], int]] = {
-            "tasks_on_peers": counted(f"FROM tasks WHERE {OPEN_SQL} AND executor != ''"),
+            "tasks_on_peers": counted(f"FROM tasks WHERE {OPEN_SQL} AND (executor != '' OR peer_key = '{NOWHERE}')"),
             "sessions": counted("FROM sessions WHERE executor = ''"),
             "unsent_messages": counted("FROM outbox"),
         }
@@ -38,6 +39,7 @@ class Draining:
         self._catalog.draining = not request.undo
         self._catalog.settings_changed()
         self._workers.settings_changed()
+        await self._store.settled()  # What is handed back goes with this commit.
         await self._mesh.catch_up_peers()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(min(request.wait_s, MAX_WAIT_S)):

@@ -1,6 +1,7 @@
 """Finds the task that a caller names, here or among the descendants of what they sent to peers."""
 
 import asyncio
+from collections.abc import Callable
 from typing import TypeVar
 
 from google.protobuf.message import Message
@@ -17,14 +18,18 @@ from covey_node.membership.links import Links
 from covey_node.operations.homes import no_such_node
 from covey_node.shortages import Shortages, waiting_for
 from covey_node.store.database import Store
+from covey_node.store.transaction import Reader
 from covey_node.tasks import blocked, handed, kin, rows
-from covey_node.tasks.rows import Row
+from covey_node.tasks.rows import Hold, Row
 from covey_node.users.callers import Caller
 
 M = TypeVar("M", bound=Message)
 
 
 class Finder:
+    # The record of a task that waits for a worker, with what it waits for.
+    in_line: Callable[[Reader, Row], Task]
+
     def __init__(
         self, node: str, store: Store, links: Links, outbox: Outbox, forwarding: Forwarding, shortages: Shortages
     ) -> None:
@@ -60,6 +65,8 @@ class Finder:
 
     def shown(self, row: Row) -> Task:
         """The record, which says so if it is blocked on its user, or is a copy that cannot be kept current."""
+        if row.hold and row.hold == Hold.WORKER:
+            return self.in_line(self._store.reader, row)
         if (lacking := self.shortages.lacking) and not (row.ended or row.hold or row.executor):
             return _short_of(row.task, lacking[0])
         is_stuck = row.task.outcome == "blocked" and blocked.needs_the_user(self._store.reader, row)

@@ -184,7 +184,7 @@ def _interruption(row: Row) -> Attention:
     task, quoted = row.task, shlex.quote(row.task.task_id)
     again = f"covey task retry {quoted}" if kinds.has(task, Trait.RETRYABLE) else "covey order start ID"
     says_why = task.reason_code in (CancelCause.EVICTED, ReviewStatus.NO_VERDICT)
-    why = f": {task.reason}" if says_why else f" on {task.node}, and may have acted"
+    why = f": {task.reason}" if says_why else f" on {task.node or 'some node'}, and may have acted"
     return Attention(
         kind="interrupted",
         task_id=task.task_id,

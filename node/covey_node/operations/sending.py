@@ -21,11 +21,13 @@ from covey_node.tasks.arrears import Arrears
 from covey_node.tasks.changes import Changes
 from covey_node.tasks.intake import Intake, require_accepted, running_task
 from covey_node.tasks.plans import Plans
-from covey_node.tasks.rows import Row
+from covey_node.tasks.rows import Hold, Row
 from covey_node.users.callers import Caller
 
 
 class Sending:
+    placed_if_free: Callable[[Row], Awaitable[Row]]
+
     def __init__(
         self,
         store: Store,
@@ -73,6 +75,8 @@ class Sending:
             return row
 
         row = await self._arrears.written(caller.scope, accept)
+        if row.hold and row.hold == Hold.WORKER and (caller.turn_of is not None or not request.wait):
+            row = await self.placed_if_free(row)
         if not request.wait:
             return self._reply(row)
         return await self._reply_when_ended(caller, row, MAX_WAIT_S)

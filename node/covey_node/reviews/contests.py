@@ -52,6 +52,10 @@ class Contests:
         self._lifecycle.credit(tx, row, assignment.worker)
         self._lifecycle.save(tx, row)
 
+    def placed(self, tx: Tx, row: Row) -> None:
+        if row.task.kind == Kind.CANDIDATE:
+            self._candidate_moved(tx, row)
+
     def ended(self, tx: Tx, row: Row) -> None:
         if row.task.kind == Kind.CANDIDATE:
             self._candidate_moved(tx, row)

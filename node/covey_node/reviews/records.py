@@ -33,7 +33,7 @@ def note(row: Row, opinion: Opinion) -> None:
 def show_verdict(review: Review, opinion: Opinion) -> None:
     task = opinion.task
     review.status, review.comment = opinion.ruling.status, opinion.ruling.comment
-    review.task_id, review.by = task.task_id, task.worker and f"{task.worker}@{task.node}"
+    review.task_id, review.by = task.task_id, task.node and f"{task.worker}@{task.node}"
 
 
 def asks_consent(tx: Tx, row: Row) -> bool:

@@ -402,6 +402,8 @@ CREATE TABLE plans (
 ) STRICT;
 CREATE INDEX plans_by_age ON plans (scope);
 
+CREATE TABLE provisional (task INTEGER PRIMARY KEY REFERENCES tasks ON DELETE CASCADE) STRICT;
+
 CREATE TABLE report_pieces (
     task INTEGER NOT NULL REFERENCES tasks ON DELETE CASCADE,
     report_of INTEGER NOT NULL, -- the attempt that began the report
@@ -409,6 +411,13 @@ CREATE TABLE report_pieces (
     text TEXT NOT NULL,
     UNIQUE (task, report_of, start)
 ) STRICT;
+
+CREATE TABLE repositories_sent (
+    scope TEXT NOT NULL,
+    source TEXT NOT NULL,
+    executor TEXT NOT NULL,
+    PRIMARY KEY (scope, source, executor)
+) STRICT, WITHOUT ROWID;
 
 CREATE TABLE roster (
     only_row INTEGER PRIMARY KEY CHECK (only_row = 1),

@@ -81,6 +81,12 @@ class Changes:
     def saved(self, tx: Tx, row: Row) -> None:
         self._saved[row.seq] = row.scope
 
+    def vacated(self, tx: Tx, row: Row) -> None:
+        """An executor forgets the task, so there is no row to wake anyone with."""
+        if row.sender:
+            self._saved.pop(row.seq, None)
+            self.touch(tx, row.scope)
+
     def _committed(self, tx: Tx) -> None:
         saved, self._saved = self._saved, {}
         for scope in set(saved.values()):

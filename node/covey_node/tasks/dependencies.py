@@ -183,8 +183,9 @@ class Upstreams:
     def standing(self, tx: Tx, row: Row) -> Standing:
         if not _has_any(row):
             return Standing(None, [], [])
-        sql = """SELECT needs, needs_id, kind, verdict, state, hold FROM dependencies LEFT JOIN tasks ON seq = needs
-                 WHERE task = ? ORDER BY dependencies.rowid"""
+        sql = """SELECT needs, needs_id, kind, verdict, state, hold != '' OR provisional.task
+                 FROM dependencies LEFT JOIN tasks ON seq = needs LEFT JOIN provisional ON provisional.task = needs
+                 WHERE dependencies.task = ? ORDER BY dependencies.rowid"""
         edges, still_open, ended = tx.all(sql, row.seq), list[Needed](), list[Needed]()
         for seq, task_id, need, verdict, state, hold in edges:
             if seq:

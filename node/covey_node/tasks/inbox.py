@@ -102,9 +102,17 @@ def _add(tx: Tx, reader: Row, position: int, entry: InboxEntry, *, required: boo
 def accepted(tx: Tx, row: Row) -> None:
     # A message is a task, which makes it durable and ordered. Its entry shows how far it has come.
     task = row.task
-    if not row.executor and (task.follows or task.kind == kinds.Kind.MESSAGE):
+    if not (row.executor or row.is_unplaced) and (task.follows or task.kind == kinds.Kind.MESSAGE):
         kind = Kind.FOLLOW_UP if task.follows else Kind.MESSAGE
         _add(tx, row, 0, InboxEntry(kind=kind, task_id=task.task_id, text=task.title))
+
+
+def vacated(tx: Tx, row: Row) -> None:
+    tx.run("DELETE FROM inbox WHERE reader = ? AND kind = 'message'", row.seq)
+
+
+def has_endings(db: Reader, row: Row) -> bool:
+    return bool(db.one("SELECT 1 FROM inbox WHERE reader = ? AND position > 0", row.seq))
 
 
 def ended(arrears: Arrears, tx: Tx, row: Row) -> None:

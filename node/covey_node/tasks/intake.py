@@ -11,12 +11,23 @@ from covey.v1.mesh_pb2 import Assignment
 from covey.v1.task_pb2 import Task, TaskSpec, TraceContext
 from covey.words import RequirementState, State
 from covey_node.store.transaction import Reader, Tx
-from covey_node.tasks import contexts, conversations, dependencies, kin, kinds, requirements, rows, specs, starts
+from covey_node.tasks import (
+    contexts,
+    conversations,
+    dependencies,
+    kin,
+    kinds,
+    provisional,
+    requirements,
+    rows,
+    specs,
+    starts,
+)
 from covey_node.tasks.arrears import NotYet
 from covey_node.tasks.dependencies import Need, Upstream
 from covey_node.tasks.kinds import Kind, Trait
 from covey_node.tasks.lifecycle import Event, Lifecycle
-from covey_node.tasks.places import Place, session_at
+from covey_node.tasks.places import NOWHERE, Place, session_at
 from covey_node.tasks.readiness import Readiness
 from covey_node.tasks.repositories import is_same_start
 from covey_node.tasks.rows import Hold, Row
@@ -155,6 +166,8 @@ class Intake:
         assignment.spec.CopyFrom(spec)
         if followed:
             assignment.follows = followed.task.task_id
+        if priority := spec.priority or (parent and parent.task.priority):
+            assignment.priority = priority
         if spec.due:
             assignment.due_at = specs.read_time(spec.due, tx.now)
         if parent:
@@ -251,6 +264,8 @@ class Intake:
         if assignment.follows and not (followed or place.persistent):
             row.task.notices.append(f"{self._node} has no session of {assignment.follows}, so a new one was started")
         self._lifecycle.accept(tx, row, assignment, peer_fingerprint(sender, assignment))
+        if not row.plain and assignment.HasField("wish"):
+            provisional.add(tx, row)
         if followed:
             dependencies.add(tx, row, [(Need.FOLLOWS, Upstream.of(followed))])
         self._readiness.advance(tx, row)
@@ -263,6 +278,7 @@ class Intake:
         own = served.assignment(tx)
         assignment.worker, assignment.root_node, assignment.grant = place.worker, own.root_node, own.grant
         assignment.families.extend(own.families)
+        assignment.priority = own.priority
         if own.HasField("trace"):
             assignment.trace.CopyFrom(own.trace)
         row = self._draft(served.scope, assignment, place, None, origin=self._node)
@@ -272,7 +288,10 @@ class Intake:
         return row
 
     def retry(self, tx: Tx, row: Row, attempt: int, *, recheck: bool = False, grant: str = "") -> None:
-        """Starts the given attempt of an ended task, in its old place. A recheck keeps the answer, and has no turn."""
+        """Starts the given attempt of an ended task, in its old place if it may have started there.
+
+        A recheck keeps the answer, and has no turn.
+        """
         if row.sender or row.task.kind not in kinds.SIDE_KINDS:
             self.require_room(row.scope)
         if not recheck and (successor := conversations.successor_of(tx, row)):
@@ -281,11 +300,15 @@ class Intake:
                 f"the work of {row.task.task_id} has moved to {there}, with {successor.task.task_id}",
                 f"Retry it there: covey task retry {shlex.quote(row.task.task_id)} --on {there}",
             )
+        is_placed_anew = not recheck and provisional.may_be_placed_anew(tx, row)
         if row.executor and row.peer_key != (peer_key := self._peer_key(row.executor)):
             # Its user asks for whichever node has that name now.
             row.peer_key = peer_key
             tx.run("UPDATE tasks SET peer_key = ? WHERE seq = ?", peer_key, row.seq)
         assignment = row.assignment(tx)
+        if not is_placed_anew and assignment.HasField("wish"):
+            assignment.ClearField("wish")
+            row.store_assignment(tx, assignment)
         if grant:
             assignment.grant = grant
             row.store_assignment(tx, assignment)
@@ -298,6 +321,9 @@ class Intake:
             raise WrongState(f"{row.task.task_id} has left no answer to judge", "Follow it up.")
         hold = Hold.NONE if row.sender or assignment.recheck else Hold.DEPENDENCIES
         self._lifecycle.begin_attempt(tx, row, Event.RETRY, attempt, hold)
+        if is_placed_anew:
+            assignment.origin_profile = ""
+            self._lifecycle.place(tx, row, Place.waiting_for(assignment.wish))
         self._readiness.advance(tx, row)
 
     def move(self, tx: Tx, row: Row, attempt: int, place: Place) -> None:
@@ -322,14 +348,19 @@ class Intake:
             root_node=assignment.root_node,
         )
         # Most tasks have none of these, and each field that is set takes time.
-        if spec.type or spec.context or assignment.due_at:
+        if spec.type or spec.context or assignment.due_at or assignment.priority:
             task.type, task.context, task.due_at = spec.type, spec.context, assignment.due_at
+            task.priority = assignment.priority
         if related := ancestors or assignment.follows:
             task.parent_id, task.depth = ancestors[-1] if ancestors else "", len(ancestors)
             task.follows = assignment.follows
-        plain = not (related or spec.message or spec.worktree or assignment.HasField("base"))
+        plain = not (related or spec.message or spec.worktree or place.wish or assignment.HasField("base"))
         if not plain and assignment.kind in kinds.SIDE_KINDS:
             task.kind, place = assignment.kind, place._replace(persistent=False)
+        if place.executor == NOWHERE and place.wish:
+            task.node = ""
+            assignment.wish.CopyFrom(place.wish)
+            return Row(task, scope, hold=Hold.DEPENDENCIES, peer_key=NOWHERE, _assignment=assignment)
         if not place.executor:
             task.session = followed.task.session if followed else session_at(place, is_message=spec.message)
             plain = plain and not place.persistent

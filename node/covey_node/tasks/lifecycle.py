@@ -16,7 +16,7 @@ from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks import kinds, rows, stand_ins
 from covey_node.tasks.hooks import Hooks, Listener
 from covey_node.tasks.ledger import Ledger
-from covey_node.tasks.places import SHARED_SESSIONS, Place, session_at
+from covey_node.tasks.places import NOWHERE, SHARED_SESSIONS, Place, session_at
 from covey_node.tasks.rows import Hold, Row
 from covey_node.tasks.states import outcome_of, requirement_of
 
@@ -89,6 +89,10 @@ class Lifecycle:
         self._node, self._peer_key = node, peer_key
         # It is stored for the first time.
         self.accepted = Hooks[Listener]()
+        # Nothing but a place is lacking. It has got one. It has given one up, and nothing of it has run there.
+        self.lined_up = Hooks[Listener]()
+        self.placed = Hooks[Listener]()
+        self.vacated = Hooks[Listener]()
         # It may go to its worker, here or on a peer.
         self.released = Hooks[Listener]()
         # Any change of the record, report text included.
@@ -120,6 +124,21 @@ class Lifecycle:
 
     def release(self, tx: Tx, row: Row) -> None:
         _tell(self.released, tx, row)
+
+    def line_up(self, tx: Tx, row: Row) -> None:
+        _tell(self.lined_up, tx, row)
+
+    def settle(self, tx: Tx, row: Row, place: Place, session: str = "") -> None:
+        """`place` for a task that has had none. The caller saves it."""
+        self.place(tx, row, place)
+        row.task.session = session or row.task.session
+        _tell(self.placed, tx, row)
+
+    def vacate(self, tx: Tx, row: Row) -> None:
+        """For a task that has never acted here. Its origin then places it anew, and its executor forgets it."""
+        _tell(self.vacated, tx, row)
+        if row.sender and not row.ended:
+            self._ledger.count(tx, row, -1)
 
     def apply(self, tx: Tx, row: Row, event: Event, code: str = "", reason: str = "", *, outcome: str = "") -> None:
         """The only way to change a state. An attempt ends once: a second ending does nothing."""
@@ -218,13 +237,20 @@ class Lifecycle:
         task, assignment = row.task, row.assignment(tx)
         if task.kind in kinds.SIDE_KINDS:
             place = place._replace(persistent=False)
-        peer_key = row.peer_key if row.sender else place.executor and self._peer_key(place.executor)
-        self._ledger.move(tx, row, place.executor, peer_key, place.worker)
-        task.node = place.executor or self._node
+        if place.executor == NOWHERE:
+            self._ledger.move(tx, row, "", NOWHERE, place.worker)
+        else:
+            peer_key = row.peer_key if row.sender else place.executor and self._peer_key(place.executor)
+            self._ledger.move(tx, row, place.executor, peer_key, place.worker)
+        task.node = "" if row.is_unplaced else place.executor or self._node
         task.session = session_at(place, is_message=assignment.spec.message)
-        if task.session in SHARED_SESSIONS:
+        if place.wish or task.session in SHARED_SESSIONS:
             rows.tie(tx, row)
         assignment.worker = place.worker
+        if place.wish:
+            assignment.wish.CopyFrom(place.wish)
+        else:
+            assignment.ClearField("wish")
         row.store_assignment(tx, assignment)
 
     def credit(self, tx: Tx, row: Row, worker: str) -> None:

@@ -10,6 +10,7 @@ from covey.words import OPEN_STATES, State
 from covey_node.store import pages
 from covey_node.store.transaction import Reader
 from covey_node.tasks import contexts, rows
+from covey_node.tasks.places import NOWHERE
 from covey_node.tasks.rows import Row
 
 
@@ -27,6 +28,7 @@ def page(db: Reader, scope: str, node: str, wanted: ListTasksRequest) -> tuple[l
     if wanted.parent_id:
         index, filters["parent"] = "tasks_by_parent", rows.require(db, scope, wanted.parent_id).seq
     among, named = contexts.members(scope, wanted.context) if wanted.context else ("", ())
+    among += f" AND peer_key != '{NOWHERE}'" * (wanted.node == node)
     # Within a state the index is in order of arrival, so each state gives its newest without a sort.
     sql = f"""SELECT seq FROM tasks INDEXED BY {index}
               WHERE state = ? AND seq < ? AND {" AND ".join(f"{column} = ?" for column in filters)} {among}

@@ -1,4 +1,4 @@
-"""When a queued task may go to its worker: its dependencies, and its parent's limit on running children."""
+"""When a queued task may go to its worker: its dependencies, its parent's limit on running children, and a place."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -6,13 +6,16 @@ from functools import partial
 from covey.v1.task_pb2 import Task
 from covey.words import Outcome, State
 from covey_node.store.transaction import Tx
-from covey_node.tasks import dependencies, rows
+from covey_node.tasks import dependencies, provisional, rows
 from covey_node.tasks.arrears import Arrears, Chore, Debt, Steps, act_on, each_task
 from covey_node.tasks.dependencies import Needed, Upstreams
 from covey_node.tasks.hooks import Listener
 from covey_node.tasks.lifecycle import Event, Lifecycle
+from covey_node.tasks.places import Place
 from covey_node.tasks.rows import OPEN_SQL, Hold, Row
 from covey_node.tasks.settings import DelegationSettings
+
+_ASKED_CHARS = 240
 
 
 class Readiness:
@@ -28,7 +31,7 @@ class Readiness:
         """Every path that could start a task comes through here: sending, endings, retries and resumes."""
         if row.task.state != State.QUEUED:
             return
-        if not row.hold:
+        if not (row.hold or row.is_unplaced):
             self._lifecycle.release(tx, row)
             return
         broken, still_open, ended = self.upstreams.standing(tx, row)
@@ -47,6 +50,36 @@ class Readiness:
             self._hold(tx, row, Hold.SLOT, "waiting for one of its parent's running children to end")
         else:
             self._let_go(tx, row, ended)
+
+    def send_to(self, tx: Tx, row: Row, place: Place) -> None:
+        """For a task that waits for a worker."""
+        row.hold, row.task.reason = Hold.NONE, ""
+        self._lifecycle.settle(tx, row, place)
+        if place.wish:
+            provisional.add(tx, row)
+        self._lifecycle.save(tx, row, moved=True)
+        self._lifecycle.release(tx, row)
+        if not place.wish:
+            self._owe_dependents(tx, row)
+
+    def take_back(self, tx: Tx, row: Row) -> None:
+        """Undoes `send_to`."""
+        self._lifecycle.vacate(tx, row)
+        provisional.discard(tx, row)
+        self._lifecycle.place(tx, row, Place.waiting_for(row.assignment(tx).wish))
+        self._line_up(tx, row, moved=True)
+
+    def moved(self, tx: Tx, row: Row) -> None:
+        """Once it can no longer go elsewhere, its follow-ups know their place."""
+        if (
+            not provisional.is_before_first_answer(row)
+            and row.assignment(tx).HasField("wish")
+            and provisional.discard(tx, row)
+        ):
+            self._owe_dependents(tx, row)
+
+    def gave_way(self, tx: Tx, row: Row) -> None:
+        provisional.discard(tx, row)
 
     def ended(self, tx: Tx, row: Row) -> None:
         dependencies.await_none(tx, row)
@@ -72,7 +105,8 @@ class Readiness:
 
     def _has_slot(self, tx: Tx, parent: int, child: int) -> bool:
         """A slot that has just come free belongs to the oldest child that waits for one."""
-        sql = f"SELECT count(*) FROM tasks INDEXED BY tasks_by_parent WHERE parent = ? AND hold = '' AND {OPEN_SQL}"
+        sql = f"""SELECT count(*) FROM tasks INDEXED BY tasks_by_parent
+                  WHERE parent = ? AND hold IN ('', 'worker') AND {OPEN_SQL}"""
         (running,) = tx.one(sql, parent)
         return running < self._settings().max_running_children and not 0 < _next_for_slot(tx, parent) < child
 
@@ -87,9 +121,29 @@ class Readiness:
         if ended:
             self.upstreams.hand_off(tx, ended, assignment := row.assignment(tx))
             row.store_assignment(tx, assignment)
+        if row.is_unplaced and not self._place_with_followed(tx, row):
+            self._line_up(tx, row)
+            return
         self._lifecycle.save(tx, row)
         self._lifecycle.release(tx, row)
         self._owe_dependents(tx, row)
+
+    def _place_with_followed(self, tx: Tx, row: Row) -> bool:
+        """One that ended with no place has left no session either."""
+        followed = rows.find(tx, row.scope, follows) if (follows := row.assignment(tx).follows) else None
+        if not followed or followed.is_unplaced:
+            return False
+        session = "" if followed.executor else followed.task.session
+        self._lifecycle.settle(tx, row, Place(followed.executor, followed.task.worker, persistent=False), session)
+        return True
+
+    def _line_up(self, tx: Tx, row: Row, *, moved: bool = False) -> None:
+        wish = row.assignment(tx).wish
+        labels = ", ".join(f"{key}={value}" for key, value in sorted(wish.labels.items()))
+        row.hold, row.task.reason_code = Hold.WORKER, ""
+        row.task.reason = f"waiting for a free {wish.worker or 'worker'}{labels and ' with '}{labels}"[:_ASKED_CHARS]
+        self._lifecycle.save(tx, row, moved=moved)
+        self._lifecycle.line_up(tx, row)
 
 
 def why_failed(tx: Tx, needs: int | None, needs_id: str) -> tuple[str, str]:

@@ -16,6 +16,7 @@ from covey.words import ENDINGS, OPEN_STATES, RequirementState
 from covey_node.store.database import Store
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks import stand_ins
+from covey_node.tasks.places import NOWHERE
 
 OPEN_SQL = "state IN ({})".format(", ".join(f"'{state}'" for state in sorted(OPEN_STATES)))
 _SELECT = "SELECT seq, scope, sender, executor, via_peer, pulled, plain, parent, hold, peer_key, record FROM tasks"
@@ -34,6 +35,8 @@ class Hold(StrEnum):
     SLOT = "slot"
     # Its plan is still arriving, or has only just been accepted.
     PLAN = "plan"
+    # It has no place yet, and waits for a worker with room: see placing/.
+    WORKER = "worker"
 
 
 @dataclass(slots=True, eq=False)
@@ -53,7 +56,7 @@ class Row:
     plain: bool = False
     parent: int | None = None
     hold: str = ""
-    # Which holder of the name of its sender or executor is meant: see `Holders.peer`.
+    # Which holder of the name of its sender or executor is meant: see `Holders.peer`. Or NOWHERE.
     peer_key: str = ""
     _assignment: Assignment | None = None
     # Its state and attempt as they are in the store, which is what the next write is guarded on.
@@ -62,6 +65,11 @@ class Row:
     @property
     def ended(self) -> bool:
         return self.task.state in ENDINGS
+
+    @property
+    def is_unplaced(self) -> bool:
+        """Its `executor` is then empty, as for a task that runs here."""
+        return self.peer_key == NOWHERE
 
     @property
     def is_at_work(self) -> bool:

@@ -71,6 +71,8 @@ def check(task_id: str, spec: TaskSpec) -> None:
             check_timeout(value)
         elif name == "title" and (len(value) > limits.MAX_ID_CHARS or len(value.strip().splitlines()) != 1):
             raise InvalidArgument(f"a title is one line of at most {limits.MAX_ID_CHARS} characters")
+        elif name == "priority" and abs(value) > limits.MAX_PRIORITY:
+            raise InvalidArgument(f"priority must be from -{limits.MAX_PRIORITY} to {limits.MAX_PRIORITY}")
         elif name == "best_of":
             _check_best_of(spec)
         elif name == "labels" and len(value) > limits.MAX_LABELS:

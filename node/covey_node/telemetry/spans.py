@@ -10,6 +10,7 @@ from opentelemetry.trace import SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from covey import endings
+from covey.endings import place_of
 from covey.v1.task_pb2 import TraceContext
 from covey_node.store.transaction import Tx
 from covey_node.tasks.rows import Row
@@ -83,7 +84,7 @@ class Spans:
             "covey.task_id": task.task_id,
             "covey.attempt": task.attempt,
             "covey.node": self._node,
-            "covey.worker": f"{task.worker}@{task.node}",
+            "covey.worker": place_of(task),
         }
 
 

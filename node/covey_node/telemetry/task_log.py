@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Awaitable
 
+from covey.endings import place_of
 from covey.words import State
 from covey_node.store.transaction import Tx
 from covey_node.tasks.rows import Row
@@ -35,5 +36,5 @@ def _tell(tx: Tx, row: Row) -> None:
     level = logging.INFO if task.state in _NOTABLE else logging.DEBUG
     if log.isEnabledFor(level):
         why = f": {task.reason_code}" if task.reason_code else ""
-        line = f"Attempt {task.attempt} on {task.worker}@{task.node} is {task.state}{why}"
+        line = f"Attempt {task.attempt} on {place_of(task)} is {task.state}{why}"
         tx.after_commit(lambda: log.log(level, "%s", line, extra={"task_id": task.task_id}))

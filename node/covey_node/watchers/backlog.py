@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 
+from covey.v1.node_pb2 import Worker
 from covey.words import State
 from covey_node.store.transaction import Tx
 from covey_node.tasks import rows
 from covey_node.tasks.rows import OPEN_SQL, Hold, Row
 from covey_node.watchers.records import Watch
 
+_MOST_SURVEYED = 32
 _RUNNING = "INDEXED BY tasks_by_state WHERE state = 'running' AND executor = ? AND worker = ?"
 _JUST_ENDED = """
 WHERE seq IN (SELECT seq FROM (SELECT seq, executor, worker FROM tasks INDEXED BY tasks_by_settling
@@ -16,15 +18,21 @@ WHERE seq IN (SELECT seq FROM (SELECT seq, executor, worker FROM tasks INDEXED B
 _SERVING = f"WHERE seq IN (SELECT task FROM side_tasks WHERE serves = ?) AND +{OPEN_SQL}"
 _SIBLINGS_DUE = f"""
 SELECT max(due_at) FROM watchers WHERE state = 'open' AND task IN (
-    SELECT seq FROM tasks INDEXED BY tasks_by_parent WHERE parent = ? AND hold = '' AND {OPEN_SQL})"""
+    SELECT seq FROM tasks INDEXED BY tasks_by_parent WHERE parent = ? AND hold IN ('', 'worker') AND {OPEN_SQL})"""
 
 
 class Backlog:
     """For one commit, in which many watchers may ask about the same queue."""
 
     def __init__(
-        self, tx: Tx, period_s: float, is_linked: Callable[[str], bool], shortened_at: Callable[[str, str], float]
+        self,
+        tx: Tx,
+        period_s: float,
+        is_linked: Callable[[str], bool],
+        shortened_at: Callable[[str, str], float],
+        prospects: Callable[[Tx, Row], list[Worker]],
     ) -> None:
+        self._prospects = prospects
         self._tx, self._period_s, self._is_linked, self._shortened_at = tx, period_s, is_linked, shortened_at
         self._queues: dict[tuple[str, str], tuple[float, dict[tuple[str, str], float]]] = {}
 
@@ -43,13 +51,19 @@ class Backlog:
         task = row.task
         if task.state != State.QUEUED:
             return self._after(row, task.started_at)
+        if row.hold == Hold.WORKER:
+            able = self._prospects(self._tx, row)[:_MOST_SURVEYED]
+            return max((self._queue("" if w.node == task.origin else w.node, w.name)[0] for w in able), default=0)
         # A reason says that more than its turn is lacking: its worker is paused, say, or its base has not come.
         if task.reason or (row.executor and not self._is_linked(row.executor)):
             return 0
-        if (queue := (row.executor, task.worker)) not in self._queues:
-            self._queues[queue] = self._survey(*queue)
-        moving_until, by_session = self._queues[queue]
+        moving_until, by_session = self._queue(row.executor, task.worker)
         return by_session.get((row.scope, task.session), moving_until)
+
+    def _queue(self, executor: str, worker: str) -> tuple[float, dict[tuple[str, str], float]]:
+        if (executor, worker) not in self._queues:
+            self._queues[executor, worker] = self._survey(executor, worker)
+        return self._queues[executor, worker]
 
     def _survey(self, executor: str, worker: str) -> tuple[float, dict[tuple[str, str], float]]:
         """Until when the queue counts as moving, and until when each task that holds a session is in time."""

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from covey.errors import CoveyError
+from covey.v1.node_pb2 import Worker
 from covey.v1.task_pb2 import TaskSpec
 from covey.words import CancelCause, State
 from covey_node.clock import Alarm, Clock, Stint
@@ -51,10 +52,12 @@ class Firing:
         settings: Callable[[], WatcherSettings],
         is_linked: Callable[[str], bool],
         shortened_at: Callable[[str, str], float],
+        prospects: Callable[[Tx, Row], list[Worker]],
     ) -> None:
         self._store, self._lifecycle, self._intake, self._stopping = store, lifecycle, intake, stopping
         self._changes, self._notifications, self._settings = changes, notifications, settings
         self._clock, self._is_linked, self._shortened_at = clock, is_linked, shortened_at
+        self._prospects = prospects
         self._alarm = Alarm(clock, self._ring)
         self._rung = self._started = False
         # After the arrears and before the dispatcher's step, so that an alert turn starts in the same commit.
@@ -140,7 +143,8 @@ class Firing:
         self._rung = False
         tx.on_rollback(lambda: setattr(self, "_rung", True))
         stint = Stint(self._clock)
-        backlog = Backlog(tx, self._settings().default_due_minutes * 60, self._is_linked, self._shortened_at)
+        period_s = self._settings().default_due_minutes * 60
+        backlog = Backlog(tx, period_s, self._is_linked, self._shortened_at, self._prospects)
         for seq, attempt in records.due(tx, tx.now, _BATCH):
             if not culprits.as_step(tx, partial(self._step, seq=seq, attempt=attempt, backlog=backlog)):
                 records.postpone(tx, seq, attempt, tx.now + _AFTER_A_FAULT_S)

@@ -61,7 +61,7 @@ def alert_note(watch: Watch, why: str, demand: Demand, escalate_after_minutes: f
     task = watch.row.task
     return (
         f"{MARK}{_headline(watch)}: {_with_code(why, task)}\n"
-        f"You handed it to {task.worker}@{task.node} during your task {task.parent_id}, as {task.title!r}.\n"
+        f"You handed it to {endings.place_of(task)} during your task {task.parent_id}, as {task.title!r}.\n"
         f"This turn is only for that, so be brief, and do not start your own task again. "
         f"See how it stands with: covey task show {shlex.quote(task.task_id)}\n"
         f"If it is done or no longer needed, {_how(watch.id, demand)}\n"
@@ -73,7 +73,7 @@ def notification(watch: Watch, why: str, demand: Demand) -> Notification:
     task = watch.row.task
     return Notification(
         title=_headline(watch),
-        text=f"{task.title!r} on {task.worker}@{task.node}: {_with_code(why, task)}",
+        text=f"{task.title!r} on {endings.place_of(task)}: {_with_code(why, task)}",
         action=done_command(watch.id, demand),
         watcher_id=watch.id,
         task_id=task.task_id,

@@ -22,11 +22,12 @@ from covey_node.store.database import Store
 from covey_node.store.rests import Rests
 from covey_node.store.transaction import Tx
 from covey_node.tasks import rows
+from covey_node.tasks.kinds import Kind
 from covey_node.tasks.rows import Row
 from covey_node.workers.catalog import Catalog
 from covey_node.workers.occupancy import Use
 from covey_node.workers.put_back import PutBack
-from covey_node.workers.queues import Entry, Session, WorkerQueue
+from covey_node.workers.queues import FIRST, Entry, Session, WorkerQueue
 from covey_node.workers.turn import ActiveTurn, Runner
 from covey_node.workers.turns import Turns
 
@@ -46,6 +47,11 @@ class _Seat:
     uses_process: bool
     # Of a task that has been put back before.
     patience: Patience | None
+
+
+def _stays_behind(task: Task) -> bool:
+    """It continues a conversation, whose order no priority changes."""
+    return bool(task.follows) or task.kind == Kind.MESSAGE
 
 
 class Dispatcher:
@@ -68,6 +74,9 @@ class Dispatcher:
         self.active: dict[int, ActiveTurn] = {}
         self._queues: defaultdict[str, WorkerQueue] = defaultdict(WorkerQueue)
         self._processes = 0
+        # By worker, the slots that are kept for tasks which are on their way, and the processes that those need.
+        self.reserved: dict[str, int] = {}
+        self.reserved_processes = 0
         # Workers that may be able to start a task, and those that wait for a process slot, each in turn.
         self._stirred: OrderedDict[str, None] = OrderedDict()
         self._starved: OrderedDict[str, None] = OrderedDict()
@@ -90,11 +99,12 @@ class Dispatcher:
                 task = Task.FromString(record)
             except DecodeError:
                 task = Task()  # It is set aside when its turn is to begin.
-            ready.append((task.queued_at, seq, sys.intern(worker), (sys.intern(scope), task.session)))
+            session = (sys.intern(scope), task.session)
+            ready.append((task.queued_at, seq, sys.intern(worker), session, -task.priority, _stays_behind(task)))
         for queue in self._queues.values():
             queue.clear()
-        for _, seq, worker, session in sorted(ready):
-            self._enqueue(worker, seq, session)
+        for _, seq, worker, session, rank, stays_behind in sorted(ready):
+            self._enqueue(worker, seq, session, rank, stays_behind)
 
     def start(self) -> None:
         self._started = True
@@ -141,6 +151,35 @@ class Dispatcher:
         queue = self._queues.get(worker)
         return 0 if queue is None else len(queue.busy) + len(queue) + self._put_back.count(worker)
 
+    @property
+    def is_started(self) -> bool:
+        return self._started
+
+    def turns_of(self, worker: str) -> int:
+        return 0 if (queue := self._queues.get(worker)) is None else len(queue.busy)
+
+    def ready_for(self, worker: str) -> int:
+        """At most how many of the tasks that named it could start."""
+        queue = self._queues.get(worker)
+        return (len(queue) if queue and queue.is_ready else 0) + bool(self._put_back.due(worker))
+
+    def idle_processes(self) -> int:
+        return self._catalog.node_settings().max_processes - self._processes
+
+    def is_starved(self) -> bool:
+        return any(map(self.ready_for, self._starved))
+
+    def is_kept_back(self, row: Row) -> bool:
+        return row.seq in self._queues[row.task.worker].kept_back
+
+    def reserve(self, worker: str, change: int, *, uses_process: bool) -> None:
+        if count := self.reserved.pop(worker, 0) + change:
+            self.reserved[worker] = count
+        self.reserved_processes += change * uses_process
+        if change < 0:
+            self._stirred.update(self._starved if uses_process else {})
+            self._stirred[worker] = None
+
     async def stop(self, grace_s: float, hurry: asyncio.Event) -> None:
         """Starts no more turns, lets the running ones finish within the grace, then interrupts them."""
         self._started = False
@@ -167,7 +206,10 @@ class Dispatcher:
             queue = self._queues[name := row.task.worker]
             if earlier := queue.remove(row.seq):
                 tx.on_rollback(partial(self._requeue, name, earlier))
-            self._enqueue(name, row.seq, (row.scope, row.task.session))
+            task = row.task
+            is_placed = not (row.plain or task.turns) and row.assignment(tx).HasField("wish")
+            rank, stays_behind = FIRST if is_placed else -task.priority, not row.plain and _stays_behind(task)
+            self._enqueue(name, row.seq, (row.scope, task.session), rank, stays_behind and not is_placed)
             tx.on_rollback(partial(queue.remove, row.seq))
 
     def keep_back(self, tx: Tx, row: Row, *, kept: bool) -> None:
@@ -197,10 +239,11 @@ class Dispatcher:
         self._stirred[worker] = None
         self._store.stir()
 
-    def _enqueue(self, name: str, seq: int, session: Session) -> None:
+    def _enqueue(self, name: str, seq: int, session: Session, rank: int, stays_behind: bool) -> None:
         settings = self._catalog.worker_settings().get(name)
         # A persistent worker keeps strict order. Otherwise users take turns, so that a flood starves no one.
-        self._queues[name].add(seq, "" if settings and settings.persistent else session[0], session)
+        line = "" if settings and settings.persistent else session[0]
+        self._queues[name].add(seq, line, session, rank, stays_behind=stays_behind)
         self._stirred[name] = None
 
     def _requeue(self, name: str, entry: Entry) -> None:
@@ -217,11 +260,12 @@ class Dispatcher:
         settings = self._catalog.worker_settings().get(name)
         put_back = self._put_back.count(name)
         if not (queue or put_back) or (
-            settings and (len(queue.busy) >= settings.slots or name in self._catalog.paused)
+            settings
+            and (len(queue.busy) + self.reserved.get(name, 0) >= settings.slots or name in self._catalog.paused)
         ):
             return False
         uses_process = bool(settings and settings.uses_process)
-        if uses_process and self._processes >= self._catalog.node_settings().max_processes:
+        if uses_process and self.idle_processes() <= self.reserved_processes:
             self._starved[name] = None
             return False
         if (seq := self._next_of(tx, name) if put_back else self._take(tx, name)) is None:

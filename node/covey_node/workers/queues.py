@@ -11,7 +11,14 @@ from typing import NamedTuple
 Session = tuple[str, str]
 
 
+# The rank and the line of a task that was placed here late, for which a slot was kept.
+FIRST = -(2**32)
+_PLACED = "(placed)"
+
+
 class Entry(NamedTuple):
+    # The lower goes first.
+    rank: int
     arrival: int
     seq: int
     line: str
@@ -19,7 +26,7 @@ class Entry(NamedTuple):
 
 
 class WorkerQueue:
-    """Each line is in order of arrival, and the lines take turns.
+    """Each line is in order of rank and then of arrival, and the lines take turns.
 
     Only the first task of each idle session stands in its line, so that a long conversation is never searched.
     """
@@ -35,14 +42,29 @@ class WorkerQueue:
     def __len__(self) -> int:
         return len(self._entries)
 
-    def add(self, seq: int, line: str, session: Session) -> None:
-        entry = Entry(next(self._arrivals), seq, line, session)
+    @property
+    def is_ready(self) -> bool:
+        """Whether a task could start that no slot was kept for."""
+        return len(self._lines) > (_PLACED in self._lines)
+
+    def add(self, seq: int, line: str, session: Session, rank: int = 0, *, stays_behind: bool = False) -> None:
+        """One that `stays_behind` overtakes nothing in its session, whatever its rank."""
+        if stays_behind and session in self._sessions:
+            rank = max(rank, self._sessions[session][-1].rank)
+        if rank:
+            # In a line that users share, a rank would put one of them ahead of the others.
+            line = _PLACED if rank == FIRST else session[0]
+        entry = Entry(rank, next(self._arrivals), seq, line, session)
         if session in self._sessions or session in self.busy or seq in self._entries or seq in self.kept_back:
             self.put_back(entry)
         else:
             # Most tasks have a session of their own.
             self._entries[seq], self._sessions[session] = entry, [entry]
-            self._lines.setdefault(line, []).append(entry)
+            waiting = self._lines.setdefault(line, [])
+            if waiting and waiting[-1].rank > rank:
+                insort(waiting, entry)
+            else:
+                waiting.append(entry)
 
     def put_back(self, entry: Entry) -> None:
         """At the place from which it was removed."""
@@ -55,7 +77,7 @@ class WorkerQueue:
     def move_to_front(self, seq: int) -> Entry | None:
         """For one that has had its turn in vain, so that nothing overtakes it in its session. Returns it as it was."""
         if entry := self._entries.get(seq):
-            self.put_back(entry._replace(arrival=seq - sys.maxsize))
+            self.put_back(entry._replace(rank=self._sessions[entry.session][0].rank, arrival=seq - sys.maxsize))
         return entry
 
     def remove(self, seq: int) -> Entry | None:
@@ -69,6 +91,8 @@ class WorkerQueue:
         return entry
 
     def take(self, halted_scopes: Container[str], few_sessions_to_pass: Container[Session] = ()) -> Entry | None:
+        if _PLACED in self._lines:
+            self._lines.move_to_end(_PLACED, last=False)
         for line, waiting in self._lines.items():
             for place, entry in enumerate(waiting):
                 if entry.session[0] in halted_scopes:

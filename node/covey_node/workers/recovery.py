@@ -17,7 +17,7 @@ def recover(tx: Tx, lifecycle: Lifecycle, stopping: Stopping, catalog: Catalog) 
     def skip(tx: Tx, seq: int) -> None:
         row = rows.get(tx, seq)
         own = workers[row.task.worker].on_restart if row.task.worker in workers else None
-        if (own or default) == "not_run" and not row.task.turns:
+        if (own or default) == "not_run" and not (row.task.turns or row.is_unplaced):
             lifecycle.apply(tx, row, Event.SKIP, "restart", _NOT_RUN)
 
     def cut_off(tx: Tx, seq: int) -> None:

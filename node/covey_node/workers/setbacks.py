@@ -58,6 +58,9 @@ class Setbacks:
         heapq.heappush(self._alone, (until, row.seq))
         self._alarm.set(until)
 
+    def holds(self, seq: int) -> bool:
+        return any(held == seq for _, held in self._alone)
+
     def _let_go(self, tx: Tx) -> None:
         while self._alone and self._alone[0][0] <= tx.now:
             entry = heapq.heappop(self._alone)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 
 from covey.errors import CoveyError, GitFailed, NotFound, WrongState
@@ -10,7 +11,7 @@ from covey.v1.worktree_pb2 import Checkout, PruneWorktreeRequest
 from covey_node.store import aside
 from covey_node.store.database import Store
 from covey_node.store.transaction import Reader, Tx
-from covey_node.tasks.rows import OPEN_SQL
+from covey_node.tasks.rows import OPEN_SQL, Row
 from covey_node.workers.folders import user_folder
 from covey_node.workers.surroundings import confine
 from covey_node.workers.turn import Host, TurnFailed
@@ -85,6 +86,16 @@ class Checkouts:
             tx.run(sql, kept.scope, kept.checkout.name, stage, kept.checkout.SerializeToString())
 
         await self._store.write_until_stored(save)
+
+    def vacated(self, tx: Tx, row: Row) -> None:
+        """A turn that was put back may have made one, in which nothing has been done."""
+        if row.executor or not row.task.worktree.branch:
+            return
+        kept = _find(tx, row.scope, (base := row.assignment(tx).base).name)
+        if kept and (kept.checkout.task_id, kept.checkout.commit) == (row.task.task_id, base.commit):
+            tx.run("DELETE FROM checkouts WHERE scope = ? AND name = ?", row.scope, base.name)
+            for each in (folder := self.folder(row.scope, base), Sidecar(folder).path):
+                tx.after_commit(partial(self._host.folders.trash.put, each))
 
     async def of_user(self, scope: str) -> list[Checkout]:
         sql = "SELECT name, stage, record FROM checkouts WHERE scope = ? AND stage != 'pruned' ORDER BY seq"

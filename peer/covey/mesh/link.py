@@ -120,4 +120,6 @@ def _may_merge(first: Frame, second: Frame) -> bool:
     if second.HasField("delivery") and first.HasField("delivery"):
         return False
     # These replace what came before them, and merging would add to it.
-    return not any(second.HasField(part) for part in ("hello", "roster", "news", "catalog", "load"))
+    return not any(
+        second.HasField(part) for part in ("hello", "roster", "news", "catalog", "load", "wants", "slot_offer")
+    )

@@ -531,6 +531,8 @@ class Frame(_message.Message):
     DELIVERY_FIELD_NUMBER: _builtins.int
     CALLS_FIELD_NUMBER: _builtins.int
     ANSWERS_FIELD_NUMBER: _builtins.int
+    WANTS_FIELD_NUMBER: _builtins.int
+    SLOT_OFFER_FIELD_NUMBER: _builtins.int
     CIRCUITS_FIELD_NUMBER: _builtins.int
     NEWS_FIELD_NUMBER: _builtins.int
     OFFER_FIELD_NUMBER: _builtins.int
@@ -555,6 +557,10 @@ class Frame(_message.Message):
     @_builtins.property
     def answers(self) -> _containers.RepeatedCompositeFieldContainer[_batch_pb2.Answer]: ...
     @_builtins.property
+    def wants(self) -> Global___Wants: ...
+    @_builtins.property
+    def slot_offer(self) -> Global___SlotOffer: ...
+    @_builtins.property
     def circuits(self) -> _containers.RepeatedCompositeFieldContainer[_relay_pb2.CircuitPart]:
         """Only on a direct link."""
 
@@ -577,13 +583,15 @@ class Frame(_message.Message):
         delivery: Global___Delivery | None = ...,
         calls: _batch_pb2.CallBatch | None = ...,
         answers: _abc.Iterable[_batch_pb2.Answer] | None = ...,
+        wants: Global___Wants | None = ...,
+        slot_offer: Global___SlotOffer | None = ...,
         circuits: _abc.Iterable[_relay_pb2.CircuitPart] | None = ...,
         news: Global___RosterNews | None = ...,
         offer: _relay_pb2.RelayOffer | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "catalog", b"catalog", "delivery", b"delivery", "hello", b"hello", "load", b"load", "news", b"news", "offer", b"offer", "roster", b"roster"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "catalog", b"catalog", "delivery", b"delivery", "hello", b"hello", "load", b"load", "news", b"news", "offer", b"offer", "roster", b"roster", "slot_offer", b"slot_offer", "wants", b"wants"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["acknowledged", b"acknowledged", "answers", b"answers", "calls", b"calls", "catalog", b"catalog", "circuits", b"circuits", "delivery", b"delivery", "hello", b"hello", "load", b"load", "news", b"news", "offer", b"offer", "roster", b"roster"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acknowledged", b"acknowledged", "answers", b"answers", "calls", b"calls", "catalog", b"catalog", "circuits", b"circuits", "delivery", b"delivery", "hello", b"hello", "load", b"load", "news", b"news", "offer", b"offer", "roster", b"roster", "slot_offer", b"slot_offer", "wants", b"wants"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -704,6 +712,135 @@ class Load(_message.Message):
 Global___Load: _TypeAlias = Load  # noqa: Y015
 
 @_typing.final
+class Wants(_message.Message):
+    """Which of the receiver's workers the sender has waiting tasks for. It replaces the last, and a SlotOffer answers it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class SlotsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    SERIAL_FIELD_NUMBER: _builtins.int
+    ANSWERS_FIELD_NUMBER: _builtins.int
+    SLOTS_FIELD_NUMBER: _builtins.int
+    serial: _builtins.int
+    """Grows with each."""
+    answers: _builtins.int
+    """The serial of the last offer that the sender is done with. The assignments that took it up went ahead."""
+    @_builtins.property
+    def slots(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """By worker: how many tasks could go there now."""
+
+    def __init__(
+        self,
+        *,
+        serial: _builtins.int = ...,
+        answers: _builtins.int = ...,
+        slots: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "serial", b"serial", "slots", b"slots"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Wants: _TypeAlias = Wants  # noqa: Y015
+
+@_typing.final
+class SlotOffer(_message.Message):
+    """Slots that the sender keeps for the receiver, for a few seconds. No other comes until Wants has answered it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class SlotsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class BusyEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    SERIAL_FIELD_NUMBER: _builtins.int
+    ANSWERS_FIELD_NUMBER: _builtins.int
+    SLOTS_FIELD_NUMBER: _builtins.int
+    BUSY_FIELD_NUMBER: _builtins.int
+    serial: _builtins.int
+    answers: _builtins.int
+    """The serial of the last Wants that the sender has heard."""
+    @_builtins.property
+    def slots(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """By worker. With none, it says only that there is no room, and needs no answer."""
+
+    @_builtins.property
+    def busy(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """How many tasks those workers have."""
+
+    def __init__(
+        self,
+        *,
+        serial: _builtins.int = ...,
+        answers: _builtins.int = ...,
+        slots: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        busy: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "busy", b"busy", "serial", b"serial", "slots", b"slots"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SlotOffer: _TypeAlias = SlotOffer  # noqa: Y015
+
+@_typing.final
 class Delivery(_message.Message):
     """A stretch of the sender's outbox."""
 
@@ -748,6 +885,7 @@ class Envelope(_message.Message):
     BOUNCE_FIELD_NUMBER: _builtins.int
     DELAY_FIELD_NUMBER: _builtins.int
     DISCARD_FIELD_NUMBER: _builtins.int
+    HAND_BACK_FIELD_NUMBER: _builtins.int
     seq: _builtins.int
     @_builtins.property
     def assignment(self) -> Global___Assignment: ...
@@ -777,6 +915,8 @@ class Envelope(_message.Message):
     def discard(self) -> Global___TaskKey:
         """A candidate that has not won, whose executor may remove its checkout."""
 
+    @_builtins.property
+    def hand_back(self) -> Global___HandBack: ...
     def __init__(
         self,
         *,
@@ -793,12 +933,13 @@ class Envelope(_message.Message):
         bounce: Global___Bounce | None = ...,
         delay: Global___Delay | None = ...,
         discard: Global___TaskKey | None = ...,
+        hand_back: Global___HandBack | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "body", b"body", "bounce", b"bounce", "cancel", b"cancel", "delay", b"delay", "discard", b"discard", "earlier_attempt", b"earlier_attempt", "inquiry", b"inquiry", "notification", b"notification", "piece", b"piece", "rejection", b"rejection", "update", b"update", "verdict", b"verdict"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "body", b"body", "bounce", b"bounce", "cancel", b"cancel", "delay", b"delay", "discard", b"discard", "earlier_attempt", b"earlier_attempt", "hand_back", b"hand_back", "inquiry", b"inquiry", "notification", b"notification", "piece", b"piece", "rejection", b"rejection", "update", b"update", "verdict", b"verdict"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "body", b"body", "bounce", b"bounce", "cancel", b"cancel", "delay", b"delay", "discard", b"discard", "earlier_attempt", b"earlier_attempt", "inquiry", b"inquiry", "notification", b"notification", "piece", b"piece", "rejection", b"rejection", "seq", b"seq", "update", b"update", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "body", b"body", "bounce", b"bounce", "cancel", b"cancel", "delay", b"delay", "discard", b"discard", "earlier_attempt", b"earlier_attempt", "hand_back", b"hand_back", "inquiry", b"inquiry", "notification", b"notification", "piece", b"piece", "rejection", b"rejection", "seq", b"seq", "update", b"update", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["assignment", "cancel", "update", "piece", "rejection", "inquiry", "verdict", "earlier_attempt", "notification", "bounce", "delay", "discard"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["assignment", "cancel", "update", "piece", "rejection", "inquiry", "verdict", "earlier_attempt", "notification", "bounce", "delay", "discard", "hand_back"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
@@ -900,6 +1041,8 @@ class Assignment(_message.Message):
     REVIEW_FIELD_NUMBER: _builtins.int
     MOVED_IN_FIELD_NUMBER: _builtins.int
     EARLIER_ROLES_FIELD_NUMBER: _builtins.int
+    WISH_FIELD_NUMBER: _builtins.int
+    PRIORITY_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     acting_user: _builtins.str
     """A named user, or `owner@NODE`. A name that the executor does not accept runs for nobody."""
@@ -936,6 +1079,8 @@ class Assignment(_message.Message):
     """
     moved_in: _builtins.int
     """If its user has moved it: the attempt with which it came to this worker, and which starts afresh."""
+    priority: _builtins.int
+    """That of its spec, or else of the task that sent it or that it serves."""
     @_builtins.property
     def spec(self) -> _task_pb2.TaskSpec:
         """As the caller wrote it."""
@@ -970,6 +1115,10 @@ class Assignment(_message.Message):
     def earlier_roles(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Only for the origin: those of the workers that it was moved from. Its profile for one of them still judges it."""
 
+    @_builtins.property
+    def wish(self) -> Global___Wish:
+        """Set if its origin may give it to any of several workers. An executor that cannot start it hands it back."""
+
     def __init__(
         self,
         *,
@@ -998,14 +1147,91 @@ class Assignment(_message.Message):
         review: _builtins.str = ...,
         moved_in: _builtins.int = ...,
         earlier_roles: _abc.Iterable[_builtins.str] | None = ...,
+        wish: Global___Wish | None = ...,
+        priority: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "spec", b"spec", "trace", b"trace"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "spec", b"spec", "trace", b"trace", "wish", b"wish"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["acting_user", b"acting_user", "acting_user_id", b"acting_user_id", "ancestors", b"ancestors", "attempt", b"attempt", "awaits_base", b"awaits_base", "base", b"base", "base_task", b"base_task", "due_at", b"due_at", "earlier_roles", b"earlier_roles", "families", b"families", "follows", b"follows", "grant", b"grant", "handoffs", b"handoffs", "kind", b"kind", "moved_in", b"moved_in", "notes", b"notes", "origin_profile", b"origin_profile", "recheck", b"recheck", "review", b"review", "root_node", b"root_node", "spec", b"spec", "task_id", b"task_id", "timeout_s", b"timeout_s", "trace", b"trace", "worker", b"worker"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acting_user", b"acting_user", "acting_user_id", b"acting_user_id", "ancestors", b"ancestors", "attempt", b"attempt", "awaits_base", b"awaits_base", "base", b"base", "base_task", b"base_task", "due_at", b"due_at", "earlier_roles", b"earlier_roles", "families", b"families", "follows", b"follows", "grant", b"grant", "handoffs", b"handoffs", "kind", b"kind", "moved_in", b"moved_in", "notes", b"notes", "origin_profile", b"origin_profile", "priority", b"priority", "recheck", b"recheck", "review", b"review", "root_node", b"root_node", "spec", b"spec", "task_id", b"task_id", "timeout_s", b"timeout_s", "trace", b"trace", "wish", b"wish", "worker", b"worker"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Assignment: _TypeAlias = Assignment  # noqa: Y015
+
+@_typing.final
+class Wish(_message.Message):
+    """The workers that may take a task."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class LabelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    WORKER_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
+    CONTINUES_FIELD_NUMBER: _builtins.int
+    worker: _builtins.str
+    """As in TaskSpec."""
+    continues: _builtins.bool
+    """Of those, one with which its user has a session, if there is any."""
+    @_builtins.property
+    def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        worker: _builtins.str = ...,
+        labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        continues: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["continues", b"continues", "labels", b"labels", "worker", b"worker"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Wish: _TypeAlias = Wish  # noqa: Y015
+
+@_typing.final
+class HandBack(_message.Message):
+    """Tells an origin that the executor has forgotten a task that never acted there, so that the attempt may go elsewhere."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KEY_FIELD_NUMBER: _builtins.int
+    ATTEMPT_FIELD_NUMBER: _builtins.int
+    attempt: _builtins.int
+    @_builtins.property
+    def key(self) -> Global___TaskKey: ...
+    def __init__(
+        self,
+        *,
+        key: Global___TaskKey | None = ...,
+        attempt: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["key", b"key"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "key", b"key"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HandBack: _TypeAlias = HandBack  # noqa: Y015
 
 @_typing.final
 class CancelRequest(_message.Message):

@@ -69,8 +69,9 @@ class TaskSpec(_message.Message):
     BASE_FIELD_NUMBER: _builtins.int
     DIRTY_FIELD_NUMBER: _builtins.int
     LAND_FIELD_NUMBER: _builtins.int
+    PRIORITY_FIELD_NUMBER: _builtins.int
     worker: _builtins.str
-    """`WORKER@NODE` names a place. A bare name or role, or nothing beside `labels`, is placed by the origin."""
+    """`WORKER@NODE` names a place. A role, a shared name, or nothing beside `labels`, waits for a worker with room."""
     prompt: _builtins.str
     timeout_s: _builtins.float
     """The time limit of each turn. 0 takes the worker's."""
@@ -114,6 +115,8 @@ class TaskSpec(_message.Message):
     """Once completed, its work joins the landing queue of `Base.branch`, which `Land` has opened. Only a user may ask for
     it. It implies `worktree`.
     """
+    priority: _builtins.int
+    """From -1000 to 1000. Of one user's tasks that wait for a worker, the higher goes first. 0 takes that of its parent."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Only a worker that has all of these labels, itself or on its node, may take the task."""
@@ -153,10 +156,11 @@ class TaskSpec(_message.Message):
         base: _builtins.str = ...,
         dirty: _builtins.bool = ...,
         land: _builtins.bool = ...,
+        priority: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "after_any", b"after_any", "base", b"base", "best_of", b"best_of", "channel", b"channel", "context", b"context", "dirty", b"dirty", "due", b"due", "follows", b"follows", "labels", b"labels", "land", b"land", "max_calls", b"max_calls", "max_tokens", b"max_tokens", "message", b"message", "model", b"model", "prompt", b"prompt", "reasoning_effort", b"reasoning_effort", "required", b"required", "review", b"review", "timeout_s", b"timeout_s", "title", b"title", "type", b"type", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "after_any", b"after_any", "base", b"base", "best_of", b"best_of", "channel", b"channel", "context", b"context", "dirty", b"dirty", "due", b"due", "follows", b"follows", "labels", b"labels", "land", b"land", "max_calls", b"max_calls", "max_tokens", b"max_tokens", "message", b"message", "model", b"model", "priority", b"priority", "prompt", b"prompt", "reasoning_effort", b"reasoning_effort", "required", b"required", "review", b"review", "timeout_s", b"timeout_s", "title", b"title", "type", b"type", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -216,6 +220,7 @@ class Task(_message.Message):
     CANCEL_REQUESTED_FIELD_NUMBER: _builtins.int
     PROMPT_FIELD_NUMBER: _builtins.int
     ORIGIN_NOTICES_FIELD_NUMBER: _builtins.int
+    PRIORITY_FIELD_NUMBER: _builtins.int
     EARLIER_ATTEMPTS_FIELD_NUMBER: _builtins.int
     EARLIER_USAGE_FIELD_NUMBER: _builtins.int
     CONTEXT_FIELD_NUMBER: _builtins.int
@@ -255,12 +260,13 @@ class Task(_message.Message):
     CANDIDATES_FIELD_NUMBER: _builtins.int
     AWAITS_VERDICT_FIELD_NUMBER: _builtins.int
     LATE_FIELD_NUMBER: _builtins.int
+    QUEUE_POSITION_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     user: _builtins.str
     """Empty for nobody."""
     worker: _builtins.str
     node: _builtins.str
-    """The executor: the node that runs it."""
+    """The executor: the node that runs it. Empty until it is placed, and `worker` is then what it asks for."""
     origin: _builtins.str
     """The node that accepted it from its caller."""
     title: _builtins.str
@@ -288,6 +294,7 @@ class Task(_message.Message):
     """
     prompt: _builtins.str
     """Only in answers to GetTask with `with_prompt`."""
+    priority: _builtins.int
     context: _builtins.str
     """The conversation that its request named."""
     state: _builtins.str
@@ -338,6 +345,8 @@ class Task(_message.Message):
     """A descendant has not ended, so its executor may still act for the user. Cancelling the task ends that."""
     awaits_verdict: _builtins.bool
     """It is `checking`, and nothing is left but its origin's verdict."""
+    queue_position: _builtins.int
+    """While it waits to be placed: its place, from 1, among its user's tasks that ask for the same. It is not stored."""
     @_builtins.property
     def after(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -425,6 +434,7 @@ class Task(_message.Message):
         cancel_requested: _builtins.bool = ...,
         prompt: _builtins.str = ...,
         origin_notices: _abc.Iterable[_builtins.str] | None = ...,
+        priority: _builtins.int = ...,
         earlier_attempts: _abc.Iterable[Global___Attempt] | None = ...,
         earlier_usage: Global___Usage | None = ...,
         context: _builtins.str = ...,
@@ -464,10 +474,11 @@ class Task(_message.Message):
         candidates: _abc.Iterable[Global___Candidate] | None = ...,
         awaits_verdict: _builtins.bool = ...,
         late: Global___LateResult | None = ...,
+        queue_position: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["earlier_usage", b"earlier_usage", "late", b"late", "requirement", b"requirement", "review", b"review", "usage", b"usage", "verification", b"verification", "waiting", b"waiting", "watch_decision", b"watch_decision", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "after_any", b"after_any", "attempt", b"attempt", "attention", b"attention", "awaits_verdict", b"awaits_verdict", "cancel_cause", b"cancel_cause", "cancel_requested", b"cancel_requested", "candidates", b"candidates", "caused_by", b"caused_by", "children", b"children", "context", b"context", "created_at", b"created_at", "depth", b"depth", "due_at", b"due_at", "earlier_attempts", b"earlier_attempts", "earlier_usage", b"earlier_usage", "ended_at", b"ended_at", "evidence", b"evidence", "family_revision", b"family_revision", "follows", b"follows", "kind", b"kind", "late", b"late", "more_evidence", b"more_evidence", "more_open_points", b"more_open_points", "node", b"node", "notices", b"notices", "open_descendants", b"open_descendants", "open_points", b"open_points", "origin", b"origin", "origin_notices", b"origin_notices", "outcome", b"outcome", "parent_id", b"parent_id", "plan_id", b"plan_id", "prompt", b"prompt", "queued_at", b"queued_at", "reason", b"reason", "reason_code", b"reason_code", "reminders", b"reminders", "report", b"report", "report_chars", b"report_chars", "report_of", b"report_of", "reported_outcome", b"reported_outcome", "requirement", b"requirement", "review", b"review", "root_node", b"root_node", "session", b"session", "started_at", b"started_at", "state", b"state", "summary", b"summary", "task_id", b"task_id", "title", b"title", "turns", b"turns", "type", b"type", "updated_at", b"updated_at", "usage", b"usage", "user", b"user", "verification", b"verification", "waiting", b"waiting", "watch_decision", b"watch_decision", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "after_any", b"after_any", "attempt", b"attempt", "attention", b"attention", "awaits_verdict", b"awaits_verdict", "cancel_cause", b"cancel_cause", "cancel_requested", b"cancel_requested", "candidates", b"candidates", "caused_by", b"caused_by", "children", b"children", "context", b"context", "created_at", b"created_at", "depth", b"depth", "due_at", b"due_at", "earlier_attempts", b"earlier_attempts", "earlier_usage", b"earlier_usage", "ended_at", b"ended_at", "evidence", b"evidence", "family_revision", b"family_revision", "follows", b"follows", "kind", b"kind", "late", b"late", "more_evidence", b"more_evidence", "more_open_points", b"more_open_points", "node", b"node", "notices", b"notices", "open_descendants", b"open_descendants", "open_points", b"open_points", "origin", b"origin", "origin_notices", b"origin_notices", "outcome", b"outcome", "parent_id", b"parent_id", "plan_id", b"plan_id", "priority", b"priority", "prompt", b"prompt", "queue_position", b"queue_position", "queued_at", b"queued_at", "reason", b"reason", "reason_code", b"reason_code", "reminders", b"reminders", "report", b"report", "report_chars", b"report_chars", "report_of", b"report_of", "reported_outcome", b"reported_outcome", "requirement", b"requirement", "review", b"review", "root_node", b"root_node", "session", b"session", "started_at", b"started_at", "state", b"state", "summary", b"summary", "task_id", b"task_id", "title", b"title", "turns", b"turns", "type", b"type", "updated_at", b"updated_at", "usage", b"usage", "user", b"user", "verification", b"verification", "waiting", b"waiting", "watch_decision", b"watch_decision", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

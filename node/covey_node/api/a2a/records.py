@@ -110,7 +110,7 @@ def _message(task: Task, message_id: str, role: a2a.Role, text: str) -> a2a.Mess
 def _facts(task: Task) -> dict[str, str]:
     """Finished, reported and verified are three facts, and A2A's state has room for one."""
     facts = {
-        "worker": f"{task.worker}@{task.node}",
+        "worker": endings.place_of(task),
         "state": task.state,
         "outcome": task.outcome,
         "verification": task.verification.label,

@@ -78,4 +78,4 @@ async def _implied_worker(asker: Asker, task_id: str, context: str) -> str:
 
 
 def _handle(task: Task) -> str:
-    return f"{task.worker}@{task.node}"
+    return f"{task.worker}@{task.node}" if task.node else task.worker

@@ -54,7 +54,7 @@ def _of_task(task: Task, named: str) -> Iterator[Moment]:
     yield Moment(task.created_at, task.origin, f"sent to {task.worker}", "queued", named)
     if not named:
         attempt = f"attempt {task.attempt} " if task.attempt > 1 else ""
-        yield Moment(task.queued_at, task.node, f"{attempt}ready to run", "queued")
+        yield Moment(task.queued_at, task.node or task.origin, f"{attempt}ready to run", "queued")
     yield Moment(task.started_at, task.node, "started", "running", named)
     ending, node = endings.word_of(task), task.node if task.started_at else task.origin
     if endings.is_unproven(task):

@@ -44,8 +44,8 @@ class Form:
     def word(self, name: str) -> str:
         return self.text(name).strip()
 
-    def number(self, name: str, digits: int = 9) -> int:
-        if not re.fullmatch(rf"\d{{0,{digits}}}", typed := self.word(name), re.ASCII):
+    def number(self, name: str, digits: int = 9, *, signed: bool = False) -> int:
+        if not re.fullmatch(rf"({'-?' * signed}\d{{1,{digits}}})?", typed := self.word(name), re.ASCII):
             raise InvalidArgument(f"{name} must be a whole number")
         return int(typed or 0)
 

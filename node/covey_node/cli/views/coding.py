@@ -57,7 +57,7 @@ def candidate_lines(task: Task) -> list[Line]:
         (
             each.task_id,
             word(each.verdict),
-            f"{each.worker}@{each.node}",
+            endings.place_of(each),
             dim(endings.cost_of(each.usage)),
             Styled("; ".join(filter(None, [each.diffstat, each.reason])), elastic=True),
         )

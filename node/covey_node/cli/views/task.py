@@ -29,7 +29,7 @@ from covey_node.cli.views.watcher import decision_text, waiting_text
 
 
 def place(task: Task) -> str:
-    return f"{task.worker}@{task.node}" if task.node else task.worker
+    return endings.place_of(task)
 
 
 def standing(task: Task) -> list[Cell]:
@@ -54,7 +54,7 @@ def headline(task: Task) -> list[Cell]:
     """One line on how a task stands, and why."""
     timing = f" in {took(task)}" if took(task) else ""
     reason = f" · {task.reason}" if task.reason else ""
-    return [*standing(task), "  ", task.task_id, dim(f" on {place(task)}{timing}"), reason]
+    return [*standing(task), "  ", task.task_id, dim(f" {'on' if task.node else 'for'} {place(task)}{timing}"), reason]
 
 
 def ending_lines(task: Task) -> list[Line]:
@@ -122,6 +122,7 @@ def task_details(task: Task, *, by_attempt: bool = False) -> list[Line]:
         "needs you": attention_lines(task.attention),
         "worker": place(task),
         "user": f"{task.user or 'nobody'}, from node {task.origin}",
+        "priority": str(task.priority or ""),
         "type": task.type,
         "attempt": str(task.attempt) if task.attempt > 1 or by_attempt else "",
         "turns": str(task.turns) if task.turns > 1 else "",

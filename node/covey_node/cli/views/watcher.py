@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from covey.endings import place_of
 from covey.v1.task_pb2 import Waiting, WatchDecision
 from covey.v1.watcher_pb2 import Notification, Proof, Watcher
 from covey_node.cli.text import Cell, Line, Styled, bold, count, dim, fields, moment, table
@@ -16,7 +17,7 @@ def _state(watcher: Watcher) -> list[Cell]:
 
 def watcher_table(watchers: Sequence[Watcher]) -> list[Line]:
     rows = [
-        (w.id, _state(w), w.task_id, f"{w.worker}@{w.node}", dim(moment(w.due_at)), Styled(w.title, elastic=True))
+        (w.id, _state(w), w.task_id, place_of(w), dim(moment(w.due_at)), Styled(w.title, elastic=True))
         for w in watchers
     ]
     return table(rows, ("id", "state", "task", "worker", "due", "title"))
@@ -27,7 +28,7 @@ def watcher_details(watcher: Watcher) -> list[Line]:
         "state": [_state(watcher)],
         "reason": watcher.reason,
         "task": watcher.task_id + (f", attempt {watcher.attempt}" if watcher.attempt > 1 else ""),
-        "worker": f"{watcher.worker}@{watcher.node}",
+        "worker": place_of(watcher),
         "type": watcher.type,
         "parent": watcher.parent_id,
         "due": moment(watcher.due_at),

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from covey.limits import MAX_CANDIDATES
+from covey.limits import MAX_CANDIDATES, MAX_PRIORITY
 from covey.v1.task_pb2 import Task, TaskSpec
 from covey.v1.task_service_pb2 import AttemptRequest, SendTaskRequest, TaskReply
 from covey.words import ENDINGS
@@ -42,6 +42,8 @@ class Delegation(Arguments):
     """A worker or role that must approve the work, or `me` for the user. It implies a worktree."""
     best_of: int = Field(default=0, ge=0, le=MAX_CANDIDATES)
     """From 2 to 16: do the work that often, at that many times the cost, and keep the best. It implies a worktree."""
+    priority: int = Field(default=0, ge=-MAX_PRIORITY, le=MAX_PRIORITY)
+    """Of your user's waiting tasks, the higher goes first."""
     base: str = ""
     """A worktree that starts at this git ref, or from the work of the task with this id."""
     dirty: bool = False
@@ -67,6 +69,7 @@ class Delegation(Arguments):
             worktree=self.isolation == "worktree",
             review=self.review,
             best_of=self.best_of,
+            priority=self.priority,
             base=self.base,
             dirty=self.dirty,
             timeout_s=self.timeout_s,

@@ -27,7 +27,8 @@ async def tasks(visit: Visit) -> web.Response:
 
 
 async def send_form(visit: Visit) -> web.Response:
-    return await visit.page("send.html", workers=[worker for worker in await visit.workers() if visit.may_use(worker)])
+    workers = [worker for worker in await visit.workers() if visit.may_use(worker)]
+    return await visit.page("send.html", workers=workers, roles=sorted({worker.role for worker in workers} - {""}))
 
 
 async def send(visit: Visit, form: Form) -> str:
@@ -37,6 +38,7 @@ async def send(visit: Visit, form: Form) -> str:
         follows=form.text("follows"),
         timeout_s=form.number("timeout_s"),
         after=re.findall(r"[^\s,]+", form.text("after")),
+        priority=form.number("priority", signed=True),
         type=form.word("type"),
         due=form.word("due"),
     )

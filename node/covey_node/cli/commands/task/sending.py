@@ -5,6 +5,7 @@ from typing import Unpack
 import click
 
 from covey.client import Client, TaskOptions
+from covey.limits import MAX_PRIORITY
 from covey_node.cli.commands.task import task_ids_argument, wait_option
 from covey_node.cli.inputs import EFFORT, POSITIVE, pairs, span, text_or_stdin
 from covey_node.cli.kit import Group, connected, stacked
@@ -34,6 +35,12 @@ _send_options = stacked(
     click.option("--dirty", is_flag=True, help="A worktree that has your uncommitted changes."),
     click.option("--land", is_flag=True, help="Test the finished work as merged, and move this branch to it."),
     origin_option,
+    click.option(
+        "--priority",
+        type=click.IntRange(-MAX_PRIORITY, MAX_PRIORITY),
+        metavar="N",
+        help="Of your waiting tasks, the higher goes first.",
+    ),
     click.option("--due", metavar="TIME", help="When a result is due: 30m, or ISO 8601 with a zone."),
     click.option("--type", metavar="TYPE", help="Your word for the sort of work, such as review."),
     click.option("--model", metavar="NAME", help="For an agent: a named model of its node, or one of its own."),

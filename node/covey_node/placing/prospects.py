@@ -1,0 +1,68 @@
+"""Which workers could take a waiting task, and how that is told to its user."""
+
+from covey.v1.node_pb2 import Worker
+from covey.v1.task_pb2 import Task
+from covey_node.delegation.placement import Placement
+from covey_node.delegation.workers import MeshWorkers
+from covey_node.membership.versions import Versions
+from covey_node.placing.lines import Ask, Lines
+from covey_node.store.transaction import Reader
+from covey_node.tasks.rows import Row
+
+_MOST_NAMED = 4
+
+
+class Prospects:
+    def __init__(self, node: str, lines: Lines, workers: MeshWorkers, placement: Placement, versions: Versions) -> None:
+        self._node, self._lines, self._workers = node, lines, workers
+        self._placement, self._versions = placement, versions
+        # Those that could take it now, and in words what keeps the others from that.
+        self._sorted: dict[Ask, tuple[list[Worker], list[str]]] = {}
+        workers.on_changed.append(self.forget)
+
+    def forget(self) -> None:
+        self._sorted.clear()
+
+    def able(self, db: Reader, ask: Ask) -> list[Worker]:
+        """Those that lack nothing but, perhaps, room."""
+        return self._sort(db, ask)[0]
+
+    def of_task(self, db: Reader, row: Row) -> list[Worker]:
+        return self.able(db, ask) if (ask := self._lines.ask_of(row.seq)) else []
+
+    def shown(self, db: Reader, row: Row) -> Task:
+        """Worked out when it is read, since each task that leaves a line moves all those behind it."""
+        if not (ask := self._lines.ask_of(row.seq)):
+            return row.task
+        (task := Task()).CopyFrom(row.task)
+        able, hindered = self._sort(db, ask)
+        facts = hindered[:_MOST_NAMED] + [f"{len(hindered) - _MOST_NAMED} more cannot take it"] * (
+            len(hindered) > _MOST_NAMED
+        )
+        if able:
+            facts.insert(0, f"{able[0].handle} has no room" if len(able) == 1 else f"{len(able)} workers have no room")
+        task.queue_position, task.reason_code = self._lines.position(row.seq), "no_free_worker"
+        why = ", ".join(facts) or "no worker that you may use matches now"
+        task.reason += f", number {task.queue_position:,} in the queue: {why}"
+        return task
+
+    def _sort(self, db: Reader, ask: Ask) -> tuple[list[Worker], list[str]]:
+        # Sessions come without any news of workers.
+        if ask.continues or ask not in self._sorted:
+            usable = self._placement.usable(ask.scope, ask.word, dict(ask.labels), via_peer=ask.via_peer)
+            if ask.continues:
+                # A node that drains is about to lose its sessions.
+                staying = [worker for worker in usable if not worker.draining]
+                usable = self._placement.with_session(db, ask.scope, staying) or usable
+            judged = [(worker, self._hindrance(ask, worker)) for worker in usable]
+            self._sorted[ask] = [w for w, why in judged if not why], [f"{w.handle} {why}" for w, why in judged if why]
+        return self._sorted[ask]
+
+    def _hindrance(self, ask: Ask, worker: Worker) -> str:
+        if not self._workers.is_reachable(worker.node):
+            return "is unreachable"
+        if ask.needs_grants and self._versions.knows_no_grants(worker.node):
+            return "is on a Covey that is too old for it"
+        if worker.draining and not (ask.is_own_work and worker.node == self._node):
+            return "is draining"
+        return "is paused" if worker.paused else ""
