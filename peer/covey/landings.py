@@ -40,8 +40,14 @@ class Landings(Part):
         # Unlike `rev-parse`, this takes `main~1` for no branch.
         is_branch = await source.ask("show-ref", "--verify", f"refs/heads/{branch}") is not None
         if branch == name:
-            with contextlib.suppress(NotFound):
+            try:
                 task_id = (await self._call("GetTask", GetTaskRequest(task_id=name.removeprefix(TASK)), Task)).task_id
+            except NotFound:
+                pass
+            except Unavailable as error:
+                # A branch need not wait for nodes that only might have a task of its name.
+                if not (is_branch and "unasked" in error.details):
+                    raise
         if task_id and is_branch:
             remedy = f"Write {TASK}{name} for the task, or refs/heads/{name} for the branch."
             raise InvalidArgument(f"{name} is both a task and a branch", remedy)

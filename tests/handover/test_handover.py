@@ -16,7 +16,9 @@ from covey.errors import (
 )
 from covey.plans import parse_plan
 from tests.cluster import until, until_linked, until_task
+from tests.dashboard.browser import Tab, link_for
 from tests.handover.kit import until_passed
+from tests.http.web import with_http
 from tests.landing.kit import AUTHOR, App, states, work
 from tests.reviews.parts import until_asked
 from tests.worktrees.repos import SANDBOXED_SH
@@ -26,7 +28,7 @@ from tests.worktrees.repos import SANDBOXED_SH
 def mesh(shared_cluster):
     return shared_cluster.mesh(
         hub={"workers": {"author": AUTHOR, "private": SANDBOXED_SH | {"peers": False}}},
-        laptop={"workers": {"own": SANDBOXED_SH}},
+        laptop=with_http(workers={"own": SANDBOXED_SH}),
         far={"workers": {"remote": AUTHOR}},
     )
 
@@ -205,7 +207,28 @@ async def test_the_default_origin_takes_a_users_work_but_no_turns_and_a_profile_
         await me.configure({"tasks.default_origin": None, "task_acceptance": None})
 
 
-async def test_while_the_origin_is_down_nothing_runs_in_its_place_and_lists_say_so(mesh, me):
+async def test_candidates_checks_and_the_dashboard_of_handed_over_work_are_read_at_the_sender(mesh, me, app):
+    task = await me.run("remote", work("date +%N >best"), best_of=2, origin="hub", repository=app.path)
+    assert task.worktree.delivered and app.git("branch", "--format=%(refname:short)").split() == [
+        task.worktree.branch,
+        "main",
+    ]
+    assert (await me.get(task.candidates[0].task_id)).node == "far"
+    (decision,) = await me.checks.decisions(task.task_id)
+    assert (decision.node, await me.checks.output(decision.id, decision.checks[0].name)) == ("hub", b"")
+    async with (tab := Tab(mesh[1])).session:
+        await tab.get(await link_for(me))
+        for page in (await tab.page(""), await tab.page("tasks"), await tab.page("task", id=task.task_id)):
+            assert task.task_id in page
+
+
+async def test_a_child_on_a_third_node_acts_for_the_user_and_is_in_the_senders_tree(me):
+    parent = await me.run("author", "covey task send remote echo --id grandchild", origin="hub")
+    assert (await me.wait("grandchild")).user == "owner@laptop"
+    assert [task.task_id for task in (await me.tree(parent.task_id)).tasks] == [parent.task_id, "grandchild"]
+
+
+async def test_while_the_origin_is_down_nothing_runs_in_its_place_and_lists_say_so(mesh, me, app):
     task = await me.run("author", "true", origin="hub")
     mesh[0].kill()
     await until_linked(me, "hub", connected=False)
@@ -216,6 +239,7 @@ async def test_while_the_origin_is_down_nothing_runs_in_its_place_and_lists_say_
         assert (await me.list_tasks()).unreachable == (await me.landings.list()).unreachable == ["hub"]
         assert "hub is unreachable" in mesh[1].covey("status").stdout
         assert (await me.run("own", "true", task_id="unsent")).origin == "laptop"
+        assert states(await app.land(me, app.branch("by-hand", {"mine": ""}))) == {"by-hand": "landed"}
     finally:
         await asyncio.to_thread(mesh[0].start)
 
@@ -255,3 +279,17 @@ async def test_work_goes_on_overnight_and_lands_on_what_the_user_has_done_meanwh
     assert (await me.plans.wait("nightly")).succeeded and app.files() == {"mine", "n1", "n2"}
     kept = (await me.get("n3")).worktree.branch
     assert app.git("branch", "--format=%(refname:short)").split() == [kept, "main"]
+
+
+async def test_the_removal_of_an_origin_frees_its_ids_and_is_told(mesh, me):
+    await me.run("remote", "true", task_id="orphan", origin="far")
+    async with mesh[0].client() as founder:
+        await founder.remove_peer("far")
+
+    async def is_told():
+        return "The origin far is gone" in [each.title for each in (await me.watchers.notifications()).notifications]
+
+    await until(me, is_told)
+    assert (
+        not (await me.list_tasks()).unreachable and (await me.run("own", "true", task_id="orphan")).origin == "laptop"
+    )

@@ -89,10 +89,12 @@ class Following:
     def removed(self, tx: Tx, removals: Removals) -> None:
         """Their ids are free again."""
         for scope in removals.users:
-            tx.run("DELETE FROM origins WHERE scope = ?", scope)
+            for seq in tx.column("DELETE FROM origins WHERE scope = ? RETURNING seq", scope):
+                tx.after_commit(partial(self._jobs.cancel, seq))
         for peer in removals.members:
-            sql = "DELETE FROM origins WHERE node = ?1 OR ?1 = ?2 RETURNING scope, node"
-            for scope, node in tx.all(sql, peer, self._calling.node):
+            sql = "DELETE FROM origins WHERE node = ?1 OR ?1 = ?2 RETURNING seq, scope, node"
+            for seq, scope, node in tx.all(sql, peer, self._calling.node):
+                tx.after_commit(partial(self._jobs.cancel, seq))
                 text = f"{node} and this node are no longer in one mesh, so its work is not listed any more."
                 self._notifications.add(tx, scope, None, Notification(title=f"The origin {node} is gone", text=text))
 
@@ -147,22 +149,22 @@ class Following:
 
     async def _round(self, origin: Origin, marks: dict[int, str]) -> bool:
         """Returns whether a branch could not be moved. Nothing tells when that has changed."""
-        began, after, news, standings = self._clock.now(), 0, None, dict[int, Handover]()
-        due = "origin = ? AND ask_at <= ? AND handovers.seq > ? ORDER BY handovers.seq LIMIT ?"
-        while asked := handed.select(self._store.reader, due, origin.seq, began, after, _PAGE):
-            has_started, after = self._calling.watch_for_starts(origin), asked[-1].seq
+        began, after, standings = self._clock.now(), (0.0, -1), dict[int, Handover]()
+        while asked := handed.due(self._store.reader, origin, began, after, _PAGE):
+            has_started, after = self._calling.watch_for_starts(origin), (asked[-1].ask_at, asked[-1].seq)
             query = HandoverQuery(asked=[Handover(kind=each.kind, name=each.name, path=each.path) for each in asked])
-            answers = list(zip(asked, (news := await self._read(origin, query)).handovers, strict=False))
+            answers = list(zip(asked, (await self._read(origin, query)).handovers, strict=False))
             standings |= {record.seq: standing for record, standing in answers if standing.queue_id}
-            if changed := [answer for answer in answers if _has_changed(*answer, marks)]:
-                await self._store.write(partial(_note, changed, has_started))
+            renumbered = [(record, each.queue_id) for record, each in answers if each.queue_id != record.queue_id]
+            over = [] if has_started() else [answer for answer in answers if _is_over(*answer, marks)]
+            if renumbered or over:
+                await self._store.write(partial(_note, renumbered, over, has_started))
         took_s, is_held_up = self._clock.now() - began, False
-        news = news or await self._read(origin, HandoverQuery())
-        if news.branches:
+        if (news := await self._read(origin, HandoverQuery())).branches:
             await self.bring_branches(origin)
         for record in moved_here(self._store, origin):
             if (standing := standings.get(record.seq)) and marks.get(record.seq) != standing.mark:
-                if await self._move(record):
+                if await self._move(record) or not standing.is_at_work:
                     marks[record.seq] = standing.mark
                     self._stirred[origin].set()
                 else:
@@ -195,10 +197,11 @@ class Following:
         try:
             task = await Worktrees(partial(self._ask, origin)).fetch(branch.task_id, branch.path)
             branch.branch = task.worktree.branch
-        except Unavailable:
-            raise
         except (CoveyError, OSError) as error:
             raise_if_shortage(error)
+            # A commit that is still on a node which is away must not hold up the others.
+            if isinstance(error, Unavailable) and error.details.get("node", origin.node) == origin.node:
+                raise
             branch.notice = f"the branch could not be put in {branch.path}: {error}; `covey task fetch` gets it"
         return branch
 
@@ -221,21 +224,22 @@ class Following:
         return await self._calling.read(origin, query, next(iter(still_open), None))
 
 
-def _has_changed(record: Record, standing: Handover, marks: dict[int, str]) -> bool:
-    """A queue stays open until it has heard of the last move, also if all was taken out of it meanwhile."""
-    if standing.queue_id and record.is_written_here and marks.get(record.seq) != standing.mark:
-        standing.is_at_work = True
-    return not (standing.is_at_work and record.state == Standing.OPEN and standing.queue_id == record.queue_id)
+def _is_over(record: Record, standing: Handover, marks: dict[int, str]) -> bool:
+    """A grant that has ended is not for its holder to renew.
+
+    A queue stays open until it has heard of the last move, also if all was taken out of it meanwhile.
+    """
+    is_untold = standing.queue_id and record.is_written_here and marks.get(record.seq) != standing.mark
+    return record.state != Standing.OPEN or not (standing.is_at_work or is_untold)
 
 
-def _note(answers: list[tuple[Record, Handover]], has_started: Callable[[], bool], tx: Tx) -> None:
-    """A grant that has ended is not for its holder to renew."""
-    for record, standing in answers:
-        if standing.queue_id:
-            note_id(tx, record, standing.queue_id)
-        if has_started() or (standing.is_at_work and record.state == Standing.OPEN):
-            continue
-        if standing.is_known or record.state == Standing.OPEN:
+def _note(
+    renumbered: list[tuple[Record, int]], over: list[tuple[Record, Handover]], has_started: Callable[[], bool], tx: Tx
+) -> None:
+    for record, queue_id in renumbered:
+        note_id(tx, record, queue_id)
+    for record, standing in [] if has_started() else over:
+        if standing.is_known or standing.is_at_work or record.state == Standing.OPEN:
             handed.close(tx, record, Standing.ENDED, _ASK_AGAIN_S if standing.is_known else _ON_ITS_WAY_S)
         else:
             handed.forget(tx, record)

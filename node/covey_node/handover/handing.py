@@ -12,6 +12,7 @@ from covey.ids import new_id
 from covey.v1.coding_pb2 import Base
 from covey.v1.task_pb2 import TaskSpec
 from covey.v1.task_service_pb2 import PlanReply, SendPlanRequest, SendTaskRequest, TaskReply, WaitTaskRequest
+from covey.words import TASK
 from covey_node.clock import Clock, in_stints
 from covey_node.handover.calling import Calling
 from covey_node.handover.choosing import Choosing, names_in
@@ -67,7 +68,8 @@ class Handing:
             at = record.origin.node if record else self._node if rows.find(db, scope, task_id) else ""
             node = await self._choosing.choose(caller, f"task {task_id}", asked, at, [spec], ties)
             if node != self._node:
-                request.wait, followed = False, handed.named(db, scope, spec.follows) if spec.follows else None
+                # With no base of its own, it has the repository of the task that it follows or starts from.
+                request.wait, followed = False, handed.named(db, scope, spec.follows or spec.base.removeprefix(TASK))
                 bases = [request.base] * bool(spec.worktree and request.base.commit)
                 place = Base(path=followed.path, deliver=followed.is_written_here) if followed else Base()
                 place = await self._settle(caller, node, bases, [spec]) or place

@@ -7,11 +7,11 @@ import json
 from collections import Counter
 from collections.abc import Callable
 from itertools import islice
-from typing import Any
+from typing import Any, Literal
 
 from google.protobuf.empty_pb2 import Empty
 
-from covey.errors import InvalidArgument, Unavailable
+from covey.errors import InvalidArgument, PermissionDenied, Unavailable
 from covey.limits import MAX_ATTENTION, MAX_LISTED_BYTES
 from covey.methods import METHODS
 from covey.v1.node_pb2 import Status
@@ -48,7 +48,7 @@ class Lists:
                 return await self._operations.here(caller, method, asked, kind)
             try:
                 return await self._calling.call(caller, node, method, asked, wait_s=GATHERING_S)
-            except Unavailable:
+            except (Unavailable, PermissionDenied):
                 return kind(unreachable=[node])
 
         found = dict(zip(tokens, await asyncio.gather(*(page_of(node, size) for node in tokens)), strict=True))
@@ -83,7 +83,7 @@ class Lists:
         async def status_of(node: str) -> Status | None:
             try:
                 theirs: Status = await self._calling.call(caller, node, method, request, wait_s=GATHERING_S)
-            except Unavailable:
+            except (Unavailable, PermissionDenied):
                 return None
             return theirs
 
@@ -91,6 +91,8 @@ class Lists:
         answers = dict(zip(origins, await asyncio.gather(*map(status_of, origins)), strict=True))
         status = await self._operations.here(caller, method, request, Status)
         silent = [node for node, theirs in answers.items() if theirs is None]
+        for node in answers.keys() - silent:
+            leave_to(node, self._db, caller.scope, status)
         needs = [*map(_unreachable, silent), *status.attention]
         recent: list[Task] = [
             task for task in status.recent if _is_shown(self._node, task, self._node, origins, silent)
@@ -101,21 +103,28 @@ class Lists:
                 needs += theirs.attention
                 recent += [task for task in theirs.recent if task.origin == node]
                 counts += Counter(theirs.open_tasks)
-                counts -= Counter(open_from(self._db, caller.scope, node))
                 status.open_watchers += theirs.open_watchers
         needs = list({(each.kind, each.task_id or each.text, each.request_id): each for each in needs}.values())
         recent = heapq.nlargest(_RECENT, recent, key=lambda task: task.created_at)
         changes = Status(attention=needs[:MAX_ATTENTION], recent=recent, open_tasks=counts)
-        for field in ("attention", "recent", "open_tasks"):
-            status.ClearField(field)
-        status.MergeFrom(changes)
+        _replace(status, changes, "attention", "recent", "open_tasks")
         return status
 
 
-def open_from(db: Reader, scope: str, sender: str) -> dict[str, int]:
-    """By state, the open tasks that this node only runs for that one, which counts them too."""
+def leave_to(origin: str, db: Reader, scope: str, status: Status) -> None:
+    """Takes out what this node only runs for that origin, which tells of it too, and knows what still needs the user."""
     sql = f"SELECT state, count(*) FROM tasks WHERE {rows.OPEN_SQL} AND scope = ? AND sender = ? GROUP BY 1"
-    return dict(db.all(sql, scope, sender))
+    counts = Counter(status.open_tasks) - Counter(dict(db.all(sql, scope, origin)))
+    needs = [
+        each for each in status.attention if not (row := rows.find(db, scope, each.task_id)) or row.sender != origin
+    ]
+    _replace(status, Status(open_tasks=counts, attention=needs), "open_tasks", "attention")
+
+
+def _replace(status: Status, new: Status, *fields: Literal["attention", "open_tasks", "recent"]) -> None:
+    for field in fields:
+        status.ClearField(field)
+    status.MergeFrom(new)
 
 
 def _is_shown(node: str, record: Any, here: str, origins: list[str], unreachable: list[str]) -> bool:

@@ -29,6 +29,7 @@ from covey_node.worktrees.bases import Bases
 from covey_node.worktrees.locks import Locks
 
 _OWN_IDS = 10**10
+_IS_QUEUE = "key > 'queue:' AND key < 'queue;'"
 
 
 def shown_id(origin: Origin, own_id: int) -> int:
@@ -54,6 +55,11 @@ class Queues:
         """For work that is to land. Its sender has just opened this node's queue, and so told it the branch's tip."""
         if ours := records.queue_for(self._store.reader, caller.scope, of):
             await self._land(caller, node, wire.LandRequest(into=ours.record.tip))
+        elif caller.in_person:
+            # Only the origin knows the repository of work that it has started by itself, such as a repair.
+            where = f"scope = ? AND node = ? AND {_IS_QUEUE} AND name = ?"
+            for record in handed.select(self._store.reader, where, caller.scope, node, of.branch):
+                await self._store.write(partial(handed.reopen, record=record))
 
     async def land(self, caller: Caller, method: str, request: wire.LandRequest) -> wire.LandingList:
         origins = await self._choosing.origins_of(caller, filter(None, (each.task_id for each in request.sources)))
@@ -99,10 +105,10 @@ class Queues:
         for origin in handed.origins_of(db, caller.scope) if unfound or not request.names else ():
             if origin in needed:
                 answer.MergeFrom(await self._list_at(caller, origin, method, request, 0))
-            elif handed.select(db, "origin = ? AND key > 'queue:' AND key < 'queue;' LIMIT 1", origin.seq):
+            elif handed.select(db, f"origin = ? AND {_IS_QUEUE} LIMIT 1", origin.seq):
                 try:
                     answer.MergeFrom(await self._list_at(caller, origin, method, request, GATHERING_S))
-                except Unavailable:
+                except (Unavailable, PermissionDenied):
                     answer.unreachable.append(origin.node)
         return answer
 
@@ -207,7 +213,7 @@ class Queues:
 
 def moved_here(store: Store, origin: Origin) -> list[Record]:
     """The open queues whose branch this node moves."""
-    where = "origin = ? AND key > 'queue:' AND key < 'queue;' AND state = 'open' AND is_written_here AND queue_id"
+    where = f"origin = ? AND {_IS_QUEUE} AND state = 'open' AND is_written_here AND queue_id"
     return handed.select(store.reader, where, origin.seq)
 
 

@@ -87,7 +87,8 @@ class Routing:
         """As for work that is here, the branches are in the user's repository when it returns."""
         if not (record := self._record(caller, request)):
             return await self._here(caller, method, request)
-        node, wait_s = record.origin.node, min(request.timeout_s or MAX_WAIT_S, MAX_WAIT_S) + CALL_TIMEOUT_S
+        node, wait_s = record.origin.node, CALL_TIMEOUT_S
+        wait_s += request.timeout_s if 0 < request.timeout_s < MAX_WAIT_S else MAX_WAIT_S
         answer: TaskReply | Plan = await self._calling.call(caller, node, method, request, wait_s=wait_s)
         is_over = answer.ended if isinstance(answer, Plan) else answer.task.ended_at and answer.task.worktree.commit
         if is_over and record.is_written_here:
@@ -162,8 +163,7 @@ class Routing:
         db, given = self._store.reader, getattr(request, "task_id", "")
         if not given:
             return handed.of_plan(db, caller.scope, getattr(request, "plan_id", ""))
-        row = rows.find(db, caller.scope, given)
-        return None if row and not row.sender else handed.named(db, caller.scope, given)
+        return handed.named(db, caller.scope, given)
 
     def _here(self, caller: Caller, method: str, request: Message) -> Awaitable[Any]:
         return self._operations.here(caller, method, request, METHODS[method].response)

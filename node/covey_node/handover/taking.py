@@ -16,7 +16,7 @@ from covey.v1.worktree_pb2 import UploadBaseRequest
 from covey.words import LandingState
 from covey_node.checks import declared, excuses
 from covey_node.delegation.vouching import Claim, Vouching
-from covey_node.handover.lists import open_from
+from covey_node.handover.lists import leave_to
 from covey_node.landing import records as landings
 from covey_node.membership.links import Links
 from covey_node.operations.registry import Operations
@@ -91,9 +91,7 @@ class Taking:
         finally:
             self._starting[scope] -= starts
         if isinstance(answer, Status):
-            own = Counter(answer.open_tasks) - Counter(open_from(self._store.reader, scope, peer))
-            answer.ClearField("open_tasks")
-            answer.open_tasks.update(own)
+            leave_to(peer, self._store.reader, scope, answer)
         return answer
 
     async def _read(self, peer: str, query: HandoverQuery) -> HandoverNews:

@@ -108,7 +108,9 @@ class Finder:
         if found:
             return max(exact or found, key=lambda task: (task.root_node == self.node, task.HasField("requirement")))
         if silent := [peer for peer in dict.fromkeys(holders) if isinstance(answers.get(peer), Unavailable)]:
-            raise Unavailable(f"there is no task {given!r} here, and {', '.join(silent)} could not be asked")
+            raise Unavailable(
+                f"there is no task {given!r} here, and {', '.join(silent)} could not be asked", unasked=len(silent)
+            )
         raise rows.no_such_task(given)
 
     async def _answers(self, caller: Caller, given: str) -> dict[str, Task | CoveyError]:

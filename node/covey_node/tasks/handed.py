@@ -14,7 +14,7 @@ from covey.errors import AmbiguousId, TaskIdConflict
 from covey.ids import ID_CHARS, ID_GLOB
 from covey.limits import MAX_ID_CHARS
 from covey_node.store.transaction import Reader, Tx
-from covey_node.tasks.rows import SHORTEST_PREFIX
+from covey_node.tasks import rows
 
 
 class Kind(StrEnum):
@@ -48,6 +48,7 @@ class Record(NamedTuple):
     prefix: str
     queue_id: int
     state: str
+    ask_at: float
 
 
 _SELECT = f"""SELECT origins.seq, origins.scope, node, handovers.{", ".join(Record._fields[1:])}
@@ -86,9 +87,11 @@ def of_task(db: Reader, scope: str, task_id: str) -> Record | None:
 def named(db: Reader, scope: str, given: str) -> Record | None:
     """Of a task that a caller names as `rows.resolve` allows."""
     found, at = of_task(db, scope, given), 0
+    if not found and rows.find(db, scope, given):
+        return None
     while not found and (at := given.find("/", at + 1, MAX_ID_CHARS + 1)) > 0:
         found = of_plan(db, scope, given[:at])
-    if found or not SHORTEST_PREFIX <= len(given) < ID_CHARS:
+    if found or not rows.SHORTEST_PREFIX <= len(given) < ID_CHARS:
         return found
     where = "WHERE scope = ?1 AND task_id > ?2 AND task_id < ?2 || '~' AND task_id GLOB ?3"
     sql = f"SELECT task_id FROM handed_tasks {where} UNION SELECT task_id FROM tasks {where} LIMIT 2"
@@ -96,6 +99,13 @@ def named(db: Reader, scope: str, given: str) -> Record | None:
     if len(matches) > 1:
         raise AmbiguousId(f"{given} is the start of both {matches[0]} and {matches[1]}")
     return of_task(db, scope, matches[0]) if matches else None
+
+
+def due(db: Reader, origin: Origin, now: float, after: tuple[float, int], most: int) -> list[Record]:
+    """A page of those that the origin is to be asked about, after the one with this `ask_at` and seq."""
+    where = "origin = ? AND ask_at = ? AND handovers.seq > ? ORDER BY handovers.seq LIMIT ?"
+    later = "origin = ? AND ask_at > ? AND ask_at <= ? ORDER BY ask_at, handovers.seq LIMIT ?"
+    return select(db, where, origin.seq, *after, most) or select(db, later, origin.seq, after[0], now, most)
 
 
 def is_open(db: Reader, scope: str, node: str, key: str) -> bool:

@@ -88,7 +88,7 @@ class Transfers:
         store = await self._stores.open(row.scope, base)
         if row.executor and not await store.holds(commit):
             if not (patient or self._mesh.links.get(row.executor)):
-                raise Unavailable(f"the commit is still on {row.executor}, which is unreachable")
+                raise Unavailable(f"the commit is still on {row.executor}, which is unreachable", node=row.executor)
             await self._bring_commit(row.executor, store, base, commit, BundleRequest(key=self._origin.key(row)))
         return store
 
