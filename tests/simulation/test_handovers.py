@@ -11,7 +11,7 @@ import pytest
 from covey import errors
 from covey.v1.mesh_pb2 import SessionQuery
 from covey.v1.task_pb2 import Task, TaskSpec
-from covey.v1.task_service_pb2 import AttemptRequest, GetTaskRequest, SendTaskRequest
+from covey.v1.task_service_pb2 import AttemptRequest, GetTaskRequest, PlannedTask, SendPlanRequest, SendTaskRequest
 from covey.worktrees import Worktrees
 from covey_node.delegation import grants
 from covey_node.handover import following
@@ -168,7 +168,18 @@ def lasting(longest_s):
 
 @lasting(600)
 async def through_faults(seen):
-    await under_faults(seen)
+    await asyncio.gather(under_faults(seen), _send_a_plan(seen))
+
+
+async def _send_a_plan(seen):
+    await asyncio.sleep(seen.world.dice("plan").uniform(0, 8))
+    await seen.landings.open(toy_git.PATH)
+    planned = [_on_third(seen, "p0"), _on_third(seen, "p1", after=["p0"])]
+    plan = SendPlanRequest(plan_id="p", base=planned[0].base, origin=ORIGIN)
+    plan.tasks.extend(PlannedTask(task_id=each.task_id, spec=each.spec) for each in planned)
+    await seen.call("SendPlan", plan)
+    plan.origin = ""
+    assert not (await seen.call("SendPlan", plan)).added
 
 
 @pytest.mark.timeout(60 + 10 * len(SEEDS))
@@ -179,7 +190,7 @@ def test_handed_over_work_runs_once_and_lands_through_crashes_of_each_node_and_l
         met += seen.met + Counter(kind for kind, _ in seen.world.faults)
     print(dict(met))
     if len(SEEDS) >= 4:
-        assert {"crash", "cut", "killed between a move and its report", "tested again", "landed"} <= set(met)
+        assert {"crash", "cut", "tested again", "landed"} <= set(met)
 
 
 def away_for(days, is_in_time):
@@ -249,6 +260,19 @@ async def a_cancel_and_an_origin_that_goes_on(seen):
 
 def test_a_cancel_ends_the_grant_at_once(handover):
     handover(0, a_cancel_and_an_origin_that_goes_on)
+
+
+@lasting(600)
+async def a_kill_between_the_move_and_its_report(seen):
+    seen.after_a_move = seen.kill_movers
+    await seen.send("one", Job(), land=True)
+    while HOME in seen.world.cores:
+        await asyncio.sleep(0.01)
+    await seen.cancel("one")
+
+
+def test_work_that_a_killed_home_has_landed_is_landed_once_whatever_is_asked_next(handover):
+    assert handover(0, a_kill_between_the_move_and_its_report).met["landed"] == 1
 
 
 @lasting(600)

@@ -112,7 +112,7 @@ class Lists:
 
 
 def leave_to(origin: str, db: Reader, scope: str, status: Status) -> None:
-    """Takes out what this node only runs for that origin, which tells of it too, and knows what still needs the user."""
+    """Takes out what this node only runs for that origin, which tells of it too, and knows what needs the user."""
     sql = f"SELECT state, count(*) FROM tasks WHERE {rows.OPEN_SQL} AND scope = ? AND sender = ? GROUP BY 1"
     counts = Counter(status.open_tasks) - Counter(dict(db.all(sql, scope, origin)))
     needs = [
