@@ -18,12 +18,17 @@ def cause_of(lapse: Lapse) -> str:
 def end_of(lapse: Lapse) -> str:
     """The time may be a peer's word, and any number."""
     if 0 < lapse.until < _LAST_TIME:
-        return f"until {with_zone(lapse.until)}"
+        return f"until {_with_zone(lapse.until)}"
     return "until it works again"
 
 
 def in_short(lapse: Lapse) -> str:
     return f"{cause_of(lapse)}, and is paused {end_of(lapse)}"
+
+
+def own_limit_words(until: float) -> str:
+    """The reason of a task that waits while its worker goes on."""
+    return f"its model has reached a usage limit; the task waits until {_with_zone(until)}"
 
 
 def remedy(worker: Worker) -> str:
@@ -32,6 +37,6 @@ def remedy(worker: Worker) -> str:
     return f"covey worker resume {worker.name}  # once {once}"
 
 
-def with_zone(at: float) -> str:
+def _with_zone(at: float) -> str:
     """It may be read on a machine in another."""
     return time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(at))

@@ -12,8 +12,11 @@ from covey.v1.watcher_pb2 import ListNotificationsRequest, NotificationPage
 from covey_node.agents.acp.agent import TRIAL_PROMPT
 from covey_node.workers.turn import GO_ON_AFTER_SETBACK
 from tests.agents.acp.scripts import agent
-from tests.cluster import until, until_linked, until_task
+from tests.cluster import free_address, until, until_linked, until_task
+from tests.dashboard.browser import Tab, link_for, text_of
+from tests.orders.kit import order, step
 from tests.scripted_model import Error, ScriptedModel, call
+from tests.worktrees.repos import Repo
 
 LOGGED_OUT = {"code": -32000, "message": "Authentication required"}
 SHORT_LIMIT = {"code": -32003, "message": "You've hit your usage limit. Try again in 1s."}
@@ -67,7 +70,7 @@ def mesh(shared_cluster, account, server):
     }
     served = {"base_url": server.url, "retries": 0}
     models = {"first": served | {"fallbacks": ["second"]}, "second": served, "dear": served}
-    return shared_cluster.mesh(a={}, b={"workers": workers, "models": models})
+    return shared_cluster.mesh(a={}, b={"workers": workers, "models": models, "listen": {"http": free_address()}})
 
 
 @pytest.fixture
@@ -118,6 +121,10 @@ async def test_tasks_wait_out_a_limit_through_a_restart_and_lose_nothing(mesh, p
     assert "hit your limit" in owners.text and owners.action.startswith("covey worker resume coder")
     assert sent[0].task_id in mesh[0].covey(*theirs.action.split()[1:]).stdout
     assert f"coder@b has reached its usage limit, and is paused until {when}" in mesh[0].covey("worker", "list").stdout
+    async with (tab := Tab(mesh[1])).session:
+        await tab.get(await link_for(owner))
+        page = text_of(await tab.page(""))
+    assert "Needs you paused coder@b has reached its usage limit" in page and "paused: usage limit" in page
 
     await mesh[1].restart()
     await until_linked(user, "b")
@@ -190,6 +197,34 @@ async def test_work_that_was_cut_off_goes_on_in_its_session_before_any_other(mes
     assert (cut.outcome, cut.attempt, cut.turns, cut.usage.tool_calls) == ("completed", 1, 2, 1)
     _, going_on, last = account.prompts()
     assert GO_ON_AFTER_SETBACK in going_on and last == "Later."
+
+
+async def test_a_worktree_outlasts_a_lost_login_before_its_work_and_a_limit_in_it(people, account, tmp_path):
+    user, owner = people
+    repo = Repo(tmp_path / "repo")
+    account.put("refusal", LOGGED_OUT)
+    task = await waits(user, await user.send("coder@b", "Now spend it.", **repo.worktree))
+    account.mend()
+    account.put("spent", limit())
+    await owner.resume_worker("coder")
+    await waits(user, task, "usage limit")
+    account.mend()
+    await owner.resume_worker("coder")
+    task = await user.wait(task.task_id)
+    assert (task.outcome, task.turns, repo.read(task, "half")) == ("completed", 2, "done")
+
+
+async def test_a_run_of_an_order_waits_in_its_step(people, account):
+    _, owner = people
+    account.put("spent", limit())
+    added = await owner.orders.add(order(step(prompt="Now spend it.")), "coder")
+    run = await owner.orders.start(added.id)
+    await waits(owner, run)
+    account.mend()
+    await owner.resume_worker("coder")
+    run = await owner.orders.wait(run.id)
+    assert (run.status, run.failed_steps) == ("done", 0)
+    assert [GO_ON_AFTER_SETBACK in prompt for prompt in account.prompts()] == [False, True]
 
 
 async def test_work_that_was_cut_off_is_not_begun_again_without_its_session(people, account):

@@ -182,6 +182,7 @@ class Core:
         self.prober = probes.Prober(self.host, self.store, self.lifecycle, self.reports, self.probes)
         self.lapses = Lapses(self.store, self.clock, self.catalog, self.pauses, partial(self.prober.trial, self.trials))
         self.setbacks = Setbacks(self.store, self.clock, self.catalog, self.lapses, self.dispatcher)
+        self.pauses.on_changed.append(self.setbacks.pauses_changed)
         self.turns.hold = self.setbacks.hold
         self.catalog.on_login_changed.append(self.lapses.try_soon)
         self.on_started.append(self.lapses.start)

@@ -163,13 +163,24 @@ class Execution:
     async def _give_turn(self, step: Step, place: str, runner: Runner) -> str:
         command = with_outputs(step.execute, self._document.outputs)
         text = step_turns.wording(self._document, step, command, place)
-        turn = step_turns.turn_for(self._turn, text, first=self._record.number == 1)
-        turn.stand_ins = dict.fromkeys(filter(None, (command, step.execute)), self.trigger)
-        self._awake = step, turn
-        try:
-            fault = await step_turns.take(turn, runner)
-        finally:
-            self._awake = None
+        has_begun = False
+        for turns_left in reversed(range(step_turns.MOST_TURNS)):
+            turn = step_turns.turn_for(self._turn, text, first=self._record.number == 1, goes_on=has_begun)
+            turn.stand_ins = dict.fromkeys(filter(None, (command, step.execute)), self.trigger)
+            self._awake = step, turn
+            try:
+                fault = await step_turns.take(turn, runner)
+            finally:
+                self._awake = None
+            if turn.stop_cause or not (turn.setback and turns_left):
+                break
+            has_begun |= turn.acted
+            self._log.say("[the worker has met a usage limit or a lost login, and the step waits for it]")
+            with self._turn.waiting() as say:
+                try:
+                    await turn.setback.outlast(say)
+                finally:
+                    say("")
         self._log.say(f"[{fault or 'the worker has had its turn'}]")
         return fault
 

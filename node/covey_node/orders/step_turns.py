@@ -7,9 +7,11 @@ from covey.v1.mesh_pb2 import Assignment
 from covey.words import CancelCause, Outcome
 from covey_node.orders.document import Document, Step
 from covey_node.tasks.digest import ReportReader
-from covey_node.workers.turn import ActiveTurn, Runner
+from covey_node.workers.turn import GO_ON_AFTER_SETBACK, ActiveTurn, Runner
 
 TOOL = "run_step_command"
+# In one step. It gets another only after a usage limit or a lost login.
+MOST_TURNS = 20
 
 
 def wording(document: Document, step: Step, command: str, place: str) -> str:
@@ -27,12 +29,14 @@ def wording(document: Document, step: Step, command: str, place: str) -> str:
     return "\n\n".join(part for part in parts if part)
 
 
-def turn_for(whole: ActiveTurn, text: str, *, first: bool) -> ActiveTurn:
+def turn_for(whole: ActiveTurn, text: str, *, first: bool, goes_on: bool = False) -> ActiveTurn:
     """It shares the task's session and report, and has its own prompt, token, budget and time limit."""
     assignment = Assignment()
     assignment.CopyFrom(whole.assignment)
     # What the task was to be told at its start is told once.
     notes = whole.briefing.text if first else ""
+    if goes_on:
+        notes = GO_ON_AFTER_SETBACK
     # A `command` worker may be a shell. It gets a briefing as comments, so that the step's text stays text.
     if whole.settings.runner == "command":
         assignment.spec.prompt, notes = "", f"{notes}\n\n{text}".lstrip()
@@ -40,7 +44,7 @@ def turn_for(whole: ActiveTurn, text: str, *, first: bool) -> ActiveTurn:
         assignment.spec.prompt = text
     briefing = replace(whole.briefing, text=notes)
     turn = ActiveTurn(whole.host, whole.row, assignment, whole.settings, briefing, whole.output, whole.timeout_s)
-    turn.checkout = whole.checkout
+    turn.checkout, turn.follows_a_setback = whole.checkout, goes_on
     return turn
 
 

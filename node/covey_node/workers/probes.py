@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -32,6 +33,7 @@ _SHELLS = ("sh", "bash", "dash")
 _SESSION = "doctor"
 # An agent may be asked to initialize, to open a session, to log in, and to open a session again.
 _MOST_STEPS = 4
+_MOST_AT_ONCE = 2
 
 
 class Prober:
@@ -40,7 +42,8 @@ class Prober:
     ) -> None:
         self._host, self._store, self._lifecycle, self._reports = host, store, lifecycle, reports
         self._by_runner = by_runner
-        self._one_at_a_time = asyncio.Lock()
+        # A worker's probes and trials share one session's folder.
+        self._of_worker, self._at_once = defaultdict[str, asyncio.Lock](asyncio.Lock), asyncio.Semaphore(_MOST_AT_ONCE)
 
     async def probe(self, worker: str, scope: str) -> Probe:
         host = self._host
@@ -58,7 +61,7 @@ class Prober:
             found.insert(0, Probe(result="ok", text=await run(turn)))
 
         turn = self._turn(worker, scope, settings)
-        async with self._one_at_a_time:
+        async with self._of_worker[worker], self._at_once:
             await self._take(turn, look)
         if turn.stop_cause:
             found.insert(0, Probe(result="fail", text=f"it did not start within {turn.timeout_s:g} s"))
@@ -77,7 +80,7 @@ class Prober:
             except CannotWork as refusal:
                 refusals.append(refusal)
 
-        async with self._one_at_a_time:
+        async with self._of_worker[worker], self._at_once:
             if not (settings := self._host.catalog.worker_settings().get(worker)):
                 return TurnFailed(UnknownWorker.code, f"the worker {worker} was removed")
             if preset_of(settings.command, settings.env):

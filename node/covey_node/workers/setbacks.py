@@ -1,10 +1,13 @@
 """Decides what becomes of a task whose turn met a usage limit or a lost login."""
 
+import asyncio
 import heapq
 from collections import deque
 from functools import partial
 
+from covey.lapses import own_limit_words
 from covey_node.clock import Alarm, Clock
+from covey_node.shortages import Say
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.tasks import rows
@@ -23,6 +26,7 @@ class Setbacks:
         # Tasks that wait alone, by when they go on. After a restart each is tried again, and names its time again.
         self._alone: list[tuple[float, int]] = []
         self._alarm = Alarm(clock, lambda: store.post(self._let_go))
+        self._clock, self._pauses_changed = clock, asyncio.Event()
         self._had_another_go: deque[tuple[int, int]] = deque(maxlen=_MOST_REMEMBERED)
 
     def guarding(self, run: Runner) -> Runner:
@@ -33,25 +37,43 @@ class Setbacks:
                 await run(turn)
             except CannotWork as fault:
                 with turn.clock_stopped():
-                    turn.setback = await self._judge(turn, fault)
+                    if (until := await self._judge(turn, fault)) is not None:
+                        turn.setback = Setback(until, partial(self._outlast, turn.row.task.worker, until))
                 raise
 
         return guarded
 
-    async def _judge(self, turn: ActiveTurn, fault: CannotWork) -> Setback | None:
-        """None if the task is to fail."""
+    async def _judge(self, turn: ActiveTurn, fault: CannotWork) -> float | None:
+        """The time before which the task is not to go on, or 0. None if it is to fail."""
         worker, attempt = turn.row.task.worker, (turn.row.seq, turn.attempt)
         works = worker not in self._catalog.lapses and await self._lapses.works(worker)
         if worker in self._catalog.lapses:
-            return Setback()
+            return 0
         # The fault is the task's own, such as the limit of a model that it names.
         if fault.until:
-            return Setback(fault.until)
+            return fault.until
         # Or it was mended between the turn and the trial.
         if works and attempt not in self._had_another_go:
             self._had_another_go.append(attempt)
-            return Setback()
+            return 0
         return None
+
+    def pauses_changed(self) -> None:
+        self._pauses_changed.set()
+        self._pauses_changed = asyncio.Event()
+
+    async def _outlast(self, worker: str, until: float, say: Say) -> None:
+        if until:
+            say(own_limit_words(until))
+            alarm = Alarm(self._clock, (over := asyncio.Event()).set)
+            alarm.set(until)
+            try:
+                await over.wait()
+            finally:
+                alarm.cancel()
+        while worker in self._catalog.lapses:
+            say(self._catalog.why_waiting(worker))
+            await self._pauses_changed.wait()
 
     def hold(self, tx: Tx, row: Row, until: float) -> None:
         self._dispatcher.keep_back(tx, row, kept=True)

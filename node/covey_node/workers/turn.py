@@ -64,7 +64,9 @@ class CannotWork(TurnFailed):
 class Setback:
     """The task gets another turn in place of its failure: when its worker can work, and not before this time."""
 
-    until: float = 0
+    until: float
+    # For a turn within a turn, which cannot go back to the queue: waits for both, and says what for.
+    outlast: Callable[[Say], Awaitable[None]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,6 +136,7 @@ class ActiveTurn:
         # What may have caused its failure.
         self.shortage: Shortage | None = None
         self.setback: Setback | None = None
+        self.follows_a_setback = self.number > 1 and GO_ON_AFTER_SETBACK in briefing.text
         self._limits: Limits | None = None
         self._running: asyncio.Task[object] | None = None
         self._timer: Timer | None = None
@@ -150,10 +153,6 @@ class ActiveTurn:
     @property
     def prompt(self) -> str:
         return "\n\n".join(filter(None, (self.briefing.text, self.request if self.number == 1 else "")))
-
-    @property
-    def follows_a_setback(self) -> bool:
-        return self.number > 1 and GO_ON_AFTER_SETBACK in self.briefing.text
 
     @property
     def handoffs(self) -> Sequence[Handoff]:

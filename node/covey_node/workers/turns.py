@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from covey.errors import PermissionDenied
-from covey.lapses import with_zone
+from covey.lapses import own_limit_words
 from covey.words import CancelCause, Outcome, State
 from covey_node.shortages import waiting_for
 from covey_node.store import culprits
@@ -150,7 +150,7 @@ class Turns:
             _undo_begin(tx, row, turn)
         self._resuming.resume(tx, row, Event.PUT_BACK)
         if until and (row := rows.get(tx, row.seq)).task.state == State.QUEUED:
-            row.task.reason = f"its model has reached a usage limit; the task waits until {with_zone(until)}"
+            row.task.reason = own_limit_words(until)
             self._lifecycle.save(tx, row)
             self.hold(tx, row, until)
 

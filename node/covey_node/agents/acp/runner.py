@@ -127,7 +127,8 @@ async def trial(turn: ActiveTurn) -> None:
         await agent.new_session([])
         if turn.settings.model:
             await choices.choose(agent, choices.MODEL, turn.settings.model)
-        await agent.prompt(TRIAL_PROMPT, patient=False)
+        # opencode tries for over a minute before it passes on that an account is empty.
+        await agent.prompt(TRIAL_PROMPT)
 
 
 async def _load(agent: Agent, turn: ActiveTurn, session_id: str) -> str:
