@@ -211,6 +211,16 @@ async def test_a_joiner_links_to_a_member_that_has_not_heard_of_it_while_the_fou
         joining.cancel()
 
 
+async def test_members_that_do_not_listen_still_link_through_a_relay_after_a_promotion(cluster):
+    a, b, c = cluster.mesh(a={}, b={"listen": {"mesh": "off"}}, c={"listen": {"mesh": "off"}})
+    assert "b does not listen for peers" in a.covey("peer", "promote", "b").stderr
+    await c.restart()
+    async with b.client() as at_b, c.client() as at_c:
+        await until_linked(at_c, "b")
+        await at_b.add_user("ann")
+        assert [user.name for user in await at_c.users()] == ["ann"]
+
+
 async def test_a_cluster_says_how_its_founder_is_replaced(cluster):
     address = free_address()
     settings = {"cluster": {"founder": "a", "founder_address": address}, "listen": {"mesh": address}}
@@ -223,9 +233,13 @@ async def test_a_cluster_says_how_its_founder_is_replaced(cluster):
 @pytest.mark.system
 async def test_a_released_member_gets_whole_lists_and_must_be_upgraded_before_a_promotion(cluster, released):  # noqa: F811
     old_node = {"env": {"PYTHONPATH": released}}
-    a, old, _ = cluster.mesh(a={}, old=old_node, b={})
+    # Its CA allows no other below it.
+    a, old, _ = cluster.mesh(a=old_node, old=old_node, b=NODE)
     late = cluster.node("late", **old_node)
+    a.env = {}
+    await a.restart()
     async with a.client() as at_a, old.client() as at_old, late.client() as at_late:
+        await asyncio.gather(until_linked(at_a, "old"), until_linked(at_a, "b"))
         await at_a.add_user("ann")
         assert [user.name for user in await at_old.users()] == ["ann"]
         for call in (at_a.promote_peer("b"), at_a.set_standby("b")):
@@ -243,3 +257,8 @@ async def test_a_released_member_gets_whole_lists_and_must_be_upgraded_before_a_
         with pytest.raises(WrongState, match="too old to follow"):
             await at_late.join((await at_a.invite()).invite)
         assert (await at_a.promote_peer("old")).founder == "old"
+    late.env = {}
+    await late.restart()
+    async with old.client() as at_old, late.client() as at_late:
+        await at_late.join((await at_old.invite()).invite)
+        assert (await at_late.run("sh@b", "true")).state == "completed"

@@ -35,22 +35,20 @@ class Founders(World):
         for name in NAMES:
             Home(self.folder / name).create(f'node.name = "{name}"')
             await self._boot(name)
-        founder = self.cores["a"]
+        for name in NAMES[1:]:
+            await self.join(name, "a", monkeypatch)
+        await asyncio.sleep(1)
+
+    async def join(self, name, inviter, monkeypatch):
+        founder = self.cores[inviter]
 
         async def ask_to_join(invite, request):
             key_id = certificates.key_id(certificates.load(invite.certificate).public_key())
             return await founder.store.write(lambda tx: founder.mesh.founder.admit(tx, key_id, request))
 
         monkeypatch.setattr("covey_node.membership.mesh.ask_to_join", ask_to_join)
-        for name in NAMES[1:]:
-            invite = await founder.store.write(lambda tx: founder.mesh.founder.invite(tx, "a:1", 60))
-            await self.cores[name].mesh.join(invite)
-        await self.settle(start=False)
-
-    async def settle(self, start=True):
-        if start:
-            await self.start(NAMES)
-        await asyncio.sleep(10)
+        invite = await founder.store.write(lambda tx: founder.mesh.founder.invite(tx, f"{inviter}:1", 60))
+        await self.cores[name].mesh.join(invite)
 
     def part(self, *pairs):
         self.apart = [set(pair) for pair in pairs]

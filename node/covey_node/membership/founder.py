@@ -266,7 +266,7 @@ class Founder:
     @contextlib.contextmanager
     def naming_successor(self, tx: Tx, name: str, key: EllipticCurvePublicKey, *, at_once: bool) -> Iterator[Roster]:
         """The block may refuse, on seeing the list as it is."""
-        with self._editing(tx, taking_back=at_once) as roster:
+        with self._editing(tx, taking_back=name == self._identity.name) as roster:
             yield roster
             own, signer = self._identity, self._key(roster)
             mandate = Mandate(

@@ -105,8 +105,11 @@ class Mesh:
 
             await self._store.write(adopt)
             own.ca_certificate, own.ca_key, own.certificate = invite.ca_certificate, None, certificate
-            self.directory.superseded_by = ""
+            self.directory.superseded_by, rank = "", self.directory.rank
             self.directory.show(response.roster)
+            if self.directory.rank < rank:
+                # It had a rival list. Peers go by the highest rank that a link has brought them.
+                self.links.close_all()
             self.reach.publish()
         # So that the command after `peer join` finds the peers and their workers.
         await self._await_links(but=())

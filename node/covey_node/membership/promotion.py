@@ -81,8 +81,8 @@ class Promotion:
         """On the founder. Again with the same name, it only waits."""
         named = successor_of(self._directory.roster)
         if named.at_once and named.founder != name:
-            # Taking it back is for a successor that is lost. One that answers has taken its place already.
-            if self._links.get(named.founder):
+            # Only the founder's own name takes it back, and only from a successor that may be lost.
+            if name != self._identity.name or self._links.get(named.founder):
                 self._founder.require_here()
             await self._name(_Naming(name, True, actor))
         elif not named.at_once and name != self._identity.name:
@@ -171,10 +171,11 @@ class Promotion:
 
     async def _await_founder(self, name: str) -> None:
         if not await _comes_true(self._directory, lambda: self._directory.founder == name):
+            founder = self._directory.founder
             raise Unavailable(
                 f"{name} has not yet said that it is the founder, and the list cannot change until it has",
-                f"It does so when it next links. If it is lost for good, promote {self._directory.founder} itself "
-                "or another member, there.",
+                f"It does so when it next links. If it is lost for good, run `covey peer promote {founder}` on "
+                f"{founder}.",
                 node=name,
             )
         await self._directory.on_disk()
