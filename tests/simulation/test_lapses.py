@@ -32,7 +32,7 @@ class Accounts(Workload):
     def __init__(self):
         super().__init__()
         self.steps, self.lapses, self.begun_paused = defaultdict(list), {}, []
-        self.setbacks, self.ends = Counter(), {}
+        self.setbacks, self.ends, self.refused_on = Counter(), {}, defaultdict(set)
 
     def prepare(self, core):
         def moved(tx, row):
@@ -70,6 +70,7 @@ class Accounts(Workload):
                 await self._ask(core, turn)
             except CannotWork:
                 self.setbacks["begun" if turn.acted else "unstarted"] += 1
+                self.refused_on[turn.task_id].add(core.name)
                 raise
             if core.store.dead:
                 return
@@ -100,6 +101,7 @@ class Accounts(Workload):
             assert done == [(step, task.node) for step in range(len(done))], f"no step is repeated or moved: {done}"
             is_done = (task.state, task.report, len(done), task.attempt) == ("completed", "done", STEPS, 1)
             assert is_done or task.reason_code == "restart", f"no task fails for a lapse: {task}"
+            self.setbacks["went elsewhere"] += is_done and bool(self.refused_on[task_id] - {task.node})
         for node, worker in self.lapses:
             _, end, _, is_named = self.closure(node, worker)
             late_s = 3 if is_named and node not in crashed else BACKOFF.steps_s[3] + 20
@@ -142,7 +144,7 @@ def simulate(tmp_path, logged_errors):
 def test_work_outlasts_limits_and_lost_logins(simulate):
     setbacks = sum((simulate(seed).setbacks for seed in SEEDS), Counter())
     print(dict(setbacks))
-    assert len(SEEDS) < 20 or set(setbacks) == {"begun", "unstarted", "told of a peer's"}
+    assert len(SEEDS) < 20 or set(setbacks) == {"begun", "unstarted", "went elsewhere", "told of a peer's"}
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """A worker whose agent has reached its usage limit, or lost its login, is paused until it works again."""
 
 import json
+import shlex
 import sys
 import time
 from pathlib import Path
@@ -64,13 +65,16 @@ def server():
 def mesh(shared_cluster, account, server):
     login = {"login.json": str(account.folder / "login.json")}
     workers = {
-        "coder": account.worker(concurrency=2, login=login),
+        "coder": account.worker(role="pair", concurrency=2, login=login),
         "keeper": account.worker(persistent=True),
         "thinker": {"runner": "model", "model": "first", "sandbox": "off", "users": ["*"]},
     }
     served = {"base_url": server.url, "retries": 0}
     models = {"first": served | {"fallbacks": ["second"]}, "second": served, "dear": served}
-    return shared_cluster.mesh(a={}, b={"workers": workers, "models": models, "listen": {"http": free_address()}})
+    return shared_cluster.mesh(
+        a={"workers": {"spare": account.worker(role="pair")}},
+        b={"workers": workers, "models": models, "listen": {"http": free_address()}},
+    )
 
 
 @pytest.fixture
@@ -119,7 +123,7 @@ async def test_tasks_wait_out_a_limit_through_a_restart_and_lose_nothing(mesh, p
     (theirs,), (owners,) = await needs(user), await needs(owner)
     assert theirs.text.startswith("Your tasks wait for coder@b") and "hit your limit" not in theirs.text
     assert "hit your limit" in owners.text and owners.action.startswith("covey worker resume coder")
-    assert sent[0].task_id in mesh[0].covey(*theirs.action.split()[1:]).stdout
+    assert sent[0].task_id in mesh[0].covey(*shlex.split(theirs.action, comments=True)[1:]).stdout
     assert f"coder@b has reached its usage limit, and is paused until {when}" in mesh[0].covey("worker", "list").stdout
     async with (tab := Tab(mesh[1])).session:
         await tab.get(await link_for(owner))
@@ -155,6 +159,24 @@ async def test_it_ends_at_the_time_that_the_agent_names_but_the_owners_pause_doe
     await waits(user, task, "owner@b has paused")
     await owner.resume_worker("coder")
     assert (await user.wait(task.task_id)).outcome == "completed"
+
+
+async def test_work_for_a_role_waits_while_all_its_workers_are_paused_and_goes_to_the_first_that_works(people, account):
+    user, owner = people
+    account.put("refusal", LOGGED_OUT)
+    sent = [await user.send("pair", f"Task {number}.") for number in range(4)]
+    for handle in ("spare@a", "coder@b"):
+        await waits(user, sent[0], f"{handle} is paused until it works again (it is not logged in)")
+    assert [need.text.split(",")[0] for need in await needs(user)] == [
+        "spare@a is not logged in",
+        "Your tasks wait for coder@b",
+    ]
+    account.mend()
+    await owner.resume_worker("coder")
+    for task in sent:
+        task = await user.wait(task.task_id)
+        assert (task.outcome, task.attempt, task.turns) == ("completed", 1, 1)
+    await user.resume_worker("spare")
 
 
 @pytest.mark.parametrize("way", ["login", "probe"])

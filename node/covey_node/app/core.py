@@ -299,7 +299,7 @@ class Core:
             *(store, finder, changes, mesh.directory, mesh.links, mesh.reach, self.outbox, self.workers),
             *(self.occupancy, mesh.versions),
         )
-        self.overview.status_parts.append(self.lapse_news.add_to_status)
+        self.overview.lapses = self.lapse_news.needs
         self.reading = Reading(store, self.clock, finder, changes)
         self.mentions = Mentions(self.home, store.reader, self.settings, mesh)
         self.draining = Draining(store, self.catalog, self.workers, mesh)

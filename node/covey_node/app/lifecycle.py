@@ -64,7 +64,7 @@ def wire(
     )
 
     # One for a role, labels or a shared name gets its place only when a worker has room, and may lose it until it acts.
-    life.lined_up.are(watching.released, placing.matching.waits)
+    life.lined_up.are(watching.released, placing.matching.waits, core.lapse_news.released)
     life.placed.are(inbox.accepted, core.placement.accepted, reviews.contests.placed)
     life.vacated.are(
         core.dispatcher.ended,

@@ -4,7 +4,7 @@ import importlib.metadata
 import json
 import shlex
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from google.protobuf.empty_pb2 import Empty
 
@@ -41,6 +41,9 @@ _INTERRUPTED_READ = 200
 
 
 class Overview:
+    # What a user is to know of the workers that cannot work.
+    lapses: Callable[[Caller], Awaitable[list[Attention]]]
+
     def __init__(
         self,
         store: Store,
@@ -89,6 +92,7 @@ class Overview:
             return listing.page(db, caller.scope, node, ListTasksRequest(page_size=_RECENT))[0]
 
         recent = await self._store.scan(read)
+        status.attention.extend((await self.lapses(caller))[: max(MAX_ATTENTION - len(status.attention), 0)])
         status.recent.extend(rows.listed(self._finder.shown(row)) for row in recent)
         if caller.is_owner:
             occupants = await self._occupancy.occupants()

@@ -1,5 +1,6 @@
 """Which workers could take a waiting task, and how that is told to its user."""
 
+from covey import lapses
 from covey.v1.node_pb2 import Worker
 from covey.v1.task_pb2 import Task
 from covey_node.delegation.placement import Placement
@@ -16,8 +17,8 @@ class Prospects:
     def __init__(self, node: str, lines: Lines, workers: MeshWorkers, placement: Placement, versions: Versions) -> None:
         self._node, self._lines, self._workers = node, lines, workers
         self._placement, self._versions = placement, versions
-        # Those that could take it now, and in words what keeps the others from that.
-        self._sorted: dict[Ask, tuple[list[Worker], list[str]]] = {}
+        # Those that could take it now, and by handle what keeps the others from that.
+        self._sorted: dict[Ask, tuple[list[Worker], dict[str, str]]] = {}
         workers.on_changed.append(self.forget)
 
     def forget(self) -> None:
@@ -30,12 +31,18 @@ class Prospects:
     def of_task(self, db: Reader, row: Row) -> list[Worker]:
         return self.able(db, ask) if (ask := self._lines.ask_of(row.seq)) else []
 
+    def awaited(self, db: Reader, scope: str) -> set[str]:
+        """The workers that match those of a user's tasks which none could take, even with room."""
+        sorted_for = (self._sort(db, ask) for ask in self._lines.by_scope.get(scope, ()))
+        return {handle for able, hindrances in sorted_for if not able for handle in hindrances}
+
     def shown(self, db: Reader, row: Row) -> Task:
         """Worked out when it is read, since each task that leaves a line moves all those behind it."""
         if not (ask := self._lines.ask_of(row.seq)):
             return row.task
         (task := Task()).CopyFrom(row.task)
-        able, hindered = self._sort(db, ask)
+        able, hindrances = self._sort(db, ask)
+        hindered = [f"{handle} {why}" for handle, why in hindrances.items()]
         facts = hindered[:_MOST_NAMED] + [f"{len(hindered) - _MOST_NAMED} more cannot take it"] * (
             len(hindered) > _MOST_NAMED
         )
@@ -46,7 +53,7 @@ class Prospects:
         task.reason += f", number {task.queue_position:,} in the queue: {why}"
         return task
 
-    def _sort(self, db: Reader, ask: Ask) -> tuple[list[Worker], list[str]]:
+    def _sort(self, db: Reader, ask: Ask) -> tuple[list[Worker], dict[str, str]]:
         # Sessions come without any news of workers.
         if ask.continues or ask not in self._sorted:
             usable = self._placement.usable(ask.scope, ask.word, dict(ask.labels), via_peer=ask.via_peer)
@@ -55,7 +62,7 @@ class Prospects:
                 staying = [worker for worker in usable if not worker.draining]
                 usable = self._placement.with_session(db, ask.scope, staying) or usable
             judged = [(worker, self._hindrance(ask, worker)) for worker in usable]
-            self._sorted[ask] = [w for w, why in judged if not why], [f"{w.handle} {why}" for w, why in judged if why]
+            self._sorted[ask] = [w for w, why in judged if not why], {w.handle: why for w, why in judged if why}
         return self._sorted[ask]
 
     def _hindrance(self, ask: Ask, worker: Worker) -> str:
@@ -65,4 +72,6 @@ class Prospects:
             return "is on a Covey that is too old for it"
         if worker.draining and not (ask.is_own_work and worker.node == self._node):
             return "is draining"
+        if worker.HasField("lapse"):
+            return f"is paused {lapses.end_of(worker.lapse)} (it {lapses.cause_of(worker.lapse)})"
         return "is paused" if worker.paused else ""

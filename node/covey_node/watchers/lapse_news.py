@@ -1,12 +1,12 @@
 """Tells of a worker that cannot work: its owner, and the users whose tasks wait for it."""
 
-import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import islice
 
 from covey import lapses
 from covey.limits import MAX_ATTENTION
-from covey.v1.node_pb2 import Status, Worker
+from covey.v1.node_pb2 import Worker
 from covey.v1.task_pb2 import Attention
 from covey.v1.watcher_pb2 import Notification
 from covey_node.clock import Alarm, Clock
@@ -24,6 +24,10 @@ _QUEUED_FOR_IT = "FROM tasks INDEXED BY tasks_by_state WHERE state = 'queued' AN
 
 
 class LapseNews:
+    # The users whose tasks wait to be placed, and the workers for which a user's wait in vain.
+    in_line: Iterable[str]
+    awaited: Callable[[Reader, str], set[str]]
+
     def __init__(
         self, node: str, store: Store, clock: Clock, notifications: Notifications, lapsed: Callable[[], list[Worker]]
     ) -> None:
@@ -48,11 +52,19 @@ class LapseNews:
         if self._lapsed:
             self._alarm.set(tx.now + GRACE_S)
 
-    def add_to_status(self, db: Reader, caller: Caller, status: Status) -> None:
-        for worker in self._lapsed:
-            is_theirs = caller.is_owner and worker.node == self._node
-            if len(status.attention) < MAX_ATTENTION and (is_theirs or self._waits(db, caller.scope, worker)):
-                status.attention.append(self._for_owner(db, worker) if is_theirs else _for_user(worker))
+    async def needs(self, caller: Caller) -> list[Attention]:
+        if not (lapsed := self._lapsed):
+            return []
+        awaited = self.awaited(self._store.reader, caller.scope)
+
+        def read(db: Reader) -> Iterator[Attention]:
+            for worker in lapsed:
+                if caller.is_owner and worker.node == self._node:
+                    yield self._for_owner(db, worker)
+                elif worker.handle in awaited or self._is_queued_for(db, caller.scope, worker):
+                    yield _for_user(worker)
+
+        return await self._store.scan(lambda db: list(islice(read(db), MAX_ATTENTION)))
 
     def _tell_owner(self, tx: Tx) -> None:
         for worker in self._lapsed:
@@ -64,10 +76,13 @@ class LapseNews:
         for handle, since in tx.all("SELECT DISTINCT handle, since FROM lapses_told"):
             if (handle, since) not in current:
                 tx.run("DELETE FROM lapses_told WHERE handle = ? AND since = ?", handle, since)
+        awaited = {scope: self.awaited(tx, scope) for scope in self.in_line}
         for worker in self._lapsed:
             told = tx.column("SELECT scope FROM lapses_told WHERE handle = ? AND since = ?", *_key(worker))
-            for scope in tx.column(f"SELECT DISTINCT scope {_QUEUED_FOR_IT}", *self._place(worker)):
-                if scope not in told and not is_nobody(scope) and self._waits(tx, scope, worker):
+            queued = tx.column(f"SELECT DISTINCT scope {_QUEUED_FOR_IT}", *self._place(worker))
+            for scope in sorted({*queued, *awaited}.difference(told)):
+                waits = worker.handle in awaited.get(scope, ()) or self._is_queued_for(tx, scope, worker)
+                if waits and not is_nobody(scope):
                     self._tell_once(tx, scope, worker, _for_user(worker))
 
     def _tell_once(self, tx: Tx, scope: str, worker: Worker, need: Attention) -> None:
@@ -76,7 +91,7 @@ class LapseNews:
             # The status shows it for as long as it lasts, so this has nothing to resolve.
             self._notifications.add(tx, scope, None, Notification(title=title, text=need.text, action=need.action))
 
-    def _waits(self, db: Reader, scope: str, worker: Worker) -> bool:
+    def _is_queued_for(self, db: Reader, scope: str, worker: Worker) -> bool:
         """A task that came from a peer is told of there."""
         sql = f"SELECT 1 {_QUEUED_FOR_IT} AND scope = ? AND hold = '' AND sender = ''"
         return bool(db.one(sql, *self._place(worker), scope))
@@ -94,8 +109,8 @@ def _for_user(worker: Worker) -> Attention:
     text = f"Your tasks wait for {worker.handle}, which {lapses.in_short(worker.lapse)}"
     if not worker.lapse.until:
         text += f". {acting_user(OWNER, worker.node)} can mend that"
-    listing = f"covey task list --state queued --worker {shlex.quote(worker.handle)}"
-    return Attention(kind=lapses.LAPSE, text=text, action=listing)
+    action = "covey task list --state queued  # to move one: task cancel ID, then task retry ID --on WORKER"
+    return Attention(kind=lapses.LAPSE, text=text, action=action)
 
 
 def _key(worker: Worker) -> tuple[str, float]:

@@ -63,7 +63,7 @@ class Lapses:
             self.try_soon(worker)
 
     def try_soon(self, worker: str) -> None:
-        """For a change that may have mended it. A trial that is under way may have missed that."""
+        """For a change that may have mended it."""
         if worker in self._catalog.lapses or worker in self._under_way:
             self._trials_made.pop(worker, None)
             self._due_at[worker] = now = self._clock.now()
@@ -95,7 +95,9 @@ class Lapses:
 
     async def _try(self, worker: str) -> bool:
         try:
-            failure = await self._trial(worker)
+            # A refusal from before a change that may have mended it says nothing.
+            while (failure := await self._trial(worker)) and worker in self._due_at and not self._stopped:
+                del self._due_at[worker]
             if not self._stopped:
                 await self._store.write_until_stored(partial(self._record, worker, failure))
             return failure is None
