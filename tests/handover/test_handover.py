@@ -23,13 +23,15 @@ from tests.landing.kit import AUTHOR, App, states, work
 from tests.reviews.parts import until_asked
 from tests.worktrees.repos import SANDBOXED_SH
 
+TESTER = SANDBOXED_SH | {"concurrency": 1}
+
 
 @pytest.fixture(scope="module")
 def mesh(shared_cluster):
     return shared_cluster.mesh(
         hub={"workers": {"author": AUTHOR, "private": SANDBOXED_SH | {"peers": False}}},
-        laptop=with_http(workers={"own": SANDBOXED_SH}),
-        far={"workers": {"remote": AUTHOR}},
+        laptop=with_http(workers={"own": SANDBOXED_SH, "tester": TESTER}),
+        far={"workers": {"remote": AUTHOR, "tester": TESTER}},
     )
 
 
@@ -79,6 +81,16 @@ async def test_the_command_says_that_the_laptop_may_close_and_the_same_send_is_t
             await hubs_owner.get("once")
     needed = mesh[1].covey("task", "send", "own@laptop", "sleep 1", "--origin", "hub")
     assert "laptop is still needed" in needed.stderr
+
+
+async def test_the_senders_own_workers_get_only_what_no_other_could_take_or_what_is_moved_there(me):
+    tasks = [{"id": f"shared{number}", "worker": "tester", "prompt": "false"} for number in range(3)]
+    tasks.append({"id": "only-here", "worker": "own", "after_any": "shared2", "prompt": "true"})
+    reply = await me.send_plan(plan("spared", *tasks), origin="hub")
+    assert [task.needs_root for task in reply.tasks] == [False, False, False, True]
+    assert [(await me.wait(task.task_id)).node for task in reply.tasks] == ["far", "far", "far", "laptop"]
+    await me.retry("shared0", on="tester@laptop")
+    assert ((moved := await me.wait("shared0")).node, moved.reason_code) == ("laptop", "exit_status")
 
 
 async def test_a_refusal_leaves_the_id_free_and_closed_workers_stay_closed(me):

@@ -65,6 +65,11 @@ def hops_of(grant: str) -> list[Hop]:
         return []
 
 
+def handed_over_by(grant: str) -> str:
+    """The home, if the grant begins with a hand-over."""
+    return next((hop.issuer for hop in hops_of(grant)[:1] if not hop.attempt), "") if grant else ""
+
+
 class Seals:
     def __init__(self, db: Reader, identity: Identity, directory: Directory, clock: Clock) -> None:
         self._node, self._key = identity.name, certificates.load_key(identity.key)

@@ -2,10 +2,11 @@
 
 import contextlib
 from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import cache, partial
 
 from covey.errors import InvalidArgument, NotFound
 from covey.v1.task_pb2 import Task, TaskSpec
-from covey.words import TASK
+from covey.words import ME, TASK
 from covey_node.delegation.workers import MeshWorkers
 from covey_node.operations.finding import Finder
 from covey_node.store.transaction import Reader
@@ -43,10 +44,17 @@ class Choosing:
             if node != self._node and not tied and any(spec.context for spec in specs):
                 raise InvalidArgument("a conversation cannot be handed over", "Send it without --origin.")
             return node
-        stays = any(spec.context for spec in specs) or any(
-            self._runs_only_here(caller, worker) for worker in {spec.worker for spec in specs}
-        )
-        return self._node if stays else self.default() or self._node
+        if not (default := self.default()) or any(spec.context for spec in specs):
+            return self._node
+        # Another origin would gain nothing for those, and might not be let in.
+        return self._node if any(self.needing_this_node(caller, specs)) else default
+
+    def needing_this_node(self, caller: Caller, specs: Iterable[TaskSpec]) -> Iterator[bool]:
+        """For each, whether no other node has a worker to run it, or none to review it."""
+        only_here = cache(partial(self._is_only_here, user_name(caller.scope, self._node)))
+        for spec in specs:
+            reviewer = "" if spec.review == ME else spec.review
+            yield only_here(spec.worker, frozenset(spec.labels.items())) or only_here(reviewer, frozenset())
 
     async def origins_of(self, caller: Caller, names: Iterable[str]) -> dict[str, str]:
         """By origin, one of its tasks. An unknown name is for the chosen origin to refuse."""
@@ -70,12 +78,11 @@ class Choosing:
             return task.origin if is_handed and not task.parent_id else self._node
         return ""
 
-    def _runs_only_here(self, caller: Caller, worker: str) -> bool:
-        """Then another origin would gain nothing, and might not be let in."""
+    def _is_only_here(self, user: str, worker: str, labels: frozenset[tuple[str, str]]) -> bool:
         word, at, node = worker.partition("@")
-        if at:
+        if at or not (word or labels):
             return node == self._node
-        user, matches = user_name(caller.scope, self._node), self._workers.known_as(word) if word else []
+        matches = [each for each in self._workers.known_as(word) if labels.issubset(each.labels.items())]
         is_here = any(each.node == self._node for each in matches)
         return is_here and not any(each.node != self._node and may_use(each, user, via_peer=True) for each in matches)
 

@@ -10,7 +10,7 @@ from functools import partial
 from covey.errors import CoveyError, InvalidArgument, StorageFailed, Unavailable
 from covey.ids import new_id
 from covey.v1.coding_pb2 import Base
-from covey.v1.task_pb2 import TaskSpec
+from covey.v1.task_pb2 import Task, TaskSpec
 from covey.v1.task_service_pb2 import PlanReply, SendPlanRequest, SendTaskRequest, TaskReply, WaitTaskRequest
 from covey.words import TASK
 from covey_node.clock import Clock, in_stints
@@ -76,6 +76,7 @@ class Handing:
                 async with self._recorded(caller, node, Kind.TASK, task_id, place, [task_id], bool(ties)) as record:
                     await self._supply(caller, node, bases, place.path, [request.base.branch] * spec.land)
                     reply: TaskReply = await self._calling.call(caller, node, method, request, record)
+                await self._mark_needs(caller, [reply.task], [spec])
         if node == self._node:
             return await self._operations.here(caller, method, request, TaskReply)
         if waits:
@@ -108,8 +109,15 @@ class Handing:
                     reply: PlanReply = await self._calling.call(caller, node, method, request, record)
                 if reply.prefix != prefix:
                     await self._rename(record, ids, reply.prefix, list(tasks))
+                await self._mark_needs(caller, reply.tasks, [planned.spec for planned in request.tasks])
                 return reply
         return await self._operations.here(caller, method, request, PlanReply)
+
+    async def _mark_needs(self, caller: Caller, tasks: Sequence[Task], asked: Sequence[TaskSpec]) -> None:
+        def mark(task: Task, is_only_here: bool) -> None:
+            task.needs_root = not task.ended_at and (is_only_here or task.node == self._node)
+
+        await in_stints(self._clock, map(mark, tasks, self._choosing.needing_this_node(caller, asked)))
 
     async def _settle(
         self, caller: Caller, node: str, bases: Sequence[Base], asked: Collection[TaskSpec]

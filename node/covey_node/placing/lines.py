@@ -6,6 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from covey.v1.mesh_pb2 import Assignment
+from covey_node.delegation.grants import handed_over_by
 from covey_node.store.transaction import Tx
 from covey_node.tasks import stand_ins
 from covey_node.tasks.kinds import SIDE_KINDS
@@ -26,13 +27,16 @@ class Ask(NamedTuple):
     needs_grants: bool
     # It is to go on in a session that its user has with a worker of that name, if there is one.
     continues: bool
+    # The home that has handed it over, and may close at any time. It gets the task only if no other node could.
+    spared: str
 
     @classmethod
     def of(cls, scope: str, assignment: Assignment, *, via_peer: bool) -> "Ask":
         wish, is_side = assignment.wish, assignment.kind in SIDE_KINDS
         labels, is_own_work = tuple(sorted(wish.labels.items())), is_side or bool(assignment.ancestors)
         needs_grants = is_side or bool(assignment.base.needs or assignment.timeout_s)
-        return cls(sys.intern(scope), wish.worker, labels, bool(via_peer), is_own_work, needs_grants, wish.continues)
+        traits = (bool(via_peer), is_own_work, needs_grants, wish.continues)
+        return cls(sys.intern(scope), wish.worker, labels, *traits, handed_over_by(assignment.grant))
 
 
 # The negated priority, and the task's seq. So one that comes back has its old place.

@@ -61,6 +61,7 @@ class Prospects:
                 # A node that drains is about to lose its sessions.
                 staying = [worker for worker in usable if not worker.draining]
                 usable = self._placement.with_session(db, ask.scope, staying) or usable
+            usable = [worker for worker in usable if worker.node != ask.spared] or usable
             judged = [(worker, self._hindrance(ask, worker)) for worker in usable]
             self._sorted[ask] = [w for w, why in judged if not why], {w.handle: why for w, why in judged if why}
         return self._sorted[ask]

@@ -224,6 +224,7 @@ class Task(_message.Message):
     EARLIER_ATTEMPTS_FIELD_NUMBER: _builtins.int
     EARLIER_USAGE_FIELD_NUMBER: _builtins.int
     CONTEXT_FIELD_NUMBER: _builtins.int
+    NEEDS_ROOT_FIELD_NUMBER: _builtins.int
     WATCH_DECISION_FIELD_NUMBER: _builtins.int
     REVIEW_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
@@ -297,6 +298,8 @@ class Task(_message.Message):
     priority: _builtins.int
     context: _builtins.str
     """The conversation that its request named."""
+    needs_root: _builtins.bool
+    """Only in the answer to a hand-over: no other node than `root_node` can run or review it, so that is still needed."""
     state: _builtins.str
     """The fields from 30 on are the executor's to write, and the origin holds a copy.
 
@@ -438,6 +441,7 @@ class Task(_message.Message):
         earlier_attempts: _abc.Iterable[Global___Attempt] | None = ...,
         earlier_usage: Global___Usage | None = ...,
         context: _builtins.str = ...,
+        needs_root: _builtins.bool = ...,
         watch_decision: Global___WatchDecision | None = ...,
         review: Global___Review | None = ...,
         state: _builtins.str = ...,
@@ -478,7 +482,7 @@ class Task(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["earlier_usage", b"earlier_usage", "late", b"late", "requirement", b"requirement", "review", b"review", "usage", b"usage", "verification", b"verification", "waiting", b"waiting", "watch_decision", b"watch_decision", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "after_any", b"after_any", "attempt", b"attempt", "attention", b"attention", "awaits_verdict", b"awaits_verdict", "cancel_cause", b"cancel_cause", "cancel_requested", b"cancel_requested", "candidates", b"candidates", "caused_by", b"caused_by", "children", b"children", "context", b"context", "created_at", b"created_at", "depth", b"depth", "due_at", b"due_at", "earlier_attempts", b"earlier_attempts", "earlier_usage", b"earlier_usage", "ended_at", b"ended_at", "evidence", b"evidence", "family_revision", b"family_revision", "follows", b"follows", "kind", b"kind", "late", b"late", "more_evidence", b"more_evidence", "more_open_points", b"more_open_points", "node", b"node", "notices", b"notices", "open_descendants", b"open_descendants", "open_points", b"open_points", "origin", b"origin", "origin_notices", b"origin_notices", "outcome", b"outcome", "parent_id", b"parent_id", "plan_id", b"plan_id", "priority", b"priority", "prompt", b"prompt", "queue_position", b"queue_position", "queued_at", b"queued_at", "reason", b"reason", "reason_code", b"reason_code", "reminders", b"reminders", "report", b"report", "report_chars", b"report_chars", "report_of", b"report_of", "reported_outcome", b"reported_outcome", "requirement", b"requirement", "review", b"review", "root_node", b"root_node", "session", b"session", "started_at", b"started_at", "state", b"state", "summary", b"summary", "task_id", b"task_id", "title", b"title", "turns", b"turns", "type", b"type", "updated_at", b"updated_at", "usage", b"usage", "user", b"user", "verification", b"verification", "waiting", b"waiting", "watch_decision", b"watch_decision", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "after_any", b"after_any", "attempt", b"attempt", "attention", b"attention", "awaits_verdict", b"awaits_verdict", "cancel_cause", b"cancel_cause", "cancel_requested", b"cancel_requested", "candidates", b"candidates", "caused_by", b"caused_by", "children", b"children", "context", b"context", "created_at", b"created_at", "depth", b"depth", "due_at", b"due_at", "earlier_attempts", b"earlier_attempts", "earlier_usage", b"earlier_usage", "ended_at", b"ended_at", "evidence", b"evidence", "family_revision", b"family_revision", "follows", b"follows", "kind", b"kind", "late", b"late", "more_evidence", b"more_evidence", "more_open_points", b"more_open_points", "needs_root", b"needs_root", "node", b"node", "notices", b"notices", "open_descendants", b"open_descendants", "open_points", b"open_points", "origin", b"origin", "origin_notices", b"origin_notices", "outcome", b"outcome", "parent_id", b"parent_id", "plan_id", b"plan_id", "priority", b"priority", "prompt", b"prompt", "queue_position", b"queue_position", "queued_at", b"queued_at", "reason", b"reason", "reason_code", b"reason_code", "reminders", b"reminders", "report", b"report", "report_chars", b"report_chars", "report_of", b"report_of", "reported_outcome", b"reported_outcome", "requirement", b"requirement", "review", b"review", "root_node", b"root_node", "session", b"session", "started_at", b"started_at", "state", b"state", "summary", b"summary", "task_id", b"task_id", "title", b"title", "turns", b"turns", "type", b"type", "updated_at", b"updated_at", "usage", b"usage", "user", b"user", "verification", b"verification", "waiting", b"waiting", "watch_decision", b"watch_decision", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
