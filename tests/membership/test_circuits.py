@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from covey.errors import Unavailable
 from covey.limits import MIB
 from covey.mesh.link import Link
 from covey.v1.mesh_pb2 import Frame, Hello
@@ -197,7 +198,7 @@ async def test_a_broken_link_ends_its_circuits_at_the_other_end():
     assert near.endings == ["the link between r and b broke"] and not star.r.relay.carried
 
 
-def searched(count, is_linked, pairs, declines=lambda name: False):
+def searched(count, is_linked, pairs, declines=lambda name: False, stalled_s=0):
     """Each of the pairs seeks for an hour. Returns the relays that were found, and who has asked how often."""
     names, asked, found = [f"n{number}" for number in range(count)], Counter(), []
 
@@ -205,8 +206,11 @@ def searched(count, is_linked, pairs, declines=lambda name: False):
         def link_to(other):
             return SimpleNamespace(relay="") if is_linked(node, other) else None
 
-        async def call(neighbour, method, query, *_):
+        async def call(neighbour, method, query, _, timeout_s):
             asked[node] += 1
+            await asyncio.sleep(min(stalled_s, timeout_s))
+            if stalled_s > timeout_s:
+                raise Unavailable("it did not answer")
             return RelayOffer(peers=[p for p in query.peers if is_linked(neighbour, p)], declines=declines(neighbour))
 
         links = SimpleNamespace(
@@ -236,6 +240,10 @@ def test_the_one_member_that_joins_two_sites_is_found(near):
         return "n0" in ends or len({int(name[1:]) <= near for name in ends}) == 1
 
     assert set(searched(200, is_linked, itertools.permutations(["n1", "n199"]))[0]) == {"n0"}
+
+
+def test_a_relay_that_was_stalled_when_it_was_asked_is_found():
+    assert searched(3, lambda *ends: "n0" in ends, [("n1", "n2")], stalled_s=25)[0] == ["n0"]
 
 
 def test_the_one_member_that_does_not_decline_is_found():

@@ -64,7 +64,8 @@ class RelayedLinks:
         is_released = self._versions.knows_no_grants
         if peer in self._search.too_old or is_released(peer):
             return False
-        return any(self._links.address_of(other) and not is_released(other) for other in self._links.peers())
+        others = filter(self._links.is_peer, self._directory.members)
+        return any(self._links.address_of(other) and not is_released(other) for other in others)
 
     def _is_wanted(self, peer: str) -> bool:
         return bool(self._dial) and self._links.is_peer(peer) and not self._links.get(peer)

@@ -7,13 +7,13 @@ So a member that is simply down costs each of the others a few questions, once, 
 """
 
 import asyncio
-import contextlib
 import zlib
 from collections.abc import Callable, Coroutine, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from covey.errors import CoveyError
+from covey.limits import MAX_WAIT_S
 from covey.mesh.link import Link
 from covey.v1.mesh_pb2 import Frame
 from covey.v1.relay_pb2 import RelayOffer, RelayQuery
@@ -21,7 +21,7 @@ from covey_node.membership.links import Links
 from covey_node.membership.relays.circuits import Circuits
 
 _SPARE_QUESTIONS = 4
-_ANSWER_TIMEOUT_S = 5
+_SILENT_AFTER_S = 3
 # Links break in bunches, and one round of questions serves them all.
 _GATHER_S = 0.05
 
@@ -37,7 +37,7 @@ class RelaySearch:
     def __init__(self, node: str, links: Links, circuits: Circuits) -> None:
         self._node, self._links, self._circuits = node, links, circuits
         self._sought: dict[str, _Sought] = {}
-        self._asking: set[asyncio.Task[None]] = set()
+        self._asking: set[asyncio.Task[object]] = set()
         self._is_round_due = False
         # Peers of which a neighbour has said that they run a release without relays.
         self.too_old: set[str] = set()
@@ -102,12 +102,19 @@ class RelaySearch:
         for neighbour in neighbours:
             if not self._sought:
                 return
-            with contextlib.suppress(CoveyError):
-                query = RelayQuery(peers=self._sought)
-                offer = await self._links.call(neighbour, "FindRelay", query, RelayOffer, _ANSWER_TIMEOUT_S)
-                self._note(neighbour, offer)
-                if not offer.declines:
-                    return
+            await asyncio.wait([asking := self._spawn(self._ask(neighbour))], timeout=_SILENT_AFTER_S)
+            if asking.done() and asking.result():
+                return
+
+    async def _ask(self, neighbour: str) -> bool:
+        """Returns whether it would relay. A late answer counts too, since no event would bring the question again."""
+        try:
+            query = RelayQuery(peers=self._sought)
+            offer = await self._links.call(neighbour, "FindRelay", query, RelayOffer, MAX_WAIT_S)
+        except CoveyError:
+            return False
+        self._note(neighbour, offer)
+        return not offer.declines
 
     def _note(self, neighbour: str, offer: RelayOffer) -> None:
         """One that would decline is tried all the same: it says why, and may have changed its mind."""
@@ -120,6 +127,7 @@ class RelaySearch:
                 sought.offers[neighbour] = None
                 sought.changed.set()
 
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+    def _spawn(self, work: Coroutine[Any, Any, object]) -> asyncio.Task[object]:
         self._asking.add(asking := asyncio.create_task(work))
         asking.add_done_callback(self._asking.discard)
+        return asking
