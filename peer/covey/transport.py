@@ -27,6 +27,14 @@ SERVER_OPTIONS = [
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
 ]
+# Through a relay, a ping waits behind all that is buffered on the way, which on a slow line takes minutes. The pings of
+# the relay's own two links tell whether it is there.
+_RELAYED = {
+    "grpc.keepalive_time_ms": 60_000,
+    "grpc.keepalive_timeout_ms": 600_000,
+    "grpc.http2.ping_timeout_ms": 600_000,
+}
+RELAYED_SERVER_OPTIONS = list((dict(SERVER_OPTIONS) | _RELAYED).items())
 
 
 def refusal_of(error: grpc.aio.AioRpcError) -> CoveyError | None:
@@ -53,7 +61,7 @@ def certificate_pem(der: bytes) -> bytes:
 def open_channel(address: str, credentials: grpc.ChannelCredentials, server_name: str) -> grpc.aio.Channel:
     """A channel with a connection of its own, so that a new one never inherits an old back-off.
 
-    The address is `HOST:PORT`, or the full path of a Unix socket.
+    The address is `HOST:PORT`, or the full path of a Unix socket that leads to a relay.
     """
     options = [
         *_COMMON,
@@ -62,6 +70,6 @@ def open_channel(address: str, credentials: grpc.ChannelCredentials, server_name
         ("grpc.enable_http_proxy", 0),
         ("grpc.enable_retries", 0),
     ]
-    return grpc.aio.secure_channel(
-        f"unix:{address}" if address.startswith("/") else f"dns:///{address}", credentials, options
-    )
+    if address.startswith("/"):
+        return grpc.aio.secure_channel(f"unix:{address}", credentials, list((dict(options) | _RELAYED).items()))
+    return grpc.aio.secure_channel(f"dns:///{address}", credentials, options)

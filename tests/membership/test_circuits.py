@@ -13,9 +13,9 @@ from covey.limits import MIB
 from covey.mesh.link import Link
 from covey.v1.mesh_pb2 import Frame, Hello
 from covey.v1.relay_pb2 import CircuitOpening, CircuitPart, RelayOffer
-from covey_node.membership.relays import carrying
+from covey_node.membership.relays import carrying, circuits
 from covey_node.membership.relays.carrying import Relay
-from covey_node.membership.relays.circuits import BULK_WINDOW_BYTES, Circuits
+from covey_node.membership.relays.circuits import BULK_WINDOW_BYTES, MAX_PIECE_BYTES, Circuits
 from covey_node.membership.relays.search import RelaySearch
 from tests.simulation.timeless import TimelessLoop
 
@@ -89,6 +89,12 @@ def _has_frames(near, far):
 DATA = random.Random(0).randbytes(3 * MIB)
 
 
+@pytest.fixture
+def unpaced(monkeypatch):
+    """Every sender uses all its credit at once."""
+    monkeypatch.setattr(circuits, "LEAST_IN_FLIGHT_BYTES", BULK_WINDOW_BYTES)
+
+
 @pytest.mark.parametrize("bulk", [False, True])
 async def test_bytes_arrive_whole_in_both_directions_and_ahead_of_the_close(bulk):
     star = Star()
@@ -115,7 +121,7 @@ async def test_two_ends_that_close_at_once_do_not_wait_for_each_other():
     assert near.endings == star.b.taken[0].endings == [""] and not star.r.relay.carried
 
 
-async def test_a_slow_reader_stalls_only_its_own_circuit_and_the_relay_holds_one_window():
+async def test_a_slow_reader_stalls_only_its_own_circuit_and_the_relay_holds_one_window(unpaced):
     star = Star()
     ends = [star.a.dial("b"), star.a.dial("b")]
     await star.carry()
@@ -132,19 +138,41 @@ async def test_a_slow_reader_stalls_only_its_own_circuit_and_the_relay_holds_one
     assert slow.data == DATA
 
 
-async def test_a_link_that_takes_nothing_leaves_one_window_at_the_relay():
+async def test_a_link_that_takes_nothing_leaves_one_window_at_the_relay(unpaced):
     star = Star()
     star.a.dial("b").circuit.write(DATA)
     await star.carry(but=[("r", "b")])
     assert star.held_bytes() == BULK_WINDOW_BYTES
 
 
-async def test_another_message_waits_for_one_piece_of_a_bundle():
+async def test_another_message_waits_for_one_piece_of_a_bundle(unpaced):
     star = Star()
     star.a.dial("b").circuit.write(DATA)
     star.a.links["r"].send(Frame(acknowledged=7))
     (frame,) = await star.a.links["r"].next_frames()
-    assert frame.acknowledged == 7 and sum(len(part.data) for part in frame.circuits) == BULK_WINDOW_BYTES // 4
+    assert frame.acknowledged == 7 and sum(len(part.data) for part in frame.circuits) == MAX_PIECE_BYTES
+
+
+@pytest.mark.parametrize("bytes_per_s", [30_000, 300_000])
+def test_a_bundle_fills_a_slow_line_but_only_for_about_a_second(bytes_per_s):
+    async def main():
+        star, arrived, waits_s = Star(), 0, []
+        near = star.a.dial("b")
+        await star.carry()
+        (far,) = star.b.taken
+        far.reads = False
+        near.circuit.write(DATA)
+        await star.carry()
+        for _ in range(100):
+            await asyncio.sleep(0.1)
+            far.circuit.passed_on(size := min(len(far.data) - arrived, bytes_per_s // 10))
+            arrived += size
+            await star.carry()
+            waits_s.append((len(far.data) - arrived) / bytes_per_s)
+        assert arrived > 9 * bytes_per_s and max(waits_s) < 1.5
+
+    with asyncio.Runner(loop_factory=TimelessLoop) as runner:
+        runner.run(main())
 
 
 @pytest.mark.parametrize("fault", [{"data": bytes(BULK_WINDOW_BYTES + 1)}, {"credit": 1}], ids=["data", "credit"])

@@ -15,6 +15,7 @@ from covey_node.clock import Clock
 from covey_node.users.callers import OWNER, Caller
 from tests.app.in_process import serving
 from tests.cluster import SH, Cluster, free_address, until, until_linked, until_task
+from tests.dashboard.browser import Tab, text_of
 from tests.worktrees.repos import SANDBOXED_SH, Repo
 
 LAPTOP = {"listen": {"mesh": "off"}, "workers": {"sh": SH, "boxed": SANDBOXED_SH}}
@@ -35,7 +36,8 @@ async def until_through(client, name, relay):
 def mesh(tmp_path_factory):
     """Their homes are longer than the path of a socket may be."""
     cluster = Cluster(tmp_path_factory.mktemp("cluster") / ("long " * 30).strip())
-    yield cluster.mesh(hub={"workers": {"sh": SH}}, one=LAPTOP, two=LAPTOP)
+    with_dashboard = LAPTOP | {"listen": {"mesh": "off", "http": free_address()}}
+    yield cluster.mesh(hub={"workers": {"sh": SH}}, one=with_dashboard, two=LAPTOP)
     cluster.close()
 
 
@@ -57,11 +59,16 @@ async def test_two_such_nodes_share_work_through_a_third_and_open_no_port(mesh):
         assert "relayed" not in [task.task_id for task in (await at_hub.list_tasks()).tasks]
     for node in (one, two):
         listening = [end for end in psutil.Process(node.process.pid).net_connections() if end.status == "LISTEN"]
-        assert [str(end.laddr.port) for end in listening] == [node.listen["api"].partition(":")[2]]
+        assert {"{}:{}".format(*end.laddr).removeprefix("::ffff:") for end in listening} == set(
+            node.listen.values()
+        ) - {"off"}
     assert not (hub.home / "sockets").exists()
 
 
-def test_the_list_of_peers_and_doctor_show_the_way(mesh):
+async def test_the_list_of_peers_doctor_and_the_map_show_the_way(mesh):
+    async with (tab := Tab(mesh[1])).session:
+        await tab.sign_in((mesh[1].home / "owner.token").read_text().strip())
+        assert "Through hub : two" in text_of(await tab.page(""))
     assert ["two", "connected", "through", "hub"] in [
         line.split()[:4] for line in mesh[1].covey("peer", "list").stdout.splitlines()
     ]

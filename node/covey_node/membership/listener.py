@@ -10,7 +10,7 @@ from urllib.parse import unquote
 import grpc
 
 from covey.errors import InvalidSettings
-from covey.transport import SERVER_OPTIONS, certificate_pem
+from covey.transport import RELAYED_SERVER_OPTIONS, SERVER_OPTIONS, certificate_pem
 from covey_node.membership.crowd import Crowd
 from covey_node.membership.identity import Identity
 from covey_node.membership.settings import OFF, local_address, split_address
@@ -61,8 +61,8 @@ class Listener:
             self._crowd.admit(self._port, host.strip("[]"), int(port), holder, tls=True)
 
     async def serve_also_at(self, path: str) -> grpc.aio.Server:
-        """The same services behind a Unix socket, also while the port is off. The caller stops it."""
-        server = grpc.aio.server(options=SERVER_OPTIONS)
+        """The same services behind a Unix socket for circuits, also while the port is off. The caller stops it."""
+        server = grpc.aio.server(options=RELAYED_SERVER_OPTIONS)
         for add_service in self.services:
             add_service(server)
         server.add_secure_port(f"unix:{path}", self._credentials())

@@ -1,10 +1,13 @@
 """Circuits: streams of bytes on a direct link, each with a window of credit. It does no I/O.
 
 A side sends only what the other has given credit for, so a slow reader stalls its own circuit and nothing else. A
-circuit has at most one piece in the link's queue, so other messages wait for that and not for all that it has to send.
+circuit has at most one piece in the link's queue, and on the line only about what that has carried in the last second.
+So the link's other messages, and its pings, wait about a second behind a bundle on a slow line.
 """
 
+import asyncio
 import itertools
+import math
 from collections.abc import Callable
 from typing import Protocol
 
@@ -17,6 +20,10 @@ from covey_node.membership.links import Links
 
 SINCE_PROTOCOL = 2
 LINK_WINDOW_BYTES, BULK_WINDOW_BYTES = 64 * KIB, 512 * KIB
+MAX_PIECE_BYTES = 64 * KIB
+# Credit goes back this much at a time, so that small messages cause none. Twice as much may always be on its way.
+_CREDIT_STEP_BYTES, LEAST_IN_FLIGHT_BYTES = 8 * KIB, 16 * KIB
+_PACE_S = 1.0
 _MAX_REASON_CHARACTERS = 300
 
 
@@ -43,10 +50,12 @@ class Circuit:
         self.reason = ""
         self._id, self._forget = circuit_id, forget
         self.window_bytes = BULK_WINDOW_BYTES if bulk else LINK_WINDOW_BYTES
-        self._piece_bytes = self.window_bytes // 4
+        self._piece_bytes = min(self.window_bytes // 4, MAX_PIECE_BYTES)
         # What this side may still send, what the other may, and the credit that is due to the other.
         self._credit = self._granted = self.window_bytes
         self._owed = 0
+        # The credit that has come, each bit counting less as it ages, and when the last came.
+        self._pace_bytes, self._paced_at = 0.0, 0.0
         self._unsent = bytearray()
         self._is_closing = self._is_queued = False
 
@@ -77,7 +86,11 @@ class Circuit:
     def receive(self, part: CircuitPart) -> None:
         data = part.data
         self._granted -= len(data)
-        self._credit += part.credit
+        if part.credit:
+            self._credit += part.credit
+            now = asyncio.get_running_loop().time()
+            self._pace_bytes = self._pace_bytes * math.exp((self._paced_at - now) / _PACE_S) + part.credit
+            self._paced_at = now
         if self._granted < 0 or self._credit > self.window_bytes:
             self.abort("a circuit has overrun its window")
             return
@@ -98,9 +111,13 @@ class Circuit:
             self._forget(self._id)
             self.end.ended(reason)
 
+    @property
+    def _room_bytes(self) -> int:
+        most_in_flight = min(max(int(self._pace_bytes), LEAST_IN_FLIGHT_BYTES), self.window_bytes)
+        return max(most_in_flight - (self.window_bytes - self._credit), 0)
+
     def _queue(self) -> None:
-        # Credit goes back a piece at a time, so that small messages cause none.
-        is_due = (self._credit if self._unsent else self._is_closing) or self._owed >= self._piece_bytes
+        is_due = (self._room_bytes if self._unsent else self._is_closing) or self._owed >= _CREDIT_STEP_BYTES
         if is_due and not (self._is_queued or self.is_over):
             self._is_queued = True
             self.link.send_later(self._next_frame, self._piece_bytes)
@@ -109,7 +126,7 @@ class Circuit:
         self._is_queued, frame = False, Frame()
         if self.is_over:
             return frame
-        size_bytes = min(len(self._unsent), self._credit, self._piece_bytes)
+        size_bytes = min(len(self._unsent), self._room_bytes, self._piece_bytes)
         part = frame.circuits.add(id=self._id, data=bytes(self._unsent[:size_bytes]), credit=self._owed)
         del self._unsent[:size_bytes]
         self._credit, self._granted, self._owed = self._credit - size_bytes, self._granted + self._owed, 0
