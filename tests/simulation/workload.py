@@ -92,7 +92,7 @@ class Workload:
             request = wire.WaitTaskRequest(task_id=task_id, timeout_s=3)
             if (task := (await self.insist(origin, caller, "WaitTask", request)).task).state in ENDINGS:
                 return task
-            for need in task.attention:
+            for need in (need for need in task.attention if need.kind != "unreachable"):
                 with contextlib.suppress(errors.NotFound):
                     await self.insist(origin, caller, "WaiveTask", wire.TaskRequest(task_id=need.task_id))
 
