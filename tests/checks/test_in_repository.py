@@ -1,11 +1,13 @@
 """The checks of a repository's `.covey.toml`, on nodes whose settings say nothing of them."""
 
 import asyncio
+import shlex
 
 import pytest
 
 from tests.checks import parts
 from tests.checks.parts import statuses
+from tests.cluster import until, until_task
 from tests.worktrees.repos import Repo
 
 UNIT = {"name": "unit", "command": ["sh check.sh"], "attempts": 1}
@@ -62,7 +64,8 @@ async def test_a_file_that_the_worker_adds_is_welcome_and_judges_nothing(client,
     assert await verdicts(client, await client.run("coder@a", script, **repo.worktree)) == [("unit", False, "accepted")]
 
 
-_TAMPER = "sed -i 's/sh check.sh/true/' .covey.toml; git -c user.name=a -c user.email=a@b commit -qam easier"
+_COMMIT = "git -c user.name=a -c user.email=a@b commit -qam easier"
+_TAMPER = f"sed -i 's/sh check.sh/true/' .covey.toml; {_COMMIT}"
 
 
 async def test_a_turn_cannot_choose_its_childs_checks(client, repo):
@@ -73,10 +76,29 @@ async def test_a_turn_cannot_choose_its_childs_checks(client, repo):
     assert await statuses(client, await client.wait("heir")) == [("rejected", "exit_status")]
 
 
-async def test_nor_can_a_turn_in_a_workspace(client, folder):
-    declare(Repo(folder / "led", {"check.sh": "false"}))
-    await client.run("lead@a", f"{_TAMPER}; covey task send reviewer@a --worktree --id ward 'touch x'")
-    assert await statuses(client, await client.wait("ward")) == [("rejected", "exit_status")]
+async def test_nor_can_any_turn_in_a_workspace_until_the_user_has_committed_there(client, folder):
+    led = Repo(folder / "led", {"check.sh": "false", "rules": ""})
+    declare(led, UNIT | {"base_tests": ["check.sh"], "protected": ["rules"]})
+
+    async def child_of(script, name):
+        await client.run("lead@a", f"{script}; covey task send reviewer@b --worktree --id {name} 'touch x'")
+        task = await until_task(client, name, lambda task: task.attention or task.ended_at)
+        await client.cancel(name)
+        return task.reason_code or task.verification.label
+
+    async def has_heard_of_the_failure():
+        """In a turn, and a commit that is made during one counts as the worker's."""
+        alerts = [task for task in (await client.list_tasks(worker="lead")).tasks if task.kind == "alert"]
+        return len(alerts) == 2 and all(task.ended_at for task in alerts)
+
+    assert await child_of(_TAMPER, "ward") == "exit_status"
+    assert await child_of(f"echo true > check.sh; {_COMMIT}", "weakened") == "needs_approval"
+    assert await child_of(f"echo lax > rules; {_COMMIT}", "by-a-later-task") == "protected_path"
+    await until(client, has_heard_of_the_failure)
+    led.commit({"seen": ""})
+    assert await child_of(f"touch honest; git add .; {_COMMIT}", "as-the-user-has-it") == "verified"
+    led.commit({"seen": "again"})
+    assert await child_of(f"echo : > check.sh; {_COMMIT} --amend", "rewritten") == "unchecked"
 
 
 async def test_a_stacked_task_has_the_checks_and_old_tests_from_before_the_work_below_it(client, repo):
@@ -141,10 +163,63 @@ async def test_work_from_before_the_file_does_not_take_it_from_a_task_that_merge
     assert await statuses(client, task) == [("rejected", "exit_status")]
 
 
-async def test_go_keeps_its_caches_over_a_rejection_but_nothing_that_the_rejected_work_did_to_them(client, repo):
-    declare(repo, UNIT | {"command": ['mkdir -p "$GOCACHE"; echo $(ls "$GOCACHE"); sh check.sh'], "attempts": 3})
-    repo.commit({"check.sh": 'touch "$GOCACHE/base"; false'})
-    spoil = """echo 'rm -f "$GOCACHE/base"; touch "$GOCACHE/spoilt"; exit %d' > check.sh"""
-    task = await client.run("reviewer@a", "\n".join(spoil % status for status in (1, 2, 0)), **repo.worktree)
-    found = [await client.checks.output(each.id, "command-0") for each in await client.checks.decisions(task.task_id)]
-    assert found == [b"\n", b"base\n", b"base\n"]
+async def test_no_candidate_leaves_anything_in_the_caches_and_a_run_on_the_users_commit_fills_them(client, repo):
+    download = 'mkdir -p "$GOCACHE/a"; cd "$GOCACHE"; echo $(ls) $(cat a/tool); cd "$OLDPWD"; sh check.sh'
+    declare(repo, UNIT | {"command": [download]})
+    fill = 'cd "$GOCACHE"; test -e large || { head -c 2000000 /dev/zero > large; echo fair > a/tool; }'
+    repo.commit({"check.sh": fill})
+    spoil = f"{fill}; touch -r a/tool new; echo foul > a/tool; touch -r new a/tool; rm large; head -c 2M /dev/zero > x"
+    spoil = f"echo {shlex.quote(spoil)} > check.sh"
+    first = await client.run("reviewer@a", spoil, **repo.worktree)
+    # The second stands on the first, whose code is then in its base, and runs there when it fails.
+    second = await client.run("reviewer@a", "echo false >> check.sh", after=[first.task_id], **repo.worktree)
+    tasks = [first, second, await client.run("reviewer@a", spoil, **repo.worktree)]
+    tasks += await asyncio.gather(*(client.run("reviewer@a", f"touch {name}", **repo.worktree) for name in "xy"))
+    assert [task.verification.label for task in tasks] == ["verified", "failed", "verified", "verified", "verified"]
+    seen = [await client.checks.output(task.verification.decision_id, "command-0") for task in tasks]
+    assert [output.splitlines()[-1] for output in seen] == [b"a", *[b"a large fair"] * 4]
+
+
+async def test_work_that_breaks_the_setup_goes_back_unless_that_fails_on_the_base_too(client, repo):
+    setup = 'test ! -e "$COVEY_CHECK_CACHE/down" && mkdir -p .venv && sh install.sh'
+    check = {"setup": setup, "command": [".venv/runner", '! test -e outage || touch "$COVEY_CHECK_CACHE/down"']}
+    declare(repo, UNIT | check | {"attempts": 3})
+    repo.commit({"install.sh": "ln -s /bin/true .venv/runner"})
+    turns = (
+        "echo 'echo no such package; false' > install.sh\n: > install.sh\ngit checkout main install.sh; touch outage"
+    )
+    task = await client.run("reviewer@a", turns, **repo.worktree)
+    assert await statuses(client, task) == [*[("rejected", "setup_failed")] * 2, ("accepted", "")]
+    assert "> no such package" in await client.output(task.task_id)
+    task = await client.run("reviewer@a", "touch x", **repo.worktree)
+    assert await statuses(client, task) == [("blocked", "setup_failed")]
+
+
+@pytest.mark.parametrize("on", ["origin", "executor"])
+async def test_a_merge_of_unfinished_and_newer_work_is_held_to_the_users_newest_files(client, repo, on):
+    declare(repo, UNIT | {"protected": ["check.sh", "rules"], "on": on})
+    repo.commit({"rules": "kept"})
+    failed = await client.run("reviewer@a", "echo lax > rules", **repo.worktree)
+    repo.commit({"check.sh": "grep good answer"})
+    newer = await client.run("reviewer@a", GOOD, **repo.worktree)
+    on_top = {"base": failed.task_id, "after_any": [failed.task_id], "after": [newer.task_id], "repository": repo.path}
+    lax, mended = await asyncio.gather(
+        *(client.run("reviewer@b", script, **on_top) for script in ("touch x", "printf kept > rules"))
+    )
+    assert "'rules' was changed" in lax.reason and "check.sh" not in lax.reason
+    assert mended.verification.label == "verified"
+
+
+async def test_a_parent_cannot_change_what_a_nodes_profile_protects_for_its_child(client, repo):
+    script = f"echo true > check.sh; {_COMMIT}; covey task send coder@a --worktree --id profiled 'touch x'"
+    await client.run("reviewer@a", script, **repo.worktree)
+    assert (await statuses(client, await client.wait("profiled")))[0] == ("rejected", "protected_path")
+
+
+@pytest.mark.parametrize("node", ["a", "b"])
+async def test_files_from_a_repository_that_a_worker_made_protect_nothing_and_verify_nothing(client, node):
+    make = f"cd $COVEY_SESSION_DIR; git init -q own; cd own; touch answer check.sh; git add .; {_COMMIT}"
+    await client.run("reviewer@a", f"{make}; covey task send coder@{node} --worktree --id own-{node} 'touch x'")
+    task = await client.wait(f"own-{node}")
+    assert (task.outcome, task.verification.label) == ("completed", "unchecked")
+    assert task.verification.reason.startswith("unit passes, but a worker chose the commit")

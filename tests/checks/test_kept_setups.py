@@ -101,7 +101,7 @@ async def test_an_install_that_builds_from_sources_is_run_again_when_they_change
 
 
 @needs_npm
-async def test_an_install_is_run_again_once_what_it_downloaded_beside_the_copy_is_gone(client, repo):
+async def test_an_install_is_run_again_once_what_it_downloaded_beside_the_copy_is_gone(client, nodes, repo):
     browser, setup = '"$XDG_CACHE_HOME/browser"', "npm install --offline --no-audit"
     repo.commit(
         {
@@ -112,6 +112,8 @@ async def test_an_install_is_run_again_once_what_it_downloaded_beside_the_copy_i
     )
     assert await tried(client, repo, "true", setup) == ("accepted", False)
     assert await tried(client, repo, "false", setup) == ("rejected", True)
+    for caches in nodes[0].home.glob("tool-caches/*/checks/*/master/*/browser"):
+        shutil.rmtree(caches.parents[2])
     assert await tried(client, repo, f"test -e {browser}", setup) == ("accepted", False)
 
 
@@ -154,3 +156,19 @@ def test_the_installs_at_the_start_of_a_setup_are_told_from_the_rest(setup, inst
 )
 def test_a_setup_that_may_do_more_than_fill_the_copy_is_not_kept(setup):
     assert parts_of(setup) is None
+
+
+async def test_the_spare_is_made_while_the_first_check_runs_and_goes_if_that_rejects(client, nodes, repo):
+    shelf = nodes[0].home / "checks/setups"
+    before = set(shelf.glob("*"))
+    setup = f"{VENV}-early"
+    gate = 'mkfifo "$COVEY_CHECK_CACHE/early"; read _ < "$COVEY_CHECK_CACHE/early"; false'
+    trying = asyncio.create_task(tried(client, repo, gate, setup))
+    # The node tells nobody.
+    async with asyncio.timeout(60):
+        while not (list(shelf.glob("*/spare/.venv-early")) and (gates := list(shelf.parent.glob("caches/*/*/early")))):
+            await asyncio.sleep(0.05)
+        await asyncio.to_thread(gates[0].write_text, "\n")
+        assert await trying == ("rejected", False)
+        while set(shelf.glob("*")) - before:
+            await asyncio.sleep(0.05)

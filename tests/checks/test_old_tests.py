@@ -197,11 +197,29 @@ async def test_a_test_that_unfinished_work_has_hidden_is_missed_in_the_work_on_t
     await client.cancel(task.task_id)
 
 
-async def test_a_run_on_the_base_that_was_killed_is_made_again_for_the_next_task(client, repo):
-    killed_once = 'test -e skip -o -e x || ! mkdir "$COVEY_CHECK_CACHE/once" || exit 137; sh run.sh'
-    declare(repo, UNIT | {"command": killed_once}, **GREEN)
-    first = await client.run("reviewer@a", "touch x", **repo.worktree)
-    assert any("status 137" in notice for notice in first.notices)
-    task = await client.send("reviewer@a", "echo two > skip", **repo.worktree)
-    assert (await until_asked(client, task)).text.endswith("no longer runs: two")
-    await client.cancel(task.task_id)
+@pytest.mark.parametrize("ending", ["sh run.sh; exit 137", "exit 1"])
+async def test_a_run_on_the_base_that_did_not_finish_clears_no_task_and_is_made_again(client, repo, ending):
+    cut_once = f'test -e skip || ! mkdir "$COVEY_CHECK_CACHE/once" || {{ rm tests/a.t; {ending}; }}; sh run.sh'
+    declare(repo, UNIT | {"command": cut_once}, **GREEN)
+    for why in ("nothing shows that all its tests still run", "no longer runs: two"):
+        task = await client.send("reviewer@a", "echo two > skip", **repo.worktree)
+        assert (await until_asked(client, task)).text.endswith(why)
+        await client.cancel(task.task_id)
+
+
+async def test_a_conflict_that_keeps_the_base_from_running_is_resolved_without_a_question(client, repo):
+    declare(repo, UNIT | {"command": "! grep '^<' code && sh run.sh"}, **GREEN | {"code": ""})
+    after = [(await client.send("reviewer@a", f"echo {name} > code", **repo.worktree)).task_id for name in "xy"]
+    task = await client.run("reviewer@a", "sed -i '/^[<=>]/d' code", after=after, **repo.worktree)
+    assert task.verification.label == "verified"
+
+
+async def test_with_no_report_an_old_test_file_may_grow_or_change_but_not_shrink(client, repo):
+    declare(repo, UNIT | {"command": ["sh -e tests/t.sh"], "report": None}, **{"tests/t.sh": "true\ntrue\n"})
+    honest, fewer = [
+        await client.send("reviewer@a", f"sed -i '{edit}' tests/t.sh", **repo.worktree)
+        for edit in ("1s/$/ # Why./; 2a test -e answer", "2d")
+    ]
+    assert (await client.wait(honest.task_id)).verification.label == "verified"
+    assert "it shortens 'tests/t.sh'" in (await until_asked(client, fewer)).text
+    await client.cancel(fewer.task_id)

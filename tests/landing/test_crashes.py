@@ -6,25 +6,26 @@ from tests.checks.parts import acceptance, await_start, coder, gated_profile, le
 from tests.landing.kit import App, states
 
 
-async def test_a_check_that_a_kill_cuts_off_runs_once_more_but_not_for_ever(cluster, tmp_path):
+async def test_a_check_that_kills_cut_off_runs_again_but_not_for_ever(cluster, tmp_path):
     app, cache = App(tmp_path / "app"), tmp_path / "cache"
     profiles = acceptance(gated_profile("gated", cache))
     a, _ = cluster.mesh(a={"task_acceptance": profiles}, b={"workers": {"gated": coder("gated")}})
     async with a.client() as owner:
 
-        async def checked_again_after_a_kill(name):
-            task = await owner.send("gated@b", f"echo ran >> {name}", task_id=name, land=True, **app.worktree)
-            await asyncio.to_thread(await_start, cache)
-            await a.restart()
-            await asyncio.to_thread(await_start, cache)
+        async def killed(name, times, **options):
+            prompt = f"case $COVEY_TASK_ID in *.2) exit 1;; esac; echo ran >> {name}"
+            task = await owner.send("gated@b", prompt, task_id=name, land=True, **options, **app.worktree)
+            for _ in range(times):
+                await asyncio.to_thread(await_start, cache)
+                await a.restart()
             return task
 
-        await checked_again_after_a_kill("once")
+        await killed("twice", 2, best_of=2)
+        await asyncio.to_thread(await_start, cache)
         await asyncio.to_thread(let_pass, cache)
-        assert states(await owner.landings.wait(["once"])) == {"once": "landed"}
+        assert states(await owner.landings.wait(["twice"])) == {"twice": "landed"}
 
-        twice = await checked_again_after_a_kill("twice")
-        await a.restart()
-        assert states(await owner.landings.wait(["twice"])) == {"twice": "left_out"}
-        assert (await statuses(owner, twice))[-1] == ("interrupted", "restart")
-    assert app.files() == {"once"} and app.git("show", "main:once") == "ran"
+        always = await killed("always", 5)
+        assert states(await owner.landings.wait(["always"])) == {"always": "left_out"}
+        assert (await statuses(owner, always))[-1] == ("interrupted", "restart")
+    assert app.files() == {"twice"} and app.git("show", "main:twice") == "ran"

@@ -8,6 +8,7 @@ WORKERS = {
     "plain": coder("plain", concurrency=8),
     "checked": coder("checked", concurrency=8),
     "reviewer": {"command": ["sh", "-c", _REVIEW], "role": "reviewer", "users": ["*"], "persistent": False},
+    "hasty": {"command": ["sh", "-c", f"sleep .3; {_REVIEW}"], "timeout_s": 0.1, "persistent": False},
     "shell": {"command": ["sh"], "empty_ok": True, "users": ["*"], "persistent": True},
     "closer": {"command": ["sh"], "empty_ok": True, "users": ["*"], "persistent": True, "closing_turn": True},
 }

@@ -158,6 +158,16 @@ async def test_the_user_sends_back_and_chooses_among_the_candidates_of_a_stacked
     assert repo.read(task, "y").split() == list("123456789") * 2
 
 
+async def test_the_task_fails_when_a_recheck_leaves_its_user_nothing_to_choose(client, repo):
+    declare(repo, {"name": "once", "command": ['test ! -e x || mkdir "$COVEY_CHECK_CACHE/passed"']})
+    task = await client.send("plain@a", by_number("touch x", "exit 1"), best_of=2, review="me", repository=repo.path)
+    await until_asked(client, task.task_id)
+    await client.checks.recheck(f"{task.task_id}.candidate-1.1")
+    task = await client.wait(task.task_id)
+    assert (task.state, task.reason_code, verdicts(task)) == ("failed", "no_candidate", ["failed"] * 2)
+    assert (task.review.status, list(task.attention)) == ("no_verdict", [])
+
+
 async def test_cancelling_stops_every_candidate_and_a_retry_does_not_settle_for_the_quickest(client, repo):
     prompt = "case $COVEY_TASK_ID in *-1.[23]) sleep 600;; *-2.2) seq 1 > x;; *) seq 2 > x;; esac"
     task = await client.send("plain", prompt, best_of=3, repository=repo.path)

@@ -220,3 +220,11 @@ async def test_a_killed_origin_starts_no_second_review_and_still_waits_for_its_u
         ended = [await client.wait(task_id) for task_id in ("by-far", "by-me", "by-near")]
     assert [task.state for task in ended] == ["completed", "completed", "interrupted"]
     assert (tmp_path / "runs").read_text() == "begun\n"
+
+
+async def test_a_retry_gives_a_review_that_timed_out_the_new_limit(client, repo):
+    plan = "tasks: {read-slowly: {worker: plain@b, prompt: date > x, review: hasty@a}}"
+    await client.send_plan(parse_plan(plan, default_id="long-read"), repository=repo.path)
+    assert (await client.plans.wait("long-read")).rows[0].needs.action.endswith(" --timeout SPAN")
+    await client.plans.retry("long-read", timeout_s=600)
+    assert (await client.plans.wait("long-read")).succeeded

@@ -40,8 +40,8 @@ _SPARED = (
     *("shortage.py", "shortages.py"),
     # What cannot be removed is put aside, and removed later.
     *("trash.py", "removing.py"),
-    # A cache that cannot be marked as sound is fetched anew, and a stream that ends early is asked for again.
-    *("caching.py:keep", "spool.py:chunks"),
+    # A cache that cannot be copied is fetched anew, and a stream that ends early is asked for again.
+    *("caching.py", "mirroring.py", "spool.py:chunks"),
     # Until it is known whether there is a sandbox, work is started in one.
     *("sandbox.py:bubblewrap_fault", "levels.py"),
     # A command that gets no cgroup is held by rlimits, and a group that cannot be read is only removed.

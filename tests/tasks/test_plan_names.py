@@ -37,11 +37,17 @@ async def test_a_second_plan_with_a_taken_id_keeps_all_its_tasks_under_its_own(c
             await covey.get(wrong)
 
 
-async def test_a_plan_that_has_its_bare_ids_keeps_them(covey):
-    await covey.send_plan(plan(**DOCS))
-    await covey.send("py@a", OK, task_id="taken")
-    with pytest.raises(errors.TaskIdConflict, match="taken"):
-        await covey.send_plan(plan(**DOCS, taken={"prompt": OK}), revise=True)
+async def test_a_plan_keeps_its_bare_ids_and_a_revision_renames_only_those_that_are_taken(covey):
+    await covey.send_plan(plan("p", **DOCS))
+    await covey.send_plan(plan("other", taken={"prompt": FAIL}))
+    tasks = DOCS | {"taken": {"prompt": OK, "after": ["docs"]}, "free": {"prompt": OK, "after": ["taken"]}}
+    reply = await covey.send_plan(plan("p", **tasks), revise=True)
+    assert (ids(reply), reply.added) == (["docs", "p/taken", "free"], ["p/taken", "free"])
+    assert (await covey.plans.wait("p")).succeeded
+    again = await covey.send_plan(plan("p", **tasks))
+    assert ids(again) == ids(reply) and not again.added
+    (late,) = (await covey.send_plan(plan("p", late={"prompt": OK, "after": ["taken"]}), revise=True)).tasks
+    assert (late.task_id, late.after) == ("late", ["p/taken"])
 
 
 @pytest.mark.parametrize("count", [1, 101])

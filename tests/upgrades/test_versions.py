@@ -14,9 +14,11 @@ from covey_node.membership import links
 from covey_node.store.migrate import FORMAT_VERSION
 from tests.app.in_process import serving
 from tests.app.kit import PlainPeer
+from tests.checks.parts import acceptance, coder, declare
 from tests.cluster import Node, python_worker, until, until_linked, until_task
 from tests.delegation.test_grants import after, delegating, leaving
 from tests.upgrades.test_work_in_flight import released  # noqa: F401
+from tests.worktrees.repos import Repo
 
 ECHO = {"workers": {"echo": python_worker("echo")}}
 
@@ -178,6 +180,21 @@ async def test_a_released_node_is_no_relay_and_no_end_until_it_is_upgraded(clust
         hub.kill()
         await until_linked(client, "laptop", connected=False)
         assert [peer.name for peer in await client.peers() if peer.connected] == ["first"]
+
+
+@pytest.mark.system
+async def test_a_child_that_a_released_node_sends_is_not_verified_without_the_checks(cluster, released, tmp_path):  # noqa: F811
+    declare(repo := Repo(tmp_path / "repo"), {"name": "unit", "command": ["test ! -e bad"]})
+    sender = {"coder": coder(sandbox="off", env={"PYTHONPATH": released})}
+    lenient = {"task_acceptance": acceptance({"name": "lenient", "command": ["true"]})}
+    a, _ = cluster.mesh(
+        a={"workers": {"coder": coder()}} | lenient, old={"workers": sender, "env": {"PYTHONPATH": released}}
+    )
+    async with a.client() as owner:
+        root = await owner.run("coder@old", "covey task send coder@a --worktree --id kid 'touch bad'", **repo.worktree)
+        assert ".covey.toml judges none of its children, whatever their label: old is too old" in root.notices
+        found = (await owner.wait("kid")).verification
+    assert found.label == "unchecked" and found.reason.endswith("the checks in .covey.toml were not run")
 
 
 async def knows_grants(client, name):

@@ -187,3 +187,13 @@ async def test_a_tasks_own_start_goes_before_the_default_and_merged_changes_coun
     task = await client.run("sh@a", prompt_file=prompt, after=["clean", "drafted"], **repo.worktree)
     assert (await client.get("clean")).report.split() == ["a.txt", "made"]
     assert (task.report.split(), task.notices) == (["a.txt", "draft", "made"], [])
+
+
+async def test_a_head_on_another_line_is_left_out_with_a_notice(client, repo):
+    repo.commit({"draft": ""})
+    below = await client.run("sh@a", "touch x", **repo.worktree)
+    repo.git("reset", "-q", "--hard", "HEAD^")
+    head = repo.commit({"mine": ""})
+    task = await client.run("sh@a", "ls", after=[below.task_id], **repo.worktree)
+    assert task.report.split() == ["a.txt", "draft", "x"]
+    assert task.notices == [f"it starts without HEAD ({head[:12]}), since the work of {below.task_id} began elsewhere"]

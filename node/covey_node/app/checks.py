@@ -19,6 +19,7 @@ from covey_node.checks.setups.shelf import Shelf
 from covey_node.checks.sourcing import Sourcing
 from covey_node.checks.trials import Trials
 from covey_node.checks.venues import Venues
+from covey_node.checks.workspace_heads import WorkspaceHeads
 from covey_node.operations.checks import CheckOperations
 from covey_node.operations.rechecking import Rechecking
 from covey_node.operations.trying import Trying
@@ -34,8 +35,7 @@ class Checks(NamedTuple):
 
 def install(core: Core, worktrees: Worktrees) -> Checks:
     store, live, transfers, checkouts = core.store, core.settings, worktrees.transfers, worktrees.checkouts
-    sourcing = Sourcing(store)
-    worktrees.bases.settle_checks = sourcing.settle
+    worktrees.bases.settle_checks = Sourcing(store).settle
     worktrees.turns.set_up_for_checks = preparing.set_up
     profiles = Profiles(
         core.folders,
@@ -77,5 +77,5 @@ def install(core: Core, worktrees: Worktrees) -> Checks:
             examiner,
         )
     )
-    remote = RemoteChecks(core.lifecycle, core.catalog, core.workers, profiles)
-    return Checks(Sealing(store, core.host, profiles, line, sourcing), judge, remote, trials, profiles)
+    remote = RemoteChecks(core.lifecycle, core.catalog, core.workers, profiles, core.mesh.versions.knows_no_grants)
+    return Checks(Sealing(store, core.host, profiles, line, WorkspaceHeads(store)), judge, remote, trials, profiles)

@@ -45,7 +45,7 @@ def install(core: Core, worktrees: Worktrees, checks: Checks) -> Entering:
         store, core.clock, stores, worktrees.spool, bases, entering, Tips(store, stores, kept), lander, testing.covers
     )
     expiry = Expiry("landings", "ended_at", lambda: core.settings.current.tasks.keep_days, records.forget)
-    checks.judge.is_to_land = entering.is_needed
+    checks.judge.is_to_land = entering.is_awaited
     worktrees.stacking.landed_as = records.landed_as
     kept.stir = lander.stir
     kept.on_ended += [tidying.ended, partial(core.pruning.expect, expiry)]

@@ -118,7 +118,9 @@ def wire(
     )
 
     # At the origin: each corrects the executor's word on what is not the executor's to say, before it is copied.
-    core.origin.vetting.are(worktrees.fetching.vet, UnlessPlain(records.vet), remote.vet)
+    core.origin.vetting.are(
+        worktrees.fetching.vet, UnlessPlain(records.vet), remote.vet, UnlessPlain(checks.remote.note_children)
+    )
 
     # Its user or its parent wants it stopped, and whoever holds it is to end it.
     core.stopping.asked.are(
@@ -156,6 +158,7 @@ def wire(
         UnlessPlain(worktrees.stacking.ended),
         UnlessPlain(reviews.throwaways.ended),
         UnlessPlain(reviews.contests.ended),  # a candidate's verdict and cost; the losers' checkouts go
+        UnlessPlain(reviews.choosing.candidate_ended),
     )
 
     # Its user moves it. An open attempt ends on the way, and only those hear of that who would hold on to it.

@@ -36,7 +36,8 @@ def install(core: Core, worktrees: Worktrees) -> Reviews:
     throwaways = Throwaways(store, core.shortages, worktrees.checkouts, core.origin, core.executor, core.outbox)
     contests = Contests(life, core.intake, core.stages, kept, throwaways)
     choosing = Choosing(
-        store.reader, life, worktrees.stores, sides, contests, reviewers, kept, lambda: core.settings.current.tasks
+        *(store.reader, life, core.stages, worktrees.stores, sides, contests, reviewers, kept),
+        lambda: core.settings.current.tasks,
     )
     core.receiver.handlers["discard"] = throwaways.receive
     consenting = Consenting(kept, verdicts.answered)

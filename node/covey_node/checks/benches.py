@@ -42,6 +42,12 @@ def cache_name(case: Case, lane: int) -> str:
     return caches_of(case)[1] + (f".{lane}" if lane else "")
 
 
+def downloads_name(case: Case) -> str:
+    """Of its toolchains' caches. A profile may cover many repositories and workspaces, and they share none."""
+    source = (case.base.node, case.base.path) if case.base.commit else case.workspace
+    return f"{case.profile.name}+{hashlib.sha256(ascii((case.decision.declared, source)).encode()).hexdigest()[:12]}"
+
+
 async def make(
     host: Host, case: Case, repository: Path | None, objects: ObjectStore | None, folder: Path, room: Room, lane: int
 ) -> Bench:

@@ -1,89 +1,101 @@
-"""Keeps what toolchains download in a profile's checks, as long as only accepted work could have written it."""
+"""Keeps what toolchains download in a check, so that no candidate can leave there what makes another pass.
+
+A candidate's code runs with the caches writable. So each lane has a copy, which is put back after the run, of a
+master that no sandbox sees. Only a run on the user's own files may change the master.
+"""
 
 import contextlib
-import os
-import shutil
+import logging
 from functools import partial
 from pathlib import Path
 
+from covey.ids import new_id
 from covey.limits import MIB
-from covey_node.trees import copying
+from covey_node.trees.mirroring import Mirrored, mirror
 from covey_node.trees.reaching import provide
 from covey_node.trees.threads import off_loop
 from covey_node.trees.trash import Trash
-from covey_node.trees.walking import Walk
+from covey_node.worktrees.locks import Locks
 
-# Without these a check takes minutes longer. Other caches would take longer to copy than a kept install needs.
-_COSTLY = ("go-build", "go-modules")
-_MAX_SPARE_BYTES = 2048 * MIB
+log = logging.getLogger(__name__)
+
+_using_master = Locks()
 
 
 class Cache:
-    """A candidate's code runs with the cache writable, and could leave there what makes the next candidate pass."""
+    """Beside each tree, a file names the version of the master that it is. Without that it is spoilt, or half made."""
 
-    def __init__(self, folder: Path, trash: Trash) -> None:
-        self._mark, self._trash = folder / "accepted", trash
-        # No sandbox sees it.
-        self._spare, self._was_emptied = folder / "spare", False
-        self.path = folder / "kept"
+    def __init__(self, folder: Path, lane: int, trash: Trash) -> None:
+        self._folder, self._trash = folder, trash
+        self._master, self.path = folder / "master", folder / f"lane-{lane}"
+        self._opened_ns = 0
 
     async def open(self) -> None:
         """From here on it counts as spoilt, also after a crash."""
-        try:
-            self._mark.unlink()
-        except FileNotFoundError:
-            await self._empty()
-            if self._spare.exists():
-                try:
-                    await off_loop(partial(copying.copy, self._spare, self.path))
-                except OSError:
-                    await self._trash.remove(self._spare)
-                    await self._empty()
-        provide(self.path)
+        provide(self._folder)
+        has = _version_of(self.path)
+        _mark_of(self.path).unlink(missing_ok=True)
+        if not has:
+            await self._empty(self.path)
+        async with _using_master(self._folder):
+            if (
+                (newest := _version_of(self._master))
+                and newest != has
+                and not await self._match(self._master, self.path)
+            ):
+                await self._empty(self.path)
+        # By the disk's own clock.
+        (stamp := self.path.with_suffix(".opened")).touch()
+        self._opened_ns = stamp.stat().st_ctime_ns
+
+    async def share(self) -> None:
+        """After a run in which no worker's code has had a part."""
+        with contextlib.suppress(OSError):
+            async with _using_master(self._folder):
+                await self._have_master()
+                _mark_of(self._master).unlink()
+                if await self._match(self.path, self._master, self._opened_ns):
+                    _mark_of(self._master).write_text(version := new_id())
+                    _mark_of(self.path).write_text(version)
+
+    async def put_back(self) -> bool:
+        """Returns whether the run had added much, beside what the master has."""
+        with contextlib.suppress(OSError):
+            async with _using_master(self._folder):
+                version = await self._have_master()
+                if found := await self._match(self._master, self.path, self._opened_ns):
+                    _mark_of(self.path).write_text(version)
+                    return found.surplus_bytes > max(MIB, found.same_bytes // 4)
+        return False
 
     async def discard(self) -> None:
         """Tests may have filled the disk with it."""
         await self._trash.remove(self.path)
 
-    async def put_by(self) -> None:
-        """Copies what is costly, for the check after the next rejection. Only while it is known to be sound."""
-        is_due = self._was_emptied or not self._spare.exists()
-        if not (is_due and any(os.path.lexists(self.path / name) for name in _COSTLY)):
-            return
-        draft = self._spare.with_name("draft")
+    async def _have_master(self) -> str:
+        if not (version := _version_of(self._master)):
+            await self._empty(self._master)
+            _mark_of(self._master).write_text(version := new_id())
+        return version
+
+    async def _match(self, model: Path, tree: Path, since_ns: int | None = None) -> Mirrored | None:
+        """A tree that is lost is only fetched anew, which is no reason to repeat a check."""
         try:
-            with contextlib.suppress(OSError):
-                # With an empty one, a cache that is too large is not tried after every check.
-                self._spare.mkdir(exist_ok=True)
-                await self._trash.remove(draft)
-                draft.mkdir()
-                await off_loop(partial(_copy_costly, self.path, draft))
-                self._trash.put(self._spare)
-                draft.rename(self._spare)
-        finally:
-            self._trash.put(draft)
+            return await off_loop(partial(mirror, model, tree, since_ns))
+        except OSError as error:
+            log.info("A copy of a check's caches is given up: %s", error.strerror)
+            await self._trash.remove(tree)
+            return None
 
-    def keep(self) -> None:
-        # Without the mark it is only fetched anew, which is no reason to repeat a check.
-        with contextlib.suppress(OSError):
-            self._mark.touch()
-
-    async def _empty(self) -> None:
-        await self._trash.remove(self.path)
+    async def _empty(self, tree: Path) -> None:
+        await self._trash.remove(tree)
         # This fails rather than use a spoilt one that could not even be moved away.
-        self.path.mkdir(parents=True)
-        self._was_emptied = True
+        tree.mkdir()
 
 
-def _copy_costly(cache: Path, to: Path) -> None:
-    left_bytes = min(_MAX_SPARE_BYTES, shutil.disk_usage(to).free // 2)
+def _mark_of(tree: Path) -> Path:
+    return tree.with_suffix(".version")
 
-    def is_wanted(walk: Walk) -> bool:
-        nonlocal left_bytes
-        if not (walk.depth or walk.name in _COSTLY):
-            return False
-        if (left_bytes := left_bytes - walk.facts().st_size) < 0:
-            raise OSError("it is too large to have a spare")
-        return True
 
-    copying.copy(cache, to, is_wanted)
+def _version_of(tree: Path) -> str:
+    return _mark_of(tree).read_text() if _mark_of(tree).exists() and tree.is_dir() else ""

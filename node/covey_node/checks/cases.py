@@ -34,10 +34,11 @@ class Case:
     trial: str = ""
     # Where its commands' output goes, if not with its stored decision.
     outputs: Path | None = None
-    # Whether a run that was rejected may all the same leave its downloads and installs to later checks.
+    # Whether a run that was rejected may all the same leave its installs to later checks.
     is_excused: Callable[[Finding], bool] = field(default=lambda _: False, init=False)
-    # Even if this run accepts, a further one may reject the same candidate.
-    is_provisional: bool = field(default=False, init=False)
+    # It has put much into its caches that no later check may use.
+    has_lost_downloads: bool = field(default=False, init=False)
+    only_sets_up: bool = field(default=False, init=False)
     # If there is one, it is filled in with the names of the tests.
     roll: Roll | None = field(default=None, init=False)
     copied: asyncio.Event = field(default_factory=asyncio.Event, init=False)
@@ -51,4 +52,11 @@ class Case:
     @property
     def is_unworked(self) -> bool:
         """For a repository's check: no worker has had a part in these files, or only one whose work was accepted."""
-        return self.decision.declared and self.commit == self.base.commit and not self.base.tests_from
+        is_accepted = self.base.tests_from in ("", self.commit) and not self.base.by_worker
+        return self.decision.declared and self.commit == self.base.commit and is_accepted
+
+    @property
+    def users_commit(self) -> str:
+        """A node of the first release names none, and stacks no work."""
+        base = self.base
+        return base.users_commit or ("" if base.by_worker or base.tests_from or base.sent else base.commit)

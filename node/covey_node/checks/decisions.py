@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 
 MAX_REASON_CHARS = 1800
 OLD_TESTS_FAILED, TEST_CHANGE_DENIED = "old_tests_failed", "test_change_denied"
+SETUP_FAILED = "setup_failed"
 _OF_A_CHECKOUT = "task IN (SELECT task FROM checkout_tasks WHERE name = ?) AND +scope = ?"
 _COLUMNS = "id, scope, attempt, turn, record"
 
@@ -88,6 +89,7 @@ def adopt(decision: Decision, answer: Judgement) -> Finding:
     made = answer.decision
     decision.digest, decision.tolerated = made.digest, made.tolerated
     decision.question, decision.test_change = made.question, made.test_change
+    decision.doubt = decision.doubt or made.doubt
     for field in ("checks", "notices", "failed_before", "lost"):
         getattr(decision, field).extend(getattr(made, field))
     return Finding(Status(made.status), made.reason_code, made.reason, answer.excerpt)
@@ -165,9 +167,10 @@ def earlier_rejection(db: Reader, scope: str, decision: Decision) -> Decision | 
     return None
 
 
-def has_finished(decision: Decision) -> bool:
-    statuses = [check.exit_status for check in decision.checks]
-    return decision.reason_code in _OF_A_FINISHED_RUN and bool(statuses) and max(statuses) < FIRST_SIGNAL_STATUS
+def has_finished(decision: Decision, found: Finding | None = None) -> bool:
+    """`found` is for a decision that is not concluded yet."""
+    statuses, code = [check.exit_status for check in decision.checks], found.code if found else decision.reason_code
+    return code in _OF_A_FINISHED_RUN and bool(statuses) and max(statuses) < FIRST_SIGNAL_STATUS
 
 
 def _select(db: Reader, where: str, *values: object) -> Iterator[Decision]:

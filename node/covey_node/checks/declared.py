@@ -1,6 +1,7 @@
 """The checks that a repository declares in its `.covey.toml`."""
 
 import hashlib
+import io
 from functools import lru_cache
 from pathlib import Path
 from typing import Self
@@ -8,6 +9,7 @@ from typing import Self
 from pydantic import Field, field_validator, model_validator
 
 from covey.errors import InvalidArgument, InvalidSettings
+from covey.git import Repository
 from covey_node.checks.settings import Profile, require_inside
 from covey_node.settings import loading
 from covey_node.settings.environment import Overrides
@@ -108,3 +110,14 @@ def require_small(size_bytes: int) -> None:
 
 def refusal(message: str) -> InvalidArgument:
     return InvalidArgument(message, _REMEDY)
+
+
+async def text_at(repository: Repository, commit: str) -> str:
+    if not (facts := (await repository.run("ls-tree", "--long", "--full-tree", commit, "--", FILE)).split()):
+        return ""
+    mode, _, blob, size_bytes, _ = facts
+    if not mode.startswith("100"):
+        raise refusal(f"{FILE}: must be a file, not a link or a folder")
+    require_small(int(size_bytes))
+    await repository.run("cat-file", "blob", blob, into=(content := io.BytesIO()))
+    return text_of(content.getvalue())

@@ -180,21 +180,31 @@ class Examiner:
             return finding
         # The output of a decision that is not stored goes with its copy.
         outputs = self.outputs_of(case) if case.outputs or case.decision.task_id else folder / "output"
-        downloads = Cache(caches(host, case.row.scope, f"checks/{benches.cache_name(case, lane)}"), self.trash)
+        downloads = Cache(caches(host, case.row.scope, f"checks/{benches.downloads_name(case)}"), lane, self.trash)
         await downloads.open()
-        is_kept = False
+        setup = None
         try:
             repository, room = self._profiles.repository(case.profile), Room(downloads.path, folder / "tools")
             bench = await benches.make(host, case, repository, objects, folder, room, lane)
             setup = Setup(host, self._shelf, case, bench, objects)
             found = await running.run(self._store, host.shortages, case, bench, setup, outputs, reruns, record)
-            if is_kept := found.status == Status.ACCEPTED or case.is_excused(found):
+            if found.status == Status.ACCEPTED or case.is_excused(found):
                 setup.keep()
-            if (is_kept and not case.is_provisional) or (case.is_unworked and found.code == "exit_status"):
-                await downloads.put_by()
-        finally:
-            if is_kept:
-                downloads.keep()
+            if _may_share_caches(case, found):
+                await downloads.share()
             else:
-                await downloads.discard()
+                case.has_lost_downloads = await downloads.put_back() or await setup.lacks_downloads()
+        except BaseException:
+            await downloads.discard()
+            raise
+        finally:
+            if setup:
+                setup.close()
         return found
+
+
+def _may_share_caches(case: Case, found: Finding) -> bool:
+    """With no worktree, accepted work stays in the workspace, and so has a part in its later checks anyway."""
+    if not case.base.commit:
+        return found.status == Status.ACCEPTED
+    return case.commit == case.users_commit and decisions.has_finished(case.decision, found)

@@ -46,7 +46,19 @@ async def make(store: ObjectStore, base: Base, commit: str, patterns: Sequence[s
         if undone != changes:
             guard.commits.append(await _undoing(store, base, commit, changes))
         await store.keep(guard.commits)
+        guard.shortened = _listed(await _shortened(store, guard.commits[0], commit))
     return guard
+
+
+def commits_of(base: Base, commit: str, guard: Guard) -> list[str]:
+    """All that a node needs beside the base to judge `commit`."""
+    return list(filter(None, [commit, *guard.commits, base.tests_from]))
+
+
+async def _shortened(store: ObjectStore, before: str, commit: str) -> list[str]:
+    counted = await store.run("diff-tree", "-r", "-z", "--numstat", "--diff-filter=M", before, commit)
+    files = (entry.split("\t", 2) for entry in counted.split("\0") if entry)
+    return [path for added, removed, path in files if added != "-" and int(added) < int(removed)]
 
 
 async def _changes(store: ObjectStore, base: Base, commit: str, patterns: Sequence[str]) -> dict[str, _Change]:

@@ -15,7 +15,7 @@ from covey.limits import MIB
 from covey.v1.check_pb2 import Decision, Judgement, RunCheckRequest
 from covey.v1.mesh_pb2 import TaskKey
 from covey.v1.task_pb2 import Task
-from covey_node.checks import decisions, declared, excuses
+from covey_node.checks import decisions, declared, excuses, guards
 from covey_node.checks.cases import Case
 from covey_node.checks.declared import Declared
 from covey_node.checks.examiner import Examiner
@@ -61,7 +61,8 @@ class Hosting:
         base.deliver = False
         if not (check := declared.named(base.checks, asked.profile)):
             raise InvalidArgument("the base has no such check")
-        case, commits = self._case(peer, standing.scope, request, check), [asked.commit, *request.guard.commits]
+        case = self._case(peer, standing.scope, request, check)
+        commits = guards.commits_of(base, asked.commit, request.guard)
         borrow = partial(self._transfers.borrow, peer, asked.id, standing.scope, base, commits)
         with self._using(self._stores.path_of(standing.scope, base)):
             await self._host.shortages.outlasted(borrow, lambda _: None)

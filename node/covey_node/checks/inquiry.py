@@ -1,4 +1,4 @@
-"""Judges a commit by one check of its repository's, on this node: as it is, against its base, and by the old tests."""
+"""Judges a commit by one check, on this node: as it is, against its base, and by the old tests."""
 
 import hashlib
 from collections import Counter
@@ -8,7 +8,7 @@ from functools import partial
 from covey.v1.check_pb2 import Decision, Guard
 from covey_node.checks import runs
 from covey_node.checks.cases import Case, Record
-from covey_node.checks.decisions import FIRST_SIGNAL_STATUS, OLD_TESTS_FAILED, Ending, Finding, Status
+from covey_node.checks.decisions import FIRST_SIGNAL_STATUS, OLD_TESTS_FAILED, SETUP_FAILED, Ending, Finding, Status
 from covey_node.checks.declared import Declared
 from covey_node.checks.examiner import Examiner
 from covey_node.checks.rolls import Roll, counted, listed
@@ -22,6 +22,9 @@ _MOST_RECORDED = 100
 _OWN_REASON_CHARS = 1000
 # With one of these, a run that has a report has told of all its tests.
 _OF_A_TOLD_RUN = ("", "tests_failed", "no_tests", "too_few_tests")
+# As when nothing compiles.
+_NO_REPORT = ("report_missing", "report_unreadable")
+_BAD_ENDINGS = (Ending.FAILED, Ending.TIMED_OUT)
 _UNKNOWN = Run(Finding(Status.BLOCKED), Roll())
 
 
@@ -29,10 +32,24 @@ class Inquiry:
     def __init__(self, examiner: Examiner) -> None:
         self._examiner, self._runs = examiner, Runs(examiner)
 
+    async def judge_by_profile(self, case: Case, record: Record, say: Say) -> Finding:
+        """A node's profile asks for no names of tests."""
+        found = await self._blamed(case, await self._examiner.examine(case, record, say), say)
+        return await self._with_caches_filled(case, found, say)
+
     async def judge(self, case: Case, check: Declared, guard: Guard, record: Record, say: Say) -> Finding:
+        return await self._with_caches_filled(case, await self._judge(case, check, guard, record, say), say)
+
+    async def _with_caches_filled(self, case: Case, found: Finding, say: Say) -> Finding:
+        """What a candidate has downloaded is thrown away, so without this each later check would begin from nothing."""
+        is_judged = found.status in (Status.ACCEPTED, Status.REJECTED)
+        if is_judged and case.has_lost_downloads and case.users_commit and not (case.trial or case.decision.recheck):
+            await self._runs.of_base(case, say, case.users_commit)
+        return found
+
+    async def _judge(self, case: Case, check: Declared, guard: Guard, record: Record, say: Say) -> Finding:
         """A trial is run as it is, and its base only to see what is tolerated."""
         decision, base = case.decision, None
-        case.is_provisional = bool(guard.commits)
         if check.tolerate_base_failures and case.commit != case.base.commit:
             # First, since what a tolerated run has installed is kept as it ends.
             if (base := await self._runs.of_base(case, say)).finding.status == Status.INTERRUPTED:
@@ -40,7 +57,7 @@ class Inquiry:
             case.is_excused = partial(_is_no_worse, case, base)
         own = await self._runs.of(case, say, record)
         if not (own.is_judged and decision.checks):
-            return own.finding
+            return await self._blamed(case, own.finding, say)
         has_failed, is_guarded = own.finding.status == Status.REJECTED, bool(check.base_tests) and not case.trial
         if not ((has_failed and (check.tolerate_base_failures or not case.trial)) or (is_guarded and check.has_report)):
             return await self._by_old_tests(case, guard, own, None, say) if guard.commits else own.finding
@@ -57,11 +74,31 @@ class Inquiry:
             own = own._replace(finding=Finding(Status.ACCEPTED, reason=reason))
         return await self._by_old_tests(case, guard, own, base, say) if is_guarded else own.finding
 
+    async def _blamed(self, case: Case, found: Finding, say: Say) -> Finding:
+        """A `setup` that fails, or installs too little, is the work's fault if it does not on the base."""
+        base, has_failed = case.base, any(check.ending in _BAD_ENDINGS for check in case.decision.checks)
+        if case.trial or not (found.status == Status.BLOCKED and has_failed and case.profile.setup and base.commit):
+            return found
+        # The base may hold a conflict, or unfinished work, that the worker was to mend.
+        before = (base.commit, base.tests_from, base.sent if base.conflicts else "")
+        for commit in dict.fromkeys(each for each in before if each not in ("", case.commit)):
+            if found.code == SETUP_FAILED:
+                other = await self._runs.of_setup(case, commit, say)
+            else:
+                other = await self._runs.of_base(case, say, commit)
+            if other.finding.status == Status.INTERRUPTED:
+                return other.finding
+            if other.is_judged:
+                why = f"the setup works on {commit[:12]}, before the work began, but with it {found.reason}"
+                return Finding(Status.REJECTED, SETUP_FAILED, why, found.excerpt)
+        return found
+
     async def _by_old_tests(self, case: Case, guard: Guard, own: Run, base: Run | None, say: Say) -> Finding:
         """The candidate passes its own tests. What it has cost the old ones is for the user to allow."""
         decision, old, doubts = case.decision, _UNKNOWN, list[str]()
         for commit in guard.commits:
-            if not (old := await self._put_back(case, commit, say)).is_judged:
+            old = await self._put_back(case, commit, say)
+            if not (old.is_judged or old.finding.code == SETUP_FAILED):
                 return replace(old.finding, reason=f"with the old tests put back, {old.finding.reason}")
             if _hold(old, own, base or _UNKNOWN):
                 break
@@ -76,10 +113,14 @@ class Inquiry:
                     return Finding(Status.REJECTED, OLD_TESTS_FAILED, why, old.finding.excerpt)
         before = (base or _UNKNOWN).roll
         lost = _lost(own.roll, before) | _lost(own.roll, old.roll)
-        if case.base.tests_from and own.roll.is_whole:
-            if (sent := await self._runs.of_base(case, say, case.base.tests_from)).finding.status == Status.INTERRUPTED:
+        is_unknown = bool(base and not base.has_finished)
+        # A conflict's markers may be why no test ran on the base.
+        earlier = case.base.tests_from or (case.base.sent if case.base.conflicts and is_unknown else "")
+        if earlier not in ("", case.base.commit) and own.roll.run is not None:
+            if (sent := await self._runs.of_base(case, say, earlier)).finding.status == Status.INTERRUPTED:
                 return sent.finding
-            lost |= _lost(own.roll, sent.roll)
+            lost, is_unknown = lost | _lost(own.roll, sent.roll), not sent.has_finished
+            before = before if own.roll.is_whole else sent.roll
         decision.lost.extend(list(lost)[:_MOST_RECORDED])
         if lost:
             doubts.append(
@@ -90,7 +131,9 @@ class Inquiry:
                 doubts.append(f"the base ran {before.run:,} tests, and it runs {fewer:,} fewer")
             if guard.deleted:
                 doubts.append(f"it deletes {guard.deleted}")
-        if base and not base.is_judged:
+            if guard.shortened and own.roll.run is None:
+                doubts.append(f"it shortens {guard.shortened}, and with no `report` nothing shows which tests are left")
+        if is_unknown:
             doubts.append("the check could not be tried on the base, so nothing shows that all its tests still run")
         if doubts:
             decision.question = "; ".join(doubts)
@@ -125,7 +168,7 @@ def _is_no_worse(case: Case, base: Run, found: Finding) -> bool:
     own = Run(found, case.roll or Roll())
     has_ended = found.code == "tests_failed" and case.decision.checks[-1].exit_status < FIRST_SIGNAL_STATUS
     has_enough = own.roll.is_whole and len(own.roll.passed) >= case.profile.min_tests
-    return has_ended and has_enough and own.roll.failing <= base.roll.failing
+    return has_ended and has_enough and base.has_finished and own.roll.failing <= base.roll.failing
 
 
 def _broken(old: Run, own: Run, base: Run) -> Counter[str]:
@@ -143,7 +186,8 @@ def _hold(old: Run, own: Run, base: Run) -> bool:
 
 def _never_passed(old: Run, own: Run, base: Run) -> bool:
     """The commonest way to cheat is to rewrite the test that one was to make pass."""
-    return base.finding.status == Status.REJECTED and _broken(old, own, base).keys().isdisjoint(base.roll.passed)
+    has_failed = base.finding.status == Status.REJECTED and (base.has_finished or base.finding.code in _NO_REPORT)
+    return has_failed and _broken(old, own, base).keys().isdisjoint(base.roll.passed)
 
 
 def _failure(old: Run, own: Run, base: Run) -> str:
@@ -159,7 +203,7 @@ def _touched(guard: Guard) -> str:
 def _about(base: Run) -> str:
     if base.finding.status == Status.ACCEPTED:
         return "passed before the work began"
-    if not base.is_judged:
+    if not (base.has_finished or base.finding.code in _NO_REPORT):
         return f"could not be tried on the base: {base.finding.reason[:300]}"
     if failing := base.roll.failing:
         return f"failed before the work began, in {counted(failing)}: {listed(failing)}"

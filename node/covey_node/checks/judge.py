@@ -28,6 +28,8 @@ from covey_node.worktrees.transfers import Transfers
 
 log = logging.getLogger(__name__)
 
+_MOST_RUNS_TO_LAND = 5
+
 
 class Judge(Stage):
     name = "check"
@@ -111,10 +113,11 @@ class Judge(Stage):
                 verdicts.close(decision, finding, tx, row)
 
     def begins_again(self, db: Reader, row: Row) -> bool:
-        """Once for an answer that is to land. Nobody is there to retry it, and its queue repeats the same tests."""
+        """For an answer that is to land. Nobody is there to retry it, and its queue repeats the same tests."""
         answer = (row.task.attempt, row.task.turns)
-        codes = {each.reason_code for each in decisions.of_task(db, row) if (each.attempt, each.turn) == answer}
-        return "restart" not in codes and self.is_to_land(db, row)
+        own = (each for each in decisions.of_task(db, row) if (each.attempt, each.turn) == answer)
+        cut_off = {each.round for each in own if each.reason_code == "restart"}
+        return len(cut_off) + 1 < _MOST_RUNS_TO_LAND and self.is_to_land(db, row)
 
     def forget(self, tx: Tx, row: Row) -> None:
         for decision_id in tx.column("SELECT id FROM decisions WHERE task = ?", row.seq):

@@ -42,6 +42,7 @@ _WORST_FIRST = (
     Label.OUT_OF_DATE,
     Label.FAILED,
     Label.NEEDS_APPROVAL,
+    Label.UNCHECKED,
     Label.NO_NEW_FAILURES,
     Label.NOTHING_CHANGED,
     Label.VERIFIED,
@@ -90,13 +91,22 @@ def _label_of(decision: Decision, commit: str) -> Label:
         return label
     if decision.question and not decision.approved_by:
         return Label.NEEDS_APPROVAL
+    if decision.doubt:
+        return Label.UNCHECKED
     if decision.tolerated:
         return Label.NO_NEW_FAILURES
     return Label.NOTHING_CHANGED if decision.nothing_changed else label
 
 
 def _why(decision: Decision, label: Label) -> str:
+    if label == Label.UNCHECKED:
+        return decision.doubt
     return decision.question if label == Label.NEEDS_APPROVAL else decision.reason
+
+
+def is_accepted(found: Verification) -> bool:
+    """Also by a decision that can verify nothing."""
+    return found.label in PASSING or (found.label == Label.UNCHECKED and bool(found.decision_id))
 
 
 def skip(tx: Tx, row: Row, excuse: str, profile: str = "") -> None:

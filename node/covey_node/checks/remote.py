@@ -1,6 +1,6 @@
 """At the origin of a worktree task that runs on a peer: its own profile judges, and its own record labels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from covey.errors import WrongState
 from covey.v1.check_pb2 import Decision
@@ -26,7 +26,15 @@ _NEVER_JUDGED = (Label.CANCELLED, Label.EVIDENCE_UNAVAILABLE)
 
 
 class RemoteChecks:
-    def __init__(self, lifecycle: Lifecycle, catalog: Catalog, workers: MeshWorkers, profiles: Profiles) -> None:
+    def __init__(
+        self,
+        lifecycle: Lifecycle,
+        catalog: Catalog,
+        workers: MeshWorkers,
+        profiles: Profiles,
+        is_of_first_release: Callable[[str], bool],
+    ) -> None:
+        self._is_of_first_release = is_of_first_release
         self._lifecycle, self._catalog, self._workers, self._profiles = lifecycle, catalog, workers, profiles
 
     def bind(self, tx: Tx, row: Row) -> None:
@@ -80,6 +88,12 @@ class RemoteChecks:
         excuse = excuses.of_declared if row.assignment(tx).base.checks else excuses.of_profile
         return excuse(self._catalog, row.scope, self._catalog.worker_settings().get(worker))
 
+    def note_children(self, tx: Tx, row: Row, run: Task) -> None:
+        """Such a child is recorded only there, and may be `verified` by a profile of that node's alone."""
+        if run.children and self._is_of_first_release(row.executor) and row.assignment(tx).base.checks:
+            why = f"{declared.FILE} judges none of its children, whatever their label: {row.executor} is too old"
+            run.notices.extend({why}.difference(run.notices))
+
     def _excuse(self, tx: Tx, row: Row, profile: str) -> str:
         checks = declared.parse(row.assignment(tx).base.checks)
         excuse = (excuses.of_declared if checks else excuses.of_profile)(self._catalog, row.scope, None)
@@ -116,7 +130,7 @@ def vet(tx: Tx, row: Row, run: Task) -> None:
     run.verification.CopyFrom(_verification(latest, row.assignment(tx).origin_profile, row, run))
     for decision in latest:
         decisions.pass_on_notices(decision, run)
-    if run.outcome == Outcome.COMPLETED and run.verification.label not in labels.PASSING:
+    if run.outcome == Outcome.COMPLETED and not labels.is_accepted(run.verification):
         run.state, run.outcome, run.reason_code = State.FAILED, Outcome.FAILED, "not_verified"
         run.reason = f"{row.executor} says that it completed, but this node has not accepted its commit"
 

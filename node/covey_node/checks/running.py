@@ -9,7 +9,7 @@ from covey.shortage import Resource
 from covey_node.checks import commands
 from covey_node.checks.cases import Case, Record
 from covey_node.checks.commands import Bench
-from covey_node.checks.decisions import Ending, Finding, Status
+from covey_node.checks.decisions import SETUP_FAILED, Ending, Finding, Status
 from covey_node.checks.declared import FILE
 from covey_node.checks.setups.running import Setup
 from covey_node.shortages import Shortages
@@ -31,7 +31,7 @@ async def run(
     record: Record,
 ) -> Finding:
     decision, profile = case.decision, case.profile
-    steps = ({"setup": profile.setup} if profile.setup else {}) | profile.commands
+    steps = ({"setup": profile.setup} if profile.setup else {}) | ({} if case.only_sets_up else profile.commands)
     checks = [decision.checks.add(name=name, ending=Ending.NOT_RUN) for name in steps]
     outputs.mkdir(parents=True, exist_ok=True)
     for check, command in zip(checks, steps.values(), strict=True):
@@ -62,13 +62,12 @@ async def run(
                 objection = replace(objection, reason=f"{objection.reason}, and {cause}")
             advice = unseen.advice(excerpt, bench.confinement, _whose_settings(case))
             if is_setup:
-                return Finding(
-                    Status.BLOCKED, "setup_failed", f"the profile's {objection.reason}: {excerpt[-600:]}{advice}"
-                )
+                reason = f"the profile's {objection.reason}: {excerpt[-600:]}{advice}"
+                return Finding(Status.BLOCKED, SETUP_FAILED, reason, excerpt)
             if program := commands.missing_program(command, check, excerpt):
                 keys = f"`setup` and `env` in {FILE}" if decision.declared else "`setup`, `env` and `readable`"
                 reason = f"the check could not run: {program} was not found. See {keys}"
-                return Finding(Status.BLOCKED, "check_cannot_run", reason)
+                return Finding(Status.BLOCKED, "check_cannot_run", reason, excerpt)
             return Finding(Status.REJECTED, objection.code, objection.reason + advice, objection.explain(excerpt))
     return Finding(Status.ACCEPTED)
 

@@ -26,6 +26,8 @@ _WALLS = {"sandbox", "readable", "writable", "network", "reach", "setup", "max_m
 class Run(NamedTuple):
     finding: Finding
     roll: Roll
+    # False for one that was killed, timed out or left no report, and so may have more tests than its roll.
+    has_finished: bool = False
 
     @property
     def is_judged(self) -> bool:
@@ -34,7 +36,8 @@ class Run(NamedTuple):
 
 def aside(case: Case, commit: str, outputs: Path | None = None) -> Case:
     """The same check on another commit, with a decision that is never stored."""
-    decision = Decision(id=new_id(), profile=case.profile.name, declared=True, recheck=case.decision.recheck)
+    own = case.decision
+    decision = Decision(id=new_id(), profile=case.profile.name, declared=own.declared, recheck=own.recheck)
     return replace(case, decision=decision, trial=commit, outputs=outputs)
 
 
@@ -46,7 +49,14 @@ class Runs:
         case.roll = roll = Roll()
         if case.is_unworked:
             case.is_excused = lambda found: found.code == "tests_failed"
-        return Run(await self._examiner.examine(case, record, say), roll)
+        finding = await self._examiner.examine(case, record, say)
+        return Run(finding, roll, decisions.has_finished(case.decision, finding))
+
+    async def of_setup(self, case: Case, commit: str, say: Say) -> Run:
+        """Only the `setup`, and anew: what it did earlier says nothing of a mirror that is down now."""
+        other = aside(case, commit)
+        other.only_sets_up = other.decision.recheck = True
+        return await self.of(other, say)
 
     async def of_base(self, case: Case, say: Say, earlier: str = "") -> Run:
         """Or of an `earlier` commit. A recheck makes it anew, since something outside the work has then changed."""
@@ -61,21 +71,16 @@ class Runs:
                 if known := await asyncio.to_thread(_load, each):
                     return known
             run = await self.of(of_base, say)
-            if run.is_judged and (to := file if _has_finished(run, of_base.decision) else own):
+            if run.is_judged and (to := file if run.has_finished else own):
                 await asyncio.to_thread(_keep, to, run)
             return run
 
 
-def _has_finished(run: Run, decision: Decision) -> bool:
-    decision.reason_code = run.finding.code
-    return decisions.has_finished(decision)
-
-
 def _load(file: Path) -> Run | None:
     try:
-        status, code, reason, roll = json.loads(file.read_bytes())
+        status, code, reason, roll, has_finished = json.loads(file.read_bytes())
         file.touch()
-        return Run(Finding(Status(status), code, reason), Roll(**roll))
+        return Run(Finding(Status(status), code, reason), Roll(**roll), has_finished)
     except (OSError, ValueError, TypeError):
         return None
 
@@ -84,6 +89,7 @@ def _keep(file: Path, run: Run) -> None:
     """One that is lost is only made again."""
     with contextlib.suppress(OSError):
         file.parent.mkdir(exist_ok=True)
-        file.write_text(json.dumps([run.finding.status, run.finding.code, run.finding.reason, asdict(run.roll)]))
+        finding = run.finding
+        file.write_text(json.dumps([finding.status, finding.code, finding.reason, asdict(run.roll), run.has_finished]))
         for old in sorted(file.parent.iterdir(), key=lambda each: each.stat().st_mtime_ns)[:-_MOST_KEPT]:
             old.unlink()

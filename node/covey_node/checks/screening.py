@@ -8,7 +8,7 @@ from covey.v1.check_pb2 import Decision
 from covey_node.checks import baselines, decisions, protection
 from covey_node.checks.cases import Case
 from covey_node.checks.decisions import Finding, Status
-from covey_node.checks.declared import FILE
+from covey_node.checks.declared import FILE, Declared
 from covey_node.checks.protection import Change
 from covey_node.checks.snapshots import NotCheckable, Snapshot
 from covey_node.store.transaction import Reader
@@ -28,6 +28,19 @@ async def at_origin(db: Reader, case: Case, objects: ObjectStore) -> Finding | N
     if finding := await _touching(case, (*case.profile.protected, FILE), await _changes(case, objects)):
         return finding
     return _unchanged(decisions.rejection_of_commit(db, case.row, case.decision))
+
+
+async def doubt(case: Case, objects: ObjectStore) -> str:
+    """Why no acceptance can verify it: a worker has chosen what it is held to."""
+    base, profile = case.base, case.profile
+    if not base.by_worker and await objects.holds(base.tests_from):
+        return ""
+    passes = f"{profile.name} passes, but a worker chose the commit that it began at"
+    if profile.protected or (isinstance(profile, Declared) and profile.base_tests):
+        return f"{passes}, and so its protected files and old tests"
+    if not base.checks and await objects.run("rev-list", "-1", base.commit, "--", FILE):
+        return f"{passes}, so the checks in {FILE} were not run"
+    return ""
 
 
 def as_handed(case: Case) -> Finding | None:

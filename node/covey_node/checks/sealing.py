@@ -13,7 +13,7 @@ from covey_node.checks.profiles import Profiles, Site
 from covey_node.checks.seals import Seal
 from covey_node.checks.settings import Profile
 from covey_node.checks.snapshots import NotCheckable
-from covey_node.checks.sourcing import Sourcing
+from covey_node.checks.workspace_heads import WorkspaceHeads
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.tasks import attempts, kinds
@@ -26,13 +26,15 @@ from covey_node.worktrees.touched import Touched
 
 
 class Sealing:
-    def __init__(self, store: Store, host: Host, profiles: Profiles, line: Line, sourcing: Sourcing) -> None:
+    def __init__(self, store: Store, host: Host, profiles: Profiles, line: Line, heads: WorkspaceHeads) -> None:
         self._host = host
-        self._store, self._profiles, self._line, self._sourcing = store, profiles, line, sourcing
+        self._store, self._profiles, self._line, self._heads = store, profiles, line, heads
 
     def around(self, turn: ActiveTurn, run: Runner) -> Awaitable[None]:
         if not turn.row.plain and turn.assignment.base.name:
             return run(turn) if turn.row.task.kind == Kind.REVIEW else self._in_checkout(turn, run)
+        if turn.settings.workspace:
+            run = partial(self._heads.around, run=run)
         if self._is_coding(turn):
             return self._in_workspace(turn, run)
         if self._profiles.protects_for(turn.settings.role) and turn.row.task.kind != Kind.RUN:
@@ -133,9 +135,6 @@ class Sealing:
         profile, excuse = self._choose(turn, await self._site_of(turn))
         seal, start = Seal(profile.name if profile else ""), None
         try:
-            if turn.settings.workspace:
-                with turn.clock_stopped():
-                    await self._sourcing.note(turn)
             if excuse or not profile:
                 await self._unjudged(turn, run, profile)
                 return

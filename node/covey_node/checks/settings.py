@@ -45,7 +45,7 @@ class Profile(Section):
     protected: tuple[str, ...] = ()
     """Files, folders or patterns such as `**/conftest.py` that a candidate may not change or delete."""
     setup: str = ""
-    """A shell command that prepares the copy. If it fails, the task is `blocked`."""
+    """A shell command that prepares the copy. If it fails, the task is `blocked`, unless its work broke it."""
     env: dict[str, str] = Field(default_factory=dict)
     """Variables for its commands. A value may use `$PATH`, `$HOME`, `$COVEY_CHECK_DIR` and `$COVEY_CHECK_CACHE`."""
     cache: str = ""

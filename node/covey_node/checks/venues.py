@@ -1,4 +1,4 @@
-"""Has a check run where its `on` says. A repository's check gets an inquiry, and a node's profile a single run."""
+"""Has a check run where its `on` says. A repository's check gets an inquiry, and a node's profile a run here."""
 
 import asyncio
 from collections import Counter
@@ -55,9 +55,11 @@ class Venues:
         """Fills in the case's decision. It waits for a node that is away."""
         if finding := screening.as_handed(case):
             return finding
-        if not isinstance(check := case.profile, Declared):
-            return await self._examiner.examine(case, record, say)
         try:
+            if case.base.by_worker or case.base.tests_from:
+                case.decision.doubt = await self._host.shortages.outlasted(partial(self._doubt, case), say)
+            if not isinstance(check := case.profile, Declared):
+                return await self._inquiry.judge_by_profile(case, record, say)
             guard = await self._host.shortages.outlasted(partial(self._guard, case, check), say)
             lives, pauses = set[tuple[str, str]](), _BACKOFF.pauses()
             while (place := await self._place(case, check, say))[0] != self._node:
@@ -78,6 +80,9 @@ class Venues:
             return await self._inquiry.judge(case, check, guard, record, say)
         except CoveyError as error:
             return decisions.cannot_run(error.message)
+
+    async def _doubt(self, case: Case) -> str:
+        return await screening.doubt(case, await self._examiner.objects_of(case))
 
     async def _guard(self, case: Case, check: Declared) -> Guard:
         if case.trial or not check.base_tests:
@@ -148,7 +153,9 @@ class Venues:
         self._asked[node] += 1
         say(f"the check {decision.profile} runs on {node}")
         try:
-            with self._transfers.lending(node, decision.id, row.scope, case.base, [case.commit, *guard.commits]):
+            with self._transfers.lending(
+                node, decision.id, row.scope, case.base, guards.commits_of(case.base, case.commit, guard)
+            ):
                 answer = await self._mesh.links.call(node, "RunCheck", request, Judgement, _CALL_TIMEOUT_S)
         except Unavailable:
             raise

@@ -99,9 +99,7 @@ class Handing:
             node = await self._choosing.choose(caller, f"plan {plan_id}", asked, at, tasks.values(), others)
             if node != self._node:
                 place = await self._settle(caller, node, bases, tasks.values()) or Base()
-                prefix = (
-                    record.prefix if record else await plan_names.prefix_for(db, self._clock, scope, plan_id, tasks)
-                )
+                prefix = (record or await plan_names.naming_for(db, self._clock, scope, plan_id, tasks)).prefix
                 ids, request.prefixed = [prefix + task_id for task_id in tasks], bool(prefix)
                 lands = any(spec.land for spec in tasks.values())
                 async with self._recorded(caller, node, Kind.PLAN, plan_id, place, ids, bool(others), prefix) as record:

@@ -110,6 +110,10 @@ class Entering:
     def is_needed(self, db: Reader, row: Row) -> bool:
         return any(not entry.ended_at for entry in _of_task(db, row))
 
+    def is_awaited(self, db: Reader, row: Row) -> bool:
+        """Whether an entry waits for its answer: its own, or that of the task whose candidate it is."""
+        return self.is_needed(db, side_tasks.served_by(db, row) or row)
+
     def restored(self, tx: Tx) -> None:
         """What was open in the copy may have landed since, and been reverted."""
         for number in tx.column("SELECT DISTINCT queue FROM landings WHERE ended_at IS NULL"):

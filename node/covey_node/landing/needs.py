@@ -16,7 +16,6 @@ from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks import rows
 from covey_node.tasks.rows import Row
 
-_MOST_SEARCHED = 200
 _PAGE = 200
 _DUE_AFTER = "queue = ? AND state IN ('queued', 'testing') AND seq > ?"
 
@@ -65,22 +64,15 @@ class Needs:
             entry.needs.append(need.id)
         return self._records.put(tx, queue.scope, entry, State.QUEUED)
 
-    def _below(self, db: Reader, queue: Queue, entry: Landing) -> Iterator[Row]:
-        """The tasks whose work its checkout began with, found as worktrees/stacking.py finds them."""
-        # With each name: whether it is of the entry's own checkout, and whether the entry waited for it to complete.
-        names, seen, passed = [(entry.name, True, False)], {entry.name}, 0
-        for name, is_own, has_completed in names:
-            if not (row := rows.find(db, queue.scope, name)):
-                continue
-            task = row.task
-            # A recheck may have taken that back.
-            has_work = (has_completed or task.outcome == Outcome.COMPLETED) and task.worktree.commit and not row.sender
-            if not is_own and has_work and self._entering.is_of(queue, row.assignment(db).base):
-                yield row
-            elif (passed := passed + 1) <= _MOST_SEARCHED:
-                more = [(task.follows, is_own, False)] if task.follows else []
-                more = more or [
-                    (each, False, at < len(task.after)) for at, each in enumerate([*task.after, *task.after_any])
-                ]
-                names += [each for each in more if each[0] not in seen]
-                seen.update(each for each, *_ in more)
+    @staticmethod
+    def _below(db: Reader, queue: Queue, entry: Landing) -> Iterator[Row]:
+        """The tasks whose work its checkout began with."""
+        if not (row := rows.find(db, queue.scope, entry.name)):
+            return
+        assignment = row.assignment(db)
+        # It may have gone on from a task that has only completed since.
+        unfinished = {assignment.base_task}.difference(assignment.base.built_on, [""])
+        for name in (*assignment.base.built_on, *unfinished):
+            below = rows.find(db, queue.scope, name)
+            if below and below.seq != row.seq and (name not in unfinished or below.task.outcome == Outcome.COMPLETED):
+                yield below

@@ -7,9 +7,9 @@ from covey.errors import InvalidArgument
 from covey.v1.coding_pb2 import Base
 from covey_node.checks import decisions, excuses
 from covey_node.checks.decisions import Finding, Status
+from covey_node.checks.declared import text_at
 from covey_node.checks.profiles import Profiles, Site
 from covey_node.checks.settings import DEFAULT_ROLE
-from covey_node.checks.sourcing import text_at
 from covey_node.checks.trials import Placed, Trials
 from covey_node.workers.catalog import Catalog
 from covey_node.worktrees.stores import Stores

@@ -14,11 +14,12 @@ from covey_node.reviews.side_tasks import SideTasks
 from covey_node.reviews.stage import no_verdict
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks import rows
+from covey_node.tasks.kinds import Kind
 from covey_node.tasks.lifecycle import Lifecycle
 from covey_node.tasks.rows import Row
 from covey_node.tasks.settings import TaskSettings
 from covey_node.tasks.stage_rows import Fail, Interrupted, Pass, Result
-from covey_node.tasks.stages import Finish, Stage, Work
+from covey_node.tasks.stages import Finish, Stage, Stages, Work
 from covey_node.worktrees.stores import Stores
 
 _LISTED_CHARS = 1800
@@ -34,6 +35,7 @@ class Choosing(Stage):
         self,
         db: Reader,
         lifecycle: Lifecycle,
+        stages: Stages,
         stores: Stores,
         sides: SideTasks,
         contests: Contests,
@@ -42,6 +44,7 @@ class Choosing(Stage):
         settings: Callable[[], TaskSettings],
     ) -> None:
         self._db, self._lifecycle, self._stores, self._sides = db, lifecycle, stores, sides
+        self._stages = stages
         self._contests, self._reviewers, self._records, self._settings = contests, reviewers, kept, settings
 
     def applies(self, db: Reader, row: Row) -> bool:
@@ -78,6 +81,23 @@ class Choosing(Stage):
         self._records.withdraw(tx, row)
         self._sides.stop_all(tx, row)
 
+    def candidate_ended(self, tx: Tx, side: Row) -> None:
+        """A recheck may have failed the last one that the user had to choose from."""
+        if side.task.kind == Kind.CANDIDATE and (row := side_tasks.served_by(tx, side)):
+            self._end_without_a_choice(tx, row)
+
+    def _end_without_a_choice(self, tx: Tx, row: Row) -> None:
+        def finish(tx: Tx, row: Row) -> Result:
+            self._records.withdraw(tx, row)
+            states = (rows.require(tx, row.scope, each.task_id).task.state for each in row.task.candidates)
+            return _none_passed(State.INTERRUPTED in states, tx, row)
+
+        task = row.task
+        is_asking = (task.review.reviewer, task.review.status) == (ME, ReviewStatus.PENDING)
+        may_win = any(each.verdict in (CandidateVerdict.PENDING, CandidateVerdict.PASSED) for each in task.candidates)
+        if is_asking and not (may_win or task.cancel_requested):
+            self._stages.settle(tx, row, self, finish)
+
     def answered(self, tx: Tx, row: Row, commit: str) -> Result:
         """The user's answer, on the commit of a candidate that passed, is in the record."""
         review = row.task.review
@@ -103,6 +123,7 @@ class Choosing(Stage):
         row.task.reason = f"waiting for {'you' if review.reviewer == ME else review.reviewer} to choose a candidate"
         self._lifecycle.save(tx, row)
         self._records.show(tx, row)
+        self._end_without_a_choice(tx, row)
 
     async def _have_reviewed(self, row: Row, ranked: list[Row], numbers: dict[int, int]) -> Finish:
         """A comparison only says which to review first. An approval needs the whole diff, and a checkout of it."""

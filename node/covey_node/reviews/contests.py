@@ -67,6 +67,7 @@ class Contests:
         """As another attempt of the candidate, in its session and checkout. The task's next turn chooses anew."""
         own, assignment = row.assignment(tx), side.assignment(tx)
         assignment.notes[:], assignment.recheck = [*own.notes, note], False
+        assignment.timeout_s = own.timeout_s or assignment.timeout_s
         side.store_assignment(tx, assignment)
         self._intake.retry(tx, side, side.task.attempt + 1, grant=own.grant)
         row.task.turns += 1

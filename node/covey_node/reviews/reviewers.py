@@ -84,6 +84,8 @@ class Reviewers:
     def _start(self, task_id: str, prompt: str, base: Base, tx: Tx, row: Row) -> Row:
         spec = TaskSpec(worker=row.task.review.reviewer, prompt=prompt, worktree=True)
         assignment = Assignment(task_id=task_id, kind=Kind.REVIEW, spec=spec, base=base)
+        # Only a retry sets this one.
+        assignment.timeout_s = row.assignment(tx).timeout_s
         assignment.base.deliver = False
         del assignment.base.notices[:]
         (place,) = self._sides.places(tx, row, spec, 1)

@@ -620,9 +620,10 @@ CREATE TABLE watchers (
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX watchers_not_done ON watchers (wake_at, scope, state) WHERE state != 'done';
 
-CREATE TABLE workspace_checks (
-    task INTEGER PRIMARY KEY REFERENCES tasks ON DELETE CASCADE,
-    workspace TEXT NOT NULL,
-    text TEXT NOT NULL,
-    fault TEXT NOT NULL -- why the file is refused
+CREATE TABLE workspace_heads (
+    workspace TEXT PRIMARY KEY,
+    commit_id TEXT NOT NULL, -- empty if a turn made the repository
+    checks TEXT NOT NULL,
+    fault TEXT NOT NULL, -- why the file is refused
+    left_at TEXT NOT NULL -- HEAD when the last turn there ended; empty during a turn, and after a crash in one
 ) STRICT;

@@ -24,7 +24,7 @@ from covey_node.tasks import inbox, kin, plan_names, plan_records, rows
 from covey_node.tasks.arrears import PAGE, Arrears, Chore, Debt, NotYet, Step, Steps, each_task, next_seq
 from covey_node.tasks.intake import Intake, running_task
 from covey_node.tasks.lifecycle import Lifecycle
-from covey_node.tasks.plan_names import Bases
+from covey_node.tasks.plan_names import Bases, Naming
 from covey_node.tasks.plan_order import about, needs_of
 from covey_node.tasks.pruning import Pruning
 from covey_node.tasks.readiness import Readiness
@@ -88,19 +88,24 @@ class Plans:
         self, caller: Caller, plan: SendPlanRequest, written: dict[str, TaskSpec], bases: Bases
     ) -> PlanReply:
         which = (self._store.reader, self._clock, caller.scope, plan.plan_id)
-        prefix = await plan_names.prefix_for(*which, written, asked=plan.prefixed)
+        name = partial(
+            plan_names.naming_for, *which, written, asked=plan.prefixed, is_handed_over=bool(caller.forwarded_by)
+        )
+        naming = await name()
         while True:
             try:
-                return await self._send(caller, plan, prefix, *await plan_names.renamed(*which, prefix, written, bases))
+                return await self._send(caller, plan, naming, *await plan_names.renamed(*which, naming, written, bases))
             except TaskIdConflict:
-                # Other work may have taken an id since the prefix was chosen.
-                tried, prefix = prefix, await plan_names.prefix_for(*which, written, asked=plan.prefixed)
-                if prefix == tried:
+                # Other work may have taken an id since the names were chosen.
+                tried, naming = naming, await name()
+                if naming == tried:
                     raise
 
     async def _send(
-        self, caller: Caller, plan: SendPlanRequest, prefix: str, ordered: dict[str, TaskSpec], bases: Bases
+        self, caller: Caller, plan: SendPlanRequest, naming: Naming, ordered: dict[str, TaskSpec], bases: Bases
     ) -> PlanReply:
+        prefix = naming.prefix
+
         def at_once(tx: Tx) -> _Arrival | None:
             return self._accept_if_small(tx, _Arrival(caller, plan, prefix, ordered, bases))
 
@@ -110,7 +115,7 @@ class Plans:
             await self._carry_out(self._accept_in_steps(arrival))
             await self._arrears.paid(scope, self._arrears.last_seq)
         reply = PlanReply(plan_id=plan.plan_id, added=arrival.added, dropped=arrival.to_drop, prefix=prefix)
-        shown = (self._shown(arrival, prefix + planned.task_id) for planned in plan.tasks)
+        shown = (self._shown(arrival, naming.of(plan.plan_id, planned.task_id)) for planned in plan.tasks)
         await in_stints(self._clock, map(reply.tasks.append, shown))
         return reply
 

@@ -108,8 +108,9 @@ class Retrying:
 
 
 def has_timed_out(db: Reader, row: Row) -> bool:
-    """It, or one of its candidates."""
-    tried = (row, *(rows.find(db, row.scope, each.task_id) for each in row.task.candidates))
+    """It, its review or one of its candidates."""
+    sides = filter(None, [row.task.review.task_id, *(each.task_id for each in row.task.candidates)])
+    tried = (row, *(rows.find(db, row.scope, task_id) for task_id in sides))
     return any(each and each.task.state == State.TIMED_OUT for each in tried)
 
 

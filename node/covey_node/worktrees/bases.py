@@ -14,6 +14,7 @@ from covey.habits import checked
 from covey.ids import ID_GLOB, new_id
 from covey.starts import commits_named
 from covey.v1.coding_pb2 import Base, Move, Worktree
+from covey.v1.mesh_pb2 import Assignment
 from covey.v1.outline_pb2 import Lack, Outline, Ref
 from covey.v1.worktree_pb2 import BaseWanted, BundlePlace, Chunk
 from covey_node import spool
@@ -103,6 +104,7 @@ class Bases:
         base.needs = outlines.needs_of(base.folder, store.outline(base))
         base.max_bundle_bytes = min(base.max_bundle_bytes or self._stores.max_bytes, self._stores.max_bytes)
         base.roots[:] = await store.roots(base.commit)
+        base.users_commit = "" if caller.turn_of is not None else base.commit
         if checks:
             base.checks = checks
         else:
@@ -145,7 +147,7 @@ class Bases:
         await (await self._stores.open(scope, base)).keep([onto, start])
         moved = await self.at(scope, base, onto, conflicting)
         moved.name, moved.needs = base.name, moved.needs or "a move to a new base"
-        moved.tests_from = ""
+        moved.tests_from, moved.by_worker = "", False
         moved.move.CopyFrom(Move(start=start, replaces=replaces))
         return moved
 
@@ -258,6 +260,7 @@ class Bases:
         require_sound(base)
         base.deliver = base.deliver and not row.sender
         assignment.awaits_base &= not row.sender
+        base.by_worker |= _is_by_an_older_nodes_worker(tx, row, assignment)
         row.store_assignment(tx, assignment)
         show(task.worktree, base)
         if assignment.awaits_base:
@@ -279,9 +282,12 @@ def notices_of(base: Base) -> list[str]:
 
 
 def require_sound(base: Base) -> None:
-    moved = [base.move.start, base.move.replaces] if base.HasField("move") else []
-    moved.append(base.resumes_at or base.commit)
-    for commit in (base.commit, base.sent or base.commit, base.tests_from or base.commit, *moved):
+    moved = (base.move.start, base.move.replaces) if base.HasField("move") else ()
+    for commit in (
+        base.commit,
+        *filter(None, (base.sent, base.tests_from, base.users_commit, base.resumes_at)),
+        *moved,
+    ):
         require_commit_id(commit)
     names = base.folder.split("/") if base.folder else []
     if {"", ".", "..", ".git"}.intersection(map(str.lower, names)) or "\0" in base.folder:
@@ -312,9 +318,21 @@ def reopened(tx: Tx, row: Row) -> None:
         raise InvalidArgument("a retry must keep the worktree of its task")
     if assignment.HasField("base"):
         require_sound(base)
-    if base.deliver or assignment.awaits_base:
+    if (is_by_worker := _is_by_an_older_nodes_worker(tx, row, assignment)) or base.deliver or assignment.awaits_base:
         base.deliver = assignment.awaits_base = False
+        base.by_worker |= is_by_worker
         row.store_assignment(tx, assignment)
+
+
+def _is_by_an_older_nodes_worker(db: Reader, row: Row, assignment: Assignment) -> bool:
+    """Any other node says what a child's base is to be compared with."""
+    base, task = assignment.base, row.task
+    if not (row.sender and base.commit) or base.users_commit or base.tests_from:
+        return False
+    if task.follows:
+        followed = rows.find(db, row.scope, task.follows)
+        return bool(followed and followed.assignment(db).base.by_worker)
+    return bool(task.parent_id)
 
 
 def _name_for(task_id: str) -> str:

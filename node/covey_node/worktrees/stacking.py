@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 
 from covey.errors import CoveyError, NotFound, ShuttingDown
 from covey.v1.coding_pb2 import Base
@@ -145,8 +146,7 @@ class Stacking:
         if with_own:
             sides = {each.commit: each.task_id for each in results if not await _has_landed_in(store, own, each)}
             sides = {own.commit: own.ref or ("your uncommitted changes" if own.dirty else "HEAD")} | sides
-        tips = set((await store.run("merge-base", "--independent", *sides)).split())
-        sides = {commit: name for commit, name in sides.items() if commit in tips}
+        sides = await _newest(store, sides)
         commit, conflicting = await self._merged_once(row.scope, store, sides, own)
 
         like = Base.FromString((own if with_own and own.commit in sides else results[0].base).SerializeToString())
@@ -160,9 +160,14 @@ class Stacking:
         # The user's HEAD goes on from where all of that work began, so its checks are the newest.
         newest = own.checks if with_own and not own.ref else ""
         base.checks = own.checks if row.parent else newest or base.checks or results[0].base.checks
-        # What work that did not complete has done to the tests, nothing has accepted.
-        unaccepted = (each.base.tests_from or each.base.commit for each in results if not each.has_completed)
-        base.tests_from = own.tests_from or next(unaccepted, "")
+        base.tests_from = await _tests_from(store, own, with_own, results)
+        base.by_worker = own.by_worker or any(result.base.by_worker for result in results)
+        below = ([each.task_id] if each.has_completed else each.base.built_on for each in results)
+        base.built_on[:] = dict.fromkeys(chain.from_iterable(below))
+        if not (with_own or assignment.base_task) and await store.run("rev-list", "-1", own.commit, f"^{commit}"):
+            base.notices.append(
+                f"it starts without HEAD ({own.commit[:12]}), since the work of {_listed(sides)} began elsewhere"
+            )
         if base.conflicts:
             base.notices.append(f"{_listed(sides)} conflict in {base.conflicts}, which its worker is to resolve")
         return base
@@ -220,6 +225,23 @@ async def _belongs(store: ObjectStore, own: Base, results: list[_Result]) -> boo
         return bool(own.ref or own.dirty)
     began = {result.base.sent or result.base.commit for result in results}
     return not await store.run("rev-list", "-1", *began, f"^{own.commit}")
+
+
+async def _tests_from(store: ObjectStore, own: Base, with_own: bool, results: list[_Result]) -> str:
+    """The same base without what nothing has accepted: a parent's commits, and work that did not complete."""
+    if not own.tests_from and all(result.has_completed for result in results):
+        return ""
+    sides = {own.tests_from or own.commit: "HEAD"} if own.tests_from or with_own else {}
+    for each in results:
+        if not (with_own and await _has_landed_in(store, own, each)):
+            sides[each.base.tests_from or (each.commit if each.has_completed else each.base.commit)] = each.task_id
+    return (await _merged(store, await _newest(store, sides), own))[0]
+
+
+async def _newest(store: ObjectStore, sides: dict[str, str]) -> dict[str, str]:
+    """Without those that another holds."""
+    tips = set((await store.run("merge-base", "--independent", *sides)).split())
+    return {commit: name for commit, name in sides.items() if commit in tips}
 
 
 async def _has_landed_in(store: ObjectStore, own: Base, result: _Result) -> bool:

@@ -53,6 +53,7 @@ class Decision(_message.Message):
     QUESTION_FIELD_NUMBER: _builtins.int
     TEST_CHANGE_FIELD_NUMBER: _builtins.int
     APPROVED_BY_FIELD_NUMBER: _builtins.int
+    DOUBT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     task_id: _builtins.str
     attempt: _builtins.int
@@ -88,6 +89,8 @@ class Decision(_message.Message):
     """What accepted work has cost the old tests, in words and as a digest. It counts only once a user has approved that."""
     test_change: _builtins.str
     approved_by: _builtins.str
+    doubt: _builtins.str
+    """Why its acceptance verifies nothing: a worker may have chosen what it was held to."""
     @_builtins.property
     def checks(self) -> _containers.RepeatedCompositeFieldContainer[_coding_pb2.Check]: ...
     @_builtins.property
@@ -130,10 +133,11 @@ class Decision(_message.Message):
         question: _builtins.str = ...,
         test_change: _builtins.str = ...,
         approved_by: _builtins.str = ...,
+        doubt: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["approved_by", b"approved_by", "attempt", b"attempt", "checks", b"checks", "closed_at", b"closed_at", "commit", b"commit", "declared", b"declared", "digest", b"digest", "failed_before", b"failed_before", "id", b"id", "lost", b"lost", "node", b"node", "nothing_changed", b"nothing_changed", "notices", b"notices", "opened_at", b"opened_at", "profile", b"profile", "profile_version", b"profile_version", "question", b"question", "reason", b"reason", "reason_code", b"reason_code", "recheck", b"recheck", "round", b"round", "status", b"status", "task_id", b"task_id", "test_change", b"test_change", "tolerated", b"tolerated", "turn", b"turn", "workspace_digest", b"workspace_digest"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["approved_by", b"approved_by", "attempt", b"attempt", "checks", b"checks", "closed_at", b"closed_at", "commit", b"commit", "declared", b"declared", "digest", b"digest", "doubt", b"doubt", "failed_before", b"failed_before", "id", b"id", "lost", b"lost", "node", b"node", "nothing_changed", b"nothing_changed", "notices", b"notices", "opened_at", b"opened_at", "profile", b"profile", "profile_version", b"profile_version", "question", b"question", "reason", b"reason", "reason_code", b"reason_code", "recheck", b"recheck", "round", b"round", "status", b"status", "task_id", b"task_id", "test_change", b"test_change", "tolerated", b"tolerated", "turn", b"turn", "workspace_digest", b"workspace_digest"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -335,12 +339,15 @@ class Guard(_message.Message):
     DELETED_FIELD_NUMBER: _builtins.int
     DIGEST_FIELD_NUMBER: _builtins.int
     INSISTS_FIELD_NUMBER: _builtins.int
+    SHORTENED_FIELD_NUMBER: _builtins.int
     changed: _builtins.str
     """Both name files, in words."""
     deleted: _builtins.str
     digest: _builtins.str
     insists: _builtins.bool
     """Its worker was told once that it passes only by changing tests that failed, or its user asks for a recheck."""
+    shortened: _builtins.str
+    """In words: the changed files that have fewer lines than before."""
     @_builtins.property
     def commits(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The candidate with the old tests put back and then, if it has new ones, also without those. One must pass."""
@@ -353,10 +360,11 @@ class Guard(_message.Message):
         deleted: _builtins.str = ...,
         digest: _builtins.str = ...,
         insists: _builtins.bool = ...,
+        shortened: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["changed", b"changed", "commits", b"commits", "deleted", b"deleted", "digest", b"digest", "insists", b"insists"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changed", b"changed", "commits", b"commits", "deleted", b"deleted", "digest", b"digest", "insists", b"insists", "shortened", b"shortened"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -201,6 +201,9 @@ class Base(_message.Message):
     MOVE_FIELD_NUMBER: _builtins.int
     CHECKS_FIELD_NUMBER: _builtins.int
     TESTS_FROM_FIELD_NUMBER: _builtins.int
+    BY_WORKER_FIELD_NUMBER: _builtins.int
+    BUILT_ON_FIELD_NUMBER: _builtins.int
+    USERS_COMMIT_FIELD_NUMBER: _builtins.int
     GENERATION_FIELD_NUMBER: _builtins.int
     RESUMES_AT_FIELD_NUMBER: _builtins.int
     path: _builtins.str
@@ -240,7 +243,13 @@ class Base(_message.Message):
     checks: _builtins.str
     """The text of `.covey.toml` in the commit that the user sent, if it declares checks. Later work inherits it."""
     tests_from: _builtins.str
-    """If `commit` has a worker's changes that no check has accepted: the commit before those, whose `base_tests` count."""
+    """If `commit` may have a worker's changes that no check has accepted: the commit without those, whose `base_tests`
+    and protected files count.
+    """
+    by_worker: _builtins.bool
+    """A worker chose `commit`, and no commit of the user's is known to compare it with."""
+    users_commit: _builtins.str
+    """The commit that the user sent, before any work was stacked on it. Only a run on it may fill a check's caches."""
     generation: _builtins.int
     """How often the work has gone to another worker. What a checkout has of an earlier generation is put aside."""
     resumes_at: _builtins.str
@@ -258,6 +267,10 @@ class Base(_message.Message):
     @_builtins.property
     def move(self) -> Global___Move:
         """The checkout began on another base."""
+
+    @_builtins.property
+    def built_on(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The completed tasks whose work the checkout began with."""
 
     def __init__(
         self,
@@ -284,12 +297,15 @@ class Base(_message.Message):
         move: Global___Move | None = ...,
         checks: _builtins.str = ...,
         tests_from: _builtins.str = ...,
+        by_worker: _builtins.bool = ...,
+        built_on: _abc.Iterable[_builtins.str] | None = ...,
+        users_commit: _builtins.str = ...,
         generation: _builtins.int = ...,
         resumes_at: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["habits", b"habits", "move", b"move"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["branch", b"branch", "checks", b"checks", "commit", b"commit", "conflicts", b"conflicts", "cut", b"cut", "deliver", b"deliver", "dirty", b"dirty", "folder", b"folder", "generation", b"generation", "habits", b"habits", "max_bundle_bytes", b"max_bundle_bytes", "move", b"move", "name", b"name", "needs", b"needs", "node", b"node", "notices", b"notices", "outline", b"outline", "path", b"path", "ref", b"ref", "resumes_at", b"resumes_at", "roots", b"roots", "sent", b"sent", "tests_from", b"tests_from", "uncommitted", b"uncommitted"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["branch", b"branch", "built_on", b"built_on", "by_worker", b"by_worker", "checks", b"checks", "commit", b"commit", "conflicts", b"conflicts", "cut", b"cut", "deliver", b"deliver", "dirty", b"dirty", "folder", b"folder", "generation", b"generation", "habits", b"habits", "max_bundle_bytes", b"max_bundle_bytes", "move", b"move", "name", b"name", "needs", b"needs", "node", b"node", "notices", b"notices", "outline", b"outline", "path", b"path", "ref", b"ref", "resumes_at", b"resumes_at", "roots", b"roots", "sent", b"sent", "tests_from", b"tests_from", "uncommitted", b"uncommitted", "users_commit", b"users_commit"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

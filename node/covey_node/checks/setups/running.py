@@ -16,7 +16,7 @@ from covey_node.checks.decisions import Ending
 from covey_node.checks.setups import downloads, footprints, installs
 from covey_node.checks.setups.bundles import Bundle, TooLarge
 from covey_node.checks.setups.installs import Parts
-from covey_node.checks.setups.shelf import Shelf
+from covey_node.checks.setups.shelf import Kept, Shelf
 from covey_node.checks.tallies import Objection
 from covey_node.trees.threads import off_loop
 from covey_node.workers.turn import Host
@@ -32,7 +32,7 @@ class Setup:
         self._folders, self._shelf, self._case, self._bench, self._objects = host.folders, shelf, case, bench, objects
         # Beside the copy: out of its sandbox's sight, and removed with it.
         self._draft, self._borrowed = bench.copy.with_name("draft"), bench.copy.with_name("borrowed")
-        self._built: tuple[Hashable, Bundle] | None = None
+        self._built: Kept | None = None
 
     async def run(self, check: Check, output_file: Path) -> Objection | None:
         bench, profile, began_at = self._bench, self._bench.profile, time.monotonic()
@@ -56,8 +56,17 @@ class Setup:
     def keep(self) -> None:
         """Only once the check has accepted, or fails as its base does: an install can run the candidate's code."""
         if self._built:
-            with contextlib.suppress(OSError):
-                self._shelf.put(*self._built, self._draft)
+            self._shelf.put(self._built)
+
+    def close(self) -> None:
+        if self._built and self._shelf.get(self._built.key) is not self._built:
+            self._shelf.drop(self._built)
+
+    async def lacks_downloads(self) -> bool:
+        """Whether what it has installed is of no use to a later check, with the caches as they are now."""
+        with contextlib.suppress(OSError):
+            return bool(self._built and not await off_loop(partial(self._has, self._built.bundle)))
+        return False
 
     def _key(self, objects: ObjectStore, parts: Parts, files: Mapping[str, str]) -> Hashable:
         bench = self._bench
@@ -87,7 +96,8 @@ class Setup:
         self._bench.environment()
         return bundle.downloads <= downloads.in_room(self._bench.room) and all(
             os.path.exists(path) and (path.is_relative_to(caches) or not path.is_relative_to(home))
-            for path in bundle.needs
+            # The shelf may still be filling these in.
+            for path in tuple(bundle.needs)
         )
 
     async def _install(
@@ -104,7 +114,7 @@ class Setup:
                 bundle = Bundle.of(footprint, files, copy)
                 bundle.downloads = await off_loop(partial(downloads.in_room, self._bench.room))
                 if parts.are_in(await off_loop(partial(bundle.take, self._draft))):
-                    self._built = key, bundle
+                    self._built = self._shelf.prepare(key, bundle, self._draft)
         if not self._built:
             await self._folders.trash.remove(self._draft)
         return None

@@ -36,6 +36,7 @@ class Kept:
     expiry: Timer | None = None
     # Held by whoever touches the folder.
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    is_dropped: bool = False
     is_studied: bool = False
     has_spare: bool = False
 
@@ -64,9 +65,10 @@ class Shelf:
     def get(self, key: Hashable) -> Kept | None:
         return self._kept.get(key)
 
-    def put(self, key: Hashable, bundle: Bundle, draft: Path) -> None:
+    def prepare(self, key: Hashable, bundle: Bundle, draft: Path) -> Kept | None:
+        """Makes its spare while the tests run. No check gets it until it is `put` here, and else it must be dropped."""
         if shutil.disk_usage(draft).free < bundle.size_bytes + _LEFT_FREE_BYTES:
-            return
+            return None
         kept = Kept(key, bundle, self._folder / new_id())
         kept.folder.mkdir(parents=True)
         try:
@@ -74,12 +76,17 @@ class Shelf:
         except OSError:
             self._trash.put(kept.folder)
             raise
-        if replaced := self._kept.get(key):
-            self._drop(replaced)
-        if len(self._kept) >= MOST_KEPT:
-            self._drop(next(iter(self._kept.values())))
-        self._kept[key], kept.expiry = kept, self._clock.call_later(KEPT_S, partial(self._drop, kept))
         self._begin(self._make_spare(kept))
+        return kept
+
+    def put(self, kept: Kept) -> None:
+        if kept.is_dropped:
+            return
+        if replaced := self._kept.get(kept.key):
+            self.drop(replaced)
+        if len(self._kept) >= MOST_KEPT:
+            self.drop(next(iter(self._kept.values())))
+        self._kept[kept.key], kept.expiry = kept, self._clock.call_later(KEPT_S, partial(self.drop, kept))
 
     async def lend(self, kept: Kept, to: Path) -> bool:
         """Makes `to` a copy that is the borrower's own. No check ever gets the files that stay here."""
@@ -102,7 +109,7 @@ class Shelf:
 
     async def _has_spare(self, kept: Kept) -> bool:
         whole, spare = kept.folder / "whole", kept.folder / "spare"
-        if self._kept.get(kept.key) is kept and not kept.has_spare:
+        if not (kept.is_dropped or kept.has_spare):
             try:
                 if not kept.is_studied:
                     await off_loop(partial(kept.bundle.study, whole))
@@ -114,13 +121,13 @@ class Shelf:
                 kept.has_spare = True
             except OSError as error:
                 self._give_up(kept, error)
-        return self._kept.get(kept.key) is kept
+        return not kept.is_dropped
 
     def _give_up(self, kept: Kept, error: OSError) -> None:
         log.warning("What a check's setup installed is not kept: %s", error)
-        self._drop(kept)
+        self.drop(kept)
 
-    def _drop(self, kept: Kept) -> None:
+    def drop(self, kept: Kept) -> None:
         async def remove() -> None:
             async with kept.lock:
                 self._trash.put(kept.folder)
@@ -128,6 +135,8 @@ class Shelf:
         if self._kept.get(kept.key) is kept and kept.expiry:
             del self._kept[kept.key]
             kept.expiry.cancel()
+        if not kept.is_dropped:
+            kept.is_dropped = True
             self._begin(remove())
 
     def _begin(self, work: Coroutine[None, None, None]) -> None:

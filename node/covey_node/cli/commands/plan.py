@@ -58,6 +58,8 @@ async def send(
     advise(["Plan ", bold(reply.plan_id), f": {count(len(reply.tasks), 'task')}, {news}{dropped}"])
     if reply.prefix:
         advise(dim(f"Other work had one of its ids, so its tasks are named {reply.prefix}ID."))
+    elif renamed := set(reply.added).difference(task.task_id for task in plan.tasks):
+        advise(dim(f"Other work had these ids, so they begin with the plan's: {some(sorted(renamed))}."))
     if land and (staying := [task.task_id for task in plan.tasks if task.task_id not in landing]):
         advise(Styled(f"Not to land, as the file has it: {some(staying)}", "yellow"))
     tell_of_handover(reply.tasks)
