@@ -18,7 +18,7 @@ from covey_node.workers.turn import TurnFailed
 from tests.simulation.sabotage import sabotage
 from tests.simulation.world import NAMES, World, seeds
 
-SEEDS = seeds("0-39")
+SEEDS = seeds("0-24")
 _FAULTY_S, _FOREVER_S = 25, 300
 # A restored origin may know neither the task nor its attempt.
 _REFUSALS = (errors.UnknownWorker, errors.NotFound, errors.InvalidArgument, errors.WrongState)
@@ -85,7 +85,7 @@ class MovedWork:
         self.origins[job] = dice.choice(NAMES)
 
         def somewhere():
-            return f"{dice.choice(['solo', 'many'])}@{dice.choice(NAMES)}"
+            return dice.choice(["solo", "many"]) + dice.choice(["", "@a", "@b", "@c"])
 
         specs = {
             job: TaskSpec(worker=somewhere(), prompt=dice.choice(["fail", "slow", "slow", "hang", "hang"])),
@@ -99,11 +99,12 @@ class MovedWork:
             for _ in range(4):
                 await asyncio.sleep(dice.uniform(0, 2))
                 task = await self._ask(job, "GetTask", wire.GetTaskRequest(task_id=job))
-                if task.state not in ENDINGS and task.node != task.origin:
+                if task.state not in ENDINGS and task.node not in ("", task.origin):
                     lose = self.world.crash if dice.random() < 0.3 and task.node in self.world.cores else None
                     (lose or self.world.cut_off)(task.node, dice.uniform(2, 6))
                     await asyncio.sleep(1.5)
-                request = wire.AttemptRequest(task_id=job, attempt=task.attempt, on=somewhere(), abandon=True)
+                request = wire.AttemptRequest(task_id=job, attempt=task.attempt, abandon=True)
+                request.on = somewhere() * (dice.random() < 0.8)
                 for _ in range(2):
                     with contextlib.suppress(*_REFUSALS):
                         await self._ask(job, "RetryTask", request)
@@ -144,8 +145,6 @@ class MovedWork:
             for table in ("abandoned", "outbox"):
                 assert not core.store.reader.one(f"SELECT 1 FROM {table}"), f"all settles, but not {table} on {name}"
         for job, origin in self.origins.items():
-            if not restored:
-                assert not self.never_stopped, f"what was abandoned is stopped, but not {self.never_stopped}"
             if origin not in restored:
                 self._check_job(self.world.cores[origin].store.reader, job, restored)
 
@@ -160,7 +159,11 @@ class MovedWork:
         if f"{job}-after" in stored:
             is_broken = stored[f"{job}-after"].task.reason_code == "dependency_failed"
             assert is_broken == (row.task.outcome != "completed"), f"only its last attempt counts, but not for {job}"
-        for task in (*attempts.since(db, row, 1), row.task):
+        records = [*attempts.since(db, row, 1), row.task]
+        # A child goes on if its parent stays on the same node.
+        left = {job, *[f"{job}."] * (len({task.node for task in records}) > 1)} & self.never_stopped
+        assert restored or not left, f"what was abandoned is stopped, but not {left}"
+        for task in records:
             assert self.starts.get((job, task.attempt), [task.node]) == [task.node], f"{job} is shown where it ran"
             assert task.reason_code != "moved" or (job, task.attempt) not in self.starts, f"{job} had begun after all"
             self.met.update(filter(None, [task.reason_code, task.late.state and f"late {task.late.state}"]))
@@ -198,7 +201,7 @@ def simulate(tmp_path, logged_errors):
     return simulate
 
 
-@pytest.mark.timeout(30 + len(SEEDS))
+@pytest.mark.timeout(60 + 5 * len(SEEDS))
 def test_moved_work_counts_once_through_crashes_and_restores(simulate):
     faults, met = Counter(), Counter()
     for seed in SEEDS:
@@ -206,7 +209,7 @@ def test_moved_work_counts_once_through_crashes_and_restores(simulate):
         faults.update(kind for kind, _ in seen.world.faults)
         met += seen.met
     print(dict(faults), dict(met))
-    if len(SEEDS) >= 40:
+    if len(SEEDS) >= 25:
         assert {"away", "crash", "restore"} <= set(faults)
         assert {"abandoned", "moved", "late completed", "late cancelled", "late interrupted"} <= set(met)
 

@@ -78,6 +78,9 @@ class RemoteChecks:
                     raise WrongState(f"{task.task_id} would go unchecked there: {excuse}", "Name another worker.")
 
     def _roles_of(self, tx: Tx, row: Row) -> list[str]:
+        if row.is_unplaced:
+            known = self._workers.known_as(row.task.worker) if row.task.worker else []
+            return [*row.assignment(tx).earlier_roles, *(worker.role for worker in known)]
         # A peer that is out of reach may have a worker of which this node has not heard, and that must not slip by.
         worker = self._workers.get(row.task.node, row.task.worker)
         return [*row.assignment(tx).earlier_roles, *([worker.role] if worker else [row.task.worker, DEFAULT_ROLE])]
