@@ -7,7 +7,7 @@ from enum import StrEnum
 
 from benchmarks.load import IN_FLIGHT, TASKS_PER_S
 from benchmarks.results import Results, Run
-from benchmarks.sections import against, cli, drain, floods, idle, landing, peers, soak, stored, wake
+from benchmarks.sections import against, backlog, cli, drain, floods, idle, landing, peers, soak, stored, wake
 from benchmarks.systems.catalog import ONE_NODE, PEERS, TWO_NODES
 
 
@@ -88,6 +88,11 @@ def _wake(run: Run) -> Iterator[Goal]:
         yield Goal(measure, run.values(subject, wake.BEYOND_MS), "ms", must=15, target=5)
 
 
+def _backlog(run: Run) -> Iterator[Goal]:
+    measure = "A backlog of twelve coding tasks on three nodes, against the ideal"
+    yield Goal(measure, run.values(backlog.SUBJECT, backlog.TIMES_IDEAL), "times", must=1.3, target=1.1)
+
+
 def _landing(run: Run) -> Iterator[Goal]:
     for are_good, entries, bar in ((True, "good entries", 2), (False, "entries of which one is bad", 8)):
         most = max(each.value for each in run.readings if (each.subject == landing.ALL_GOOD) == are_good)
@@ -135,6 +140,7 @@ _BY_SECTION: dict[str, Callable[[Run], Iterator[Goal]]] = {
     "idle": _idle,
     "cli": _cli,
     "wake": _wake,
+    "backlog": _backlog,
     "landing": _landing,
     "floods": _floods,
     "against": _against,

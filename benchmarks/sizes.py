@@ -29,6 +29,7 @@ class Sizes:
     # Another checkout of Covey, whose nodes are flooded in place of this one's, or measured beside them.
     checkout: str = ""
     landings: int = 20
+    backlog_scale: float = 1
     bundle_mb: int = 100
     # The nodes of `members`.
     members: int = 50
@@ -67,6 +68,7 @@ SMOKE = Sizes(
     soak_s=0.3,
     flood_scale=0.01,
     landings=3,
+    backlog_scale=0.001,
     bundle_mb=1,
     members=3,
     new_nodes=1,

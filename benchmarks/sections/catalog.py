@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from benchmarks.results import Reading
 from benchmarks.sections import (
     against,
+    backlog,
     cli,
     drain,
     floods,
@@ -39,6 +40,7 @@ SECTIONS = {
     "wake": Section("Waking a `command` worker", wake.measure),
     "watchers": Section("Watchers", watchers.measure),
     "plans": Section("Large plans", plans.measure),
+    "backlog": Section("A backlog for a role", backlog.measure),
     "landing": Section("Runs of the tests for a landing", landing.measure),
     "mesh": Section("A mesh", mesh.measure),
     "relay": Section("A relay", relay.measure),

@@ -3,11 +3,12 @@
 import contextlib
 import sqlite3
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from covey.v1.task_pb2 import Task
 from covey.words import ENDINGS
-from tests.chaos.work import FAIL, report_for
+from covey_node.tasks.rows import OPEN_SQL
+from tests.chaos.work import FAIL, PARENT, child_of, report_for
 
 
 @dataclass
@@ -17,6 +18,7 @@ class Sent:
     task_id: str
     user: str
     origin: str
+    # Empty for one that was sent to the role.
     executor: str
     prompt: str
     cancel_asked: bool = False
@@ -31,6 +33,7 @@ class Stored:
     outcome: str
     attempt: int
     report: str
+    node: str
 
 
 @dataclass
@@ -52,8 +55,25 @@ def read_store(file):
             sql = "SELECT text FROM report_pieces WHERE task = ? AND report_of = ? ORDER BY start"
             rest = db.execute(sql, [seq, task.report_of or task.attempt])
             report = task.report + "".join(text for (text,) in rest)
-            stored[task.task_id] = Stored(task.user, task.state, task.outcome, task.attempt, report)
+            stored[task.task_id] = Stored(task.user, task.state, task.outcome, task.attempt, report, task.node)
         return stored
+
+
+def has_open_tasks(file):
+    with contextlib.closing(sqlite3.connect(f"file:{file}?mode=ro", uri=True)) as db:
+        return bool(db.execute(f"SELECT 1 FROM tasks WHERE {OPEN_SQL}").fetchone())
+
+
+def children_of(everyone, stored):
+    """Those that a parent's node has, and those that it must have since the parent has completed."""
+    children = []
+    for sent in (each for each in everyone if each.prompt.startswith(PARENT)):
+        if not (parent := stored[sent.origin].get(sent.task_id)) or not parent.node:
+            continue
+        task_id, prompt = child_of(sent.task_id, sent.prompt)
+        if (child := stored[parent.node].get(task_id)) or parent.state == "completed":
+            children.append(Sent(task_id, sent.user, parent.node, "", prompt, sent.cancel_asked, child and child.state))
+    return children
 
 
 def read_runs(file):
@@ -61,13 +81,19 @@ def read_runs(file):
 
 
 def violations(evidence):
-    found = [f"{sent.task_id}: {wrong}" for sent in evidence.sent for wrong in _wrongs(sent, evidence)]
+    everyone = [_with_its_place(sent, evidence) for sent in evidence.sent]
+    found = [f"{sent.task_id}: {wrong}" for sent in everyone for wrong in _wrongs(sent, evidence)]
     accepted = {sent.task_id for sent in evidence.sent}
     for node, stored in evidence.stored.items():
         found += [f"{task_id}: nobody sent it, yet {node} has it" for task_id in stored.keys() - accepted]
-    cut_off = Counter(sent.executor for sent in evidence.sent if sent.heard == "interrupted")
+    cut_off = Counter(sent.executor for sent in everyone if sent.heard == "interrupted")
     excess = cut_off - evidence.may_interrupt
     return found + [f"{node}: {count} more interrupted than its deaths explain" for node, count in excess.items()]
+
+
+def _with_its_place(sent, evidence):
+    at_origin = evidence.stored[sent.origin].get(sent.task_id)
+    return replace(sent, executor=sent.executor or (at_origin and at_origin.node) or sent.origin)
 
 
 def _wrongs(sent, evidence):
@@ -77,6 +103,9 @@ def _wrongs(sent, evidence):
         yield f"ran twice: {runs}"
     if runs.keys() - {sent.executor}:
         yield f"ran on the wrong node: {runs}"
+    holders = {node for node, tasks in evidence.stored.items() if sent.task_id in tasks}
+    if kept := holders - {sent.origin, sent.executor}:
+        yield f"was handed back and kept: {kept}"
     if not at_origin:
         yield "lost by its origin"
         return

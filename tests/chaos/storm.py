@@ -9,9 +9,10 @@ from collections import Counter
 from tests.chaos import audit, faults
 from tests.chaos.network import HOSTS
 from tests.chaos.traffic import Traffic
+from tests.chaos.work import ROLE
 from tests.cluster import Node, python_worker, until, until_linked
 
-CONCURRENCY = 64
+CONCURRENCY, ROLE_CONCURRENCY = 64, 8
 FAULTS_AT_ONCE = 4
 SETTLING_S = 240
 # These accept no connection, so all between them goes through one of the others.
@@ -33,7 +34,10 @@ class Storm:
             name,
             env={"CHAOS_RUNS": str(runs), "CHAOS_NODE": name},
             listen={"api": f"{address}:7400", "mesh": "off" if name in RELAYED else f"{address}:7401"},
-            workers={"work": python_worker("chaos.work:work", concurrency=CONCURRENCY)},
+            workers={
+                "work": python_worker("chaos.work:work", concurrency=CONCURRENCY),
+                "hand": python_worker("chaos.work:work", concurrency=ROLE_CONCURRENCY, role=ROLE),
+            },
         )
         node.wrapper = self.network.inside(name)
         return node
@@ -50,6 +54,9 @@ class Storm:
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(SETTLING_S):
                         await traffic.until(lambda: traffic.ended == traffic.allowed)
+                        # Children outlive a parent that was interrupted, and no client waits for them.
+                        while any(audit.has_open_tasks(node.home / "covey.db") for node in self.nodes.values()):
+                            await asyncio.sleep(0.5)
                 for sender in senders:
                     sender.cancel()
         # The nodes were killed, so only what they had on disk counts.
@@ -104,11 +111,14 @@ class Storm:
 
     def _audit(self, traffic):
         killed = [name for fault in self.struck if fault.kind == faults.KILL for name in fault.victims]
+        stored = {name: audit.read_store(node.home / "covey.db") for name, node in self.nodes.items()}
+        late = sum(not sent.executor for sent in traffic.sent)
+        children = audit.children_of(traffic.sent, stored)
         evidence = audit.Evidence(
-            traffic.sent,
-            {name: audit.read_store(node.home / "covey.db") for name, node in self.nodes.items()},
+            [*traffic.sent, *children],
+            stored,
             {name: audit.read_runs(self.folder / f"{name}.runs") for name in self.nodes},
-            Counter(killed * CONCURRENCY),
+            Counter(killed * (CONCURRENCY + ROLE_CONCURRENCY)),
         )
         wrong = audit.violations(evidence)
         wrong += [f"{name} logged an error" for name, node in self.nodes.items() if " ERROR " in node.log()]
@@ -116,6 +126,7 @@ class Storm:
             wrong.append("time ran out before all tasks and faults")
         print(f"\nSeed {self.options.seed}, {time.monotonic() - self.began:.0f} s")
         print(f"{len(traffic.sent):,} tasks: {_tally(sent.heard for sent in traffic.sent)}")
+        print(f"{late:,} of them for a role, and {len(children):,} children: {_tally(sent.heard for sent in children)}")
         print(f"{len(self.struck)} faults: {_tally(fault.kind for fault in self.struck)}")
         print(f"{statistics.median(self.open_at_strikes or [0]):.0f} tasks were open at the median fault")
         print(f"{self.dropped:,} packets dropped, {sum(runs.total() for runs in evidence.runs.values()):,} runs")

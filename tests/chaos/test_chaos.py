@@ -13,7 +13,7 @@ from tests.chaos.work import report_for
 from tests.cluster import ROOT
 
 PROMPT = "plain 0 f00d"
-DONE = Stored("alice", "completed", "completed", 1, report_for(PROMPT, "b"))
+DONE = Stored("alice", "completed", "completed", 1, report_for(PROMPT, "b"), "b")
 CUT_OFF = replace(DONE, state="interrupted", outcome="no_result", report="")
 
 
@@ -28,15 +28,16 @@ def test_five_nodes_lose_nothing_and_repeat_nothing_through_each_kind_of_fault()
             run.terminate()
     assert run.returncode == 0, said
     assert all(f"1 {kind}" in said for kind in faults.KINDS)
+    assert "\n0 of them for a role" not in said and " 0 children" not in said
     assert "\n0 packets dropped" not in said
     assert "\n0 links through a relay" not in said
     assert f"covey-chaos-{run.pid}-" not in subprocess.check_output(["ip", "netns"], text=True)
 
 
-def audited(origin=DONE, executor=DONE, runs="b", heard="completed", stray=None, kills=0):
-    stored = {"a": {"t": origin}, "b": {"t": executor, "other": stray}}
+def audited(origin=DONE, executor=DONE, runs="b", heard="completed", stray=None, kills=0, sent_to="b", third=None):
+    stored = {"a": {"t": origin}, "b": {"t": executor, "other": stray}, "c": {"t": third}}
     evidence = Evidence(
-        [Sent("t", "alice", "a", "b", PROMPT, heard=heard)],
+        [Sent("t", "alice", "a", sent_to, PROMPT, heard=heard)],
         {node: {task_id: task for task_id, task in tasks.items() if task} for node, tasks in stored.items()},
         {node: Counter(t=runs.count(node)) for node in "ab"},
         Counter(b=kills),
@@ -45,7 +46,7 @@ def audited(origin=DONE, executor=DONE, runs="b", heard="completed", stray=None,
 
 
 def test_the_audit_accepts_one_run_or_a_turn_that_a_kill_cut_off():
-    assert audited() == audited(CUT_OFF, CUT_OFF, heard="interrupted", kills=1) == ""
+    assert audited() == audited(sent_to="") == audited(CUT_OFF, CUT_OFF, heard="interrupted", kills=1) == ""
 
 
 def on_both(**changes):
@@ -57,6 +58,8 @@ def on_both(**changes):
     [
         ({"runs": "bb"}, "ran twice"),
         ({"runs": "a"}, "ran on the wrong node"),
+        ({"runs": "a", "sent_to": ""}, "ran on the wrong node"),
+        ({"third": DONE, "sent_to": ""}, "handed back and kept"),
         ({"runs": ""}, "never ran"),
         ({"origin": None}, "lost by its origin"),
         ({"executor": None}, "ended differently"),

@@ -7,9 +7,10 @@ import random
 
 from covey.errors import CoveyError, Unavailable
 from tests.chaos.audit import Sent
-from tests.chaos.work import FAIL, LONG, PLAIN
+from tests.chaos.work import FAIL, LONG, PARENT, PLAIN, ROLE
 
-# Each pair of nodes has senders of its own, so that a stalled pair does not idle the rest.
+# Each pair of nodes has senders of its own, so that a stalled pair does not idle the rest. So has each
+# node for the role, which any may run.
 SENDERS_PER_PAIR = 32
 
 
@@ -29,7 +30,7 @@ class Traffic:
         self._moved = asyncio.Event()
 
     def senders(self):
-        pairs = list(itertools.product(self._clients, repeat=2))
+        pairs = list(itertools.product(self._clients, [*self._clients, ""]))
         return [self._keep_sending(*pair) for _ in range(SENDERS_PER_PAIR) for pair in pairs]
 
     def allow(self, total):
@@ -50,10 +51,11 @@ class Traffic:
 
     async def _send(self, number, origin, executor):
         chance, client, task_id = random.Random(f"{self._seed} {number}"), self._clients[origin], f"t{number}."
-        (kind,) = chance.choices([PLAIN, FAIL, LONG], [975, 20, 5])
+        (kind,) = chance.choices([PLAIN, FAIL, LONG, PARENT], [945, 20, 5, 30])
         prompt = f"{kind} {chance.choice([0, 0, 20, 200])} {chance.getrandbits(64):x}"
         sent = Sent(task_id, f"user-{origin}", origin, executor, prompt, cancel_asked=chance.random() < 0.02)
-        await _until_answered(client.send, f"work@{executor}", prompt, task_id=task_id)
+        target = f"work@{executor}" if executor else ROLE
+        await _until_answered(client.send, target, prompt, task_id=task_id)
         self.sent.append(sent)
         self._moved.set()
         try:
@@ -62,6 +64,6 @@ class Traffic:
             # Not `run`, which would make a lost task anew and so hide the loss.
             sent.heard = (await _until_answered(client.wait, task_id)).state
             if chance.random() < 0.05:
-                await _until_answered(client.send, f"work@{executor}", prompt, task_id=task_id)
+                await _until_answered(client.send, target, prompt, task_id=task_id)
         except CoveyError as error:
             sent.heard = error.code

@@ -3,7 +3,15 @@
 import asyncio
 import os
 
-FAIL, LONG, PLAIN = "fail", "long", "plain"
+from covey import Client
+
+FAIL, LONG, PARENT, PLAIN = "fail", "long", "parent", "plain"
+ROLE = "crew"
+
+
+def child_of(task_id, prompt):
+    """Its id and its prompt."""
+    return f"{task_id}child", prompt.replace(PARENT, PLAIN)
 
 
 def report_for(prompt, node):
@@ -13,10 +21,18 @@ def report_for(prompt, node):
 
 
 async def work(turn):
+    if turn.number > 1:
+        return report_for(turn.request, os.environ["CHAOS_NODE"])
     with open(os.environ["CHAOS_RUNS"], "ab", buffering=0) as runs:
         runs.write(f"{turn.task_id}\n".encode())
     kind, pause_ms, _ = turn.request.split()
     await asyncio.sleep(int(pause_ms) / 1000)
     if kind == FAIL:
         return "RESULT: failed"
+    if kind == PARENT:
+        task_id, prompt = child_of(turn.task_id, turn.request)
+        async with Client() as covey:
+            # In a turn it returns at once, and the task gets another when the child has ended.
+            await covey.run(ROLE, prompt, task_id=task_id)
+        return ""
     return report_for(turn.request, os.environ["CHAOS_NODE"])

@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
+import json
 import signal
 
 import pytest
 
 from covey.errors import InvalidArgument
 from covey.ids import new_id
+from covey.plans import read_plan
 from tests.app.kit import Gate, Runs, stored_states, until_held
 from tests.cluster import SH, until, until_linked, until_task
 from tests.upgrades.test_work_in_flight import released  # noqa: F401
@@ -94,6 +96,17 @@ async def test_the_answer_to_a_send_names_a_worker_that_was_free(ada):
     task = await ada.send("coder", "true", labels={"gpu": "1"})
     assert (task.worker, task.node) == ("wren", "c")
     await ada.wait(task.task_id)
+
+
+async def test_a_plan_names_the_workers_that_were_free_and_may_give_priorities(ada, runs, tmp_path):
+    gate, file = Gate(tmp_path), tmp_path / "plan.json"
+    tasks = [{"id": "last", "priority": -1}, {"id": "next"}, {"id": "first", "priority": "+3", "prompt": gate.wait}]
+    file.write_text(json.dumps({"defaults": {"labels": {"gpu": "1"}, "prompt": runs.note}, "tasks": tasks}))
+    reply = await ada.send_plan(read_plan(file))
+    assert [(task.node, task.queue_position) for task in reply.tasks] == [("", 2), ("", 1), ("c", 0)]
+    gate.open()
+    await all_ended(ada, reply.tasks)
+    assert runs.order() == ["next", "last"]
 
 
 async def test_priority_orders_one_users_tasks_and_users_take_turns(users, runs, tmp_path):

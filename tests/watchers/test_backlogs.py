@@ -28,6 +28,19 @@ async def test_a_task_that_waits_its_turn_is_overdue_only_once_its_queue_stands_
     assert await bench.told() == [f"Task {name} is overdue" for name in ("urgent", "c", "d")]
 
 
+async def test_a_task_that_waits_for_a_role_is_overdue_only_once_its_workers_stand_still(bench):
+    covey = await bench.start(workers={"w": ACTOR | {"concurrency": 1, "role": "coder"}, "lead": ACTOR})
+    for task_id in "abc":
+        await covey.send("coder", "hold", task_id=task_id)
+    await bench.advance(1.5 * HOUR)
+    await bench.answer("a")
+    await until_task(covey, "b", "running")
+    await bench.advance(1.9 * HOUR)
+    assert await bench.told() == []
+    await bench.advance(0.2 * HOUR)
+    assert await bench.told() == ["Task b is overdue", "Task c is overdue"]
+
+
 async def test_a_task_is_in_time_while_its_candidates_wait_in_a_moving_queue(bench, tmp_path):
     covey = await bench.start(**ONE_AT_A_TIME)
     await queue(bench, "a", "b")

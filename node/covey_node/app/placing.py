@@ -25,9 +25,9 @@ class Placing(NamedTuple):
 def install(core: Core) -> Placing:
     store, clock, links, life, outbox = core.store, core.clock, core.mesh.links, core.lifecycle, core.outbox
     lines, room = Lines(), Room(core.catalog, core.dispatcher, core.shortages)
-    prospects = Prospects(core.name, lines, core.workers, core.placement, core.mesh.versions)
     offering = Offering(store, clock, links, core.catalog, core.dispatcher, room)
     offers = Offers(core.name, store, clock, links, core.workers, offering)
+    prospects = Prospects(core.name, lines, core.workers, core.placement, core.mesh.versions, offers)
     matching = Matching(
         core.name, store, clock, core.readiness, core.arrears.halted, lines, prospects, offers, offering
     )

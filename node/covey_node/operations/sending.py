@@ -1,6 +1,8 @@
 """Starting work and waiting for it."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Iterable
+from itertools import islice
 
 from covey.errors import InvalidArgument, ShuttingDown
 from covey.ids import new_id
@@ -23,6 +25,8 @@ from covey_node.tasks.intake import Intake, require_accepted, running_task
 from covey_node.tasks.plans import Plans
 from covey_node.tasks.rows import Hold, Row
 from covey_node.users.callers import Caller
+
+_MOST_PLACES_NAMED = 100
 
 
 class Sending:
@@ -101,7 +105,19 @@ class Sending:
             self._refuse_new_work(caller)
         await self._placement.prepare(caller, {spec.worker for spec in ordered.values() if not spec.follows})
         await self._prepare_reviews(caller, ordered.values())
-        return await self._planner.send(caller, request, ordered, await self._bases(caller, request, ordered))
+        reply = await self._planner.send(caller, request, ordered, await self._bases(caller, request, ordered))
+        await self._name_places(caller, reply)
+        return reply
+
+    async def _name_places(self, caller: Caller, reply: PlanReply) -> None:
+        """Of the first tasks that needed nothing but a free worker."""
+
+        async def name_place(task: Task) -> None:
+            if row := rows.find(self._store.reader, caller.scope, task.task_id):
+                task.CopyFrom(rows.listed(self._finder.shown(await self.placed_if_free(row))))
+
+        ready = (task for task in reply.tasks if not (task.node or task.after or task.after_any))
+        await asyncio.gather(*map(name_place, islice(ready, _MOST_PLACES_NAMED)))
 
     async def _prepare_reviews(self, caller: Caller, asked: Iterable[TaskSpec]) -> None:
         reviewers = {spec.review for spec in asked if imply_worktree(spec) or spec.review}

@@ -97,6 +97,10 @@ class Offers:
         is_news = self._wanted.get(worker.node, {}).get(worker.name, 0) > executor.told.slots.get(worker.name, 0)
         return is_news and not self._makes_no_offers(worker.node)
 
+    def is_silent(self, node: str) -> bool:
+        asked_at = self._executors[node].asked_at if node in self._executors else None
+        return asked_at is not None and self._clock.now() > asked_at + ANSWER_S
+
     def _tell(self, node: str, *, answers: bool) -> None:
         executor, slots = self._executors[node], self._wanted.get(node, {})
         answers &= executor.is_open

@@ -7,16 +7,19 @@ from covey_node.delegation.placement import Placement
 from covey_node.delegation.workers import MeshWorkers
 from covey_node.membership.versions import Versions
 from covey_node.placing.lines import Ask, Lines
+from covey_node.placing.offers import Offers
 from covey_node.store.transaction import Reader
 from covey_node.tasks.rows import Row
 
-_MOST_NAMED = 4
+_MOST_NAMED, _MOST_LOOKED_AT = 4, 32
 
 
 class Prospects:
-    def __init__(self, node: str, lines: Lines, workers: MeshWorkers, placement: Placement, versions: Versions) -> None:
+    def __init__(
+        self, node: str, lines: Lines, workers: MeshWorkers, placement: Placement, versions: Versions, offers: Offers
+    ) -> None:
         self._node, self._lines, self._workers = node, lines, workers
-        self._placement, self._versions = placement, versions
+        self._placement, self._versions, self._offers = placement, versions, offers
         # Those that could take it now, and by handle what keeps the others from that.
         self._sorted: dict[Ask, tuple[list[Worker], dict[str, str]]] = {}
         workers.on_changed.append(self.forget)
@@ -43,9 +46,12 @@ class Prospects:
         (task := Task()).CopyFrom(row.task)
         able, hindrances = self._sort(db, ask)
         hindered = [f"{handle} {why}" for handle, why in hindrances.items()]
-        facts = hindered[:_MOST_NAMED] + [f"{len(hindered) - _MOST_NAMED} more cannot take it"] * (
-            len(hindered) > _MOST_NAMED
-        )
+        if len(able) <= _MOST_LOOKED_AT and (silent := [w for w in able if self._offers.is_silent(w.node)]):
+            able = [worker for worker in able if worker not in silent]
+            hindered = [*(f"{worker.handle} does not answer" for worker in silent), *hindered]
+        facts, unnamed = hindered[:_MOST_NAMED], len(hindered) - _MOST_NAMED
+        if unnamed > 0:
+            facts.append(f"{unnamed} more cannot take it")
         if able:
             facts.insert(0, f"{able[0].handle} has no room" if len(able) == 1 else f"{len(able)} workers have no room")
         task.queue_position, task.reason_code = self._lines.position(row.seq), "no_free_worker"

@@ -323,6 +323,7 @@ class Intake:
         self._lifecycle.begin_attempt(tx, row, Event.RETRY, attempt, hold)
         if is_placed_anew:
             assignment.origin_profile = ""
+            self._lifecycle.vacate(tx, row)
             self._lifecycle.place(tx, row, Place.waiting_for(assignment.wish))
         self._readiness.advance(tx, row)
 
