@@ -111,13 +111,12 @@ class Sending:
 
     async def _name_places(self, caller: Caller, reply: PlanReply) -> None:
         """Of the first tasks that needed nothing but a free worker."""
-
-        async def name_place(task: Task) -> None:
-            if row := rows.find(self._store.reader, caller.scope, task.task_id):
-                task.CopyFrom(rows.listed(self._finder.shown(await self.placed_if_free(row))))
-
         ready = (task for task in reply.tasks if not (task.node or task.after or task.after_any))
-        await asyncio.gather(*map(name_place, islice(ready, _MOST_PLACES_NAMED)))
+        db, tasks = self._store.reader, islice(ready, _MOST_PLACES_NAMED)
+        found = [(task, row) for task in tasks if (row := rows.find(db, caller.scope, task.task_id))]
+        await asyncio.gather(*(self.placed_if_free(row) for _, row in found))
+        for task, row in found:
+            task.CopyFrom(rows.listed(self._finder.shown(rows.get(db, row.seq))))
 
     async def _prepare_reviews(self, caller: Caller, asked: Iterable[TaskSpec]) -> None:
         reviewers = {spec.review for spec in asked if imply_worktree(spec) or spec.review}
