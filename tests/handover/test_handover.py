@@ -17,7 +17,7 @@ from covey.errors import (
 from covey.plans import parse_plan
 from tests.cluster import until, until_linked, until_task
 from tests.dashboard.browser import Tab, link_for
-from tests.handover.kit import until_passed
+from tests.handover.kit import stored, until_passed
 from tests.http.web import with_http
 from tests.landing.kit import AUTHOR, App, states, work
 from tests.reviews.parts import until_asked
@@ -278,6 +278,7 @@ async def test_work_goes_on_overnight_and_lands_on_what_the_user_has_done_meanwh
         laptop.kill()
         await hubs_owner.resume_worker("author")
     await until_passed(hub, 2)
+    assert stored(hub, "SELECT count(*) FROM notifications WHERE instr(record, 'nightly')") == [(0,)]
     mine = app.commit({"mine": ""})
     app.write({"n1": "in the way"})
     await asyncio.to_thread(laptop.start)

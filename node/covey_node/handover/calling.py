@@ -28,14 +28,15 @@ from covey_node.worktrees.stores import Stores
 
 M = TypeVar("M", bound=Message)
 
-# A node that has just started has yet to link.
-_FIRST_LINK_S = 5
+# A node that has just started, or has woken to find its link dead, is about to link.
+_FIRST_LINK_S, _NEXT_LINK_S = 5, 1
 
 
 class Calling:
     def __init__(self, links: Links, vouching: Vouching, stores: Stores) -> None:
         self.node, self._links, self._vouching, self._stores = vouching.holders.node, links, vouching, stores
         self._switched, self._patient_until = asyncio.Event(), asyncio.get_running_loop().time() + _FIRST_LINK_S
+        self._lost_at: dict[str, float] = {}
         # By scope and node: how many calls that may start work there have begun, and how many have returned.
         self._begun, self._returned = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
         # Told the scope when such a call has returned.
@@ -119,7 +120,7 @@ class Calling:
 
     async def _require_link(self, node: str) -> None:
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout_at(self._patient_until):
+            async with asyncio.timeout_at(max(self._patient_until, self._lost_at.get(node, 0) + _NEXT_LINK_S)):
                 await self.linked(node)
         if not self._links.get(node):
             raise Unavailable(
@@ -129,5 +130,6 @@ class Calling:
             )
 
     def _link_switched(self, peer: str) -> None:
+        self._lost_at[peer] = asyncio.get_running_loop().time()
         self._switched.set()
         self._switched = asyncio.Event()

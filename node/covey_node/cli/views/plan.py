@@ -39,7 +39,8 @@ def plan_table(plans: Sequence[Plan]) -> list[Line]:
 def _cells(row: PlanRow) -> list[Line]:
     state = endings.word_of_row(row)
     is_unproven = row.state == "completed" and row.label not in ("", "verified")
-    note = row.needs.text or (row.title if row.state == "completed" else row.note) or row.note or row.title
+    is_done = row.state == "completed" and row.landing != "passed"
+    note = row.needs.text or (row.title if is_done else row.note) or row.note or row.title
     return [
         row.task_id,
         word(endings.UNCHECKED if is_unproven and not row.landing else state, state),
