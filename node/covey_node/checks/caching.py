@@ -10,7 +10,6 @@ from functools import partial
 from pathlib import Path
 
 from covey.ids import new_id
-from covey.limits import MIB
 from covey_node.trees.mirroring import Mirrored, mirror
 from covey_node.trees.reaching import provide
 from covey_node.trees.threads import off_loop
@@ -18,6 +17,9 @@ from covey_node.trees.trash import Trash
 from covey_node.worktrees.locks import Locks
 
 log = logging.getLogger(__name__)
+
+# A tool's log, or a settings file that the node has put there.
+_NO_DOWNLOAD_BYTES = 16 * 1024
 
 _using_master = Locks()
 
@@ -65,7 +67,7 @@ class Cache:
                 version = await self._have_master()
                 if found := await self._match(self._master, self.path, self._opened_ns):
                     _mark_of(self.path).write_text(version)
-                    return found.surplus_bytes > max(MIB, found.same_bytes // 4)
+                    return found.surplus_bytes > max(_NO_DOWNLOAD_BYTES, found.same_bytes // 4)
         return False
 
     async def discard(self) -> None:
