@@ -19,7 +19,7 @@ HOSTILE = """<script>alert(1)</script>"'><img src=x onerror=alert(1)>{{7*7}}"""
 
 @pytest.fixture(scope="module")
 def mesh(shared_cluster):
-    workers = {"sh": SH, "echo": python_worker("echo"), "py": python_worker("script")}
+    workers = {"sh": SH, "echo": python_worker("echo", role="parrot"), "py": python_worker("script")}
     return shared_cluster.mesh(
         a=with_http(workers=workers), b=with_http(workers=workers | {"asks": asking() | {"users": ["*"]}})
     )
@@ -149,6 +149,20 @@ async def test_a_form_sent_twice_is_one_task_and_its_line_breaks_suit_a_shell(mi
         assert answer.ok == {"location": "/ui/task?id=once"}
     assert (await covey.wait("once")).report.split("\n")[:2] == ["one", "two"]
     assert len((await covey.status()).recent) == 1
+
+
+async def test_a_task_for_a_role_is_sent_with_a_priority_and_shows_its_place_in_the_queue(mesh, mine, covey):
+    assert '<option value="parrot">' in await mine.page("send")
+    async with mesh[0].client() as a, mesh[1].client() as b:
+        for owner in (a, b):
+            await owner.pause_worker("echo")
+        assert (await mine.post("task/send", key="low", worker="parrot", prompt="hi", priority="-2")).ok
+        await covey.send("parrot", "hi", task_id="ahead")
+        shown = text_of(await mine.page("task", id="low"))
+        for owner in (a, b):
+            await owner.resume_worker("echo")
+    assert "Worker parrot Place in the queue 2 Priority -2" in shown and "echo@a is paused" in shown
+    assert [(await covey.wait(name)).outcome for name in ("ahead", "low")] == ["completed"] * 2
 
 
 async def test_text_stays_text_on_every_page_under_a_strict_policy(owners, owner):

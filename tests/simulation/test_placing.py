@@ -103,7 +103,7 @@ class Backlog(Workload):
 
         await self.pause(core.name)
         self.world.spawn(resume())
-        turn.acted, turn.setback = False, Setback()
+        turn.acted, turn.setback = False, Setback(until=0, outlast=None)
         raise CannotWork("usage_limit", "it is used up", "usage_limit")
 
     async def _turn(self, core, turn):

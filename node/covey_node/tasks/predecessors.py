@@ -17,7 +17,7 @@ def tell(tx: Tx, row: Row, *, with_children: bool) -> None:
         return
     assignment, found, review = row.assignment(tx), old.verification, old.review
     lines = [
-        f"{_MARK} Attempt {old.attempt} was on {old.worker}@{old.node}, in a session that you do not have.",
+        f"{_MARK} Attempt {old.attempt} was on {old.worker}@{old.node or 'some node'}, in a session that you do not have.",
         f"It ended {old.outcome if old.state == State.COMPLETED else old.state}{_quoted(old.reason)}",
         "It may have acted, also in ways of which nothing is known: look before you repeat what cannot be undone.",
         old.summary and f"Its summary{_quoted(old.summary)}",

@@ -1,5 +1,6 @@
 """How a task's earlier attempts, and what its attempts have spent, look to people."""
 
+from covey.endings import place_of
 from covey.v1.task_pb2 import Attempt, LateResult, Task, Usage
 from covey.words import State
 from covey_node.cli.text import Line, Styled, count, dim, duration, moment, table, word
@@ -42,7 +43,7 @@ def _cells(attempt: Attempt, worker_now: str) -> list[Line]:
         str(attempt.attempt),
         word(attempt.outcome if attempt.state == State.COMPLETED else attempt.state),
         word(label) if label != "unchecked" else "",
-        dim(f"on {attempt.node}" if attempt.worker == worker_now else f"on {attempt.worker}@{attempt.node}"),
+        dim(attempt.node and f"on {attempt.node if attempt.worker == worker_now else place_of(attempt)}"),
         dim(attempt.commit[:12]),
         dim(count(tokens, "token") if tokens else ""),
         Styled(_late(attempt.late) if attempt.HasField("late") else attempt.reason or attempt.summary, elastic=True),
