@@ -1,5 +1,6 @@
 """What a worker is told of the attempt before its own, when a task has been moved to it."""
 
+from covey.endings import place_of
 from covey.v1.task_pb2 import Task
 from covey.words import State
 from covey_node.store.transaction import Reader, Tx
@@ -17,7 +18,7 @@ def tell(tx: Tx, row: Row, *, with_children: bool) -> None:
         return
     assignment, found, review = row.assignment(tx), old.verification, old.review
     lines = [
-        f"{_MARK} Attempt {old.attempt} was on {old.worker}@{old.node or 'some node'}, in a session that you do not have.",
+        f"{_MARK} Attempt {old.attempt} was on {place_of(old)}, in a session that you do not have.",
         f"It ended {old.outcome if old.state == State.COMPLETED else old.state}{_quoted(old.reason)}",
         "It may have acted, also in ways of which nothing is known: look before you repeat what cannot be undone.",
         old.summary and f"Its summary{_quoted(old.summary)}",
