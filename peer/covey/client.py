@@ -23,7 +23,7 @@ from covey.limits import MAX_REQUEST_BYTES
 from covey.memory import Remembering
 from covey.methods import METHODS
 from covey.orders import Orders
-from covey.parts import several
+from covey.parts import several, to_cancel
 from covey.planning import Plans
 from covey.prompts import read_prompt
 from covey.schedules import Schedules
@@ -275,7 +275,8 @@ class Client:
 
     async def cancel(self, task_id: str, *, attempt: int = 0) -> Task:
         """Asks a task and its descendants to stop. `wait` tells how it ended."""
-        return await self.call("CancelTask", await self._attempt(task_id, attempt), Task)
+        request = await to_cancel(self._attempt(task_id, attempt), tasks.AttemptRequest(task_id=task_id))
+        return await self.call("CancelTask", request, Task)
 
     async def retry(
         self, task_id: str, *, attempt: int = 0, timeout_s: float = 0, on: str = "", abandon: bool = False

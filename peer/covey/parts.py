@@ -3,10 +3,12 @@
 import asyncio
 import functools
 import threading
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar
 
 from google.protobuf.message import Message
+
+from covey.errors import Unavailable
 
 A = TypeVar("A")
 M = TypeVar("M", bound=Message)
@@ -28,6 +30,16 @@ def several(name: str, given: Sequence[str]) -> Sequence[str]:
     if isinstance(given, str):
         raise TypeError(f"{name} takes a list, not one string")
     return given
+
+
+async def to_cancel(current: Awaitable[M], any_attempt: M) -> M:
+    """A cancel is kept for an origin that is away, which cannot say what the current attempt is."""
+    try:
+        return await current
+    except Unavailable as error:
+        if "node" not in error.details:
+            raise
+        return any_attempt
 
 
 class Twin(Generic[A]):

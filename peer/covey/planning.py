@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from covey.errors import WaitTimeout
 from covey.landings import Landings
-from covey.parts import Part, Twin, blocking
+from covey.parts import Part, Twin, blocking, to_cancel
 from covey.v1.landing_pb2 import LandingList
 from covey.v1.plan_pb2 import ListPlansRequest, Plan, PlanAttemptRequest, PlanPage, PlanRequest, WaitPlanRequest
 from covey.v1.task_service_pb2 import TaskReply, WaitTaskRequest
@@ -49,7 +49,8 @@ class Plans(Part):
 
     async def cancel(self, plan_id: str, *, attempt: int = 0) -> Plan:
         """Asks each of its tasks to stop. `wait` tells how they ended."""
-        return await self._call("CancelPlan", await self._attempt(plan_id, attempt), Plan)
+        request = await to_cancel(self._attempt(plan_id, attempt), PlanAttemptRequest(plan_id=plan_id))
+        return await self._call("CancelPlan", request, Plan)
 
     async def retry(self, plan_id: str, *, attempt: int = 0, timeout_s: float = 0) -> Plan:
         """Retries each of its tasks that has ended without success. Those that timed out get `timeout_s`."""

@@ -12,7 +12,11 @@ def stored(node, sql):
         return db.execute(sql).fetchall()
 
 
-async def until_passed(origin, count):
+async def until_stored(node, sql, value):
     async with asyncio.timeout(120):
-        while stored(origin, "SELECT count(*) FROM landings WHERE state = 'passed'") != [(count,)]:
+        while stored(node, sql) != [(value,)]:
             await asyncio.sleep(0.05)
+
+
+async def until_passed(origin, count):
+    await until_stored(origin, "SELECT count(*) FROM landings WHERE state = 'passed'", count)

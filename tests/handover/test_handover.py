@@ -15,12 +15,15 @@ from covey.errors import (
     WrongState,
 )
 from covey.plans import parse_plan
+from tests.agents.acp import scripts
+from tests.agents.acp.test_approvals import asking
 from tests.cluster import until, until_linked, until_task
 from tests.dashboard.browser import Tab, link_for
-from tests.handover.kit import stored, until_passed
-from tests.http.web import with_http
+from tests.handover.kit import stored, until_passed, until_stored
+from tests.http.web import Web, first, with_http
 from tests.landing.kit import AUTHOR, App, states, work
 from tests.reviews.parts import until_asked
+from tests.tools.agent import over_http, said
 from tests.worktrees.repos import SANDBOXED_SH
 
 TESTER = SANDBOXED_SH | {"concurrency": 1}
@@ -31,7 +34,7 @@ def mesh(shared_cluster):
     return shared_cluster.mesh(
         hub={"workers": {"author": AUTHOR, "private": SANDBOXED_SH | {"peers": False}}},
         laptop=with_http(workers={"own": SANDBOXED_SH, "tester": TESTER}),
-        far={"workers": {"remote": AUTHOR, "tester": TESTER}},
+        far={"workers": {"remote": AUTHOR, "tester": TESTER, "asks": asking()}},
     )
 
 
@@ -106,16 +109,16 @@ async def test_a_refusal_leaves_the_id_free_and_closed_workers_stay_closed(me):
 
 async def test_work_goes_to_the_origin_of_what_it_builds_on_and_a_mix_is_refused(me, app):
     app.write({"draft": "unsaved\n"})
-    first = await me.run("remote", work("cp draft kept"), origin="hub", dirty=True, repository=app.path)
-    assert first.worktree.delivered and first.verification.label == "verified" and app.read(first, "kept") == "unsaved"
-    assert b"+unsaved" in await me.worktrees.diff(first.task_id[:14])
-    after = await me.run("author", work("cp kept again"), base=first.task_id, repository=app.path)
-    followed = await me.run("", work("touch more"), follows=first.task_id, repository=app.path)
+    one = await me.run("remote", work("cp draft kept"), origin="hub", dirty=True, repository=app.path)
+    assert one.worktree.delivered and one.verification.label == "verified" and app.read(one, "kept") == "unsaved"
+    assert b"+unsaved" in await me.worktrees.diff(one.task_id[:14])
+    after = await me.run("author", work("cp kept again"), base=one.task_id, repository=app.path)
+    followed = await me.run("", work("touch more"), follows=one.task_id, repository=app.path)
     assert (after.origin, followed.origin, followed.node) == ("hub", "hub", "far")
     assert app.read(after, "again") == "unsaved" and "more" in app.files(followed.worktree.branch)
-    assert {task.task_id for task in (await me.tree(first.task_id)).tasks} >= {first.task_id, after.task_id}
+    assert {task.task_id for task in (await me.tree(one.task_id)).tasks} >= {one.task_id, after.task_id}
     here = await me.run("own", "true")
-    for options in ({"after": [first.task_id, here.task_id]}, {"after": [here.task_id], "origin": "hub"}):
+    for options in ({"after": [one.task_id, here.task_id]}, {"after": [here.task_id], "origin": "hub"}):
         with pytest.raises(InvalidArgument, match=f"{here.task_id} is on laptop"):
             await me.send("author", "true", **options)
 
@@ -240,11 +243,48 @@ async def test_a_child_on_a_third_node_acts_for_the_user_and_is_in_the_senders_t
     assert [task.task_id for task in (await me.tree(parent.task_id)).tasks] == [parent.task_id, "grandchild"]
 
 
+async def test_a_request_on_a_third_node_is_answered_at_the_sender_and_streams_and_tools_follow_it(mesh, me):
+    async with mesh[0].client() as founder:
+        user = await founder.add_user("eve", node="laptop")
+    web = Web(mesh[1], user.token)
+    async with mesh[1].client(user) as eve, web.events("/v1/events") as of_all, over_http(mesh[1], user.token) as agent:
+        await first(of_all, "ready")
+        await eve.send("asks", "Clean up.", task_id="asker", origin="hub")
+        (asked,) = await scripts.until_asked(eve, "asker")
+        assert asked in (await eve.status()).attention and "asker" in await said(agent, "task_status")
+        await first(of_all, "missed")
+        async with web.events("/v1/tasks/asker/events") as of_one:
+            await first(of_one, "task", state="running")
+            await eve.approve("asker", asked.request_id)
+            assert (await first(of_one, "output")).data["text"].startswith("allow_once")
+            await first(of_one, "end", state="completed", node="far")
+        await first(of_all, "task", task_id="asker", state="completed")
+        await said(agent, "delegate", worker="remote", prompt="echo later", task_id="next", after=["asker"])
+        assert "Summary: later" in await said(agent, "wait_for_tasks", task_ids=["next"])
+        assert "later" in await said(agent, "read_report", task_id="next") and (await eve.get("next")).origin == "hub"
+
+
+async def test_a_retry_right_after_a_cancel_is_not_stopped_by_that_cancels_revocation(me):
+    await me.send("remote", "echo begun; sleep 2", task_id="again", origin="hub")
+    await until_task(me, "again", "running")
+    await me.cancel("again")
+    await me.wait("again")
+    await me.retry("again")
+    assert (await me.wait("again")).outcome == "completed"
+
+
 async def test_while_the_origin_is_down_nothing_runs_in_its_place_and_lists_say_so(mesh, me, app):
     task = await me.run("author", "true", origin="hub")
+    tasks = [{"id": "stray", "worker": "remote", "land": True, "prompt": "sleep 600"}]
+    tasks.append({"id": "kept", "worker": "author", "after_any": "stray", "prompt": "echo"})
+    await me.send_plan(plan("unwanted", *tasks), origin="hub", repository=app.path)
+    await until_task(me, "stray", "running")
     mesh[0].kill()
     await until_linked(me, "hub", connected=False)
     try:
+        with pytest.raises(Unavailable, match="The cancel is stored"):
+            await me.plans.cancel("unwanted")
+        await until_stored(mesh[2], "SELECT state FROM tasks WHERE task_id = 'stray'", "cancelled")
         for call in (me.get(task.task_id), me.send("own", "true", task_id="unsent", origin="hub")):
             with pytest.raises(Unavailable, match="origin hub is not reachable"):
                 await call
@@ -254,6 +294,9 @@ async def test_while_the_origin_is_down_nothing_runs_in_its_place_and_lists_say_
         assert states(await app.land(me, app.branch("by-hand", {"mine": ""}))) == {"by-hand": "landed"}
     finally:
         await asyncio.to_thread(mesh[0].start)
+    await until_linked(me, "hub")
+    assert (await me.plans.wait("unwanted")).counts["cancelled"] and app.files() == {"mine"}
+    await until_stored(mesh[1], "SELECT state FROM handovers WHERE name = 'unwanted'", "cancelled")
 
 
 async def test_work_goes_on_overnight_and_lands_on_what_the_user_has_done_meanwhile(mesh, me, app):
@@ -292,6 +335,25 @@ async def test_work_goes_on_overnight_and_lands_on_what_the_user_has_done_meanwh
     assert (await me.plans.wait("nightly")).succeeded and app.files() == {"mine", "n1", "n2"}
     kept = (await me.get("n3")).worktree.branch
     assert app.git("branch", "--format=%(refname:short)").split() == [kept, "main"]
+
+
+async def test_a_restored_sender_finds_what_it_has_handed_over_since_and_runs_none_of_it_again(mesh, me, app, tmp_path):
+    laptop = mesh[1]
+    await me.run("own", "true", task_id="taken")
+    assert (await asyncio.to_thread(laptop.covey, "backup", tmp_path / "copy")).returncode == 0
+    late = plan("late", {"id": "taken", "worker": "author", "review": "me", "prompt": work("touch late")})
+    single = await me.run("remote", "echo $$", task_id="single", origin="far")
+    await me.send_plan(late, land=True, origin="hub", repository=app.path)
+    asked = await until_asked(me, "late/taken")
+    laptop.kill()
+    assert (await asyncio.to_thread(laptop.covey, "restore", tmp_path / "copy", "--replace")).returncode == 0
+    await laptop.restart()
+    again = await me.run("remote", "echo $$", task_id="single")
+    assert (again.origin, again.ended_at) == ("far", single.ended_at)
+    assert not (await me.send_plan(late, land=True, repository=app.path)).added
+    await me.approve("late/taken", asked.request_id)
+    assert (await me.plans.wait("late")).succeeded and app.files() == {"late"}
+    assert "far has work of yours" in [each.title for each in (await me.watchers.notifications()).notifications]
 
 
 async def test_the_removal_of_an_origin_frees_its_ids_and_is_told(mesh, me):

@@ -15,6 +15,7 @@ from covey_node.handover.following import Following
 from covey_node.handover.handing import Handing
 from covey_node.handover.lists import Lists
 from covey_node.handover.queues import Queues
+from covey_node.handover.recalling import Recalling
 from covey_node.handover.routing import Routing
 from covey_node.handover.taking import Taking
 from covey_node.landing.testing import profiles_for
@@ -45,11 +46,16 @@ def install(core: Core, worktrees: Worktrees, checks: Checks) -> Handovers:
     handing = Handing(store, core.clock, operations, bases, calling, choosing, queues, judging)
     following = Following(store, core.clock, core.changes, core.notifications, calling, queues)
     lists = Lists(store.reader, operations, calling)
-    routing = Routing(store, operations, calling, handing, queues, lists, following, default, core.reading.grown)
+    recalling = Recalling(store, links, core.vouching, core.notifications, calling)
+    revoke, grown = core.revoking.revoke, core.reading.grown
+    routing = Routing(store, operations, calling, handing, queues, lists, following, recalling, revoke, default, grown)
     taking = Taking(store, links, core.vouching, operations, core.lifecycle, core.catalog)
     operations.detour = routing.detour
     core.mesh.directory.on_removed.append(following.removed)
     core.pruning.keepers.append(taking.is_needed)
+    core.mesh.directory.on_changed.append(recalling.members_changed)
+    core.on_restored.append(recalling.restored)
+    core.on_recovering.append(recalling.recover)
     core.on_started.append(following.start)
-    core.on_stopping.append(following.stop)
+    core.on_stopping += [following.stop, recalling.stop]
     return Handovers(handing, taking)

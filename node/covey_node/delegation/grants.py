@@ -4,8 +4,8 @@ A hop says that its issuer placed an attempt of a task on its holder. Whether th
 knows. For when it cannot be asked, the hop has a seal: the issuer's signature that it gave this holder some work of
 this user's, good for a day. A seal names no task, so one serves all the tasks of an hour.
 
-The hop of a hand-over has the attempt 0, and a seal that is good for a week. Its holder is sent a new one while the
-home is linked, and passes on only the newest.
+The hop of a hand-over has the attempt 0, and a seal in other words, good for a week. Its holder is sent a new one while
+the home is linked, and passes on only the newest.
 
 A grant travels as text, in the field that a released node hands down to descendants unread.
 """
@@ -101,7 +101,7 @@ class Seals:
             return held
         now, made = self._clock.now(), self._made.get((scope, holder))
         if not made or now >= made[0]:
-            made = self._made[scope, holder] = (now + _RESEAL_AFTER_S, self._seal(scope, holder, now + SEAL_LIFE_S))
+            made = self._made[scope, holder] = (now + _RESEAL_AFTER_S, self._seal(scope, holder, now, False))
         hop = f"{self._node}\t{holder}\t{task_id}\t{attempt}\t{made[1]}"
         return f"{self.renewed(scope, held)}\n{hop}" if is_held else hop
 
@@ -109,7 +109,7 @@ class Seals:
         """The grant of a hand-over, from the user's home."""
         now, made = self._clock.now(), self._made_for_origins.get((scope, holder))
         if not made or now >= made[0]:
-            seal = self._seal(scope, holder, now + HANDOVER_SEAL_LIFE_S)
+            seal = self._seal(scope, holder, now, True)
             made = self._made_for_origins[scope, holder] = (now + _RESEAL_AFTER_S, seal)
         return f"{self._node}\t{holder}\t{key}\t0\t{made[1]}"
 
@@ -141,19 +141,19 @@ class Seals:
     def is_genuine(self, scope: str, hop: Hop) -> bool:
         """Whether a member has sealed it for this user and this holder, however long ago."""
         issuer = self._directory.members.get(hop.issuer)
-        words = self._words(scope, hop.holder, hop.sealed_until)
+        words = self._words(scope, hop.holder, hop.sealed_until, not hop.attempt)
         return bool(issuer and len(str(hop)) <= _MAX_HOP_CHARS and _signer_of(hop.seal, words) == issuer.key_id)
 
-    def _seal(self, scope: str, holder: str, good_until: float) -> str:
+    def _seal(self, scope: str, holder: str, now: float, is_hand_over: bool) -> str:
         """The list of members has only a digest of each key, so the key goes along."""
-        until = int(good_until)
+        until = int(now + (HANDOVER_SEAL_LIFE_S if is_hand_over else SEAL_LIFE_S))
         key = self._key.public_key().public_bytes(Encoding.X962, PublicFormat.CompressedPoint)
-        signature = certificates.sign(self._key, self._words(scope, holder, until))
+        signature = certificates.sign(self._key, self._words(scope, holder, until, is_hand_over))
         return f"{until}\t{base64.b64encode(key + signature).decode()}"
 
-    def _words(self, scope: str, holder: str, until: int) -> bytes:
-        holders = self._directory.holders
-        return f"covey grant of {holders.id_of(scope)} to {holders.ids.get(OWNER_AT + holder)} until {until}".encode()
+    def _words(self, scope: str, holder: str, until: int, is_hand_over: bool) -> bytes:
+        holders, what = self._directory.holders, "hand-over" if is_hand_over else "grant"
+        return f"covey {what} of {holders.id_of(scope)} to {holders.ids.get(OWNER_AT + holder)} until {until}".encode()
 
 
 @lru_cache(1024)

@@ -18,6 +18,7 @@ from covey_node.membership.links import Links
 from covey_node.membership.versions import Versions
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
+from covey_node.tasks import handed
 from covey_node.tasks.arrears import Arrears, Chore, Debt, Steps, each_open_task, next_seq
 from covey_node.tasks.jobs import Jobs
 from covey_node.tasks.lifecycle import Event
@@ -82,11 +83,14 @@ class Revoking:
                 self._jobs.start(next(self._numbers), self._tell(node, untold))
 
     async def _tell(self, node: str, untold: dict[tuple[str, str], list[Hop]]) -> None:
-        own = self._holders.node
+        own, db = self._holders.node, self._store.reader
         for (scope, holder), hops in untold.items():
             for start in range(0, len(hops) if holder != node else 0, MOST_HOPS):
                 revocation = Revocation(acting_user=acting_user(scope, own), acting_user_id=self._holders.id_of(scope))
-                revocation.hops = "\n".join(map(str, hops[start : start + MOST_HOPS]))
+                # A hand-over has no attempts, so its revocation would also stop a retry that the user has made since.
+                some = hops[start : start + MOST_HOPS]
+                gone = (hop for hop in some if hop.attempt or not handed.is_open(db, scope, holder, hop.task_id))
+                revocation.hops = "\n".join(map(str, gone))
                 with contextlib.suppress(CoveyError):
                     if node == own:
                         await self._revoked(own, revocation)

@@ -39,8 +39,8 @@ class Calling:
         self._lost_at: dict[str, float] = {}
         # By scope and node: how many calls that may start work there have begun, and how many have returned.
         self._begun, self._returned = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
-        # Told the scope when such a call has returned.
-        self.on_returned: list[Callable[[str], None]] = []
+        # Told the scope when such a call has returned, or a restored node has found work of theirs.
+        self.on_found: list[Callable[[str], None]] = []
         links.on_switched.append(self._link_switched)
 
     async def call(
@@ -59,7 +59,7 @@ class Calling:
         """Before anything is stored for it."""
         if node not in self._links.peers():
             raise no_such_node(node)
-        await self._require_link(node)
+        await self.require_link(node)
         if self._vouching.versions.knows_no_grants(node):
             raise WrongState(f"the Covey on {node} is too old to be the origin of another node's work", "Upgrade it.")
 
@@ -75,8 +75,11 @@ class Calling:
             yield
         finally:
             self._returned[scope, node] += 1
-            for listener in self.on_returned:
-                listener(scope)
+            self.found(scope)
+
+    def found(self, scope: str) -> None:
+        for listener in self.on_found:
+            listener(scope)
 
     def watch_for_starts(self, origin: Origin) -> Callable[[], bool]:
         """The answer says whether such a call has been under way at any time since now."""
@@ -108,7 +111,7 @@ class Calling:
             claim.grant = self._vouching.seals.hand_over(scope, under.origin.node, under.key)
 
     async def _call(self, node: str, name: str, request: Message, response: type[M], wait_s: float) -> M:
-        await self._require_link(node)
+        await self.require_link(node)
         link = self._links.get(node)
         try:
             return await self._links.call(node, name, request, response, wait_s)
@@ -118,7 +121,7 @@ class Calling:
                 error.details["cut_off"] = node
             raise
 
-    async def _require_link(self, node: str) -> None:
+    async def require_link(self, node: str) -> None:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout_at(max(self._patient_until, self._lost_at.get(node, 0) + _NEXT_LINK_S)):
                 await self.linked(node)

@@ -15,12 +15,15 @@ from google.protobuf.message import Message
 
 from covey import moving
 from covey.backoff import Backoff
-from covey.errors import CoveyError, PermissionDenied, ShuttingDown, Unavailable
+from covey.errors import CoveyError, NotFound, PermissionDenied, ShuttingDown, Unavailable
 from covey.limits import MAX_WAIT_S
 from covey.shortage import raise_if_shortage
 from covey.v1.handover_pb2 import HandedBranch, Handover, HandoverNews, HandoverQuery
 from covey.v1.landing_pb2 import Landing, LandingList
 from covey.v1.node_pb2 import Revision
+from covey.v1.plan_pb2 import Plan, PlanAttemptRequest
+from covey.v1.task_pb2 import Task
+from covey.v1.task_service_pb2 import AttemptRequest
 from covey.v1.watcher_pb2 import Notification
 from covey.v1.worktree_pb2 import Checkout, PruneWorktreeRequest
 from covey.worktrees import Worktrees
@@ -32,7 +35,7 @@ from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.tasks import handed
 from covey_node.tasks.changes import Changes
-from covey_node.tasks.handed import Origin, Record, Standing
+from covey_node.tasks.handed import Kind, Origin, Record, Standing
 from covey_node.tasks.jobs import Jobs
 from covey_node.users.callers import Caller
 from covey_node.users.roster import Removals
@@ -68,7 +71,7 @@ class Following:
         self._calling, self._queues = calling, queues
         self._stirred: dict[Origin, asyncio.Event] = {}
         self._jobs, self._started, self._bringing = Jobs(), False, Locks()
-        calling.on_returned.append(self.stir)
+        calling.on_found.append(self.stir)
 
     async def start(self) -> None:
         self._started = True
@@ -149,6 +152,10 @@ class Following:
 
     async def _round(self, origin: Origin, marks: dict[int, str]) -> bool:
         """Returns whether a branch could not be moved. Nothing tells when that has changed."""
+        last, where = 0, "origin = ? AND state = 'cancelling' AND handovers.seq > ? ORDER BY handovers.seq LIMIT 1"
+        while cancelled := handed.select(self._store.reader, where, origin.seq, last):
+            last = cancelled[0].seq
+            await self._cancel(cancelled[0])
         began, after, standings = self._clock.now(), (0.0, -1), dict[int, Handover]()
         while asked := handed.due(self._store.reader, origin, began, after, _PAGE):
             has_started, after = self._calling.watch_for_starts(origin), (asked[-1].ask_at, asked[-1].seq)
@@ -175,6 +182,15 @@ class Following:
         await asyncio.sleep(_LEAST_REST_S + _REST * min(took_s, 1))
         return is_held_up
 
+    async def _cancel(self, record: Record) -> None:
+        """The user has cancelled it while its origin was away."""
+        as_user = self._queues.as_user(record.origin)
+        with contextlib.suppress(NotFound):
+            if record.kind == Kind.PLAN:
+                await as_user("CancelPlan", PlanAttemptRequest(plan_id=record.name), Plan)
+            else:
+                await as_user("CancelTask", AttemptRequest(task_id=record.name), Task)
+
     async def _move(self, record: Record) -> bool:
         origin, as_user = record.origin, self._queues.as_user(record.origin)
 
@@ -193,6 +209,7 @@ class Following:
         """Only into a repository from which the user has handed work to that origin."""
         where = "origin = ? AND path = ? AND is_written_here LIMIT 1"
         if not handed.select(self._store.reader, where, origin.seq, branch.path):
+            branch.notice = f"{self._calling.node} knows of no hand-over from {branch.path}; `covey task fetch` gets it"
             return branch
         try:
             task = await Worktrees(partial(self._ask, origin)).fetch(branch.task_id, branch.path)

@@ -7,7 +7,7 @@ import contextlib
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from functools import partial
 
-from covey.errors import CoveyError, InvalidArgument, StorageFailed, Unavailable
+from covey.errors import CoveyError, InvalidArgument, ShuttingDown, StorageFailed, Unavailable
 from covey.ids import new_id
 from covey.v1.coding_pb2 import Base
 from covey.v1.task_pb2 import Task, TaskSpec
@@ -47,6 +47,7 @@ class Handing:
         self._node, self._sending = calling.node, Locks()
         # Those that may have handed anything over.
         self.scopes: set[str] = set(store.reader.column("SELECT scope FROM origins"))
+        calling.on_found.append(self.scopes.add)
 
     def accepted(self, tx: Tx, row: Row) -> None:
         """An id that was handed over comes back only with its origin's assignment."""
@@ -199,4 +200,4 @@ class Handing:
 
 def _may_have_acted(error: CoveyError) -> bool:
     """Any other error is a refusal, which stores nothing."""
-    return isinstance(error, Unavailable | StorageFailed) or type(error) is CoveyError
+    return type(error) in (CoveyError, Unavailable, ShuttingDown, StorageFailed)

@@ -11,7 +11,7 @@ from typing import Any
 
 from google.protobuf.message import Message
 
-from covey.errors import NotFound, PermissionDenied
+from covey.errors import NotFound, PermissionDenied, Unavailable
 from covey.limits import MAX_WAIT_S
 from covey.methods import METHODS
 from covey.v1.plan_pb2 import Plan
@@ -21,6 +21,7 @@ from covey_node.handover.following import Following
 from covey_node.handover.handing import Handing
 from covey_node.handover.lists import Lists
 from covey_node.handover.queues import Queues
+from covey_node.handover.recalling import Recalling
 from covey_node.membership.links import CALL_TIMEOUT_S
 from covey_node.operations.registry import Operations
 from covey_node.store.database import Store
@@ -43,11 +44,14 @@ class Routing:
         queues: Queues,
         lists: Lists,
         following: Following,
+        recalling: Recalling,
+        revoke: Callable[[Tx, str, str, str, int], None],
         default: Callable[[], str],
         grow_tree: Callable[[Caller, TaskTree], Awaitable[TaskTree]],
     ) -> None:
         self._store, self._operations, self._calling, self._scopes = store, operations, calling, handing.scopes
         self._queues, self._lists, self._following = queues, lists, following
+        self._recalling, self._revoke = recalling, revoke
         self._node, self._default, self._grow_tree = calling.node, default, grow_tree
         self._ways: dict[str, Callable[[Caller, str, Any], Awaitable[Any]]] = {
             "SendTask": handing.send_task,
@@ -68,6 +72,11 @@ class Routing:
 
     def detour(self, caller: Caller, method: str, request: Any) -> Awaitable[Message] | None:
         """None for a call that is this node's alone, as nearly all are."""
+        if self._recalling.unasked and method in _SENDS and caller.turn_of is None and not caller.forwarded_by:
+            return self._send_after_restore(caller, method, request)
+        return self._way(caller, method, request)
+
+    def _way(self, caller: Caller, method: str, request: Any) -> Awaitable[Message] | None:
         if caller.scope not in self._scopes and not (method in _SENDS and (request.origin or self._default())):
             return None
         if caller.turn_of is None and not caller.forwarded_by:
@@ -75,6 +84,10 @@ class Routing:
         if method in _SENDS and request.origin not in ("", self._node):
             raise PermissionDenied("only the user may hand work over, never a worker", "Send it without an origin.")
         return None
+
+    async def _send_after_restore(self, caller: Caller, method: str, request: Any) -> Any:
+        await self._recalling.before_a_send(caller.scope, request.origin)
+        return await (self._way(caller, method, request) or self._here(caller, method, request))
 
     async def _pass_on(self, caller: Caller, method: str, request: Any) -> Any:
         if record := self._record(caller, request):
@@ -98,19 +111,40 @@ class Routing:
         return answer
 
     async def _cancel(self, caller: Caller, method: str, request: Any) -> Any:
-        """The grant ends with the answer, whatever the origin then says of the work."""
+        """The grant ends whatever the origin says of the work, and also if it says nothing."""
         if not (record := self._record(caller, request)):
             return await self._here(caller, method, request)
-        has_started = self._calling.watch_for_starts(record.origin)
-        ask = partial(self._calling.call, caller, record.origin.node, method, request)
-        answer: Any = await (self._queues.stopped(caller, record.origin, ask) if method == "CancelPlan" else ask())
+        origin, has_started = record.origin, self._calling.watch_for_starts(record.origin)
+        ask = partial(self._calling.call, caller, origin.node, method, request)
+        is_whole = (method == "CancelPlan") == (record.kind == Kind.PLAN)
 
-        def close(tx: Tx) -> None:
-            if not has_started():
-                handed.close(tx, record, Standing.CANCELLED, 0)
+        def close(state: Standing, tx: Tx) -> bool:
+            if has_started():
+                return False
+            handed.close(tx, record, state, 0)
+            if record.state == Standing.OPEN:
+                self._revoke(tx, origin.scope, origin.node, record.key, 0)
+            return True
 
-        if (method == "CancelPlan") == (record.kind == Kind.PLAN) and request.attempt in (0, answer.attempt):
-            await self._store.write(close)
+        try:
+            answer: Any = await (self._queues.stopped(caller, origin, ask) if method == "CancelPlan" else ask())
+        except NotFound:
+            if is_whole:
+                await self._store.write(partial(close, Standing.CANCELLED))
+            raise
+        except Unavailable as error:
+            can_wait = is_whole and not request.attempt and record.state in (Standing.OPEN, Standing.CANCELLING)
+            if not (can_wait and await self._store.write(partial(close, Standing.CANCELLING))):
+                raise
+            if record.state == Standing.OPEN:
+                self._following.stir(origin.scope)
+            raise Unavailable(
+                f"{error.message}. The cancel is stored: other nodes stop the work now, and it does when it is linked",
+                f"Start or link {origin.node}.",
+                **error.details,
+            ) from None
+        if is_whole and request.attempt in (0, answer.attempt):
+            await self._store.write(partial(close, Standing.CANCELLED))
         return answer
 
     async def _retry(self, caller: Caller, method: str, request: Any) -> Any:

@@ -184,11 +184,12 @@ CREATE TABLE handovers (
     is_tied INTEGER NOT NULL, -- a retry of other work can bring it back
     prefix TEXT NOT NULL, -- of a plan's ids
     queue_id INTEGER NOT NULL, -- a queue's at the origin, once that is known
-    state TEXT NOT NULL, -- 'open' while its grant holds, then 'ended' or 'cancelled'
+    state TEXT NOT NULL, -- 'open' while its grant holds, then 'ended', or 'cancelling' until the origin knows, and 'cancelled'
     ask_at REAL NOT NULL, -- when the origin is next asked whether it still has it, or 0 while it is open
     UNIQUE (origin, key)
 ) STRICT;
 CREATE INDEX handovers_by_path ON handovers (origin, path) WHERE is_written_here;
+CREATE INDEX handovers_cancelling ON handovers (origin) WHERE state = 'cancelling';
 CREATE INDEX handovers_due ON handovers (origin, ask_at);
 CREATE INDEX handovers_tied ON handovers (origin) WHERE is_tied AND state = 'ended';
 
@@ -403,6 +404,8 @@ CREATE TABLE plans (
 CREATE INDEX plans_by_age ON plans (scope);
 
 CREATE TABLE provisional (task INTEGER PRIMARY KEY REFERENCES tasks ON DELETE CASCADE) STRICT;
+
+CREATE TABLE recalled (node TEXT PRIMARY KEY) STRICT;
 
 CREATE TABLE report_pieces (
     task INTEGER NOT NULL REFERENCES tasks ON DELETE CASCADE,

@@ -26,6 +26,7 @@ class Kind(StrEnum):
 class Standing(StrEnum):
     OPEN = "open"
     ENDED = "ended"
+    CANCELLING = "cancelling"
     CANCELLED = "cancelled"
 
 
@@ -168,7 +169,8 @@ def reopen_tied(tx: Tx, origin: Origin) -> None:
 
 
 def close(tx: Tx, record: Record, state: Standing, ask_in_s: float) -> None:
-    sql = "UPDATE handovers SET state = iif(state = 'cancelled', state, ?), ask_at = ? WHERE seq = ?"
+    sql = """UPDATE handovers SET state = iif(state = 'cancelled', state, ?1), ask_at = ?2
+             WHERE seq = ?3 AND (state != 'cancelling' OR ?1 = 'cancelled')"""
     tx.run(sql, state, tx.now + ask_in_s, record.seq)
 
 

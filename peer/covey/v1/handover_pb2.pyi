@@ -179,3 +179,89 @@ class HandedBranch(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___HandedBranch: _TypeAlias = HandedBranch  # noqa: Y015
+
+@_typing.final
+class RecallQuery(_message.Message):
+    """The direct call `RecallHandovers`: a restored node asks what it has handed over to this one."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AFTER_FIELD_NUMBER: _builtins.int
+    after: _builtins.int
+    """The `last` of the page before."""
+    def __init__(
+        self,
+        *,
+        after: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RecallQuery: _TypeAlias = RecallQuery  # noqa: Y015
+
+@_typing.final
+class Recalled(_message.Message):
+    """Answers a RecallQuery."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASKS_FIELD_NUMBER: _builtins.int
+    LAST_FIELD_NUMBER: _builtins.int
+    last: _builtins.int
+    """0 after the last page."""
+    @_builtins.property
+    def tasks(self) -> _containers.RepeatedCompositeFieldContainer[Global___RecalledTask]: ...
+    def __init__(
+        self,
+        *,
+        tasks: _abc.Iterable[Global___RecalledTask] | None = ...,
+        last: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["last", b"last", "tasks", b"tasks"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Recalled: _TypeAlias = Recalled  # noqa: Y015
+
+@_typing.final
+class RecalledTask(_message.Message):
+    """A task that was handed over, alone or in a plan."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACTING_USER_FIELD_NUMBER: _builtins.int
+    ACTING_USER_ID_FIELD_NUMBER: _builtins.int
+    GRANT_FIELD_NUMBER: _builtins.int
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    PLAN_ID_FIELD_NUMBER: _builtins.int
+    PREFIX_FIELD_NUMBER: _builtins.int
+    acting_user: _builtins.str
+    acting_user_id: _builtins.str
+    grant: _builtins.str
+    """Its seal shows that the asking node has handed work of this user's over to this one."""
+    task_id: _builtins.str
+    plan_id: _builtins.str
+    prefix: _builtins.str
+    """Of the plan's ids."""
+    def __init__(
+        self,
+        *,
+        acting_user: _builtins.str = ...,
+        acting_user_id: _builtins.str = ...,
+        grant: _builtins.str = ...,
+        task_id: _builtins.str = ...,
+        plan_id: _builtins.str = ...,
+        prefix: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acting_user", b"acting_user", "acting_user_id", b"acting_user_id", "grant", b"grant", "plan_id", b"plan_id", "prefix", b"prefix", "task_id", b"task_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RecalledTask: _TypeAlias = RecalledTask  # noqa: Y015

@@ -90,7 +90,7 @@ class Events:
             raise beyond_the_grant("a stream of all tasks", self._finder.node)
         await self._changes.turnstile.wait(caller.scope)
         is_far = self._is_away(caller) or handed.origins_of(self._db, caller.scope)
-        return await _stream(request, self._of_all_at_home(caller) if is_far else self._of_all(caller.scope))
+        return await _stream(request, self._of_all_at_home(caller, "ready") if is_far else self._of_all(caller))
 
     async def _serve_one(self, request: web.Request) -> web.StreamResponse:
         place = _PLACE.fullmatch(request.headers.get(hdrs.LAST_EVENT_ID, ""))
@@ -99,18 +99,23 @@ class Events:
         await self._changes.turnstile.wait(caller.scope)
         return await _stream(request, self._of_one(caller, request.match_info["task_id"], attempt, offset))
 
-    async def _of_all(self, scope: str) -> _Events:
+    async def _of_all(self, caller: Caller) -> _Events:
+        scope = caller.scope
         async with self._feeds.following(scope, reader := object()) as feed:
             yield _event("ready", {})
-            while True:
+            while not handed.origins_of(self._db, scope):
                 revision = self._changes.revision(scope)
                 async for events in self._unread(scope, feed, reader):
                     yield events
                 await self._changes.next_revision(scope, revision, _HEARTBEAT_S)
+        # The user has handed work over, of which this node's own feed knows nothing.
+        async with contextlib.aclosing(self._of_all_at_home(caller, "missed")) as far:
+            async for events in far:
+                yield events
 
-    async def _of_all_at_home(self, caller: Caller) -> _Events:
+    async def _of_all_at_home(self, caller: Caller, first: str) -> _Events:
         async with self._far_feeds.following(caller, reader := object()) as feed:
-            yield _event("ready", {})
+            yield _event(first, {})
             while True:
                 await self._changes.turnstile.wait(caller.scope)
                 seen = feed.latest

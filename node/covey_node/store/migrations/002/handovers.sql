@@ -17,12 +17,13 @@ CREATE TABLE handovers (
     is_tied INTEGER NOT NULL, -- a retry of other work can bring it back
     prefix TEXT NOT NULL, -- of a plan's ids
     queue_id INTEGER NOT NULL, -- a queue's at the origin, once that is known
-    state TEXT NOT NULL, -- 'open' while its grant holds, then 'ended' or 'cancelled'
+    state TEXT NOT NULL, -- 'open' while its grant holds, then 'ended', or 'cancelling' until the origin knows, and 'cancelled'
     ask_at REAL NOT NULL, -- when the origin is next asked whether it still has it, or 0 while it is open
     UNIQUE (origin, key)
 ) STRICT;
 CREATE INDEX handovers_by_path ON handovers (origin, path) WHERE is_written_here;
 CREATE INDEX handovers_due ON handovers (origin, ask_at);
+CREATE INDEX handovers_cancelling ON handovers (origin) WHERE state = 'cancelling';
 CREATE INDEX handovers_tied ON handovers (origin) WHERE is_tied AND state = 'ended';
 
 CREATE TABLE handed_tasks (
@@ -32,6 +33,9 @@ CREATE TABLE handed_tasks (
     PRIMARY KEY (scope, task_id)
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX handed_tasks_by_handover ON handed_tasks (handover);
+
+-- Empty unless this node was ever restored. Then: itself, and the members that have since said what it had handed them.
+CREATE TABLE recalled (node TEXT PRIMARY KEY) STRICT;
 
 -- At such an origin: the newest grant that each user's home has sent, for its seal.
 CREATE TABLE handover_grants (scope TEXT PRIMARY KEY, hop TEXT NOT NULL) STRICT;
