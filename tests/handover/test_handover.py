@@ -356,6 +356,21 @@ async def test_a_restored_sender_finds_what_it_has_handed_over_since_and_runs_no
     assert "far has work of yours" in [each.title for each in (await me.watchers.notifications()).notifications]
 
 
+async def test_the_sender_tells_of_open_work_that_a_restored_origin_has_lost(mesh, me, tmp_path):
+    far = mesh[2]
+    assert (await asyncio.to_thread(far.covey, "backup", tmp_path / "copy")).returncode == 0
+    await me.send("remote", "sleep 60", task_id="lost", origin="far")
+    far.kill()
+    assert (await asyncio.to_thread(far.covey, "restore", tmp_path / "copy", "--replace")).returncode == 0
+    await far.restart()
+
+    async def told():
+        return [each.text for each in (await me.watchers.notifications()).notifications if "lacks" in each.title]
+
+    (text,) = await until(me, told)
+    assert text.startswith("task lost: ")
+
+
 async def test_the_removal_of_an_origin_frees_its_ids_and_is_told(mesh, me):
     await me.run("remote", "true", task_id="orphan", origin="far")
     async with mesh[0].client() as founder:

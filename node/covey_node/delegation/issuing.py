@@ -29,6 +29,8 @@ class Issuing:
             return any(self._is_granted(rows.get(db, seq)) for seq in db.column(sql, scope, hop.holder))
         if not hop.attempt and handed.is_open(db, scope, hop.holder, hop.task_id):
             return True
+        if not hop.attempt and handed.may_be_forgotten(db, scope, hop.holder, hop.task_id):
+            return self._clock.now() < hop.sealed_until
         row = rows.find(db, scope, hop.task_id)
         # What was sent in the name of a later attempt would escape a revocation.
         if (

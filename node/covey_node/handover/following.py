@@ -165,7 +165,7 @@ class Following:
             renumbered = [(record, each.queue_id) for record, each in answers if each.queue_id != record.queue_id]
             over = [] if has_started() else [answer for answer in answers if _is_over(*answer, marks)]
             if renumbered or over:
-                await self._store.write(partial(_note, renumbered, over, has_started))
+                await self._store.write(partial(self._note, origin, renumbered, over, has_started))
         took_s, is_held_up = self._clock.now() - began, False
         if (news := await self._read(origin, HandoverQuery())).branches:
             await self.bring_branches(origin)
@@ -181,6 +181,29 @@ class Following:
             self._stirred[origin].set()
         await asyncio.sleep(_LEAST_REST_S + _REST * min(took_s, 1))
         return is_held_up
+
+    def _note(
+        self,
+        origin: Origin,
+        renumbered: list[tuple[Record, int]],
+        over: list[tuple[Record, Handover]],
+        has_started: Callable[[], bool],
+        tx: Tx,
+    ) -> None:
+        for record, queue_id in renumbered:
+            note_id(tx, record, queue_id)
+        lost = []
+        for record, standing in [] if has_started() else over:
+            if standing.is_known or standing.is_at_work or record.state == Standing.OPEN:
+                handed.close(tx, record, Standing.ENDED, _ASK_AGAIN_S if standing.is_known else _ON_ITS_WAY_S)
+            else:
+                handed.forget(tx, record)
+            if record.state == Standing.OPEN and record.kind != Kind.QUEUE and not standing.is_known:
+                lost.append(f"{record.kind} {record.name}")
+        if lost:
+            text = f"{', '.join(lost)}: it never arrived, or {origin.node} has pruned it or lost it in a restore."
+            notification = Notification(title=f"{origin.node} lacks work of yours", text=text)
+            self._notifications.add(tx, origin.scope, None, notification)
 
     async def _cancel(self, record: Record) -> None:
         """The user has cancelled it while its origin was away."""
@@ -248,15 +271,3 @@ def _is_over(record: Record, standing: Handover, marks: dict[int, str]) -> bool:
     """
     is_untold = standing.queue_id and record.is_written_here and marks.get(record.seq) != standing.mark
     return record.state != Standing.OPEN or not (standing.is_at_work or is_untold)
-
-
-def _note(
-    renumbered: list[tuple[Record, int]], over: list[tuple[Record, Handover]], has_started: Callable[[], bool], tx: Tx
-) -> None:
-    for record, queue_id in renumbered:
-        note_id(tx, record, queue_id)
-    for record, standing in [] if has_started() else over:
-        if standing.is_known or standing.is_at_work or record.state == Standing.OPEN:
-            handed.close(tx, record, Standing.ENDED, _ASK_AGAIN_S if standing.is_known else _ON_ITS_WAY_S)
-        else:
-            handed.forget(tx, record)

@@ -113,7 +113,7 @@ class Recalling:
 
     def _finish(self, peer: str, scopes: set[str], tx: Tx) -> None:
         tx.run("INSERT OR IGNORE INTO recalled VALUES (?)", peer)
-        text = "It was handed over after this node's backup. Send the same again for its branches and its landing."
+        text = "It was handed over after this node's backup. If it is to land, send the same again: nothing runs twice."
         for scope in sorted(scopes):
             self._notifications.add(tx, scope, None, Notification(title=f"{peer} has work of yours", text=text))
 

@@ -142,7 +142,7 @@ def listed(db: Reader, scope: str, entries: Iterable[Landing], also_queue: int =
         if record.obstacle and entry.state in (State.QUEUED, State.PASSED):
             entry.reason = record.obstacle
         elif entry.state == State.PASSED and record.mover:
-            entry.reason = f"it is on its origin's copy only; {record.tip.branch} moves when {record.mover} is linked"
+            entry.reason = f"it waits for {record.mover}, which moves {record.tip.branch} by itself while it is linked"
         elif entry.state == State.PASSED and moves_by_command(record):
             entry.reason = f"run `{move_command(record)}` in {record.tip.path} to move the branch"
     return answer

@@ -113,6 +113,12 @@ def is_open(db: Reader, scope: str, node: str, key: str) -> bool:
     return bool(select(db, "scope = ? AND node = ? AND key = ? AND state = 'open'", scope, node, key))
 
 
+def may_be_forgotten(db: Reader, scope: str, node: str, key: str) -> bool:
+    """Whether this node was restored, and has yet to hear from that one."""
+    is_unasked = db.one("SELECT count(*) > 0 AND NOT total(node = ?) FROM recalled", node)[0]
+    return bool(is_unasked) and not by_key(db, scope, key)
+
+
 def elsewhere(what: str, node: str) -> TaskIdConflict:
     return TaskIdConflict(f"{what} exists, and its origin is {node}", "Send it as it was sent, or under another id.")
 
