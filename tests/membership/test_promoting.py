@@ -179,6 +179,27 @@ async def stand_in(address, key_id, ca_key, root):
     return server, answered
 
 
+def test_what_a_node_certifies_is_good_whatever_its_clock_said():
+    key = certificates.new_key()
+    root = certificates.new_authority(key)
+    for made in (root, certificates.own_certificate(key), certificates.next_authority(key, root, key.public_key())):
+        certificate = certificates.load(made)
+        assert (certificate.not_valid_before_utc.year, certificate.not_valid_after_utc.year) == (1970, 9999)
+
+
+async def test_a_restored_founder_takes_no_invite_that_may_have_been_used(cluster, tmp_path):
+    a = cluster.node("a")
+    async with a.client() as at_a:
+        invite = decode_invite((await at_a.invite()).invite)
+    assert a.covey("backup", tmp_path / "copy").returncode == 0
+    await ask_to_join(invite, joining_as("guest", certificates.new_key()))
+    a.kill()
+    assert a.covey("restore", tmp_path / "copy", "--replace").returncode == 0
+    await a.restart()
+    with pytest.raises(InvalidInvite):
+        await ask_to_join(invite, joining_as("another", certificates.new_key()))
+
+
 async def test_a_backup_from_before_its_promotion_brings_the_founder_back(cluster, tmp_path):
     a, b = cluster.mesh(a={}, b={})
     assert b.covey("backup", tmp_path / "copy").returncode == 0

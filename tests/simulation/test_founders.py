@@ -143,6 +143,7 @@ def test_it_fails_if_a_founder_writes_on_after_naming_its_successor(play, monkey
 
 async def restored_founder_writes_alone(world):
     world.copy("a")
+    await world.cores["a"].store.write(lambda tx: world.cores["a"].mesh.founder.record(tx, "b", "elsewhere:1", b""))
     await world.ask("a", "AddUser", "ann")
     await world.ask("a", "AddUser", "bob")
     world.isolate("a")
@@ -163,6 +164,56 @@ def test_a_restored_founder_repeats_no_version_and_tells_what_it_lost(play, monk
     monkeypatch.setattr(lineage, "_MOMENT_BITS", 0)
     with pytest.raises(AssertionError, match="two lists of one version"):
         play(restored_founder_writes_alone)
+
+
+def test_nothing_that_a_restored_founder_does_by_itself_or_alone_brings_a_removed_user_back(play):
+    async def story(world):
+        def add(tx):
+            for name, lasts_s in (("ann", 10**6), ("guest", 4), ("visitor", 5)):
+                world.cores["a"].mesh.founder.add_user(tx, User(name=name, token_expires_at=tx.now + lasts_s), name)
+
+        await world.cores["a"].store.write(add)
+        await asyncio.sleep(1)
+        world.copy("a")
+        world.isolate("d")
+        await world.ask("a", "RemoveUser", "ann")
+        world.part("ab", "ac", "ad", "db", "dc")
+        world.crash("b", 8)
+        world.restore("a", 0.1, database_alone=True)
+        await asyncio.sleep(1)
+        for name in ("bob", "cat"):
+            await world.ask("a", "AddUser", name)
+        # It first meets a member that slept through the removal, and goes on to drop the tokens that end.
+        world.part("ab", "ac", "db", "dc")
+        await asyncio.sleep(10)
+        assert not world.directories()["d"].accounts["visitor"].token_sha256
+        world.part()
+        await asyncio.sleep(10)
+        assert list(the_list(world).accounts) == ["guest", "visitor"]
+        assert "are lost: added the user bob; added the user cat." in await world.told("a")
+
+    play(story)
+
+
+def test_a_member_tells_of_a_removal_that_the_standby_never_saw(play):
+    async def story(world):
+        await world.ask("a", "SetStandby", "b")
+        for name in ("ann", "bob"):
+            await world.ask("a", "AddUser", name)
+        world.part("ba", "bc", "da", "dc")
+        await world.ask("a", "RemoveUser", "ann")
+        world.part("ab", "ac", "ad", "cb", "cd")
+        await world.ask("b", "PromotePeer", "b")
+        await world.ask("b", "RemoveUser", "bob")
+        world.isolate("a")
+        await asyncio.sleep(10)
+        (need,) = (await world.ask("c", "GetStatus", "")).notifications
+        assert (need.text.partition("lost: ")[2], need.action) == ("removed the user ann.", "Make them again on b.")
+        assert not await world.told("d")
+        await world.ask("b", "RemoveUser", "ann")
+        assert not (await world.ask("c", "GetStatus", "")).notifications
+
+    play(story)
 
 
 def test_a_replaced_standby_gives_way_even_if_it_never_heard_and_was_promoted(play):

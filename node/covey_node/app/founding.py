@@ -2,7 +2,6 @@
 
 from covey.v1.watcher_pb2 import Notification
 from covey_node.app.core import Core
-from covey_node.membership import own_changes
 from covey_node.operations.promoting import Promoting
 from covey_node.store.transaction import Tx
 from covey_node.users.callers import OWNER
@@ -19,6 +18,5 @@ def install(core: Core) -> None:
 
     core.mesh.stepping_down.notify, core.mesh.stepping_down.resolve = notify, resolve
     core.mesh.founder.on_changed.append(resolve)
-    # What was changed before the copy was made is no loss, whatever became of it afterwards.
-    core.on_restored.append(own_changes.forget)
+    core.on_restored.append(core.mesh.founder.restored)
     core.operations.add(Promoting(core.mesh, core.operations))

@@ -19,7 +19,7 @@ from covey_node.membership.cluster import Cluster
 from covey_node.membership.identity import Identity
 from covey_node.membership.settings import split_address
 from covey_node.settings.section import NAME_PATTERN, NAME_RULE
-from covey_node.store.transaction import Tx
+from covey_node.store.transaction import Reader, Tx
 from covey_node.users import lineage
 from covey_node.users.callers import OWNER, OWNER_AT
 from covey_node.users.holders import has_held, member_id, user_id
@@ -287,8 +287,21 @@ class Founder:
         if (mandate.founder, mandate.at_once) != (self._identity.name, at_once):
             return False
         lineage.accept(roster, self._identity.signing_key(mandate.term))
-        self._write(tx, roster)
+        own_changes.forget(tx)
+        self._write(tx, roster, minor=True)
         return True
+
+    def restored(self, tx: Tx) -> None:
+        """The invites may have been used since, and what was changed before the copy was made is no loss."""
+        tx.run("DELETE FROM invites")
+        own_changes.forget(tx)
+        tx.run("REPLACE INTO restored_alone VALUES (1)")
+
+    def is_restored_and_alone(self, db: Reader) -> bool:
+        return bool(db.one("SELECT 1 FROM restored_alone"))
+
+    def heard_from_peer(self, tx: Tx) -> None:
+        tx.run("DELETE FROM restored_alone")
 
     def _newest(self, tx: Tx) -> Roster:
         self._directory.store_shown(tx)
@@ -303,11 +316,14 @@ class Founder:
             mandate.programs[:] = _owners_programs(roster)
             roster.successor.CopyFrom(lineage.issue(mandate, self._key(roster)))
         if roster != before:
-            self._write(tx, roster)
-            for listener in self.on_changed if own_changes.record(tx, before, roster) else ():
+            changes = own_changes.differences(before, roster)
+            is_upkeep = not changes and roster.successor == before.successor
+            self._write(tx, roster, minor=is_upkeep or self.is_restored_and_alone(tx))
+            own_changes.record(tx, changes, roster.version)
+            for listener in self.on_changed if changes else ():
                 listener(tx)
 
-    def _write(self, tx: Tx, roster: Roster) -> None:
-        signed = lineage.sign(roster, self._key(roster), tx.now)
+    def _write(self, tx: Tx, roster: Roster, *, minor: bool) -> None:
+        signed = lineage.sign(roster, self._key(roster), tx.now, minor=minor)
         self._directory.store(tx, signed)
         tx.after_commit(lambda: self._directory.show_unless_outranked(signed))

@@ -210,6 +210,8 @@ class Links:
     def _greeted(self, peer: str, hello: Hello) -> None:
         self._told_addresses[peer] = hello.address
         self.clock_offsets_s[peer] = hello.time - self._clock.now()
+        if self._founder.is_restored_and_alone(self._store.reader):
+            self._store.post(self._founder.heard_from_peer)
         self._record(peer, hello.public_key)
         self._record(self._identity.name, self._public_key)
         for listener in self.on_greeted:

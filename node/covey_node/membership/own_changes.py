@@ -1,4 +1,4 @@
-"""What a founder has changed, so that it can say which of that a list from elsewhere lacks."""
+"""The changes that this node has made or seen under one founder, so that it can say which another list lacks."""
 
 from covey.v1.mesh_pb2 import Roster
 from covey_node.store.transaction import Tx
@@ -24,12 +24,10 @@ def differences(old: Roster, new: Roster) -> dict[str, str]:
     return found
 
 
-def record(tx: Tx, old: Roster, new: Roster) -> bool:
-    """Returns whether there was anything to record."""
-    rows = [(subject, new.version, text) for subject, text in differences(old, new).items()]
+def record(tx: Tx, changes: dict[str, str], version: int) -> None:
+    rows = [(subject, version, text) for subject, text in sorted(changes.items())]
     tx.execute_many("REPLACE INTO own_changes VALUES (?, ?, ?)", rows)
     tx.run("DELETE FROM own_changes WHERE rowid <= (SELECT max(rowid) FROM own_changes) - ?", _KEPT)
-    return bool(rows)
 
 
 def take(tx: Tx, after_version: int) -> dict[str, str]:

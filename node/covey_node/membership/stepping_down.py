@@ -1,4 +1,4 @@
-"""What a founder does when it learns that another has taken its place, or that its own list does not count."""
+"""What a node does when it learns that another has taken its place as founder, or that its list does not count."""
 
 import base64
 import logging
@@ -41,11 +41,18 @@ class SteppingDown:
         if old.founder != own:
             if differing:
                 self.resolve(tx)
-            return
+            if lineage.authorities(old) == lineage.authorities(new):
+                own_changes.record(tx, differing, new.version)
+                return
         later = new.successions[len(old.successions) :]
         seen = later[0].begun_from if later and lineage.shared_steps(old, new) == len(old.successions) else 0
         lost = [text for subject, text in own_changes.take(tx, seen).items() if subject in differing]
-        if new.founder != own:
+        if old.founder != own:
+            if lost:
+                # The founder that made them may be gone for good, so no one else can tell.
+                text = f"{own} had a later list from {old.founder} than the one that {new.founder} went on from."
+                self._tell(tx, f"{new.founder} is now the founder", text, lost, f"Make them again on {new.founder}.")
+        elif new.founder != own:
             tx.run("DELETE FROM invites")
             title, text = f"{new.founder} is now the founder", f"{own} is an ordinary member, and its invites are void."
             self._tell(tx, title, text, lost, f"Make them again on {new.founder}." * bool(lost))
@@ -86,6 +93,6 @@ class SteppingDown:
     def _tell(self, tx: Tx, title: str, text: str, lost: Iterable[str], action: str) -> None:
         if changes := list(lost):
             more = f"; and {len(changes) - _MOST_NAMED:,} more" * (len(changes) > _MOST_NAMED)
-            text += f" These changes that were made here are lost: {'; '.join(changes[:_MOST_NAMED])}{more}."
+            text += f" These changes are lost: {'; '.join(changes[:_MOST_NAMED])}{more}."
         self.notify(tx, Notification(title=title, text=text, action=action), bool(action))
         tx.after_commit(lambda: log.log(logging.WARNING if action else logging.INFO, "%s. %s", title, text))

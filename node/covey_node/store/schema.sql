@@ -422,6 +422,8 @@ CREATE TABLE repositories_sent (
     PRIMARY KEY (scope, source, executor)
 ) STRICT, WITHOUT ROWID;
 
+CREATE TABLE restored_alone (only_row INTEGER PRIMARY KEY CHECK (only_row = 1)) STRICT;
+
 CREATE TABLE roster (
     only_row INTEGER PRIMARY KEY CHECK (only_row = 1),
     signed BLOB NOT NULL -- SignedRoster

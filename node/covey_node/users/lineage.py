@@ -1,8 +1,9 @@
 """Which founder may sign a list of members and users, and which of two lists counts.
 
 A founder names the next in a mandate, and a list carries all mandates since the mesh's first CA. A version is, from its
-high bits down, the founder's term, a count of changes, and the microsecond of signing. That last keeps apart what a
-founder wrote and what its restored copy writes.
+high bits down, the founder's term, a count of changes, a count of minor edits since, and the microsecond of signing.
+The last two are for a founder's restored copy: its minor edits outrank no change that it has forgotten, and it repeats
+no version.
 """
 
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from typing import NamedTuple
 from covey.mesh import certificates
 from covey.v1.mesh_pb2 import Mandate, Roster, SignedRoster, Succession
 
-_MOMENT_BITS, _TERM_SHIFT = 20, 48
+_MOMENT_BITS, _CHANGE_SHIFT, _TERM_SHIFT = 16, 24, 48
 # SQLite's integers have a sign.
 MAX_TERM = 2**15 - 1
 _AT_ONCE = 2**16
@@ -59,9 +60,10 @@ def authority_of(roster: Roster, first: bytes) -> bytes:
     return mandate_of(roster.successions[-1]).authority if roster.successions else first
 
 
-def sign(roster: Roster, key: certificates.Key, now: float) -> SignedRoster:
+def sign(roster: Roster, key: certificates.Key, now: float, *, minor: bool = False) -> SignedRoster:
     """As the next version."""
-    roster.version = ((roster.version >> _MOMENT_BITS) + 1 << _MOMENT_BITS) + int(now * 1e6) % 2**_MOMENT_BITS
+    shift = _MOMENT_BITS if minor else _CHANGE_SHIFT
+    roster.version = ((roster.version >> shift) + 1 << shift) + int(now * 1e6) % 2**_MOMENT_BITS
     data = roster.SerializeToString()
     return SignedRoster(roster=data, signature=certificates.sign(key, data))
 

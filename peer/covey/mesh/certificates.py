@@ -1,7 +1,7 @@
 """Keys and certificates of a mesh: its CA, its members, and invites."""
 
 import hashlib
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from ipaddress import ip_address
 
 from cryptography import x509
@@ -24,8 +24,8 @@ from covey.transport import ANY_NODE, split_chain
 Key = ec.EllipticCurvePrivateKey
 
 # The member list shuts a node out, not its certificate's end; an invite's end is kept by the founder.
-_LIFETIME = timedelta(days=30 * 365)
-_CLOCK_SLACK = timedelta(days=2)
+# So no clock has a say: one that was wrong as a node started would keep its peers out.
+_ALWAYS = datetime(1970, 1, 1, tzinfo=UTC), datetime(9999, 1, 1, tzinfo=UTC)
 
 
 def new_key() -> Key:
@@ -75,10 +75,8 @@ def _subject(name: str) -> x509.Name:
 
 
 def _draft(name: str, issuer: x509.Name, key: CertificatePublicKeyTypes, *, ca: bool) -> x509.CertificateBuilder:
-    now = datetime.now(UTC)
-    return x509.CertificateBuilder(
-        issuer, _subject(name), key, x509.random_serial_number(), now - _CLOCK_SLACK, now + _LIFETIME
-    ).add_extension(x509.BasicConstraints(ca=ca, path_length=None), critical=True)
+    draft = x509.CertificateBuilder(issuer, _subject(name), key, x509.random_serial_number(), *_ALWAYS)
+    return draft.add_extension(x509.BasicConstraints(ca=ca, path_length=None), critical=True)
 
 
 def new_authority(key: Key) -> bytes:
