@@ -34,9 +34,9 @@ def joining_as(name, key):
     return JoinRequest(name=name, csr=certificates.signing_request(key, name), public_key=public_key)
 
 
-async def until_dial_fails(client, name):
+async def until_dial_fails(client, name, why="not answer"):
     """A dial's failure is no change that a client is woken for."""
-    while not any(peer.name == name and "not answer" in peer.reason for peer in await client.peers()):
+    while not any(peer.name == name and why in peer.reason for peer in await client.peers()):
         await asyncio.sleep(0.02)
 
 
@@ -106,6 +106,7 @@ async def test_a_standby_replaces_a_lost_founder_which_can_then_do_nothing_with_
         with pytest.raises(WrongState, match="that is a"):
             await at_b.invite()
         await until_dial_fails(at_b, "a")
+        assert "lost for good, run `covey peer promote b` on b" in b.covey("doctor").stdout
         assert (await at_b.promote_peer("b")).not_reached == ["a"]
         await at_b.remove_peer("a")
 
@@ -124,6 +125,8 @@ async def test_a_standby_replaces_a_lost_founder_which_can_then_do_nothing_with_
     async with a.client() as at_a:
         with pytest.raises(WrongState, match="that is b"):
             await at_a.add_user("another")
+        await until_dial_fails(at_a, "b", "does not count")
+        assert "This node has been removed" in a.covey("doctor").stdout
     with pytest.raises(InvalidInvite):
         await ask_to_join(invite, joining_as("guest", certificates.new_key()))
     with pytest.raises(PermissionDenied):
@@ -240,6 +243,16 @@ async def test_members_that_do_not_listen_still_link_through_a_relay_after_a_pro
         await until_linked(at_c, "b")
         await at_b.add_user("ann")
         assert [user.name for user in await at_c.users()] == ["ann"]
+
+        with pytest.raises(WrongState, match="only a listens"):
+            await at_b.remove_peer("a")
+        await at_b.invite(address=free_address())
+        await at_b.remove_peer("a")
+
+        async def has_heard():
+            return [(peer.name, peer.connected) for peer in await at_c.peers()] == [("b", True)]
+
+        await until(at_c, has_heard)
 
 
 async def test_a_cluster_says_how_its_founder_is_replaced(cluster):

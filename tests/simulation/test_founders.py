@@ -252,6 +252,19 @@ def test_a_standby_first_takes_the_newest_list_and_a_sleeper_follows_several_pro
     play(story)
 
 
+def test_under_a_founder_that_does_not_listen_no_one_tells_other_machines_of_a_loopback_address(play):
+    async def story(world):
+        world.cores["a"].mesh.links.advertise("big.example:7401")
+        await world.ask("a", "PromotePeer", "b")
+        for name in "bc":
+            mesh = world.cores[name].mesh
+            mesh.reach.mesh.bound = "127.0.0.1:7401"
+            mesh.reach.publish()
+            assert not mesh.links.address
+
+    play(story)
+
+
 def test_a_promotion_whose_successor_is_lost_midway_can_be_taken_back(play):
     async def story(world):
         def lose_b(name):

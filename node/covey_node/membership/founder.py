@@ -75,9 +75,11 @@ class Founder:
 
     def _require_writer(self, roster: Roster, *, taking_back: bool = False) -> None:
         if not self._is_named_in(roster):
+            founder, standby = self._directory.founder, self._directory.standby
+            if_lost = f" If that is lost for good, first run `covey peer promote {standby}` on {standby}."
             raise WrongState(
-                f"only the founding node changes members and users, and that is {self._directory.founder}",
-                f"Run this on {self._directory.founder}.",
+                f"only the founding node changes members and users, and that is {founder}",
+                f"Run this on {founder}.{if_lost if standby else ''}",
             )
         if (successor := successor_of(roster)).at_once and not taking_back:
             raise Unavailable(
@@ -244,6 +246,12 @@ class Founder:
                     "Start it elsewhere under its name."
                     if self._cluster
                     else "Make another member the founder with `covey peer promote NAME`, and remove it there.",
+                )
+            nodes = [member for member in roster.members if not member.external]
+            if len(nodes) > 2 and [node.name for node in nodes if node.address] == [name]:
+                raise WrongState(
+                    f"only {name} listens for peers, so the others could not link, or hear of its removal",
+                    f"First have {roster.founder} listen, with `covey peer invite --address HOST` there.",
                 )
             if name == successor_of(roster).founder:
                 _drop_successor(roster)

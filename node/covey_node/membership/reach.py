@@ -50,8 +50,10 @@ class Reach:
 
     def publish(self) -> None:
         """Call it when the listeners or the mesh have changed."""
-        founder = self._directory.members[self._directory.roster.founder]
-        self._links.advertise(self.advertised("" if founder.name == self._identity.name else founder.address))
+        roster, links = self._directory.roster, self._links
+        # Only the first founder is known to have been within everyone's reach.
+        telling = [name for name in links.peers() if roster.successions or name == roster.founder]
+        links.advertise(self.advertised(*(self._directory.members[name].address for name in telling)))
         for file, text in (
             (self._home.ca_file, certificate_pem(self._identity.ca_certificate).decode()),
             (self._home.credential_file, self.local_credential(owner_token(self._home))),
@@ -59,7 +61,7 @@ class Reach:
             if not file.exists() or file.read_text() != text:
                 self._home.write_private(file, text)
 
-    def advertised(self, founder_address: str = "") -> str:
+    def advertised(self, *peers_addresses: str) -> str:
         """A loopback address is of no use in a mesh that spans machines, so there the node only dials out."""
         if not self.mesh.bound:
             return ""
@@ -67,7 +69,7 @@ class Reach:
         if self._settings.advertise:
             host, port = split_address(self._settings.advertise)
             address = f"{host}:{port or split_address(self.mesh.bound)[1]}"
-        spans_machines = founder_address and not is_loopback(split_address(founder_address)[0])
+        spans_machines = any(each and not is_loopback(split_address(each)[0]) for each in peers_addresses)
         return "" if spans_machines and is_loopback(split_address(address)[0]) else address
 
     def local_credential(self, token: str) -> str:

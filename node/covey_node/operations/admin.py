@@ -161,3 +161,5 @@ class Admin:
                 f"the environment or a flag keeps the mesh listener at {listen.mesh}",
                 "Start the node without COVEY_LISTEN__MESH, COVEY_LISTEN__ADVERTISE and --mesh.",
             )
+        # Their relay may be removed next.
+        await self._mesh.catch_up_peers()

@@ -1,7 +1,7 @@
 """`covey doctor`: checks of the node and its surroundings, each with a remedy."""
 
 import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import asdict
 
 import click
@@ -10,7 +10,7 @@ from google.protobuf.empty_pb2 import Empty
 from covey import lapses
 from covey.client import Client
 from covey.errors import CoveyError, InvalidArgument, NoRoute, PermissionDenied, Unavailable
-from covey.v1.node_pb2 import Status, Worker
+from covey.v1.node_pb2 import Peer, Status, Worker
 from covey.v1.probe_pb2 import Probe, ProbeList, ProbeNodeRequest, ProbeWorkerRequest
 from covey_node.cli import machine_checks
 from covey_node.cli.findings import Finding, Patient, Result
@@ -132,7 +132,8 @@ async def _pauses(patient: Patient) -> AsyncIterator[Finding]:
 async def _peers(patient: Patient) -> AsyncIterator[Finding]:
     if isinstance(patient.status, CoveyError):
         return
-    for peer in await patient.client.peers():
+    peers = await patient.client.peers()
+    for peer in peers:
         check, linked = f"peer {peer.name}", f"is linked through {peer.relay}" if peer.relay else "is linked"
         if peer.knows_no_grants:
             text = "runs a Covey that issues no grants, so any node may act for its owner and the users at home there"
@@ -143,14 +144,23 @@ async def _peers(patient: Patient) -> AsyncIterator[Finding]:
         elif peer.external:
             yield Finding(check, Result.OK, f"is external, needs no link, and {acts_for(peer)}")
         elif not peer.connected:
-            no_route = peer.reason.startswith(NoRoute.code)
-            remedy = f"Start it, check its address, or take it out with `covey peer remove {peer.name}`."
             text = f"no link: {peer.reason}" if peer.reason else "no link"
-            yield Finding(check, Result.FAIL, text, NoRoute.remedy if no_route else remedy)
+            yield Finding(check, Result.FAIL, text, _link_remedy(peer, peers, patient.status.standby))
         elif remark := clock_remark(peer):
             yield Finding(check, Result.WARN, f"{linked}, but {remark}", "Set both clocks by NTP.")
         else:
             yield Finding(check, Result.OK, f"{linked}, and its clock is {abs(peer.clock_offset_s):.1f} s from ours")
+
+
+def _link_remedy(peer: Peer, peers: Sequence[Peer], standby: str) -> str:
+    if any("does not count this certificate as a member" in each.reason for each in peers):
+        return "This node has been removed. Get a new invite from the founder, and run `covey peer join INVITE`."
+    if peer.reason.startswith(NoRoute.code):
+        return NoRoute.remedy
+    if peer.founder:
+        if_lost = f"run `covey peer promote {standby}` on {standby}" if standby else "restore its backup"
+        return f"Start it, or check its address. If it is lost for good, {if_lost}."
+    return f"Start it, check its address, or take it out with `covey peer remove {peer.name}`."
 
 
 # A check yields any number of findings. A refusal that it raises is a failure under its name here.
