@@ -9,6 +9,7 @@ from collections import Counter
 import pytest
 
 from covey import errors
+from covey.v1.handover_pb2 import Recalled, RecalledTask, RecallQuery
 from covey.v1.mesh_pb2 import SessionQuery
 from covey.v1.task_pb2 import Task, TaskSpec
 from covey.v1.task_service_pb2 import AttemptRequest, GetTaskRequest, PlannedTask, SendPlanRequest, SendTaskRequest
@@ -213,9 +214,9 @@ def away_for(days, is_in_time):
     return story
 
 
-def _on_third(seen, name, **more):
+def _on_third(seen, name, land=True, **more):
     seen.jobs[name] = Job(after=tuple(more.get("after", ())))
-    spec = TaskSpec(worker=f"coder@{THIRD}", prompt=name, worktree=True, land=True, **more)
+    spec = TaskSpec(worker=f"coder@{THIRD}", prompt=name, worktree=True, land=land, **more)
     return SendTaskRequest(task_id=name, spec=spec, base=seen.git.offer("main"), origin=ORIGIN)
 
 
@@ -298,3 +299,35 @@ def test_the_simulation_notices_a_home_that_forgets_an_unanswered_send(handover,
     monkeypatch.setattr("covey_node.handover.handing._may_have_acted", lambda error: False)
     with pytest.raises(AssertionError, match="an id is at one origin"):
         handover(0, an_answer_that_is_lost)
+
+
+@lasting(600)
+async def a_restore_while_the_origin_is_away(seen):
+    world, owner = seen.world, Caller("owner", in_person=True)
+    await seen.send("one", Job())
+    world.copy(HOME)
+    await seen.call("SendTask", again := _on_third(seen, "two", land=False))
+    await seen.ended("two")
+    (row,) = rows.select(world.stores[ORIGIN].reader, "WHERE task_id = 'two'")
+    claim = SessionQuery(acting_user=f"owner@{HOME}", grant=row.assignment(world.stores[ORIGIN].reader).grant)
+
+    # An executor has the home's seal too, but not that of a hand-over.
+    (hop,) = grants.hops_of(world.cores[HOME].vouching.seals.pass_on("", "owner", THIRD, "task:three", 1))
+    boast = RecalledTask(acting_user=f"owner@{HOME}", grant=str(hop._replace(attempt=0)), task_id="three")
+    world.cores[THIRD].mesh.links.answer(
+        "RecallHandovers", RecallQuery, lambda *_: asyncio.sleep(0, Recalled(tasks=[boast]))
+    )
+
+    world.crash(ORIGIN, 40)
+    world.restore(HOME, 1, database_alone=True)
+    await asyncio.sleep(15)
+    again.origin = ""
+    with pytest.raises(errors.Unavailable, match="was restored"):
+        await world.call(HOME, owner, "SendTask", again)
+    assert not (await world.cores[THIRD].vouching.settle(ORIGIN, claim)).objection
+    assert (await seen.call("SendTask", again)).task.ended_at == row.task.ended_at
+    assert seen.standings().keys() == {"task:one", "task:two"}
+
+
+def test_a_restored_home_waits_for_its_origin_and_believes_no_other_member(handover):
+    handover(0, a_restore_while_the_origin_is_away)
