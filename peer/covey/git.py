@@ -59,9 +59,15 @@ class Entry:
         return self.mode.startswith("100")
 
 
+class Input(Protocol):
+    def write(self, data: bytes, /) -> None: ...
+    async def drain(self) -> None: ...
+    def close(self) -> None: ...
+
+
 class Running(Protocol):
     @property
-    def stdin(self) -> asyncio.StreamWriter | None: ...
+    def stdin(self) -> Input | None: ...
     @property
     def stdout(self) -> asyncio.StreamReader | None: ...
     @property
@@ -340,7 +346,7 @@ def _pieces(file: IO[bytes], start: int, end: int) -> Iterator[bytes]:
         yield data
 
 
-async def _feed(stdin: asyncio.StreamWriter, chunks: Iterable[bytes]) -> None:
+async def _feed(stdin: Input, chunks: Iterable[bytes]) -> None:
     # If git stops reading, its exit status says why.
     with contextlib.suppress(ConnectionError), contextlib.closing(stdin):
         for chunk in chunks:

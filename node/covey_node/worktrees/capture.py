@@ -15,6 +15,7 @@ from covey_node.trees.reaching import reopen
 from covey_node.trees.removing import remove_tree
 from covey_node.workers.surroundings import confinement
 from covey_node.workers.turn import ActiveTurn, TurnFailed
+from covey_node.workspaces.shell import Shell
 from covey_node.worktrees import leftovers, repair, survey
 from covey_node.worktrees.account import Account
 from covey_node.worktrees.history import Cleaned, History, Why
@@ -35,13 +36,18 @@ class Capture:
         self._base, self._sidecar = turn.assignment.base, Sidecar(turn.workspace)
         self._branch = f"refs/heads/{BRANCH_PREFIX}{self._base.name}"
         self._record, self._repairs = Record(), list[str]()
+        # Git that reads the worker's settings must not share a sandbox with the node's, which can write the sidecar.
+        self._their_shell, self._our_shell = Shell(), Shell()
 
     @property
     def _checkout(self) -> Touched:
-        return Touched(self._turn.workspace, confinement(self._turn))
+        return Touched(self._turn.workspace, confinement(self._turn), shell=self._their_shell)
 
     def _git(self, head: str) -> Touched:
-        return self._sidecar.git(confinement(self._turn), head)
+        return self._sidecar.git(confinement(self._turn), head, self._our_shell)
+
+    async def _close_shells(self) -> None:
+        await asyncio.gather(self._their_shell.close(), self._our_shell.close())
 
     async def prepare(self, set_up: Callable[[], Awaitable[None]] | None) -> None:
         """Before each turn. `set_up` is given while the checkout is new, and what it leaves is not work."""
@@ -49,6 +55,8 @@ class Capture:
             await (self._begin(set_up) if set_up else self._resume())
         except (CoveyError, OSError) as error:
             raise TurnFailed("capture_failed", f"its checkout {self._turn.workspace} cannot be used: {error}") from None
+        finally:
+            await self._close_shells()
 
     async def take(self) -> tuple[Worktree, list[str]]:
         """Returns the work, with `commit` and `omitted`, and notices about it. After a shortage it can be repeated."""
@@ -61,6 +69,8 @@ class Capture:
             except Shortage:
                 await repair.remove_locks(self._turn.workspace, drafts=True)
                 raise
+            finally:
+                await self._close_shells()
 
     async def _begin(self, set_up: Callable[[], Awaitable[None]]) -> None:
         sidecar, checkout = self._sidecar, self._checkout
@@ -113,6 +123,7 @@ class Capture:
 
     async def _rebuild(self, cause: Exception) -> None:
         raise_if_shortage(cause)
+        await self._close_shells()
         self._turn.host.shortages.require_none()
         kept = await repair.replace_git_folder(self._sidecar, self._check_out)
         where = f"; the old one is {kept}" if kept else ""

@@ -15,6 +15,7 @@ from covey.shortage import unless_shortage
 from covey_node.trees import reaching
 from covey_node.trees.reaching import folder_in, plain_file
 from covey_node.workspaces.sandbox import Confinement
+from covey_node.workspaces.shell import Shell
 from covey_node.worktrees.locks import Locks
 from covey_node.worktrees.touched import Touched
 
@@ -103,7 +104,7 @@ class Sidecar:
         append(self.git_dir, f"info/{name}", text)
         append(self.checkout, f".git/info/{name}", text)
 
-    def git(self, confinement: Confinement | None, head: str) -> Touched:
+    def git(self, confinement: Confinement | None, head: str, shell: Shell | None = None) -> Touched:
         """Git on the checkout's files, index and objects, with no setting or ref that a worker could have changed."""
         (self.git_dir / "HEAD").write_text(f"{head}\n", "ascii")
         if confinement:
@@ -111,7 +112,7 @@ class Sidecar:
         own = self.checkout / ".git"
         if self.has_lfs and not own.is_symlink() and not os.path.lexists(own / "lfs"):
             (own / "lfs").mkdir()
-        return Touched(self.checkout, confinement).having(
+        return Touched(self.checkout, confinement, shell=shell).having(
             GIT_DIR=str(self.git_dir),
             GIT_OBJECT_DIRECTORY=str(own / "objects"),
             GIT_INDEX_FILE=str(own / "index"),

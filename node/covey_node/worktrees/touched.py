@@ -6,6 +6,7 @@ import os
 import tempfile
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from covey.errors import GitFailed
@@ -16,6 +17,7 @@ from covey_node.workers.surroundings import base_environment
 from covey_node.workspaces.network.rules import SEALED
 from covey_node.workspaces.processes import process_tree
 from covey_node.workspaces.sandbox import Confinement
+from covey_node.workspaces.shell import Shell
 from covey_node.worktrees.stores import NO_SETTINGS, ObjectStore
 
 _COMMAND_TIMEOUT_S = 600
@@ -25,12 +27,17 @@ _PLAIN = NO_SETTINGS | {"HOME": os.devnull}
 
 
 class Touched(Repository):
-    def __init__(self, path: Path, confinement: Confinement | None, env: Mapping[str, str] = _PLAIN) -> None:
+    """With a `shell`, its commands share that one sandbox."""
+
+    def __init__(
+        self, path: Path, confinement: Confinement | None, env: Mapping[str, str] = _PLAIN, shell: Shell | None = None
+    ) -> None:
         super().__init__(path, self._confined, _HERE | dict(env))
         self._confinement, self._given = confinement and replace(confinement, network=SEALED), env
+        self._shell = shell if confinement else None
 
     def having(self, **env: str) -> "Touched":
-        return Touched(self.path, self._confinement, {**self._given, **env})
+        return Touched(self.path, self._confinement, {**self._given, **env}, self._shell)
 
     def inside(self, folder: str) -> "Touched":
         """The repository of a submodule."""
@@ -74,15 +81,14 @@ class Touched(Repository):
 
     @contextlib.asynccontextmanager
     async def _confined(self, argv: Sequence[str], env: Mapping[str, str]) -> AsyncIterator[Running]:
-        env = base_environment() | dict(env)
+        env = dict(env)
         if self._confinement and not any(map(self.path.is_relative_to, self._confinement.writable)):
             # git-lfs writes even to compare a file, and a sandbox that only looks can write just its own /tmp.
             env["GIT_CONFIG_PARAMETERS"] = "'lfs.storage=/tmp/lfs'"
+        start = partial(process_tree, cwd=self.path, env=base_environment(), confinement=self._confinement)
+        launch = self._shell.run(start, argv, env) if self._shell else start(argv, env=start.keywords["env"] | env)
         try:
-            async with (
-                asyncio.timeout(_COMMAND_TIMEOUT_S),
-                process_tree(argv, cwd=self.path, env=env, confinement=self._confinement) as process,
-            ):
+            async with asyncio.timeout(_COMMAND_TIMEOUT_S), launch as process:
                 yield process
         except TimeoutError:
             raise GitFailed(f"git did not finish within {_COMMAND_TIMEOUT_S} s") from None
