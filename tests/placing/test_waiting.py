@@ -10,6 +10,7 @@ import pytest
 from covey.errors import InvalidArgument
 from covey.ids import new_id
 from covey.plans import read_plan
+from covey_node.cli.views.task import task_details
 from tests.app.kit import Gate, Runs, stored_states, until_held
 from tests.cluster import SH, until, until_linked, until_task
 from tests.upgrades.test_work_in_flight import released  # noqa: F401
@@ -129,6 +130,12 @@ async def test_priority_counts_at_a_named_worker_but_a_follow_up_overtakes_nothi
     await ada.follow_up("first", runs.note, task_id="next", priority=9)
     await ada.send("rook@b", runs.note, task_id="urgent", priority=1)
     await until_task(ada, "urgent", lambda task: task.session)
+    assert {task.task_id: task.queue_position for task in (await ada.list_tasks(states=["queued"])).tasks} == {
+        "urgent": 1,
+        "first": 2,
+        "next": 3,
+    }
+    assert "number 2, waiting for rook@b" in str(task_details(await ada.get("first")))
     gate.open()
     await asyncio.gather(*map(ada.wait, ("first", "next", "urgent")))
     assert runs.order() == ["urgent", "first", "next"]
@@ -186,6 +193,8 @@ async def test_a_paused_or_draining_worker_gets_nothing_until_that_ends(mesh, ad
         await ada.workers()
         task = await ada.send("coder", "true")
         assert task.reason.endswith("number 1 in the queue: rook@b is paused, wren@c is draining")
+        async with mesh[0].client() as a:
+            assert (await a.drain(undo=True)).residents["tasks_awaiting_a_worker"] == 1
         await b.resume_worker("rook")
         assert (await ada.wait(task.task_id)).node == "b"
         await c.drain(undo=True)
@@ -204,13 +213,16 @@ async def test_a_task_that_meets_a_usage_limit_is_handed_back_in_the_same_attemp
     assert not list(mesh[1].home.glob(f"worktrees/*/{task.worktree.branch.rpartition('/')[2]}"))
 
 
-async def test_a_frozen_peer_gets_no_work(mesh, ada):
+async def test_a_frozen_peer_gets_no_work_not_even_by_a_move(mesh, ada):
+    failed = await ada.run("wren@c", "[ $COVEY_ATTEMPT = 2 ]")
     mesh[1].process.send_signal(signal.SIGSTOP)
     try:
         tasks = [await ada.send("coder", "true") for _ in range(3)]
         assert {task.node for task in await all_ended(ada, tasks)} == {"c"}
+        assert (await ada.retry(failed.task_id, on="coder")).node == "c"
     finally:
         mesh[1].process.send_signal(signal.SIGCONT)
+    await until_linked(ada, "b")
 
 
 async def test_waiting_tasks_outlive_their_origin_and_go_to_a_node_that_returns(mesh, ada, runs):
@@ -220,6 +232,9 @@ async def test_waiting_tasks_outlive_their_origin_and_go_to_a_node_that_returns(
     for name, priority in (("low", 0), ("high", 1)):
         task = await ada.send("coder", runs.note, labels={"gpu": "1"}, task_id=name, priority=priority)
     assert task.reason.endswith("wren@c is unreachable")
+    (need,) = (await ada.status()).attention
+    assert need.text == "high waits for a worker (coder gpu=1), but all that match are unreachable"
+    assert list(task.attention) == [need]
     await a.restart()
     await c.restart()
     await ada.wait("low")

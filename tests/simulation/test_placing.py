@@ -223,6 +223,29 @@ async def a_hand_back_is_heard_again(seen):
     b.mesh.links.on_frame.append(b.outbox._received)
 
 
+async def the_link_falls_before_the_task_is_sent(seen):
+    """`a` places it on `b`, and their link is gone by the end of that commit."""
+    a, pause = seen.world.cores["a"], seen.pause
+
+    def placed(tx, row):
+        if row.executor == "b":
+            seen.world.cut_off("b", 60)
+            while link := a.mesh.links.get("b"):
+                a.mesh.links.close(link)
+
+    await asyncio.gather(pause("a"), pause("c"))
+    a.lifecycle.placed.all.append(placed)
+    request = wire.SendTaskRequest(task_id="t", spec=TaskSpec(worker="crew", prompt="answer"))
+    await seen.insist("a", OWNER, "SendTask", request)
+    await pause("c", paused=False)
+    await asyncio.sleep(10)
+    assert (seen.began, seen.met) == ({("t", 1): ["c"]}, {"from a peer": 1}), "it does not wait for b"
+
+
+def test_a_task_that_was_never_sent_is_taken_back_when_the_link_falls(simulate):
+    simulate(0, the_link_falls_before_the_task_is_sent)
+
+
 def test_a_restored_origin_does_not_place_what_was_handed_back_again(simulate, monkeypatch):
     simulate(0, a_hand_back_is_heard_again)
     sabotage(monkeypatch, TakingBack, "restored", "DELETE FROM provisional", "SELECT 1")

@@ -242,7 +242,7 @@ class Core:
         self.mesh.on_joined.append(resyncing.rejoined)
         self.on_restored += [resyncing.restored, self.origin.abandoned.restored]
         self.moves = Moves(
-            *(self.name, self.lifecycle, self.intake, self.placement, self.workers, links, versions),
+            *(self.name, self.store, self.lifecycle, self.intake, self.placement, self.workers, links, versions),
             *(self.outbox, self.origin, self.revoking),
         )
         self.forwarding = Forwarding(links, self.tokens, vouching, self.errands, self.operations.serve)

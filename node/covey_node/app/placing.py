@@ -44,6 +44,7 @@ def install(core: Core) -> Placing:
     core.placement.is_in_line, core.finder.in_line = lines.has_any, prospects.shown
     core.sending.placed_if_free = matching.placed_if_free
     core.lapse_news.awaited, core.lapse_news.in_line = prospects.awaited, lines.by_scope
+    core.overview.stranded = prospects.stranded
     core.workers.on_changed.append(matching.workers_changed)
     core.mesh.directory.on_removed.append(_forget_removed)
     core.on_restored.insert(0, taking.restored)

@@ -1,5 +1,6 @@
 """At the origin: begins a task's next attempt at another place, because its user has asked for that."""
 
+import asyncio
 import shlex
 from collections.abc import Callable, Sequence
 
@@ -18,6 +19,7 @@ from covey_node.delegation.revoking import Revoking
 from covey_node.delegation.workers import MeshWorkers
 from covey_node.membership.links import Links
 from covey_node.membership.versions import Versions
+from covey_node.store.database import Store
 from covey_node.store.transaction import Reader, Tx
 from covey_node.tasks import conversations, kinds, predecessors, provisional, rows
 from covey_node.tasks.hooks import Hooks
@@ -35,12 +37,12 @@ def is_movable(task: Task) -> bool:
     return kinds.has(task, Trait.ASKED_FOR) and kinds.has(task, Trait.RETRYABLE)
 
 
-def attention(task: Task) -> Attention:
-    """For an open task whose executor is unreachable."""
+def attention(task: Task, awaited: str = "") -> Attention:
+    """For an open task whose executor is unreachable, or that lacks whatever else is `awaited`."""
     return Attention(
         kind=UNREACHABLE,
         task_id=task.task_id,
-        text=f"{task.task_id} waits for {task.node}, which is unreachable",
+        text=f"{task.task_id} waits for " + (awaited or f"{task.node}, which is unreachable"),
         action=f"wait, or covey task retry {shlex.quote(task.task_id)} --on WORKER",
     )
 
@@ -49,6 +51,7 @@ class Moves:
     def __init__(
         self,
         node: str,
+        store: Store,
         lifecycle: Lifecycle,
         intake: Intake,
         placement: Placement,
@@ -60,15 +63,18 @@ class Moves:
         revoking: Revoking,
     ) -> None:
         self._node, self._lifecycle, self._intake, self._placement = node, lifecycle, intake, placement
+        self._store = store
         self._workers, self._versions, self._outbox, self._origin = workers, versions, outbox, origin
         self._links, self._revoking, self._abandoned = links, revoking, origin.abandoned
         # Each sees to what must go along with the tasks of one conversation, or refuses the place.
         self.leaving = Hooks[Callable[[Tx, Sequence[Row], Place], None]]()
 
     async def prepare(self, caller: Caller, row: Row, on: str) -> None:
-        """Finds out whether the executor is really there, and what `on` may name."""
-        await self._links.close_if_silent(row.executor, _SILENT_AFTER_S)
+        """Finds out what `on` may name, and whether the executor and the nodes to choose from are really there."""
         await self._placement.prepare(caller, filter(None, [on]))
+        nodes = {worker.node for worker in self._matches(_asked(self._store.reader, row, on))}
+        asked = sorted({*(nodes if len(nodes) > 1 else ()), *(() if row.ended else [row.executor])})
+        await asyncio.gather(*(self._links.close_if_silent(node, _SILENT_AFTER_S) for node in asked))
 
     def move(self, tx: Tx, caller: Caller, row: Row, request: AttemptRequest) -> bool:
         """False if the task has ended at the place that is asked for, so that a plain retry is all it takes."""
@@ -92,8 +98,7 @@ class Moves:
         if assignment.spec.best_of or not is_movable(task):
             what = "has candidates, which are placed as it was sent" if assignment.spec.best_of else f"is a {task.kind}"
             raise WrongState(f"{task.task_id} {what}, and cannot be moved", "Retry it as it is, or send a new task.")
-        asked = TaskSpec(worker=on or assignment.spec.worker, labels=assignment.spec.labels)
-        matches, here = self._matches(asked) if asked.worker or asked.labels else [], f"{task.worker}@{task.node}"
+        matches, here = self._matches(asked := _asked(tx, row, on)), f"{task.worker}@{task.node}"
         has_just_moved = not row.ended and assignment.moved_in == task.attempt
         is_met = self._workers.is_reachable(task.node) and any(worker.handle == here for worker in matches)
         if has_just_moved and (is_met or on == here):
@@ -132,10 +137,7 @@ class Moves:
         conversations.note_move(tx, moving)
 
     def _matches(self, asked: TaskSpec) -> list[Worker]:
-        word, at, node = asked.worker.partition("@")
-        known = [named] if at and (named := self._workers.get(node, word)) else self._workers.known_as(word)
-        labels = asked.labels.items()
-        return [w for w in known if (not at or w.node == node) and all(w.labels.get(k) == v for k, v in labels)]
+        return self._placement.matches(asked.worker, asked.labels) if asked.worker or asked.labels else []
 
     def _rank(self, caller: Caller, worker: Worker, here: str) -> tuple[float, ...]:
         user, via_peer = user_name(caller.scope, self._node), caller.via_peer or worker.node != self._node
@@ -200,6 +202,11 @@ class Moves:
                 self._outbox.put_about(tx, row, Envelope(cancel=cancel))
         elif is_other_node:
             rows.disown_children(tx, row)
+
+
+def _asked(db: Reader, row: Row, on: str) -> TaskSpec:
+    sent = row.assignment(db).spec
+    return TaskSpec(worker=on or sent.worker, labels=sent.labels)
 
 
 def _may_have_acted(sent: Sequence[Row]) -> WrongState:

@@ -59,7 +59,7 @@ class Placement:
             return self._place_at(caller, node, word)
         matches = self._workers.known_as(word)
         if at or spec.labels:
-            matches = self._matches(spec.worker, spec.labels)
+            matches = self.matches(spec.worker, spec.labels)
         if not matches:
             raise self._unknown(spec)
         if self._is_one_name(word, matches):
@@ -74,7 +74,7 @@ class Placement:
 
     def spread(self, caller: Caller, spec: TaskSpec, count: int) -> list[Place]:
         """For reviews and candidates, which need sessions of their own."""
-        if not (matches := self._matches(spec.worker, spec.labels)):
+        if not (matches := self.matches(spec.worker, spec.labels)):
             raise self._unknown(spec)
         usable = self._require_usable(caller, matches)
         if all(self._vouching.versions.knows_no_grants(worker.node) for worker in usable):
@@ -87,7 +87,7 @@ class Placement:
         return [Place.waiting_for(Wish(worker=spec.worker, labels=spec.labels))] * count
 
     def usable(self, scope: str, target: str, labels: Mapping[str, str], *, via_peer: bool) -> list[Worker]:
-        return self._for_user(scope, self._matches(target, labels), via_peer=via_peer)
+        return self._for_user(scope, self.matches(target, labels), via_peer=via_peer)
 
     def place_again(self, caller: Caller, row: Row) -> Place:
         """For a retry, which must be allowed as a new task would be."""
@@ -101,12 +101,12 @@ class Placement:
         return self._place_at(caller, row.executor or self._node, row.task.worker)
 
     def _place_late(self, caller: Caller, wish: Wish) -> Place:
-        if not (matches := self._matches(wish.worker, wish.labels)):
+        if not (matches := self.matches(wish.worker, wish.labels)):
             raise self._unknown(TaskSpec(worker=wish.worker, labels=wish.labels))
         self._require_usable(caller, matches)
         return Place.waiting_for(wish)
 
-    def _matches(self, target: str, labels: Mapping[str, str]) -> list[Worker]:
+    def matches(self, target: str, labels: Mapping[str, str]) -> list[Worker]:
         word, at, node = target.partition("@")
         known = [named] if at and (named := self._workers.get(node, word)) else self._workers.known_as(word)
         return [worker for worker in known if (not at or worker.node == node) and _has(worker, labels)]

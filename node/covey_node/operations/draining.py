@@ -26,7 +26,8 @@ class Draining:
         self._ended = asyncio.Event()
         # What would go with this node's disk, by its name in the reply.
         self.residents: dict[str, Callable[[Reader], int]] = {
-            "tasks_on_peers": counted(f"FROM tasks WHERE {OPEN_SQL} AND (executor != '' OR peer_key = '{NOWHERE}')"),
+            "tasks_on_peers": counted(f"FROM tasks WHERE {OPEN_SQL} AND executor != ''"),
+            "tasks_awaiting_a_worker": counted(f"FROM tasks WHERE {OPEN_SQL} AND peer_key = '{NOWHERE}'"),
             "sessions": counted("FROM sessions WHERE executor = ''"),
             "unsent_messages": counted("FROM outbox"),
         }

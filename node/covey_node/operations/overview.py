@@ -43,6 +43,8 @@ _INTERRUPTED_READ = 200
 class Overview:
     # What a user is to know of the workers that cannot work.
     lapses: Callable[[Caller], Awaitable[list[Attention]]]
+    # And of their tasks that wait for a role which has no worker within reach.
+    stranded: Callable[[Reader, str], list[Attention]]
 
     def __init__(
         self,
@@ -92,7 +94,8 @@ class Overview:
             return listing.page(db, caller.scope, node, ListTasksRequest(page_size=_RECENT))[0]
 
         recent = await self._store.scan(read)
-        status.attention.extend((await self.lapses(caller))[: max(MAX_ATTENTION - len(status.attention), 0)])
+        more = [*await self.lapses(caller), *self.stranded(self._store.reader, caller.scope)]
+        status.attention.extend(more[: max(MAX_ATTENTION - len(status.attention), 0)])
         status.recent.extend(rows.listed(self._finder.shown(row)) for row in recent)
         if caller.is_owner:
             occupants = await self._occupancy.occupants()

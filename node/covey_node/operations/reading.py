@@ -16,6 +16,7 @@ from covey_node.store.database import Store
 from covey_node.store.transaction import Reader
 from covey_node.tasks import attempts, inbox, kin, listing, recency, reports, rows
 from covey_node.tasks.changes import Changes
+from covey_node.tasks.queue_places import QueuePlaces
 from covey_node.tasks.rows import Row
 from covey_node.users.callers import Caller
 
@@ -34,7 +35,7 @@ class Reading:
                 return found
             return _as_asked(request.attempt, await self._finder.ask(caller, found.origin, "GetTask", request, Task))
         db, is_current = self._store.reader, request.attempt in (0, found.task.attempt)
-        task = self._finder.shown(found) if is_current else attempts.get(db, found, request.attempt)
+        task = next(self._shown([found])) if is_current else attempts.get(db, found, request.attempt)
         if request.with_prompt:
             task.prompt = found.assignment(db).spec.prompt
         if request.with_attempts:
@@ -145,10 +146,11 @@ class Reading:
         return page
 
     def _shown(self, found: list[Row]) -> Iterator[Task]:
-        """It uses the list up, so that a large answer is not in memory twice."""
+        """They are one user's. It uses the list up, so that a large answer is not in memory twice."""
+        places = QueuePlaces(self._store.reader, found[0].scope if found else "")
         found.reverse()
         while found:
-            yield self._finder.shown(found.pop())
+            yield places.added_to(self._finder.shown(row := found.pop()), row)
 
     async def _executor_of(self, caller: Caller, given: str) -> str:
         """The peer that holds a task's children and inbox, or ''."""

@@ -1,17 +1,22 @@
 """Which workers could take a waiting task, and how that is told to its user."""
 
+from itertools import islice
+
 from covey import lapses
 from covey.v1.node_pb2 import Worker
-from covey.v1.task_pb2 import Task
+from covey.v1.task_pb2 import Attention, Task
+from covey_node.delegation import moves
 from covey_node.delegation.placement import Placement
 from covey_node.delegation.workers import MeshWorkers
 from covey_node.membership.versions import Versions
 from covey_node.placing.lines import Ask, Lines
 from covey_node.placing.offers import Offers
 from covey_node.store.transaction import Reader
+from covey_node.tasks import rows
 from covey_node.tasks.rows import Row
 
 _MOST_NAMED, _MOST_LOOKED_AT = 4, 32
+_UNREACHABLE = "is unreachable"
 
 
 class Prospects:
@@ -39,6 +44,23 @@ class Prospects:
         sorted_for = (self._sort(db, ask) for ask in self._lines.by_scope.get(scope, ()))
         return {handle for able, hindrances in sorted_for if not able for handle in hindrances}
 
+    def stranded(self, db: Reader, scope: str) -> list[Attention]:
+        """For the first task in each of a user's lines whose workers are all removed or out of reach."""
+        lines = self._lines.by_scope.get(scope, {}).items()
+        firsts = ((ask, line[0][1]) for ask, line in lines if self._is_stranded(db, ask))
+        return [
+            need for ask, seq in islice(firsts, _MOST_NAMED) for need in self._needs(db, ask, rows.get(db, seq).task)
+        ]
+
+    def _is_stranded(self, db: Reader, ask: Ask) -> bool:
+        able, hindrances = self._sort(db, ask)
+        return not able and all(why == _UNREACHABLE for why in hindrances.values())
+
+    def _needs(self, db: Reader, ask: Ask, task: Task) -> list[Attention]:
+        why = "all that match are unreachable" if self._sort(db, ask)[1] else "none that you may use matches now"
+        asked = " ".join(filter(None, [ask.word, *map("=".join, ask.labels)]))
+        return [moves.attention(task, f"a worker ({asked}), but {why}")] if moves.is_movable(task) else []
+
     def shown(self, db: Reader, row: Row) -> Task:
         """Worked out when it is read, since each task that leaves a line moves all those behind it."""
         if not (ask := self._lines.ask_of(row.seq)):
@@ -57,6 +79,8 @@ class Prospects:
         task.queue_position, task.reason_code = self._lines.position(row.seq), "no_free_worker"
         why = ", ".join(facts) or "no worker that you may use matches now"
         task.reason += f", number {task.queue_position:,} in the queue: {why}"
+        if self._is_stranded(db, ask):
+            task.attention.extend(self._needs(db, ask, task))
         return task
 
     def _sort(self, db: Reader, ask: Ask) -> tuple[list[Worker], dict[str, str]]:
@@ -74,7 +98,7 @@ class Prospects:
 
     def _hindrance(self, ask: Ask, worker: Worker) -> str:
         if not self._workers.is_reachable(worker.node):
-            return "is unreachable"
+            return _UNREACHABLE
         if ask.needs_grants and self._versions.knows_no_grants(worker.node):
             return "is on a Covey that is too old for it"
         if worker.draining and not (ask.is_own_work and worker.node == self._node):

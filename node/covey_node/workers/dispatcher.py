@@ -21,8 +21,7 @@ from covey_node.store import culprits
 from covey_node.store.database import Store
 from covey_node.store.rests import Rests
 from covey_node.store.transaction import Tx
-from covey_node.tasks import rows
-from covey_node.tasks.kinds import Kind
+from covey_node.tasks import queue_places, rows
 from covey_node.tasks.rows import Row
 from covey_node.workers.catalog import Catalog
 from covey_node.workers.occupancy import Use
@@ -47,11 +46,6 @@ class _Seat:
     uses_process: bool
     # Of a task that has been put back before.
     patience: Patience | None
-
-
-def _stays_behind(task: Task) -> bool:
-    """It continues a conversation, whose order no priority changes."""
-    return bool(task.follows) or task.kind == Kind.MESSAGE
 
 
 class Dispatcher:
@@ -99,8 +93,8 @@ class Dispatcher:
                 task = Task.FromString(record)
             except DecodeError:
                 task = Task()  # It is set aside when its turn is to begin.
-            session = (sys.intern(scope), task.session)
-            ready.append((task.queued_at, seq, sys.intern(worker), session, -task.priority, _stays_behind(task)))
+            session, stays_behind = (sys.intern(scope), task.session), queue_places.stays_behind(task)
+            ready.append((task.queued_at, seq, sys.intern(worker), session, -task.priority, stays_behind))
         for queue in self._queues.values():
             queue.clear()
         for _, seq, worker, session, rank, stays_behind in sorted(ready):
@@ -208,8 +202,10 @@ class Dispatcher:
                 tx.on_rollback(partial(self._requeue, name, earlier))
             task = row.task
             is_placed = not (row.plain or task.turns) and row.assignment(tx).HasField("wish")
-            rank, stays_behind = FIRST if is_placed else -task.priority, not row.plain and _stays_behind(task)
-            self._enqueue(name, row.seq, (row.scope, task.session), rank, stays_behind and not is_placed)
+            stays_behind = not (row.plain or is_placed) and queue_places.stays_behind(task)
+            self._enqueue(
+                name, row.seq, (row.scope, task.session), FIRST if is_placed else -task.priority, stays_behind
+            )
             tx.on_rollback(partial(queue.remove, row.seq))
 
     def keep_back(self, tx: Tx, row: Row, *, kept: bool) -> None:

@@ -349,7 +349,7 @@ class Task(_message.Message):
     awaits_verdict: _builtins.bool
     """It is `checking`, and nothing is left but its origin's verdict."""
     queue_position: _builtins.int
-    """While it waits to be placed: its place, from 1, among its user's tasks that ask for the same. It is not stored."""
+    """While it waits for a worker: its place, from 1, among its user's tasks that ask for the same. It is not stored."""
     @_builtins.property
     def after(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from covey import endings
 from covey.limits import PAGE_CHARS
 from covey.v1.task_pb2 import Attention, InboxEntry, Task
-from covey.words import ENDINGS
+from covey.words import ENDINGS, CancelCause
 from covey_node.cli.text import (
     Cell,
     Line,
@@ -96,14 +96,15 @@ def task_table(tasks: Sequence[Task], *, indent: str = "", reasons: bool = False
 def task_details(task: Task, *, by_attempt: bool = False) -> list[Line]:
     """`by_attempt` says that the attempt was asked for by its number, and may not be the current one."""
     state: list[Cell] = [_toned(task, task.state)]
-    if task.cancel_cause:
-        state.append(dim(f" ({task.cancel_cause})"))
-    elif task.cancel_requested and task.state not in ENDINGS:
+    if task.cancel_requested and task.state not in ENDINGS and task.cancel_cause in ("", CancelCause.ASKED):
         state.append(dim(" (a stop was asked for)"))
+    elif task.cancel_cause:
+        state.append(dim(f" ({task.cancel_cause})"))
     requirement: list[Cell] = [word(task.requirement.state)]
     if task.requirement.waived_by:
         requirement.append(f", waived by {task.requirement.waived_by}")
     evidence: list[Line] = [[dim(f"{entry.kind}  "), entry.text, "  ", word(entry.result)] for entry in task.evidence]
+    queue = f"number {task.queue_position}, waiting for {place(task)}" if task.queue_position else ""
     whole = f"`covey task output {task.task_id}{f' --attempt {task.attempt}' * by_attempt}`"
     details: dict[str, Cell | Sequence[Line]] = {
         "state": [state],
@@ -112,6 +113,7 @@ def task_details(task: Task, *, by_attempt: bool = False) -> list[Line]:
         "review": review_lines(task),
         "candidates": candidate_lines(task),
         "reason": task.reason,
+        "queue": task.node and queue,
         "late result": late_lines(task),
         "caused by": task.caused_by,
         "summary": task.summary,
