@@ -212,7 +212,7 @@ class Bases:
         max_bytes = min(self._stores.max_bytes, own.max_bundle_bytes or self._stores.max_bytes)
         base.commit = await head_for_child(turn, store, max_bytes, named)
         base.uncommitted = not named and await source.has_changes()
-        await source.hand_over(base.commit, store, self._stores.max_bytes)
+        await source.copy_to(base.commit, store, self._stores.max_bytes)
         if own.outline:
             outline, branch = store.outline(own), f"refs/heads/{BRANCH_PREFIX}{own.name}".encode()
             refs = [ref for ref in outline.parts[0].refs if not branch.startswith(ref.name + b"/")]
@@ -234,7 +234,7 @@ class Bases:
         for part in outline.parts:
             path, commit = links.get(tuple(part.names), (os.fsdecode(part.path), part.commit))
             if open_at and commit != part.commit and not await store.describe([commit]):
-                await open_at(path).hand_over(commit, store, self._stores.max_bytes)
+                await open_at(path).copy_to(commit, store, self._stores.max_bytes)
             part.path, part.commit, entries = os.fsencode(path), commit, await store.entries(commit)
             for name, link in await store.submodules(commit, entries):
                 links[*part.names, os.fsencode(name)] = (os.path.join(path, link.path), link.id)

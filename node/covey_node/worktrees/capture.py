@@ -140,7 +140,7 @@ class Capture:
         staged = await Staging(git, self._sidecar, record, index, room_bytes).stage(footing, operation, inside.heads)
         raw, cleaned = await self._commit(git, refs, footing.parent, staged, room_bytes)
         commit = await self._joined(git, cleaned.commit, beside=staged.beside)
-        await git.hand_over(commit, self._store, self._max_bytes)
+        await git.copy_to(commit, self._store, self._max_bytes)
 
         account = Account({why: staged.left_out[why] | cleaned.left_out[why] for why in Why}, remarks=self._repairs[:])
         await account.add_the_uncommitted(top, record, staged.status, index, inside)

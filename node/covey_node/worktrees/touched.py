@@ -73,7 +73,7 @@ class Touched(Repository):
         env = base_environment() | {"XDG_CONFIG_HOME": os.environ.get("XDG_CONFIG_HOME", "")}
         return await habits_of(Touched(self.path, self._confinement, env), env, read)
 
-    async def hand_over(self, commit: str, store: ObjectStore, max_bytes: int) -> None:
+    async def copy_to(self, commit: str, store: ObjectStore, max_bytes: int) -> None:
         if not await store.holds(commit):
             with tempfile.TemporaryFile(dir=store.path) as bundle:
                 await self.write_bundle(commit, await store.haves(), bundle, max_bytes)
