@@ -190,6 +190,11 @@ async def until_task(client, task_id, condition):
     return await until(client, holds)
 
 
+def asks(task):
+    """Its attention, less the word that its executor is unreachable, which comes and goes with a link."""
+    return [need for need in task.attention if need.kind != "unreachable"]
+
+
 async def until_linked(client, peer, connected=True):
     async def holds():
         return any(p.name == peer and p.connected == connected for p in await client.peers())

@@ -7,7 +7,7 @@ import pytest
 
 from tests.checks import parts
 from tests.checks.parts import statuses
-from tests.cluster import until, until_task
+from tests.cluster import asks, until, until_task
 from tests.worktrees.repos import Repo
 
 UNIT = {"name": "unit", "command": ["sh check.sh"], "attempts": 1}
@@ -82,7 +82,7 @@ async def test_nor_can_any_turn_in_a_workspace_until_the_user_has_committed_ther
 
     async def child_of(script, name):
         await client.run("lead@a", f"{script}; covey task send reviewer@b --worktree --id {name} 'touch x'")
-        task = await until_task(client, name, lambda task: task.attention or task.ended_at)
+        task = await until_task(client, name, lambda task: asks(task) or task.ended_at)
         await client.cancel(name)
         return task.reason_code or task.verification.label
 

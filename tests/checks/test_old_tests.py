@@ -6,7 +6,7 @@ import pytest
 
 from covey import errors
 from tests.checks.parts import declare, statuses
-from tests.cluster import until_task
+from tests.cluster import asks, until_task
 from tests.dashboard.browser import Tab, link_for
 
 # Each line of a file in `tests` is a name and a command. A name in the file `skip` is left out.
@@ -26,7 +26,7 @@ CHANGE = "echo 2 > number; sed -i 's/-q 1/-q 2/' tests/a.t"
 
 
 async def until_asked(client, task):
-    task = await until_task(client, task.task_id, lambda task: task.attention or task.ended_at)
+    task = await until_task(client, task.task_id, lambda task: asks(task) or task.ended_at)
     assert (task.state, task.verification.label) == ("checking", "needs_approval"), task
     return task.attention[0]
 

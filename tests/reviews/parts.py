@@ -1,7 +1,7 @@
 """Scripted authors, and a reviewer that runs the repository's `review.sh` with its prompt in `$PROMPT`."""
 
 from tests.checks.parts import coder
-from tests.cluster import until_task
+from tests.cluster import asks, until_task
 
 _REVIEW = "PROMPT=$(cat); . ./review.sh"
 WORKERS = {
@@ -17,5 +17,5 @@ UNLESS_GOOD = 'grep -q good answer && echo "**Verdict:** Approve." || printf "Ma
 
 async def until_asked(client, task_id, other_than=""):
     """The first entry that waits for the user's review."""
-    task = await until_task(client, task_id, lambda t: t.attention and t.attention[0].request_id != other_than)
+    task = await until_task(client, task_id, lambda t: asks(t) and asks(t)[0].request_id != other_than)
     return task.attention[0]

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.cluster import until, until_task
+from tests.cluster import asks, until, until_task
 from tests.tasks.scripts import FAIL, FAIL_ONCE, HANG, OK, planner
 
 anywhere = pytest.mark.parametrize("at", ["a", "b"])
@@ -11,7 +11,7 @@ def requiring(child, more=""):
 
 
 async def stuck(covey, task_id="parent"):
-    return await until_task(covey, task_id, lambda task: task.attention)
+    return await until_task(covey, task_id, asks)
 
 
 @anywhere

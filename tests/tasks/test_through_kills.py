@@ -2,7 +2,7 @@
 
 import asyncio
 
-from tests.cluster import python_worker, until, until_task
+from tests.cluster import asks, python_worker, until, until_task
 from tests.tasks.scripts import HANG
 
 WORKERS = {"workers": {"py": python_worker("script", concurrency=64)}}
@@ -36,7 +36,7 @@ async def test_a_waiting_parent_is_resumed_after_a_restart_and_may_not_redo_inte
         assert (await covey.tree("parent")).unreachable == ["b"]
         await b.restart()
 
-        parent = await until_task(covey, "parent", lambda task: task.attention)
+        parent = await until_task(covey, "parent", asks)
         assert parent.report.count("may not redo.") == 2
         assert parent.report.count("Ask the user before you redo") == 1
         assert (await covey.get("near")).requirement.state == "indeterminate"

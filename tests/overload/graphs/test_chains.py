@@ -32,7 +32,8 @@ async def test_a_retry_does_not_overtake_the_failure_of_its_dependents_which_is_
     await all_ended(core)
     assert states(core) == {"completed": 1, "failed": 300} and max(meter.commits) < 100
     # The retry revived them, and they failed anew.
-    assert [each.resolved for each in (await covey.watchers.notifications()).notifications] == [False, True]
+    told = (await covey.watchers.notifications()).notifications
+    assert [each.resolved for each in told if not each.plan_id] == [False, True]
 
 
 async def test_a_cancel_returns_when_its_whole_chain_has_failed(here):
