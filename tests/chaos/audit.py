@@ -24,6 +24,7 @@ class Sent:
     cancel_asked: bool = False
     # The state that its client was told at the end.
     heard: str = ""
+    is_child: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +73,8 @@ def children_of(everyone, stored):
             continue
         task_id, prompt = child_of(sent.task_id, sent.prompt)
         if (child := stored[parent.node].get(task_id)) or parent.state == "completed":
-            children.append(Sent(task_id, sent.user, parent.node, "", prompt, sent.cancel_asked, child and child.state))
+            state = child and child.state
+            children.append(Sent(task_id, sent.user, parent.node, "", prompt, sent.cancel_asked, state, is_child=True))
     return children
 
 
@@ -85,7 +87,13 @@ def violations(evidence):
     found = [f"{sent.task_id}: {wrong}" for sent in everyone for wrong in _wrongs(sent, evidence)]
     accepted = {sent.task_id for sent in evidence.sent}
     for node, stored in evidence.stored.items():
-        found += [f"{task_id}: nobody sent it, yet {node} has it" for task_id in stored.keys() - accepted]
+        unasked = sorted(stored.keys() - accepted)
+        # The watcher of a child that was cut off alerts the parent's worker, once.
+        cut_off_children = sum(
+            each.is_child and (each.origin, each.heard) == (node, "interrupted") for each in everyone
+        )
+        alerts = [task_id for task_id in unasked if task_id.startswith("alert-")][:cut_off_children]
+        found += [f"{task_id}: nobody sent it, yet {node} has it" for task_id in unasked if task_id not in alerts]
     cut_off = Counter(sent.executor for sent in everyone if sent.heard == "interrupted")
     excess = cut_off - evidence.may_interrupt
     return found + [f"{node}: {count} more interrupted than its deaths explain" for node, count in excess.items()]
