@@ -182,7 +182,8 @@ class Placement:
         return SessionQuery(workers=[worker.name for worker in self.with_session(self._store.reader, scope, asked)])
 
     def accepted(self, tx: Tx, row: Row) -> None:
-        if row.plain or not row.assignment(tx).HasField("wish"):
+        # A plain task has a session of its own, but its origin cannot tell what it is on a peer.
+        if row.executor if row.plain else not row.assignment(tx).HasField("wish"):
             self._note_session(tx, row)
 
     def moved(self, tx: Tx, row: Row) -> None:

@@ -19,7 +19,7 @@ from covey_node.operations.registry import operation
 from covey_node.store.database import Store
 from covey_node.store.transaction import Tx
 from covey_node.tasks import kin, plan_order, rows, specs, waits
-from covey_node.tasks.arrears import Arrears
+from covey_node.tasks.arrears import Arrears, NotYet
 from covey_node.tasks.changes import Changes
 from covey_node.tasks.intake import Intake, require_accepted, running_task
 from covey_node.tasks.plans import Plans
@@ -74,10 +74,17 @@ class Sending:
 
         def accept(tx: Tx) -> Row:
             row, _ = self._intake.accept(tx, caller, task_id, spec, trace=trace, base=base)
-            if request.wait and (waiter := running_task(tx, caller)):
+            if caller.turn_of is not None and request.wait and (waiter := running_task(tx, caller)):
                 waits.register(tx, waiter, row)
             return row
 
+        if request.wait and caller.turn_of is None:
+            try:
+                if ended := await self._changes.written_and_ended(accept, MAX_WAIT_S):
+                    return self._reply(ended)
+            except NotYet:
+                pass
+        # If it was stored above, this is a repeat.
         row = await self._arrears.written(caller.scope, accept)
         if row.hold and row.hold == Hold.WORKER and (caller.turn_of is not None or not request.wait):
             row = await self.placed_if_free(row)

@@ -52,6 +52,10 @@ for _type, _as_it_is in ((bytes, bytes), (bool, int), (NoneType, {None: None}.ge
     sqlite3.register_adapter(_type, _as_it_is)  # type: ignore[arg-type]
 
 
+class Later(partial[None]):
+    """A write's result that answers its caller itself. It is given the future after the commit, and must not fail."""
+
+
 def _connect(path: Path, *pragmas: str) -> sqlite3.Connection:
     connection = sqlite3.connect(
         path, timeout=_BUSY_S, isolation_level=None, check_same_thread=False, cached_statements=512
@@ -300,7 +304,7 @@ class Store:
         for (_, _, work, done), result in zip(group, results, strict=True):
             if not isinstance(result, Exception):
                 if done and not done.cancelled():
-                    done.set_result(result)
+                    result(done) if result.__class__ is Later else done.set_result(result)
             elif not done:
                 self._clock.call_later(_RETRY_S, partial(self.post, work))
             elif not done.cancelled():

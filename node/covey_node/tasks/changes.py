@@ -1,13 +1,14 @@
 """Wakes callers that wait for a task, or for anything of a user's, to change."""
 
 import asyncio
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from covey.ids import new_id
 from covey_node.clock import Clock, Timer
 from covey_node.pacing import AT_ONCE, Turnstile
-from covey_node.store.database import Store
+from covey_node.store.database import Later, Store
 from covey_node.store.transaction import Tx
 from covey_node.tasks import rows
 from covey_node.tasks.rows import Row
@@ -17,7 +18,7 @@ class Changes:
     """Look at the store, then ask here, with no `await` between: then no change can be missed."""
 
     def __init__(self, store: Store, clock: Clock) -> None:
-        self._clock = clock
+        self._store, self._clock = store, clock
         # A user may have thousands of readers. Those that wait their turn then learn of many changes at once.
         self.turnstile = Turnstile()
         # By a user's scope, by a task's seq for any change of it, and by minus that for its ending.
@@ -31,11 +32,34 @@ class Changes:
 
     async def ending(self, seq: int, timeout_s: float) -> Row | None:
         """The ended task, or None when the time is up."""
-        waiter, timer = self._expect(-seq, timeout_s)
+        waiter: asyncio.Future[Row | None] = asyncio.Future()
+        timer = self._expect(-seq, waiter, timeout_s)
         try:
             return await waiter
         finally:
             self._forget(-seq, timer, waiter)
+
+    async def written_and_ended(self, work: Callable[[Tx], Row], timeout_s: float) -> Row | None:
+        """A write and then the wait for its task, which wake the caller once. None if the wait has not begun."""
+        seq = 0
+        timer: Timer | None = None
+
+        def begin_wait(tx: Tx, row: Row, waiter: asyncio.Future[Row | None]) -> None:
+            nonlocal seq, timer
+            # After a refusal in the same group, the row is stale.
+            if tx.rows.get(seq := row.seq) is not row:
+                waiter.set_result(None)
+            elif row.ended:
+                waiter.set_result(row)
+            else:
+                timer = self._expect(-seq, waiter, timeout_s)
+
+        waiter: asyncio.Future[Any] = self._store.write(lambda tx: Later(begin_wait, tx, work(tx)))
+        try:
+            return await waiter or (rows.get(self._store.reader, seq) if timer else None)
+        finally:
+            if timer:
+                self._forget(-seq, timer, waiter)
 
     def change(self, seq: int, timeout_s: float) -> asyncio.Future[Row | None]:
         """It counts from this call, not from when it is awaited. The task may have changed again by then."""
@@ -62,14 +86,14 @@ class Changes:
             self._wake(scope, scope, None)
 
     def _future(self, key: str | int, timeout_s: float) -> asyncio.Future[Row | None]:
-        waiter, timer = self._expect(key, timeout_s)
+        waiter: asyncio.Future[Row | None] = asyncio.Future()
+        timer = self._expect(key, waiter, timeout_s)
         waiter.add_done_callback(partial(self._forget, key, timer))
         return waiter
 
-    def _expect(self, key: str | int, timeout_s: float) -> tuple[asyncio.Future[Row | None], Timer]:
-        waiter: asyncio.Future[Row | None] = asyncio.Future()
+    def _expect(self, key: str | int, waiter: asyncio.Future[Row | None], timeout_s: float) -> Timer:
         self._waiting.setdefault(key, set()).add(waiter)
-        return waiter, self._clock.call_later(timeout_s, partial(_settle, waiter, None))
+        return self._clock.call_later(timeout_s, partial(_settle, waiter, None))
 
     def _forget(self, key: str | int, timer: Timer, waiter: asyncio.Future[Row | None]) -> None:
         timer.cancel()

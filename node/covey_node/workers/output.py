@@ -88,7 +88,7 @@ class Output:
     def _add(self, text: str) -> None:
         data = text.encode(errors="replace")
         # The reader sees what is cut too, since a report ends with its RESULT: line.
-        self.reader.feed(data.decode())
+        self.reader.feed(text if text.isascii() else data.decode())
         if self._needs_break:
             data, self._needs_break = b"\n" + data, False
         self._cut |= len(data) > self._room_bytes

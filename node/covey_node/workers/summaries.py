@@ -22,10 +22,10 @@ def record_digest(row: Row, turn: ActiveTurn) -> None:
         silence_is_fine = turn.settings.empty_ok or turn.assignment.spec.message
         task.reported_outcome = (task.reported_outcome or Outcome.COMPLETED) if silence_is_fine else ""
         return
-    if turn.row.task.verification.decision_id or (not row.plain and _follows_a_review(turn)):
+    if turn.number > 1 and (turn.row.task.verification.decision_id or _follows_a_review(turn)):
         digest = _with_the_work(task, digest)
     task.reported_outcome, task.summary = digest.outcome, digest.summary
-    if digest.evidence or digest.open_points or task.turns > 1:
+    if digest.evidence or digest.open_points or turn.number > 1:
         del task.evidence[:], task.open_points[:]
         task.evidence.extend(digest.evidence)
         task.open_points.extend(digest.open_points)
@@ -43,7 +43,7 @@ def repaired(work: str, repair: str) -> str:
 
 
 def _follows_a_review(turn: ActiveTurn) -> bool:
-    return bool(turn.assignment.review) and turn.number > 1 and not turn.handoffs
+    return bool(turn.assignment.review) and not turn.handoffs
 
 
 def _with_the_work(task: Task, repair: Digest) -> Digest:
