@@ -61,12 +61,16 @@ async def _list_figures(clients: Sequence[Client], sizes: Sizes) -> AsyncIterato
     costs, times = [], []
     for number in range(_CHANGES):
         began_at = time.perf_counter()
-        require(not (await founder.add_user(f"user{number}")).not_reached, "a change did not reach every node")
+        late = (await founder.add_user(f"user{number}")).not_reached
+        # All nodes share this machine's cores, so some may answer only after the founder has stopped waiting.
+        for client in clients if late else ():
+            while len(await client.users()) <= number:
+                await asyncio.sleep(0.05)
         times.append(time.perf_counter() - began_at)
         costs.append((after := await sent_bytes()) - before)
         before = after
     require(all([len(await client.users()) == _CHANGES for client in clients]), "a node lacks a user")
-    yield "One change: ms until all have it on disk", statistics.median(times) * 1000
+    yield "One change: ms until all have it", statistics.median(times) * 1000
     yield "One change: kB on all links", statistics.median(costs) / 1000
     yield "One change: bytes on each link, both ways", statistics.median(costs) / pairs
 
