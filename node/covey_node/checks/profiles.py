@@ -90,10 +90,6 @@ class Profiles:
     def of(self, decision: Decision, base: Base) -> Profile | None:
         return declared.named(base.checks, decision.profile) if decision.declared else self.named(decision.profile)
 
-    def has_no_say(self, role: str) -> bool:
-        """A quick answer for most turns. False says nothing."""
-        return role != DEFAULT_ROLE and not self._settings().profiles
-
     def is_for_code(self, role: str) -> bool:
         return role == DEFAULT_ROLE or bool(self._settings().profiles and self._for(role))
 
@@ -101,7 +97,8 @@ class Profiles:
         return self.enabled and any(profile.repository for profile in self._for(role))
 
     def protects_for(self, role: str) -> bool:
-        return self.enabled and any(profile.protected for profile in self._for(role))
+        settings = self._settings()
+        return bool(settings.profiles and settings.enabled and any(profile.protected for profile in self._for(role)))
 
     def covering(self, role: str, site: Site) -> Profile | None:
         """The profile of the nearest folder wins and, among those, the one of the nearest checkout."""

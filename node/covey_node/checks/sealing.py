@@ -35,8 +35,6 @@ class Sealing:
             return run(turn) if turn.row.task.kind == Kind.REVIEW else self._in_checkout(turn, run)
         if turn.settings.workspace:
             run = partial(self._heads.around, run=run)
-        elif turn.settings.runner != "acp" and self._profiles.has_no_say(turn.settings.role):
-            return run(turn)
         if self._is_coding(turn):
             return self._in_workspace(turn, run)
         if self._profiles.protects_for(turn.settings.role) and turn.row.task.kind != Kind.RUN:

@@ -62,8 +62,8 @@ class Placement:
             matches = self.matches(spec.worker, spec.labels)
         if not matches:
             raise self._unknown(spec)
-        if len(matches) == 1 and (only := matches[0]).name == word:
-            return self._place_at(caller, only.node, word)
+        if self._is_one_name(word, matches):
+            return self._place_at(caller, matches[0].node, word)
         usable = self._require_usable(caller, matches)
         continues = not spec.worktree and matches[0].name == word and any(worker.persistent for worker in usable)
         if continues and not self.is_in_line(caller.scope, spec.worker):
@@ -82,7 +82,7 @@ class Placement:
                 f"the Covey on {usable[0].node} is too old to run a review or a candidate",
                 "Upgrade it, or name a worker on another node.",
             )
-        if spec.worker == matches[0].handle or [worker.name for worker in matches] == [spec.worker]:
+        if spec.worker == matches[0].handle or self._is_one_name(spec.worker, matches):
             return [self._place_at(caller, matches[0].node, matches[0].name)] * count
         return [Place.waiting_for(Wish(worker=spec.worker, labels=spec.labels))] * count
 
@@ -110,6 +110,10 @@ class Placement:
         word, at, node = target.partition("@")
         known = [named] if at and (named := self._workers.get(node, word)) else self._workers.known_as(word)
         return [worker for worker in known if (not at or worker.node == node) and _has(worker, labels)]
+
+    @staticmethod
+    def _is_one_name(word: str, matches: list[Worker]) -> bool:
+        return len(matches) == 1 and matches[0].name == word
 
     def _for_user(self, scope: str, workers: list[Worker], *, via_peer: bool) -> list[Worker]:
         user = user_name(scope, self._node)
@@ -140,7 +144,7 @@ class Placement:
     def _place_at(self, caller: Caller, node: str, name: str) -> Place:
         worker = self._workers.get(node, name)
         # A draining node's own tasks may still use its workers, or they could not finish.
-        own_work = caller.turn_of is not None and node == self._node
+        own_work = node == self._node and caller.turn_of is not None
         if worker and worker.draining and self._workers.is_reachable(node) and not own_work:
             raise Draining(f"{node} is draining, and takes no new work", retry_after_s=30)
         if node == self._node:

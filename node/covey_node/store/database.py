@@ -303,8 +303,12 @@ class Store:
     def _answer(self, group: list[Write], results: list[Any]) -> None:
         for (_, _, work, done), result in zip(group, results, strict=True):
             if not isinstance(result, Exception):
-                if done and not done.cancelled():
-                    result(done) if result.__class__ is Later else done.set_result(result)
+                if not done or done.cancelled():
+                    continue
+                if result.__class__ is Later:
+                    result(done)
+                else:
+                    done.set_result(result)
             elif not done:
                 self._clock.call_later(_RETRY_S, partial(self.post, work))
             elif not done.cancelled():

@@ -142,7 +142,7 @@ class Intake:
         One of a plan that is `arriving` is only stored. Its plan sees to the room for it, and to its release.
         The worker is told the `notes` on its first turn. `Bases.moved` says how a follow-up moves its checkout.
         """
-        parent = None if caller.turn_of is None else running_task(tx, caller)
+        parent = running_task(tx, caller)
         fingerprint = specs.fingerprint(spec, parent.task.task_id if parent else "", "", plan_id)
         if existing := rows.find_repeat(tx, caller.scope, task_id):
             return _repeated(tx, caller, existing, fingerprint, spec, base), False

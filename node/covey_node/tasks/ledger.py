@@ -64,10 +64,9 @@ class Ledger:
             self.count(tx, row, 1)
 
     def count(self, tx: Tx, row: Row, change: int) -> None:
-        counts, scope, worker = self.open_counts, row.scope, (row.executor, row.task.worker)
-        counts[scope] += change
-        counts[worker] += change
-        tx.on_rollback(partial(self._add_open, scope, worker, -change))
+        worker = (row.executor, row.task.worker)
+        self._add_open(row.scope, worker, change)
+        tx.on_rollback(partial(self._add_open, row.scope, worker, -change))
 
     def _add_open(self, scope: str, worker: tuple[str, str], change: int) -> None:
         self.open_counts[scope] += change

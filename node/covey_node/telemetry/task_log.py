@@ -11,13 +11,12 @@ from covey_node.telemetry.logs import current_task_id
 from covey_node.workers.turn import ActiveTurn, Runner
 
 log = logging.getLogger(__name__)
-_of_the_node = logging.getLogger("covey_node")
 
 _NOTABLE = frozenset({State.FAILED, State.TIMED_OUT, State.INTERRUPTED})
 
 
 def step(tx: Tx, row: Row) -> None:
-    if _of_the_node.level <= logging.DEBUG:
+    if log.isEnabledFor(logging.DEBUG):
         _tell(tx, row)
 
 

@@ -85,8 +85,8 @@ class Touched(Repository):
         if self._confinement and not any(map(self.path.is_relative_to, self._confinement.writable)):
             # git-lfs writes even to compare a file, and a sandbox that only looks can write just its own /tmp.
             env["GIT_CONFIG_PARAMETERS"] = "'lfs.storage=/tmp/lfs'"
-        start = partial(process_tree, cwd=self.path, env=base_environment(), confinement=self._confinement)
-        launch = self._shell.run(start, argv, env) if self._shell else start(argv, env=start.keywords["env"] | env)
+        usual, start = base_environment(), partial(process_tree, cwd=self.path, confinement=self._confinement)
+        launch = self._shell.run(partial(start, env=usual), argv, env) if self._shell else start(argv, env=usual | env)
         try:
             async with asyncio.timeout(_COMMAND_TIMEOUT_S), launch as process:
                 yield process
